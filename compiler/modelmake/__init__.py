@@ -1,0 +1,1 @@
+"""A build system for ML model artifacts."""

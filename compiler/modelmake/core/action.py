@@ -1,0 +1,175 @@
+"""Actions, and the inputs that can stand among their arguments.
+
+An action calls `stage(job, **args)` in a worker. `args` is plain data in dicts, lists and tuples, with
+inputs at any depth. Each input says here how it counts in the key, and as what the stage receives it.
+Paths are relative to the workspace, or absolute for what lies outside it.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+
+class Input:
+    """An argument whose value is known only when the build runs."""
+
+
+@dataclass(frozen=True)
+class File(Input):
+    """A file, keyed on its content, or a folder, keyed on its files. Arrives as a `Path`."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class Glob(Input):
+    """The files that match, keyed on their paths and content. Arrives as a sorted `list[Path]`."""
+
+    pattern: str
+
+
+@dataclass(frozen=True)
+class Config(Input):
+    """A YAML, JSON or TOML file, keyed on its parsed value. Arrives as a `dict` sorted by key."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class Code(Input):
+    """A reference to the user's code, such as "models/net.py:Net". Arrives as that `str`.
+
+    Only the reference is in the key. The modules behind it are recorded as the stage imports them.
+    """
+
+    reference: str
+    file: str | None
+
+
+@dataclass(frozen=True)
+class Pin(Input):
+    """The lock file's pin for a download. Arrives as a `str`, or as None if there is none yet.
+
+    The stage gives an output "pin" whose data is `{"pin": ...}`, and that goes into the lock file.
+    """
+
+    location: str
+
+
+@dataclass(frozen=True)
+class Output(Input):
+    """Another action's output, keyed on its hash. Arrives as a `Bundle`.
+
+    With a `unit`, a change is explained by counting files: "<label>: 2 of 320 <unit> changed".
+    """
+
+    action: "Action"
+    name: str
+    label: str | None = None
+    unit: str | None = None
+
+
+@dataclass(frozen=True)
+class Consulted(Input):
+    """An output that is keyed only on the parts that the stage passes to `Job.consult`."""
+
+    output: Output
+
+
+@dataclass(frozen=True)
+class Extracted(Input):
+    """A private copy of one file or folder of an output, keyed on that alone. Arrives as a `Path`.
+
+    With no `member`, it is a folder of all the output's files.
+    """
+
+    output: Output
+    member: str = ""
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A first guess at an action's peak memory, until a run has measured it."""
+
+    base: int = 64 << 20
+    per_input_byte: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Action:
+    """A pure function from `args` to named bundles. Only `stage`, `args` and `depends` are in its key."""
+
+    kind: str
+    stage: str
+    args: Mapping[str, Any]
+    target: str
+    """The target that declares it."""
+    label: str
+    """Tells it from that target's other actions, from one build to the next."""
+    project: str = "."
+    """The folder that it runs in."""
+    depends: tuple[Glob, ...] = ()
+    """Files that it reads in ways that cannot be seen."""
+    preload: tuple[str, ...] = ()
+    """Modules that a fork server imports, in this order, once for all the actions that name them."""
+    memory: Memory = field(default=Memory())
+    timeout: float | None = None
+    inspects: bool = False
+    """It only takes a file apart, so `explain` may run it to see what changed inside."""
+
+    def __getitem__(self, name: str) -> Output:
+        return Output(self, name)
+
+    def __repr__(self) -> str:
+        return f"<Action {self.target}:{self.label}>"
+
+    @cached_property
+    def leaves(self) -> dict[str, Any]:
+        """Its inputs, and the plain data between them, by where they stand: "weights.0.tensors"."""
+        leaves = dict(leaf for name, value in self.args.items() for leaf in _leaves(name, value))
+        return leaves | {f"depends:{glob.pattern}": glob for glob in self.depends}
+
+    @cached_property
+    def upstream(self) -> tuple["Action", ...]:
+        """The actions whose outputs it takes."""
+        outputs = (output_of(leaf) for leaf in self.leaves.values())
+        return tuple(dict.fromkeys(output.action for output in outputs if output))
+
+
+def output_of(leaf: object) -> Output | None:
+    if isinstance(leaf, Consulted | Extracted):
+        return leaf.output
+    return leaf if isinstance(leaf, Output) else None
+
+
+def substitute(value: Any, where: str, values: Mapping[str, Any]) -> Any:
+    """Rebuild an argument with each input replaced by its entry in `values`, keyed as `Action.leaves`."""
+    if isinstance(value, Input):
+        return values[where]
+    if not _holds_input(value):
+        return value
+    rebuilt = {key: substitute(item, _below(where, key), values) for key, item in _items(value)}
+    return rebuilt if isinstance(value, Mapping) else list(rebuilt.values())
+
+
+def _leaves(where: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Input) or not _holds_input(value):
+        yield where, value
+    else:
+        for key, item in _items(value):
+            yield from _leaves(_below(where, key), item)
+
+
+def _below(where: str, key: object) -> str:
+    return f"{where}[{key!r}]" if "." in str(key) else f"{where}.{key}"
+
+
+def _holds_input(value: Any) -> bool:
+    return isinstance(value, Input) or any(_holds_input(item) for _, item in _items(value))
+
+
+def _items(value: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(value, dict):
+        return iter(value.items())
+    return enumerate(value) if isinstance(value, list | tuple) else iter(())

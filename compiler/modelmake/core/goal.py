@@ -1,0 +1,30 @@
+"""A target as the engine sees it: files to publish, and the checks that must pass first."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from modelmake.core.action import Output
+
+Level: TypeAlias = Literal["full", "quick", "off"]
+LEVELS: tuple[Level, ...] = ("full", "quick", "off")
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    name: str
+    title: str
+    """Names it in errors: 'merge "pipeline" (rules/vision.py:14)'."""
+    rule: str
+    files: Output
+    """The files of its folder. The bundle's data goes into the manifest."""
+    is_model: bool
+    """A model's bundle has the model file first. Anything else is just a folder, with nothing to verify."""
+    checks: Mapping[Level, Output]
+    """The report of each level, whose data goes into the manifest.
+
+    A check that finds a fault fails. A report has `level`, and `status`: "passed", or words for what
+    was left unchecked, with a `reason`. Its `summary` is a few characters for the closing table.
+    """
+    sources: tuple["Goal", ...]
+    """The targets that it is made from."""

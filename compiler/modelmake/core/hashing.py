@@ -1,0 +1,44 @@
+"""The one hash of the project, xxh3-128, as 32 hexadecimal digits."""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from xxhash import xxh3_128, xxh3_128_hexdigest
+
+Buffer: TypeAlias = bytes | bytearray | memoryview
+StrPath: TypeAlias = str | os.PathLike[str]
+
+# Small enough to stay in the processor's cache between being read, hashed and written.
+CHUNK = 1 << 19
+
+
+def hash_bytes(data: Buffer) -> str:
+    return xxh3_128_hexdigest(data)
+
+
+def encode(value: object) -> bytes:
+    """JSON in the one spelling that is hashed and stored. The order of keys counts."""
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def hash_json(value: object) -> str:
+    return hash_bytes(encode(value))
+
+
+def read_chunks(path: StrPath, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
+    """Yield a file's bytes, or `size` of them from `offset`. A short file yields fewer."""
+    with open(path, "rb", buffering=0) as file:
+        file.seek(offset)
+        while chunk := file.read(CHUNK if size is None else min(CHUNK, size)):
+            yield chunk
+            if size is not None:
+                size -= len(chunk)
+
+
+def hash_file(path: StrPath) -> str:
+    hasher = xxh3_128()
+    for chunk in read_chunks(path):
+        hasher.update(chunk)
+    return hasher.hexdigest()

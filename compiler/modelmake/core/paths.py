@@ -1,0 +1,52 @@
+"""How paths are spelled in keys and messages, and which files a folder or a glob stands for."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from modelmake.core.hashing import StrPath
+
+
+def workspace_path(root: Path, path: StrPath) -> str:
+    """Spell `path` relative to the workspace if it is inside, so that another clone spells it the same.
+
+    Links are kept, since pointing one elsewhere is a change. A path that leaves the workspace by ".."
+    stays relative too.
+    """
+    full, base = os.path.join(os.getcwd(), path) if not os.path.isabs(path) else os.fspath(path), str(root)
+    parts: list[str] = []
+    inside = full == base or full.startswith(base.rstrip("/") + "/")
+    start = base if inside else "/"
+    for part in full[len(start) :].split("/"):
+        # "link/.." is the parent of the link's destination, which text alone cannot tell.
+        if part == ".." and parts and parts[-1] != ".." and not os.path.islink(os.path.join(start, *parts)):
+            parts.pop()
+        elif part not in ("", "."):
+            parts.append(part)
+    return ("/".join(parts) or ".") if inside else "/" + "/".join(parts)
+
+
+def files_under(folder: StrPath, _ancestors: tuple[str, ...] = ()) -> Iterator[str]:
+    """The files below `folder`, relative to it, in name order and through links."""
+    real = os.path.realpath(folder)
+    if real in _ancestors:
+        return
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.is_file():
+            yield entry.name
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from (f"{entry.name}/{name}" for name in files_under(entry.path, (*_ancestors, real)))
+
+
+def matching_files(root: Path, pattern: str) -> list[str]:
+    """The files that a path or a glob stands for. A folder stands for all its files."""
+    from glob import glob
+
+    matches = [pattern] if (root / pattern).exists() else glob(pattern, root_dir=root, recursive=True)
+    files = set()
+    for match in matches:
+        if (root / match).is_dir():
+            files.update(os.path.join(match, name) for name in files_under(root / match))
+        elif (root / match).is_file() and "__pycache__/" not in match:
+            files.add(match)
+    return sorted(name.removeprefix("./") for name in files)

@@ -1,0 +1,1 @@
+"""Rules check their arguments and declare actions. They import no framework and do no work."""

@@ -1,0 +1,19 @@
+"""Turns the ways to name data (a path, a download, another target's file) into inputs of an action."""
+
+from modelmake.core.action import Extracted, File
+from modelmake.rules.declaration import Rule
+from modelmake.rules.target import Data, TargetFile
+
+
+def data_input(rule: Rule, keyword: str, data: Data) -> File | Extracted:
+    """An input that reaches the stage as a `Path`. Call it from `plan`."""
+    if isinstance(data, TargetFile):
+        return Extracted(rule.artifact(data.target).files, data.name.removeprefix("./").rstrip("/"))
+    return File(rule.path(keyword, data))
+
+
+def data_label(rule: Rule, keyword: str, data: Data) -> str:
+    """How messages name `data`."""
+    if isinstance(data, TargetFile):
+        return f"{data.target.name}/{data.name}"
+    return data if isinstance(data, str) and "://" in data else rule.path(keyword, data)

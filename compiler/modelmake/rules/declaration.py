@@ -1,0 +1,215 @@
+"""One call of a rule: where it stands, its checked arguments, and the actions that it declares."""
+
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import date, time
+from pathlib import Path
+from typing import Any, Protocol, TypedDict, TypeVar
+
+from modelmake.core.action import Action, Code, Glob, Memory
+from modelmake.core.errors import UsageError, suggest
+from modelmake.core.paths import workspace_path
+from modelmake.rules.target import Artifact, Target
+
+T = TypeVar("T")
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
+_MODEL_SUFFIXES = (".onnx", ".keras", ".h5")
+_LIGHT = Memory()
+
+
+class Options(TypedDict, total=False):
+    """The keywords of every rule."""
+
+    depends: Sequence[str | os.PathLike[str]]
+    """Paths or globs of files that are read in ways that modelmake cannot see."""
+    timeout: float | None
+    """Seconds after which a stage of this target is stopped, and fails."""
+
+
+class Registry(Protocol):
+    """What a rule needs of the workspace that it is declared in."""
+
+    def add(self, target: Target) -> None: ...
+
+    def artifact(self, source: Target | str, user: "Rule") -> Artifact: ...
+
+
+@dataclass(frozen=True)
+class Scope:
+    root: Path
+    project: str
+    """The project's folder, relative to `root`."""
+    registry: Registry
+
+
+current_scope: ContextVar[Scope] = ContextVar("current_scope")
+
+
+def is_location(text: str) -> bool:
+    """Whether a string that is given as a source names a place, and not a target."""
+    return not text.startswith("//") and ("/" in text or text.lower().endswith(_MODEL_SUFFIXES))
+
+
+class Rule:
+    """Made first thing by each rule function, which passes itself, its `**options` and their type."""
+
+    def __init__(
+        self, function: Callable[..., Target], name: str, options: Mapping[str, Any], known: type[Any]
+    ) -> None:
+        self.kind = function.__name__
+        self.name = name
+        self.options = options
+        scope = current_scope.get(None)
+        if scope is None:
+            raise UsageError(f"{self.kind}() declares a target, so call it from a file in rules/.")
+        self.scope = scope
+        self.where = _caller(scope.root)
+        self._labels: Counter[str] = Counter()
+        self._check_name()
+        self._check_keywords(function, known)
+        self._timeout = self.positive("timeout", options.get("timeout"))
+        self._depends = tuple(Glob(self.path("depends", entry)) for entry in self.listed("depends"))
+
+    @property
+    def title(self) -> str:
+        return f'{self.kind} "{self.name}" ({self.where})'
+
+    def error(self, message: str) -> UsageError:
+        return UsageError(f"{self.title}: {message}")
+
+    def declare(self, plan: Callable[[], Artifact]) -> Target:
+        target = Target(self.name, self, plan)
+        self.scope.registry.add(target)
+        return target
+
+    def action(
+        self,
+        kind: str,
+        stage: str,
+        args: Mapping[str, Any],
+        *,
+        preload: tuple[str, ...] = (),
+        memory: Memory = _LIGHT,
+        inspects: bool = False,
+    ) -> Action:
+        """Declare an action whose stage is `modelmake.stages.<stage>`, such as "onnx.link:run"."""
+        self._labels[kind] += 1
+        count = self._labels[kind]
+        return Action(
+            kind,
+            f"modelmake.stages.{stage}",
+            args,
+            target=self.name,
+            label=kind if count == 1 else f"{kind}-{count}",
+            project=self.scope.project,
+            depends=self._depends,
+            preload=preload,
+            memory=memory,
+            timeout=self._timeout,
+            inspects=inspects,
+        )
+
+    def artifact(self, source: Target | str) -> Artifact:
+        """What another target offers. Call it from `plan`; it makes that target a source of this one."""
+        return self.scope.registry.artifact(source, self)
+
+    def path(self, keyword: str, value: object) -> str:
+        """A path that is relative to the project, as the engine spells it."""
+        if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
+            raise self.error(f"{keyword} must be a path, not {value!r}.")
+        root = self.scope.root
+        return workspace_path(root, root / self.scope.project / os.path.expanduser(value))
+
+    def code(self, keyword: str, reference: object) -> Code:
+        """A reference to the user's code: "file.py:name" or "package.module:name"."""
+        place, _, name = str(reference).rpartition(":")
+        is_file = place.lower().endswith(".py")
+        words = name.split(".") + ([] if is_file else place.split("."))
+        if not isinstance(reference, str) or not all(word.isidentifier() for word in words):
+            raise self.error(f'{keyword} must be "file.py:name" or "package.module:name", not {reference!r}.')
+        if not is_file:
+            return Code(reference, None)
+        file = self.path(keyword, place)
+        spelled = file if os.path.isabs(file) else os.path.relpath(file, self.scope.project)
+        return Code(f"{spelled}:{name}", file)
+
+    def expect(self, keyword: str, value: T, kind: type | tuple[type, ...], example: str) -> T:
+        """Return `value` if it is None or of `kind`. `example` completes "`keyword` must be ..."."""
+        if value is None or (isinstance(value, kind) and (kind is bool or not isinstance(value, bool))):
+            return value
+        raise self.error(f"{keyword} must be {example}, not {value!r}.")
+
+    def positive(self, keyword: str, value: float | None) -> float | None:
+        if self.expect(keyword, value, (int, float), "a number") is not None and not (value or 0) > 0:
+            raise self.error(f"{keyword} must be above zero, not {value!r}.")
+        return value
+
+    def choice(self, keyword: str, value: T, choices: Collection[str]) -> T:
+        if not isinstance(value, str) or value not in choices:
+            listed = ", ".join(f'"{choice}"' for choice in choices)
+            raise self.error(
+                f"{keyword} must be one of {listed}, not {value!r}.{suggest(str(value), choices)}"
+            )
+        return value
+
+    def listed(self, keyword: str) -> list[Any]:
+        """An option that takes one value or a list of them."""
+        value = self.options.get(keyword)
+        return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+    def plain(self, keyword: str, value: Any) -> Any:
+        """A private copy of `value`, which must be data that a key can be made of."""
+        if value is None or type(value) in (bool, int, float, str, bytes) or isinstance(value, date | time):
+            return value
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, Mapping):
+            return {self.plain(keyword, k): self.plain(f"{keyword}[{k!r}]", v) for k, v in value.items()}
+        if isinstance(value, list | tuple):
+            items = [self.plain(f"{keyword}[{index}]", item) for index, item in enumerate(value)]
+            return items if isinstance(value, list) else tuple(items)
+        raise self.error(
+            f"{keyword} is a {type(value).__name__}, which cannot be part of a key.\n"
+            "Use numbers, strings, lists and dicts, and make other objects from them in your own code."
+        )
+
+    def require(self, extra: str, *modules: str) -> None:
+        """Fail unless `modules`, which come with the extra of that name, are installed."""
+        from importlib.util import find_spec
+
+        if missing := [module for module in modules if find_spec(module) is None]:
+            raise self.error(
+                f'it needs {" and ".join(missing)}, from the extra "{extra}".\n'
+                f'In a clone of modelmake, run: pip install ".[{extra}]"'
+            )
+
+    def _check_name(self) -> None:
+        if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
+            raise self.error(
+                "a target's name is up to 200 letters, digits, _, - and ., and starts with a letter or a digit."
+            )
+        if is_location(self.name):
+            raise self.error("that name reads as the location of a model. Leave out the extension.")
+
+    def _check_keywords(self, function: Callable[..., Target], known: type[Any]) -> None:
+        for keyword in self.options:
+            if keyword not in known.__optional_keys__:
+                code = function.__code__
+                own = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+                valid = [*own, *sorted(known.__optional_keys__)]
+                hint = suggest(keyword, valid) or f" It takes: {', '.join(valid)}."
+                raise self.error(f'unknown keyword "{keyword}".{hint}')
+
+
+def _caller(root: Path) -> str:
+    """The file and line that called the rule."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("modelmake."):
+        frame = frame.f_back
+    return f"{workspace_path(root, frame.f_code.co_filename)}:{frame.f_lineno}"

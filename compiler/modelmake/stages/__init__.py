@@ -1,0 +1,1 @@
+"""Stages do the work of actions, each in a worker process of its own."""

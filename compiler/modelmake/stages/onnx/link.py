@@ -1,0 +1,151 @@
+"""Joins a slot graph with its weights. The result refers to the stored tensors, and copies none."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias, TypeVar
+
+import ml_dtypes  # noqa: F401  (teaches numpy the names of bfloat16 and its kin)
+import numpy as np
+import onnx
+
+from modelmake.core.bundle import Blob, Bundle, StoredFile
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job, Outputs
+from modelmake.core.store import Store
+from modelmake.stages.onnx.slots import Graph, Slot, signature, slot_of
+
+MODEL_FILE = "model.onnx"
+DATA_FILE = "model.onnx.data"
+
+_EXTERNAL_FROM = 1 << 30
+_PROTOBUF_LIMIT = (1 << 31) - 1
+# Shape inference cannot read external data, so tensors that are small enough to be shapes stay inside.
+_EMBEDDED_BELOW = 1024
+# Runtimes map a tensor straight from the file only if it starts on a page.
+_PAGE = 4096
+_CAST_ELEMENTS = 1 << 20
+
+Pieces: TypeAlias = list[Blob | bytes]
+Table: TypeAlias = Mapping[str, Bundle]
+Message = TypeVar("Message", onnx.ModelProto, onnx.GraphProto, onnx.TensorProto)
+
+
+def run(
+    job: Job,
+    *,
+    graph: Bundle,
+    weights: Sequence[Table],
+    metadata: Mapping[str, str],
+    external_data: bool | None,
+    extras: Bundle | None,
+) -> Outputs:
+    model = Graph.load(job.store, graph).model
+    if metadata:
+        onnx.helper.set_model_props(model, {p.key: p.value for p in model.metadata_props} | dict(metadata))
+    slots = dict.fromkeys(slot for tensor in model.graph.initializer if (slot := slot_of(tensor)))
+    values = {slot: slot_value(job.store, weights, slot) for slot in slots}
+    if external_data is None:
+        external_data = sum(value.size for value in values.values()) >= _EXTERNAL_FROM
+    data = _move_to_data_file(model, values) if external_data else []
+
+    files = {MODEL_FILE: _stored(job.store, _encode_model(model, values))}
+    if files[MODEL_FILE].size > _PROTOBUF_LIMIT:
+        raise StageError("the model is over 2 GiB, which one ONNX file cannot hold.\nSet external_data=True.")
+    if external_data:
+        files[DATA_FILE] = _stored(job.store, data)
+    opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
+    facts = {**signature(model), "opsets": opsets, "ir_version": model.ir_version}
+    return {"model": Bundle(files | dict(extras.files if extras else {}), facts)}
+
+
+def slot_value(store: Store, weights: Sequence[Table], slot: Slot) -> StoredFile:
+    """The raw bytes of a slot."""
+    table = weights[slot.table]
+    if slot.name in table["slots"].files:
+        return table["slots"].files[slot.name]
+    source = table["slots"].data[slot.name]
+    value = table["tensors"].files[source["tensor"]]
+    dtypes = [table["tensors"].data[source["tensor"]]["dtype"], *source["casts"]]
+    return value if len(set(dtypes)) == 1 else store.put_chunks(_cast(store, value, dtypes))
+
+
+def _cast(store: Store, value: StoredFile, dtypes: Sequence[str]) -> Iterator[bytes]:
+    with store.checked_path(value).open("rb") as file:
+        while raw := file.read(_CAST_ELEMENTS * np.dtype(dtypes[0]).itemsize):
+            values = np.frombuffer(raw, dtypes[0])
+            with np.errstate(over="ignore", invalid="ignore"):
+                for dtype in dtypes[1:]:
+                    # torch reaches the narrow floats by way of float32, and so rounds twice.
+                    narrow = "float" in dtype and np.dtype(dtype).itemsize < 4
+                    values = (values.astype(np.float32) if narrow else values).astype(dtype)
+            yield values.tobytes()
+
+
+def _move_to_data_file(model: onnx.ModelProto, values: Mapping[Slot, StoredFile]) -> Pieces:
+    """Point the large slots into the data file, and return that file."""
+    pieces: Pieces = []
+    offsets: dict[Slot, int] = {}
+    end = 0
+    for tensor in model.graph.initializer:
+        slot = slot_of(tensor)
+        if slot is None or values[slot].size < _EMBEDDED_BELOW:
+            continue
+        value = values[slot]
+        if slot not in offsets:
+            padding = -end % (_PAGE if value.size >= 16 * _PAGE else 64)
+            offsets[slot] = end + padding
+            pieces += [bytes(padding), *value.pieces]
+            end += padding + value.size
+        del tensor.external_data[:]
+        for key, entry in (("location", DATA_FILE), ("offset", offsets[slot]), ("length", value.size)):
+            tensor.external_data.add(key=key, value=str(entry))
+    return pieces
+
+
+def _encode_model(model: onnx.ModelProto, values: Mapping[Slot, StoredFile]) -> Pieces:
+    """The bytes that protobuf would write if every slot held its value."""
+    tensors: list[Pieces] = []
+    for tensor in model.graph.initializer:
+        if slot := slot_of(tensor):
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+            tensors.append(_splice(tensor, "raw_data", [list(values[slot].pieces)]))
+        else:
+            tensors.append([tensor.SerializeToString()])
+    return _splice(model, "graph", [_splice(model.graph, "initializer", tensors)])
+
+
+def _splice(message: Message, field: str, entries: Sequence[Pieces]) -> Pieces:
+    """Encode `message` with `entries`, which are encoded already, as the values of one field."""
+    number = message.DESCRIPTOR.fields_by_name[field].number
+    present = message.ListFields()
+    before = type(message)(**{f.name: value for f, value in present if f.number < number})
+    after = type(message)(**{f.name: value for f, value in present if f.number > number})
+    pieces: Pieces = [before.SerializeToString()]
+    for entry in entries:
+        length_delimited = number << 3 | 2
+        pieces += [_varint(length_delimited) + _varint(StoredFile(tuple(entry)).size), *entry]
+    return [*pieces, after.SerializeToString()]
+
+
+def _varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*encoded, number])
+
+
+def _stored(store: Store, pieces: Pieces) -> StoredFile:
+    """Join neighbouring bytes, and keep the long runs as blobs."""
+    joined: Pieces = []
+    run = bytearray()
+    for piece in [*pieces, None]:
+        if isinstance(piece, bytes):
+            run += piece
+            continue
+        if run:
+            joined += store.put(run).pieces if len(run) > 512 else [bytes(run)]
+            run = bytearray()
+        if piece is not None:
+            joined.append(piece)
+    return StoredFile(tuple(joined))

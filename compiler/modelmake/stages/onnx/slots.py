@@ -1,0 +1,98 @@
+"""The slot graph: an ONNX model whose weights are named, typed and shaped, but have no values.
+
+A slot is an initializer of the main graph whose data is external, at the location "#<table>/<name>".
+The checker and shape inference accept such a location without looking for a file. `<table>` is a
+position in the model's list of weight tables, and `<name>` is an entry there. The initializer's own
+name is free to change, and several initializers may share a slot.
+
+A table is a bundle of slots. Its `files` hold the raw values that it owns. Its `data` maps each other
+slot to `{"tensor": name, "casts": [dtype, ...]}`: a tensor of the checkpoint, cast to each dtype in turn.
+A checkpoint is a bundle whose `files` are raw tensors, and whose `data` has each one's `dtype` and `shape`.
+Raw means as in `TensorProto.raw_data`, and dtypes are spelled as numpy and ml_dtypes spell them.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+import onnx
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.store import Store
+
+
+class Slot(NamedTuple):
+    table: int
+    name: str
+
+    @property
+    def location(self) -> str:
+        return f"#{self.table}/{self.name}"
+
+
+def slot_of(tensor: onnx.TensorProto) -> Slot | None:
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        for entry in tensor.external_data:
+            if entry.key == "location" and entry.value.startswith("#"):
+                table, _, name = entry.value[1:].partition("/")
+                return Slot(int(table), name)
+    return None
+
+
+def slot_tensor(name: str, data_type: int, dims: Sequence[int], slot: Slot) -> onnx.TensorProto:
+    tensor = onnx.TensorProto(name=name, data_type=data_type, dims=dims)
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value=slot.location)
+    return tensor
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """What was declared about a dynamic dimension. Verification chooses its sizes from this."""
+
+    example: int | None = None
+    low: int | None = None
+    high: int | None = None
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A slot graph, with what is known of the dynamic dimensions of its inputs, by name."""
+
+    model: onnx.ModelProto
+    dimensions: Mapping[str, Dimension] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, store: Store, bundle: Bundle) -> "Graph":
+        model = onnx.ModelProto.FromString(store.read(bundle.files["graph"]))
+        return cls(model, {name: Dimension(**facts) for name, facts in bundle.data["dimensions"].items()})
+
+    def save(self, store: Store) -> Bundle:
+        dimensions = {name: asdict(facts) for name, facts in sorted(self.dimensions.items())}
+        graph = store.put(self.model.SerializeToString(deterministic=True))
+        return Bundle({"graph": graph}, {"dimensions": dimensions})
+
+
+def signature(model: onnx.ModelProto) -> dict[str, list[dict[str, Any]]]:
+    """The `inputs` that a caller must give and the `outputs`, each with `name`, `dtype` and `shape`."""
+    graph = model.graph
+    defaulted = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    return {
+        "inputs": [_describe(value) for value in graph.input if value.name not in defaulted],
+        "outputs": [_describe(value) for value in graph.output],
+    }
+
+
+def _describe(value: onnx.ValueInfoProto) -> dict[str, Any]:
+    """A dimension is a number, a name or None. What is not a tensor has its kind as dtype: "sequence"."""
+    tensor = value.type.tensor_type
+    if not tensor.elem_type:
+        kind = (value.type.WhichOneof("value") or "unknown").removesuffix("_type")
+        return {"name": value.name, "dtype": kind, "shape": None}
+    is_text = tensor.elem_type == onnx.TensorProto.STRING
+    dtype = "string" if is_text else onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    shape = [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None
+        for d in tensor.shape.dim
+    ]
+    return {"name": value.name, "dtype": dtype, "shape": shape if tensor.HasField("shape") else None}
