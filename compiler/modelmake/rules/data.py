@@ -2,6 +2,7 @@
 
 from modelmake.core.action import Extracted, File
 from modelmake.rules.declaration import Rule
+from modelmake.rules.download import download, is_remote, public_location
 from modelmake.rules.target import Data, TargetFile
 
 
@@ -9,11 +10,11 @@ def data_input(rule: Rule, keyword: str, data: Data) -> File | Extracted:
     """An input that reaches the stage as a `Path`. Call it from `plan`."""
     if isinstance(data, TargetFile):
         return Extracted(rule.artifact(data.target).files, data.name.removeprefix("./").rstrip("/"))
-    return File(rule.path(keyword, data))
+    return download(rule, keyword, data) if is_remote(data) else File(rule.path(keyword, data))
 
 
 def data_label(rule: Rule, keyword: str, data: Data) -> str:
     """How messages name `data`."""
     if isinstance(data, TargetFile):
         return f"{data.target.name}/{data.name}"
-    return data if isinstance(data, str) and "://" in data else rule.path(keyword, data)
+    return public_location(data) if is_remote(data) else rule.path(keyword, data)

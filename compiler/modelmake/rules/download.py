@@ -1,0 +1,92 @@
+"""Declares the downloads behind URLs and `hf://` locations, each pinned in the lock file."""
+
+import re
+from typing import TypeGuard
+
+from modelmake.core.action import Extracted, Output, Pin
+from modelmake.rules import preload
+from modelmake.rules.declaration import Rule
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+_HUB = re.compile(r"(?i:hf)://([\w.-]+)/([\w.-]+)((?:/[^/@]+)*)/?(?:@(.+))?")
+_KORNIA_REPOSITORY = "kornia/ONNX_models"
+_KORNIA_FOLDERS = ("operators", "models")
+
+
+def is_remote(data: object) -> TypeGuard[str]:
+    return isinstance(data, str) and _SCHEME.match(data) is not None
+
+
+def public_location(location: str) -> str:
+    """A location without its user name and password, for messages and the lock file."""
+    return re.sub(r"^(https?://)[^/?#]*@", r"\1", location, flags=re.IGNORECASE)
+
+
+def download(
+    rule: Rule, keyword: str, location: str, *, is_onnx: bool = False, sha256: str | None = None
+) -> Extracted:
+    """One remote file. The external data of a model and the shards of an index become its siblings."""
+    scheme = location.partition(":")[0].lower()
+    if scheme == "hf":
+        return _hub_file(rule, keyword, location, is_onnx)
+    if scheme in ("http", "https"):
+        return _web_file(rule, keyword, location, is_onnx, sha256)
+    raise rule.error(
+        f'{keyword} cannot be read from "{scheme}://".\nUse a path, an http(s):// URL or hf://owner/name/file.'
+    )
+
+
+def hub_snapshot(rule: Rule, location: str) -> Output:
+    """A model repository's config, tokenizer, preprocessor and code files, and one set of PyTorch weights."""
+    match = _HUB.fullmatch(location)
+    if not match or match[3]:
+        raise rule.error(
+            f'a model on the hub is "hf://owner/name" or "hf://owner/name@revision", not "{location}".'
+        )
+    args = _hub_commit(rule, f"{match[1]}/{match[2]}", match[4])
+    return rule.action("download", "download.hub:snapshot", args, preload=preload.ONNX)["files"]
+
+
+def _hub_file(rule: Rule, keyword: str, location: str, is_onnx: bool) -> Extracted:
+    match = _HUB.fullmatch(location)
+    repository, name = (f"{match[1]}/{match[2]}", match[3][1:]) if match else ("", "")
+    if match and is_onnx and match[1] in _KORNIA_FOLDERS:
+        repository, name = _KORNIA_REPOSITORY, f"{repository}{match[3]}".removesuffix(".onnx") + ".onnx"
+    if not match or not name or not {".", ".."}.isdisjoint(name.split("/")):
+        remedy = "\nFor a PyTorch model on the hub, declare an export() target." if is_onnx else ""
+        raise rule.error(
+            f'{keyword} must name a file, as "hf://owner/name/path/file[@revision]", not "{location}".{remedy}'
+        )
+    args = _hub_commit(rule, repository, match[4]) | {"name": name, "is_onnx": is_onnx}
+    action = rule.action("download", "download.hub:file", args, preload=preload.ONNX)
+    return Extracted(action["files"], name.rpartition("/")[2])
+
+
+def _hub_commit(rule: Rule, repository: str, revision: str | None) -> dict[str, object]:
+    rule.require("hf", "huggingface_hub")
+    pinned = Pin(f"hf://{repository}@{revision}" if revision else f"hf://{repository}")
+    args = {"repository": repository, "revision": revision, "pinned": pinned}
+    action = rule.action("download", "download.hub:pin", args, preload=preload.ONNX)
+    return {"repository": repository, "commit": action["pin"]}
+
+
+def _web_file(rule: Rule, keyword: str, url: str, is_onnx: bool, sha256: str | None) -> Extracted:
+    from urllib.parse import unquote, urlsplit
+
+    label = public_location(url)
+    try:
+        parts = urlsplit(url)
+        if not parts.hostname or parts.port == 0:
+            raise ValueError("it has no host")
+    except ValueError as error:
+        raise rule.error(f'{keyword} is not a valid URL, "{label}": {error}.') from error
+    name = unquote(parts.path).rpartition("/")[2].lstrip(".") or "download"
+    args = {
+        "url": url,
+        "label": label,
+        "name": name,
+        "is_onnx": is_onnx,
+        "sha256": sha256,
+        "pinned": Pin(label),
+    }
+    return Extracted(rule.action("download", "download.web:run", args, preload=preload.ONNX)["files"], name)

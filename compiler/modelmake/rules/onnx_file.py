@@ -1,0 +1,34 @@
+"""The `onnx_file` rule."""
+
+import re
+from typing import Unpack
+
+from modelmake.rules.data import data_label
+from modelmake.rules.declaration import Rule
+from modelmake.rules.onnx_artifact import OnnxOptions, model_reference, onnx_artifact
+from modelmake.rules.onnx_source import import_file
+from modelmake.rules.target import Artifact, Data, Target
+
+
+def onnx_file(
+    name: str, location: Data, *, sha256: str | None = None, **options: Unpack[OnnxOptions]
+) -> Target:
+    """Make a target from an existing ONNX model, and its external data.
+
+    Args:
+        name: The target's name.
+        location: A path, an `http(s)://` URL, `hf://owner/name/path/file.onnx[@revision]`, kornia's
+            `hf://operators/NAME` or `hf://models/NAME`, or `target.file(...)`.
+        sha256: The SHA-256 that the `.onnx` file must have.
+    """
+    rule = Rule(onnx_file, name, options, OnnxOptions)
+    data_label(rule, "location", location)
+    digest = None if sha256 is None else str(sha256).strip().lower().removeprefix("sha256:")
+    if digest is not None and not re.fullmatch(r"[0-9a-f]{64}", digest):
+        raise rule.error(f"sha256 must be 64 hexadecimal digits, not {sha256!r}.")
+
+    def plan() -> Artifact:
+        model = import_file(rule, "location", location, digest)
+        return onnx_artifact(rule, model.graph, model.weights, model_reference(model))
+
+    return rule.declare(plan)

@@ -1,0 +1,53 @@
+"""Turns any way to name an ONNX model into the graph and weights that ONNX rules take."""
+
+import os
+
+from modelmake.core.action import Extracted, File, Memory, Output
+from modelmake.rules import preload
+from modelmake.rules.data import data_input, data_label
+from modelmake.rules.declaration import Rule, is_location
+from modelmake.rules.download import download, is_remote
+from modelmake.rules.target import Data, OnnxModel, Source, Target, TargetFile, Weights
+
+_MODEL_FILE = "model.onnx"
+
+
+def onnx_source(rule: Rule, source: Source) -> OnnxModel:
+    """Call it from `plan`. What is not an ONNX target already is imported by an action of `rule`."""
+    if isinstance(source, Target) or (isinstance(source, str) and not is_location(source)):
+        artifact = rule.artifact(source)
+        if artifact.onnx:
+            return artifact.onnx
+        label = f"{source_label(rule, source)}/{_MODEL_FILE}"
+        return _import(rule, Extracted(artifact.files, _MODEL_FILE), label, None)
+    return import_file(rule, "the source", source)
+
+
+def source_label(rule: Rule, source: object) -> str:
+    """How messages name a source. Refuses what is none."""
+    if isinstance(source, Target):
+        return source.name
+    if isinstance(source, str) and not is_location(source):
+        return source.removeprefix("//")
+    if isinstance(source, str | os.PathLike | TargetFile):
+        return data_label(rule, "the source", source)
+    raise rule.error(f"a source is a target, a target's name or the location of a model, not {source!r}.")
+
+
+def import_file(rule: Rule, keyword: str, location: Data, sha256: str | None = None) -> OnnxModel:
+    """The model at `location`. Its `linked` files are the original ones, so checks compare with those."""
+    label = data_label(rule, keyword, location)
+    if label.lower().endswith((".keras", ".h5")):
+        raise rule.error(f"{label} is a Keras model, and this rule takes ONNX.")
+    if is_remote(location):
+        return _import(rule, download(rule, keyword, location, is_onnx=True, sha256=sha256), label, sha256)
+    return _import(rule, data_input(rule, keyword, location), label, sha256)
+
+
+def _import(rule: Rule, path: File | Extracted, label: str, sha256: str | None) -> OnnxModel:
+    args = {"path": path, "label": label, "sha256": sha256}
+    action = rule.action(
+        "import", "onnx.split:run", args, preload=preload.ONNX, memory=Memory(200 << 20), inspects=True
+    )
+    weights = Weights(Output(action, "slots", label=label, unit="tensors"))
+    return OnnxModel(action["graph"], (weights,), Output(action, "original", label=label))

@@ -1,0 +1,141 @@
+"""Downloads from the Hugging Face hub. `pin` settles a revision's commit once, for all its files."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hub
+from huggingface_hub import errors
+from tqdm import tqdm
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import ModelmakeError, StageError, suggest
+from modelmake.core.job import Job, Outputs
+from modelmake.stages.download.contents import shards, store_download
+from modelmake.stages.download.digest import sha256_of
+from modelmake.stages.download.progress import Progress
+
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_COMPANION = re.compile(r"[^/]*(\.(json|txt|model|spm|tiktoken|jinja|py|codes|bpe|vocab))")
+
+
+def pin(job: Job, *, repository: str, revision: str | None, pinned: str | None) -> Outputs:
+    commit = pinned or revision or ""
+    if not _COMMIT.fullmatch(commit):
+        if pinned:
+            raise StageError(
+                f'modelmake.lock pins hf://{repository} to "{pinned}", which is not a commit.\nRun `compile update`.'
+            )
+        with _explained(repository, revision):
+            commit = hub.HfApi().model_info(repository, revision=revision).sha
+    return {"pin": Bundle(data={"pin": commit})}
+
+
+def file(job: Job, *, repository: str, commit: Bundle, name: str, is_onnx: bool) -> Outputs:
+    source = _Repository(job, repository, commit.data["pin"])
+    folder, base = posixpath.split(name)
+    files = store_download(
+        job.store,
+        source.fetch(name),
+        base,
+        f"hf://{repository}/{name}",
+        lambda sibling: source.fetch(posixpath.join(folder, sibling)),
+        is_onnx=is_onnx,
+    )
+    return {"files": files}
+
+
+def snapshot(job: Job, *, repository: str, commit: Bundle) -> Outputs:
+    """What `from_pretrained` needs, with one set of weights."""
+    source = _Repository(job, repository, commit.data["pin"])
+    weights = next((name for name in _WEIGHTS if name in source.listing), None)
+    if weights is None:
+        models = [name for name in source.listing if name.endswith(".onnx")]
+        remedy = (
+            f'\nIt has an ONNX model: use onnx_file() with "hf://{repository}/{models[0]}".' if models else ""
+        )
+        raise StageError(f"hf://{repository} has no PyTorch weights: none of {', '.join(_WEIGHTS)}.{remedy}")
+    names = {
+        name for name in source.listing if _COMPANION.fullmatch(name) and not name.endswith(".index.json")
+    }
+    names.add(weights)
+    if weights.endswith(".index.json"):
+        names.update(shards(source.fetch(weights), f"hf://{repository}/{weights}"))
+    return {"files": Bundle({name: job.store.put_file(source.fetch(name)) for name in sorted(names)})}
+
+
+class _Repository:
+    def __init__(self, job: Job, name: str, commit: str) -> None:
+        self._job, self._name, self._commit = job, name, commit
+        with _explained(name, commit):
+            entries = hub.HfApi().model_info(name, revision=commit, files_metadata=True).siblings or []
+        self.listing: Mapping[str, str | None] = {e.rfilename: e.lfs and e.lfs.sha256 for e in entries}
+        """Its files, with the SHA-256 of the large ones."""
+
+    def fetch(self, name: str) -> Path:
+        if name not in self.listing:
+            raise StageError(f'hf://{self._name} has no file "{name}".{suggest(name, self.listing)}')
+        # The hub's client checks only the size, and trusts whatever its cache holds.
+        for again in (False, True):
+            with _explained(self._name, self._commit):
+                path = hub.hf_hub_download(
+                    self._name,
+                    name,
+                    revision=self._commit,
+                    force_download=again,
+                    tqdm_class=_bar(Progress(self._job, name)),
+                )
+            if self.listing[name] is None or self.listing[name] == sha256_of(Path(path)):
+                return Path(path)
+        raise StageError(
+            f"hf://{self._name}/{name} arrived twice without the SHA-256 that the hub lists for it.\n"
+            "Check the proxy or the mirror (HF_ENDPOINT)."
+        )
+
+
+def _bar(progress: Progress) -> type:
+    class Bar(tqdm):  # type: ignore[misc]
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(total=options.get("total"), initial=options.get("initial", 0), disable=True)
+
+        def update(self, n: float = 1) -> None:
+            self.n += n
+            progress.report(self.n, self.total)
+
+    return Bar
+
+
+@contextmanager
+def _explained(repository: str, revision: str | None) -> Iterator[None]:
+    where = f"hf://{repository}"
+    login = "log in with `hf auth login`, or set HF_TOKEN"
+    try:
+        yield
+    except ModelmakeError:
+        raise
+    except errors.GatedRepoError as error:
+        raise StageError(f"{where} is gated.\nAccept its terms on the hub, and {login}.") from error
+    except errors.RevisionNotFoundError as error:
+        raise StageError(
+            f'{where} has no revision "{revision}".\nCheck the name. If it is a pin, run `compile update`.'
+        ) from error
+    except errors.RepositoryNotFoundError as error:
+        raise StageError(f"{where} was not found.\nCheck the name. If it is private, {login}.") from error
+    except errors.OfflineModeIsEnabled as error:
+        raise StageError(
+            f"{where} is not in the store, and HF_HUB_OFFLINE is set.\nUnset it for one build."
+        ) from error
+    except Exception as error:
+        # The client lets the errors of its HTTP library through, and has changed that library before.
+        raise StageError(
+            f"cannot download {where}: {error}\nCheck the name and the network. If it is private, {login}."
+        ) from error

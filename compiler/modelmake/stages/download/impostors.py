@@ -1,0 +1,27 @@
+"""Recognizes what often lies where a model or its data should be."""
+
+from codecs import BOM_UTF8
+from pathlib import Path
+
+from modelmake.core.errors import StageError
+
+
+def refuse_lfs_pointer(path: Path, label: str) -> None:
+    if _head(path).startswith(b"version https://git-lfs"):
+        raise StageError(
+            f"{label} is a Git LFS pointer, not the file that it stands for.\n"
+            "Run `git lfs pull`. For a URL, use the one that downloads the file itself."
+        )
+
+
+def refuse_web_page(path: Path, label: str) -> None:
+    if _head(path).lower().startswith((b"<!doctype html", b"<html", b"<head", b"<body", b"<?xml", b"<!--")):
+        raise StageError(
+            f"{label} is an HTML page, probably an error or a login page that was sent in place of the file.\n"
+            "Get it from an address that gives the file itself (on the hub, /resolve/ and not /blob/)."
+        )
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(256).removeprefix(BOM_UTF8).lstrip()

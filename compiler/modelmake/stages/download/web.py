@@ -1,0 +1,41 @@
+"""Downloads from a URL, and holds the content to its pin.
+
+A pin is "sha256:<hex>". The digests of further files, such as a model's external data, follow after "+".
+"""
+
+import posixpath
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job, Outputs
+from modelmake.stages.download.contents import store_download
+from modelmake.stages.download.digest import check_sha256, sha256_of
+from modelmake.stages.download.http import fetch
+
+
+def run(
+    job: Job, *, url: str, label: str, name: str, is_onnx: bool, sha256: str | None, pinned: str | None
+) -> Outputs:
+    paths = [job.scratch / name]
+    fetch(job, url, label, paths[0])
+
+    def sibling(relative: str) -> Path:
+        parts = urlsplit(url)
+        beside = parts._replace(path=posixpath.join(posixpath.dirname(parts.path), quote(relative)))
+        paths.append(job.scratch / relative)
+        fetch(job, beside.geturl(), f'"{relative}", which {label} needs', paths[-1])
+        return paths[-1]
+
+    files = store_download(job.store, paths[0], name, label, sibling, is_onnx=is_onnx)
+    if sha256:
+        check_sha256(paths[0], label, sha256)
+    pin = "sha256:" + "+".join([sha256 or sha256_of(paths[0]), *map(sha256_of, paths[1:])])
+    if pinned not in (None, pin):
+        raise StageError(
+            f"{label} has changed since it was pinned in modelmake.lock.\n"
+            f"  pinned {pinned}\n  found  {pin}\n"
+            "If the change is expected, run `compile update`."
+        )
+    return {"files": files, "pin": Bundle(data={"pin": pin})}

@@ -1,0 +1,39 @@
+"""Takes an ONNX file apart, into a slot graph and the values of its slots."""
+
+from functools import partial
+from pathlib import Path
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.job import Job, Outputs
+from modelmake.core.store import Store
+from modelmake.stages.download.digest import check_sha256
+from modelmake.stages.onnx.link import MODEL_FILE
+from modelmake.stages.onnx.slots import Graph, Slot, signature
+from modelmake.stages.onnx.split.hoist import hoist_weights
+from modelmake.stages.onnx.split.reader import OnnxFile
+from modelmake.stages.onnx.split.structure import Structure
+
+
+def run(job: Job, *, path: Path, label: str, sha256: str | None) -> Outputs:
+    """Besides "graph" and "slots", give the files as they are, as "original", to verify against."""
+    file = OnnxFile(job.store, path, label, partial(job.sibling, path))
+    if sha256:
+        check_sha256(path, label, sha256)
+    original = Bundle(file.files(MODEL_FILE), signature(file.model))
+    graph, slots = _split(file)
+    return {"graph": graph.save(job.store), "slots": slots, "original": original}
+
+
+def split(store: Store, path: Path) -> tuple[Graph, Bundle]:
+    """The slot graph of the model at `path`, and its one table of slots."""
+    return _split(OnnxFile(store, path, path.name))
+
+
+def _split(file: OnnxFile) -> tuple[Graph, Bundle]:
+    weights = hoist_weights(file.model, Structure(file.model))
+    values = {tensor.name: file.take(tensor) for tensor in weights}
+    file.embed_the_rest()
+    for tensor in weights:
+        tensor.data_location = tensor.EXTERNAL
+        tensor.external_data.add(key="location", value=Slot(0, tensor.name).location)
+    return Graph(file.model), Bundle(values)

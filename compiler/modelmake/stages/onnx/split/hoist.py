@@ -1,0 +1,77 @@
+"""Moves the weights of Constant nodes and of subgraphs to the main graph's initializers."""
+
+from collections import Counter
+
+import onnx
+
+from modelmake.stages.onnx.scopes import Names, all_graphs, defined_names, rename_values
+from modelmake.stages.onnx.split.structure import Structure
+
+
+def hoist_weights(model: onnx.ModelProto, structure: Structure) -> list[onnx.TensorProto]:
+    """Return the main graph's weights, the moved ones last."""
+    main = model.graph
+    weights = [tensor for tensor in main.initializer if structure.is_weight(tensor.name, tensor)]
+    graphs = all_graphs(main)
+    definitions = Counter(name for graph in graphs for name in defined_names(graph))
+    names = Names(definitions)
+    for graph in graphs:
+        found = _remove_constants(graph, structure)
+        renamed: dict[str, str] = {}
+        returned: list[str] = []
+        if graph is not main:
+            found += _remove_initializers(graph, structure)
+            # A subgraph cannot return an outer value as it is.
+            outputs = {value.name for value in graph.output}
+            returned = [tensor.name for tensor in found if tensor.name in outputs]
+        for tensor in found:
+            if tensor.name in returned or definitions[tensor.name] > 1:
+                tensor.name = renamed.setdefault(tensor.name, names.fresh(tensor.name))
+        if renamed:
+            rename_values(graph, {old: new for old, new in renamed.items() if old not in returned})
+        for name in returned:
+            graph.node.insert(0, onnx.helper.make_node("Identity", [renamed[name]], [name]))
+        for tensor in found:
+            main.initializer.append(tensor)
+            weights.append(main.initializer[-1])
+            if model.ir_version < onnx.IR_VERSION_2019_1_22:
+                main.input.append(
+                    onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+                )
+    return weights
+
+
+def _remove_initializers(graph: onnx.GraphProto, structure: Structure) -> list[onnx.TensorProto]:
+    inputs = {value.name for value in graph.input}
+    moved = [
+        i for i, t in enumerate(graph.initializer) if t.name not in inputs and structure.is_weight(t.name, t)
+    ]
+    return [graph.initializer.pop(index) for index in reversed(moved)][::-1]
+
+
+def _remove_constants(graph: onnx.GraphProto, structure: Structure) -> list[onnx.TensorProto]:
+    """A scalar in a Constant node is a literal of the model's code, and stays."""
+    moved = {}
+    for index, node in enumerate(graph.node):
+        tensor = _constant(node)
+        if tensor is not None and tensor.dims and structure.is_weight(node.output[0], tensor):
+            tensor.name = node.output[0]
+            moved[index] = tensor
+    for index in reversed(moved):
+        del graph.node[index]
+    return list(moved.values())
+
+
+def _constant(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    if node.op_type != "Constant" or node.domain not in ("", "ai.onnx") or len(node.attribute) != 1:
+        return None
+    (value,) = node.attribute
+    if value.floats:
+        return onnx.TensorProto(
+            data_type=onnx.TensorProto.FLOAT, dims=[len(value.floats)], float_data=value.floats
+        )
+    if value.ints:
+        return onnx.TensorProto(
+            data_type=onnx.TensorProto.INT64, dims=[len(value.ints)], int64_data=value.ints
+        )
+    return value.t if value.HasField("t") else None
