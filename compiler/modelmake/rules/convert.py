@@ -1,0 +1,61 @@
+"""The rule that rewrites an ONNX model for another opset or IR version."""
+
+from typing import Unpack
+
+from modelmake.core.action import Memory
+from modelmake.rules import preload
+from modelmake.rules.declaration import Rule
+from modelmake.rules.onnx_artifact import OnnxOptions, model_reference, onnx_artifact
+from modelmake.rules.onnx_source import onnx_source, source_label
+from modelmake.rules.target import Artifact, Source, Target
+
+# Spelled out so that a bad number fails before anything is built. A test compares them with the stage's.
+OPSETS = range(11, 29)
+IR_VERSIONS = range(3, 15)
+
+
+def convert(
+    name: str,
+    source: Source,
+    *,
+    opset: int | None = None,
+    ir_version: int | None = None,
+    **options: Unpack[OnnxOptions],
+) -> Target:
+    """Rewrite an ONNX model for an older or a newer opset, with the same results.
+
+    What the opset cannot express fails the build, with a list of the nodes and the lowest opset that works.
+
+    Args:
+        name: The target's name.
+        source: A target, a target's name, or the location of an ONNX file.
+        opset: The version of the standard operators, from 11 to 28. By default it stays as it is.
+        ir_version: The version of the file format. By default it is the lowest that fits the model.
+    """
+    rule = Rule(convert, name, options, OnnxOptions)
+    source_label(rule, source)
+    versions = {
+        "opset": version_in(rule, "opset", opset, OPSETS),
+        "ir_version": version_in(rule, "ir_version", ir_version, IR_VERSIONS),
+    }
+
+    def plan() -> Artifact:
+        model = onnx_source(rule, source)
+        args = {"graph": model.graph, **versions}
+        action = rule.action(
+            "convert", "onnx.convert:run", args, preload=preload.ONNX, memory=Memory(150 << 20)
+        )
+        reference = model_reference(model)
+        return onnx_artifact(
+            rule, action["graph"], model.weights, reference, samples=model.samples, metadata=model.metadata
+        )
+
+    return rule.declare(plan)
+
+
+def version_in(rule: Rule, keyword: str, version: int | None, known: range) -> int | None:
+    """Return `version` if it is None or among the `known`."""
+    expected = f"a whole number from {known[0]} to {known[-1]}"
+    if rule.expect(keyword, version, int, expected) is not None and version not in known:
+        raise rule.error(f"{keyword} must be {expected}, not {version}.")
+    return version

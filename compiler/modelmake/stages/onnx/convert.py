@@ -1,0 +1,13 @@
+"""Rewrites a slot graph for another opset or IR version."""
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.job import Job, Outputs
+from modelmake.stages.onnx.opset import convert_opset, set_ir_version
+from modelmake.stages.onnx.slots import Graph
+
+
+def run(job: Job, *, graph: Bundle, opset: int | None, ir_version: int | None) -> Outputs:
+    source = Graph.load(job.store, graph)
+    model = source.model if opset is None else convert_opset(source.model, opset)
+    set_ir_version(model, ir_version)
+    return {"graph": Graph(model, source.dimensions).save(job.store)}

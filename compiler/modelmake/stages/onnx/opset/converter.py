@@ -1,0 +1,183 @@
+"""Walks a model's graph, subgraphs and local functions, and converts each node whose operator changed."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import onnx
+
+from modelmake.stages.onnx.opset.graphs import (
+    STANDARD,
+    Names,
+    bind,
+    rename,
+    replace_nodes,
+    set_standard_opset,
+    standard_opset,
+    subgraphs,
+)
+from modelmake.stages.onnx.opset.inference import annotate
+from modelmake.stages.onnx.opset.nodes import convert_node
+from modelmake.stages.onnx.opset.schemas import Blocked, defaults, schema_at
+from modelmake.stages.onnx.opset.scope import Scope
+
+FunctionId: TypeAlias = tuple[str, str, str]
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    operator: str
+    where: str
+    reason: str
+
+
+class Converter:
+    """One conversion of one model.
+
+    Each graph is walked beside its annotated twin, which has inferred types and, in a function, the
+    attributes of one call. A function is converted for each kind of call, since the way to convert a
+    node depends on both. It stays one function unless the results differ.
+    """
+
+    def __init__(self, model: onnx.ModelProto, target: int) -> None:
+        self._model = model
+        self._target = target
+        self._obstacles: list[Obstacle] = []
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._function_names = Names(
+            onnx.GraphProto(node=[onnx.NodeProto(name=f.name) for f in model.functions])
+        )
+        self._variants: dict[FunctionId, list[onnx.FunctionProto]] = {key: [] for key in self._functions}
+        self._calls: dict[tuple[object, ...], str] = {}
+
+    def run(self, annotated: onnx.GraphProto) -> tuple[onnx.ModelProto, list[Obstacle]]:
+        """The converted model, which is of no use unless the list of obstacles is empty."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        opset = standard_opset(model) or self._target
+        self._graph(model.graph, annotated, opset, Scope(annotated, Names(model.graph)), "")
+        obstacles = list(self._obstacles)
+        for key, function in self._functions.items():
+            if not self._variants[key]:
+                self._uncalled(key, function)
+        model.ClearField("functions")
+        model.functions.extend(variant for variants in self._variants.values() for variant in variants)
+        set_standard_opset(model, self._target)
+        return model, obstacles
+
+    def _graph(
+        self, graph: onnx.GraphProto, annotated: onnx.GraphProto, opset: int, scope: Scope, where: str
+    ) -> None:
+        for node, twin in zip(graph.node, annotated.node, strict=True):
+            twins = dict(subgraphs(twin))
+            for name, inner in subgraphs(node):
+                inner_scope = Scope(twins[name], scope.names, scope)
+                self._graph(inner, twins[name], opset, inner_scope, f", in {name} of {_label(node)}{where}")
+            key = (node.domain, node.op_type, node.overload)
+            source = schema_at(node.op_type, opset) if node.domain in STANDARD else None
+            goal = source and schema_at(node.op_type, self._target)
+            if source is None and key in self._functions:
+                node.op_type = self._call(key, twin, scope)
+                scope.add(node)
+            elif node.domain not in STANDARD or (
+                source and goal and source.since_version == goal.since_version
+            ):
+                scope.add(node)
+            else:
+                try:
+                    self._node(node, twin, opset, scope)
+                except Blocked as blocked:
+                    self._obstacles.append(Obstacle(node.op_type, _label(node) + where, str(blocked)))
+                    scope.add(node)
+        replace_nodes(graph, scope.nodes)
+
+    def _node(self, node: onnx.NodeProto, twin: onnx.NodeProto, opset: int, scope: Scope) -> None:
+        references = {attribute.name: attribute for attribute in node.attribute if attribute.ref_attr_name}
+        if not references and node.input == twin.input:
+            convert_node(node, opset, self._target, scope)
+            return
+        values = {attribute.name: attribute for attribute in twin.attribute if attribute.name in references}
+        bound = onnx.NodeProto()
+        bound.CopyFrom(node)
+        bound.input[:] = twin.input
+        bind([bound], {references[name].ref_attr_name: value for name, value in values.items()})
+        convert_node(bound, opset, self._target, scope)
+        # Where a value came through unchanged, refer to it again, so that other calls can share the function.
+        result = scope.nodes[-1]
+        if result.op_type == node.op_type:
+            for attribute in result.attribute:
+                if attribute == values.get(attribute.name):
+                    attribute.CopyFrom(references[attribute.name])
+            absent = references.keys() - values.keys() - {attribute.name for attribute in result.attribute}
+            known = defaults(node.op_type, self._target)
+            result.attribute.extend(references[name] for name in known if name in absent)
+
+    def _call(self, key: FunctionId, call: onnx.NodeProto, scope: Scope) -> str:
+        """Convert a function for one call, and return the name to call it by."""
+        types = [_without_sizes(scope.types.get(name)) if name else None for name in call.input]
+        encoded = [None if part is None else part.SerializeToString() for part in (*types, *call.attribute)]
+        signature = (key, len(types), *encoded)
+        if signature not in self._calls:
+            self._calls[signature] = self._keep(key, self._function(self._functions[key], call, types))
+        return self._calls[signature]
+
+    def _uncalled(self, key: FunctionId, function: onnx.FunctionProto) -> None:
+        """No result depends on it, so it is left out if it cannot be converted."""
+        self._obstacles.clear()
+        counts = {other: len(variants) for other, variants in self._variants.items()}
+        self._keep(
+            key, self._function(function, onnx.NodeProto(), [onnx.TypeProto() for _ in function.input])
+        )
+        if self._obstacles:
+            self._calls.clear()
+            for other, count in counts.items():
+                del self._variants[other][count:]
+
+    def _function(
+        self, function: onnx.FunctionProto, call: onnx.NodeProto, types: list[onnx.TypeProto | None]
+    ) -> onnx.FunctionProto:
+        body = onnx.GraphProto(node=function.node, value_info=function.value_info)
+        body.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
+        given = {name: kind for name, kind in zip(function.input, types, strict=False) if kind is not None}
+        body.input.extend(onnx.ValueInfoProto(name=name, type=given.get(name)) for name in function.input)
+        twin = onnx.GraphProto()
+        twin.CopyFrom(body)
+        absent = set(function.input) - given.keys()
+        rename(twin.node, lambda name: "" if name in absent else name)
+        bind(twin.node, {a.name: a for a in (*function.attribute_proto, *call.attribute)})
+        imports = {entry.domain: entry for entry in (*self._model.opset_import, *function.opset_import)}
+        twin = annotate(twin, imports.values(), self._model.functions)
+        opset = standard_opset(function) or standard_opset(self._model) or self._target
+        self._graph(body, twin, opset, Scope(twin, Names(body)), f', in the function "{function.name}"')
+
+        converted = onnx.FunctionProto()
+        converted.CopyFrom(function)
+        for field in ("node", "value_info"):
+            converted.ClearField(field)
+            getattr(converted, field).extend(getattr(body, field))
+        set_standard_opset(converted, self._target)
+        return converted
+
+    def _keep(self, key: FunctionId, function: onnx.FunctionProto) -> str:
+        variants = self._variants[key]
+        for variant in variants:
+            if variant.node == function.node:
+                return variant.name
+        if variants:
+            function.name = self._function_names.fresh(function.name)
+        variants.append(function)
+        return function.name
+
+
+def _label(node: onnx.NodeProto) -> str:
+    if node.name:
+        return f'node "{node.name}"'
+    return f'the node that gives "{next(filter(None, node.output), "")}"'
+
+
+def _without_sizes(kind: onnx.TypeProto | None) -> onnx.TypeProto:
+    general = onnx.TypeProto()
+    if kind is not None:
+        general.CopyFrom(kind)
+        for dimension in general.tensor_type.shape.dim:
+            dimension.Clear()
+    return general

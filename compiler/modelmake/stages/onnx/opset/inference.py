@@ -1,0 +1,38 @@
+"""Copies of graphs in which every value that onnx can infer has its type."""
+
+from collections.abc import Iterable
+
+import onnx
+
+from modelmake.core.errors import StageError
+from modelmake.stages.onnx.opset.graphs import STANDARD, all_graphs, all_nodes
+
+
+def annotate_model(model: onnx.ModelProto) -> onnx.GraphProto:
+    return annotate(model.graph, model.opset_import, model.functions)
+
+
+def annotate(
+    graph: onnx.GraphProto,
+    imports: Iterable[onnx.OperatorSetIdProto],
+    functions: Iterable[onnx.FunctionProto] = (),
+) -> onnx.GraphProto:
+    model = onnx.ModelProto(
+        ir_version=onnx.IR_VERSION, graph=graph, opset_import=imports, functions=functions
+    )
+    for node in all_nodes(model.graph.node):
+        if node.domain in STANDARD:
+            node.domain = ""
+    for part in all_graphs(model.graph):
+        # Runtimes make these dense as they load, but inference would stop at their sparse type.
+        for sparse in part.sparse_initializer:
+            dense = part.initializer.add(name=sparse.values.name, data_type=sparse.values.data_type)
+            dense.dims.extend(sparse.dims)
+            dense.data_location = onnx.TensorProto.EXTERNAL
+        part.ClearField("sparse_initializer")
+    try:
+        return onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        raise StageError(
+            f"the source is not a valid ONNX model: {error}\nRepair it, or export it again."
+        ) from error

@@ -1,0 +1,132 @@
+"""One graph as it is being written: its new nodes, and what is known of the values that they can see."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from modelmake.stages.onnx.opset.graphs import STANDARD, Names, graph_reads
+from modelmake.stages.onnx.opset.schemas import Blocked, attribute_value, type_text
+
+Array: TypeAlias = NDArray[Any]
+
+# Axes, pads and shapes are short. Leaving the rest unread keeps the time independent of the weights.
+_SHORT = 256
+_CHAIN = 32
+
+# Exporters often spell a list of axes as a little computation. Inputs and attributes are passed alike.
+_FOLD: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Cast": lambda x, to, **_: x.astype(onnx.helper.tensor_dtype_to_np_dtype(to)) if to == 7 else None,
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Gather": lambda x, indices, axis=0: np.take(x, indices, axis),
+    "Identity": lambda x: x,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Range": lambda start, limit, step, **_: (
+        np.arange(start, limit, step) if abs(limit - start) < 64 else None
+    ),
+    "Reshape": lambda x, shape, **_: x.reshape(shape) if all(shape) else None,
+    "Squeeze": lambda x, axes=None: np.squeeze(x, None if axes is None else tuple(np.ravel(axes))),
+    "Sub": np.subtract,
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(np.ravel(axes))),
+}
+
+
+class Scope:
+    def __init__(self, annotated: onnx.GraphProto, names: Names, outer: "Scope | None" = None) -> None:
+        self.names = names
+        self.nodes: list[onnx.NodeProto] = []
+        self.literals: dict[bytes, str] = {}
+        """The constants that adapters have added here, by their encoding."""
+        self.types: ChainMap[str, onnx.TypeProto] = outer.types.new_child() if outer else ChainMap()
+        self._origins: ChainMap[str, onnx.TensorProto | onnx.NodeProto | None] = (
+            outer._origins.new_child() if outer else ChainMap()
+        )
+        self._annotated = annotated
+        for tensor in annotated.initializer:
+            self.types[tensor.name] = onnx.helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+            self._origins[tensor.name] = tensor
+        # An initializer that is also an input is only a default.
+        self._origins.update(dict.fromkeys(value.name for value in annotated.input))
+        self.learn(annotated)
+
+    def learn(self, annotated: onnx.GraphProto) -> None:
+        for value in (*annotated.value_info, *annotated.output, *annotated.input):
+            if type_text(value.type):
+                self.types[value.name] = value.type
+
+    @cached_property
+    def read(self) -> set[str]:
+        """The values that the source graph reads."""
+        return graph_reads(self._annotated)
+
+    def add(self, node: onnx.NodeProto) -> None:
+        self.nodes.append(node)
+        for name in node.output:
+            self._origins[name] = node
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Take back the nodes that were added, if the way that they were part of turns out to be blocked."""
+        nodes, literals = len(self.nodes), len(self.literals)
+        try:
+            yield
+        except Blocked:
+            del self.nodes[nodes:]
+            while len(self.literals) > literals:
+                self.literals.popitem()
+            raise
+
+    def producer(self, name: str) -> onnx.NodeProto | None:
+        origin = self._origins.get(name)
+        return origin if isinstance(origin, onnx.NodeProto) and origin.domain in STANDARD else None
+
+    def constant(self, name: str, depth: int = 0) -> Array | None:
+        """The value of a short tensor that is the same in every run. A slot has none."""
+        if isinstance(origin := self._origins.get(name), onnx.TensorProto):
+            return _short(origin)
+        node = self.producer(name)
+        if node is None or depth > _CHAIN or any(attribute.ref_attr_name for attribute in node.attribute):
+            return None
+        if node.op_type == "Constant":
+            return _short(constant_tensor(node))
+        if node.op_type == "Size" and (kind := self.types.get(node.input[0])):
+            shape = self.producer(node.input[0])
+            if shape and shape.op_type == "Shape" and (dims := kind.tensor_type.shape.dim):
+                return np.array(dims[0].dim_value) if dims[0].HasField("dim_value") else None
+        if node.op_type not in _FOLD:
+            return None
+        inputs = []
+        for operand in filter(None, node.input):
+            if (value := self.constant(operand, depth + 1)) is None:
+                return None
+            inputs.append(value)
+        try:
+            folded = _FOLD[node.op_type](*inputs, **{a.name: attribute_value(a) for a in node.attribute})
+        except (ValueError, IndexError):
+            return None  # The node fails in every run, and may go on doing so.
+        return None if folded is None or np.size(folded) > _SHORT else np.asarray(folded)
+
+
+def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    """What a Constant node gives, however it is spelled, unless it is sparse."""
+    for attribute in node.attribute:
+        if attribute.name == "value":
+            return attribute.t
+        kind = attribute.name.removeprefix("value_").removesuffix("s")
+        if dtype := {"int": np.int64, "float": np.float32, "string": object}.get(kind):
+            return onnx.numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))
+    return None
+
+
+def _short(tensor: onnx.TensorProto | None) -> Array | None:
+    if tensor is None or tensor.data_location == onnx.TensorProto.EXTERNAL or prod(tensor.dims) > _SHORT:
+        return None
+    return onnx.numpy_helper.to_array(tensor)
