@@ -55,7 +55,7 @@ def _hub_file(rule: Rule, keyword: str, location: str, is_onnx: bool) -> Extract
     if not match or not name or not {".", ".."}.isdisjoint(name.split("/")):
         remedy = "\nFor a PyTorch model on the hub, declare an export() target." if is_onnx else ""
         raise rule.error(
-            f'{keyword} must name a file, as "hf://owner/name/path/file[@revision]", not "{location}".{remedy}'
+            f'{keyword} must be like "hf://owner/name/path/file[@revision]", not "{location}".{remedy}'
         )
     args = _hub_commit(rule, repository, match[4]) | {"name": name, "is_onnx": is_onnx}
     action = rule.action("download", "download.hub:file", args, preload=preload.ONNX)

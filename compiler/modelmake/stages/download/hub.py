@@ -33,7 +33,8 @@ def pin(job: Job, *, repository: str, revision: str | None, pinned: str | None) 
     if not _COMMIT.fullmatch(commit):
         if pinned:
             raise StageError(
-                f'modelmake.lock pins hf://{repository} to "{pinned}", which is not a commit.\nRun `compile update`.'
+                f'modelmake.lock pins hf://{repository} to "{pinned}", which is not a commit.\n'
+                "Run `compile update`."
             )
         with _explained(repository, revision):
             commit = hub.HfApi().model_info(repository, revision=revision).sha

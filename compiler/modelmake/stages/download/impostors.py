@@ -17,7 +17,7 @@ def refuse_lfs_pointer(path: Path, label: str) -> None:
 def refuse_web_page(path: Path, label: str) -> None:
     if _head(path).lower().startswith((b"<!doctype html", b"<html", b"<head", b"<body", b"<?xml", b"<!--")):
         raise StageError(
-            f"{label} is an HTML page, probably an error or a login page that was sent in place of the file.\n"
+            f"{label} is an HTML page, probably an error or a login page sent in place of the file.\n"
             "Get it from an address that gives the file itself (on the hub, /resolve/ and not /blob/)."
         )
 

@@ -110,8 +110,9 @@ class OnnxFile:
         self._check_size(tensor, span.size)
         if span.offset + span.size > (present := self._paths[file].stat().st_size):
             raise StageError(
-                f'the data file "{file}" of {self._label} is truncated: it has {present:,} bytes, and the tensor '
-                f'"{tensor.name}" ends at byte {span.offset + span.size:,}.\nCopy or download it again.'
+                f'the data file "{file}" of {self._label} is truncated: it has {present:,} bytes, and '
+                f'the tensor "{tensor.name}" ends at byte {span.offset + span.size:,}.\n'
+                "Copy or download it again."
             )
         return span
 

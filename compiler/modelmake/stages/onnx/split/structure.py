@@ -46,7 +46,7 @@ class Structure:
         return name not in self._names or size > _LARGEST_STRUCTURE
 
     def _structural_names(self, nodes: Sequence[onnx.NodeProto], fixed: set[str]) -> set[str]:
-        """The values at structural inputs, and what they are computed from with constants and shapes alone."""
+        """The values at structural inputs, and those that give them from constants and shapes alone."""
         operands: dict[str, Sequence[str]] = {}
         for node in nodes:
             if node.op_type in ("Shape", "Size"):

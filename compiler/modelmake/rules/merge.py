@@ -1,0 +1,114 @@
+"""The `merge` rule, and `prefix`, which is a merge of one part."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Unpack
+
+from modelmake.core.errors import suggest
+from modelmake.rules import preload
+from modelmake.rules.declaration import Rule
+from modelmake.rules.merge_wiring import Wiring
+from modelmake.rules.onnx_artifact import OnnxOptions, Reference, onnx_artifact
+from modelmake.rules.onnx_source import onnx_source, source_label
+from modelmake.rules.target import Artifact, Source, Target
+
+
+def merge(
+    name: str,
+    parts: Sequence[Source] | Mapping[str, Source],
+    *,
+    io_maps: Sequence[Iterable[tuple[str, str]]] | None = None,
+    connect: Mapping[str, str] | None = None,
+    prefixes: Sequence[str] | Mapping[str, str] | None = None,
+    prefix_io: bool = False,
+    outputs: Sequence[str] | Mapping[str, str] | None = None,
+    **options: Unpack[OnnxOptions],
+) -> Target:
+    """Make one ONNX model of several. With no wiring, each part's output feeds the next part's input.
+
+    Args:
+        name: The target's name.
+        parts: Targets, their names or locations. As a dict, its keys name them in `connect` and `outputs`.
+        io_maps: `io_maps[i]` lists the `(output, input)` pairs between parts `i` and `i + 1`.
+        connect: Any wiring without a cycle, as `{"head.x": "trunk.features"}`. The source may be another
+            part's input, which is then shared, or a name without a dot: a new input of the composite.
+        prefixes: What the names inside each part start with. By default "K00-", "K01-" and so on.
+        prefix_io: Prefix the composite's inputs and outputs too, and not only where their names clash.
+        outputs: The composite's outputs, as `["trunk.features", "scores"]` or `{"new name": "head.y"}`.
+            By default, those that feed no other part.
+    """
+    rule = Rule(merge, name, options, OnnxOptions)
+    if not isinstance(parts, list | tuple | Mapping) or not parts:
+        raise rule.error(f"parts must be a list or a dict of one or more models, not {parts!r}.")
+    sources = list(parts.values() if isinstance(parts, Mapping) else parts)
+    keys = [source_label(rule, source) for source in sources]
+    if isinstance(parts, Mapping):
+        keys = list(parts)
+        if not all(isinstance(key, str) and key for key in keys):
+            raise rule.error(f"the keys of parts must be names, not {keys!r}.")
+    wiring = Wiring(rule, keys)
+    links = wiring.links(io_maps, connect)
+    args = {
+        "prefixes": _prefixes(rule, keys, prefixes),
+        "prefix_io": bool(rule.expect("prefix_io", prefix_io, bool, "True or False")),
+        "order": wiring.order(links),
+        "links": links,
+        "outputs": wiring.outputs(outputs),
+    }
+    return rule.declare(lambda: _composite(rule, sources, keys, args))
+
+
+def prefix(name: str, source: Source, prefix: str, **options: Unpack[OnnxOptions]) -> Target:
+    """Put `prefix` before the name of every input, output, node and value of an ONNX model."""
+    rule = Rule(_PREFIX, name, options, OnnxOptions)
+    if not isinstance(prefix, str) or not prefix:
+        raise rule.error(f'prefix must be a string such as "pre-", not {prefix!r}.')
+    keys = [source_label(rule, source)]
+    args = {"prefixes": [prefix], "prefix_io": True, "order": [0], "links": [], "outputs": None}
+    return rule.declare(lambda: _composite(rule, [source], keys, args))
+
+
+_PREFIX = prefix  # Inside the rule, its keyword hides its name.
+
+
+def _prefixes(rule: Rule, keys: Sequence[str], given: Sequence[str] | Mapping[str, str] | None) -> list[str]:
+    prefixes = [f"K{part:02d}-" for part in range(len(keys))]
+    if isinstance(given, Mapping):
+        for key in given:
+            if key not in keys:
+                raise rule.error(f'prefixes has "{key}", which is not a part.{suggest(str(key), keys)}')
+        prefixes = [given.get(key, default) for key, default in zip(keys, prefixes, strict=True)]
+    elif given is not None:
+        prefixes = list(given) if isinstance(given, list | tuple) else []
+    if len(prefixes) != len(keys) or not all(isinstance(entry, str) for entry in prefixes):
+        raise rule.error(f"prefixes must be one string for each of the {len(keys)} parts, not {given!r}.")
+    if len(set(prefixes)) < len(prefixes):
+        raise rule.error(f"prefixes must differ from each other, unlike {prefixes!r}.")
+    return prefixes
+
+
+def _composite(
+    rule: Rule, sources: Sequence[Source], keys: Sequence[str], args: Mapping[str, Any]
+) -> Artifact:
+    # A file that comes twice is imported once, however it is spelled, so both share their weights.
+    identities = [source if isinstance(source, Target) else source_label(rule, source) for source in sources]
+    distinct = {
+        key: onnx_source(rule, source) for key, source in dict(zip(identities, sources, strict=True)).items()
+    }
+    parts = [distinct[identity] for identity in identities]
+    weights = list(dict.fromkeys(table for part in parts for table in part.weights))
+    inputs = {
+        "parts": [part.graph for part in parts],
+        "labels": [key if keys.count(key) == 1 else f"{key}[{index}]" for index, key in enumerate(keys)],
+        "tables": [[weights.index(table) for table in part.weights] for part in parts],
+    }
+    merged = rule.action(rule.kind, "onnx.merge:run", {**inputs, **args}, preload=preload.ONNX)
+    graph, wiring = merged["graph"], merged["wiring"]
+    samples = None
+    if any(part.samples for part in parts):
+        inherited = {"graph": graph, "wiring": wiring, "samples": [part.samples for part in parts]}
+        samples = rule.action("samples", "onnx.merge.samples:run", inherited, preload=preload.ONNX)["samples"]
+    reference = Reference(
+        "onnx.merge.reference:load", {"parts": [part.linked for part in parts], "wiring": wiring}
+    )
+    metadata = {key: value for part in parts for key, value in part.metadata.items()}
+    return onnx_artifact(rule, graph, weights, reference, samples=samples, metadata=metadata)

@@ -1,0 +1,52 @@
+"""Makes one slot graph of several. It never sees a weight's value."""
+
+from collections.abc import Sequence
+
+import onnx
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.job import Job, Outputs
+from modelmake.stages.onnx.merge.connections import Connections
+from modelmake.stages.onnx.merge.functions import join_functions
+from modelmake.stages.onnx.merge.join import drop_unused, join_graphs
+from modelmake.stages.onnx.merge.versions import common_opsets
+from modelmake.stages.onnx.merge.wiring import Part, Reference, wire
+from modelmake.stages.onnx.slots import Graph
+
+
+def run(
+    job: Job,
+    *,
+    parts: Sequence[Bundle],
+    labels: Sequence[str],
+    prefixes: Sequence[str],
+    tables: Sequence[Sequence[int]],
+    order: Sequence[int],
+    links: Sequence[tuple[Reference, Reference | str]],
+    outputs: Sequence[tuple[str | None, Reference]] | None,
+    prefix_io: bool,
+) -> Outputs:
+    """Give the "graph", and its "wiring" in the parts' own names."""
+    graphs = [Graph.load(job.store, part) for part in parts]
+    models = [graph.model for graph in graphs]
+    opsets = common_opsets(models, labels)
+    mains = [model.graph for model in models]
+    offers = [Part(*offer) for offer in zip(labels, prefixes, mains, strict=True)]
+    wiring = wire(offers, order, links, outputs, prefix_io)
+    connections = Connections(graphs, labels, wiring)
+
+    merged = onnx.ModelProto(
+        ir_version=max(model.ir_version for model in models),
+        opset_import=[onnx.helper.make_opsetid(*entry) for entry in opsets.items()],
+        producer_name="modelmake",
+        functions=join_functions(models),
+        graph=onnx.GraphProto(name="merged", input=connections.inputs, output=connections.outputs),
+    )
+    onnx.helper.set_model_props(merged, {p.key: p.value for model in models for p in model.metadata_props})
+    join_graphs(merged.graph, mains, prefixes, tables, wiring)
+    if outputs is not None:
+        drop_unused(merged.graph)
+    return {
+        "graph": Graph(merged, connections.dimensions).save(job.store),
+        "wiring": Bundle(data=wiring.encode()),
+    }

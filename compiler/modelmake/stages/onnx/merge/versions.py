@@ -1,0 +1,86 @@
+"""Brings the parts to one version of each operator set."""
+
+from collections.abc import Sequence
+
+import onnx
+
+from modelmake.core.errors import StageError
+from modelmake.stages.onnx.scopes import model_nodes, stored_names
+
+_OLDEST_TARGET = 11
+
+
+def common_opsets(models: Sequence[onnx.ModelProto], labels: Sequence[str]) -> dict[str, int]:
+    """Rewrite `models` for the newest version that any of them uses of each domain, and return those."""
+    opsets: dict[str, int] = {}
+    used = [_used_opsets(model) for model in models]
+    for own in used:
+        opsets |= {domain: max(version, opsets.get(domain, 0)) for domain, version in own.items()}
+    if len({own[""] for own in used if "" in own}) > 1:
+        opsets[""] = max(opsets[""], _OLDEST_TARGET)
+    opsets.setdefault("", max(_imports(model).get("", _OLDEST_TARGET) for model in models))
+    for model, label, own in zip(models, labels, used, strict=True):
+        _drop_constant_inputs(model)
+        for domain, version in own.items():
+            if domain and version != opsets[domain]:
+                _check_unchanged(model, label, domain, version, opsets[domain])
+        if own.get("", opsets[""]) != opsets[""]:
+            _convert(model, label, opsets[""])
+    for model in models:
+        opsets = _used_opsets(model) | opsets
+        for function in model.functions:
+            for entry in function.opset_import:
+                entry.version = opsets.setdefault(entry.domain, entry.version)
+    return dict(sorted(opsets.items()))
+
+
+def _convert(model: onnx.ModelProto, label: str, opset: int) -> None:
+    from modelmake.stages.onnx.opset import convert_opset
+
+    try:
+        model.CopyFrom(convert_opset(model, opset))
+    except StageError as error:
+        raise StageError(
+            f'cannot bring "{label}" to opset {opset}, which the parts must share: {error}'
+        ) from error
+
+
+def _imports(model: onnx.ModelProto) -> dict[str, int]:
+    owners = (*model.functions, model)
+    return {_domain(entry.domain): entry.version for owner in owners for entry in owner.opset_import}
+
+
+def _used_opsets(model: onnx.ModelProto) -> dict[str, int]:
+    """ONNX Runtime's tools import every domain that it has, at versions that bind no node."""
+    domains = {_domain(node.domain) for node in model_nodes(model)} | {f.domain for f in model.functions}
+    return {domain: version for domain, version in _imports(model).items() if domain in domains}
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _drop_constant_inputs(model: onnx.ModelProto) -> None:
+    """Before IR version 4 each initializer had to be an input. From then on, that lets callers replace it."""
+    if model.ir_version < onnx.IR_VERSION_2019_1_22:
+        stored = set(stored_names(model.graph))
+        inputs = [value for value in model.graph.input if value.name not in stored]
+        del model.graph.input[:]
+        model.graph.input.extend(inputs)
+        model.ir_version = onnx.IR_VERSION_2019_1_22
+
+
+def _check_unchanged(model: onnx.ModelProto, label: str, domain: str, old: int, new: int) -> None:
+    """There is no converter for other domains, so each node must be valid as it is."""
+    functions = {function.name for function in model.functions if function.domain == domain}
+    for node in model_nodes(model):
+        if node.domain != domain or node.op_type in functions:
+            continue
+        if onnx.defs.has(node.op_type, new, domain):
+            schema = onnx.defs.get_schema(node.op_type, new, domain)
+            if not schema.deprecated and all(entry.name in schema.attributes for entry in node.attribute):
+                continue
+        raise StageError(
+            f'"{label}" uses {node.op_type} from version {old} of "{domain}", and another part needs version '
+            f"{new}, where it may mean something else.\nExport both for one version of that domain."
+        )
