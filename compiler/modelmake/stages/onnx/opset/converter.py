@@ -16,7 +16,7 @@ from modelmake.stages.onnx.opset.graphs import (
     subgraphs,
 )
 from modelmake.stages.onnx.opset.inference import annotate
-from modelmake.stages.onnx.opset.nodes import convert_node
+from modelmake.stages.onnx.opset.nodes import convert_node, is_unchanged
 from modelmake.stages.onnx.opset.schemas import Blocked, defaults, schema_at
 from modelmake.stages.onnx.opset.scope import Scope
 
@@ -73,14 +73,11 @@ class Converter:
                 inner_scope = Scope(twins[name], scope.names, scope)
                 self._graph(inner, twins[name], opset, inner_scope, f", in {name} of {_label(node)}{where}")
             key = (node.domain, node.op_type, node.overload)
-            source = schema_at(node.op_type, opset) if node.domain in STANDARD else None
-            goal = source and schema_at(node.op_type, self._target)
-            if source is None and key in self._functions:
+            is_standard = node.domain in STANDARD
+            if key in self._functions and not (is_standard and schema_at(node.op_type, opset)):
                 node.op_type = self._call(key, twin, scope)
                 scope.add(node)
-            elif node.domain not in STANDARD or (
-                source and goal and source.since_version == goal.since_version
-            ):
+            elif not is_standard or is_unchanged(node.op_type, opset, self._target):
                 scope.add(node)
             else:
                 try:

@@ -1,16 +1,36 @@
 """An operator's own function body, written out for one node."""
 
+from functools import cache
+
 import onnx
 from onnx.defs import OpSchema
 
 from modelmake.stages.onnx.opset.graphs import bind, rename, standard_opset
 from modelmake.stages.onnx.opset.inference import annotate
-from modelmake.stages.onnx.opset.schemas import Blocked, defaults
+from modelmake.stages.onnx.opset.kernels import has_kernel
+from modelmake.stages.onnx.opset.schemas import Blocked, defaults, schema_at
 from modelmake.stages.onnx.opset.site import Site
 
 
 def has_body(schema: OpSchema) -> bool:
     return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+@cache
+def is_stranded(operator: str, opset: int) -> bool:
+    """Whether ONNX Runtime, which has no kernel for an operator, also finds no body for it in `opset`.
+
+    It refuses a body once any of the operators in it has a newer version.
+    """
+    schema = schema_at(operator, opset)
+    if schema is None or has_kernel(schema, ()):
+        return False
+    versions = [v for v in schema.function_opset_versions if v <= opset]  # type: ignore[attr-defined]
+    if not versions:
+        return False
+    body = onnx.FunctionProto.FromString(schema.get_function_with_opset_version(max(versions)))  # type: ignore[attr-defined]
+    used = (schema_at(node.op_type, opset) for node in body.node)
+    return any(inner is None or inner.since_version > max(versions) for inner in used)
 
 
 def expand(site: Site, schema: OpSchema) -> tuple[onnx.GraphProto, onnx.GraphProto, int]:

@@ -74,8 +74,9 @@ def _model_needs(model: onnx.ModelProto) -> Iterator[Need]:
             yield 10, "overloaded local functions"
         graphs.append(onnx.GraphProto(node=function.node, value_info=function.value_info))
     element_types: set[int] = set()
-    for graph in (part for graph in graphs for part in all_graphs(graph)):
-        yield from _graph_needs(graph, element_types)
+    for graph in graphs:
+        for part in all_graphs(graph):
+            yield from _graph_needs(part, element_types)
     for number in sorted(element_types & set(onnx.TensorProto.DataType.values())):
         version = next((version for version, last in _LAST_TYPE.items() if number <= last), onnx.IR_VERSION)
         yield version, f"the type {onnx.TensorProto.DataType.Name(number).lower()}"

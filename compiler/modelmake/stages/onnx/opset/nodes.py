@@ -1,21 +1,23 @@
 """Takes one node to the target opset, a version of its operator at a time."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeAlias
 
 import onnx
 from onnx.defs import OpSchema
 
 import modelmake.stages.onnx.opset.adapters  # noqa: F401  (fills the registry)
-from modelmake.stages.onnx.opset.expansion import expand, has_body
+from modelmake.stages.onnx.opset.expansion import expand, has_body, is_stranded
 from modelmake.stages.onnx.opset.graphs import rename, replace_nodes, subgraphs
 from modelmake.stages.onnx.opset.kernels import has_kernel
 from modelmake.stages.onnx.opset.registry import LOWERING, RAISING, Replacement
 from modelmake.stages.onnx.opset.schemas import (
+    REVIEWED,
     Blocked,
     allowed_types,
     carry_over,
+    mixed_variables,
     neighbour,
     schema_at,
     tensor_text,
@@ -24,9 +26,17 @@ from modelmake.stages.onnx.opset.schemas import (
 )
 from modelmake.stages.onnx.opset.scope import Scope
 from modelmake.stages.onnx.opset.site import Site, Value
-from modelmake.stages.onnx.opset.widening import widen
+from modelmake.stages.onnx.opset.widening import widen, wider_types
 
 Types: TypeAlias = list[tuple[str, str]]
+
+
+@cache
+def is_unchanged(operator: str, opset: int, target: int) -> bool:
+    """Whether a node of this operator can be kept just as it is."""
+    before, after = schema_at(operator, opset), schema_at(operator, target)
+    same = before is not None and after is not None and before.since_version == after.since_version
+    return same and not is_stranded(operator, target)
 
 
 def convert_node(node: onnx.NodeProto, opset: int, target: int, scope: Scope) -> None:
@@ -34,119 +44,138 @@ def convert_node(node: onnx.NodeProto, opset: int, target: int, scope: Scope) ->
     schema = _schema(node, opset)
     runs = has_kernel(schema, _types(node, schema, scope))
     stem = next(filter(None, node.output), node.op_type)
-    with scope.attempt():
-        _Placer(target, scope, stem, runs).place(node, opset)
+    try:
+        with scope.attempt():
+            _Placer(target, stem, runs).place(node, opset, scope)
+    except Blocked as blocked:
+        if blocked.operator in (None, node.op_type):
+            raise
+        raise Blocked(f"it would be rewritten with {blocked.operator}, but {blocked}") from blocked
 
 
 @dataclass(frozen=True)
 class _Placer:
+    """Converts one node of the source, and in turn each node that is written for it."""
+
     target: int
-    scope: Scope
     stem: str
     must_run: bool
     """ONNX Runtime has a kernel for the source's node, so it must have one for all that replaces it."""
 
-    def place(self, node: onnx.NodeProto, opset: int) -> None:
+    def place(self, node: onnx.NodeProto, opset: int, scope: Scope) -> None:
         schema = _schema(node, opset)
         try:
-            with self.scope.attempt():
-                self._adapt(self._site(node, schema), schema)
-        except Blocked:
-            # A body may well use its own operator in a simpler way, but never one that was blocked here.
-            if not has_body(schema) or node.op_type in ("Clip", "Relu"):
+            with scope.attempt():
+                self._adapt(self._site(node, schema, scope), schema)
+        except Blocked as blocked:
+            blocked.operator = blocked.operator or node.op_type
+            if not has_body(schema):
                 raise
-            self._expand(self._site(node, schema), schema)
+            self._expand(self._site(node, schema, scope), schema, blocked)
 
-    def _site(self, node: onnx.NodeProto, schema: OpSchema) -> Site:
+    def _site(self, node: onnx.NodeProto, schema: OpSchema, scope: Scope) -> Site:
         copy = onnx.NodeProto()
         copy.CopyFrom(node)
-        return Site(copy, schema.since_version, self.target, self.scope, self.stem, self.place)
+        return Site(copy, schema.since_version, self.target, scope, self.stem, self.place)
 
     def _adapt(self, site: Site, schema: OpSchema) -> None:
-        operator, start = schema.name, len(self.scope.nodes)
+        operator, start = schema.name, len(site.scope.nodes)
         goal = schema_at(operator, self.target)
         while goal is None or schema.since_version != goal.since_version:
             following = neighbour(operator, schema.since_version, self.target)
-            if following and following.since_version > schema.since_version:
-                adapter = RAISING.get((operator, following.since_version))
-            else:
-                adapter = LOWERING.get((operator, schema.since_version))
+            changed = max(schema.since_version, following.since_version if following else 0)
+            adapter = (LOWERING if changed == schema.since_version else RAISING).get((operator, changed))
             if adapter and (replacement := adapter(site)) is not None:
-                return self._substitute(site.node, replacement, start)
+                return _substitute(site, replacement, start)
             if following is None or following.deprecated:
-                raise Blocked(f"it came with opset {schema.since_version}, and has no equivalent before")
+                raise Blocked(f"it came with opset {changed}, and has no equivalent before")
+            if not adapter and changed not in REVIEWED:
+                raise Blocked(f"it changed in opset {changed}, and modelmake has no adapter for that change")
             carry_over(site.node, schema, following)
             schema, site.version = following, following.since_version
+        if is_stranded(operator, self.target):
+            raise Blocked(f"ONNX Runtime cannot run {operator} in opset {self.target}")
         if (widened := self._fit_types(site, schema)) is not None:
-            return self._substitute(site.node, widened, start)
-        return self.scope.add(site.node)
+            return _substitute(site, widened, start)
+        return site.scope.add(site.node)
 
     def _fit_types(self, site: Site, schema: OpSchema) -> Replacement:
         """Nothing if the operator takes the node's types as they are, or else the node in wider ones."""
-        types = _types(site.node, schema, self.scope)
-        allowed = allowed_types(schema.name, schema.since_version)
-
-        def runs(types: Types) -> bool:
-            return (
-                not self.must_run
-                or has_kernel(schema, types)
-                or (has_body(schema) and not has_kernel(schema, ()))
-            )
-
-        def fits(variable: str) -> Callable[[int], bool]:
-            return lambda dtype: (
-                (kind := tensor_text(dtype)) in allowed.get(variable, ()) and runs([(variable, kind)])
-            )
-
+        types = _types(site.node, schema, site.scope)
         for variable, kind in types:
-            if kind not in allowed.get(variable, (variable,)):
-                reason = f"{schema.name} does not take {kind} in opset {self.target}"
-            elif not runs([(variable, kind)]):
-                reason = f"ONNX Runtime cannot run {schema.name} on {kind} in opset {self.target}"
-            else:
-                continue
-            if (widened := widen(site, schema, variable, fits(variable))) is None:
-                raise Blocked(reason)
-            return widened
-        if not runs(types):
-            raise Blocked(f"ONNX Runtime cannot run {schema.name} on these types in opset {self.target}")
+            if objection := self._objection(schema, [(variable, kind)]):
+                for wider in wider_types(site, schema, variable):
+                    if not self._objection(schema, [(variable, tensor_text(wider))]):
+                        return widen(site, schema, variable, wider)
+                raise Blocked(objection)
+        if objection := self._objection(schema, types):
+            raise Blocked(objection)
         return None
 
-    def _substitute(self, node: onnx.NodeProto, replacement: Replacement, start: int) -> None:
-        """Make the values of `replacement`, written from position `start` on, the outputs of `node`."""
-        scope = self.scope
-        values = [replacement] if isinstance(replacement, Value) else replacement or ()
-        renamed: dict[str, str] = {}
-        for name, value in zip(node.output, values, strict=False):
-            if not name or value is None:
-                continue
-            is_own = any(value.name in new.output for new in scope.nodes[start:])
-            if not is_own or value.name in renamed or value.name in scope.literals.values():
-                value = value.op("Identity")
-            renamed[value.name] = name
-            scope.types.setdefault(name, value.type)
-        written = scope.nodes[start:]
-        del scope.nodes[start:]
-        rename(written, lambda name: renamed.get(name, name))
-        for new in written:
-            scope.add(new)
-        _inherit(written, node)
+    def _objection(self, schema: OpSchema, types: Types) -> str | None:
+        operator, version = schema.name, schema.since_version
+        allowed, mixed = allowed_types(operator, version), mixed_variables(operator, version)
+        bound = dict(types)
+        if any(
+            kind not in allowed.get(variable, (variable,))
+            or (kind != bound[variable] and variable not in mixed)
+            for variable, kind in types
+        ):
+            fault = f"{operator} does not take"
+        elif (
+            self.must_run
+            and not has_kernel(schema, types)
+            and (has_kernel(schema, ()) or not has_body(schema))
+        ):
+            fault = f"ONNX Runtime cannot run {operator} on"
+        else:
+            return None
+        return f"{fault} {' with '.join(dict.fromkeys(kind for _, kind in types))} in opset {self.target}"
 
-    def _expand(self, site: Site, schema: OpSchema) -> None:
+    def _expand(self, site: Site, schema: OpSchema, blocked: Blocked) -> None:
         graph, annotated, opset = expand(site, schema)
-        start = len(self.scope.nodes)
+        start = len(site.scope.nodes)
         annotated.ClearField("input")
-        self.scope.learn(annotated)
-        self._place_all(graph, annotated, opset)
-        _inherit(self.scope.nodes[start:], site.node)
+        site.scope.learn(annotated)
+        try:
+            self._place_all(graph, annotated, opset, site.scope)
+        except Blocked:
+            # Where the target has the operator, the first objection says more than one about its body.
+            if schema_at(schema.name, self.target):
+                raise blocked from None
+            raise
+        _inherit(site.scope.nodes[start:], site.node)
 
-    def _place_all(self, graph: onnx.GraphProto, annotated: onnx.GraphProto, opset: int) -> None:
+    def _place_all(
+        self, graph: onnx.GraphProto, annotated: onnx.GraphProto, opset: int, scope: Scope
+    ) -> None:
         for node, twin in zip(graph.node, annotated.node, strict=True):
             for (_, inner), (_, inner_twin) in zip(subgraphs(node), subgraphs(twin), strict=True):
-                scope = Scope(inner_twin, self.scope.names, self.scope)
-                _Placer(self.target, scope, self.stem, self.must_run)._place_all(inner, inner_twin, opset)
-                replace_nodes(inner, scope.nodes)
-            self.place(node, opset)
+                inner_scope = Scope(inner_twin, scope.names, scope)
+                self._place_all(inner, inner_twin, opset, inner_scope)
+                replace_nodes(inner, inner_scope.nodes)
+            self.place(node, opset, scope)
+
+
+def _substitute(site: Site, replacement: Replacement, start: int) -> None:
+    """Make the values of `replacement`, written from position `start` on, the outputs of the site's node."""
+    scope = site.scope
+    values = [replacement] if isinstance(replacement, Value) else replacement or ()
+    renamed: dict[str, str] = {}
+    for name, value in zip(site.node.output, values, strict=False):
+        if not name or value is None:
+            continue
+        is_own = any(value.name in new.output for new in scope.nodes[start:])
+        if not is_own or value.name in renamed or value.name in scope.literals.values():
+            value = value.op("Identity")
+        renamed[value.name] = name
+        scope.types.setdefault(name, value.type)
+    written = scope.nodes[start:]
+    del scope.nodes[start:]
+    rename(written, lambda name: renamed.get(name, name))
+    for new in written:
+        scope.add(new)
+    _inherit(written, site.node)
 
 
 def _schema(node: onnx.NodeProto, opset: int) -> OpSchema:

@@ -10,12 +10,15 @@ from onnx.defs import OpSchema
 TARGETS = range(11, 29)
 """Up to the newest opset that ONNX Runtime loads."""
 
-REVIEWED = range(8, 30)
+REVIEWED = range(8, 29)
 """The opsets whose changes have been read. Among them, each change of meaning has an adapter."""
 
 
 class Blocked(Exception):
     """A node cannot be converted. The message says why, of that node: "it ...", "its ..."."""
+
+    operator: str | None = None
+    """Of the node that the message is about, which may be one that an adapter wrote."""
 
 
 @cache
@@ -51,8 +54,6 @@ def carry_over(node: onnx.NodeProto, old: OpSchema, new: OpSchema) -> None:
     """Fit `node` to the neighbouring version `new`, leaving out the attributes that say nothing."""
     changed = max(old.since_version, new.since_version)
     when = f"{'before' if new.since_version < changed else 'from'} opset {changed}"
-    if changed not in REVIEWED:
-        raise Blocked(f"it changed in opset {changed}, and modelmake has no adapter for that change")
     before, after = defaults(old.name, old.since_version), defaults(new.name, new.since_version)
     for attribute in [attribute for attribute in node.attribute if attribute.name not in after]:
         default, value = before.get(attribute.name), attribute_value(attribute)
@@ -95,6 +96,15 @@ def variables(schema: OpSchema, inputs: Sequence[str], outputs: Sequence[str]) -
         for index, name in enumerate(names):
             if name and formal:
                 yield formal[min(index, len(formal) - 1)], name
+
+
+@cache
+def mixed_variables(operator: str, version: int) -> frozenset[str]:
+    """The type variables that may take another type in each place, as a loop's values do."""
+    schema = onnx.defs.get_schema(operator, version)
+    return frozenset(
+        formal.type_str for formal in (*schema.inputs, *schema.outputs) if not formal.is_homogeneous
+    )
 
 
 @cache

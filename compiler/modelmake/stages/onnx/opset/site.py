@@ -17,6 +17,13 @@ DIALECT = 21
 END = 2**63 - 1
 """Stands for the end of an axis in a Slice."""
 
+FLOATS = (
+    onnx.TensorProto.FLOAT16,
+    onnx.TensorProto.BFLOAT16,
+    onnx.TensorProto.FLOAT,
+    onnx.TensorProto.DOUBLE,
+)
+
 Operand: TypeAlias = "Value | Array | Sequence[float] | float | None"
 
 
@@ -73,6 +80,18 @@ class Value:
         """The length of one axis, as a scalar."""
         return self.op("Shape").op("Gather", axis)
 
+    def positions(self, axis: int) -> "Value":
+        """0, 1, 2 and so on, for the length of one axis."""
+        return self.site.op("Range", 0, self.size(axis), 1)
+
+    def along(self, axis: int, rank: int) -> "Value":
+        """A vector, shaped to broadcast along one of `rank` axes."""
+        after = rank - 1 - axis % rank
+        return self.op("Unsqueeze", range(1, after + 1)) if after else self
+
+    def where(self, then: Operand, otherwise: Operand) -> "Value":
+        return self.op("Where", then, otherwise)
+
     def reshape(self, shape: Operand) -> "Value":
         """A zero in `shape` is a length, as in numpy."""
         return self.op("Reshape", shape, allowzero=1)
@@ -91,6 +110,9 @@ class Value:
 
     def __truediv__(self, other: Operand) -> "Value":
         return self.op("Div", other)
+
+    def __mod__(self, other: Operand) -> "Value":
+        return self.op("Mod", other)
 
     def __lt__(self, other: Operand) -> "Value":
         return self.op("Less", other)
@@ -118,8 +140,8 @@ class Site:
     scope: Scope
     stem: str
     """New names start with this."""
-    place: Callable[[onnx.NodeProto, int], None]
-    """Converts a node that is written for some opset, and adds the result to the scope."""
+    place: Callable[[onnx.NodeProto, int, Scope], None]
+    """Converts a node that is written for some opset, and adds the result to a scope."""
 
     def __getitem__(self, index: int) -> Value:
         if (value := self.optional(index)) is None:
@@ -197,8 +219,26 @@ class Site:
         outputs = [self.scope.names.fresh(f"{self.stem}/{operator}") for _ in range(count)]
         node = onnx.helper.make_node(operator, inputs, outputs, outputs[0], **attributes)
         self._infer(node, opset)
-        self.place(node, opset)
+        self.place(node, opset, self.scope)
         return [Value(self, name) for name in outputs]
+
+    def subgraph(self, write: Callable[..., Sequence[Value]], *types: onnx.TypeProto) -> onnx.GraphProto:
+        """The graph that `write` makes, when it is called with a value of each of `types`."""
+        outer = self.scope
+        graph = onnx.GraphProto(name=outer.names.fresh(f"{self.stem}/body"))
+        for kind in types:
+            graph.input.add(
+                name=outer.names.fresh(f"{graph.name}/input"), type=kind if type_text(kind) else None
+            )
+        self.scope = Scope(graph, outer.names, outer)
+        try:
+            results = write(*(Value(self, value.name) for value in graph.input))
+            for value in [value.op("Identity") for value in results]:
+                graph.output.add(name=value.name, type=value.type if type_text(value.type) else None)
+            graph.node.extend(self.scope.nodes)
+        finally:
+            self.scope = outer
+        return graph
 
     def _input_names(self, operator: str, operands: Sequence[Operand], opset: int = DIALECT) -> list[str]:
         """A plain number takes the type of the operand with which it shares a type variable."""
@@ -224,3 +264,8 @@ class Site:
         # Stale declared sizes can contradict each other. The outputs' types then stay unknown.
         with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             self.scope.types.update(onnx.shape_inference.infer_node_outputs(schema, node, types, data))
+
+
+def tensor_type(dtype: int, dims: Sequence[int | str | None] | None) -> onnx.TypeProto:
+    """The type of a tensor of this rank. Its sizes are left open, since declared ones may be stale."""
+    return onnx.helper.make_tensor_type_proto(dtype, None if dims is None else [None] * len(dims))

@@ -1,11 +1,11 @@
 """Computes in a wider type, where an older operator lacks the node's own and the result is the same."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from onnx import TensorProto as T
 from onnx.defs import OpSchema
 
-from modelmake.stages.onnx.opset.schemas import formal_types
+from modelmake.stages.onnx.opset.schemas import variables
 from modelmake.stages.onnx.opset.site import Site, Value
 
 _WIDER_FLOATS = {T.BFLOAT16: (T.FLOAT,), T.FLOAT16: (T.FLOAT,)}
@@ -34,26 +34,27 @@ _FIXED = frozenset(
 )
 
 
-def widen(site: Site, schema: OpSchema, variable: str, fits: Callable[[int], bool]) -> list[Value] | None:
-    """Write the node with a wider type for `variable`, if there is one that `fits`."""
-    formal_inputs, formal_outputs = formal_types(schema.name, schema.since_version)
-    inputs = site.inputs
-    chosen = [
-        v for i, v in enumerate(inputs) if v and formal_inputs[min(i, len(formal_inputs) - 1)] == variable
-    ]
-    narrow = next((value.dtype for value in chosen if value.dtype), 0)
-    wide = next(filter(fits, _candidates(schema.name, narrow)), None)
-    if wide is None:
-        return None
-    operands = [value.cast(wide) if value and value in chosen else value for value in inputs]
-    results = site.ops(len(site.node.output), schema.name, *operands, opset=site.target, **site.attributes)
+def widen(site: Site, schema: OpSchema, variable: str, wide: int) -> list[Value]:
+    """Write the node with the type `wide` for one type variable, and cast its results back."""
+    node, (chosen, narrow) = site.node, _inputs_of(site, schema, variable)
+    operands = [value.cast(wide) if value and value.name in chosen else value for value in site.inputs]
+    results = site.ops(len(node.output), schema.name, *operands, opset=site.target, **site.attributes)
+    typed = variables(schema, (), [value.name for value in results])
     return [
-        value.cast(narrow) if formal_outputs[min(index, len(formal_outputs) - 1)] == variable else value
-        for index, value in enumerate(results)
+        value.cast(narrow) if own == variable else value
+        for (own, _), value in zip(typed, results, strict=True)
     ]
 
 
-def _candidates(operator: str, dtype: int) -> Iterator[int]:
+def _inputs_of(site: Site, schema: OpSchema, variable: str) -> tuple[list[str], int]:
+    """The inputs that have a type variable, and their element type."""
+    names = [name for own, name in variables(schema, site.node.input, ()) if own == variable]
+    return names, next(filter(None, (Value(site, name).dtype for name in names)), 0)
+
+
+def wider_types(site: Site, schema: OpSchema, variable: str) -> Iterator[int]:
+    """The types that could stand in for that of a type variable, the best first."""
+    operator, dtype = schema.name, _inputs_of(site, schema, variable)[1]
     if operator not in _FIXED:
         yield from _WIDER_FLOATS.get(dtype, ())
     if operator in _CHOOSING | _WRAPPING:

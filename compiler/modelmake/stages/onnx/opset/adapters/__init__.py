@@ -2,9 +2,17 @@
 
 from modelmake.stages.onnx.opset.adapters import (  # noqa: F401
     arithmetic,
+    bits,
+    control,
     normalization,
+    padding,
+    pooling,
+    quantization,
     reduction,
     resize,
+    sampling,
+    scatter,
     shape,
+    signal,
     types,
 )

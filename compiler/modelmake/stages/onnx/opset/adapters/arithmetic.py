@@ -7,9 +7,7 @@ from onnx import TensorProto as T
 
 from modelmake.stages.onnx.opset.registry import Replacement, lowers, raises
 from modelmake.stages.onnx.opset.schemas import Blocked
-from modelmake.stages.onnx.opset.site import Site, Value
-
-FLOATS = (T.FLOAT16, T.BFLOAT16, T.FLOAT, T.DOUBLE)
+from modelmake.stages.onnx.opset.site import FLOATS, Site, Value
 
 
 def _is_integer(x: Value) -> bool:
@@ -40,7 +38,7 @@ def extreme_integer(at: Site) -> Replacement:
     if not _is_integer(at[0]):
         return None
     beats = "Greater" if at.node.op_type == "Max" else "Less"
-    return reduce(lambda a, b: at.op("Where", a.op(beats, b), a, b), filter(None, at.inputs))
+    return reduce(lambda a, b: a.op(beats, b).where(a, b), filter(None, at.inputs))
 
 
 @lowers(14, "Relu")
@@ -63,6 +61,13 @@ def mixed_power(at: Site) -> Replacement:
     return base.cast(T.DOUBLE).op("Pow", exponent.cast(T.DOUBLE)).cast_like(base)
 
 
+@lowers(29, "Gemm")
+def matrices_only(at: Site) -> Replacement:
+    if at[0].known_rank() != 2:
+        raise Blocked("its first input is not a matrix, which needs opset 29")
+    return None
+
+
 @lowers(28, "Mod")
 def floored_remainder(at: Site) -> Replacement:
     """Before, floats had only the remainder with the sign of the dividend."""
@@ -70,9 +75,9 @@ def floored_remainder(at: Site) -> Replacement:
     if at.get("fmod") or (a if a.dtype else b).known_dtype() not in FLOATS:
         return None
     remainder = a.op("Mod", b, fmod=1)
-    floored = at.op("Where", (remainder < 0).op("Xor", b < 0), remainder + b, remainder)
-    magnitude = at.op("Where", remainder.op("Abs") > 0, floored, remainder).op("Abs")
-    return magnitude * at.op("Where", b < 0, at.literal(-1, b), 1)
+    floored = (remainder < 0).op("Xor", b < 0).where(remainder + b, remainder)
+    magnitude = (remainder.op("Abs") > 0).where(floored, remainder).op("Abs")
+    return magnitude * (b < 0).where(at.literal(-1, b), 1)
 
 
 @raises(10, "Dropout")

@@ -47,7 +47,7 @@ def _over_runtime_axes(at: Site, x: Value, axes: Value, empty_is_none: bool) -> 
     if not empty_is_none:
         chosen = chosen | axes.op("Size").op("Equal", 0)
     shape = x.op("Shape")
-    kept, reduced = at.op("Where", chosen, 1, shape), at.op("Where", chosen, shape, 1)
+    kept, reduced = chosen.where(1, shape), chosen.where(shape, 1)
     pairs = at.op("Concat", kept.op("Unsqueeze", [1]), reduced.op("Unsqueeze", [1]), axis=1)
     y = x.reshape(pairs.op("Reshape", [2 * rank])).op(operator, range(1, 2 * rank, 2), keepdims=0)
     return y if keepdims else y.reshape(shape.op("Compress", ~chosen, axis=0))
@@ -55,7 +55,7 @@ def _over_runtime_axes(at: Site, x: Value, axes: Value, empty_is_none: bool) -> 
 
 def chosen_axes(at: Site, axes: Value, rank: int) -> Value:
     """For each of `rank` axes, whether it is among `axes`."""
-    positions = axes.op("Reshape", [-1]).op("Mod", rank)
+    positions = axes.op("Reshape", [-1]) % rank
     return at.op("ScatterElements", np.zeros(rank, np.int64), positions, positions * 0 + 1) > 0
 
 

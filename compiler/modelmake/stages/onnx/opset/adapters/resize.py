@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from modelmake.stages.onnx.opset.adapters.padding import spread
+from modelmake.stages.onnx.opset.adapters.sampling import resample
 from modelmake.stages.onnx.opset.registry import Replacement, lowers, raises
 from modelmake.stages.onnx.opset.schemas import Blocked
 from modelmake.stages.onnx.opset.site import Site, Value
@@ -64,22 +66,26 @@ def _arguments(at: Site) -> list[Value | None]:
 
 @lowers(19, "Resize")
 def symmetric(at: Site) -> Replacement:
-    if at.get(_TRANSFORM) == "half_pixel_symmetric":
-        _, scales, _ = _arguments(at)
-        known = scales.constant if scales else np.ones(1)
-        if known is None or (known % 1).any() or at.get("keep_aspect_ratio_policy") != "stretch":
-            raise Blocked("it uses half_pixel_symmetric with fractional sizes, which needs opset 19")
-        at.set(**{_TRANSFORM: "half_pixel"})
+    """It differs from half_pixel only where the output's size was rounded."""
+    if at.get(_TRANSFORM) != "half_pixel_symmetric":
+        return None
+    _, scales, sizes = _arguments(at)
+    known = scales.constant if scales else np.ones(1)
+    if known is None or (known % 1).any() or at.get("keep_aspect_ratio_policy") != "stretch":
+        return resample(at, scales, sizes)
+    at.set(**{_TRANSFORM: "half_pixel"})
     return None
 
 
 @lowers(18, "Resize")
 def some_axes(at: Site) -> Replacement:
     x, (roi, scales, sizes) = at[0], _arguments(at)
-    axes, policy = at.pop("axes"), at.pop("keep_aspect_ratio_policy")
-    if sizes and policy != "stretch":
-        raise Blocked(f"it has keep_aspect_ratio_policy={policy!r}, which needs opset 18")
-    if not axes:
+    filters = at.get("antialias") and at.get("mode") != "nearest"
+    if filters or (sizes and at.get("keep_aspect_ratio_policy") != "stretch"):
+        return resample(at, scales, sizes)
+    at.pop("antialias")
+    at.pop("keep_aspect_ratio_policy")
+    if not (axes := at.pop("axes")):
         return None
     rank = x.known_rank()
     axes = [axis % rank for axis in axes]
@@ -90,12 +96,3 @@ def some_axes(at: Site) -> Replacement:
         sizes and x.op("Shape").op("ScatterElements", axes, sizes),
     )
     return None
-
-
-def spread(values: Value, positions: list[int], rest: list[int]) -> Value:
-    """`rest`, with `values` at `positions`. It is a constant if they are, as many runtimes demand."""
-    if (known := values.constant) is None:
-        return values.site.op("ScatterElements", rest, positions, values)
-    full = np.array(rest, known.dtype)
-    full[positions] = known
-    return values.site.literal(full)

@@ -25,7 +25,7 @@ def allow_zero(at: Site) -> Replacement:
     is_zero = shape.op("Equal", 0)
     zeros = is_zero.cast(T.INT64)
     is_first = is_zero & zeros.op("CumSum", 0).op("Equal", 1)
-    return x.op("Reshape", at.op("Where", is_first, -1, shape + zeros)).op("Expand", 1 - zeros)
+    return x.op("Reshape", is_first.where(-1, shape + zeros)).op("Expand", 1 - zeros)
 
 
 def _zeros_are_harmless(at: Site) -> bool:
@@ -127,13 +127,7 @@ def bounds_to_inputs(at: Site) -> Replacement:
 @lowers(14, "Trilu")
 def triangle(at: Site) -> Replacement:
     x, k = at[0], at.optional(1)
-    rows, columns = (at.op("Range", 0, x.size(axis), 1) for axis in (-2, -1))
-    diagonal = columns - rows.op("Unsqueeze", [1])
+    diagonal = x.positions(-1) - x.positions(-2).op("Unsqueeze", [1])
     offset = 0 if k is None else k.op("Reshape", [1])
     outside = diagonal < offset if at.get("upper") else diagonal > offset
-    return at.op("Where", outside, np.array("") if x.dtype == T.STRING else 0, x)
-
-
-@raises(11, "Scatter")
-def scatter(at: Site) -> Replacement:
-    return at.op("ScatterElements", *at.inputs, **at.attributes)
+    return outside.where(np.array("") if x.dtype == T.STRING else 0, x)
