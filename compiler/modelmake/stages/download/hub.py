@@ -4,15 +4,16 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hub
-from huggingface_hub import errors
-from tqdm import tqdm
+from huggingface_hub import constants, errors
+from huggingface_hub.utils import tqdm
 
 from modelmake.core.bundle import Bundle
-from modelmake.core.errors import ModelmakeError, StageError, suggest
+from modelmake.core.errors import StageError, suggest
 from modelmake.core.job import Job, Outputs
 from modelmake.stages.download.contents import shards, store_download
 from modelmake.stages.download.digest import sha256_of
@@ -77,14 +78,24 @@ def snapshot(job: Job, *, repository: str, commit: Bundle) -> Outputs:
 class _Repository:
     def __init__(self, job: Job, name: str, commit: str) -> None:
         self._job, self._name, self._commit = job, name, commit
-        with _explained(name, commit):
-            entries = hub.HfApi().model_info(name, revision=commit, files_metadata=True).siblings or []
-        self.listing: Mapping[str, str | None] = {e.rfilename: e.lfs and e.lfs.sha256 for e in entries}
+
+    @cached_property
+    def listing(self) -> Mapping[str, str | None]:
         """Its files, with the SHA-256 of the large ones."""
+        with _explained(self._name, self._commit):
+            if constants.HF_HUB_OFFLINE:
+                return {
+                    e.path: e.lfs and e.lfs.sha256
+                    for e in hub.get_cached_repo_tree(self._name, revision=self._commit)
+                }
+            info = hub.HfApi().model_info(self._name, revision=self._commit, files_metadata=True)
+            return {entry.rfilename: entry.lfs and entry.lfs.sha256 for entry in info.siblings or ()}
 
     def fetch(self, name: str) -> Path:
-        if name not in self.listing:
-            raise StageError(f'hf://{self._name} has no file "{name}".{suggest(name, self.listing)}')
+        # Offline, the hub's cache may have a file and no listing.
+        listing = {name: None} if constants.HF_HUB_OFFLINE else self.listing
+        if name not in listing:
+            raise StageError(f'hf://{self._name} has no file "{name}".{suggest(name, listing)}')
         # The hub's client checks only the size, and trusts whatever its cache holds.
         for again in (False, True):
             with _explained(self._name, self._commit):
@@ -95,7 +106,7 @@ class _Repository:
                     force_download=again,
                     tqdm_class=_bar(Progress(self._job, name)),
                 )
-            if self.listing[name] is None or self.listing[name] == sha256_of(Path(path)):
+            if listing[name] is None or listing[name] == sha256_of(Path(path)):
                 return Path(path)
         raise StageError(
             f"hf://{self._name}/{name} arrived twice without the SHA-256 that the hub lists for it.\n"
@@ -121,8 +132,6 @@ def _explained(repository: str, revision: str | None) -> Iterator[None]:
     login = "log in with `hf auth login`, or set HF_TOKEN"
     try:
         yield
-    except ModelmakeError:
-        raise
     except errors.GatedRepoError as error:
         raise StageError(f"{where} is gated.\nAccept its terms on the hub, and {login}.") from error
     except errors.RevisionNotFoundError as error:
@@ -131,12 +140,12 @@ def _explained(repository: str, revision: str | None) -> Iterator[None]:
         ) from error
     except errors.RepositoryNotFoundError as error:
         raise StageError(f"{where} was not found.\nCheck the name. If it is private, {login}.") from error
-    except errors.OfflineModeIsEnabled as error:
-        raise StageError(
-            f"{where} is not in the store, and HF_HUB_OFFLINE is set.\nUnset it for one build."
-        ) from error
     except Exception as error:
         # The client lets the errors of its HTTP library through, and has changed that library before.
+        if constants.HF_HUB_OFFLINE:
+            raise StageError(
+                f"{where} must be downloaded, but HF_HUB_OFFLINE is set.\nUnset it for one build."
+            ) from error
         raise StageError(
             f"cannot download {where}: {error}\nCheck the name and the network. If it is private, {login}."
         ) from error

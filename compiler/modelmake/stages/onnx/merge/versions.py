@@ -7,24 +7,24 @@ import onnx
 from modelmake.core.errors import StageError
 from modelmake.stages.onnx.scopes import model_nodes, stored_names
 
-_OLDEST_TARGET = 11
+_OPSET_WHERE_NONE_IS_USED = 11
 
 
 def common_opsets(models: Sequence[onnx.ModelProto], labels: Sequence[str]) -> dict[str, int]:
     """Rewrite `models` for the newest version that any of them uses of each domain, and return those."""
     opsets: dict[str, int] = {}
+    for model in models:
+        _use_one_spelling(model)
     used = [_used_opsets(model) for model in models]
     for own in used:
         opsets |= {domain: max(version, opsets.get(domain, 0)) for domain, version in own.items()}
-    if len({own[""] for own in used if "" in own}) > 1:
-        opsets[""] = max(opsets[""], _OLDEST_TARGET)
-    opsets.setdefault("", max(_imports(model).get("", _OLDEST_TARGET) for model in models))
+    opsets.setdefault("", max(_imports(model).get("", _OPSET_WHERE_NONE_IS_USED) for model in models))
     for model, label, own in zip(models, labels, used, strict=True):
         _drop_constant_inputs(model)
         for domain, version in own.items():
             if domain and version != opsets[domain]:
                 _check_unchanged(model, label, domain, version, opsets[domain])
-        if own.get("", opsets[""]) != opsets[""]:
+        if "" in own and any(entry.version != opsets[""] for entry in _entries(model) if not entry.domain):
             _convert(model, label, opsets[""])
     for model in models:
         opsets = _used_opsets(model) | opsets
@@ -46,18 +46,23 @@ def _convert(model: onnx.ModelProto, label: str, opset: int) -> None:
 
 
 def _imports(model: onnx.ModelProto) -> dict[str, int]:
-    owners = (*model.functions, model)
-    return {_domain(entry.domain): entry.version for owner in owners for entry in owner.opset_import}
+    return {entry.domain: entry.version for entry in _entries(model)}
+
+
+def _entries(model: onnx.ModelProto) -> list[onnx.OperatorSetIdProto]:
+    return [entry for owner in (*model.functions, model) for entry in owner.opset_import]
 
 
 def _used_opsets(model: onnx.ModelProto) -> dict[str, int]:
     """ONNX Runtime's tools import every domain that it has, at versions that bind no node."""
-    domains = {_domain(node.domain) for node in model_nodes(model)} | {f.domain for f in model.functions}
+    domains = {node.domain for node in model_nodes(model)} | {f.domain for f in model.functions}
     return {domain: version for domain, version in _imports(model).items() if domain in domains}
 
 
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+def _use_one_spelling(model: onnx.ModelProto) -> None:
+    for entry in (*model_nodes(model), *_entries(model)):
+        if entry.domain == "ai.onnx":
+            entry.domain = ""
 
 
 def _drop_constant_inputs(model: onnx.ModelProto) -> None:

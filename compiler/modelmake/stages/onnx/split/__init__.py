@@ -10,6 +10,7 @@ from modelmake.stages.download.digest import check_sha256
 from modelmake.stages.onnx.link import MODEL_FILE
 from modelmake.stages.onnx.slots import Graph, Slot, signature
 from modelmake.stages.onnx.split.hoist import hoist_weights
+from modelmake.stages.onnx.split.order import sort_nodes
 from modelmake.stages.onnx.split.reader import OnnxFile
 from modelmake.stages.onnx.split.structure import Structure
 
@@ -30,6 +31,7 @@ def split(store: Store, path: Path) -> tuple[Graph, Bundle]:
 
 
 def _split(file: OnnxFile) -> tuple[Graph, Bundle]:
+    sort_nodes(file.model.graph, file.label)
     weights = hoist_weights(file.model, Structure(file.model))
     values = {tensor.name: file.take(tensor) for tensor in weights}
     file.embed_the_rest()

@@ -17,21 +17,18 @@ def hoist_weights(model: onnx.ModelProto, structure: Structure) -> list[onnx.Ten
     names = Names(definitions)
     for graph in graphs:
         found = _remove_constants(graph, structure)
-        renamed: dict[str, str] = {}
-        returned: list[str] = []
+        returned: set[str] = set()
         if graph is not main:
             found += _remove_initializers(graph, structure)
             # A subgraph cannot return an outer value as it is.
-            outputs = {value.name for value in graph.output}
-            returned = [tensor.name for tensor in found if tensor.name in outputs]
-        for tensor in found:
-            if tensor.name in returned or definitions[tensor.name] > 1:
-                tensor.name = renamed.setdefault(tensor.name, names.fresh(tensor.name))
+            returned = {value.name for value in graph.output}
+        renamed = {
+            t.name: names.fresh(t.name) for t in found if definitions[t.name] > 1 or t.name in returned
+        }
         if renamed:
-            rename_values(graph, {old: new for old, new in renamed.items() if old not in returned})
-        for name in returned:
-            graph.node.insert(0, onnx.helper.make_node("Identity", [renamed[name]], [name]))
+            _rename_inside(graph, renamed)
         for tensor in found:
+            tensor.name = renamed.get(tensor.name, tensor.name)
             main.initializer.append(tensor)
             weights.append(main.initializer[-1])
             if model.ir_version < onnx.IR_VERSION_2019_1_22:
@@ -39,6 +36,17 @@ def hoist_weights(model: onnx.ModelProto, structure: Structure) -> list[onnx.Ten
                     onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
                 )
     return weights
+
+
+def _rename_inside(graph: onnx.GraphProto, renamed: dict[str, str]) -> None:
+    """Rename values, while the graph's outputs keep their names."""
+    outputs = [value.name for value in graph.output]
+    rename_values(graph, renamed)
+    for value, name in zip(graph.output, outputs, strict=True):
+        value.name = name
+    graph.node.extend(
+        onnx.helper.make_node("Identity", [new], [old]) for old, new in renamed.items() if old in outputs
+    )
 
 
 def _remove_initializers(graph: onnx.GraphProto, structure: Structure) -> list[onnx.TensorProto]:

@@ -43,7 +43,7 @@ class OnnxFile:
     ) -> None:
         self.model = _parse(path, label)
         self._store = store
-        self._label = label
+        self.label = label
         self._sibling = sibling or path.parent.joinpath
         self._paths = {ITSELF: path}
         self._values: dict[_Span, StoredFile] = {}
@@ -68,7 +68,7 @@ class OnnxFile:
     def files(self, name: str) -> dict[str, StoredFile]:
         """The model, as `name`, and its data files, byte for byte. They share their blobs with the values."""
         if name in self._paths:
-            raise StageError(f'{self._label} has a data file named "{name}".\nSave it under another name.')
+            raise StageError(f'{self.label} has a data file named "{name}".\nSave it under another name.')
         return {name if file == ITSELF else file: self._cut(file) for file in self._paths}
 
     def _cut(self, file: str) -> StoredFile:
@@ -110,7 +110,7 @@ class OnnxFile:
         self._check_size(tensor, span.size)
         if span.offset + span.size > (present := self._paths[file].stat().st_size):
             raise StageError(
-                f'the data file "{file}" of {self._label} is truncated: it has {present:,} bytes, and '
+                f'the data file "{file}" of {self.label} is truncated: it has {present:,} bytes, and '
                 f'the tensor "{tensor.name}" ends at byte {span.offset + span.size:,}.\n'
                 "Copy or download it again."
             )
@@ -121,7 +121,7 @@ class OnnxFile:
         name = posixpath.normpath(location)
         if name in self._paths:
             return name
-        subject = f'{self._label} keeps the tensor "{tensor.name}" in the data file "{location}"'
+        subject = f'{self.label} keeps the tensor "{tensor.name}" in the data file "{location}"'
         outside = f"{subject}, which is outside the model's folder.\nSave the model with its data beside it."
         if name.partition("/")[0] in ("", ".", "..") or "\0" in name:
             raise StageError(outside)
@@ -131,8 +131,8 @@ class OnnxFile:
         # In the hub's cache the model and its data are both links, into one folder of blobs.
         if not any(map(path.resolve().is_relative_to, (model.parent.resolve(), model.resolve().parent))):
             raise StageError(outside.replace(", which is outside", ", a link that leads outside"))
-        refuse_lfs_pointer(path, f'the data file "{name}" of {self._label}')
-        refuse_web_page(path, f'the data file "{name}" of {self._label}')
+        refuse_lfs_pointer(path, f'the data file "{name}" of {self.label}')
+        refuse_web_page(path, f'the data file "{name}" of {self.label}')
         self._paths[name] = path
         return name
 
@@ -152,7 +152,7 @@ class OnnxFile:
             )
 
     def _damaged(self, tensor: onnx.TensorProto, fault: str) -> StageError:
-        return StageError(f'{self._label} is damaged: the tensor "{tensor.name}" {fault}.\nExport it again.')
+        return StageError(f'{self.label} is damaged: the tensor "{tensor.name}" {fault}.\nExport it again.')
 
 
 def _parse(path: Path, label: str) -> onnx.ModelProto:
