@@ -29,7 +29,8 @@ def _order(graph: onnx.GraphProto, label: str) -> list[int]:
             done[pending.pop()] = None
         elif index in entered:
             raise StageError(
-                f'{label} is not valid: "{graph.node[index].output[0]}" is computed from itself.\nExport it again.'
+                f'{label} is not valid: "{graph.node[index].output[0]}" is computed from itself.\n'
+                "Export it again."
             )
         else:
             entered.add(index)
