@@ -1,7 +1,9 @@
 import pytest
 
 from modelmake.core.job import Job
+from modelmake.core.pool import Pool
 from modelmake.core.store import Store
+from tests.projects import Project
 
 
 @pytest.fixture
@@ -11,3 +13,17 @@ def job(tmp_path):
     for folder in folders:
         folder.mkdir()
     return Job(Store(tmp_path / "job-store"), *folders)
+
+
+@pytest.fixture(scope="session")
+def pool():
+    pool = Pool()
+    yield pool
+    pool.close()
+
+
+@pytest.fixture
+def project(tmp_path, pool, monkeypatch):
+    project = Project(tmp_path / "project", tmp_path / "store", pool)
+    monkeypatch.setenv("MODELMAKE_CACHE_DIR", str(project.store))
+    return project

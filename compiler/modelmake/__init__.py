@@ -1,1 +1,51 @@
-"""A build system for ML model artifacts."""
+"""A build system for ML model artifacts. The public interface is these names, and `modelmake.dodo`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from modelmake.api import build as build
+    from modelmake.api import load as load
+    from modelmake.core.errors import ModelmakeError as ModelmakeError
+    from modelmake.core.errors import UsageError as UsageError
+    from modelmake.core.result import ActionResult as ActionResult
+    from modelmake.core.result import BuildResult as BuildResult
+    from modelmake.core.result import TargetResult as TargetResult
+    from modelmake.core.version import __version__ as __version__
+    from modelmake.rules.convert import convert as convert
+    from modelmake.rules.custom import command as command
+    from modelmake.rules.custom import custom as custom
+    from modelmake.rules.merge import merge as merge
+    from modelmake.rules.merge import prefix as prefix
+    from modelmake.rules.onnx_file import onnx_file as onnx_file
+    from modelmake.rules.target import Target as Target
+
+# Each is imported on first use, so that a build pays only for the rules that it names.
+_HOMES = {
+    "ActionResult": "core.result",
+    "BuildResult": "core.result",
+    "ModelmakeError": "core.errors",
+    "Target": "rules.target",
+    "TargetResult": "core.result",
+    "UsageError": "core.errors",
+    "__version__": "core.version",
+    "build": "api",
+    "command": "rules.custom",
+    "convert": "rules.convert",
+    "custom": "rules.custom",
+    "load": "api",
+    "merge": "rules.merge",
+    "onnx_file": "rules.onnx_file",
+    "prefix": "rules.merge",
+}
+
+if not TYPE_CHECKING:
+    __all__ = [name for name in _HOMES if not name.startswith("_")]
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'modelmake' has no attribute {name!r}")
+        return getattr(import_module(f"modelmake.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted(_HOMES)

@@ -23,6 +23,13 @@ class File(Input):
 
 
 @dataclass(frozen=True)
+class Program(Input):
+    """An executable, keyed on its content but not on where it is installed. Arrives as a `Path`."""
+
+    path: str
+
+
+@dataclass(frozen=True)
 class Glob(Input):
     """The files that match, keyed on their paths and content. Arrives as a sorted `list[Path]`."""
 

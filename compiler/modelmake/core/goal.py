@@ -28,3 +28,5 @@ class Goal:
     """
     sources: tuple["Goal", ...]
     """The targets that it is made from."""
+    unmet: str | None = None
+    """Why it cannot be built with what is installed. That stops only a build that needs it."""

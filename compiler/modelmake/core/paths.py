@@ -1,7 +1,7 @@
 """How paths are spelled in keys and messages, and which files a folder or a glob stands for."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from modelmake.core.hashing import StrPath
@@ -26,16 +26,20 @@ def workspace_path(root: Path, path: StrPath) -> str:
     return ("/".join(parts) or ".") if inside else "/" + "/".join(parts)
 
 
-def files_under(folder: StrPath, _ancestors: tuple[str, ...] = ()) -> Iterator[str]:
+def files_under(
+    folder: StrPath, skip: Container[str] = ("__pycache__",), _ancestors: tuple[object, ...] = ()
+) -> Iterator[str]:
     """The files below `folder`, relative to it, in name order and through links."""
-    real = os.path.realpath(folder)
-    if real in _ancestors:
+    status = os.stat(folder)
+    if (identity := (status.st_dev, status.st_ino)) in _ancestors:
         return
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.is_file():
             yield entry.name
-        elif entry.is_dir() and entry.name != "__pycache__":
-            yield from (f"{entry.name}/{name}" for name in files_under(entry.path, (*_ancestors, real)))
+        elif entry.is_dir() and entry.name not in skip:
+            yield from (
+                f"{entry.name}/{name}" for name in files_under(entry.path, skip, (*_ancestors, identity))
+            )
 
 
 def matching_files(root: Path, pattern: str) -> list[str]:

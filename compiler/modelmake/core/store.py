@@ -130,9 +130,8 @@ class Store:
             raise self._damage(name)
 
     def _damage(self, name: str) -> DamageError:
-        return DamageError(
-            f"{self.path('blobs', name)} is missing or damaged.\nRun `compile cache verify`, and check the disk."
-        )
+        path = self.path("blobs", name)
+        return DamageError(f"{path} is missing or damaged.\nRun `compile cache verify`, and check the disk.")
 
 
 def _write_hashing(path: Path, chunks: Iterable[bytes], mode: int) -> Blob:

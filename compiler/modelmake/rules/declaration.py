@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any, Protocol, TypedDict, TypeVar
 
 from modelmake.core.action import Action, Code, Glob, Memory
+from modelmake.core.config import check_limits
 from modelmake.core.errors import UsageError, suggest
+from modelmake.core.locations import BASE, Locator
 from modelmake.core.paths import workspace_path
 from modelmake.rules.target import Artifact, Target
 
@@ -70,6 +72,7 @@ class Rule:
             raise UsageError(f"{self.kind}() declares a target, so call it from a file in rules/.")
         self.scope = scope
         self.where = _caller(scope.root)
+        self.unmet: str | None = None
         self._labels: Counter[str] = Counter()
         self._check_name()
         self._check_keywords(function, known)
@@ -165,14 +168,21 @@ class Rule:
 
     def plain(self, keyword: str, value: Any) -> Any:
         """A private copy of `value`, which must be data that a key can be made of."""
+        try:
+            check_limits(value)
+        except ValueError as error:
+            raise self.error(f"{keyword}: {error}") from None
+        return self._copy(keyword, value)
+
+    def _copy(self, keyword: str, value: Any) -> Any:
         if value is None or type(value) in (bool, int, float, str, bytes) or isinstance(value, date | time):
             return value
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         if isinstance(value, Mapping):
-            return {self.plain(keyword, k): self.plain(f"{keyword}[{k!r}]", v) for k, v in value.items()}
+            return {self._copy(keyword, k): self._copy(f"{keyword}[{k!r}]", v) for k, v in value.items()}
         if isinstance(value, list | tuple):
-            items = [self.plain(f"{keyword}[{index}]", item) for index, item in enumerate(value)]
+            items = [self._copy(f"{keyword}[{index}]", item) for index, item in enumerate(value)]
             return items if isinstance(value, list) else tuple(items)
         raise self.error(
             f"{keyword} is a {type(value).__name__}, which cannot be part of a key.\n"
@@ -180,11 +190,10 @@ class Rule:
         )
 
     def require(self, extra: str, *modules: str) -> None:
-        """Fail unless `modules`, which come with the extra of that name, are installed."""
-        from importlib.util import find_spec
-
-        if missing := [module for module in modules if find_spec(module) is None]:
-            raise self.error(
+        """Make a build of this target fail unless `modules`, which come with that extra, are installed."""
+        locator = Locator(self.scope.root)
+        if missing := [module for module in modules if locator.find(module, [BASE]) is None]:
+            self.unmet = (
                 f'it needs {" and ".join(missing)}, from the extra "{extra}".\n'
                 f'In a clone of modelmake, run: pip install ".[{extra}]"'
             )
@@ -192,7 +201,7 @@ class Rule:
     def _check_name(self) -> None:
         if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
             raise self.error(
-                "a target's name is up to 200 letters, digits, _, - and ., and starts with a letter or a digit."
+                "a name is up to 200 letters, digits, _, - and ., and starts with a letter or a digit."
             )
         if is_location(self.name):
             raise self.error("that name reads as the location of a model. Leave out the extension.")

@@ -1,0 +1,5 @@
+"""`python -m modelmake`."""
+
+from modelmake.cli import main
+
+main()

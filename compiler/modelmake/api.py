@@ -1,0 +1,94 @@
+"""`build()` and `load()`: modelmake from Python."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from modelmake.core import scheduler
+from modelmake.core.build import Build, Options
+from modelmake.core.errors import ModelmakeError, UsageError
+from modelmake.core.goal import LEVELS, Level
+from modelmake.core.result import BuildResult, TargetResult
+from modelmake.rules.declaration import is_location
+from modelmake.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from modelmake.runtime import Model
+
+
+def build(
+    targets: str | Sequence[str] | None = None,
+    workspace: str | os.PathLike[str] | None = None,
+    *,
+    verify: Level = "full",
+    require_verified: bool = False,
+    force: bool = False,
+    keep_going: bool = False,
+    dry_run: bool = False,
+    jobs: int | None = None,
+) -> BuildResult:
+    """Build targets, given by name or glob, as `compile build` does. By default it builds all.
+
+    `workspace` is any folder inside the workspace, by default the current one. A target that fails is
+    reported in the result. A bad declaration or an unknown name raises `UsageError`.
+    """
+    if verify not in LEVELS:
+        raise UsageError(f'verify must be "full", "quick" or "off", not {verify!r}.')
+    loaded = Workspace(Path(workspace or "."))
+    goals = loaded.targets.select([targets] if isinstance(targets, str) else targets or [])
+    with loaded.build(goals, Options(verify, require_verified, force, keep_going, dry_run, jobs)) as started:
+        return carry_out(started)
+
+
+def carry_out(started: Build) -> BuildResult:
+    if not started.options.dry_run:
+        scheduler.run(started)
+        return started.result()
+    from modelmake.core.forecast import forecast
+
+    started.preflight()
+    return BuildResult({name: f.result for name, f in forecast(started).items()}, None, started.context.root)
+
+
+def states(workspace: Workspace, patterns: Sequence[str]) -> dict[str, TargetResult]:
+    """Whether each target's output is "fresh" or "stale", at whatever level it was verified."""
+    from modelmake.core.forecast import forecast
+
+    goals = workspace.targets.select(patterns)
+    with workspace.build(goals, Options(verify="off", dry_run=True)) as started:
+        forecasts = forecast(started)
+    return {goal.name: forecasts[goal.name].result for goal in goals}
+
+
+def artifact_path(
+    target_or_path: str | os.PathLike[str], workspace: str | os.PathLike[str] | None = None
+) -> Path:
+    """The model file or folder that a path names, or a target's if that is up to date."""
+    if not isinstance(target_or_path, str) or is_location(target_or_path):
+        return Path(target_or_path)
+    loaded = Workspace(Path(workspace or "."))
+    name = loaded.goal(target_or_path).name
+    state = states(loaded, [name])[name]
+    if state.path is None:
+        built = (loaded.context.build_folder / name).exists()
+        problem = f"is out of date: {state.reason}" if built else "has not been built"
+        raise ModelmakeError(f'"{name}" {problem}.\nRun `compile build {name}`.')
+    return state.path
+
+
+def load(
+    target_or_path: str | os.PathLike[str],
+    workspace: str | os.PathLike[str] | None = None,
+    *,
+    providers: Sequence[Any] | None = None,
+    session_options: Any = None,
+) -> "Model":
+    """Load an artifact as a callable model, from its path or by its target's name.
+
+    Given a name, it refuses an output that is out of date.
+    """
+    from modelmake.runtime import load_model
+
+    path = artifact_path(target_or_path, workspace)
+    return load_model(path, providers=providers, session_options=session_options)

@@ -1,0 +1,74 @@
+"""The `compile` command. Each subcommand is a module here, imported only when it is used."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from modelmake.cli import terminal
+from modelmake.core.errors import ModelmakeError, UsageError, suggest
+from modelmake.core.result import BuildResult
+from modelmake.core.scheduler import interruptible
+from modelmake.core.version import __version__
+
+COMMANDS = ("build", "explain", "list", "graph", "log", "clean", "cache", "update")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            ctx.fail(f'There is no command "{cmd_name}".{suggest(cmd_name, COMMANDS)}')
+        command: click.Command = importlib.import_module(f"modelmake.cli.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "-C",
+    "folder",
+    default=".",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Run as if started in DIR.",
+)
+@click.version_option(__version__, prog_name="modelmake")
+@click.pass_context
+def program(context: click.Context, folder: Path) -> None:
+    """Build ML model artifacts from rules: only what changed, and verified."""
+    context.obj = folder
+
+
+def main() -> NoReturn:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        with interruptible():
+            return int(program.main(arguments, standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        message, status = error.format_message(), error.exit_code
+    except ModelmakeError as error:
+        message, status = str(error), 2 if isinstance(error, UsageError) else 1
+        terminal.error(message)
+        if error.__cause__ and {"-v", "--verbose"} & set(arguments):
+            from traceback import format_exception
+
+            terminal.note("".join(format_exception(error.__cause__)))
+    except OSError as error:
+        from modelmake.core.failures import describe
+
+        message, status = describe(error, Path.cwd()), 1
+        terminal.error(message)
+    except (click.Abort, KeyboardInterrupt):
+        message, status = "interrupted", 130
+        terminal.error(message)
+    if "--json" in arguments:
+        terminal.document(BuildResult(error=message).to_json())
+    return status

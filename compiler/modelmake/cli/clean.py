@@ -1,0 +1,31 @@
+"""`compile clean`."""
+
+from pathlib import Path
+
+import click
+
+from modelmake.cli import terminal
+from modelmake.core.build import Options
+from modelmake.core.result import SCHEMA
+from modelmake.workspace.workspace import Workspace
+
+
+@click.command("clean", epilog="Example: compile clean 'digits*'")
+@click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...")
+@click.option("--dry-run", is_flag=True, help="Say what would be removed.")
+@terminal.json_option
+@click.pass_obj
+def command(folder: Path, targets: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
+    """Remove outputs, by default all that modelmake made. The store keeps them."""
+    with terminal.stdout_reserved():
+        workspace = Workspace(folder)
+        names = [goal.name for goal in workspace.targets.select(targets)] if targets else None
+    with workspace.build([], Options(dry_run=True)) as build:
+        outputs = build.outputs
+        remove = outputs.is_ours if dry_run else outputs.remove
+        removed = [outputs.label(name) for name in names or outputs.made() if remove(name)]
+    if as_json:
+        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "removed": removed})
+        return
+    for label in removed:
+        terminal.say(f"{'would remove' if dry_run else 'removed'} {label}")

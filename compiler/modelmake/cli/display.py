@@ -1,0 +1,79 @@
+"""How a build is shown where there is no terminal: errors only, or plain lines."""
+
+import time
+from collections import Counter
+from typing import Self
+
+from modelmake.cli import terminal
+from modelmake.core.action import Action
+from modelmake.core.events import Listener
+from modelmake.core.result import ActionResult, BuildResult, TargetResult
+
+
+class Display(Listener):
+    """Shows warnings and errors, on standard error."""
+
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+        self._start = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def warning(self, action: Action, text: str) -> None:
+        terminal.error(f"{action.target}: {text}", "warning")
+
+    def conclude(self, result: BuildResult) -> None:
+        for target in result.targets.values():
+            if target.error:
+                terminal.error(target.error)
+                if self._verbose and target.traceback:
+                    terminal.note(target.traceback)
+        if result.error:
+            terminal.error(result.error)
+
+    def tally(self, result: BuildResult) -> str:
+        counts = Counter(target.status for target in result.targets.values())
+        statuses = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no targets"
+        return f"{statuses} in {time.monotonic() - self._start:.1f} s"
+
+
+class Lines(Display):
+    """One line as each action starts and ends, and one for each target at the end."""
+
+    def __init__(self, verbose: bool) -> None:
+        super().__init__(verbose)
+        self._waiting: set[Action] = set()
+
+    def waiting(self, action: Action) -> None:
+        if action not in self._waiting:
+            self._waiting.add(action)
+            terminal.say(f"{action.target}: {action.kind} is being done elsewhere; waiting for it")
+
+    def started(self, action: Action, reason: str) -> None:
+        terminal.say(f"{action.target}: {action.kind} ({reason})")
+
+    def ended(self, action: Action, result: ActionResult | None) -> None:
+        if result:
+            ending = "done" if result.status == "ran" else "failed"
+            terminal.say(f"{action.target}: {action.kind} {ending} in {result.seconds:.1f} s")
+
+    def conclude(self, result: BuildResult) -> None:
+        for target in result.targets.values():
+            details = [target.reason, terminal.size(target.size) if target.size else None, checked(target)]
+            said = "; ".join(filter(None, details))
+            terminal.say(f"{target.name}: {target.status}" + (f" ({said})" if said else ""))
+        terminal.say(self.tally(result))
+        super().conclude(result)
+
+
+def checked(target: TargetResult) -> str:
+    """The outcome of a target's verification, in a few words."""
+    if not (report := target.verification):
+        return ""
+    if report["status"] == "passed":
+        return str(report.get("summary") or "passed")
+    return f"{report['status']}: {report.get('summary') or report.get('reason')}"

@@ -1,0 +1,57 @@
+"""`compile graph`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from modelmake.cli import terminal
+from modelmake.core.goal import Goal
+from modelmake.core.order import in_order
+from modelmake.workspace.workspace import Workspace
+
+
+def _text(goals: Sequence[Goal]) -> Iterator[str]:
+    for goal in goals:
+        sources = ", ".join(source.name for source in goal.sources)
+        yield f"{goal.name} ({goal.rule})" + (f" <- {sources}" if sources else "")
+
+
+def _dot(goals: Sequence[Goal]) -> Iterator[str]:
+    yield "digraph targets {\n  rankdir=LR;\n  node [shape=box];"
+    yield from (f'  "{goal.name}" [label="{goal.name}\\n{goal.rule}"];' for goal in goals)
+    yield from (f'  "{source.name}" -> "{goal.name}";' for goal in goals for source in goal.sources)
+    yield "}"
+
+
+def _mermaid(goals: Sequence[Goal]) -> Iterator[str]:
+    # Names cannot be the ids: Mermaid reserves words such as "end".
+    ids = {goal: f"t{number}" for number, goal in enumerate(goals)}
+    yield "graph LR"
+    yield from (f'  {ids[goal]}["{goal.name} ({goal.rule})"]' for goal in goals)
+    yield from (f"  {ids[source]} --> {ids[goal]}" for goal in goals for source in goal.sources)
+
+
+_FORMATS: dict[str, Callable[[Sequence[Goal]], Iterator[str]]] = {
+    "text": _text,
+    "dot": _dot,
+    "mermaid": _mermaid,
+}
+
+
+@click.command("graph", epilog="Example: compile graph --format dot | dot -Tsvg > targets.svg")
+@click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(list(_FORMATS), case_sensitive=False),
+    default="text",
+    show_default=True,
+)
+@click.pass_obj
+def command(folder: Path, targets: tuple[str, ...], form: str) -> None:
+    """Print targets and all that they are made from."""
+    with terminal.stdout_reserved():
+        goals = Workspace(folder).targets.select(targets)
+    for line in _FORMATS[form](in_order(goals, lambda goal: goal.sources)):
+        terminal.say(line)

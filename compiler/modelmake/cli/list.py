@@ -1,0 +1,31 @@
+"""`compile list`."""
+
+from pathlib import Path
+
+import click
+
+from modelmake.api import states
+from modelmake.cli import terminal
+from modelmake.core.result import SCHEMA
+from modelmake.workspace.workspace import Workspace
+
+
+@click.command("list", epilog="Example: compile list 'resnet*'")
+@click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...")
+@terminal.json_option
+@click.pass_obj
+def command(folder: Path, targets: tuple[str, ...], as_json: bool) -> None:
+    """List the targets, and mark outputs that are out of date."""
+    with terminal.stdout_reserved():
+        workspace = Workspace(folder)
+        results = states(workspace, targets)
+    listed = {}
+    for name, result in results.items():
+        rule = workspace.targets.declared[name].rule
+        is_there = (workspace.context.build_folder / name).is_dir()
+        state = "up to date" if result.status == "fresh" else "out of date" if is_there else "not built"
+        listed[name] = {"rule": rule.kind, "declared": rule.where, "state": state}
+    if as_json:
+        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "targets": listed})
+    else:
+        terminal.columns([[name, *facts.values()] for name, facts in listed.items()])

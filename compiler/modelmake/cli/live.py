@@ -1,0 +1,112 @@
+"""How a build is shown on a terminal: a live line for each running stage, and a closing table."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from modelmake.cli import terminal
+from modelmake.cli.display import Display, checked
+from modelmake.core.action import Action
+from modelmake.core.result import ActionResult, BuildResult
+
+_COLOURS = {"built": "green", "restored": "cyan", "fresh": "dim", "failed": "bold red"}
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+# With more targets than this, the table leaves out the fresh ones.
+_MOST_ROWS = 40
+
+
+@dataclass
+class _Running:
+    reason: str
+    progress: str
+    since: float = field(default_factory=time.monotonic)
+
+
+def _text(text: str, style: str = "") -> Text:
+    """Never markup: a name or a path prints as it was typed."""
+    return Text(terminal.printable(text), style)
+
+
+class Live(Display):
+    def __init__(self, verbose: bool) -> None:
+        super().__init__(verbose)
+        self._console = Console(highlight=False)
+        self._running: dict[Action, _Running] = {}
+        self._guard = threading.Lock()
+        self._stop: Callable[[], None] | None = None
+
+    def __exit__(self, *_: object) -> None:
+        if self._stop:
+            self._stop()
+
+    def waiting(self, action: Action) -> None:
+        if action not in self._running:
+            self._show(action, _Running("", "being done elsewhere; waiting for it"))
+
+    def started(self, action: Action, reason: str) -> None:
+        self._show(action, _Running(reason, "loading libraries" if action.preload else ""))
+
+    def progress(self, action: Action, text: str) -> None:
+        self._running[action].progress = text
+
+    def warning(self, action: Action, text: str) -> None:
+        self._console.print(_text(terminal.labelled("warning", f"{action.target}: {text}"), "yellow"))
+
+    def ended(self, action: Action, result: ActionResult | None) -> None:
+        self._running.pop(action, None)
+
+    def conclude(self, result: BuildResult) -> None:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for heading in ("target", "status", "why", "time", "size", "worst error"):
+            numeric = heading in ("time", "size")
+            table.add_column(
+                heading,
+                justify="right" if numeric else "left",
+                no_wrap=numeric or heading == "status",
+                overflow="fold",
+            )
+        for target in result.targets.values():
+            if target.status != "fresh" or len(result.targets) <= _MOST_ROWS:
+                table.add_row(
+                    _text(target.name, "bold" if target.path else ""),
+                    _text(target.status, _COLOURS.get(target.status, "yellow")),
+                    _text(target.reason or ""),
+                    _text(f"{target.seconds:.1f} s" if target.seconds else ""),
+                    _text(terminal.size(target.size) if target.size else ""),
+                    _text(checked(target)),
+                )
+        if table.rows:
+            self._console.print(table)
+        self._console.print(_text(self.tally(result), "dim"))
+        super().conclude(result)
+
+    def _show(self, action: Action, running: _Running) -> None:
+        self._running[action] = running
+        with self._guard:
+            if self._stop is None:
+                from rich.live import Live as Region
+
+                region = Region(
+                    console=self._console, get_renderable=self._render, transient=True, refresh_per_second=10
+                )
+                region.start()
+                self._stop = region.stop
+
+    def _render(self) -> Table:
+        now = time.monotonic()
+        grid = Table.grid(padding=(0, 2))
+        for action, running in list(self._running.items()):
+            seconds = now - running.since
+            detail = _text((running.progress or running.reason).partition("\n")[0], "dim")
+            detail.truncate(max(self._console.width - len(action.target) - 28, 10), overflow="ellipsis")
+            spinner = _text(_SPINNER[int(seconds * 10) % len(_SPINNER)], "cyan")
+            grid.add_row(
+                spinner, _text(action.target, "bold"), _text(action.kind), f"{seconds:.1f} s", detail
+            )
+        return grid

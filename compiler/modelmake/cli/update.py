@@ -1,0 +1,42 @@
+"""`compile update`."""
+
+from pathlib import Path
+
+import click
+
+from modelmake.cli import terminal
+from modelmake.cli.display import Display
+from modelmake.core import preflight
+from modelmake.core.action import Pin
+from modelmake.core.build import Options
+from modelmake.core.view import actions_for
+from modelmake.workspace.workspace import Workspace
+
+
+@click.command("update", epilog="Example: compile update resnet")
+@click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...")
+@click.pass_obj
+def command(folder: Path, targets: tuple[str, ...]) -> int:
+    """Move the pins in modelmake.lock to what each download is now."""
+    with terminal.stdout_reserved():
+        workspace = Workspace(folder)
+        goals = workspace.targets.select(targets)
+    lock_file, display = workspace.lock_file, Display(verbose=False)
+    before = dict(lock_file.pins)
+    with workspace.build(goals, Options(keep_going=True), display) as build:
+        needed = actions_for(output for goal in build.goals for output in build.needs(goal))
+        downloads = {a: leaf.location for a in needed for leaf in a.leaves.values() if isinstance(leaf, Pin)}
+        lock_file.release(downloads.values())
+        for action in downloads:
+            preflight.check(workspace.targets.goals[action.target], [], build.rebuilder.view.snapshot)
+            build.run_action(action)
+        result = build.result()
+    failed = any(target.error for target in result.targets.values())
+    if not targets and not failed:
+        lock_file.keep_only(downloads.values())
+    for location in sorted({*downloads.values(), *(before.keys() - lock_file.pins.keys())}):
+        old, new = before.get(location), lock_file.pins.get(location)
+        change = f"{old or 'not pinned'} → {new or 'no longer used'}" if old != new else "unchanged"
+        terminal.say(f"{location}: {change}")
+    display.conclude(result)
+    return 1 if failed else 0

@@ -1,0 +1,273 @@
+"""One build: takes goals to verified, published outputs, and accounts for what happened to each."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from modelmake.core import manifest, preflight
+from modelmake.core.action import Action, Output
+from modelmake.core.admission import StoppedError
+from modelmake.core.causes import summarize
+from modelmake.core.context import Context
+from modelmake.core.errors import ModelmakeError, StageError
+from modelmake.core.events import Listener, Signals
+from modelmake.core.goal import LEVELS, Goal, Level
+from modelmake.core.index import Index
+from modelmake.core.order import in_order
+from modelmake.core.outputs import Files, OutputFolders
+from modelmake.core.paths import workspace_path
+from modelmake.core.rebuilder import ActionError, Rebuilder
+from modelmake.core.result import ActionResult, BuildResult, TargetResult
+from modelmake.core.store import Store
+from modelmake.core.view import FIRST_BUILD, View, actions_for
+
+if TYPE_CHECKING:
+    from modelmake.core.executor import Executor
+    from modelmake.core.pool import Pool
+
+
+@dataclass(frozen=True)
+class Options:
+    verify: Level = "full"
+    require_verified: bool = False
+    force: bool = False
+    keep_going: bool = False
+    dry_run: bool = False
+    """Change nothing under the build folder but the index's memos."""
+    jobs: int | None = None
+    memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Finish:
+    """How a goal ended. `files` is None for one that was needed, but not asked for."""
+
+    verification: dict[str, Any] | None
+    files: Files | None = None
+    written_because: str | None = None
+
+
+class Build:
+    """Its steps, `run_action` and `finish`, are tasks for a scheduler. Each does whatever it still needs."""
+
+    def __init__(
+        self,
+        context: Context,
+        asked: Sequence[Goal],
+        options: Options,
+        listener: Listener | None = None,
+        pool: "Pool | None" = None,
+    ) -> None:
+        self.context = context
+        self.options = options
+        self.asked = set(asked)
+        self.goals = in_order(asked, lambda goal: goal.sources)
+        self.signals = Signals()
+        self.store = Store(context.store_folder)
+        self._listener = listener or Listener()
+        self._pool = pool
+        self._index = Index(context.state_folder, create=not options.dry_run)
+        self.outputs = OutputFolders(context, self.store, self._index)
+        self.rebuilder = Rebuilder(
+            context, self._index, self.store, self._listener, self.executor, remember=not options.dry_run
+        )
+        self._guard = threading.Lock()
+        self._executor: Executor | None = None
+        self._by_name = {goal.name: goal for goal in self.goals}
+        self._checks: dict[Goal, Output | None] = {}
+        self._used: defaultdict[str, dict[Action, None]] = defaultdict(dict)
+        self._passed: defaultdict[View, set[Goal]] = defaultdict(set)
+        self._finishes: dict[Goal, Finish] = {}
+        self._errors: dict[Goal, tuple[str, str | None]] = {}
+        if options.force:
+            names = {goal.name for goal in asked}
+            needed = [goal.files for goal in asked] + [
+                c for g in asked if (c := g.checks.get(options.verify))
+            ]
+            self.rebuilder.forced.update(action for action in actions_for(needed) if action.target in names)
+        if not options.dry_run:
+            self.outputs.repair()
+
+    def executor(self) -> "Executor":
+        from modelmake.core.executor import Executor
+
+        with self._guard:
+            options = self.options
+            self._executor = self._executor or Executor(
+                self.store, self._listener, self.signals, options.jobs, options.memory, self._pool
+            )
+            return self._executor
+
+    def close(self) -> None:
+        if self._executor:
+            self._executor.close()
+        self.outputs.close()
+        self._index.close()
+
+    def needs(self, goal: Goal) -> list[Output]:
+        """The outputs that finishing `goal` takes, apart from the checks of its sources."""
+        check = self._check(goal)
+        return [*([goal.files] if goal in self.asked else []), *([check] if check else [])]
+
+    def preflight(self) -> None:
+        """Raise UsageError if a target that this build needs is declared wrongly."""
+        actions = actions_for(output for goal in self.goals for output in self.needs(goal))
+        self.note_used(actions)
+        for goal in self.goals:
+            preflight.check(goal, self._used[goal.name], self.rebuilder.view.snapshot)
+
+    def note_used(self, actions: Collection[Action]) -> None:
+        for action in actions:
+            self._used[action.target][action] = None
+
+    def run_action(self, action: Action) -> bool:
+        return self._attempt(
+            self._by_name[action.target], lambda view: self.rebuilder.ensure(view, [action[""]])
+        )
+
+    def finish(self, goal: Goal) -> bool:
+        if goal not in self._finishes and self._attempt(goal, lambda view: self._finish(view, goal)):
+            self._listener.finished(self.target_result(goal))
+        return goal in self._finishes
+
+    def is_known(self, goal: Goal) -> bool:
+        """Whether every action that `goal` needs has a result already."""
+        return self.rebuilder.view.find(self.needs(goal))
+
+    def current(self, goal: Goal) -> Finish | None:
+        """How a goal whose actions are all known stands, if its folder needs no writing."""
+        view = self.rebuilder.view
+        verification = self._verification(view, goal)
+        if goal not in self.asked:
+            return Finish(verification)
+        files = self.outputs.files(goal.name, view.known(goal.files))
+        if files is None or not self.outputs.has_manifest(goal.name, self._manifest(view, goal, files)):
+            return None
+        return Finish(verification, files)
+
+    def why_written(self, view: View, goal: Goal) -> str:
+        last = view.history.last(goal.files.action)
+        resolution = view.resolved[goal.files.action]
+        if not self.outputs.folder(goal.name).exists():
+            return f"{self.outputs.label(goal.name)} was missing"
+        changed = last is None or last.record.outputs != resolution.record.outputs
+        causes = [cause for cause in resolution.causes if changed and cause != FIRST_BUILD]
+        return summarize(causes) or f"{self.outputs.label(goal.name)} was out of date"
+
+    def result(self, error: str | None = None) -> BuildResult:
+        return BuildResult(
+            {goal.name: self.target_result(goal) for goal in self.goals}, error, self.context.root
+        )
+
+    def target_result(self, goal: Goal, finish: Finish | None = None) -> TargetResult:
+        results, resolved = self.rebuilder.results, self.rebuilder.view.resolved
+        used = [action for action in list(self._used[goal.name]) if action in results or action in resolved]
+        actions = tuple(results.get(action) or ActionResult(action.kind, "cached") for action in used)
+        # Reading a file apart says that it changed. The action after that says how.
+        ran = sorted((action for action in used if action in results), key=lambda action: action.inspects)
+        result = TargetResult(
+            goal.name, "skipped", actions=actions, reason=results[ran[0]].reason if ran else None
+        )
+        if goal in self._errors:
+            error, traceback = self._errors[goal]
+            return replace(result, status="failed", error=error, traceback=traceback)
+        if (finish := finish or self._finishes.get(goal)) is None:
+            return result
+        result = replace(result, status="built" if ran else "fresh", verification=finish.verification)
+        if finish.written_because and not ran:
+            result = replace(result, status="restored", reason=finish.written_because)
+        if finish.files is None:
+            return result
+        path = self.outputs.folder(goal.name) / (next(iter(finish.files)) if goal.is_model else "")
+        return replace(result, path=path, size=sum(file["size"] for file in finish.files.values()))
+
+    def _attempt(self, goal: Goal, work: Callable[[View], None]) -> bool:
+        try:
+            self.rebuilder.consistently(work)
+        except StoppedError:
+            return False
+        except ActionError as error:
+            action, text = error.action, str(error)
+            if error.logged:
+                log = self.context.log_folder(action.target) / action.label
+                text += f"\nThe log is in {workspace_path(self.context.root, log)}."
+            self.note_used([action])
+            self.fail(self._by_name[action.target], text, error.traceback)
+        except Exception as error:
+            from traceback import format_exc
+
+            from modelmake.core.failures import describe
+
+            expected = isinstance(error, ModelmakeError | OSError)
+            self.fail(goal, describe(error, self.context.root) if expected else format_exc(), format_exc())
+        else:
+            return True
+        return False
+
+    def fail(self, goal: Goal, message: str, traceback: str | None = None) -> None:
+        if not self.options.keep_going:
+            self.signals.stopped.set()
+        if goal not in self._errors:
+            self._errors[goal] = (f"{goal.title}: {message}", traceback)
+            self._listener.finished(self.target_result(goal))
+
+    def _finish(self, view: View, goal: Goal) -> None:
+        # The sources have passed before, but perhaps in an earlier view, on inputs that have changed since.
+        for source in in_order(goal.sources, lambda source: source.sources, self._passed[view]):
+            self._pass(view, source)
+        self.rebuilder.ensure(view, self.needs(goal))
+        verification = self._pass(view, goal)
+        self._finishes[goal] = self._publish(view, goal) if goal in self.asked else Finish(verification)
+
+    def _pass(self, view: View, goal: Goal) -> dict[str, Any] | None:
+        check = self._check(goal)
+        self.rebuilder.ensure(view, [check] if check else [])
+        verification = self._verification(view, goal)
+        if self.options.require_verified and verification and verification["status"] != "passed":
+            raise StageError(
+                f'--require-verified was given, but its verification is "{verification["status"]}": '
+                f"{verification.get('reason')}."
+            )
+        self._passed[view].add(goal)
+        return verification
+
+    def _publish(self, view: View, goal: Goal) -> Finish:
+        bundle, verification = view.known(goal.files), self._verification(view, goal)
+        if (files := self.outputs.files(goal.name, bundle)) is not None:
+            text = self._manifest(view, goal, files)
+            if self.outputs.has_manifest(goal.name, text):
+                return Finish(verification, files)
+            if self.outputs.write_manifest(goal.name, bundle, text):
+                return Finish(verification, files, "its manifest was out of date")
+        reason = self.why_written(view, goal)
+        files = self.outputs.write(goal.name, bundle, lambda files: self._manifest(view, goal, files))
+        return Finish(verification, files, reason)
+
+    def _manifest(self, view: View, goal: Goal, files: Files) -> bytes:
+        own = in_order(
+            [goal.files.action], lambda action: (a for a in action.upstream if a.target == goal.name)
+        )
+        made_by = [view.resolved[action] for action in own]
+        return manifest.render(
+            goal, view.valuer.data(goal.files), files, made_by, self._verification(view, goal)
+        )
+
+    def _check(self, goal: Goal) -> Output | None:
+        """The check to make: a stronger one than was asked for if that is cached, since it costs nothing."""
+        if goal not in self._checks:
+            forced = self.options.force and goal in self.asked
+            cached = None if forced else self._strongest(self.rebuilder.view, goal, above=self.options.verify)
+            self._checks[goal] = cached or goal.checks.get(self.options.verify)
+        return self._checks[goal]
+
+    def _strongest(self, view: View, goal: Goal, above: Level) -> Output | None:
+        checks = (goal.checks.get(level) for level in LEVELS[: LEVELS.index(above)])
+        return next((check for check in checks if check and view.find([check])), None)
+
+    def _verification(self, view: View, goal: Goal) -> dict[str, Any] | None:
+        if check := self._strongest(view, goal, above="off"):
+            return view.valuer.data(check)
+        reason = "the build was run with --verify off" if goal.checks else "its rule has verify=False"
+        return {"level": "off", "status": "not checked", "reason": reason} if goal.is_model else None

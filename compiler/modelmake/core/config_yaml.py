@@ -1,0 +1,81 @@
+"""YAML as config files use it. It stands apart because PyYAML is slow to import."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from modelmake.core.config import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY
+
+if TYPE_CHECKING:
+    _Base = yaml.SafeLoader
+else:
+    _Base = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Loader(_Base):
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._checked: set[yaml.MappingNode] = set()
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        # This sees each mapping first as written, before `<<` brings in keys that it may override.
+        if node not in self._checked:
+            self._checked.add(node)
+            seen = set()
+            for key, _ in node.value:
+                if isinstance(key, yaml.ScalarNode) and key.tag != "tag:yaml.org,2002:merge":
+                    if (key.tag, key.value) in seen:
+                        line = key.start_mark.line + 1
+                        raise ValueError(
+                            f'line {line} has the duplicate key "{key.value}".\nKeep one of them.'
+                        )
+                    seen.add((key.tag, key.value))
+        super().flatten_mapping(node)
+
+
+# YAML 1.1, which PyYAML follows, takes 1e-3 and -.5 for strings.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"^[-+]?(?:(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)[eE][-+]?[0-9]+|\.[0-9]+)$"),
+    list("-+0123456789."),
+)
+
+
+def parse_yaml(text: str) -> Any:
+    """Raises ValueError."""
+    # libyaml refuses a tab before a comment or on an empty line, though YAML allows both.
+    if not re.search(r"[|>][-+0-9]*[ \t]*(#.*)?$", text, re.MULTILINE):
+        text = re.sub(r"^[ \t]+(?=#|$)", "", text, flags=re.MULTILINE)
+    try:
+        _check_limits(text)
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        indent = re.match(r"\s*", (text.split("\n") + [""])[line])
+        hint = "\nIndent it with spaces: YAML allows no tabs there." if indent and "\t" in indent[0] else ""
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        raise ValueError(f"line {line + 1} is not valid YAML: {problem}.{hint}") from None
+    except yaml.YAMLError as error:
+        raise ValueError(f"it is not valid YAML: {str(error).splitlines()[0]}.") from None
+
+
+def _check_limits(text: str) -> None:
+    """Count on the event stream, since building a deep or a much-aliased document is what does harm."""
+    count = 0
+    opened: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, count))
+            count += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = count - start
+        elif isinstance(event, yaml.NodeEvent):
+            count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > MAX_DEPTH:
+            raise ValueError(TOO_DEEP)
+        # Keys are counted here too. The exact count follows, on the parsed value.
+        if count > 2 * MAX_VALUES + 1:
+            raise ValueError(TOO_MANY)

@@ -1,0 +1,33 @@
+"""How a running build is observed and stopped."""
+
+import threading
+from dataclasses import dataclass, field
+
+from modelmake.core.action import Action
+from modelmake.core.result import ActionResult, TargetResult
+
+
+class Listener:
+    """Is called from any thread as a build goes. This one shows nothing."""
+
+    def waiting(self, action: Action) -> None:
+        """The same work is being done elsewhere."""
+
+    def started(self, action: Action, reason: str) -> None: ...
+
+    def progress(self, action: Action, text: str) -> None: ...
+
+    def warning(self, action: Action, text: str) -> None: ...
+
+    def ended(self, action: Action, result: ActionResult | None) -> None:
+        """It was started or waited for. With no result, it was stopped, voided or done elsewhere."""
+
+    def finished(self, target: TargetResult) -> None: ...
+
+
+@dataclass(frozen=True)
+class Signals:
+    stopped: threading.Event = field(default_factory=threading.Event)
+    """No more actions start."""
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    """Running ones are killed too."""

@@ -1,0 +1,149 @@
+"""Runs one action in a worker, when its lock and its turn have come."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from modelmake.core.action import Action, Code, Config, Consulted, Extracted, File, Glob, Output, Pin, Program
+from modelmake.core.admission import Admission, StoppedError, available_memory, processors
+from modelmake.core.config import load_config
+from modelmake.core.errors import StageError
+from modelmake.core.events import Listener, Signals
+from modelmake.core.pool import Outcome, Pool
+from modelmake.core.scratch import Scratch, remove
+from modelmake.core.store import Store
+from modelmake.core.view import View
+from modelmake.core.worker.protocol import Delivery, Order
+
+
+class Executor:
+    """Made on first need, so that a build with nothing to do imports and starts none of this."""
+
+    def __init__(
+        self,
+        store: Store,
+        listener: Listener,
+        signals: Signals,
+        jobs: int | None,
+        memory: int | None,
+        pool: Pool | None,
+    ) -> None:
+        self._listener = listener
+        self._signals = signals
+        self._admission = Admission(jobs or processors(), memory or available_memory(), signals.stopped)
+        self._cleanup = ExitStack()
+        self._guard = threading.Lock()
+        self._scratch: Scratch | None = None
+        self.store = store
+        self.pool = pool or Pool()
+        if pool is None:
+            self._cleanup.callback(self.pool.close)
+
+    def close(self) -> None:
+        self._cleanup.close()
+        if self._scratch:
+            self._scratch.close()
+
+    @contextmanager
+    def lock(self, action: Action, key: str) -> Iterator[None]:
+        """Keep other builds on this store, and other threads, from doing the same work."""
+        path = self.store.path("locks", key)
+        lock = FileLock(path)
+        try:
+            self._open_scratch()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            while not lock.is_locked:
+                with suppress(Timeout):
+                    lock.acquire(timeout=0.1, poll_interval=0.01)
+                if not lock.is_locked and self._signals.stopped.is_set():
+                    raise StoppedError
+                if not lock.is_locked:
+                    self._listener.waiting(action)
+        except OSError as error:
+            raise StageError(
+                f"cannot write to the store at {self.store.folder}: {error.strerror}.\n"
+                "Make it writable and free some space there, or point MODELMAKE_CACHE_DIR elsewhere."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def turn(self, action: Action, view: View) -> Iterator[None]:
+        with self._admission.turn(self._expected_memory(action, view)):
+            yield
+
+    def run(self, action: Action, view: View) -> Outcome:
+        context = view.snapshot.context
+        folder = self._open_scratch().new()
+        log_folder = context.log_folder(action.target) / action.label
+        remove(log_folder)
+        order = Order(
+            action.stage,
+            action.args,
+            dict(_values(action, view)),
+            context.root,
+            action.project,
+            context.environment,
+            self.store.folder,
+            folder / "scratch",
+            log_folder,
+        )
+
+        def tell(kind: str, text: str) -> None:
+            (self._listener.progress if kind == "progress" else self._listener.warning)(action, text)
+
+        try:
+            outcome = self.pool.run(order, action.preload, action.timeout, tell, self._signals.cancelled)
+        finally:
+            remove(folder)
+        if outcome.outputs is None and self._signals.cancelled.is_set():
+            raise StoppedError
+        return outcome
+
+    def _open_scratch(self) -> Scratch:
+        with self._guard:
+            if self._scratch is None:
+                self._scratch = Scratch(self.store.root / "tmp")
+                self.store.temporary = self._scratch.path
+            return self._scratch
+
+    def _expected_memory(self, action: Action, view: View) -> int:
+        size = 0
+        if action.memory.per_input_byte:
+            for value in dict(_values(action, view)).values():
+                if isinstance(value, Delivery):
+                    size += self.store.bundle(value.bundle).size
+                elif isinstance(value, os.PathLike) and os.path.isfile(value):
+                    size += os.path.getsize(value)
+        last = view.history.last(action)
+        return max(
+            action.memory.base + int(size * action.memory.per_input_byte), last.peak_memory if last else 0
+        )
+
+
+def _values(action: Action, view: View) -> Iterator[tuple[str, Any]]:
+    """What the worker needs to stand in for each input."""
+    context = view.snapshot.context
+    leaves: Mapping[str, Any] = action.leaves
+    for where, leaf in leaves.items():
+        match leaf:
+            case (Output() as output) | Consulted(output):
+                yield where, Delivery(view.known(output))
+            case Extracted(output, member):
+                yield where, Delivery(view.known(output), member)
+            case File(path) | Program(path):
+                yield where, context.root / path
+            case Glob(pattern):
+                yield where, [context.root / path for path in view.snapshot.files(pattern)]
+            case Config(path):
+                yield where, load_config(context.root / path, path)
+            case Code(reference):
+                yield where, reference
+            case Pin(location):
+                yield where, context.pins.get(location)

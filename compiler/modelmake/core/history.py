@@ -1,0 +1,71 @@
+"""What each action last came to in this checkout. No-ops and explanations work from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from modelmake.core.action import Action
+from modelmake.core.hashing import hash_json
+from modelmake.core.index import Index
+from modelmake.core.keys import Fact, Facts
+from modelmake.core.reads import Readings
+from modelmake.core.records import Record
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """An action's outputs, with all that they were found to depend on."""
+
+    key: str
+    facts: Facts
+    readings: Readings
+    record: Record
+    causes: tuple[str, ...]
+    """How it differs from the resolution before it."""
+    peak_memory: int = 0
+
+
+class History:
+    """With `remember=False` it is only read, so that looking at a build does not change the next one's reasons."""
+
+    def __init__(self, index: Index, *, remember: bool) -> None:
+        self._index = index
+        self._remember = remember
+        self._before: dict[Action, Resolution | None] = {}
+        self._readings: dict[str, Readings | None] = {}
+
+    def last(self, action: Action) -> Resolution | None:
+        """As it was when this build started."""
+        if action not in self._before:
+            self._before[action] = self._load(action)
+        return self._before[action]
+
+    def save(self, action: Action, resolution: Resolution) -> None:
+        if not self._remember or resolution is self.last(action):
+            return
+        identity = hash_json(resolution.readings)
+        record = resolution.record
+        fields = [resolution.facts, identity, record.outputs, record.notes, resolution.causes]
+        document = [resolution.key, *fields, resolution.peak_memory]
+        self._index.save_action(_name(action), document, identity, resolution.readings)
+
+    def _load(self, action: Action) -> Resolution | None:
+        try:
+            key, facts, identity, outputs, notes, causes, peak_memory = self._index.action(_name(action))
+            if identity not in self._readings:
+                readings = self._index.readings(identity)
+                self._readings[identity] = readings if hash_json(readings) == identity else None
+            if (readings := self._readings[identity]) is None:
+                return None
+            return Resolution(
+                key, _facts(facts), readings, Record(outputs, notes), tuple(causes), peak_memory
+            )
+        except (TypeError, ValueError, AttributeError):
+            return None
+
+
+def _facts(document: Mapping[str, list[str]]) -> Facts:
+    return {where: Fact(*fact) for where, fact in document.items()}
+
+
+def _name(action: Action) -> str:
+    return f"{action.target}:{action.label}"

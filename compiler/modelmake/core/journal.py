@@ -1,0 +1,53 @@
+"""What a worker reported of its reads, and whether that still holds now that it has ended."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from modelmake.core.reads import Readings
+from modelmake.core.snapshot import Snapshot
+
+
+@dataclass
+class Journal:
+    values: dict[str, str | None] = field(default_factory=dict)
+    """Every read, with the value that the worker saw if it worked that out."""
+    stamps: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    modules: set[str] = field(default_factory=set)
+    self_changed: set[str] = field(default_factory=set)
+    """Reads of what the action went on to write. It is keyed on what it found, and voids nothing by that."""
+
+    def read(self, read: str, value: str | None, stamp: str | None, why: str) -> None:
+        if read not in self.values:
+            self.values[read] = value
+            if stamp is not None:
+                self.stamps[read] = stamp
+            if why:
+                self.notes[read] = why
+
+    def imported(self, modules: list[str]) -> None:
+        self.modules.update(modules)
+
+    def changing(self, read: str, value: str | None) -> None:
+        if read in self.values and read not in self.self_changed:
+            self.self_changed.add(read)
+            self.values[read] = value or self.values[read]
+
+    def forget(self, read: str) -> None:
+        self.values.pop(read, None)
+
+    def settle(self, now: Snapshot, member: Callable[[str], str | None]) -> tuple[Readings, list[str]]:
+        """The readings to record, and the reads that have changed since the worker made them."""
+        readings, moved = {}, []
+        for read in sorted({"python:", "modelmake:", *self.values, *now.package_reads(self.modules)}):
+            seen = self.values.get(read)
+            if read.startswith("member:"):
+                readings[read] = member(read) or ""
+            elif read in self.self_changed and seen is not None:
+                readings[read] = seen
+            else:
+                readings[read] = now.value(read)
+                stamp = now.stamps.get(read.partition(":")[2])
+                if seen not in (None, readings[read]) or self.stamps.get(read, stamp) != stamp:
+                    moved.append(read)
+        return readings, moved

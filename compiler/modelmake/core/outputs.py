@@ -1,0 +1,168 @@
+"""The folders under `build/`: whether one is current, and writing or removing it whole."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from modelmake.core.context import Context
+from modelmake.core.errors import StageError
+from modelmake.core.hashing import hash_bytes, hash_file
+from modelmake.core.index import Index
+from modelmake.core.manifest import MANIFEST, read_manifest
+from modelmake.core.paths import files_under, workspace_path
+from modelmake.core.stamps import settled_stamp, stamp, stamp_of, tick
+from modelmake.core.store import Store
+
+if TYPE_CHECKING:
+    from modelmake.core.scratch import Scratch
+
+Files: TypeAlias = dict[str, dict[str, Any]]
+"""The `size` and `hash` of each file, as in the manifest."""
+
+
+class OutputFolders:
+    def __init__(self, context: Context, store: Store, index: Index) -> None:
+        self._context = context
+        self._store = store
+        self._index = index
+        self._parked = context.state_folder / "replaced"
+        self._guard = threading.Lock()
+        self._scratch: Scratch | None = None
+
+    def folder(self, target: str) -> Path:
+        return self._context.build_folder / target
+
+    def label(self, target: str) -> str:
+        return workspace_path(self._context.root, self.folder(target))
+
+    def files(self, target: str, bundle: str) -> Files | None:
+        """The files in the target's folder, if they are exactly those of `bundle`. The manifest is apart."""
+        entry = self._index.output(target)
+        if not isinstance(entry, dict) or entry.get("bundle") != bundle or self.folder(target).is_symlink():
+            return None
+        files: Files = entry["files"]
+        try:
+            present = set(files_under(self.folder(target), skip=())) - {MANIFEST}
+        except OSError:
+            return None
+        intact = present == files.keys() and all(
+            self._hash(target, name) == files[name]["hash"] for name in files
+        )
+        return files if intact else None
+
+    def has_manifest(self, target: str, manifest: bytes) -> bool:
+        return self._hash(target, MANIFEST) == hash_bytes(manifest)
+
+    def write(self, target: str, bundle: str, manifest: Callable[[Files], bytes]) -> Files:
+        from modelmake.core.scratch import remove
+        from modelmake.core.swap import swap
+
+        stored = self._store.bundle(bundle).files
+        staged = self._staging()
+        try:
+            hashes = self._store.extract(stored, staged)
+            files = {name: {"size": stored[name].size, "hash": hashes[name]} for name in stored}
+            (staged / MANIFEST).write_bytes(text := manifest(files))
+            stamps = {name: _sealed(staged / name) for name in (*hashes, MANIFEST)}
+            with self._exclusive():
+                self._require_ours(target)
+                swap(staged, target, self._context.build_folder, self._parked)
+        finally:
+            remove(staged)
+        for name, value in (hashes | {MANIFEST: hash_bytes(text)}).items():
+            self._index.remember(f"output:{target}/{name}", stamps[name], value)
+        self._index.save_output(target, {"bundle": bundle, "files": files})
+        self._index.flush()
+        return files
+
+    def write_manifest(self, target: str, bundle: str, manifest: bytes) -> bool:
+        """Replace only the manifest. False if another build has just replaced the other files."""
+        staged = self._staging()
+        staged.write_bytes(manifest)
+        with self._exclusive():
+            if intact := self.files(target, bundle) is not None:
+                staged.replace(self.folder(target) / MANIFEST)
+        return intact
+
+    def made(self) -> list[str]:
+        """The targets that have a folder, whether or not they are still declared."""
+        folders = self._context.build_folder.iterdir() if self._context.build_folder.is_dir() else ()
+        return sorted(folder.name for folder in folders if self.is_ours(folder.name))
+
+    def is_ours(self, target: str) -> bool:
+        folder = self.folder(target)
+        if folder.is_symlink() or not folder.is_dir():
+            return False
+        if manifest := read_manifest(folder):
+            return manifest.get("target") == target
+        # With the manifest lost, it is ours if it is the very folder that holds only what we put there.
+        entry = self._index.output(target)
+        return isinstance(entry, dict) and set(files_under(folder, skip=())) <= {*entry["files"], MANIFEST}
+
+    def remove(self, target: str) -> bool:
+        """Remove the target's folder, if modelmake made it."""
+        from modelmake.core.scratch import remove
+
+        if not self.is_ours(target):
+            return False
+        with self._exclusive():
+            staged = self.folder(target).rename(self._staging())
+        remove(staged)
+        self._index.drop_output(target)
+        return True
+
+    def repair(self) -> None:
+        """Put back a folder that a crash left moved aside."""
+        with suppress(OSError):
+            if os.listdir(self._parked):
+                from modelmake.core.swap import repair
+
+                with self._exclusive():
+                    repair(self._context.build_folder, self._parked)
+
+    def close(self) -> None:
+        if self._scratch:
+            self._scratch.close()
+
+    def _require_ours(self, target: str) -> None:
+        folder = self.folder(target)
+        is_empty = folder.is_dir() and not folder.is_symlink() and not os.listdir(folder)
+        if os.path.lexists(folder) and not is_empty and not self.is_ours(target):
+            raise StageError(
+                f"{self.label(target)} is in the way, and modelmake did not make it.\n"
+                "Move it, rename the target, or set build_dir in [tool.modelmake]."
+            )
+
+    def _hash(self, target: str, name: str) -> str | None:
+        path, memo = self.folder(target) / name, f"output:{target}/{name}"
+        try:
+            return self._index.memo(memo, stamp(path)) or self._index.derived(
+                memo, settled_stamp(path), lambda: hash_file(path)
+            )
+        except OSError:
+            return None
+
+    def _staging(self) -> Path:
+        from modelmake.core.scratch import Scratch
+
+        with self._guard:
+            self._scratch = self._scratch or Scratch(self._context.state_folder / "tmp")
+        return self._scratch.new()
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        from filelock import FileLock
+
+        with FileLock(self._context.state_folder / "outputs.lock").acquire(poll_interval=0.002):
+            yield
+
+
+def _sealed(path: Path) -> str:
+    """Stamp a file that we have just written. Its mtime goes back a tick, so that any write will show."""
+    earlier = time.time_ns() - 2 * tick(os.stat(path))
+    os.utime(path, ns=(earlier, earlier))
+    return stamp_of(os.stat(path))

@@ -1,0 +1,50 @@
+"""Finds the mistakes that need no stage to see: a missing file, a bad config, a missing extra."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from modelmake.core.action import Action, Code, Config, File, Glob, Pin, Program
+from modelmake.core.errors import UsageError, suggest
+from modelmake.core.goal import Goal
+from modelmake.core.snapshot import Snapshot
+
+
+def check(goal: Goal, actions: Iterable[Action], snapshot: Snapshot) -> None:
+    try:
+        if goal.unmet:
+            raise UsageError(goal.unmet)
+        for action in actions:
+            for leaf in action.leaves.values():
+                _check_input(action, leaf, snapshot)
+    except UsageError as error:
+        raise UsageError(f"{goal.title}: {error}") from None
+
+
+def _check_input(action: Action, leaf: object, snapshot: Snapshot) -> None:
+    root = snapshot.context.root
+    match leaf:
+        case File(path) | Program(path) | Code(_, str(path)):
+            _require(root, path)
+        case Config(path):
+            _require(root, path)
+            snapshot.value(f"config:{path}")
+        case Pin(location):
+            snapshot.context.pins.get(location)
+        case Glob(pattern) if not any(character in pattern for character in "*?["):
+            _require(root, pattern)
+        # Files that a target depends on may come later. Data that it takes must be there.
+        case Glob(pattern) if leaf not in action.depends and not snapshot.files(pattern):
+            raise UsageError(f"no file matches {pattern}.\nPaths are relative to the project's folder.")
+
+
+def _require(root: Path, path: str) -> None:
+    full = os.path.join(root, path)
+    if os.path.exists(full):
+        return
+    if os.path.islink(full):
+        raise UsageError(f"{path} is a link to {os.readlink(full)}, which does not exist.")
+    folder = os.path.dirname(path)
+    names = os.listdir(root / folder) if (root / folder).is_dir() else []
+    hint = suggest(os.path.basename(path), names) or "\nPaths are relative to the project's folder."
+    raise UsageError(f"{path} does not exist.{hint}")

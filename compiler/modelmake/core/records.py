@@ -1,0 +1,74 @@
+"""The store's memory of finished actions.
+
+An action's key selects a short list of read sets: what its earlier runs read. The key and the present
+values of one read set name a record of outputs. A lost update to the list costs only a miss.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from modelmake.core.bundle import Blob, StoredFile
+from modelmake.core.errors import DamageError
+from modelmake.core.hashing import encode, hash_json
+from modelmake.core.reads import Readings
+from modelmake.core.store import FORMAT, Store
+
+_READ_SETS_KEPT = 256
+
+
+@dataclass(frozen=True)
+class Record:
+    outputs: Mapping[str, str]
+    """The hash of each output's bundle."""
+    notes: Mapping[str, str]
+    """Why some of the reads were made, for explanations."""
+
+
+class Records:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def read_sets(self, key: str) -> Iterator[Readings]:
+        """What the runs with this key read, latest first, with the values that the last of each saw."""
+        for _, blob in self._load("reads", key) or ():
+            with suppress(DamageError):
+                yield json.loads(self._store.read(StoredFile((Blob(*blob),))))
+
+    def get(self, key: str, readings: Readings) -> Record | None:
+        body = self._load("records", hash_json([key, readings]))
+        return Record(body["outputs"], body["notes"]) if body else None
+
+    def put(self, key: str, readings: Readings, record: Record) -> None:
+        """The record's bundles and their blobs must be in the store already."""
+        names = hash_json(list(readings))
+        (blob,) = self._store.put(encode(readings)).pieces
+        self._save("records", hash_json([key, readings]), asdict(record))
+        others = [entry for entry in self._load("reads", key) or () if entry[0] != names]
+        self._save("reads", key, [[names, blob], *others][:_READ_SETS_KEPT])
+
+    def is_complete(self, record: Record) -> bool:
+        """Whether everything that it names is in the store, and whole."""
+        try:
+            bundles = [self._store.bundle(name) for name in record.outputs.values()]
+        except DamageError:
+            return False
+        return all(self._store.is_intact(blob.hash) for bundle in bundles for blob in bundle.blobs())
+
+    def _save(self, section: str, name: str, body: object) -> None:
+        document = {"format": FORMAT, "check": hash_json([name, body]), "body": body}
+        self._store.write(self._store.path(section, name), encode(document))
+
+    def _load(self, section: str, name: str) -> Any:
+        return load_entry(self._store, section, name)
+
+
+def load_entry(store: Store, section: str, name: str) -> Any:
+    """The body of a record or of a list of read sets, or None if it is missing or damaged."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        document = json.loads(store.path(section, name).read_bytes())
+        if document["format"] == FORMAT and document["check"] == hash_json([name, document["body"]]):
+            return document["body"]
+    return None

@@ -1,0 +1,107 @@
+"""A build as doit tasks: each action is a hidden task, and each target a visible one that publishes."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from modelmake.core.action import Action
+from modelmake.core.admission import processors
+from modelmake.core.build import Build
+from modelmake.core.goal import Goal
+from modelmake.core.view import actions_for
+
+# A task holds its thread while it waits for a lock or for its turn, so doit gets more than there are jobs.
+_SPARE_THREADS = 8
+_SECONDS_TO_STOP = 1.0
+
+
+def task(name: str, step: Callable[[], object], after: Sequence[str]) -> dict[str, Any]:
+    """No `file_dep`: doit hashes those after the action has run, and so misses an edit made meanwhile."""
+    return {"basename": name, "actions": [lambda: step()], "task_dep": list(after), "io": {"capture": False}}
+
+
+def task_name(action: Action) -> str:
+    return f"_{action.target}.{action.label}@"
+
+
+def run(build: Build) -> None:
+    """Finish every goal. Only what has to run is scheduled, so a no-op or a restore does not import doit."""
+    build.preflight()
+    known = {goal: build.is_known(goal) for goal in build.goals}
+    pending: dict[Goal, None] = {}
+    failed: set[Goal] = set()
+    for goal in build.goals:
+        if failed.intersection(goal.sources):
+            failed.add(goal)
+        elif not known[goal] or not pending.keys().isdisjoint(goal.sources):
+            pending[goal] = None
+        elif not build.finish(goal):
+            failed.add(goal)
+    if pending and not build.signals.stopped.is_set():
+        _schedule(build, list(pending))
+
+
+def _schedule(build: Build, goals: Sequence[Goal]) -> None:
+    view = build.rebuilder.view
+    actions = actions_for((output for goal in goals for output in build.needs(goal)), view.resolved)
+    # Imports take seconds, so they start now for the actions that are sure to run.
+    for action in actions:
+        if all(source in view.resolved for source in action.upstream):
+            build.executor().pool.warm(action.preload)
+
+    from doit.cmd_base import ModuleTaskLoader
+    from doit.doit_cmd import DoitMain
+
+    waiting = {*actions, *goals}
+    tasks = [
+        task(task_name(a), partial(build.run_action, a), [task_name(u) for u in a.upstream if u in waiting])
+        for a in actions
+    ]
+    for goal in goals:
+        after = [task_name(output.action) for output in build.needs(goal) if output.action in waiting]
+        after += [source.name for source in goal.sources if source in waiting]
+        tasks.append(task(goal.name, partial(build.finish, goal), after))
+    config = {
+        "backend": "sqlite3",
+        "dep_file": ":memory:",
+        "reporter": "zero",
+        "verbosity": 0,
+        "continue": True,
+        "par_type": "thread",
+        "num_process": (build.options.jobs or processors()) + _SPARE_THREADS,
+    }
+
+    def task_all() -> Iterator[dict[str, Any]]:
+        yield from tasks
+
+    doit = DoitMain(ModuleTaskLoader({"task_all": task_all, "DOIT_CONFIG": config}), config_filenames=())
+    # Waiting on the thread itself would not do: an interrupted `join` takes the thread for finished.
+    done = threading.Event()
+    threading.Thread(target=lambda: (doit.run(["run"]), done.set()), daemon=True).start()
+    try:
+        done.wait()
+    finally:
+        build.signals.stopped.set()
+        build.signals.cancelled.set()
+        done.wait(_SECONDS_TO_STOP)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Make SIGTERM raise KeyboardInterrupt, as Ctrl-C does, and ignore a second one of either."""
+    numbers = (signal.SIGINT, signal.SIGTERM)
+
+    def interrupt(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    previous = [signal.signal(number, interrupt) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, previous, strict=True):
+            signal.signal(number, handler)

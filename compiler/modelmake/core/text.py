@@ -1,0 +1,38 @@
+"""Reads text files as people save them, and recognises the ones that are not what they seem."""
+
+import codecs
+import re
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode(data: bytes) -> str:
+    """The text of a file, with no byte order mark and with Unix line ends. Raises ValueError."""
+    encoding = next((encoding for bom, encoding in _BOMS if data.startswith(bom)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8 text.\nSave the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def source_bytes(data: bytes) -> bytes:
+    """Python source as `compile` takes it. Python itself copes with all but UTF-16 and UTF-32."""
+    return decode(data).encode() if data.startswith(tuple(bom for bom, _ in _BOMS)) else data
+
+
+def git_accident(text: str) -> str | None:
+    """Say so if git has left something else in place of the file's content."""
+    if text.startswith("version https://git-lfs."):
+        return "it is a Git LFS pointer, not the file itself.\nRun `git lfs pull`."
+    marker = re.search(r"^<{7}(?: .*)?$", text, re.MULTILINE)
+    if marker and re.search(r"^(={7}|>{7}( .*)?)$", text[marker.end() :], re.MULTILINE):
+        line = text.count("\n", 0, marker.start()) + 1
+        return f"line {line} is a merge conflict marker.\nResolve the conflict, and remove its markers."
+    return None

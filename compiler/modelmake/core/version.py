@@ -1,0 +1,3 @@
+"""The release of modelmake. pyproject.toml reads it from here."""
+
+__version__ = "0.1.0"

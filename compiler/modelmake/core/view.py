@@ -1,0 +1,103 @@
+"""One consistent look at a build: a snapshot of the inputs, and the outputs that are known for them."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from modelmake.core.action import Action, Output
+from modelmake.core.causes import Comparison
+from modelmake.core.context import Context
+from modelmake.core.errors import ModelmakeError
+from modelmake.core.history import History, Resolution
+from modelmake.core.index import Index
+from modelmake.core.keys import Facts, Valuer, key_of
+from modelmake.core.order import in_order
+from modelmake.core.records import Records
+from modelmake.core.snapshot import Snapshot
+from modelmake.core.store import Store
+
+FIRST_BUILD = "first build"
+
+
+def actions_for(outputs: Iterable[Output], done: Collection[Action] = ()) -> list[Action]:
+    return in_order((output.action for output in outputs), lambda action: action.upstream, done)
+
+
+class View:
+    """It looks results up, and runs nothing.
+
+    A `wary` view, made after damage was met, believes no record until it has checked every blob of it.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        store: Store,
+        index: Index,
+        history: History,
+        forced: Collection[Action],
+        *,
+        wary: bool = False,
+    ) -> None:
+        self.snapshot = Snapshot(context, index)
+        self.valuer = Valuer(self.snapshot, store, index, self.hash_of)
+        self.history = history
+        self.wary = wary
+        self.resolved: dict[Action, Resolution] = {}
+        self._store = store
+        self._records = Records(store)
+        self._forced = forced
+
+    def hash_of(self, output: Output) -> str | None:
+        resolution = self.resolved.get(output.action)
+        return resolution and resolution.record.outputs[output.name]
+
+    def known(self, output: Output) -> str:
+        return self.resolved[output.action].record.outputs[output.name]
+
+    def find(self, outputs: Sequence[Output]) -> bool:
+        """Resolve what can be without running anything, and tell whether that is all of `outputs`."""
+        for action in actions_for(outputs, self.resolved):
+            if all(source in self.resolved for source in action.upstream):
+                try:
+                    self.look_up(action, self.valuer.facts(action))
+                except (ModelmakeError, OSError):
+                    # It is met again, and repaired or reported, when the action's turn comes.
+                    continue
+        return all(output.action in self.resolved for output in outputs)
+
+    def look_up(self, action: Action, facts: Facts) -> Resolution | None:
+        if action in self._forced or any(fact.kind == "pin" and not fact.value for fact in facts.values()):
+            return None
+        key, last = key_of(action, facts), self.history.last(action)
+        if last and last.key == key and not self.wary:
+            if self.valuer.readings(action, last.readings) == last.readings:
+                return self.accept(action, last)
+        for read_set in self._records.read_sets(key):
+            readings = self.valuer.readings(action, read_set)
+            record = self._records.get(key, readings)
+            if record and (not self.wary or self._records.is_complete(record)):
+                causes = self.causes(action, facts)
+                peak_memory = last.peak_memory if last else 0
+                return self.accept(action, Resolution(key, facts, readings, record, causes, peak_memory))
+        return None
+
+    def accept(self, action: Action, resolution: Resolution) -> Resolution:
+        self.resolved[action] = resolution
+        self.history.save(action, resolution)
+        return resolution
+
+    def causes(self, action: Action, facts: Facts) -> tuple[str, ...]:
+        """What has changed since the action's last result. It is empty if nothing is known to have."""
+        if action in self._forced:
+            return ("--force",)
+        comparison = Comparison(action, self._store, self._causes_of)
+        if last := self.history.last(action):
+            causes = list(comparison.facts(last.facts, facts))
+            old, notes = last.readings, last.record.notes
+        else:
+            causes, notes = [], {}
+            old = next(self._records.read_sets(key_of(action, facts)), {})
+        causes += comparison.readings(old, self.valuer.readings(action, old), notes)
+        return tuple(dict.fromkeys(causes)) or (() if last else (FIRST_BUILD,))
+
+    def _causes_of(self, action: Action) -> Sequence[str]:
+        return [cause for cause in self.resolved[action].causes if cause != FIRST_BUILD]

@@ -1,0 +1,1 @@
+"""What runs outside the main process: fork servers, and the workers that they fork."""

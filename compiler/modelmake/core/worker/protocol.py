@@ -1,0 +1,60 @@
+"""What the main process, the fork servers and the workers say to each other.
+
+A request to a server is one byte and two sockets. The child that it forks reads a pickled order from the
+first, the channel, and answers there in JSON lines. On the second the server reports the child's process
+id and then its exit; closing that one makes the server kill the child.
+"""
+
+import json
+import pickle
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+FORK_SERVER = b"S"
+FORK_WORKER = b"W"
+LOG_FILE = "log.txt"
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """An upstream output, which the worker fetches from the store. With a `member`, it extracts it."""
+
+    bundle: str
+    member: str | None = None
+
+
+@dataclass(frozen=True)
+class Order:
+    stage: str
+    args: Mapping[str, Any]
+    values: Mapping[str, Any]
+    """The value of each input in `args`, keyed as `Action.leaves`."""
+    root: Path
+    project: str
+    environment: Mapping[str, str]
+    store_folder: Path
+    scratch: Path
+    log_folder: Path
+
+
+def send_order(channel: socket.socket, order: Order | str) -> None:
+    """A server's order is the name of the module to import."""
+    data = pickle.dumps(order)
+    channel.sendall(len(data).to_bytes(8) + data)
+
+
+def receive_order(channel: socket.socket) -> Any:
+    def exactly(size: int) -> bytes:
+        data = bytearray()
+        while len(data) < size and (part := channel.recv(size - len(data))):
+            data += part
+        return bytes(data)
+
+    return pickle.loads(exactly(int.from_bytes(exactly(8))))
+
+
+def line(*message: object) -> bytes:
+    return json.dumps(message).encode() + b"\n"

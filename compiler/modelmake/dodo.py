@@ -1,0 +1,83 @@
+"""The targets as doit tasks. A project's `dodo.py` is one line:
+
+from modelmake.dodo import DOIT_CONFIG, task_targets
+"""
+
+import atexit
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from doit.exceptions import TaskFailed
+
+from modelmake.core import preflight
+from modelmake.core.action import Action
+from modelmake.core.build import Build, Options
+from modelmake.core.errors import ModelmakeError, UsageError
+from modelmake.core.goal import Goal
+from modelmake.core.scheduler import task, task_name
+from modelmake.core.view import actions_for
+from modelmake.workspace.workspace import Workspace
+
+__all__ = ["DOIT_CONFIG", "task_targets"]
+
+# The tasks share one engine, so `doit -n` must give them threads. The work is done in worker processes.
+DOIT_CONFIG: dict[str, Any] = {"par_type": "thread"}
+
+
+def task_targets() -> Iterator[dict[str, Any]]:
+    """One task for each target, named as the target, and hidden ones for its actions."""
+    try:
+        workspace = Workspace(Path.cwd())
+        goals = workspace.targets.select([])
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+    cleanup = ExitStack()
+    atexit.register(cleanup.close)
+    # doit itself decides whether to go on after a failure.
+    build = cleanup.enter_context(workspace.build(goals, Options(keep_going=True)))
+    by_name = {goal.name: goal for goal in goals}
+    for action in actions_for(output for goal in goals for output in build.needs(goal)):
+        step = partial(_run_action, build, by_name[action.target], action)
+        yield task(task_name(action), step, [task_name(source) for source in action.upstream])
+    for goal in goals:
+        yield from _goal_tasks(build, goal)
+
+
+def _goal_tasks(build: Build, goal: Goal) -> Iterator[dict[str, Any]]:
+    # A target waits for its sources to be checked, not written: only what is asked for goes to build/.
+    checks = [task_name(check.action)] if (check := goal.checks.get("full")) else []
+    yield task(f"_{goal.name}@", lambda: True, checks + [f"_{source.name}@" for source in goal.sources])
+    step = partial(_reporting, build, goal, partial(build.finish, goal))
+    yield task(goal.name, step, [f"_{goal.name}@", task_name(goal.files.action)]) | {
+        "doc": f"{goal.rule}, to {build.outputs.label(goal.name)}",
+        "uptodate": [lambda: _is_current(build, goal)],
+        "clean": [lambda: _clean(build, goal)],
+    }
+
+
+def _run_action(build: Build, goal: Goal, action: Action) -> object:
+    try:
+        preflight.check(goal, [action], build.rebuilder.view.snapshot)
+    except UsageError as error:
+        return TaskFailed(str(error))
+    return _reporting(build, goal, partial(build.run_action, action))
+
+
+def _reporting(build: Build, goal: Goal, step: Callable[[], bool]) -> object:
+    return step() or TaskFailed(build.target_result(goal).error or f'a source of "{goal.name}" failed')
+
+
+def _is_current(build: Build, goal: Goal) -> bool:
+    try:
+        return build.is_known(goal) and build.current(goal) is not None
+    except (ModelmakeError, OSError):
+        return False
+
+
+def _clean(build: Build, goal: Goal) -> None:
+    build.outputs.remove(goal.name)

@@ -1,0 +1,78 @@
+"""Runs the user's own function or program, and stores the folder that it wrote."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.failures import killed_by
+from modelmake.core.job import Job, Outputs
+from modelmake.core.manifest import MANIFEST
+from modelmake.core.paths import files_under
+from modelmake.core.worker.protocol import LOG_FILE
+from modelmake.stages import user_code
+
+_LINES_SHOWN = 15
+
+
+def call(job: Job, *, function: str, inputs: Mapping[str, Path], params: Mapping[str, Any]) -> Outputs:
+    out = _out(job)
+    callee = user_code.load(function)
+    if not callable(callee):
+        raise StageError(f"{function} is a {type(callee).__name__}, not a function.")
+    callee(out, **inputs, **params)
+    return _collect(
+        job, out, f"{function} wrote no file.\nWrite inside the folder that is its first argument."
+    )
+
+
+def execute(
+    job: Job, *, program: Path | None, argv: Sequence[str], inputs: Mapping[str, Path], **_in_key: object
+) -> Outputs:
+    out = _out(job)
+    paths = {**inputs, "out": out}
+
+    def fill(match: re.Match[str]) -> str:
+        return f"{{{match[1]}}}" if match[1] else str(paths.get(match[2], match[0]))
+
+    words = [re.sub(r"\{\{([\w-]+)\}\}|\{([\w-]+)\}", fill, word) for word in argv]
+    try:
+        status = subprocess.call([program or words[0], *words[1:]])
+    except OSError as error:
+        hint = "A script needs a #! line with Unix line ends, and `chmod +x`."
+        raise StageError(f"cannot run {argv[0]}: {error.strerror}.\n{hint}") from None
+    if status:
+        ending = f"exited with status {status}." if status > 0 else f"was {killed_by(-status)}"
+        raise StageError("\n".join([f"{argv[0]} {ending}", *_last_lines(job.log_folder / LOG_FILE)]))
+    return _collect(job, out, f"{argv[0]} wrote no file.\nPass it {{out}} in argv, and have it write there.")
+
+
+def _out(job: Job) -> Path:
+    (out := job.scratch / "out").mkdir()
+    return out
+
+
+def _collect(job: Job, out: Path, if_empty: str) -> Outputs:
+    files = {}
+    for name in files_under(out):
+        if name.partition("/")[0].lower() == MANIFEST:
+            raise StageError(
+                f"it wrote {name}, but modelmake keeps its own {MANIFEST} there.\nUse another name."
+            )
+        # Outputs are plain files, so a link is stored as what it points to, which makes that an input.
+        path = (out / name).resolve()
+        stored = job.store.put_file(path if path.is_relative_to(out) else job.sibling(path, path.name))
+        files[name] = stored._replace(executable=bool(os.stat(path).st_mode & 0o100))
+    if not files:
+        raise StageError(if_empty)
+    return {"files": Bundle(files)}
+
+
+def _last_lines(log: Path) -> list[str]:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 4096))
+        return file.read().decode(errors="replace").splitlines()[-_LINES_SHOWN:]

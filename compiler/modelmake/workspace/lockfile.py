@@ -1,0 +1,72 @@
+"""`modelmake.lock`: the pin of each download, which users commit."""
+
+import json
+from collections.abc import Callable, Collection
+from functools import cached_property
+from pathlib import Path
+
+from modelmake.core.errors import UsageError
+from modelmake.core.text import decode, git_accident
+
+NAME = "modelmake.lock"
+FORMAT = 1
+
+
+class LockFile:
+    def __init__(self, root: Path, state_folder: Path) -> None:
+        self._path = root / NAME
+        self._state_folder = state_folder
+        self._released: set[str] = set()
+
+    @cached_property
+    def pins(self) -> dict[str, str]:
+        return self._read()
+
+    def get(self, location: str) -> str | None:
+        return None if location in self._released else self.pins.get(location)
+
+    def add(self, location: str, pin: str) -> str:
+        def pinned(pins: dict[str, str]) -> dict[str, str]:
+            moved = location in self._released
+            self._released.discard(location)
+            return pins | {location: pin} if moved else {location: pin} | pins
+
+        if self.get(location) is None:
+            self._change(pinned)
+        return self.pins[location]
+
+    def release(self, locations: Collection[str]) -> None:
+        """Let these pins move. Each stays in the file until its new one is known."""
+        self._released.update(locations)
+
+    def keep_only(self, locations: Collection[str]) -> None:
+        if self.pins.keys() - set(locations):
+            self._change(
+                lambda pins: {location: pins[location] for location in pins if location in locations}
+            )
+
+    def _read(self) -> dict[str, str]:
+        try:
+            text = decode(self._path.read_bytes())
+            if accident := git_accident(text):
+                raise UsageError(f"{NAME}: {accident}")
+            document = json.loads(text) if text.strip() else {"format": FORMAT, "pins": {}}
+            if document["format"] > FORMAT:
+                raise UsageError(f"{NAME} was written by a later modelmake.\nUpgrade modelmake.")
+            return {location: pin.strip() for location, pin in document["pins"].items()}
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UsageError(
+                f"cannot read {NAME}: {error}.\nRestore it from git, or delete it to pin every download anew."
+            ) from None
+
+    def _change(self, change: Callable[[dict[str, str]], dict[str, str]]) -> None:
+        from filelock import FileLock
+
+        with FileLock(self._state_folder / "pins.lock"):
+            pins = dict(sorted(change(self._read()).items()))
+            temporary = self._path.with_name(f".{NAME}.tmp")
+            temporary.write_text(json.dumps({"format": FORMAT, "pins": pins}, indent=2) + "\n")
+            temporary.replace(self._path)
+            self.pins = pins

@@ -1,0 +1,33 @@
+"""Runs a project's rules files."""
+
+import os
+import sys
+from contextlib import chdir, redirect_stdout
+
+from modelmake.core.errors import UsageError
+from modelmake.core.importer import Importer
+from modelmake.rules.declaration import Scope, current_scope
+
+
+def run_rules(scope: Scope) -> None:
+    folder = scope.root / scope.project
+    names = sorted(
+        name
+        for name in os.listdir(folder / "rules")
+        if name.lower().endswith(".py") and not name.startswith((".", "_"))
+    )
+    importer = Importer(scope.root, scope.project)
+    token = current_scope.set(scope)
+    try:
+        # Standard output is kept for the command's own result.
+        with chdir(folder), redirect_stdout(sys.stderr), importer.installed():
+            for name in names:
+                importer.import_file(str(folder / "rules" / name))
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        from modelmake.core.failures import describe
+
+        raise UsageError(describe(error, scope.root)) from error
+    finally:
+        current_scope.reset(token)

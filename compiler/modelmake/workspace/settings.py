@@ -1,0 +1,100 @@
+"""Finds the workspace, and reads its settings from `[tool.modelmake]` and the environment."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from modelmake.core.config import parse_toml
+from modelmake.core.errors import UsageError, suggest
+from modelmake.core.packages import canonical
+from modelmake.core.text import decode, git_accident
+
+_DEFAULTS: dict[str, Any] = {"build_dir": "build", "ignore_packages": ["setuptools", "tqdm"], "memory": ""}
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+
+
+@dataclass(frozen=True)
+class Settings:
+    root: Path
+    build_folder: Path
+    ignore_packages: frozenset[str]
+    memory: int | None
+
+
+def find_settings(start: Path) -> Settings:
+    """The workspace is the nearest folder upward with `[tool.modelmake]`, else the nearest with `rules/`."""
+    start = start.resolve()
+    if not start.is_dir():
+        raise UsageError(f"{start} is not a folder.")
+    folders = (start, *start.parents)
+    for folder in folders:
+        if (table := _table(folder / "pyproject.toml")) is not None:
+            return _settings(folder, table)
+    for folder in folders:
+        if (folder / "rules").is_dir():
+            return _settings(folder, {})
+    raise no_project(start)
+
+
+def no_project(folder: Path) -> UsageError:
+    return UsageError(
+        f"there is no project in {folder} or above it.\n"
+        "To init one, make a folder rules/ with a Python file that declares a target."
+    )
+
+
+def store_folder() -> Path:
+    if given := os.environ.get("MODELMAKE_CACHE_DIR"):
+        return Path(given).expanduser().resolve()
+    from platformdirs import user_cache_path
+
+    return user_cache_path("modelmake").resolve() / "store"
+
+
+def parse_size(text: str) -> int | None:
+    """The bytes in "512MB" or "1.5 GiB", where a kilobyte has 1024."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)i?b?", text.strip().lower())
+    return int(float(match[1]) * _UNITS[match[2]]) if match else None
+
+
+def _table(path: Path) -> Any:
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    if b"modelmake" not in data.replace(b"\0", b""):
+        return None
+    try:
+        text = decode(data)
+        if accident := git_accident(text):
+            raise ValueError(accident)
+        return parse_toml(text).get("tool", {}).get("modelmake")
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _settings(root: Path, table: Any) -> Settings:
+    def refuse(message: str) -> UsageError:
+        return UsageError(f"[tool.modelmake] in {root / 'pyproject.toml'}: {message}")
+
+    if not isinstance(table, dict):
+        raise refuse("it must be a table.")
+    for key, value in table.items():
+        if key not in _DEFAULTS:
+            hint = suggest(key, _DEFAULTS) or f" The settings are: {', '.join(_DEFAULTS)}."
+            raise refuse(f'unknown setting "{key}".{hint}')
+        is_list = isinstance(_DEFAULTS[key], list)
+        if isinstance(value, list) != is_list or not all(
+            isinstance(v, str) for v in (value if is_list else [value])
+        ):
+            raise refuse(f"{key} must be {'a list of strings' if is_list else 'a string'}, not {value!r}.")
+    values = _DEFAULTS | table
+    build_folder = Path(os.path.normpath(root / os.path.expanduser(values["build_dir"])))
+    if root.is_relative_to(build_folder):
+        raise refuse(f'build_dir must be a folder of its own, not "{values["build_dir"]}".')
+    memory = parse_size(values["memory"])
+    if values["memory"] and not memory:
+        raise refuse(f'memory must be a size such as "8GB", not "{values["memory"]}".')
+    return Settings(root, build_folder, frozenset(map(canonical, values["ignore_packages"])), memory)
