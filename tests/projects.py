@@ -126,7 +126,7 @@ class Project:
         )
 
     def compile(self, *arguments, status=0, **keywords):
-        """Run the real command, which must exit with `status`. Keywords in capitals are environment variables."""
+        """Run the real command, which must exit with `status`. Keywords in capitals go in its environment."""
         process = self.start(*arguments, **keywords)
         stdout, stderr = process.communicate()
         assert process.returncode == status, stdout + stderr

@@ -21,7 +21,7 @@ def audit(store: Store) -> Audit:
     """Find what is damaged and remove it, so that builds make it again."""
     result = Audit()
     intact = set()
-    # Records are listed first. Their blobs were written before them, so a running build causes no false alarm.
+    # Records are listed first, and their blobs are older than they, so a running build raises no alarm.
     records = list(_entries(store, "records"))
     for path in _entries(store, "blobs"):
         result.blobs += 1

@@ -52,7 +52,7 @@ def parse_yaml(text: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        indent = re.match(r"\s*", (text.split("\n") + [""])[line])
+        indent = re.match(r"\s*", [*text.split("\n"), ""][line])
         hint = "\nIndent it with spaces: YAML allows no tabs there." if indent and "\t" in indent[0] else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
         raise ValueError(f"line {line + 1} is not valid YAML: {problem}.{hint}") from None

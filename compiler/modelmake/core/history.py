@@ -25,7 +25,7 @@ class Resolution:
 
 
 class History:
-    """With `remember=False` it is only read, so that looking at a build does not change the next one's reasons."""
+    """With `remember=False` it is only read, so that a forecast does not change the next build's reasons."""
 
     def __init__(self, index: Index, *, remember: bool) -> None:
         self._index = index

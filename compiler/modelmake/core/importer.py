@@ -50,7 +50,7 @@ class Importer:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        """Take over imports. Afterwards the user's modules are forgotten, so the next project gets its own."""
+        """Take over imports. Afterwards the user's modules are forgotten: the next project has its own."""
         saved = builtins.__import__, importlib.import_module, SourceFileLoader.get_code, sys.path[:]
         before = set(sys.modules)
         sys.path[:] = base_path()

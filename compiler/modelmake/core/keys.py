@@ -79,7 +79,7 @@ class Valuer:
         where, member = parts_of(read)
         output = output_of(action.leaves.get(where))
         if output is None or member is None:
-            return output and self._hash_of(output)
+            return self._hash_of(output) if output else None
         return self.derived(output, f"member:{member}", lambda bundle: bundle.member_hash(member))
 
     def data(self, output: Output) -> dict[str, object]:

@@ -27,7 +27,7 @@ _LOADERS = (
 
 @cache
 def base_path() -> tuple[str, ...]:
-    """`sys.path` less what the script, doit or a test runner put in front: the same however we were started."""
+    """`sys.path` less what a script, doit or a test runner put in front: the same however we started."""
     given = {os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry}
     start = next((i for i, entry in enumerate(sys.path) if entry in (_STANDARD_ZIP, STANDARD_LIBRARY)), 0)
     entries = [entry for i, entry in enumerate(sys.path) if i >= start or entry in given]

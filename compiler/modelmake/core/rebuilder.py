@@ -81,7 +81,7 @@ class Rebuilder:
         self.view = View(context, store, index, self._history, self.forced)
 
     def consistently(self, work: Callable[[View], T]) -> T:
-        """Do `work` within one view. If an input changes or the store proves damaged, start over in a new one."""
+        """Do `work` within one view. If an input changes or a blob is damaged, start over in a new one."""
         damage = 0
         while True:
             view = self.view
@@ -146,7 +146,7 @@ class Rebuilder:
             self._index.flush()
 
     def _reuse_run(self, view: View, action: Action, facts: Facts) -> bool:
-        """An action that changes what it reads never hits. Even so it runs once in a build, not once a view."""
+        """An action that changes what it reads never hits. Even so it runs once a build, not once a view."""
         run = self._runs.get(action)
         if run is None or run.resolution.key != key_of(action, facts):
             return False
@@ -230,6 +230,6 @@ class Rebuilder:
             raise _OutdatedError
         raise ActionError(
             action,
-            f"{changed[0]} changed each time that the {action.kind} action ran, so no result can be trusted.\n"
-            "Build again when nothing is writing to it. If the action itself is, write to its output instead.",
+            f"{changed[0]} changed each time that {action.kind} ran, so no result can be trusted.\n"
+            "Build again when nothing is writing to it. A stage must not write to its own inputs.",
         )

@@ -80,8 +80,15 @@ def _schedule(build: Build, goals: Sequence[Goal]) -> None:
     doit = DoitMain(ModuleTaskLoader({"task_all": task_all, "DOIT_CONFIG": config}), config_filenames=())
     # Waiting on the thread itself would not do: an interrupted `join` takes the thread for finished.
     done = threading.Event()
-    threading.Thread(target=lambda: (doit.run(["run"]), done.set()), daemon=True).start()
+
+    def run_doit() -> None:
+        try:
+            doit.run(["run"])
+        finally:
+            done.set()
+
     try:
+        threading.Thread(target=run_doit, daemon=True).start()
         done.wait()
     finally:
         build.signals.stopped.set()

@@ -48,7 +48,7 @@ class View:
 
     def hash_of(self, output: Output) -> str | None:
         resolution = self.resolved.get(output.action)
-        return resolution and resolution.record.outputs[output.name]
+        return resolution.record.outputs[output.name] if resolution else None
 
     def known(self, output: Output) -> str:
         return self.resolved[output.action].record.outputs[output.name]
@@ -68,9 +68,9 @@ class View:
         if action in self._forced or any(fact.kind == "pin" and not fact.value for fact in facts.values()):
             return None
         key, last = key_of(action, facts), self.history.last(action)
-        if last and last.key == key and not self.wary:
-            if self.valuer.readings(action, last.readings) == last.readings:
-                return self.accept(action, last)
+        same_key = last is not None and last.key == key and not self.wary
+        if last and same_key and self.valuer.readings(action, last.readings) == last.readings:
+            return self.accept(action, last)
         for read_set in self._records.read_sets(key):
             readings = self.valuer.readings(action, read_set)
             record = self._records.get(key, readings)

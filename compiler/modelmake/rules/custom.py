@@ -92,7 +92,8 @@ def command(
 
 
 def _checked_inputs(rule: Rule, inputs: Inputs | None) -> Inputs:
-    given = dict(rule.expect("inputs", inputs, Mapping, 'a dict such as {"data": "data/train.csv"}') or {})
+    rule.expect("inputs", inputs, Mapping, 'a dict such as {"data": "data/train.csv"}')
+    given = inputs or {}
     for key in given:
         if not isinstance(key, str) or not re.fullmatch(r"[\w-]+", key) or key == "out":
             raise rule.error(f'{key!r} cannot name an input. Use letters, digits and _, and not "out".')

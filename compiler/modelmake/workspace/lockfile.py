@@ -50,7 +50,9 @@ class LockFile:
             text = decode(self._path.read_bytes())
             if accident := git_accident(text):
                 raise UsageError(f"{NAME}: {accident}")
-            document = json.loads(text) if text.strip() else {"format": FORMAT, "pins": {}}
+            if not text.strip():
+                return {}
+            document = json.loads(text)
             if document["format"] > FORMAT:
                 raise UsageError(f"{NAME} was written by a later modelmake.\nUpgrade modelmake.")
             return {location: pin.strip() for location, pin in document["pins"].items()}

@@ -114,7 +114,7 @@ class Server:
         Server(channel, self._at_boot, failure).serve()
 
     def _kill(self, pid: int) -> None:
-        """A worker's group holds whatever it started. A server must get the chance to end its own children."""
+        """A worker's group holds whatever it started. A server gets the chance to end its own children."""
         self._killed.add(pid)
         with suppress(OSError):
             os.killpg(pid, signal.SIGTERM if self._children[pid].is_server else signal.SIGKILL)

@@ -105,7 +105,7 @@ class Tracker(ImportWatcher):
                 self._note_path(kind, full, observe(kind, full))
 
     def changing(self, path: str, *, replaced: bool) -> None:
-        """The action is about to write or remove `path`. If it is `replaced`, nothing of the old one stays."""
+        """The action is about to write or remove `path`. If it is `replaced`, nothing of it stays."""
         with self._busy():
             if not self.matters(path):
                 return

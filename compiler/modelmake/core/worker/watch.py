@@ -29,7 +29,7 @@ _ASKS_NOTHING = frozenset({"makedirs", "mkdir", "rmtree", "resolve"})
 
 
 class _Caller(NamedTuple):
-    """Who is reading: the standard library's functions that it goes through, and the code that called them."""
+    """Who is reading: the standard library's functions on the way, and the code that called them."""
 
     modules: set[str]
     functions: list[str]
@@ -170,7 +170,8 @@ def _frames(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _caller() -> _Caller:
-    modules, functions = set(), []
+    modules: set[str] = set()
+    functions: list[str] = []
     for frame in _frames(sys._getframe(1)):
         filename = frame.f_code.co_filename
         if filename == __file__ or frame.f_code.co_name == "_watched":

@@ -96,7 +96,7 @@ def _move_to_data_file(model: onnx.ModelProto, values: Mapping[Slot, StoredFile]
             pieces += [bytes(padding), *value.pieces]
             end += padding + value.size
         del tensor.external_data[:]
-        for key, entry in (("location", DATA_FILE), ("offset", offsets[slot]), ("length", value.size)):
+        for key, entry in {"location": DATA_FILE, "offset": offsets[slot], "length": value.size}.items():
             tensor.external_data.add(key=key, value=str(entry))
     return pieces
 
