@@ -1,0 +1,181 @@
+"""The rule that exports a PyTorch model to ONNX."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+from modelmake.core.action import Consulted, Memory, Output
+from modelmake.rules import preload
+from modelmake.rules.convert import OPSETS, version_in
+from modelmake.rules.declaration import Rule
+from modelmake.rules.export_call import CallSpelling
+from modelmake.rules.export_source import TorchSource
+from modelmake.rules.onnx_artifact import OnnxOptions, Reference, link, onnx_artifact
+from modelmake.rules.samples import samples_input
+from modelmake.rules.target import Artifact, Data, Target, Weights
+
+_DEFAULT_OPSET = 20
+# Outside these, the exporter keeps its own opset or writes a wrong model, and only logs it.
+_OLDEST_TRACED, _NEWEST_TRACED = 18, 25
+_EXPORTER = "modelmake.stages.export.trace"
+
+
+def export(
+    name: str,
+    *,
+    model: Data | None = None,
+    config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    weights: Data | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+    ranges: Mapping[str, tuple[int | None, int | None]] | None = None,
+    opset: int | None = None,
+    task: str | None = None,
+    weights_key: str | None = None,
+    strict: bool = True,
+    dtype: str | None = None,
+    method: str = "forward",
+    kwargs: Mapping[str, Any] | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
+    dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
+    opset_version: int | None = None,
+    custom_translation_table: str | None = None,
+    export_params: bool = True,
+    keep_initializers_as_inputs: bool = False,
+    optimize: bool = True,
+    report: bool = False,
+    profile: bool = False,
+    dump_exported_program: bool = False,
+    trust_pickle: bool = False,
+    trust_remote_code: bool = False,
+    **options: Unpack[OnnxOptions],
+) -> Target:
+    """Export a PyTorch model to ONNX, and check the result against the eager model.
+
+    New weights of the same shapes are linked into the graph without tracing again.
+
+    Args:
+        name: The target's name.
+        model: "file.py:Name" or "package.module:Name" (a class, a factory or an instance),
+            "hf://owner/name[@revision]", a `save_pretrained` folder, or a `.pt2` or TorchScript file.
+        config: The factory's keyword arguments: a dict, or a YAML, JSON or TOML file.
+        weights: A checkpoint. Without one, the model keeps what its factory gave it, under a fixed seed.
+        inputs: Each input's "dtype[dims]", such as `{"ids": "int64[batch,seq=16]"}`. A name makes a
+            dimension dynamic. Leave it out if the model describes itself, or to go by `samples`.
+        outputs: Names for all the outputs in order, or some of the keys that the model returns.
+        ranges: The lowest and highest size of dynamic dimensions, such as `{"seq": (1, 512)}`.
+        opset: The version of the standard operators, from 11 to 28. By default 20.
+        task: The head of a transformers model, such as "fill-mask". By default the checkpoint's own.
+        weights_key: The part of the checkpoint to load, such as "ema", if several fit the model.
+        strict: False allows missing and unexpected tensors.
+        dtype: Casts the model's floating-point weights, such as to "float16".
+        method: The method to export.
+        kwargs: Constant arguments of that method.
+        input_names: New names for the first inputs.
+        output_names: New names for the first outputs.
+        dynamic_axes: Dynamic dimensions by input name, as for `torch.onnx.export`.
+        dynamic_shapes: Dynamic dimensions by argument, as for `torch.onnx.export`.
+        opset_version: torch's name for `opset`.
+        custom_translation_table: "file.py:TABLE", a dict from torch operators to onnxscript functions.
+        export_params: False makes the weights inputs of the graph, and leaves their values out.
+        keep_initializers_as_inputs: Lists the weights as inputs too, so that a caller can override them.
+        optimize: False leaves the graph as the exporter wrote it.
+        report: Writes the exporter's report beside the log.
+        profile: Writes a profile of the export beside the log.
+        dump_exported_program: Writes the traced program beside the log, as a `.pt2` file.
+        trust_pickle: Lets a checkpoint run its pickled code.
+        trust_remote_code: Lets a transformers model run the code that comes with it.
+    """
+    rule = Rule(export, name, options, OnnxOptions)
+    source = TorchSource(
+        rule, model, config, weights, weights_key, strict, dtype, task, trust_pickle, trust_remote_code
+    )
+    for ours, torchs, both in (
+        ("opset", "opset_version", (opset, opset_version)),
+        ("outputs", "output_names", (outputs, output_names)),
+        ("dynamic_shapes", "dynamic_axes", (dynamic_shapes, dynamic_axes)),
+    ):
+        if None not in both:
+            raise rule.error(f"{ours} and {torchs} say the same thing. Give one of them.")
+    wanted = version_in(rule, "opset", opset_version if opset is None else opset, OPSETS) or _DEFAULT_OPSET
+    traced = min(max(wanted, _OLDEST_TRACED), _NEWEST_TRACED)
+
+    spelling = CallSpelling(rule)
+    call: dict[str, Any] = {
+        "method": rule.expect("method", method, str, "a method's name") or "forward",
+        "inputs": spelling.inputs(inputs),
+        "kwargs": rule.plain("kwargs", rule.expect("kwargs", kwargs, Mapping, "a dict") or {}),
+        "input_names": spelling.names("input_names", input_names),
+        "outputs": spelling.names("outputs", outputs),
+        "output_names": spelling.names("output_names", output_names),
+        "dynamic_axes": spelling.dynamic_axes(dynamic_axes),
+        "dynamic_shapes": spelling.dynamic_shapes(dynamic_shapes),
+        "examples": spelling.examples,
+        "ranges": spelling.ranges,
+    }
+    spelling.add_ranges(ranges, all_are_known=inputs is not None and not dynamic_axes and not dynamic_shapes)
+    for argument in sorted(call["kwargs"].keys() & (inputs or {}).keys()):
+        raise rule.error(f'"{argument}" is in both inputs and kwargs. Keep it in one of them.')
+    for shared in sorted(
+        {*call["outputs"], *call["output_names"]} & set(call["input_names"] or inputs or ())
+    ):
+        raise rule.error(f'"{shared}" names both an input and an output. Rename one of them.')
+
+    switches = {
+        "export_params": export_params,
+        "keep_initializers_as_inputs": keep_initializers_as_inputs,
+        "optimize": optimize,
+        "report": report,
+        "profile": profile,
+        "dump_exported_program": dump_exported_program,
+    }
+    exporter: dict[str, Any] = {
+        k: bool(rule.expect(k, v, bool, "True or False")) for k, v in switches.items()
+    }
+    if custom_translation_table is not None:
+        exporter["custom_translation_table"] = rule.code("custom_translation_table", custom_translation_table)
+
+    def converted(graph: Output) -> Output:
+        if wanted == traced:
+            return graph
+        args = {"graph": graph, "opset": wanted, "ir_version": None}
+        return rule.action("convert", "onnx.convert:run", args, preload=preload.ONNX)["graph"]
+
+    def plan() -> Artifact:
+        loadable = source.declare()
+        calling = call if inputs is not None else call | {"sampled": _sampled_signature(rule)}
+        trace = rule.action(
+            "trace",
+            "export.trace:run",
+            {"model": dict(loadable.graph_args), "call": calling, "opset": traced, **exporter},
+            preload=(*loadable.preload, _EXPORTER),
+            memory=Memory(700 << 20, per_input_byte=2.0),
+        )
+        tables = [Weights(trace["slots"], loadable.tensors)]
+        eager = {"model": dict(loadable.args), "call": calling, "boundaries": trace["boundaries"]}
+        reference = Reference("export.reference:EagerModel", eager, loadable.preload)
+        artifact = onnx_artifact(
+            rule, converted(trace["graph"]), tables, reference, extras=loadable.companions
+        )
+        if export_params:
+            return artifact
+        # The checks stay on the model that has its weights, since random ones would prove little.
+        assert artifact.onnx
+        bare = converted(trace["bare"])
+        files = link(rule, bare, tables, metadata=artifact.onnx.metadata, extras=loadable.companions)["model"]
+        return replace(artifact, files=files, onnx=replace(artifact.onnx, graph=bare, linked=files))
+
+    return rule.declare(plan)
+
+
+def _sampled_signature(rule: Rule) -> Consulted | None:
+    samples = samples_input(rule, "samples", rule.options.get("samples"))
+    if samples is None:
+        return None
+    action = rule.action(
+        "signature", "export.sample_signature:run", {"samples": samples}, preload=preload.ONNX
+    )
+    return Consulted(action["signature"])

@@ -1,0 +1,133 @@
+"""Checks the keywords of `export` that say how the model is called, and spells them as plain data."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from modelmake.core.errors import suggest
+from modelmake.rules.declaration import Rule
+
+FLOATS = ("float32", "float16", "bfloat16", "float64")
+
+_DTYPES = (*FLOATS, "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool")
+_TORCH_SPELLINGS = {"float": "float32", "half": "float16", "double": "float64", "long": "int64"}
+_SPEC = re.compile(r"\s*([\w.]+)\s*\[(.*)\]\s*")
+_DIM = re.compile(r"([^\W\d]\w*)(?:\s*=\s*([0-9]+))?")
+_EXAMPLE = '"float32[batch,3,224,224]"'
+
+
+class CallSpelling:
+    """Collects the examples and ranges that `inputs`, `dynamic_shapes` and `ranges` state."""
+
+    def __init__(self, rule: Rule) -> None:
+        self._rule = rule
+        self.examples: dict[str, int] = {}
+        self.ranges: dict[str, list[int | None]] = {}
+        self._dimensions: set[str] = set()
+
+    def inputs(self, inputs: Mapping[str, Any] | None) -> list[dict[str, Any]] | None:
+        if self._rule.expect("inputs", inputs, Mapping, f'a dict like {{"x": {_EXAMPLE}}}') is None:
+            return None
+        return list(self._leaves(inputs, ()))
+
+    def names(self, keyword: str, names: Sequence[str] | str | None) -> list[str]:
+        self._rule.expect(keyword, names, (list, tuple, str), "a list of names")
+        listed = [names] if isinstance(names, str) else list(names or ())
+        for position, name in enumerate(listed):
+            if not isinstance(name, str) or not name:
+                raise self._rule.error(f"{keyword} must be a list of names, but has {name!r}.")
+            if name in listed[:position]:
+                raise self._rule.error(f'{keyword} has "{name}" twice.')
+        return listed
+
+    def dynamic_axes(self, axes_by_name: Mapping[str, Any] | None) -> dict[str, list[list[Any]]]:
+        example = 'a dict like {"x": {0: "batch"}} or {"x": [0]}'
+        spelled = {}
+        for name, axes in (self._rule.expect("dynamic_axes", axes_by_name, Mapping, example) or {}).items():
+            self._rule.expect("dynamic_axes", axes, (Mapping, list, tuple), example)
+            labels = axes if isinstance(axes, Mapping) else dict.fromkeys(axes or ())
+            for axis, label in labels.items():
+                self._rule.expect("dynamic_axes", axis, int, example)
+                self._rule.expect("dynamic_axes", label, str, example)
+            spelled[name] = [[axis, label] for axis, label in labels.items()]
+        return spelled
+
+    def dynamic_shapes(self, shapes: Any) -> Any:
+        """A `torch.export.Dim` becomes its name and its range, and `Dim.DYNAMIC` an empty name."""
+        if isinstance(shapes, Mapping):
+            return {key: self.dynamic_shapes(entry) for key, entry in shapes.items()}
+        if isinstance(shapes, list | tuple):
+            return [self.dynamic_shapes(entry) for entry in shapes]
+        if not type(shapes).__module__.startswith("torch.export"):
+            return self._rule.plain("dynamic_shapes", shapes)
+        if hasattr(shapes, "type"):
+            return None if shapes.type.name == "STATIC" else ""
+        self.ranges[shapes.__name__] = [
+            n if type(n) is int and n > 0 else None for n in (shapes.min, shapes.max)
+        ]
+        return shapes.__name__
+
+    def add_ranges(self, ranges: Mapping[str, Any] | None, *, all_are_known: bool) -> None:
+        """Without `all_are_known`, the model may still name dimensions, and the stage checks the names."""
+        rule = self._rule
+        for name, limits in (
+            rule.expect("ranges", ranges, Mapping, 'a dict like {"seq": (1, 512)}') or {}
+        ).items():
+            if all_are_known and name not in self._dimensions:
+                hint = suggest(str(name), self._dimensions)
+                raise rule.error(f'ranges has "{name}", which is no dimension of the inputs.{hint}')
+            is_pair = isinstance(limits, list | tuple) and len(limits) == 2
+            if not is_pair or not all(n is None or (type(n) is int and n >= 0) for n in limits):
+                raise rule.error(
+                    f'ranges["{name}"] must be (lowest, highest), such as (1, 512), not {limits!r}.'
+                )
+            low, high = limits
+            if high is not None and high <= (low or 0):
+                raise rule.error(
+                    f'ranges["{name}"] is {tuple(limits)}, but the highest size must be above the lowest.\n'
+                    "Declare a dimension that has one size with a number."
+                )
+            example = self.examples.get(name)
+            if example is not None and not (low or 0) <= example <= (high or example):
+                raise rule.error(
+                    f'the example size of "{name}", {example}, is outside its range {tuple(limits)}.'
+                )
+            self.ranges[name] = [low, high]
+
+    def _leaves(self, value: Any, place: tuple[str | int, ...]) -> Iterator[dict[str, Any]]:
+        where = "inputs" + "".join(f"[{key!r}]" for key in place)
+        if isinstance(value, Mapping):
+            for key, item in value.items():
+                if not isinstance(key, str) or not key:
+                    raise self._rule.error(f"the keys of {where} must be names, not {key!r}.")
+                yield from self._leaves(item, (*place, key))
+        elif isinstance(value, list | tuple) and not any(isinstance(item, int) for item in value):
+            for index, item in enumerate(value):
+                yield from self._leaves(item, (*place, index))
+        elif value is None:
+            yield {"place": list(place), "dtype": None, "dims": []}
+        elif isinstance(value, str) and (spec := _SPEC.fullmatch(value)):
+            dtype = spec[1].lower().removeprefix("torch.")
+            dtype = self._rule.choice(f"the dtype of {where}", _TORCH_SPELLINGS.get(dtype, dtype), _DTYPES)
+            dims = [self._dim(where, dim.strip()) for dim in spec[2].split(",")] if spec[2].strip() else []
+            yield {"place": list(place), "dtype": dtype, "dims": dims}
+        else:
+            raise self._rule.error(f'{where} must be "dtype[dims]", such as {_EXAMPLE}, not {value!r}.')
+
+    def _dim(self, where: str, text: str) -> int | str:
+        if text.isascii() and text.isdigit():
+            return int(text)
+        dim = _DIM.fullmatch(text)
+        if dim is None or (dim[2] and not int(dim[2])):
+            raise self._rule.error(
+                f'{where} has the dimension "{text}".\n'
+                'Write a size, or a name for a dynamic one, with an example size if you like: "seq=16".'
+            )
+        name = dim[1]
+        self._dimensions.add(name)
+        if dim[2] and self.examples.setdefault(name, int(dim[2])) != int(dim[2]):
+            raise self._rule.error(
+                f'"{name}" has two example sizes, {self.examples[name]} and {dim[2]}.\n'
+                "One name stands for one size, so rename one of them."
+            )
+        return name

@@ -1,0 +1,1 @@
+"""Stages that turn a PyTorch model into a slot graph, and check the result against that model."""

@@ -1,0 +1,169 @@
+"""Runs torch's exporter, and watches what the model does with sizes and weights meanwhile.
+
+The exporter's private entry point is used since the public one builds its operator registry anew on each
+call, which takes longer than a small export. Importing this module builds it, once for all workers.
+"""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import torch
+import torch._dynamo
+import torch.export._trace
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.export._patches import (
+    register_gru_while_loop_decomposition,
+    register_lstm_while_loop_decomposition,
+)
+from torch.onnx._internal.exporter import _core
+from torch.onnx._internal.exporter._registration import ONNXRegistry
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves
+
+from modelmake.core.errors import StageError
+from modelmake.stages import user_code
+from modelmake.stages.export.audit import Audit
+from modelmake.stages.export.dimensions import Sizes
+from modelmake.stages.export.flat import FlatModule
+from modelmake.stages.export.wording import Line, running_line
+
+_TO_PYTHON = {"__bool__", "__int__", "__index__", "__float__", "item", "tolist", "numpy", "__array__"}
+_NO_VALUES = {"__get__", "size", "dim", "numel", "stride", "is_floating_point", "__len__", "__hash__"}
+
+
+@dataclass(frozen=True)
+class Captured:
+    model: ir.Model
+    output_names: list[str]
+
+
+@cache
+def _torch_registry(opset: int) -> ONNXRegistry:
+    return ONNXRegistry.from_torchlib(opset)  # type: ignore[no-untyped-call,no-any-return]
+
+
+def translations(reference: str | None) -> Mapping[Any, Callable[..., Any]]:
+    table = user_code.load(reference) if reference else {}
+    if not isinstance(table, Mapping) or not all(map(callable, table.values())):
+        raise StageError(
+            f"{reference} must be a dict from each torch operator to one function that translates it."
+        )
+    return table
+
+
+class Watched(FlatModule):
+    """A flat module that reports to `audit` and `sizes` while it is traced."""
+
+    def __init__(self, flat: FlatModule, audit: Audit, sizes: Sizes) -> None:
+        super().__init__(flat.model, flat.method, flat.signature, flat.dtype)
+        real = _state(flat.model)
+        self.output_names: list[str] = []
+        self.callers: dict[str, list[Line]] = {}
+        names, callers = self.output_names, self.callers
+
+        # A closure, since the exporter replaces the tensors that it finds in attributes, and undoes changes.
+        def watched(tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+            sizes.watch(tensors)
+            stand_ins = {id(fake): (real[name], fake._version) for name, fake in _state(flat.model).items()}
+            with _WeightReads(audit, stand_ins, callers):
+                outputs = flat.named_outputs(tensors)
+            names[:] = outputs
+            return outputs
+
+        self._watched = watched
+        self.notes = lambda: (names, callers)
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        if torch.compiler.is_dynamo_compiling():
+            return super().forward(*tensors)
+        return tuple(self._watched(tensors).values())
+
+
+def capture(
+    watched: Watched,
+    audit: Audit,
+    sizes: Sizes,
+    *,
+    opset: int,
+    table: Mapping[Any, Callable[..., Any]],
+    report: bool,
+    dump_exported_program: bool,
+    folder: Path,
+) -> Captured:
+    registry = copy.copy(_torch_registry(opset))
+    registry.functions = {operator: list(found) for operator, found in registry.functions.items()}
+    for operator, function in table.items():
+        is_packet = isinstance(operator, torch._ops.OpOverloadPacket)
+        registry.register_op(
+            getattr(operator, "_opoverload", operator.default if is_packet else operator), function
+        )
+    examples = watched.signature.examples(sizes.examples)
+    # Torch applies these only to its first pass, so its second unrolls the steps and fixes their number.
+    with register_lstm_while_loop_decomposition(), register_gru_while_loop_decomposition():
+        program = _core.export(
+            watched,
+            examples,
+            registry=registry,
+            dynamic_shapes=sizes.dynamic_shapes(),
+            report=report,
+            dump_exported_program=dump_exported_program,
+            artifacts_dir=folder,
+            verbose=False,
+            optimize=False,
+            opset_version=opset,
+        )
+    names, _ = watched.notes()
+    if "NonStrict" not in program._capture_strategy:
+        audit.read_all("only TorchDynamo can trace this model, and it cannot be watched")
+        sizes.forget()
+        names = list(watched.named_outputs(examples))
+    return Captured(program.model, names)
+
+
+def _state(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {
+        **dict(module.named_parameters(remove_duplicate=False)),
+        **dict(module.named_buffers(remove_duplicate=False)),
+    }
+
+
+class _WeightReads(TorchFunctionMode):
+    """While tracing, registered weights are stand-ins without values, so their use is safe to relink.
+
+    Two things are not. A real weight can be reached by another way, such as a closure. And where Python
+    needs a weight's value, for a branch or a size, the real one is given here, though torch would give up.
+    """
+
+    def __init__(
+        self, audit: Audit, stand_ins: Mapping[int, tuple[torch.Tensor, int]], callers: dict[str, list[Line]]
+    ) -> None:
+        self._audit, self._stand_ins, self._callers = audit, stand_ins, callers
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling():
+            return func(*args, **kwargs)
+        name = getattr(func, "__name__", "")
+        if name in _TO_PYTHON and (real := self._real(args[0], name)) is not None:
+            self._audit.read(real)
+            with unset_fake_temporarily(), _disable_current_modes(), torch._C.DisableTorchFunction():
+                return func(real.detach(), *args[1:], **kwargs)
+        if name not in _NO_VALUES:
+            for leaf in tree_leaves((args, kwargs)):
+                self._audit.read(leaf)
+            if line := running_line():
+                self._callers.setdefault(name, []).append(line)
+        return func(*args, **kwargs)
+
+    def _real(self, tensor: torch.Tensor, name: str) -> torch.Tensor | None:
+        real, version = self._stand_ins.get(id(tensor), (None, 0))
+        return real if real is not None and tensor._version == version else None
+
+
+_torch_registry(20)

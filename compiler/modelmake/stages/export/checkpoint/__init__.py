@@ -1,0 +1,1 @@
+"""Takes a checkpoint apart into its skeleton and its tensors. The common formats need no torch."""

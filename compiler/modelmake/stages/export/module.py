@@ -1,0 +1,167 @@
+"""Loads any kind of PyTorch source as a module with its weights, in eval mode."""
+
+import inspect
+import random
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+import torch
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError, suggest
+from modelmake.core.job import Job
+from modelmake.stages import user_code
+from modelmake.stages.export.audit import Audit
+from modelmake.stages.export.signature import parameters
+from modelmake.stages.export.state_dict import Checkpoint, load_weights
+from modelmake.stages.export.tensors import torch_dtype
+
+_MODELS = (torch.nn.Module, torch.export.ExportedProgram, torch.jit.ScriptFunction)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a model comes from. One of `code`, `file` and `architecture` is given."""
+
+    code: str | None = None
+    file: Path | None = None
+    architecture: Bundle | None = None
+    config: Mapping[str, Any] | None = None
+    checkpoint: Mapping[str, Any] | None = None
+    dtype: str | None = None
+    task: str | None = None
+    has_own_weights: bool = False
+    """The checkpoint came with the architecture."""
+    trust_pickle: bool = False
+    trust_remote_code: bool = False
+
+
+class ScriptedFunction(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.forward = function
+
+
+def load_module(
+    job: Job, source: Source, audit: Audit | None
+) -> tuple[torch.nn.Module, torch.export.ExportedProgram | None]:
+    """The module, and the program that it was made from if there is one."""
+    # The fused path returns zeros at padded positions, unlike the layers that it stands for.
+    torch.backends.mha.set_fastpath_enabled(False)
+    _seed()
+    checkpoint = Checkpoint(**source.checkpoint) if source.checkpoint else None
+    if source.architecture is not None:
+        from modelmake.stages.export.pretrained.model import load_pretrained
+
+        assert checkpoint
+        return load_pretrained(job, source, checkpoint, audit), None
+
+    made = _from_file(source.file, source.trust_pickle) if source.file else _from_code(source)
+    program = made if isinstance(made, torch.export.ExportedProgram) else None
+    module = _as_module(made)
+    if not getattr(module, "ONNX_EXPORTABLE", True):
+        raise StageError(
+            f"{type(module).__name__} says that it cannot be exported: its ONNX_EXPORTABLE is False.\n"
+            "Use another module, or keep this step outside the ONNX model."
+        )
+    if checkpoint:
+        load_weights(job, module, checkpoint, audit)
+    with audit.watching() if audit else nullcontext():
+        # A program's mode was settled when it was exported.
+        if program is None:
+            module.eval()
+        if source.dtype:
+            _cast(module, torch_dtype(source.dtype))
+    return module, program
+
+
+def _seed() -> None:
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+
+
+def _cast(module: torch.nn.Module, dtype: torch.dtype) -> None:
+    """Unlike `module.to(dtype)`, this leaves complex tensors whole."""
+    module._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)  # type: ignore[no-untyped-call]
+
+
+def _as_module(made: Any) -> torch.nn.Module:
+    if isinstance(made, torch.export.ExportedProgram):
+        return made.module()
+    if isinstance(made, torch.jit.ScriptFunction):
+        return ScriptedFunction(made)
+    if isinstance(made, torch.nn.DataParallel):
+        return _as_module(made.module)
+    module: torch.nn.Module = getattr(made, "_orig_mod", made)
+    return module
+
+
+def _from_code(source: Source) -> Any:
+    assert source.code
+    found = user_code.load(source.code)
+    config = dict(sorted((source.config or {}).items()))
+    if isinstance(found, _MODELS):
+        if config:
+            raise StageError(
+                f"{source.code} is made already, so config has no effect.\nName its class or a factory."
+            )
+        return found
+    if callable(found):
+        _check_config(found, source.code, config)
+        _seed()
+        found = found(**config)
+    if not isinstance(found, _MODELS):
+        raise StageError(
+            f"{source.code} gives a {type(found).__name__}, not a model.\n"
+            "Name an nn.Module's class, an instance, or a function that returns one."
+        )
+    return found
+
+
+def _check_config(factory: Callable[..., Any], reference: str, config: Mapping[str, Any]) -> None:
+    # nn.Module's own constructor has *args and **kwargs in its signature, and takes neither.
+    is_bare = getattr(factory, "__init__", None) is torch.nn.Module.__init__
+    known = inspect.Signature() if is_bare else parameters(factory)
+    try:
+        known.bind_partial(**config)
+        known.bind(**config)
+    except TypeError as error:
+        stray = [key for key in config if key not in known.parameters]
+        raise StageError(
+            f"{reference}({', '.join(known.parameters)}) does not fit its config: {error}."
+            f"{suggest(stray[0], known.parameters) if stray else ''}\n"
+            "The keys of config= are its keyword arguments."
+        ) from error
+
+
+def _from_file(path: Path, trust_pickle: bool) -> Any:
+    try:
+        with ZipFile(path) as archive:
+            members = {name.partition("/")[2] or name for name in archive.namelist()}
+    except BadZipFile as error:
+        with path.open("rb") as file:
+            is_pointer = b"git-lfs" in file.read(64)
+        problem = "a Git LFS pointer.\nRun `git lfs pull`." if is_pointer else None
+        problem = (
+            problem or "truncated, or no .pt2 or TorchScript file.\nSave it again, or pass it as weights=."
+        )
+        raise StageError(f"{path.name} is {problem}") from error
+    with path.open("rb") as file:
+        if "constants.pkl" in members:
+            return torch.jit.load(file, map_location="cpu")  # type: ignore[no-untyped-call]
+        if members & {"archive_format", "serialized_exported_program.json"}:
+            return torch.export.load(file)
+        found = torch.load(file, map_location="cpu", weights_only=False) if trust_pickle else None
+    if not isinstance(found, torch.nn.Module):
+        raise StageError(
+            f"{path.name} is not a .pt2 or TorchScript file.\n"
+            'If it is a state dict, pass it as weights=, with model="file.py:Name". '
+            "If it is a whole pickled model that you trust, set trust_pickle=True."
+        )
+    return found

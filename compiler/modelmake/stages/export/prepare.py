@@ -1,0 +1,177 @@
+"""Makes a model ready for any exporter: loaded, flat, and with its signature settled."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError, suggest
+from modelmake.core.job import Job
+from modelmake.stages.export import descriptions
+from modelmake.stages.export.audit import Audit
+from modelmake.stages.export.flat import FlatModule
+from modelmake.stages.export.module import Source, load_module
+from modelmake.stages.export.signature import (
+    Dynamic,
+    Signature,
+    apply_dynamic_shapes,
+    check_call,
+    from_declared,
+)
+from modelmake.stages.export.tensors import torch_dtype
+
+
+@dataclass(frozen=True)
+class Call:
+    """What the rule says about calling the model. The names are those of its keywords."""
+
+    method: str = "forward"
+    inputs: Sequence[Mapping[str, Any]] | None = None
+    sampled: Bundle | None = None
+    examples: Mapping[str, int] = field(default_factory=dict)
+    ranges: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    input_names: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    output_names: Sequence[str] = ()
+    dynamic_axes: Mapping[str, Sequence[Sequence[Any]]] = field(default_factory=dict)
+    dynamic_shapes: Any = None
+
+
+def prepare(
+    job: Job, model: Mapping[str, Any], call: Mapping[str, Any], audit: Audit | None = None
+) -> FlatModule:
+    """`model` has the fields of `Source`, and `call` those of `Call`."""
+    source, asked = Source(**model), Call(**call)
+    module, program = load_module(job, source, audit)
+    method = _method(module, asked.method)
+    signature = _signature(job, module, program, method, asked, source.dtype)
+    _apply_options(signature, method, asked)
+    check_call(method, f"{type(module).__name__}.{asked.method}", signature)
+    signature.metadata = {str(k): str(v) for k, v in dict(getattr(module, "ADDITIONAL_METADATA", ())).items()}
+    flat = FlatModule(module, asked.method, signature, torch_dtype(source.dtype) if source.dtype else None)
+    if any(map(torch.nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
+        if audit:
+            audit.read_all("the model runs once to make its lazy parameters")
+        flat(*signature.examples(next(example_sizes(signature))))
+    return flat
+
+
+def example_sizes(signature: Signature) -> Iterator[dict[str, int]]:
+    """Sizes to trace at, best first. None is 1, which torch may take for a constant.
+
+    Where no example is given, the first try keeps dimensions apart, and the later ones suit more models.
+    """
+    leading = {spec.dims[0] for spec in signature.inputs if spec.dims}
+    spatial = {dim for spec in signature.inputs if len(spec.dims) == 4 for dim in spec.dims[2:]}
+    tried = []
+    for plain, image, apart in ((8, 64, 1), (16, 224, 0), (3, 4, 1), (2, 2, 0), (1024, 32, 0)):
+        sizes: dict[str, int] = {}
+        for name, facts in signature.dimensions.items():
+            size, step = (
+                (2, 1) if name in leading else (image, image // 2) if name in spatial else (plain, plain // 2)
+            )
+            while apart and size in sizes.values():
+                size += step
+            size = max(facts.example or size, facts.low or 0, 2)
+            sizes[name] = min(size, facts.high or size)
+        if sizes not in tried:
+            tried.append(sizes)
+            yield sizes
+
+
+def _method(module: torch.nn.Module, name: str) -> Callable[..., Any]:
+    method: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(method):
+        known = [word for word in dir(module) if not hasattr(torch.nn.Module, word)]
+        raise StageError(
+            f'{type(module).__name__} has no method "{name}".{suggest(name, [*known, "forward"])}'
+        )
+    return method.forward if isinstance(method, torch.nn.Module) else method
+
+
+def _signature(
+    job: Job,
+    module: torch.nn.Module,
+    program: torch.export.ExportedProgram | None,
+    method: Callable[..., Any],
+    call: Call,
+    dtype: str | None,
+) -> Signature:
+    if program:
+        return _redeclared(descriptions.of_program(program, method), call.inputs)
+    if call.inputs is not None:
+        return from_declared(method, call.inputs, call.kwargs)
+    if signature := descriptions.own_signature(module, method):
+        for spec in signature.inputs:
+            spec.dtype = dtype if dtype and "float" in spec.dtype else spec.dtype
+        return signature
+    if call.sampled is None:
+        raise StageError(
+            f"the inputs of {type(module).__name__} are not known.\n"
+            'Declare them, as in inputs={"x": "float32[batch,3,224,224]"}, or give samples=.'
+        )
+    job.consult(call.sampled, why="the samples give the inputs' shapes")
+    order = list(call.input_names)
+    inputs = call.sampled.data["inputs"]
+    if sorted(order) == sorted(entry["place"][0] for entry in inputs):
+        inputs = sorted(inputs, key=lambda entry: order.index(entry["place"][0]))
+    signature = from_declared(method, inputs, call.kwargs)
+    for name, size in call.sampled.data["examples"].items():
+        signature.dimensions[name].example = size
+    return signature
+
+
+def _redeclared(signature: Signature, declared: Sequence[Mapping[str, Any]] | None) -> Signature:
+    """A program's arguments are settled, so `inputs` only names them and their dimensions."""
+    if declared is None:
+        return signature
+    given = {"_".join(map(str, entry["place"])): entry for entry in declared if entry["dtype"]}
+    own = [spec.name for spec in signature.inputs]
+    names = own if set(own) == given.keys() else list(given)
+    if [(given[n]["dtype"], len(given[n]["dims"])) for n in names] != [
+        (s.dtype, len(s.dims)) for s in signature.inputs
+    ]:
+        takes = ", ".join(map(str, signature.inputs))
+        raise StageError(f"inputs does not fit the exported program, which takes {takes}.\nLeave inputs out.")
+    dimensions = {}
+    for spec, name in zip(signature.inputs, names, strict=True):
+        for old, new in zip(spec.dims, given[name]["dims"], strict=True):
+            if isinstance(new, str):
+                dimensions[new] = signature.dimensions[old] if isinstance(old, str) else Dynamic(old)
+        spec.name, spec.dims = name, list(given[name]["dims"])
+    return dataclasses.replace(signature, dimensions=dimensions)
+
+
+def _apply_options(signature: Signature, method: Callable[..., Any], call: Call) -> None:
+    if [spec.name for spec in signature.inputs] != list(call.input_names):
+        signature.rename_inputs(call.input_names)
+    apply_dynamic_shapes(method, signature, call.dynamic_shapes)
+    signature.kwargs |= call.kwargs
+    if call.outputs or call.output_names:
+        signature.output_names = list(call.outputs or call.output_names)
+        signature.names_all_outputs = bool(call.outputs)
+    inputs = {spec.name: spec for spec in signature.inputs}
+    for name, axes in call.dynamic_axes.items():
+        for axis, label in axes:
+            if name in inputs:
+                signature.make_dynamic(inputs[name], axis, label)
+            else:
+                signature.output_axes.setdefault(name, {})[axis] = label or f"{name}_dim_{axis}"
+    for name, size in call.examples.items():
+        if name in signature.dimensions:
+            signature.dimensions[name].example = size
+    for name, (low, high) in call.ranges.items():
+        if name not in signature.dimensions:
+            raise StageError(
+                f'ranges has "{name}", which is no dynamic dimension.{suggest(name, signature.dimensions)}\n'
+                f"The inputs are {', '.join(map(str, signature.inputs))}."
+            )
+        facts = signature.dimensions[name]
+        facts.low, facts.high, facts.is_guess = low, high, False
+        facts.example = facts.example and min(
+            max(facts.example, low or 0), high or max(facts.example, low or 0)
+        )

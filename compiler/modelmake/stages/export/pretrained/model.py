@@ -1,0 +1,162 @@
+"""Picks the class of a transformers model, and loads it with `from_pretrained`."""
+
+import os
+import re
+from collections.abc import Collection
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+import transformers.modeling_utils
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
+from transformers.models.auto import modeling_auto
+
+from modelmake.core.errors import StageError, suggest
+from modelmake.core.job import Job
+from modelmake.stages.export.audit import Audit
+from modelmake.stages.export.module import Source
+from modelmake.stages.export.state_dict import Checkpoint, misfit
+from modelmake.stages.export.tensors import torch_dtype
+from modelmake.stages.export.wording import listed
+
+_AUTO_CLASSES = {
+    "feature-extraction": "AutoModel",
+    "fill-mask": "AutoModelForMaskedLM",
+    "text-classification": "AutoModelForSequenceClassification",
+    "token-classification": "AutoModelForTokenClassification",
+    "question-answering": "AutoModelForQuestionAnswering",
+    "multiple-choice": "AutoModelForMultipleChoice",
+    "image-classification": "AutoModelForImageClassification",
+    "text-generation": "AutoModelForCausalLM",
+}
+# What pretraining leaves in a checkpoint, and no task uses.
+_LEFT_OVER = re.compile(r"pooler\.|seq_relationship|position_ids$|masked_bias$")
+
+
+def load_pretrained(job: Job, source: Source, checkpoint: Checkpoint, audit: Audit | None) -> torch.nn.Module:
+    assert source.architecture
+    # The audit cannot follow tensors into other threads, and reading the store needs none.
+    os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
+    transformers.utils.logging.disable_progress_bar()
+    folder = job.scratch / "architecture"
+    job.store.extract(source.architecture.files, folder)
+    config = _config(folder, source)
+    config.example_image_size = source.architecture.data["image_size"]
+
+    def load(kind: Any) -> tuple[Any, dict[str, Any]]:
+        state = checkpoint.state(job, _prefix(job, kind, config, checkpoint), audit)
+        with audit.watching(threads=False) if audit else nullcontext():
+            model, report = kind.from_pretrained(
+                None,
+                config=config,
+                state_dict=state,
+                dtype=torch_dtype(source.dtype or "float32"),
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
+        _drop_untrained_pooler(model, report)
+        return model, report
+
+    model, report = load(_class(config, source.task, folder, source.trust_remote_code))
+    missing = report["missing_keys"]
+    if missing and source.task is None and source.has_own_weights and not _in_body(model, missing):
+        job.warn(f"the checkpoint lacks the head of {type(model).__name__}, so its features are exported")
+        model, report = load(_class(config, "feature-extraction", folder, source.trust_remote_code))
+    _check(job, model, report, checkpoint.strict, source)
+    module: torch.nn.Module = model
+    return module
+
+
+def _config(folder: Path, source: Source) -> Any:
+    stored, _ = transformers.PreTrainedConfig.get_config_dict(folder)
+    if stored.get("model_type") not in transformers.CONFIG_MAPPING:
+        if "auto_map" not in stored:
+            raise StageError(
+                f"transformers {transformers.__version__} has no model type {stored.get('model_type')!r}.\n"
+                'Upgrade it, or name the class yourself: model="file.py:Name".'
+            )
+        if not source.trust_remote_code:
+            raise StageError(
+                "the model comes with code of its own.\nRead it, then set trust_remote_code=True."
+            )
+    config, unused = transformers.AutoConfig.from_pretrained(
+        folder, trust_remote_code=source.trust_remote_code, return_unused_kwargs=True, **(source.config or {})
+    )
+    for key in sorted(unused.keys() & (source.config or {}).keys()):
+        raise StageError(
+            f'config has "{key}", which {type(config).__name__} lacks.{suggest(key, vars(config))}'
+        )
+    config.use_cache, config.return_dict = False, True
+    return config
+
+
+def _class(config: Any, task: str | None, folder: Path, trust_remote_code: bool) -> Any:
+    """The class for `task`, or else the one that the checkpoint was saved from."""
+    saved = (config.architectures or [""])[0]
+    remote = getattr(config, "auto_map", {}) if trust_remote_code else {}
+    if task is None and "PreTraining" not in saved:
+        for reference in remote.values():
+            if str(reference).endswith(f".{saved}"):
+                return get_class_from_dynamic_module(reference, folder)
+        if saved and hasattr(transformers, saved):
+            return getattr(transformers, saved)
+    auto = _AUTO_CLASSES[task or "feature-extraction"]
+    if auto in remote:
+        return get_class_from_dynamic_module(remote[auto], folder)
+    mappings = {name: getattr(modeling_auto, kind)._model_mapping for name, kind in _AUTO_CLASSES.items()}
+    mapping = mappings[task or "feature-extraction"]
+    if type(config) not in mapping:
+        tasks = ", ".join(name for name, known in mappings.items() if type(config) in known)
+        raise StageError(f'a {config.model_type} model has no task "{task}".\nIt has: {tasks or "none"}.')
+    kinds = mapping[type(config)]
+    return next((k for k in kinds if k.__name__ == saved), kinds[0]) if isinstance(kinds, tuple) else kinds
+
+
+def _prefix(job: Job, kind: Any, config: Any, checkpoint: Checkpoint) -> str:
+    """transformers adds and drops the body's own prefix itself, but knows no trainer's wrappers."""
+    body = f"{kind.base_model_prefix}."
+    if body != "model." and any(name.startswith(body) for name in checkpoint.skeleton.data):
+        return ""
+    with torch.device("meta"):
+        expected = kind(config).state_dict()
+    tops = {name.removeprefix(part).partition(".")[0] for name in expected for part in ("", body)}
+    if any(
+        name.partition(".")[0] in tops and not name.startswith(body * 2) for name in checkpoint.skeleton.data
+    ):
+        return ""
+    return checkpoint.prefix_for(job, expected)
+
+
+def _drop_untrained_pooler(model: Any, report: dict[str, Any]) -> None:
+    """Its output would be random."""
+    lacking = {name for name in report["missing_keys"] if name.startswith("pooler.")}
+    if lacking:
+        model.pooler = None
+        report["missing_keys"] = set(report["missing_keys"]) - lacking
+
+
+def _in_body(model: Any, names: Collection[str]) -> list[str]:
+    parts = tuple(f"{name}." for name, _ in model.base_model.named_children())
+    return [name for name in names if name.startswith((f"{model.base_model_prefix}.", *parts))]
+
+
+def _check(job: Job, model: Any, report: dict[str, Any], strict: bool, source: Source) -> None:
+    """transformers itself only logs these, and fills the gaps at random."""
+    missing = sorted(report["missing_keys"])
+    unexpected = sorted(name for name in report["unexpected_keys"] if not _LEFT_OVER.search(name))
+    if type(model).__name__ not in (model.config.architectures or ()) or model.base_model is model:
+        # The head of another task.
+        unexpected = _in_body(model, unexpected) if source.task or source.has_own_weights else unexpected
+    if report["mismatched_keys"] or (strict and (missing or unexpected)):
+        lacks_head = missing and source.task and not _in_body(model, missing)
+        remedy = (
+            f'It was not trained for "{source.task}". Leave task= out, or fine-tune it.'
+            if lacks_head
+            else None
+        )
+        gaps = (missing, unexpected) if strict else ([], [])
+        raise misfit(*gaps, sorted(report["mismatched_keys"]), remedy)
+    if missing:
+        job.warn(f"the checkpoint lacks these, which get random values: {listed(missing)}")

@@ -1,0 +1,38 @@
+"""The eager model, as verification calls it.
+
+It is loaded from the checkpoint in the ordinary way, and not through the slot table, so that a wrong
+relink is caught. It imports nothing of the exporter.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.job import Job
+from modelmake.stages.export.deep_stack import with_deep_stack
+from modelmake.stages.export.locate import first_divergence
+from modelmake.stages.export.prepare import prepare
+from modelmake.stages.export.tensors import from_array, to_array
+
+
+class EagerModel:
+    def __init__(
+        self, job: Job, *, model: Mapping[str, Any], call: Mapping[str, Any], boundaries: Bundle
+    ) -> None:
+        self._flat = with_deep_stack(lambda: prepare(job, model, call))
+        self._boundaries = boundaries.data
+
+    def __call__(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        tensors = [from_array(feeds[spec.name]) for spec in self._flat.signature.inputs]
+        outputs = with_deep_stack(torch.no_grad()(lambda: self._flat.named_outputs(tensors)))
+        # Copies, since an output may be a buffer that the next call changes.
+        return {name: to_array(tensor).copy() for name, tensor in outputs.items()}
+
+    def locate(self, feeds: Mapping[str, np.ndarray], model_path: Path) -> str:
+        return with_deep_stack(
+            lambda: first_divergence(self._flat, self._boundaries, feeds, Path(model_path))
+        )

@@ -1,0 +1,47 @@
+"""The `signature` stage: the inputs that samples imply. New values in them change nothing here."""
+
+from collections import defaultdict
+from io import BytesIO
+
+import numpy as np
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job, Outputs
+
+
+def run(job: Job, *, samples: Bundle) -> Outputs:
+    """An axis whose size varies is dynamic. Axes that vary together are one dimension."""
+    shapes = defaultdict(list)
+    dtypes: dict[str, str] = {}
+    for member, file in samples.files.items():
+        index, _, name = member.partition("/")
+        array = np.load(BytesIO(job.store.read(file)))
+        shapes[name].append(array.shape)
+        if dtypes.setdefault(name, array.dtype.name) != array.dtype.name or array.ndim != len(
+            shapes[name][0]
+        ):
+            sample = samples.data["names"][int(index)]
+            raise StageError(
+                f'"{name}" is {array.dtype}{list(array.shape)} in {sample}, '
+                f"and {dtypes[name]}{list(shapes[name][0])} before.\n"
+                "Give it one dtype and one rank in all samples."
+            )
+    names: dict[tuple[int, ...], str] = {}
+
+    def dimension(name: str, axis: int, sizes: tuple[int, ...]) -> int | str:
+        if len(set(sizes)) == 1:
+            return sizes[0]
+        is_batch = axis == 0 and "batch" not in names.values()
+        return names.setdefault(sizes, "batch" if is_batch else f"{name}_dim_{axis}")
+
+    inputs = [
+        {
+            "place": [name],
+            "dtype": dtypes[name],
+            "dims": [dimension(name, axis, sizes) for axis, sizes in enumerate(zip(*seen, strict=True))],
+        }
+        for name, seen in shapes.items()
+    ]
+    examples = {name: next(size for size in (*sizes, 2) if size > 1) for sizes, name in names.items()}
+    return {"signature": Bundle(data={"inputs": inputs, "examples": examples})}

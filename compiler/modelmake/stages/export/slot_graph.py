@@ -1,0 +1,150 @@
+"""Separates an exported model into a slot graph and its table, the same in every checkout."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+import onnx_ir.passes.common as passes
+import torch
+from xxhash import xxh3_128
+
+from modelmake.core.bundle import Bundle, StoredFile
+from modelmake.core.store import Store
+from modelmake.stages.export.audit import Audit
+from modelmake.stages.export.tensors import raw_bytes
+from modelmake.stages.onnx.link import slot_value
+from modelmake.stages.onnx.slots import Slot, slot_tensor
+
+_CONSTANT_BELOW = 1024
+_WRAPPER = "model."
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str
+    value: ir.Value
+    tensor: torch.Tensor | ir.TensorProtocol
+    is_state: bool
+    """It is in the module's state dict."""
+
+
+def lift_weights(model: ir.Model, module: torch.nn.Module, audit: Audit) -> list[Weight]:
+    """Turn the weights into inputs without values. Small constants stay, for folding and for patterns."""
+    graph = model.graph
+    registered = dict(
+        [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)]
+    )
+    state = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
+    weights: dict[int, Weight] = {}
+    for name, value in list(graph.initializers.items()):
+        constant = value.const_value
+        assert constant is not None
+        tensor = registered.get(name, constant.raw if isinstance(constant.raw, torch.Tensor) else constant)
+        if not (value.uses() or value.is_graph_output()):
+            continue
+        if id(tensor) not in state and constant.nbytes < _CONSTANT_BELOW and not _origin(audit, tensor):
+            continue
+        del graph.initializers[name]
+        value.const_value, value.dtype, value.shape = None, constant.dtype, ir.Shape(constant.shape.dims)
+        if id(tensor) in weights:
+            value.replace_all_uses_with(weights[id(tensor)].value, replace_graph_outputs=True)
+        else:
+            weights[id(tensor)] = Weight(name.removeprefix(_WRAPPER), value, tensor, id(tensor) in state)
+            graph.inputs.append(value)
+    return list(weights.values())
+
+
+def name_values(
+    model: ir.Model, weights: Sequence[Weight], inputs: Sequence[str], outputs: Sequence[str]
+) -> None:
+    """The interface gets its names exactly. Whatever else has one of them makes way."""
+    graph = model.graph
+    for position, value in enumerate(graph.outputs):
+        # An output needs a value of its own to carry its name.
+        if value.producer() is None or value in graph.outputs[:position]:
+            node = ir.node("Identity", [value])
+            graph.append(node)
+            node.outputs[0].type, node.outputs[0].shape = value.type, value.shape
+            graph.outputs[position] = node.outputs[0]
+    for function in (
+        passes.RemoveUnusedNodesPass,
+        passes.RemoveUnusedFunctionsPass,
+        passes.RemoveUnusedOpsetsPass,
+    ):
+        function()(model)
+    wanted = dict(zip([*graph.inputs[: len(inputs)], *graph.outputs], [*inputs, *outputs], strict=True))
+    reserved = set(wanted.values())
+    wanted |= {weight.value: weight.name for weight in weights if weight.name not in reserved}
+    reserved = set(wanted.values())
+    values = list(_values(model))
+    taken = reserved | {value.name for value in values}
+    for value in values:
+        if value not in wanted and value.name in reserved:
+            value.name = next(name for n in count(1) if (name := f"{value.name}_{n}") not in taken)
+            taken.add(value.name)
+    for value, name in wanted.items():
+        value.name = name
+    passes.NameFixPass()(model)
+
+
+def to_proto(model: ir.Model, weights: Sequence[Weight], as_inputs: Sequence[Weight]) -> onnx.ModelProto:
+    """`weights` become slots, and `as_inputs` stay inputs. Notes on the trace, with their paths, go."""
+    graphs = list(model.graphs())
+    for holder in [*graphs, *_values(model), *ir.traversal.RecursiveGraphIterator(model.graph)]:
+        holder.metadata_props.clear()
+        holder.doc_string = None
+    model.producer_version = torch.__version__.partition("+")[0]
+    proto = ir.to_proto(model)
+    dropped = {weight.value.name for weight in weights} - {weight.value.name for weight in as_inputs}
+    kept = [value for value in proto.graph.input if value.name not in dropped]
+    del proto.graph.input[:]
+    proto.graph.input.extend(kept)
+    for weight in weights:
+        value = weight.value
+        assert value.name and value.dtype and value.shape is not None
+        proto.graph.initializer.append(
+            slot_tensor(value.name, value.dtype, value.shape.numpy(), Slot(0, weight.name))
+        )
+    return proto
+
+
+def drop_unused(model: ir.Model, weights: Sequence[Weight]) -> list[Weight]:
+    for weight in weights:
+        if not weight.value.uses():
+            model.graph.inputs.remove(weight.value)
+    return [weight for weight in weights if weight.value.uses()]
+
+
+def slot_table(store: Store, weights: Sequence[Weight], audit: Audit, tensors: Bundle | None) -> Bundle:
+    """A slot refers to the checkpoint only if replaying the copy here gives what the model holds."""
+    owned: dict[str, StoredFile] = {}
+    copied: dict[str, Any] = {}
+    for weight in weights:
+        tensor = weight.tensor
+        raw = raw_bytes(tensor) if isinstance(tensor, torch.Tensor) else tensor.tobytes()
+        if tensors and (origin := _origin(audit, tensor)):
+            entry = {weight.name: {"tensor": origin.tensor, "casts": list(origin.casts)}}
+            replayed = slot_value(
+                store, [{"slots": Bundle(data=entry), "tensors": tensors}], Slot(0, weight.name)
+            )
+            if [getattr(piece, "hash", None) for piece in replayed.pieces] == [xxh3_128(raw).hexdigest()]:
+                copied |= entry
+                continue
+            audit.read(tensor, "loading changes its values")
+        owned[weight.name] = store.put(raw)
+    return Bundle(owned, copied)
+
+
+def _origin(audit: Audit, tensor: object) -> Any:
+    return audit.origin(tensor) if isinstance(tensor, torch.Tensor) else None
+
+
+def _values(model: ir.Model) -> Iterator[ir.Value]:
+    for graph in model.graphs():
+        yield from graph.inputs
+        yield from graph.initializers.values()
+        for node in graph:
+            yield from node.outputs

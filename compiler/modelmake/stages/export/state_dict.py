@@ -1,0 +1,187 @@
+"""Fits a stored checkpoint to a module, and loads it the ordinary way."""
+
+import re
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job
+from modelmake.stages.export.audit import Audit
+from modelmake.stages.export.checkpoint.contents import below
+from modelmake.stages.export.tensors import from_store
+from modelmake.stages.export.wording import listed
+
+_WRAPPERS = re.compile(r"((model_)?state(_dict)?\.|module\.|_orig_mod\.|model\.|net\.|weights\.)*")
+_COMPILED = "_orig_mod."
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The outputs of the `checkpoint` stage, and how the rule asks to load them."""
+
+    skeleton: Bundle
+    tensors: Bundle
+    versions: Bundle
+    strict: bool
+    is_chosen: bool
+    """`weights_key` has picked a part already."""
+
+    def state(self, job: Job, prefix: str, audit: Audit | None) -> "OrderedDict[str, Any]":
+        """The entries under `prefix`, as a state dict."""
+
+        def decode(encoded: Mapping[str, Any]) -> Any:
+            if "tensor" not in encoded:
+                return _decode(encoded, decode)
+            name = encoded["tensor"]
+            tensor = from_store(job.store, self.tensors.files[name], encoded["dtype"], encoded["shape"])
+            if audit:
+                audit.admit(name, tensor)
+            return tensor
+
+        entries = below(self.skeleton.data, prefix)
+        return OrderedDict((name.replace(_COMPILED, ""), decode(entry)) for name, entry in entries.items())
+
+    def prefix_for(self, job: Job, expected: Mapping[str, Any]) -> str:
+        """The wrappers and prefixes under which the names of `expected` are found."""
+        names: Counter[str] = Counter()
+        shapes: Counter[str] = Counter()
+        wanted = {name.replace(_COMPILED, ""): _shape(value) for name, value in expected.items()}
+        for name, entry in self.skeleton.data.items():
+            for start in (0, *(dot.end() for dot in re.finditer(r"\.", name))):
+                rest = name[start:].replace(_COMPILED, "")
+                if rest in wanted and not name.startswith(_COMPILED, start):
+                    names[name[:start]] += 1
+                    shapes[name[:start]] += wanted[rest] in (None, entry.get("shape"))
+        if not names:
+            return _common_wrappers(self.skeleton.data)
+        scores = {prefix: (names[prefix], shapes[prefix]) for prefix in sorted(names)}
+        best = [prefix for prefix, score in scores.items() if score == max(scores.values())]
+        if len(best) > 1 and shapes[best[0]] and not (self.is_chosen and best[0] == ""):
+            choices = "".join(f'\n  weights_key="{prefix.removesuffix(".")}"' for prefix in best)
+            raise StageError(f"the checkpoint fits the model in {len(best)} ways. Choose one:{choices}")
+        if left := [name for name in self.skeleton.data if not name.startswith(best[0])]:
+            job.warn(f'the weights under "{best[0][:-1]}" are loaded, and these are not: {listed(left)}')
+        return best[0]
+
+
+def load_weights(job: Job, module: torch.nn.Module, checkpoint: Checkpoint, audit: Audit | None) -> None:
+    expected = module.state_dict(keep_vars=True)
+    prefix = checkpoint.prefix_for(job, expected)
+    state = _spelled_as(expected, checkpoint.state(job, prefix, audit))
+    _fill_tied(state, expected)
+    if _may_read_versions(module):
+        job.consult(checkpoint.versions, why="the model's own loading code is given its modules' versions")
+        versions = below(_decode_plain(checkpoint.versions.data), prefix)
+        vars(state)["_metadata"] = {name.removesuffix("."): notes for name, notes in versions.items()}
+    given = {name: _shape(value) for name, value in state.items()}
+    try:
+        if audit:
+            with audit.watching():
+                result = _load(module, state, checkpoint.strict)
+        else:
+            result = _load(module, state, checkpoint.strict)
+    except RuntimeError as error:
+        if "in loading state_dict" not in str(error):
+            raise
+        raise _explained(str(error), given, expected) from error
+    missing, unexpected = getattr(result, "missing_keys", []), getattr(result, "unexpected_keys", [])
+    if given and len(unexpected) == len(given):
+        raise misfit(missing, unexpected, [], "No name is shared. Check that these are this model's weights.")
+    if missing:
+        job.warn(f"the checkpoint lacks these, which keep their initial values: {listed(missing)}")
+
+
+def misfit(
+    missing: Collection[str],
+    unexpected: Collection[str],
+    misshapen: Iterable[tuple[str, Iterable[int], Iterable[int]]],
+    remedy: str | None = None,
+) -> StageError:
+    """`misshapen` has each tensor's name, its shape in the checkpoint and its shape in the model."""
+    shapes = [
+        f"{name} is {list(found)} but the model has {list(wanted)}" for name, found, wanted in misshapen
+    ]
+    kinds = {"missing": missing, "unexpected": unexpected, "wrong shape": shapes}
+    lines = "".join(f"\n  {kind}: {listed(names)}" for kind, names in kinds.items() if names)
+    allow = "" if shapes else " strict=False allows missing and unexpected tensors."
+    remedy = remedy or f"Check that config and weights belong to this model.{allow}"
+    return StageError(f"the checkpoint does not fit the model.{lines}\n{remedy}")
+
+
+def _load(module: torch.nn.Module, state: Mapping[str, Any], strict: bool) -> Any:
+    # An override may take no `strict`, or return nothing, so the default is left to raise.
+    return module.load_state_dict(state) if strict else module.load_state_dict(state, strict=False)
+
+
+def _explained(
+    message: str, given: Mapping[str, list[int] | None], expected: Mapping[str, Any]
+) -> StageError:
+    """Torch's own lists are used, since a module's hooks may rename or forgive entries."""
+    missing, unexpected = (
+        re.findall(r'"([^"]+)"', "".join(re.findall(rf"{kind} key\(s\) in state_dict:.*", message)))
+        for kind in ("Missing", "Unexpected")
+    )
+    misshapen = [
+        (name, given[name] or [], _shape(expected[name]) or [])
+        for name in re.findall(r"size mismatch for (.+?): copying", message)
+        if name in given and name in expected
+    ]
+    if missing or unexpected or misshapen:
+        return misfit(missing, unexpected, misshapen)
+    return StageError(f"the checkpoint does not fit the model. {message}")
+
+
+def _spelled_as(expected: Mapping[str, Any], state: "OrderedDict[str, Any]") -> "OrderedDict[str, Any]":
+    """Give the entries the model's names, where the model is the one that has a wrapper more."""
+    spelling = {name.replace(_COMPILED, ""): name for name in expected}
+    if not spelling.keys() & state.keys():
+        wrappers = _common_wrappers(spelling)
+        spelling = {name.removeprefix(wrappers): full for name, full in spelling.items()}
+    return OrderedDict((spelling.get(name, name), value) for name, value in state.items())
+
+
+def _fill_tied(state: dict[str, Any], expected: Mapping[str, Any]) -> None:
+    """A weight that the model has under several names may be stored under any one of them."""
+    ties = defaultdict(list)
+    for name, value in expected.items():
+        if isinstance(value, torch.Tensor) and _shape(value) is not None and value.layout == torch.strided:
+            ties[value.data_ptr() or id(value), value.shape, value.stride()].append(name)
+    for names in ties.values():
+        if stored := [name for name in names if name in state]:
+            state.update({name: state[stored[0]] for name in names if name not in state})
+
+
+def _may_read_versions(model: torch.nn.Module) -> bool:
+    """Torch's own modules load without them, and many checkpoints of one model differ in having them."""
+    return any(
+        module._load_state_dict_pre_hooks
+        or not type(module)._load_from_state_dict.__module__.startswith("torch.")
+        for module in model.modules()
+    )
+
+
+def _common_wrappers(names: Iterable[str]) -> str:
+    prefixes = [match[0] for name in names if (match := _WRAPPERS.match(name))]
+    shortest = min(prefixes, key=len, default="")
+    return shortest if all(prefix.startswith(shortest) for prefix in prefixes) else ""
+
+
+def _shape(value: object) -> list[int] | None:
+    has_shape = isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)
+    return list(value.shape) if has_shape else None  # type: ignore[attr-defined]
+
+
+def _decode_plain(encoded: Mapping[str, Any]) -> Any:
+    return _decode(encoded, _decode_plain)
+
+
+def _decode(encoded: Mapping[str, Any], decode_item: Any) -> Any:
+    ((kind, content),) = encoded.items()
+    if kind in ("value", "bytes"):
+        return content if kind == "value" else bytes.fromhex(content)
+    return {"dict": dict, "list": list, "tuple": tuple}[kind](map(decode_item, content))

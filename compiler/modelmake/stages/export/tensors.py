@@ -1,0 +1,50 @@
+"""Moves tensors between torch, numpy and the store, in every dtype that they share."""
+
+from collections.abc import Sequence
+
+import ml_dtypes  # noqa: F401  (teaches numpy the names of bfloat16 and its kin)
+import numpy as np
+import torch
+
+from modelmake.core.bundle import StoredFile
+from modelmake.core.store import Store
+
+_MAPPED_FROM = 1 << 20
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+def raw_bytes(tensor: torch.Tensor) -> memoryview:
+    dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    # A tensor of one element counts as contiguous whatever its stride, but cannot be viewed as bytes.
+    return dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy().data
+
+
+def to_array(tensor: torch.Tensor) -> np.ndarray:
+    return np.frombuffer(raw_bytes(tensor), dtype_name(tensor.dtype)).reshape(tuple(tensor.shape))
+
+
+def from_array(array: np.ndarray) -> torch.Tensor:
+    """A copy, since a model may change its input in place."""
+    return _from_bytes(array.tobytes(), array.dtype.name, array.shape)
+
+
+def from_store(store: Store, file: StoredFile, dtype: str, shape: Sequence[int]) -> torch.Tensor:
+    if file.size < _MAPPED_FROM:
+        return _from_bytes(store.read(file), dtype, shape)
+    # A private mapping takes no memory of its own, and a write to it never reaches the store.
+    storage = torch.UntypedStorage.from_file(str(store.checked_path(file)), shared=False, nbytes=file.size)
+    return torch.empty(0, dtype=torch_dtype(dtype)).set_(storage, 0, tuple(shape))
+
+
+def _from_bytes(raw: bytes, dtype: str, shape: Sequence[int]) -> torch.Tensor:
+    if not raw:
+        return torch.empty(tuple(shape), dtype=torch_dtype(dtype))
+    return torch.frombuffer(bytearray(raw), dtype=torch_dtype(dtype)).reshape(tuple(shape)).clone()

@@ -1,0 +1,172 @@
+"""The `trace` stage: from a PyTorch model to a slot graph and its table."""
+
+import copy
+import cProfile
+import pstats
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+import torch
+from onnx_ir.passes.common import InlinePass
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import ModelmakeError, StageError
+from modelmake.core.job import Job, Outputs
+from modelmake.stages.export import failures, slot_graph, torchscript
+from modelmake.stages.export.audit import Audit
+from modelmake.stages.export.capture import Watched, capture, translations
+from modelmake.stages.export.deep_stack import with_deep_stack
+from modelmake.stages.export.dimensions import Sizes
+from modelmake.stages.export.flat import FlatModule
+from modelmake.stages.export.locate import module_boundaries
+from modelmake.stages.export.prepare import example_sizes, prepare
+from modelmake.stages.export.simplify import simplify
+from modelmake.stages.onnx.opset import convert_opset, set_ir_version
+from modelmake.stages.onnx.slots import Dimension, Graph
+
+
+@dataclass(frozen=True)
+class Options:
+    opset: int
+    custom_translation_table: str | None = None
+    export_params: bool = True
+    keep_initializers_as_inputs: bool = False
+    optimize: bool = True
+    report: bool = False
+    profile: bool = False
+    dump_exported_program: bool = False
+
+
+def run(job: Job, *, model: Mapping[str, Any], call: Mapping[str, Any], **options: Any) -> Outputs:
+    """Gives `graph`, `slots` and `boundaries`; and without `export_params` also `bare`."""
+    asked = Options(**options)
+
+    def profiled() -> Outputs:
+        with _profile(job.log_folder / "profile.txt" if asked.profile else None):
+            return _trace(job, model, call, asked)
+
+    return with_deep_stack(profiled)
+
+
+def _trace(job: Job, source: Mapping[str, Any], call: Mapping[str, Any], options: Options) -> Outputs:
+    tensors = (source.get("checkpoint") or {}).get("tensors")
+    audit = Audit(lambda name, why: job.consult(tensors, name, why=why))  # type: ignore[arg-type]
+    job.progress("loading the model")
+    flat = prepare(job, source, call, audit)
+    audit.check_aliases(flat)
+    job.progress("tracing")
+    model, output_names, sizes = _export(job, flat, audit, options)
+
+    job.progress("simplifying")
+    InlinePass()(model)
+    weights = slot_graph.lift_weights(model, flat, audit)
+    if options.optimize:
+        simplify(model)
+    signature = flat.signature
+    slot_graph.name_values(model, weights, [spec.name for spec in signature.inputs], output_names)
+    weights = slot_graph.drop_unused(model, weights)
+    sizes.name(model)
+    model.metadata_props.update(signature.metadata)
+    dimensions = {
+        name: Dimension(facts.example or sizes.examples[name], facts.low, facts.high)
+        for name, facts in signature.dimensions.items()
+    }
+
+    def saved(proto: onnx.ModelProto) -> Bundle:
+        proto = convert_opset(proto, options.opset)
+        set_ir_version(proto, None)
+        return Graph(proto, dimensions).save(job.store)
+
+    outputs = {"boundaries": Bundle(data=module_boundaries(model))}
+    outputs["graph"] = saved(
+        slot_graph.to_proto(model, weights, weights if options.keep_initializers_as_inputs else ())
+    )
+    if not options.export_params:
+        outputs["bare"] = saved(
+            slot_graph.to_proto(model, [weight for weight in weights if not weight.is_state], ())
+        )
+    return outputs | {"slots": slot_graph.slot_table(job.store, weights, audit, tensors)}
+
+
+def _export(job: Job, flat: FlatModule, audit: Audit, options: Options) -> tuple[ir.Model, list[str], Sizes]:
+    signature = flat.signature
+    if torchscript.is_scripted(flat):
+        audit.read_all("TorchScript's exporter merges weights by value")
+        sizes = Sizes(signature, _accepted_sizes(flat, audit))
+        opset = min(options.opset, torchscript.NEWEST_OPSET)
+        return *torchscript.export(flat, sizes.examples, opset, job.scratch), sizes
+
+    table = translations(options.custom_translation_table)
+    examples = next(example_sizes(signature))
+    while True:
+        sizes = Sizes(signature, examples)
+        watched = Watched(flat, audit, sizes)
+        try:
+            captured = capture(
+                watched,
+                audit,
+                sizes,
+                opset=options.opset,
+                table=table,
+                report=options.report,
+                dump_exported_program=options.dump_exported_program,
+                folder=job.log_folder,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            if own := failures.own_error(error):
+                raise own from None
+            accepted = _accepted_sizes(flat, audit)
+            if accepted == examples:
+                raise failures.explained(error, watched.notes()[1]) from error
+            examples = accepted
+            continue
+        fixed = sizes.fixed(captured.model)
+        guesses = {name for name, facts in signature.dimensions.items() if facts.is_guess}
+        if not (refuted := guesses & (fixed.keys() | sizes.constrained())):
+            for name, size in fixed.items():
+                raise sizes.fixed_error(name, size)
+            return captured.model, captured.output_names, sizes
+        for name in refuted:
+            signature.fix(name, examples[name])
+        examples = {name: size for name, size in examples.items() if name not in refuted}
+
+
+def _accepted_sizes(flat: FlatModule, audit: Audit) -> dict[str, int]:
+    """The first example sizes that the eager model takes."""
+    # On a copy, since a model may keep what it computes from its weights.
+    try:
+        flat = copy.deepcopy(flat)
+    except Exception:
+        audit.read_all("the model cannot be copied, and had to run before it was traced")
+    refusals: list[StageError] = []
+    for sizes in example_sizes(flat.signature):
+        try:
+            with torch.no_grad():
+                flat(*flat.signature.examples(sizes))
+        except ModelmakeError:
+            raise
+        except Exception as error:
+            refusals.append(failures.refused_examples(error, flat.signature, sizes))
+            refusals[-1].__cause__ = error
+        else:
+            return sizes
+    raise refusals[0]
+
+
+@contextmanager
+def _profile(path: Path | None) -> Iterator[None]:
+    if path is None:
+        yield
+        return
+    profiler = cProfile.Profile()
+    try:
+        with profiler:
+            yield
+    finally:
+        with path.open("w") as file:
+            pstats.Stats(profiler, stream=file).sort_stats("cumulative").print_stats(200)
