@@ -65,6 +65,13 @@ class Pin(Input):
 
 
 @dataclass(frozen=True)
+class Label(Input):
+    """A name that a stage uses only in errors, such as a target's. It is in no key. Arrives as that `str`."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Output(Input):
     """Another action's output, keyed on its hash. Arrives as a `Bundle`.
 

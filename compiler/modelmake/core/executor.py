@@ -8,7 +8,19 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from modelmake.core.action import Action, Code, Config, Consulted, Extracted, File, Glob, Output, Pin, Program
+from modelmake.core.action import (
+    Action,
+    Code,
+    Config,
+    Consulted,
+    Extracted,
+    File,
+    Glob,
+    Label,
+    Output,
+    Pin,
+    Program,
+)
 from modelmake.core.admission import Admission, StoppedError, available_memory, processors
 from modelmake.core.config import load_config
 from modelmake.core.errors import StageError
@@ -143,7 +155,7 @@ def _values(action: Action, view: View) -> Iterator[tuple[str, Any]]:
                 yield where, [context.root / path for path in view.snapshot.files(pattern)]
             case Config(path):
                 yield where, load_config(context.root / path, path)
-            case Code(reference):
-                yield where, reference
+            case Code(text) | Label(text):
+                yield where, text
             case Pin(location):
                 yield where, context.pins.get(location)

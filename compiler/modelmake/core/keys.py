@@ -13,6 +13,7 @@ from modelmake.core.action import (
     Extracted,
     File,
     Glob,
+    Label,
     Output,
     Pin,
     Program,
@@ -126,6 +127,8 @@ class Valuer:
                 yield where, Fact("data", repr(os.path.join(action.project, reference).removeprefix("./")))
             case Pin(location):
                 yield where, Fact("pin", snapshot.context.pins.get(location) or "", location)
+            case Label():
+                pass
             case Consulted():
                 yield where, Fact("consulted", "")
             case _:
