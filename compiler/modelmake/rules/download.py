@@ -81,12 +81,13 @@ def _web_file(rule: Rule, keyword: str, url: str, is_onnx: bool, sha256: str | N
     except ValueError as error:
         raise rule.error(f'{keyword} is not a valid URL, "{label}": {error}.') from error
     name = unquote(parts.path).rpartition("/")[2].lstrip(".") or "download"
+    # With the digest in the location, a new sha256= in the rule is not held to the old pin.
     args = {
         "url": url,
         "label": label,
         "name": name,
         "is_onnx": is_onnx,
         "sha256": sha256,
-        "pinned": Pin(label),
+        "pinned": Pin(f"{label}#sha256={sha256}" if sha256 else label),
     }
     return Extracted(rule.action("download", "download.web:run", args, preload=preload.ONNX)["files"], name)

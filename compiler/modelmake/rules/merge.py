@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
+from modelmake.core.action import Label
 from modelmake.core.errors import suggest
 from modelmake.rules import preload
 from modelmake.rules.declaration import Rule
@@ -98,7 +99,9 @@ def _composite(
     weights = list(dict.fromkeys(table for part in parts for table in part.weights))
     inputs = {
         "parts": [part.graph for part in parts],
-        "labels": [key if keys.count(key) == 1 else f"{key}[{index}]" for index, key in enumerate(keys)],
+        "labels": [
+            Label(key if keys.count(key) == 1 else f"{key}[{index}]") for index, key in enumerate(keys)
+        ],
         "tables": [[weights.index(table) for table in part.weights] for part in parts],
     }
     merged = rule.action(rule.kind, "onnx.merge:run", {**inputs, **args}, preload=preload.ONNX)

@@ -2,7 +2,7 @@
 
 import os
 
-from modelmake.core.action import Extracted, File, Memory, Output
+from modelmake.core.action import Extracted, File, Label, Memory, Output
 from modelmake.rules import preload
 from modelmake.rules.data import data_input, data_label
 from modelmake.rules.declaration import Rule, is_location
@@ -45,7 +45,7 @@ def import_file(rule: Rule, keyword: str, location: Data, sha256: str | None = N
 
 
 def _import(rule: Rule, path: File | Extracted, label: str, sha256: str | None) -> OnnxModel:
-    args = {"path": path, "label": label, "sha256": sha256}
+    args = {"path": path, "label": Label(label), "sha256": sha256}
     action = rule.action(
         "import", "onnx.split:run", args, preload=preload.ONNX, memory=Memory(200 << 20), inspects=True
     )

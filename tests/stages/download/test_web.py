@@ -80,7 +80,6 @@ def test_content_is_held_to_the_pin_and_to_sha256(download):
         download(pinned=f"sha256:{other}")
     with pytest.raises(StageError, match=f"expected {other}\n  found    {sha256(CONTENT)}"):
         download(sha256=other)
-    assert download(sha256=sha256(CONTENT), pinned=f"sha256:{other}")[1] == f"sha256:{sha256(CONTENT)}"
 
 
 def test_external_data_comes_along_and_is_pinned_too(server, download, model_files):

@@ -32,8 +32,7 @@ def run(
     if sha256:
         check_sha256(paths[0], label, sha256)
     pin = "sha256:" + "+".join([sha256 or sha256_of(paths[0]), *map(sha256_of, paths[1:])])
-    # A new sha256= in the rule says which content is meant, and so moves the pin.
-    if pinned and pinned != pin and (not sha256 or sha256 in pinned):
+    if pinned not in (None, pin):
         raise StageError(
             f"{label} has changed since it was pinned in modelmake.lock.\n"
             f"  pinned {pinned}\n  found  {pin}\n"

@@ -60,7 +60,8 @@ def _used_opsets(model: onnx.ModelProto) -> dict[str, int]:
 
 
 def _use_one_spelling(model: onnx.ModelProto) -> None:
-    for entry in (*model_nodes(model), *_entries(model)):
+    entries: list[onnx.NodeProto | onnx.OperatorSetIdProto] = [*model_nodes(model), *_entries(model)]
+    for entry in entries:
         if entry.domain == "ai.onnx":
             entry.domain = ""
 

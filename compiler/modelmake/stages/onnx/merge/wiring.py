@@ -10,7 +10,7 @@ import onnx
 from modelmake.core.errors import StageError, suggest
 from modelmake.stages.onnx.scopes import defined_names, stored_names
 
-Reference: TypeAlias = Sequence[Any]
+Reference: TypeAlias = tuple[Any, Any]
 """`(part, name)` as a rule gives it. A name of None leaves the choice to us, and so does a part of None."""
 
 
@@ -103,11 +103,11 @@ def wire(
         every = [Port(index, name) for index, part in enumerate(parts) for name in part.outputs]
         outputs = [(None, port) for port in every if port not in sources.values()]
     else:
-        outputs = [(new, _find(parts, sources, *reference)) for new, reference in chosen]  # type: ignore[misc]
+        outputs = [(new, _find(parts, sources, *reference)) for new, reference in chosen]
 
     unnamed = [port for port in inputs if port not in sources] + [port for new, port in outputs if not new]
-    given = {source for source in sources.values() if isinstance(source, str)}
-    names = _public_names(parts, unnamed, given | {new for new, _ in outputs if new}, prefix_io)
+    given = {name for name in (*sources.values(), *(new for new, _ in outputs)) if isinstance(name, str)}
+    names = _public_names(parts, unnamed, given, prefix_io)
     feeds: list[dict[str, Port | str]] = [{} for _ in parts]
     for port in inputs:
         feeds[port.part][port.name] = sources[port] if port in sources else names[port]
