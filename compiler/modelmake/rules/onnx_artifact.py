@@ -1,5 +1,7 @@
 """The end of every rule that makes ONNX: link the graph with its weights, and verify the result."""
 
+import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -44,6 +46,15 @@ class Reference:
     preload: tuple[str, ...] = preload.ONNX
 
 
+@dataclass(frozen=True)
+class QualityGate:
+    """What a quantized model is held to, in place of tolerances."""
+
+    min_cosine: float
+    calibration: Output | None
+    """Stands in when there are no samples."""
+
+
 def model_reference(model: OnnxModel) -> Reference:
     """Compare with another ONNX model that has the same inputs and outputs."""
     return Reference("verify.reference:load_model", {"model": model.linked})
@@ -78,31 +89,48 @@ def onnx_artifact(
     samples: Output | None = None,
     metadata: Mapping[str, str] | None = None,
     extras: Output | None = None,
+    gate: QualityGate | None = None,
 ) -> Artifact:
     """Link and verify. `samples` and `metadata` are the inherited ones; the rule's own options win."""
     options = rule.options
-    own = rule.expect("metadata", options.get("metadata"), Mapping, "a dict") or {}
-    metadata = {**(metadata or {}), **{str(k): str(v) for k, v in rule.plain("metadata", own).items()}}
+    metadata = {**(metadata or {}), **_metadata(rule)}
     external_data = rule.expect("external_data", options.get("external_data"), bool, "True or False")
-    linked = link(rule, graph, weights, metadata=metadata, external_data=external_data, extras=extras)[
-        "model"
-    ]
-    samples = samples_input(rule, "samples", options.get("samples")) or samples
-    model = OnnxModel(graph, tuple(weights), linked, samples, metadata)
-    return Artifact(linked, _checks(rule, model, reference), model)
+    linking = link(rule, graph, weights, metadata=metadata, external_data=external_data, extras=extras)
+    own_samples = samples_input(rule, "samples", options.get("samples"))
+    model = OnnxModel(graph, tuple(weights), linking["model"], own_samples or samples, metadata)
+    return Artifact(model.linked, _checks(rule, model, reference, gate, inherited=not own_samples), model)
 
 
-def _checks(rule: Rule, model: OnnxModel, reference: Reference) -> dict[Level, Output]:
-    options = rule.options
-    if rule.expect("verify", options.get("verify"), bool, "True or False") is False:
-        return {}
-    subject = {"graph": model.graph, "model": model.linked, "samples": model.samples}
+def _metadata(rule: Rule) -> dict[str, str]:
+    """ONNX holds only text, so a list or a dict is written as JSON."""
+    entries = rule.expect("metadata", rule.options.get("metadata"), Mapping, "a dict") or {}
+    return {
+        str(key): json.dumps(value, default=str) if isinstance(value, dict | list | tuple) else str(value)
+        for key, value in rule.plain("metadata", entries).items()
+    }
+
+
+def _tolerance(rule: Rule, keyword: str) -> float | None:
+    value = rule.expect(keyword, rule.options.get(keyword), (int, float), "a number")
+    if value is not None and not 0 <= value < math.inf:
+        raise rule.error(f"{keyword} must be zero or more, not {value!r}.")
+    return None if value is None else float(value)
+
+
+def _checks(
+    rule: Rule, model: OnnxModel, reference: Reference, gate: QualityGate | None, *, inherited: bool
+) -> dict[Level, Output]:
     comparison = {
         "loader": f"modelmake.stages.{reference.loader}",
         "reference": dict(reference.args),
-        "atol": rule.expect("atol", options.get("atol"), (int, float), "a number"),
-        "rtol": rule.expect("rtol", options.get("rtol"), (int, float), "a number"),
+        "atol": _tolerance(rule, "atol"),
+        "rtol": _tolerance(rule, "rtol"),
+        "min_cosine": gate and gate.min_cosine,
     }
+    if rule.expect("verify", rule.options.get("verify"), bool, "True or False") is False:
+        return {}
+    samples = model.samples or (gate and gate.calibration)
+    subject = {"graph": model.graph, "model": model.linked, "samples": samples, "inherited": inherited}
     memory = Memory(500 << 20, per_input_byte=2.0)
     full = rule.action(
         "verify", "verify.full:run", subject | comparison, preload=reference.preload, memory=memory

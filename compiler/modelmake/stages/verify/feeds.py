@@ -1,0 +1,208 @@
+"""Makes the arrays that a model is run on: from a seed, or from a sample."""
+
+import math
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError, suggest
+from modelmake.core.store import Store
+from modelmake.runtime.model import Array, InputError, TensorSpec, is_float, spell
+from modelmake.stages.samples import Sample, stored_samples
+from modelmake.stages.verify.sizes import Dimensions, Shapes
+from modelmake.stages.verify.subject import Interface
+
+SAMPLE_LIMIT = 4 << 30
+
+_WORDS = np.array(["a", "model", "Two words", "été", "42"], dtype=object)
+
+
+@dataclass(frozen=True)
+class Style:
+    """The kind of values to draw."""
+
+    floats: Literal["signed", "positive", "negative"] = "signed"
+    integers: Literal["positive", "signed", "binary", "ones", "zeros"] = "positive"
+    padded: bool = True
+    """Whether sequences end in padding."""
+    inverted: bool = False
+    """Whether boolean masks mean the opposite of what their names suggest."""
+
+
+def is_mask(spec: TensorSpec, interface: Interface) -> bool:
+    named = re.search("mask(?!ed_(im|lat))", spec.name.lower()) and spec.dtype not in ("string", "uint8")
+    return bool(named or spec.dtype == "bool") and interface.index_limits.get(spec.name, 0) <= 2
+
+
+def size_in_bytes(interface: Interface, shapes: Shapes) -> int:
+    dtypes = {
+        spec.name: np.dtype(object if spec.dtype == "string" else spec.dtype) for spec in interface.inputs
+    }
+    return sum(math.prod(shape) * dtypes[name].itemsize for name, shape in shapes.items())
+
+
+def seeded(interface: Interface, shapes: Shapes, style: Style) -> dict[str, Array]:
+    """An array for each of `shapes`. The same arguments give the same values."""
+    if (size := size_in_bytes(interface, shapes)) > SAMPLE_LIMIT:
+        listed = ", ".join(spell(name, shape) for name, shape in shapes.items())
+        raise StageError(
+            f"one sample of {listed} would take {size / (1 << 30):.1f} GiB, and the limit is 4 GiB.\n"
+            "Use smaller example sizes, give `samples`, or set verify=False."
+        )
+    feeds = {}
+    for spec in interface.inputs:
+        if spec.name in shapes:
+            shape = shapes[spec.name]
+            rng = np.random.default_rng([zlib.crc32(spec.name.encode()), *shape])
+            values = _draw(rng, spec, interface, shapes, style)
+            feeds[spec.name] = np.asarray(values, None if spec.dtype == "string" else spec.dtype, order="C")
+    return feeds
+
+
+def _draw(
+    rng: np.random.Generator, spec: TensorSpec, interface: Interface, shapes: Shapes, style: Style
+) -> Array:
+    shape = shapes[spec.name]
+    if spec.dtype == "string":
+        return np.asarray(rng.choice(_WORDS, shape), dtype=object)
+    if is_mask(spec, interface):
+        return _mask(spec, shape, style)
+    if is_float(spec.dtype) or "complex" in spec.dtype:
+        dtype = np.float64 if spec.dtype == "float64" else np.float32
+        if style.floats == "signed":
+            return rng.standard_normal(shape, dtype)
+        return (0.02 + 0.96 * rng.random(shape, dtype)) * (1 if style.floats == "positive" else -3)
+    if style.integers in ("ones", "zeros"):
+        return np.full(shape, style.integers == "ones")
+    if style.integers == "binary":
+        return rng.integers(0, 2, shape)
+    return _integers(rng, spec, interface.index_limits.get(spec.name), shapes, style)
+
+
+def _integers(
+    rng: np.random.Generator, spec: TensorSpec, limit: int | None, shapes: Shapes, style: Style
+) -> Array:
+    shape, name = shapes[spec.name], spec.name.lower()
+    if limit is None and spec.dtype in ("uint8", "int8"):
+        info = np.iinfo(spec.dtype)
+        return rng.integers(info.min, info.max, shape, spec.dtype, endpoint=True)
+    if shape and "position" in name:
+        return np.broadcast_to(np.arange(shape[-1]) % (limit or shape[-1] or 1), shape).copy()
+    if len(shape) == 1 and re.search(r"(\b|_)len(s|gths?)?(\b|_)", name):
+        longest = min((other[1] for other in shapes.values() if len(other) > 1), default=1)
+        return _lengths(shape[0], longest, style.padded, keep_whole=True)
+    if limit is not None:
+        values = rng.integers(0, min(limit, np.iinfo(spec.dtype).max), shape)
+    else:
+        values = rng.integers(1, 10, shape)
+        if style.integers == "signed" and not spec.dtype.startswith("u"):
+            return values * rng.choice([-1, 1], shape)
+    # Models that have no mask find the padding by its id, which is nearly always 0.
+    return values * _kept(shape, style.padded, keep_whole=True) if len(shape) > 1 else values
+
+
+def _mask(spec: TensorSpec, shape: tuple[int, ...], style: Style) -> Array:
+    if spec.dtype != "bool":
+        return _kept(shape, style.padded, keep_whole=True)
+    # True may mean "keep" or "hide". With both in each row, neither reading hides a whole row.
+    kept = _kept(shape, style.padded, keep_whole=False) if shape else np.array(style.padded)
+    return kept ^ (("pad" in spec.name.lower()) != style.inverted)
+
+
+def _kept(shape: tuple[int, ...], padded: bool, *, keep_whole: bool) -> Array:
+    """True up to each row's length. Padding on the left would leave a causal model nothing to attend to."""
+    if not shape:
+        return np.array(True)
+    lengths = _lengths(math.prod(shape[:-1]), shape[-1], padded, keep_whole=keep_whole)
+    return np.asarray(np.arange(shape[-1]) < lengths[:, None]).reshape(shape)
+
+
+def _lengths(rows: int, longest: int, padded: bool, *, keep_whole: bool) -> Array:
+    if not padded or longest < 2:
+        return np.full(rows, longest)
+    lengths = 1 + (longest // 2 + np.arange(rows) * 3) % (longest - 1)
+    if keep_whole and rows > 1:
+        lengths[0] = longest
+    return lengths
+
+
+def resized(array: Array, shape: tuple[int, ...]) -> Array:
+    """Cut `array` to `shape`, and repeat it where it is too short."""
+    for axis, size in enumerate(shape):
+        if size != array.shape[axis]:
+            if not array.size:
+                return np.zeros(shape, array.dtype)
+            array = array.take(np.arange(size), axis, mode="wrap")
+    return array
+
+
+def stretched(
+    interface: Interface, sample: Mapping[str, Array], shapes: Shapes, style: Style
+) -> dict[str, Array]:
+    """A sample at other sizes, and with padding if it had none."""
+    feeds = {}
+    for spec in interface.inputs:
+        array, shape = sample[spec.name], shapes[spec.name]
+        if spec.shape is None:
+            feeds[spec.name] = array
+        elif is_mask(spec, interface):
+            is_full = spec.dtype != "bool" and array.ndim == 2 and (array == 1).all()
+            feeds[spec.name] = (
+                _mask(spec, shape, style).astype(array.dtype) if is_full else resized(array, shape)
+            )
+        else:
+            feeds[spec.name] = grown = resized(array, shape)
+            # Equal rows would hide a model that mixes them up.
+            if shape and shape[0] > len(array) and (is_float(spec.dtype) or spec.dtype == "uint8"):
+                grown[len(array) :] = grown[len(array) :] * 0.75
+    return feeds
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Real inputs. Those that a target inherits are cut to its shapes; its own must fit as they are."""
+
+    store: Store
+    bundle: Bundle
+    inherited: bool
+
+    def fitted(self, interface: Interface) -> Iterator[Sample]:
+        """Each sample as feeds. An input that an inherited sample lacks is seeded."""
+        dimensions = Dimensions(interface)
+        for label, arrays in stored_samples(self.store, self.bundle):
+            try:
+                feeds = self._fit(interface, arrays)
+            except InputError as error:
+                raise StageError(f"the sample {label} does not fit the model: {error}") from error
+            given = dimensions.measure({name: array.shape for name, array in feeds.items()})
+            shapes = dimensions.shapes(next(dimensions.examples()) | given)
+            lacking = {name: shape for name, shape in shapes.items() if name not in feeds}
+            yield label, feeds | seeded(interface, lacking, Style())
+
+    def _fit(self, interface: Interface, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        feeds = {}
+        for spec in interface.inputs:
+            if spec.name not in arrays:
+                if self.inherited:
+                    continue
+                held = ", ".join(f'"{name}"' for name in arrays)
+                spare = arrays.keys() - {other.name for other in interface.inputs}
+                raise InputError(
+                    f'it has no array "{spec.name}", only {held}.{suggest(spec.name, sorted(spare))}\n'
+                    "Name each array as the input that it is for."
+                )
+            array = spec.cast(arrays[spec.name])
+            if self.inherited and spec.shape is not None and len(spec.shape) == array.ndim:
+                pairs = zip(spec.shape, array.shape, strict=True)
+                array = resized(
+                    array, tuple(fixed if isinstance(fixed, int) else size for fixed, size in pairs)
+                )
+            if not spec.fits(array.shape):
+                raise spec.misfit(array)
+            feeds[spec.name] = array
+        return feeds

@@ -1,0 +1,78 @@
+"""The `full` level: compare an ONNX artifact with its source."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import DamageError, StageError
+from modelmake.core.job import Job, Outputs
+from modelmake.runtime import CannotRunHere
+from modelmake.stages.verify.check import Judge, Mismatch, check
+from modelmake.stages.verify.compare import Tolerance
+from modelmake.stages.verify.exact import ExactJudge
+from modelmake.stages.verify.feeds import Samples
+from modelmake.stages.verify.onnx_subject import OnnxArtifact, Report
+from modelmake.stages.verify.quality import QualityJudge
+from modelmake.stages.verify.reference import ModelReference
+
+
+def run(
+    job: Job,
+    *,
+    graph: Bundle,
+    model: Bundle,
+    samples: Bundle | None,
+    loader: str,
+    reference: Mapping[str, Any],
+    atol: float | None,
+    rtol: float | None,
+    inherited: bool = False,
+    min_cosine: float | None = None,
+) -> Outputs:
+    """With `min_cosine`, that is the gate in place of the tolerances."""
+    artifact = OnnxArtifact(job, graph, model)
+    module, _, function = loader.partition(":")
+    load_source = getattr(importlib.import_module(module), function)
+
+    def compare() -> Report:
+        try:
+            # Without fusion, a QDQ model would only be simulated in float32.
+            subject = artifact.open(as_deployed=min_cosine is not None)
+        except CannotRunHere as error:
+            if (
+                "model" in reference
+                and error.__cause__
+                and isinstance(load_source(job, **reference), ModelReference)
+            ):
+                raise StageError(f"its source runs here, but the artifact does not.\n  {error}") from error
+            raise
+        job.progress("loading the source")
+        source = load_source(job, **reference)
+        judge: Judge = ExactJudge(Tolerance(atol, rtol), subject.prober)
+        if min_cosine is not None:
+            judge = QualityJudge(min_cosine, has_samples=samples is not None)
+        job.progress("comparing")
+        try:
+            return check(subject, source, Samples(job.store, samples, inherited) if samples else None, judge)
+        except Mismatch as mismatch:
+            case = mismatch.case
+            artifact.keep({"inputs": case.feeds, "expected": case.expected, "actual": mismatch.actual})
+            lines = [str(mismatch), _located(source, mismatch, artifact), mismatch.remedy]
+            raise StageError("\n".join(filter(None, lines))) from mismatch
+
+    return artifact.report("full", compare)
+
+
+def _located(source: Any, mismatch: Mismatch, artifact: OnnxArtifact) -> str | None:
+    """Where the two first diverge, if the source can tell."""
+    if not hasattr(source, "locate"):
+        return None
+    try:
+        place = source.locate(mismatch.case.feeds, artifact.path)
+    except DamageError:
+        raise
+    except Exception as error:  # The mismatch is the news, and must not be lost to a failed search.
+        print(f"Could not find where the two diverge: {type(error).__name__}: {error}")
+        return None
+    return place and "  " + place.strip()

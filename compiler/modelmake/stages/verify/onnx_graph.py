@@ -1,0 +1,225 @@
+"""Reads from an ONNX graph what its inputs may hold, and how its outputs are computed."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import onnx
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from modelmake.runtime.model import TensorSpec, epsilon
+from modelmake.stages.onnx.slots import Graph, signature, slot_of
+from modelmake.stages.verify.subject import Interface, Traits
+
+# These give the elements of their first input, in the same order.
+_RESHAPING = {"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "CastLike"}
+# These give some of the elements of their first input.
+_MOVING = _RESHAPING | {"Transpose", "Expand", "Tile", "Slice", "Split", "Gather", "GatherElements", "Pad"}
+_RANDOM = {
+    "RandomNormal",
+    "RandomUniform",
+    "RandomNormalLike",
+    "RandomUniformLike",
+    "Multinomial",
+    "Bernoulli",
+}
+_SELECTING = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "Loop", "If"}
+_DROPPING_NAN = {
+    *("Relu", "Clip", "Max", "Min", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "HardSigmoid"),
+    *("TopK", "ArgMax", "ArgMin", "Sigmoid", "Tanh", "Erf", "Gelu", "Softmax", "LogSoftmax", "Sign"),
+}
+_FLOATS = {
+    TensorProto.DOUBLE: "float64",
+    TensorProto.FLOAT: "float32",
+    TensorProto.FLOAT16: "float16",
+    TensorProto.BFLOAT16: "bfloat16",
+}
+# ONNX Runtime's Sigmoid is a polynomial plus one half, so it has float32's step at 1 even near 0.
+_SIGMOID_ERROR = 3e-7
+
+
+def nodes_in(nodes: Any) -> Iterator[NodeProto]:
+    """Each node, after those of its subgraphs."""
+    for node in nodes:
+        for body in bodies(node):
+            yield from nodes_in(body.node)
+        yield node
+
+
+def bodies(node: NodeProto) -> Iterator[onnx.GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
+    found = (helper.get_attribute_value(a) for a in node.attribute if a.name == name and not a.ref_attr_name)
+    return next(found, default)
+
+
+class GraphFacts:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._main = main = graph.model.graph
+        self._functions = {(f.domain, f.name): f for f in graph.model.functions}
+        self._constants = {tensor.name: tensor for tensor in main.initializer}
+        self._producers: dict[str, NodeProto] = {}
+        self._consumers: dict[str, list[NodeProto]] = {}
+        for node in nodes_in(main.node):
+            self._producers.update(dict.fromkeys(filter(None, node.output), node))
+            for name in node.input:
+                self._consumers.setdefault(name, []).append(node)
+            if node.op_type == "Constant" and (value := attribute(node, "value")) is not None:
+                self._constants[node.output[0]] = value
+            self._constants.update((t.name, t) for body in bodies(node) for t in body.initializer)
+
+    def interface(self) -> Interface:
+        described = signature(self.graph.model)["inputs"]
+        inputs = [
+            TensorSpec(d["name"], d["dtype"], None if d["shape"] is None else tuple(d["shape"]))
+            for d in described
+        ]
+        limits = {s.name: limit for s in inputs if "int" in s.dtype and (limit := self._index_limit(s.name))}
+        implied = {(s.name, axis): size for s in inputs if s.shape for axis, size in self._implied_sizes(s)}
+        # Counted as float32, so that a quantized model is given the same cases as its source.
+        weight_bytes = sum(4 * math.prod(tensor.dims) for tensor in self._main.initializer)
+        return Interface(inputs, self.graph.dimensions, limits, implied, weight_bytes)
+
+    def traits(self) -> dict[str, Traits]:
+        return {value.name: self._traits(value.name) for value in self._main.output}
+
+    def ranking(self, output: str) -> NodeProto | None:
+        """The TopK, ArgMax or ArgMin whose indices `output` is."""
+        name, node = self._origin(output, _RESHAPING)
+        return (
+            node
+            if node and node.op_type in ("TopK", "ArgMax", "ArgMin") and name == node.output[-1]
+            else None
+        )
+
+    def _traits(self, output: str) -> Traits:
+        nodes, leaves = self._ancestry(output)
+        operators = {node.op_type for node in nodes}
+        types = {attribute(node, "to") for node in nodes if node.op_type == "Cast"}
+        types |= {value.type.tensor_type.elem_type for value in self._main.input if value.name in leaves}
+        for name in leaves & self._constants.keys():
+            # A weight that is only stored narrow, and cast before use, costs no precision.
+            if any(user.op_type != "Cast" for user in self._consumers.get(name, ())):
+                types.add(self._constants[name].data_type)
+        _, moved = self._origin(output, _MOVING)
+        _, direct = self._origin(output, {"Identity", "Cast"})
+        top_k = direct if direct and direct.op_type == "TopK" else None
+        return Traits(
+            precision=max((_FLOATS[kind] for kind in types if kind in _FLOATS), key=epsilon, default=None),
+            random=any(map(self._is_random, nodes)),
+            drops_nan=bool(operators & _DROPPING_NAN),
+            least_error=_SIGMOID_ERROR if moved and moved.op_type == "Sigmoid" else 0.0,
+            selects=bool(operators & _SELECTING),
+            is_ranked=top_k is not None,
+            unordered_axis=attribute(top_k, "axis", -1)
+            if top_k and not attribute(top_k, "sorted", 1)
+            else None,
+        )
+
+    def _is_random(self, node: NodeProto) -> bool:
+        if node.op_type == "Dropout" and len(node.input) > 2 and node.input[2]:
+            return self._scalar(node.input[2]) != 0 and self._scalar(node.input[1]) != 0
+        return node.op_type in _RANDOM
+
+    def _ancestry(self, output: str) -> tuple[list[NodeProto], set[str]]:
+        """The nodes that the values of `output` depend on, and the names of all that they read."""
+        nodes: list[NodeProto] = []
+        called: set[tuple[str, str]] = set()
+        seen, pending = set(), [output]
+        while pending:
+            name = pending.pop()
+            if name in seen:
+                continue
+            seen.add(name)
+            node = self._producers.get(name)
+            if node is None or (node.op_type in ("Shape", "Size") and not self._may_be_selected):
+                continue
+            nodes.append(node)
+            pending += [*node.input, *(value.name for body in bodies(node) for value in body.output)]
+        for node in nodes:  # It grows, so that calls within functions are followed too.
+            if (key := (node.domain, node.op_type)) in self._functions and key not in called:
+                called.add(key)
+                nodes += nodes_in(self._functions[key].node)
+        return nodes, seen
+
+    @cached_property
+    def _may_be_selected(self) -> bool:
+        """Whether any shape can depend on values. If not, the shape of a random tensor is not random."""
+        return any(node.op_type in _SELECTING for node in self._producers.values())
+
+    def _origin(self, name: str, through: set[str]) -> tuple[str, NodeProto | None]:
+        for _ in self._producers:
+            node = self._producers.get(name)
+            if node is None or node.op_type not in through:
+                break
+            name = node.input[0]
+        return name, self._producers.get(name)
+
+    def _scalar(self, name: str) -> float | None:
+        tensor = self._constants.get(self._origin(name, _RESHAPING)[0])
+        if tensor is None or slot_of(tensor) or math.prod(tensor.dims) != 1:
+            return None
+        return float(numpy_helper.to_array(tensor).item())
+
+    def _weight_shape(self, name: str) -> list[int] | None:
+        origin, node = self._origin(
+            name, {"Identity", "Cast", "CastLike", "DequantizeLinear", "QuantizeLinear"}
+        )
+        if origin in self._constants:
+            return list(self._constants[origin].dims)
+        if node and node.op_type == "Transpose" and (shape := self._weight_shape(node.input[0])):
+            return [shape[axis] for axis in attribute(node, "perm") or reversed(range(len(shape)))]
+        return None
+
+    def _index_limit(self, name: str) -> int | None:
+        """The fewest rows of the tables that the values of input `name` index."""
+        limits = []
+        seen, pending = set(), [(name, 0)]
+        while pending:
+            name, offset = pending.pop()
+            if name in seen:
+                continue
+            seen.add(name)
+            for node in self._consumers.get(name, ()):
+                position, operator = list(node.input).index(name), node.op_type
+                if operator in ("Gather", "GatherElements", "GatherND") and position == 1:
+                    if shape := self._weight_shape(node.input[0]):
+                        limits.append(shape[attribute(node, "axis", 0)] - offset)
+                elif operator == "OneHot" and position == 0:
+                    limits.append(int(self._scalar(node.input[1]) or 0) - offset)
+                elif operator == "Add" and (addend := self._scalar(node.input[1 - position])) is not None:
+                    pending.append(
+                        (node.output[0], offset + max(int(addend), 0) if math.isfinite(addend) else 0)
+                    )
+                elif _passes_on(node, position):
+                    pending += [(result, offset) for result in node.output]
+        return min((limit for limit in limits if limit > 0), default=None)
+
+    def _implied_sizes(self, spec: TensorSpec) -> Iterator[tuple[int, int]]:
+        names = [spec.name]
+        for name in names:
+            for node in self._consumers.get(name, ()):
+                if node.op_type in ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear"):
+                    names += [result for result in node.output if result not in names]
+                elif (
+                    len(node.input) > 1
+                    and node.input[0] == name
+                    and (shape := self._weight_shape(node.input[1]))
+                ):
+                    if node.op_type == "Conv":
+                        yield 1, shape[1] * attribute(node, "group", 1)
+                    elif node.op_type == "MatMul":
+                        yield len(spec.shape or ()) - 1, shape[max(len(shape) - 2, 0)]
+                    elif node.op_type == "Gemm" and not attribute(node, "transA", 0):
+                        yield 1, shape[attribute(node, "transB", 0)]
+
+
+def _passes_on(node: NodeProto, position: int) -> bool:
+    """Whether the elements of the input at `position` reach the node's outputs as they are."""
+    if node.op_type == "Where":
+        return position > 0
+    return node.op_type == "Concat" or (position == 0 and node.op_type in _MOVING)

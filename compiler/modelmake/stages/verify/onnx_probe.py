@@ -1,0 +1,146 @@
+"""Runs altered copies of an ONNX model, to see how much of a difference is only rounding or a tie."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from modelmake.runtime.model import Array, Model, ModelError, Values, epsilon
+from modelmake.stages.onnx.slots import slot_of
+from modelmake.stages.verify.onnx_graph import GraphFacts, attribute, bodies
+from modelmake.stages.verify.reference import open_copy
+
+_PAIRS = 4
+# How far values are moved, in steps of their type. Long sums round too, but only in the wide types.
+_STEPS = {"float64": 8, "float32": 8, "float16": 2, "bfloat16": 2}
+_OWN = "modelmake.probe/"
+
+
+class OnnxProber:
+    def __init__(self, path: Path, facts: GraphFacts) -> None:
+        self._path = path
+        self._facts = facts
+        self._factors: dict[str, tuple[list[int], str]] = {}
+
+    def jittered(self, feeds: Values) -> Iterator[Values]:
+        """Moves the inputs and weights by a few steps. Each move is reversed too, to cross any edge."""
+        for seed in range(_PAIRS):
+            for sign in (1, -1):
+                rng = np.random.default_rng(seed)
+                try:
+                    model = self._jittering
+                    moved = {name: _factor(rng, sign, *factor) for name, factor in self._factors.items()}
+                    for name, array in feeds.items():
+                        # Whole numbers in a float input are counts, masks or indices.
+                        is_measure = array.dtype.name in _STEPS and not np.array_equal(array, np.round(array))
+                        factor = _factor(rng, sign, array.shape, array.dtype.name) if is_measure else None
+                        moved[name] = array if factor is None else np.asarray(array * factor)
+                    yield model.run(moved)
+                except ModelError as error:
+                    print(f"A probe for rounding noise failed, and so excuses nothing: {error}")
+                    return
+
+    def ranked(self, output: str, feeds: Values) -> tuple[Array, Array, int] | None:
+        node = self._facts.ranking(output)
+        if node is None:
+            return None
+        results = self._ranking.run(feeds)
+        scores, indices = results[node.input[0]], results[node.output[-1]]
+        axis = attribute(node, "axis", -1 if node.op_type == "TopK" else 0) % scores.ndim
+        return scores, indices if indices.ndim == scores.ndim else np.expand_dims(indices, axis), axis
+
+    @cached_property
+    def _ranking(self) -> Model:
+        model = onnx.load(self._path, load_external_data=False)
+        nodes = filter(None, (self._facts.ranking(value.name) for value in model.graph.output))
+        return open_copy(
+            model, self._path, [name for node in nodes for name in (node.input[0], node.output[-1])]
+        )
+
+    @cached_property
+    def _jittering(self) -> Model:
+        model = onnx.load(self._path, load_external_data=False)
+        graph = model.graph
+        weights = {tensor.name for tensor in self._facts.graph.model.graph.initializer if slot_of(tensor)}
+        weights -= {value.name for value in graph.input}
+        front = []
+        for tensor in graph.initializer:
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type).name
+            if tensor.name in weights and dtype in _STEPS and tensor.dims:
+                front += self._scaled(graph, tensor, dtype)
+        _set_nodes(graph, [*front, *graph.node])
+        opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+        if opset >= 11:
+            _break_ties(graph)
+        return open_copy(model, self._path)
+
+    def _scaled(self, graph: onnx.GraphProto, tensor: TensorProto, dtype: str) -> list[NodeProto]:
+        """Scale each row and column of a weight by an input. That acts like rounding on both of its sides."""
+        name, nodes = tensor.name, []
+        value = tensor.name = f"{_OWN}{name}"
+        axes = range(min(2, len(tensor.dims)))
+        for axis in axes:
+            factor = f"{_OWN}{name}/factor{axis}"
+            shape = [size if other == axis else 1 for other, size in enumerate(tensor.dims)]
+            self._factors[factor] = shape, dtype
+            graph.input.append(helper.make_tensor_value_info(factor, tensor.data_type, shape))
+            nodes.append(
+                helper.make_node("Mul", [value, factor], [name if axis == axes[-1] else f"{factor}d"])
+            )
+            value = nodes[-1].output[0]
+        return nodes
+
+
+def _factor(rng: np.random.Generator, sign: int, shape: Any, dtype: str) -> Array:
+    return np.asarray(1 + sign * _STEPS[dtype] * epsilon(dtype) * rng.uniform(-1, 1, shape), dtype)
+
+
+def _break_ties(graph: onnx.GraphProto) -> None:
+    """Make each ranking choose at random among equal scores."""
+    nodes: list[NodeProto] = []
+    for node in graph.node:
+        for body in bodies(node):
+            _break_ties(body)
+        if node.op_type not in ("TopK", "ArgMax", "ArgMin") or not node.output[-1]:
+            nodes.append(node)
+            continue
+        scores, indices = node.input[0], node.output[-1]
+        nodes += _shaken(scores, f"{_OWN}{indices}/")
+        node.input[0] = nodes[-1].output[0]
+        nodes.append(node)
+        if node.op_type == "TopK":
+            values, node.output[0] = node.output[0], f"{_OWN}{indices}/values"
+            axis = attribute(node, "axis", -1)
+            nodes += [helper.make_node("GatherElements", [scores, indices], [values], axis=axis)] * bool(
+                values
+            )
+    _set_nodes(graph, nodes)
+
+
+def _shaken(scores: str, prefix: str) -> list[NodeProto]:
+    """Nodes that move `scores`, as float64, by far less than the gap between two float32 values."""
+    nodes = []
+
+    def add(operator: str, *inputs: str, **attributes: Any) -> str:
+        nodes.append(helper.make_node(operator, inputs, [f"{prefix}{len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    def constant(value: float) -> str:
+        return add("Constant", value=numpy_helper.from_array(np.array(value)))
+
+    finite = add(
+        "Max", add("Min", add("Cast", scores, to=TensorProto.DOUBLE), constant(1e300)), constant(-1e300)
+    )
+    amplitude = add("Add", add("Mul", add("Abs", finite), constant(1e-12)), constant(1e-200))
+    add("Add", finite, add("Mul", amplitude, add("RandomUniformLike", finite, seed=1.0)))
+    return nodes
+
+
+def _set_nodes(graph: onnx.GraphProto, nodes: list[NodeProto]) -> None:
+    copies = [NodeProto.FromString(node.SerializeToString()) for node in nodes]
+    del graph.node[:]
+    graph.node.extend(copies)

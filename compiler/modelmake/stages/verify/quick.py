@@ -1,0 +1,21 @@
+"""The `quick` level: check the graph and run it once, with no source to compare it with."""
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.job import Job, Outputs
+from modelmake.stages.verify.cases import Cases
+from modelmake.stages.verify.feeds import Samples
+from modelmake.stages.verify.onnx_subject import OnnxArtifact, Report
+
+
+def run(
+    job: Job, *, graph: Bundle, model: Bundle, samples: Bundle | None, inherited: bool = False
+) -> Outputs:
+    artifact = OnnxArtifact(job, graph, model)
+
+    def run_once() -> Report:
+        subject = artifact.open()
+        real = Samples(job.store, samples, inherited) if samples else None
+        next(iter(Cases(subject.run, subject.interface, real, "the artifact")))
+        return {"status": "passed", "summary": "runs"}
+
+    return artifact.report("quick", run_once)

@@ -1,0 +1,68 @@
+"""Opens linked ONNX models for checking: an artifact, its source, or an altered copy."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import onnx
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job
+from modelmake.runtime import CannotRunHere, Model, ModelError, OnnxRuntimeModel
+from modelmake.runtime.model import Values
+
+
+class ModelReference:
+    """Another ONNX model as the source."""
+
+    def __init__(self, model: OnnxRuntimeModel) -> None:
+        self.model = model
+
+    def __call__(self, feeds: Values) -> Values:
+        return self.model.run(feeds)
+
+
+def load_model(job: Job, *, model: Bundle) -> ModelReference:
+    try:
+        return ModelReference(open_model(extract(job, model)))
+    except CannotRunHere:
+        raise
+    except ModelError as error:
+        raise StageError(f"its source is not a valid model.\n  {error}") from error
+
+
+def extract(job: Job, model: Bundle) -> Path:
+    """Copy a linked model into a new scratch folder, and return its model file."""
+    folder = Path(tempfile.mkdtemp(dir=job.scratch))
+    job.store.extract(model.files, folder)
+    return folder / next(iter(model.files))
+
+
+def open_model(path: Path, *, as_deployed: bool = False) -> OnnxRuntimeModel:
+    """A session for a few runs. It runs the graph as written, unless `as_deployed` asks for fused kernels."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # Each error also arrives as an exception.
+    # Other checks run beside this one. The number of threads stays the machine's, as sums may depend on it.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # A plan of memory is made for one shape, and each run here has another.
+    options.enable_mem_pattern = False
+    if not as_deployed:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.disable_prepacking", "1")
+    return OnnxRuntimeModel(path, session_options=options)
+
+
+def open_copy(model: onnx.ModelProto, original: Path, exposed: Iterable[str] = ()) -> Model:
+    """Open an altered `model`, with the tensors `exposed` as further outputs."""
+    known = {value.name for value in model.graph.output}
+    model.graph.output.extend(
+        onnx.ValueInfoProto(name=name) for name in dict.fromkeys(exposed) if name not in known
+    )
+    # It must lie beside the original, to find the same external data.
+    with tempfile.NamedTemporaryFile(dir=original.parent, suffix=".onnx") as file:
+        file.write(model.SerializeToString())
+        file.flush()
+        return open_model(Path(file.name))
