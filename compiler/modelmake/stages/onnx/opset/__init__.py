@@ -16,12 +16,21 @@ __all__ = ["convert_opset", "lowest_ir_version", "set_ir_version"]
 
 def convert_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     """A copy of `model` for `opset`, with the same results. Follow it with `set_ir_version`."""
-    sources = {standard_opset(part) for part in (model, *model.functions)} - {None}
+    sources = set(filter(None, map(standard_opset, (model, *model.functions))))
     if sources <= {opset}:
         return onnx.ModelProto.FromString(model.SerializeToString())
     # Old models may be raised to meet each other below the range, as when they are merged.
-    if opset > TARGETS[-1] or opset < min(TARGETS[0], max(filter(None, sources))):
+    if opset > TARGETS[-1] or opset < min(TARGETS[0], max(sources)):
         raise StageError(f"cannot convert to opset {opset}.\nChoose one from {TARGETS[0]} to {TARGETS[-1]}.")
+    if max(sources) > (newest := onnx.defs.onnx_opset_version()):
+        raise StageError(
+            f"the source has opset {max(sources)}, and the installed onnx knows only those up to {newest}.\n"
+            "Export it for one of those."
+        )
+    if model.training_info:
+        raise StageError(
+            "the source holds training graphs, which cannot be converted.\nExport it for inference."
+        )
     annotated = annotate_model(model)
     converted, obstacles = Converter(model, opset).run(annotated)
     if not obstacles:

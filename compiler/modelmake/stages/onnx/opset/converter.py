@@ -15,7 +15,7 @@ from modelmake.stages.onnx.opset.graphs import (
     standard_opset,
     subgraphs,
 )
-from modelmake.stages.onnx.opset.inference import annotate
+from modelmake.stages.onnx.opset.inference import annotate, declare_scan_ranks, without_sizes
 from modelmake.stages.onnx.opset.nodes import convert_node, is_unchanged
 from modelmake.stages.onnx.opset.schemas import Blocked, defaults, schema_at
 from modelmake.stages.onnx.opset.scope import Scope
@@ -72,6 +72,7 @@ class Converter:
             for name, inner in subgraphs(node):
                 inner_scope = Scope(twins[name], scope.names, scope)
                 self._graph(inner, twins[name], opset, inner_scope, f", in {name} of {_label(node)}{where}")
+                declare_scan_ranks(node, inner, twins[name])
             key = (node.domain, node.op_type, node.overload)
             is_standard = node.domain in STANDARD
             if key in self._functions and not (is_standard and schema_at(node.op_type, opset)):
@@ -96,21 +97,22 @@ class Converter:
         bound = onnx.NodeProto()
         bound.CopyFrom(node)
         bound.input[:] = twin.input
-        bind([bound], {references[name].ref_attr_name: value for name, value in values.items()})
+        bound.ClearField("attribute")
+        bound.attribute.extend([*(a for a in node.attribute if a.name not in references), *values.values()])
         convert_node(bound, opset, self._target, scope)
         # Where a value came through unchanged, refer to it again, so that other calls can share the function.
         result = scope.nodes[-1]
         if result.op_type == node.op_type:
-            for attribute in result.attribute:
-                if attribute == values.get(attribute.name):
-                    attribute.CopyFrom(references[attribute.name])
-            absent = references.keys() - values.keys() - {attribute.name for attribute in result.attribute}
-            known = defaults(node.op_type, self._target)
-            result.attribute.extend(references[name] for name in known if name in absent)
+            present = {attribute.name: attribute for attribute in result.attribute}
+            for name in defaults(node.op_type, self._target):
+                if name in references and present.get(name) == values.get(name):
+                    present[name] = references[name]
+            result.ClearField("attribute")
+            result.attribute.extend(present[name] for name in sorted(present))
 
     def _call(self, key: FunctionId, call: onnx.NodeProto, scope: Scope) -> str:
         """Convert a function for one call, and return the name to call it by."""
-        types = [_without_sizes(scope.types.get(name)) if name else None for name in call.input]
+        types = [without_sizes(scope.types.get(name)) if name else None for name in call.input]
         encoded = [None if part is None else part.SerializeToString() for part in (*types, *call.attribute)]
         signature = (key, len(types), *encoded)
         if signature not in self._calls:
@@ -169,12 +171,3 @@ def _label(node: onnx.NodeProto) -> str:
     if node.name:
         return f'node "{node.name}"'
     return f'the node that gives "{next(filter(None, node.output), "")}"'
-
-
-def _without_sizes(kind: onnx.TypeProto | None) -> onnx.TypeProto:
-    general = onnx.TypeProto()
-    if kind is not None:
-        general.CopyFrom(kind)
-        for dimension in general.tensor_type.shape.dim:
-            dimension.Clear()
-    return general

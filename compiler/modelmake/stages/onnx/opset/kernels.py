@@ -14,6 +14,11 @@ def has_kernel(schema: OpSchema, types: Iterable[tuple[str, str]]) -> bool:
     return _has_kernel(schema.name, schema.since_version, frozenset(types))
 
 
+def is_runtime_operator(operator: str) -> bool:
+    """ONNX Runtime keeps a few operators of its own in the standard domain, the same in every opset."""
+    return operator in _kernels()
+
+
 @cache
 def _has_kernel(operator: str, version: int, types: frozenset[tuple[str, str]]) -> bool:
     if operator == "Constant":

@@ -10,7 +10,8 @@ from onnx.defs import OpSchema
 import modelmake.stages.onnx.opset.adapters  # noqa: F401  (fills the registry)
 from modelmake.stages.onnx.opset.expansion import expand, has_body, is_stranded
 from modelmake.stages.onnx.opset.graphs import rename, replace_nodes, subgraphs
-from modelmake.stages.onnx.opset.kernels import has_kernel
+from modelmake.stages.onnx.opset.inference import declare_scan_ranks
+from modelmake.stages.onnx.opset.kernels import has_kernel, is_runtime_operator
 from modelmake.stages.onnx.opset.registry import LOWERING, RAISING, Replacement
 from modelmake.stages.onnx.opset.schemas import (
     REVIEWED,
@@ -35,6 +36,8 @@ Types: TypeAlias = list[tuple[str, str]]
 def is_unchanged(operator: str, opset: int, target: int) -> bool:
     """Whether a node of this operator can be kept just as it is."""
     before, after = schema_at(operator, opset), schema_at(operator, target)
+    if schema_at(operator, onnx.defs.onnx_opset_version()) is None:
+        return is_runtime_operator(operator)
     same = before is not None and after is not None and before.since_version == after.since_version
     return same and not is_stranded(operator, target)
 
@@ -135,7 +138,6 @@ class _Placer:
     def _expand(self, site: Site, schema: OpSchema, blocked: Blocked) -> None:
         graph, annotated, opset = expand(site, schema)
         start = len(site.scope.nodes)
-        annotated.ClearField("input")
         site.scope.learn(annotated)
         try:
             self._place_all(graph, annotated, opset, site.scope)
@@ -154,6 +156,7 @@ class _Placer:
                 inner_scope = Scope(inner_twin, scope.names, scope)
                 self._place_all(inner, inner_twin, opset, inner_scope)
                 replace_nodes(inner, inner_scope.nodes)
+                declare_scan_ranks(node, inner, inner_twin)
             self.place(node, opset, scope)
 
 
@@ -179,7 +182,9 @@ def _substitute(site: Site, replacement: Replacement, start: int) -> None:
 
 
 def _schema(node: onnx.NodeProto, opset: int) -> OpSchema:
-    if (schema := schema_at(node.op_type, opset)) is None:
+    # ONNX Runtime's optimizer wrote this operator into models long before the standard had it.
+    known_from = 17 if node.op_type == "LayerNormalization" else 0
+    if (schema := schema_at(node.op_type, max(opset, known_from))) is None:
         raise Blocked(f"opset {opset} has no such operator")
     return schema
 

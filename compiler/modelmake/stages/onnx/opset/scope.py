@@ -1,7 +1,7 @@
 """One graph as it is being written: its new nodes, and what is known of the values that they can see."""
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from math import prod
@@ -23,7 +23,7 @@ _CHAIN = 32
 # Exporters often spell a list of axes as a little computation. Inputs and attributes are passed alike.
 _FOLD: dict[str, Callable[..., Any]] = {
     "Add": np.add,
-    "Cast": lambda x, to, **_: x.astype(onnx.helper.tensor_dtype_to_np_dtype(to)) if to == 7 else None,
+    "Cast": lambda x, to, **_: x.astype(np.int64) if to == onnx.TensorProto.INT64 else None,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Gather": lambda x, indices, axis=0: np.take(x, indices, axis),
     "Identity": lambda x: x,
@@ -55,12 +55,13 @@ class Scope:
             self._origins[tensor.name] = tensor
         # An initializer that is also an input is only a default.
         self._origins.update(dict.fromkeys(value.name for value in annotated.input))
-        self.learn(annotated)
+        self.types.update(_typed((*annotated.value_info, *annotated.output, *annotated.input)))
 
     def learn(self, annotated: onnx.GraphProto) -> None:
-        for value in (*annotated.value_info, *annotated.output, *annotated.input):
-            if type_text(value.type):
-                self.types[value.name] = value.type
+        """Take the types of the new values in an expansion."""
+        self.types.update(
+            {name: kind for name, kind in _typed(annotated.value_info) if name not in self.types}
+        )
 
     @cached_property
     def read(self) -> set[str]:
@@ -124,6 +125,10 @@ def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
         if dtype := {"int": np.int64, "float": np.float32, "string": object}.get(kind):
             return onnx.numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))
     return None
+
+
+def _typed(values: Iterable[onnx.ValueInfoProto]) -> Iterator[tuple[str, onnx.TypeProto]]:
+    return ((value.name, value.type) for value in values if type_text(value.type))
 
 
 def _short(tensor: onnx.TensorProto | None) -> Array | None:

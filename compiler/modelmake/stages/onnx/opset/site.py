@@ -67,6 +67,12 @@ class Value:
             raise Blocked("the rank of an input is needed, and the model does not tell it")
         return len(dims)
 
+    def known_length(self) -> int:
+        """How many axes or sizes a list of them holds."""
+        if self.dims is None or not isinstance(length := (self.dims or [1])[0], int):
+            raise Blocked("the length of a list of axes or sizes is needed, and the model does not tell it")
+        return length
+
     def op(self, operator: str, *others: Operand, **attributes: Any) -> "Value":
         return self.site.op(operator, self, *others, **attributes)
 

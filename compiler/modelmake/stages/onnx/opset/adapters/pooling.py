@@ -118,9 +118,7 @@ def _convolve(at: Site, window: _Window) -> Value:
 def columns_to_image(at: Site) -> Replacement:
     """A transposed convolution in which each input channel lights one position of the block."""
     x, image, block = at[0], at[1], at[2]
-    rank = (block.dims or [None])[0]
-    if not isinstance(rank, int):
-        raise Blocked("the number of its spatial axes is needed, and the model does not tell it")
+    rank = block.known_length()
     strides, dilations = (at.get(name) or [1] * rank for name in ("strides", "dilations"))
     pads = np.array(at.get("pads") or [0] * 2 * rank)
     counts = (image + (pads[:rank] + pads[rank:] - 1) - (block - 1) * dilations) / strides + 1

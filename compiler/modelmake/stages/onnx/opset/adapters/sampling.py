@@ -8,7 +8,7 @@ from onnx import TensorProto as T
 
 from modelmake.stages.onnx.opset.registry import Replacement, lowers, raises
 from modelmake.stages.onnx.opset.schemas import Blocked
-from modelmake.stages.onnx.opset.site import FLOATS, Site, Value
+from modelmake.stages.onnx.opset.site import END, FLOATS, Site, Value
 
 
 def _cubic(distance: Value, a: float) -> Value:
@@ -104,6 +104,23 @@ def _neighbours(at: Site, coordinate: Value, size: Value) -> list[_Neighbour]:
             position = span - (folded - span).op("Abs") - margin
         neighbours.append(_Neighbour(_clamp(position, size), weight, is_inside))
     return neighbours
+
+
+@lowers(20, "AffineGrid")
+def affine_grid(at: Site) -> Replacement:
+    """The operator's own body holds both the 2-D and the 3-D case, and does not load with a constant size."""
+    theta, size = at[0], at[1]
+    rank, spatial = size.known_length() - 2, size.op("Slice", [2], [END])
+    matrix = theta if theta.dtype == T.DOUBLE else theta.cast(T.FLOAT)
+    coordinates = []
+    for axis in reversed(range(rank)):
+        length = spatial.op("Gather", axis).cast_like(matrix)
+        steps = at.op("Range", 0, length, 1) * 2
+        line = steps / (length - 1).op("Max", 1) if at.get("align_corners") else (steps + 1) / length
+        coordinates.append((line - 1).along(axis, rank))
+    columns = [c.op("Expand", spatial).op("Reshape", [-1, 1]) for c in (*coordinates, at.literal(1, matrix))]
+    points = at.op("Concat", *columns, axis=1).op("MatMul", matrix.op("Transpose", perm=[0, 2, 1]))
+    return points.op("Reshape", at.vector(0, spatial, rank)).cast_like(theta)
 
 
 def resample(at: Site, scales: Value | None, sizes: Value | None) -> Value:

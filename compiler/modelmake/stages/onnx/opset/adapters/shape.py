@@ -5,7 +5,6 @@ from onnx import TensorProto as T
 
 from modelmake.stages.onnx.opset.adapters.reduction import chosen_axes
 from modelmake.stages.onnx.opset.registry import Replacement, lowers, raises
-from modelmake.stages.onnx.opset.schemas import Blocked
 from modelmake.stages.onnx.opset.site import END, Site, Value
 
 
@@ -66,10 +65,7 @@ def _squeeze(at: Site, x: Value, axes: Value) -> Value:
 
 
 def _unsqueeze(at: Site, x: Value, axes: Value) -> Value:
-    count = (axes.dims or [1])[0] if axes.dims is not None else None
-    if not isinstance(count, int):
-        raise Blocked("the number of its axes is known only at run time, which needs opset 13")
-    old = (~chosen_axes(at, axes, x.known_rank() + count)).cast(T.INT64)
+    old = (~chosen_axes(at, axes, x.known_rank() + axes.known_length())).cast(T.INT64)
     return x.reshape(at.vector(1, x.op("Shape")).op("Gather", old.op("CumSum", 0) * old))
 
 
