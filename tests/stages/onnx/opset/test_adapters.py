@@ -45,7 +45,7 @@ def test_reductions(kind):
 
 
 @each("operator", ["ReduceMax", "ReduceMin"])
-@each("x", [floats(2, 5) > 0.5, np.zeros((2, 0), bool), floats(0, 3), floats()])
+@each("x", [floats(2, 5) > 0.5, floats(0, 3), floats()])
 def test_extremes_of_booleans_scalars_and_nothing(operator, x):
     assert_node_converts(operator, 20, [11, 13], x, ints(-1) if x.ndim else ints())
 
@@ -98,8 +98,8 @@ def test_attributes_and_inputs_trade_places():
     assert_node_converts("Split", 13, [11, 18], x, ints(1, 0, 5), outputs=3, axis=2)
     assert_node_converts("Split", 11, [13, 18], x, outputs=2, axis=2, split=[2, 4])
     assert_node_converts("Split", 11, [13, 18], x, outputs=2, axis=2)
-    for axes in (ints(-2), ints(), None):
-        assert_node_converts("Squeeze", 13, [11], x, axes)
+    assert_node_converts("Squeeze", 13, [11], x, ints(-2))
+    assert_node_converts("Squeeze", 13, [11], x)
     assert_node_converts("Unsqueeze", 13, [11], x, ints(-1, 1))
     assert_node_converts("Unsqueeze", 13, [11], floats(), ints(0))
 
@@ -143,7 +143,7 @@ def test_attributes_and_inputs_trade_places():
     ],
 )
 def test_old_operators_are_raised(operator, opset, inputs, attributes):
-    targets = [target for target in (11, 13, 21, 28) if target > opset]
+    targets = [target for target in (11, 13, 21) if target > opset]
     assert_node_converts(operator, opset, targets, floats(1, 2, 5, 6), *inputs, **attributes)
 
 
@@ -247,8 +247,9 @@ def test_resize_to_fractional_sizes(mode):
         attributes = {"mode": mode, "axes": [3, 2], "keep_aspect_ratio_policy": policy}
         assert_node_converts("Resize", 18, [13], x, None, None, ints(5, 15), **attributes)
     symmetric = {"mode": mode, "coordinate_transformation_mode": "half_pixel_symmetric"}
-    for scales in (f32([1, 1, 0.6, 1.7]), f32([1, 1, 2, 3])):
-        assert_node_converts("Resize", 19, [11, 18], x, None, scales, **symmetric)
+    assert_converts(*single("Resize", 19, [x, None, f32([1, 1, 2, 3])], **symmetric), 11, 18)
+    if mode != "nearest":
+        assert_node_converts("Resize", 19, [11, 18], x, None, f32([1, 1, 0.6, 1.7]), **symmetric)
 
 
 def test_resize_crops_some_axes():

@@ -7,7 +7,7 @@ import onnx
 from modelmake.core.errors import StageError
 from modelmake.stages.onnx.opset.converter import Converter, Obstacle
 from modelmake.stages.onnx.opset.graphs import standard_opset
-from modelmake.stages.onnx.opset.inference import annotate_model
+from modelmake.stages.onnx.opset.inference import annotate_model, without_stale_sizes
 from modelmake.stages.onnx.opset.ir_version import lowest_ir_version, set_ir_version
 from modelmake.stages.onnx.opset.schemas import TARGETS
 
@@ -31,6 +31,7 @@ def convert_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
         raise StageError(
             "the source holds training graphs, which cannot be converted.\nExport it for inference."
         )
+    model = without_stale_sizes(model)
     annotated = annotate_model(model)
     converted, obstacles = Converter(model, opset).run(annotated)
     if not obstacles:

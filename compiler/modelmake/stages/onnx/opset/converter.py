@@ -86,7 +86,7 @@ class Converter:
                 except Blocked as blocked:
                     self._obstacles.append(Obstacle(node.op_type, _label(node) + where, str(blocked)))
                     scope.add(node)
-        replace_nodes(graph, scope.nodes)
+        replace_nodes(graph, scope.nodes, scope.read)
 
     def _node(self, node: onnx.NodeProto, twin: onnx.NodeProto, opset: int, scope: Scope) -> None:
         references = {attribute.name: attribute for attribute in node.attribute if attribute.ref_attr_name}

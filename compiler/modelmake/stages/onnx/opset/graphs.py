@@ -76,9 +76,8 @@ def bind(nodes: Iterable[onnx.NodeProto], arguments: Mapping[str, onnx.Attribute
                 node.attribute.remove(attribute)
 
 
-def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto], were_read: set[str]) -> None:
     """Give `graph` these nodes, less those, and the constants, that the change left with no reader."""
-    were_read = graph_reads(graph)
     never_read = {name for node in graph.node for name in node.output if name not in were_read} - {""}
     needed = {value.name for values in (graph.input, graph.output) for value in values}
     # ONNX Runtime loads graphs that are out of order, where a reader comes before its producer.

@@ -7,9 +7,38 @@ import onnx
 from modelmake.core.errors import StageError
 from modelmake.stages.onnx.opset.graphs import STANDARD, all_graphs, all_nodes
 
+_FREE = "free input size "
+
 
 def annotate_model(model: onnx.ModelProto) -> onnx.GraphProto:
     return annotate(model.graph, model.opset_import, model.functions)
+
+
+def without_stale_sizes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """`model`, or a copy with no sizes in `value_info` if its inputs contradict any of them.
+
+    That happens when inputs are made dynamic by hand. It may do no harm until a new Shape node reads
+    such a value: ONNX Runtime folds that to the stale size.
+    """
+    if not model.graph.value_info:
+        return model
+    general = onnx.ModelProto()
+    general.CopyFrom(model)
+    for value in (value for graph in all_graphs(general.graph) for value in graph.value_info):
+        value.type.CopyFrom(without_sizes(value.type))
+    probe = onnx.GraphProto()
+    probe.CopyFrom(general.graph)
+    free = [d for value in probe.input for d in value.type.tensor_type.shape.dim if d.dim_value <= 0]
+    for index, dimension in enumerate(free):
+        dimension.dim_param = f"{_FREE}{index}"
+    inferred = {v.name: v.type for v in annotate(probe, model.opset_import, model.functions).value_info}
+    for value in model.graph.value_info:
+        found = inferred.get(value.name, value.type).tensor_type.shape.dim
+        for declared, real in zip(value.type.tensor_type.shape.dim, found, strict=False):
+            is_known = real.dim_param.startswith(_FREE) or real.HasField("dim_value")
+            if declared.dim_value > 0 and is_known and declared.dim_value != real.dim_value:
+                return general
+    return model
 
 
 def annotate(

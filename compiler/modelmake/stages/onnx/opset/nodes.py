@@ -155,7 +155,7 @@ class _Placer:
             for (_, inner), (_, inner_twin) in zip(subgraphs(node), subgraphs(twin), strict=True):
                 inner_scope = Scope(inner_twin, scope.names, scope)
                 self._place_all(inner, inner_twin, opset, inner_scope)
-                replace_nodes(inner, inner_scope.nodes)
+                replace_nodes(inner, inner_scope.nodes, inner_scope.read)
                 declare_scan_ranks(node, inner, inner_twin)
             self.place(node, opset, scope)
 

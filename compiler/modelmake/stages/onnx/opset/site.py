@@ -45,7 +45,7 @@ class Value:
 
     @property
     def dims(self) -> list[int | str | None] | None:
-        """The declared shape. Models often declare stale sizes, so never write these into a result."""
+        """The declared shape. Sizes may be stale, so use them only where a wrong one would fail loudly."""
         tensor = self.type.tensor_type
         dims = [
             d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None

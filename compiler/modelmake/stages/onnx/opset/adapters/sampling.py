@@ -115,9 +115,9 @@ def affine_grid(at: Site) -> Replacement:
     coordinates = []
     for axis in reversed(range(rank)):
         length = spatial.op("Gather", axis).cast_like(matrix)
-        steps = at.op("Range", 0, length, 1) * 2
-        line = steps / (length - 1).op("Max", 1) if at.get("align_corners") else (steps + 1) / length
-        coordinates.append((line - 1).along(axis, rank))
+        remaining = (length - 1 - at.op("Range", 0, length, 1)) * 2
+        line = remaining / (length - 1).op("Max", 1) if at.get("align_corners") else (remaining + 1) / length
+        coordinates.append((1 - line).along(axis, rank))
     columns = [c.op("Expand", spatial).op("Reshape", [-1, 1]) for c in (*coordinates, at.literal(1, matrix))]
     points = at.op("Concat", *columns, axis=1).op("MatMul", matrix.op("Transpose", perm=[0, 2, 1]))
     return points.op("Reshape", at.vector(0, spatial, rank)).cast_like(theta)
@@ -150,16 +150,10 @@ def resample(at: Site, scales: Value | None, sizes: Value | None) -> Value:
 
 
 def _resample_axis(at: Site, x: Value, axis: int, before: Value, after: Value, scale: Value) -> Value:
-    points = _source_points(at, at.op("Range", 0, after, 1), before, after, scale)
     if (mode := at.get("mode")) == "nearest":
-        shift, rounding = {
-            "floor": (0, "Floor"),
-            "ceil": (0, "Ceil"),
-            "round_prefer_floor": (-0.5, "Ceil"),
-            "round_prefer_ceil": (0.5, "Floor"),
-        }[at.get("nearest_mode")]
-        return x.op("Gather", _clamp((points + shift).op(rounding), before), axis=axis)
+        return x.op("Gather", _nearest_positions(at, before, after, scale), axis=axis)
 
+    points = _source_points(at, at.op("Range", 0, after, 1), before, after, scale)
     # Antialiasing stretches the filter by as much as the axis shrinks.
     stretch = scale.op("Min", 1) if at.get("antialias") else at.literal(1.0)
     reach = (at.literal(1.0 if mode == "linear" else 2.0) / stretch).op("Ceil")
@@ -175,6 +169,19 @@ def _resample_axis(at: Site, x: Value, axis: int, before: Value, after: Value, s
     return (x.op("Gather", _clamp(positions, before), axis=axis) * weights).op(
         "ReduceSum", [axis + 1], keepdims=0
     )
+
+
+def _nearest_positions(at: Site, before: Value, after: Value, scale: Value) -> Value:
+    """Found by resizing the positions themselves, since only the runtime knows how it rounds a tie."""
+    rounding = {name: at.get(name) for name in ("coordinate_transformation_mode", "nearest_mode")}
+    if (transform := at.get("coordinate_transformation_mode")) not in ("half_pixel", "asymmetric"):
+        raise Blocked(
+            f"it picks nearest neighbours by {transform} at a fractional size, which needs opset {at.version}"
+        )
+    # Scales round the output's size down, so there must be positions to spare.
+    positions = at.op("Range", 0, before + at.literal(2.0) / scale + 1, 1)
+    resized = positions.op("Resize", None, scale.op("Unsqueeze", [0]), **rounding)
+    return _clamp(resized.op("Slice", [0], at.vector(after.cast(T.INT64))), before)
 
 
 def _source_points(at: Site, outputs: Value, before: Value, after: Value, scale: Value) -> Value:
