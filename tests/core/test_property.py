@@ -1,0 +1,136 @@
+"""Correct means equal to a clean build. Random DAGs get random edits, reverts, deletions and interruptions."""
+
+import shutil
+import signal
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+from modelmake.core import rebuilder
+from tests.projects import Project
+
+STEP = """
+import importlib, pathlib
+
+def step(out, module, file, factor, **sources):
+    total = importlib.import_module(module).N + factor
+    # Which file is read depends on the module, so read sets change from run to run.
+    file = pathlib.Path("data", f"{file}{total % 2}")
+    total += int(file.read_text()) if file.exists() else 7
+    total += sum(int((source / "n").read_text()) for source in sources.values())
+    (out / "n").write_text(str(total % 3))
+"""
+MODULES = ["m0", "m1"]
+FILES = ["a0", "a1", "b0", "b1"]
+SMALL = st.integers(0, 2)
+TARGET = st.tuples(st.sampled_from(MODULES), st.sampled_from("ab"), SMALL, st.sets(st.integers(0, 4), max_size=2))
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, pool):
+        super().__init__()
+        self.folder = Path(tempfile.mkdtemp())
+        self.project = Project(self.folder / "project", self.folder / "store", pool)
+        self.project.write("step.py", STEP)
+        self.history = []
+        self.seen = set()
+
+    def teardown(self):
+        shutil.rmtree(self.folder)
+
+    @initialize(targets=st.lists(TARGET, min_size=2, max_size=5))
+    def start(self, targets):
+        self.change(targets=tuple(targets), modules=dict.fromkeys(MODULES, 0), files=dict.fromkeys(FILES, 1))
+
+    def change(self, **changes):
+        self.state = state = (self.history[-1] if self.history else {}) | changes
+        self.history.append(state)
+        for name, number in state["modules"].items():
+            self.project.write(f"{name}.py", f"N = {number}  # edit {len(self.history)}")
+        shutil.rmtree(self.project / "data", ignore_errors=True)
+        for name, number in state["files"].items():
+            if number is not None:
+                self.project.write(f"data/{name}", str(number))
+        lines = []
+        for n, (module, file, factor, sources) in enumerate(state["targets"]):
+            inputs = {f"s{k}": f"//t{source}" for k, source in enumerate(sorted(sources)) if source < n}
+            params = {"module": module, "file": file, "factor": factor}
+            lines.append(f'custom("t{n}", "step.py:step", inputs={inputs}, params={params})')
+        self.project.rules("\n".join(lines))
+
+    @rule(name=st.sampled_from(MODULES), number=SMALL)
+    def edit_module(self, name, number):
+        self.change(modules=self.state["modules"] | {name: number})
+
+    @rule(name=st.sampled_from(FILES), number=st.none() | SMALL)
+    def edit_or_delete_file(self, name, number):
+        self.change(files=self.state["files"] | {name: number})
+
+    @rule(position=st.integers(0, 4), target=TARGET)
+    def redeclare(self, position, target):
+        targets = self.state["targets"]
+        self.change(targets=(*targets[:position], target, *targets[position + 1 :]))
+
+    @rule(back=st.integers(1, 6))
+    def revert(self, back):
+        self.change(**self.history[max(len(self.history) - 1 - back, 0)])
+
+    @rule(what=st.sampled_from(["build", "build/t0", "build/t1/n", "build/.modelmake"]))
+    def delete_output(self, what):
+        path = self.project / what
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    @rule(name=st.sampled_from(MODULES), number=SMALL, after=st.integers(1, 3))
+    def edit_and_interrupt(self, name, number, after):
+        """Ctrl-C arrives just as the `after`th action has been recorded."""
+        self.edit_module(name, number)
+        record, recorded = rebuilder.Records.put, []
+
+        def put(*arguments):
+            record(*arguments)
+            recorded.append(arguments)
+            if len(recorded) == after:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+        with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
+            patch.setattr(rebuilder.Records, "put", put)
+            self.project.attempt()
+        self.allowance = len(recorded)
+
+    def expected(self):
+        """Each target's number, and all that it was computed from, worked out with no engine."""
+        numbers, inputs = [], []
+        for n, (module, file, factor, sources) in enumerate(self.state["targets"]):
+            constant = self.state["modules"][module]
+            content = self.state["files"][f"{file}{(constant + factor) % 2}"]
+            given = tuple((k, numbers[source]) for k, source in enumerate(sorted(sources)) if source < n)
+            numbers.append((constant + factor + (7 if content is None else content) + sum(v for _, v in given)) % 3)
+            inputs.append((module, file, factor, constant, content, given))
+        return numbers, inputs
+
+    @invariant()
+    def equals_a_clean_build_and_repeats_no_work(self):
+        report = self.project.build()
+        numbers, inputs = self.expected()
+        names = [f"t{n}" for n in range(len(numbers))]
+        assert [int(self.project.path(name, "n").read_text()) for name in names] == numbers
+        clean = self.project.clean_build()
+        assert [self.project.output(name) for name in names] == [clean.output(name) for name in names]
+        ran = [inputs[names.index(name)] for name in report.ran("custom")]
+        assert self.seen.isdisjoint(ran)
+        assert len(ran) + self.__dict__.pop("allowance", 0) == len(set(inputs) - self.seen)
+        self.seen.update(inputs)
+
+
+@pytest.mark.slow
+def test_incremental_equals_clean_and_nothing_runs_twice(pool):
+    options = settings(
+        max_examples=15, stateful_step_count=12, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    run_state_machine_as_test(seed(20261225)(lambda: Machine(pool)), settings=options)

@@ -1,0 +1,377 @@
+"""What a stage reads is a dependency without being declared, and what it does not read is none."""
+
+import os
+import py_compile
+import shutil
+import sqlite3
+import textwrap
+
+import numpy as np
+import onnx
+import pytest
+from safetensors.numpy import save_file
+
+from tests.projects import Project, search
+
+
+def define(project, body, rule=""):
+    """A target "t" whose one file holds what `body` returns."""
+    source = "def value():\n" + textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
+    project.write("tools/make.py", f"{source}\n\ndef make(out):\n    (out / 'v').write_text(str(value()))\n")
+    project.rules(f'custom("t", "tools/make.py:make", {rule})')
+
+
+def value(project):
+    project.build()
+    return project.path("t", "v").read_text()
+
+
+def follows(project, change, before, after, reason=None):
+    assert value(project) == before
+    assert project.build().statuses == {"t": "fresh"}
+    change()
+    report = project.build()
+    assert project.path("t", "v").read_text() == after
+    assert reason is None or report.reason("t", "custom") == reason
+    assert project.build().statuses == {"t": "fresh"}
+
+
+def ignores(project, change):
+    project.build()
+    change()
+    assert project.build().ran() == []
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "import blocks; return blocks.N",
+        "from tools import blocks; return blocks.N",
+        "from .blocks import N; return N",
+        "import importlib; return importlib.import_module('blocks').N",
+        "return __import__('blocks').N",
+        "import runpy; return runpy.run_path('tools/blocks.py')['N']",
+        """
+        import importlib.util
+        spec = importlib.util.spec_from_file_location("any", "tools/blocks.py")
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        return module.N
+        """,
+    ],
+)
+def test_an_edit_to_an_imported_module_reruns_even_with_size_and_mtime_kept(project, body):
+    path = project.write("tools/blocks.py", "N = 1")
+    define(project, body)
+    times = path.stat()
+
+    def edit():
+        path.write_text("N = 2")
+        os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+    follows(project, edit, "1", "2")
+
+
+def test_the_reason_names_the_module_and_its_importer(project):
+    project.write("tools/blocks.py", "N = 1")
+    define(project, "import blocks; return blocks.N")
+    reason = "tools/blocks.py changed (imported by tools/make.py)"
+    follows(project, lambda: project.write("tools/blocks.py", "N = 2"), "1", "2", reason)
+
+
+def test_a_stale_pyc_is_never_used(project):
+    path = project.write("tools/blocks.py", "N = 1")
+    py_compile.compile(path, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+    path.write_text("N = 2")
+    define(project, "import blocks; return blocks.N")
+    assert value(project) == "2"
+
+
+def test_comments_layout_and_unimported_modules_change_nothing(project):
+    project.write("tools/blocks.py", "N = [1,2]")
+    define(project, "import blocks; return blocks.N")
+
+    def edit():
+        project.write("tools/blocks.py", b"\xef\xbb\xbf# caf\xc3\xa9\r\nN = [\r\n\t1,\r\n\t2,\r\n]\r\n")
+        project.write("tools/other.py", "X = 1")
+        project.write("notes.txt", "new")
+        (project / "tools/make.py").touch()
+
+    ignores(project, edit)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("blocks", "blocks.py", "tools/blocks.py"),
+        ("blocks", "tools/blocks.py", "tools/blocks/__init__.py"),
+        ("blocks", None, "blocks.py"),
+        ("colorsys", None, "tools/colorsys.py"),
+        ("json", None, "tools/json.py"),
+        ("yaml", None, "yaml.py"),
+    ],
+)
+def test_a_new_module_that_shadows_an_old_one_reruns(project, name, old, new):
+    if old:
+        project.write(old, "N = 1")
+    define(project, f"try:\n    import {name}\nexcept ImportError:\n    return 1\nreturn getattr({name}, 'N', 1)")
+    follows(project, lambda: project.write(new, "N = 2"), "1", "2")
+
+
+def test_a_project_module_does_not_shadow_the_imports_of_a_library(project):
+    project.write("tools/numbers.py", "raise RuntimeError('not the standard one')")
+    define(project, "import fractions; return fractions.Fraction(1, 2)")
+    assert value(project) == "1/2"
+
+
+def test_a_module_that_another_action_imported_first_is_tracked_for_both(project):
+    project.write("tools/shared.py", "N = 1")
+    project.write("tools/make.py", "import shared\ndef make(out, k): (out / 'v').write_text(str(shared.N * k))")
+    project.rules("""
+        import tools.shared
+        for k in (1, 2):
+            custom(f"t{k}", "tools/make.py:make", params={"k": k})
+    """)
+    project.build(jobs=1)
+    project.write("tools/shared.py", "N = 5")
+    assert project.build(jobs=1).ran("custom") == ["t1", "t2"]
+    assert project.path("t2", "v").read_text() == "10"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return open('data/n.txt').read()",
+        "from pathlib import Path; return (Path(__file__).resolve().parent.parent / 'data/n.txt').read_text()",
+        "import os; return os.read(os.open('data/n.txt', os.O_RDONLY), 9).decode()",
+        "import os; os.chdir('data'); return open('n.txt').read()",
+        "import numpy; return int(numpy.loadtxt('data/n.txt'))",
+        "import numpy; return chr(numpy.fromfile('data/n.txt', 'u1')[0])",
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        from pathlib import Path
+        return ThreadPoolExecutor().submit(Path('data/n.txt').read_text).result()
+        """,
+        """
+        import multiprocessing, pathlib
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            return pool.apply(pathlib.Path.read_text, [pathlib.Path('data/n.txt')])
+        """,
+    ],
+)
+def test_a_file_that_is_read_is_tracked(project, body):
+    project.write("data/n.txt", "1")
+    define(project, body)
+    follows(project, lambda: project.write("data/n.txt", "2"), "1", "2", "data/n.txt changed")
+    assert project.clone(share_store=True).build().statuses == {"t": "restored"}
+
+
+def save_sqlite(path, n):
+    with sqlite3.connect(path) as database:
+        database.executescript(f"create table if not exists t (n); delete from t; insert into t values ({n})")
+    database.close()
+
+
+def save_onnx(path, n):
+    weight = onnx.numpy_helper.from_array(np.full(4, n, np.int64), "w")
+    output = onnx.helper.make_tensor_value_info("y", onnx.TensorProto.INT64, [4])
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Identity", ["w"], ["y"])], "g", [], [output], [weight])
+    model = onnx.helper.make_model(graph, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", 18)])
+    path.with_name("values").unlink(missing_ok=True)
+    onnx.save(model, path, save_as_external_data=True, location="values", size_threshold=0)
+
+
+def save_torch(path, n):
+    import torch
+
+    torch.save(torch.tensor(n), path)
+
+
+def save_torchscript(path, n):
+    import torch
+
+    module = torch.nn.Module()
+    module.register_buffer("n", torch.tensor(n))
+    torch.jit.save(torch.jit.script(module), path)
+
+
+@pytest.mark.parametrize(
+    ("save", "body"),
+    [
+        (lambda p, n: save_file({"n": np.array(n)}, p), "from safetensors.numpy import load_file; return load_file('f')['n']"),
+        (
+            lambda p, n: save_file({"n": np.array(n)}, p),
+            "import safetensors; return safetensors.safe_open(filename='f', framework='np').get_tensor('n')",
+        ),
+        (save_sqlite, "import sqlite3; return sqlite3.connect('f').execute('select n from t').fetchone()[0]"),
+        (save_onnx, "import onnx; return onnx.numpy_helper.to_array(onnx.load('f').graph.initializer[0])[0]"),
+        (save_onnx, "import onnxruntime; return onnxruntime.InferenceSession('f').run(None, {})[0][0]"),
+        pytest.param(save_torch, "import torch; return int(torch.load('f', mmap=True))", marks=pytest.mark.slow),
+        pytest.param(save_torchscript, "import torch; return int(torch.jit.load('f').n)", marks=pytest.mark.slow),
+    ],
+)
+def test_native_readers_are_tracked(project, save, body):
+    save(project / "f", 1)
+    define(project, body)
+    follows(project, lambda: save(project / "f", 2), "1", "2")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "import os; return len(os.listdir('data'))",
+        "import glob; return len(glob.glob('data/*.txt'))",
+        "import pathlib; return len(list(pathlib.Path('data').rglob('*')))",
+        "import os; return sum(len(files) for _, _, files in os.walk('data'))",
+        "import os; return 1 + os.path.exists('data/b.txt')",
+        "import pathlib; return 1 + pathlib.Path('data/b.txt').is_file()",
+        "import os; return 1 + os.access('data/b.txt', os.R_OK)",
+        "try:\n    open('data/b.txt')\nexcept OSError:\n    return 1\nreturn 2",
+    ],
+)
+def test_listings_and_looks_follow_names_but_not_content(project, body):
+    project.write("data/a.txt", "a")
+    define(project, body)
+    ignores(project, lambda: project.write("data/a.txt", "longer"))
+    follows(project, lambda: project.write("data/b.txt", "b"), "1", "2")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "import os; return os.path.getsize('data/a')",
+        "import pathlib; return pathlib.Path('data/a').stat().st_size",
+        "import os; return sum(entry.stat().st_size for entry in os.scandir('data'))",
+    ],
+)
+def test_a_size_that_is_asked_for_is_tracked(project, body):
+    project.write("data/a", "a")
+    define(project, body)
+    ignores(project, lambda: project.write("data/a", "b"))
+    follows(project, lambda: project.write("data/a", "bb"), "1", "2", "the size of data/a changed")
+
+
+@pytest.mark.parametrize("body", ["open('link')", "open(os.path.realpath('link'))", "open(Path('link').resolve())"])
+def test_pointing_a_link_elsewhere_reruns(project, body):
+    project.write("one", "1")
+    project.write("two", "2")
+    (project / "link").symlink_to("one")
+    define(project, f"import os\nfrom pathlib import Path\nreturn {body}.read()")
+    follows(project, lambda: ((project / "link").unlink(), (project / "link").symlink_to("two")), "1", "2")
+
+
+def test_a_file_outside_the_workspace_is_tracked(project, tmp_path):
+    (outside := tmp_path / "outside.txt").write_text("1")
+    define(project, f"return open({str(outside)!r}).read()")
+    follows(project, lambda: outside.write_text("2"), "1", "2")
+    assert str(tmp_path) not in project.path("t", "manifest.json").read_text()
+
+
+def test_another_clone_reads_the_outside_file_beside_itself(project, tmp_path, pool):
+    (tmp_path / "beside.txt").write_text("1")
+    define(project, "from pathlib import Path; return (Path(__file__).parents[2] / 'beside.txt').read_text()")
+    assert value(project) == "1"
+    shutil.copytree(project.root, tmp_path / "other/project", ignore=shutil.ignore_patterns("build"))
+    (tmp_path / "other/beside.txt").write_text("2")
+    assert value(Project(tmp_path / "other/project", project.store, pool)) == "2"
+
+
+@pytest.mark.parametrize("read", ["os.environ.get('WIDTH', 1)", "os.getenv('WIDTH', 1)", "1 + ('WIDTH' in os.environ)"])
+def test_only_the_variables_that_are_read_matter(project, monkeypatch, read):
+    define(project, f"import os; return {read}")
+    ignores(project, lambda: monkeypatch.setenv("UNREAD", "x"))
+    follows(project, lambda: monkeypatch.setenv("WIDTH", "2"), "1", "2", "the environment variable WIDTH changed")
+
+
+def test_a_scan_of_the_environment_depends_on_all_of_it(project, monkeypatch):
+    define(project, "import os; return sum(name.startswith('FLAG_') for name in os.environ)")
+    follows(project, lambda: monkeypatch.setenv("FLAG_A", "x"), "0", "1")
+
+
+def test_the_value_of_a_variable_is_stored_nowhere(project, monkeypatch):
+    monkeypatch.setenv("SECRET", "correct-horse")
+    define(project, "import os; return len(os.environ['SECRET'])")
+    project.build()
+    stored = [path for folder in (project.store, project / "build") for path in folder.rglob("*")]
+    assert not [path for path in stored if path.is_file() and b"correct-horse" in path.read_bytes()]
+
+
+def test_files_that_are_only_written_and_temporary_files_are_not_inputs(project):
+    define(
+        project,
+        """
+        import os, tempfile, traceback
+        open("side.log", "a").write("ran")
+        open("scratch.txt", "w").write("x")
+        open("scratch.txt").read()
+        with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile() as file:
+            os.system(f"echo 1 > {folder}/made")
+            return open(f"{folder}/made").read() + open(file.name).read() + str(len(traceback.format_stack()) > 0)
+        """,
+    )
+
+    def change():
+        (project / "side.log").unlink()
+        project.write("scratch.txt", "other")
+        project.edit("tools/make.py", "def make", "# a comment\ndef make")
+
+    ignores(project, change)
+
+
+def test_an_action_that_updates_what_it_read_runs_once_a_build(project):
+    project.write("count", "0")
+    define(project, "n = int(open('count').read()) + 1\nopen('count', 'w').write(str(n))\nreturn n")
+    assert [value(project) for _ in range(3)] == ["1", "2", "3"]
+
+
+def test_depends_covers_what_a_subprocess_reads(project):
+    project.write("data/a.txt", "1")
+    body = "import subprocess; return subprocess.getoutput('cat data/*.txt')"
+    define(project, body, 'depends=["data/*.txt"]')
+    follows(project, lambda: project.write("data/b.txt", "2"), "1", "12", "data/b.txt was added")
+
+
+def install(site, version, code, origin=None):
+    """Lay a package out as pip does."""
+    shutil.rmtree(site, ignore_errors=True)
+    (information := site / f"gizmo_kit-{version}.dist-info").mkdir(parents=True)
+    (information / "METADATA").write_text(f"Metadata-Version: 2.1\nName: Gizmo-Kit\nVersion: {version}\n")
+    (information / "RECORD").write_text(f"gizmo.py,sha256={code.encode().hex()},{len(code)}\n")
+    (site / "gizmo.py").write_text(code)
+    if origin:
+        (information / "direct_url.json").write_text(origin)
+
+
+def test_a_package_is_tracked_by_its_public_version(project, tmp_path):
+    site = tmp_path / "site-packages"
+    define(project, "import gizmo; return gizmo.N")
+    install(site, "1.0+cpu", "N = 1")
+    project.compile_json(PYTHONPATH=search(site))
+    install(site, "1.0+cu130", "N = 1")
+    assert project.compile_json(PYTHONPATH=search(site)).ran() == []
+    install(site, "1.1", "N = 22")
+    assert project.compile_json(PYTHONPATH=search(site)).reason("t", "custom") == "gizmo-kit 1.0 → 1.1"
+    assert project.path("t", "v").read_text() == "22"
+
+    project.write("pyproject.toml", '[tool.modelmake]\nignore_packages = ["Gizmo_Kit"]')
+    project.compile_json(PYTHONPATH=search(site))
+    install(site, "1.2", "N = 22")
+    assert project.compile_json(PYTHONPATH=search(site)).ran() == []
+
+
+def test_a_git_install_is_tracked_by_its_code(project, tmp_path):
+    site, origin = tmp_path / "site-packages", '{"url": "https://example.com/g.git", "vcs_info": {"vcs": "git"}}'
+    define(project, "import gizmo; return gizmo.N")
+    for code in ("N = 1", "N = 22"):
+        install(site, "1.0", code, origin)
+        project.compile_json(PYTHONPATH=search(site))
+    assert project.path("t", "v").read_text() == "22"
+
+
+def test_an_editable_install_is_tracked_by_its_modules(project, tmp_path):
+    (source := tmp_path / "checkout" / "gizmo").mkdir(parents=True)
+    (source / "__init__.py").write_text("from gizmo.inner import N")
+    define(project, "import gizmo; return gizmo.N")
+    for code in ("N = 1", "N = 2"):
+        (source / "inner.py").write_text(code)
+        project.compile_json(PYTHONPATH=search(source.parent))
+    assert project.path("t", "v").read_text() == "2"
