@@ -33,7 +33,9 @@ def test_a_second_build_does_nothing(chain):
     before = chain.path("scaled", "n").stat()
     report = chain.build()
     assert report.statuses == {"count": "fresh", "scaled": "fresh"}
-    assert report.targets["scaled"]["actions"] == [{"kind": "custom", "status": "cached", "reason": None, "seconds": 0.0}]
+    assert report.targets["scaled"]["actions"] == [
+        {"kind": "custom", "status": "cached", "reason": None, "seconds": 0.0}
+    ]
     assert chain.path("scaled", "n").stat().st_mtime_ns == before.st_mtime_ns
 
 

@@ -53,7 +53,11 @@ def slow(pair):
 
 def started(project):
     """The process id of each run of the slow step so far."""
-    return [int(word) for word in (project / "started").read_text().split()] if (project / "started").exists() else []
+    return (
+        [int(word) for word in (project / "started").read_text().split()]
+        if (project / "started").exists()
+        else []
+    )
 
 
 def descendants(pid):
@@ -66,7 +70,9 @@ def descendants(pid):
 
 
 def alive(pids):
-    states = subprocess.run(["ps", "-o", "stat=", "-p", ",".join(map(str, pids))], capture_output=True, text=True)
+    states = subprocess.run(
+        ["ps", "-o", "stat=", "-p", ",".join(map(str, pids))], capture_output=True, text=True
+    )
     return [state for state in states.stdout.split() if not state.startswith("Z")]
 
 
@@ -108,7 +114,9 @@ def test_a_kill_at_any_write_leaves_whole_outputs(pair, tmp_path, victim):
             shutil.rmtree(folder)
             shutil.copytree(tmp_path / saved, folder)
         settings = {"COUNTER": str(tmp_path / f"counter-{point}"), "POINT": str(point), "VICTIM": victim}
-        process = pair.start("build", PYTHONPATH=search(hooks), PLACES=f"{pair.store}:{pair / 'build'}", **settings)
+        process = pair.start(
+            "build", PYTHONPATH=search(hooks), PLACES=f"{pair.store}:{pair / 'build'}", **settings
+        )
         _, errors = process.communicate()
         status = process.returncode
         assert status in (0, -9 if victim == "main" else 1), errors
@@ -226,7 +234,9 @@ def test_builds_at_once_run_each_action_once(slow):
     wait_for(lambda: started(slow) and all((checkout / "build/first").exists() for checkout in checkouts))
     (slow / "go").touch()
     documents = [json.loads(process.communicate()[0]) for process in processes]
-    actions = [a for document in documents for target in document["targets"].values() for a in target["actions"]]
+    actions = [
+        a for document in documents for target in document["targets"].values() for a in target["actions"]
+    ]
     assert [action["status"] for action in actions].count("ran") == 2
     assert [checkout.path("slow", "a").read_text() for checkout in checkouts] == ["old"] * 4
 
@@ -249,7 +259,9 @@ HARMS = [flip, truncate, Path.unlink]
 def test_damage_to_any_one_stored_file_is_repaired(pair, harm, keep_index):
     pair.build()
     good = pair.output("second")
-    stored = [path for section in ("blobs", "records", "reads") for path in pair.store.glob(f"v1/{section}/*/*")]
+    stored = [
+        path for section in ("blobs", "records", "reads") for path in pair.store.glob(f"v1/{section}/*/*")
+    ]
     assert len(stored) >= 10
     for path in stored:
         if path.exists():

@@ -29,7 +29,9 @@ def step(out, module, file, factor, **sources):
 MODULES = ["m0", "m1"]
 FILES = ["a0", "a1", "b0", "b1"]
 SMALL = st.integers(0, 2)
-TARGET = st.tuples(st.sampled_from(MODULES), st.sampled_from("ab"), SMALL, st.sets(st.integers(0, 4), max_size=2))
+TARGET = st.tuples(
+    st.sampled_from(MODULES), st.sampled_from("ab"), SMALL, st.sets(st.integers(0, 4), max_size=2)
+)
 
 
 class Machine(RuleBasedStateMachine):
@@ -44,9 +46,9 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         shutil.rmtree(self.folder)
 
-    @initialize(targets=st.lists(TARGET, min_size=2, max_size=5))
-    def start(self, targets):
-        self.change(targets=tuple(targets), modules=dict.fromkeys(MODULES, 0), files=dict.fromkeys(FILES, 1))
+    @initialize(declared=st.lists(TARGET, min_size=2, max_size=5))
+    def start(self, declared):
+        self.change(targets=tuple(declared), modules=dict.fromkeys(MODULES, 0), files=dict.fromkeys(FILES, 1))
 
     def change(self, **changes):
         self.state = state = (self.history[-1] if self.history else {}) | changes
@@ -72,10 +74,10 @@ class Machine(RuleBasedStateMachine):
     def edit_or_delete_file(self, name, number):
         self.change(files=self.state["files"] | {name: number})
 
-    @rule(position=st.integers(0, 4), target=TARGET)
-    def redeclare(self, position, target):
+    @rule(position=st.integers(0, 4), declared=TARGET)
+    def redeclare(self, position, declared):
         targets = self.state["targets"]
-        self.change(targets=(*targets[:position], target, *targets[position + 1 :]))
+        self.change(targets=(*targets[:position], declared, *targets[position + 1 :]))
 
     @rule(back=st.integers(1, 6))
     def revert(self, back):
@@ -110,7 +112,9 @@ class Machine(RuleBasedStateMachine):
             constant = self.state["modules"][module]
             content = self.state["files"][f"{file}{(constant + factor) % 2}"]
             given = tuple((k, numbers[source]) for k, source in enumerate(sorted(sources)) if source < n)
-            numbers.append((constant + factor + (7 if content is None else content) + sum(v for _, v in given)) % 3)
+            numbers.append(
+                (constant + factor + (7 if content is None else content) + sum(v for _, v in given)) % 3
+            )
             inputs.append((module, file, factor, constant, content, given))
         return numbers, inputs
 
@@ -131,6 +135,10 @@ class Machine(RuleBasedStateMachine):
 @pytest.mark.slow
 def test_incremental_equals_clean_and_nothing_runs_twice(pool):
     options = settings(
-        max_examples=15, stateful_step_count=12, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        max_examples=15,
+        stateful_step_count=12,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(seed(20261225)(lambda: Machine(pool)), settings=options)

@@ -113,7 +113,9 @@ def test_comments_layout_and_unimported_modules_change_nothing(project):
 def test_a_new_module_that_shadows_an_old_one_reruns(project, name, old, new):
     if old:
         project.write(old, "N = 1")
-    define(project, f"try:\n    import {name}\nexcept ImportError:\n    return 1\nreturn getattr({name}, 'N', 1)")
+    define(
+        project, f"try:\n    import {name}\nexcept ImportError:\n    return 1\nreturn getattr({name}, 'N', 1)"
+    )
     follows(project, lambda: project.write(new, "N = 2"), "1", "2")
 
 
@@ -125,7 +127,9 @@ def test_a_project_module_does_not_shadow_the_imports_of_a_library(project):
 
 def test_a_module_that_another_action_imported_first_is_tracked_for_both(project):
     project.write("tools/shared.py", "N = 1")
-    project.write("tools/make.py", "import shared\ndef make(out, k): (out / 'v').write_text(str(shared.N * k))")
+    project.write(
+        "tools/make.py", "import shared\ndef make(out, k): (out / 'v').write_text(str(shared.N * k))"
+    )
     project.rules("""
         import tools.shared
         for k in (1, 2):
@@ -174,7 +178,9 @@ def save_sqlite(path, n):
 def save_onnx(path, n):
     weight = onnx.numpy_helper.from_array(np.full(4, n, np.int64), "w")
     output = onnx.helper.make_tensor_value_info("y", onnx.TensorProto.INT64, [4])
-    graph = onnx.helper.make_graph([onnx.helper.make_node("Identity", ["w"], ["y"])], "g", [], [output], [weight])
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node("Identity", ["w"], ["y"])], "g", [], [output], [weight]
+    )
     model = onnx.helper.make_model(graph, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", 18)])
     path.with_name("values").unlink(missing_ok=True)
     onnx.save(model, path, save_as_external_data=True, location="values", size_threshold=0)
@@ -197,7 +203,10 @@ def save_torchscript(path, n):
 @pytest.mark.parametrize(
     ("save", "body"),
     [
-        (lambda p, n: save_file({"n": np.array(n)}, p), "from safetensors.numpy import load_file; return load_file('f')['n']"),
+        (
+            lambda p, n: save_file({"n": np.array(n)}, p),
+            "from safetensors.numpy import load_file; return load_file('f')['n']",
+        ),
         (
             lambda p, n: save_file({"n": np.array(n)}, p),
             "import safetensors; return safetensors.safe_open(filename='f', framework='np').get_tensor('n')",
@@ -205,8 +214,12 @@ def save_torchscript(path, n):
         (save_sqlite, "import sqlite3; return sqlite3.connect('f').execute('select n from t').fetchone()[0]"),
         (save_onnx, "import onnx; return onnx.numpy_helper.to_array(onnx.load('f').graph.initializer[0])[0]"),
         (save_onnx, "import onnxruntime; return onnxruntime.InferenceSession('f').run(None, {})[0][0]"),
-        pytest.param(save_torch, "import torch; return int(torch.load('f', mmap=True))", marks=pytest.mark.slow),
-        pytest.param(save_torchscript, "import torch; return int(torch.jit.load('f').n)", marks=pytest.mark.slow),
+        pytest.param(
+            save_torch, "import torch; return int(torch.load('f', mmap=True))", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            save_torchscript, "import torch; return int(torch.jit.load('f').n)", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_native_readers_are_tracked(project, save, body):
@@ -250,7 +263,9 @@ def test_a_size_that_is_asked_for_is_tracked(project, body):
     follows(project, lambda: project.write("data/a", "bb"), "1", "2", "the size of data/a changed")
 
 
-@pytest.mark.parametrize("body", ["open('link')", "open(os.path.realpath('link'))", "open(Path('link').resolve())"])
+@pytest.mark.parametrize(
+    "body", ["open('link')", "open(os.path.realpath('link'))", "open(Path('link').resolve())"]
+)
 def test_pointing_a_link_elsewhere_reruns(project, body):
     project.write("one", "1")
     project.write("two", "2")
@@ -275,11 +290,15 @@ def test_another_clone_reads_the_outside_file_beside_itself(project, tmp_path, p
     assert value(Project(tmp_path / "other/project", project.store, pool)) == "2"
 
 
-@pytest.mark.parametrize("read", ["os.environ.get('WIDTH', 1)", "os.getenv('WIDTH', 1)", "1 + ('WIDTH' in os.environ)"])
+@pytest.mark.parametrize(
+    "read", ["os.environ.get('WIDTH', 1)", "os.getenv('WIDTH', 1)", "1 + ('WIDTH' in os.environ)"]
+)
 def test_only_the_variables_that_are_read_matter(project, monkeypatch, read):
     define(project, f"import os; return {read}")
     ignores(project, lambda: monkeypatch.setenv("UNREAD", "x"))
-    follows(project, lambda: monkeypatch.setenv("WIDTH", "2"), "1", "2", "the environment variable WIDTH changed")
+    follows(
+        project, lambda: monkeypatch.setenv("WIDTH", "2"), "1", "2", "the environment variable WIDTH changed"
+    )
 
 
 def test_a_scan_of_the_environment_depends_on_all_of_it(project, monkeypatch):
@@ -359,7 +378,10 @@ def test_a_package_is_tracked_by_its_public_version(project, tmp_path):
 
 
 def test_a_git_install_is_tracked_by_its_code(project, tmp_path):
-    site, origin = tmp_path / "site-packages", '{"url": "https://example.com/g.git", "vcs_info": {"vcs": "git"}}'
+    site, origin = (
+        tmp_path / "site-packages",
+        '{"url": "https://example.com/g.git", "vcs_info": {"vcs": "git"}}',
+    )
     define(project, "import gizmo; return gizmo.N")
     for code in ("N = 1", "N = 22"):
         install(site, "1.0", code, origin)

@@ -1,0 +1,40 @@
+# Each goal works alone: it makes .venv and installs what it needs, at the pins in constraints.txt.
+
+PYTHON ?= $(shell command -v python3.11 || echo python3)
+BIN := .venv/bin
+INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test test-fast test-models lint bench
+
+demo: .venv/demo.stamp
+	$(BIN)/compile build
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-fast: .venv/dev.stamp
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow and not models"
+
+test-models: .venv/dev.stamp
+	$(BIN)/pytest -m models
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.pipeline
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/demo.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[hf]"
+	touch $@
+
+.venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[dev,hf]"
+	$(BIN)/python -m compileall -q compiler
+	touch $@ .venv/demo.stamp

@@ -1,0 +1,1 @@
+from modelmake.dodo import DOIT_CONFIG, task_targets  # noqa: F401

@@ -1,0 +1,20 @@
+"""A small CNN that reads 8×8 handwritten digits. It needs no download."""
+
+from modelmake import export, merge
+
+digits = export(
+    "digits",
+    model="models/digits.py:Digits",
+    config="models/digits.yaml",
+    weights="models/digits.safetensors",
+    inputs={"input": "float32[batch,1,8,8]"},
+    outputs=["logits"],
+)
+head = export(
+    "digits-head",
+    model="models/head.py:TopK",
+    config={"k": 1},
+    inputs={"logits": "float32[batch,10]"},
+    outputs=["scores", "labels"],
+)
+pipeline = merge("digits-pipeline", [digits, head])
