@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from modelmake.core.action import Config, Consulted, Extracted, File, Memory, Output
+from modelmake.core.action import Config, Consulted, Extracted, File, Label, Memory, Output
 from modelmake.rules import preload
 from modelmake.rules.data import data_input, data_label
 from modelmake.rules.declaration import Rule
@@ -105,10 +105,10 @@ class TorchSource:
             args |= {"file": data_input(rule, "model", model), "trust_pickle": self.trust_pickle}
         else:
             rule.require("hf", "transformers")
-            folder = self._checkpoint_input("model", model)
+            folder, label = self._checkpoint_input("model", model), data_label(rule, "model", model)
             reading = {
                 "folder": folder.output if isinstance(folder, Extracted) and not folder.member else folder,
-                "label": data_label(rule, "model", model),
+                "label": Label(label),
                 "trust_remote_code": self.trust_remote_code,
             }
             stage = "export.pretrained.files:run"
@@ -121,7 +121,7 @@ class TorchSource:
                 "trust_remote_code": self.trust_remote_code,
             }
             if self.weights is None:
-                args["checkpoint"] = self._checkpoint(folder, reading["label"])
+                args["checkpoint"] = self._checkpoint(folder, label)
         if self.weights is not None:
             path = self._checkpoint_input("weights", self.weights)
             args["checkpoint"] = self._checkpoint(path, data_label(rule, "weights", self.weights))
@@ -167,11 +167,11 @@ class TorchSource:
             return Extracted(hub_snapshot(self.rule, data))
         return data_input(self.rule, keyword, data)
 
-    def _checkpoint(self, path: File | Extracted, label: Any) -> dict[str, Any]:
+    def _checkpoint(self, path: File | Extracted, label: str) -> dict[str, Any]:
         action = self.rule.action(
             "checkpoint",
             "export.checkpoint.stage:run",
-            {"path": path, "label": label, "key": self.weights_key, "trust_pickle": self.trust_pickle},
+            {"path": path, "label": Label(label), "key": self.weights_key, "trust_pickle": self.trust_pickle},
             preload=preload.ONNX,
             memory=Memory(150 << 20),
             inspects=not self.trust_pickle,
@@ -180,6 +180,7 @@ class TorchSource:
             "skeleton": Output(action, "skeleton", label=f"the names, shapes or dtypes in {label}"),
             "tensors": Output(action, "tensors", label=label, unit="tensors"),
             "versions": Consulted(action["versions"]),
+            "label": Label(label),
             "strict": self.strict,
             "is_chosen": self.weights_key is not None,
         }

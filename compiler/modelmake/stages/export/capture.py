@@ -1,13 +1,10 @@
 """Runs torch's exporter, and watches what the model does with sizes and weights meanwhile.
 
-The exporter's private entry point is used since the public one builds its operator registry anew on each
-call, which takes longer than a small export. Importing this module builds it, once for all workers.
+The exporter's private entry point is used, since the public one builds its registry anew on each call.
 """
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +23,6 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from modelmake.core.errors import StageError
-from modelmake.stages import user_code
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.dimensions import Sizes
 from modelmake.stages.export.flat import FlatModule
@@ -41,20 +36,6 @@ _NO_VALUES = {"__get__", "size", "dim", "numel", "stride", "is_floating_point", 
 class Captured:
     model: ir.Model
     output_names: list[str]
-
-
-@cache
-def _torch_registry(opset: int) -> ONNXRegistry:
-    return ONNXRegistry.from_torchlib(opset)  # type: ignore[no-untyped-call,no-any-return]
-
-
-def translations(reference: str | None) -> Mapping[Any, Callable[..., Any]]:
-    table = user_code.load(reference) if reference else {}
-    if not isinstance(table, Mapping) or not all(map(callable, table.values())):
-        raise StageError(
-            f"{reference} must be a dict from each torch operator to one function that translates it."
-        )
-    return table
 
 
 class Watched(FlatModule):
@@ -90,19 +71,11 @@ def capture(
     audit: Audit,
     sizes: Sizes,
     *,
-    opset: int,
-    table: Mapping[Any, Callable[..., Any]],
+    registry: ONNXRegistry,
     report: bool,
     dump_exported_program: bool,
     folder: Path,
 ) -> Captured:
-    registry = copy.copy(_torch_registry(opset))
-    registry.functions = {operator: list(found) for operator, found in registry.functions.items()}
-    for operator, function in table.items():
-        is_packet = isinstance(operator, torch._ops.OpOverloadPacket)
-        registry.register_op(
-            getattr(operator, "_opoverload", operator.default if is_packet else operator), function
-        )
     examples = watched.signature.examples(sizes.examples)
     # Torch applies these only to its first pass, so its second unrolls the steps and fixes their number.
     with register_lstm_while_loop_decomposition(), register_gru_while_loop_decomposition():
@@ -116,7 +89,7 @@ def capture(
             artifacts_dir=folder,
             verbose=False,
             optimize=False,
-            opset_version=opset,
+            opset_version=registry.opset_version,
         )
     names, _ = watched.notes()
     if "NonStrict" not in program._capture_strategy:
@@ -164,6 +137,3 @@ class _WeightReads(TorchFunctionMode):
     def _real(self, tensor: torch.Tensor, name: str) -> torch.Tensor | None:
         real, version = self._stand_ins.get(id(tensor), (None, 0))
         return real if real is not None and tensor._version == version else None
-
-
-_torch_registry(20)

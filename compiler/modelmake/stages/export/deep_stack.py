@@ -1,25 +1,19 @@
 """Room for recursion: torch and sympy recurse over a model's layers, and there may be thousands."""
 
+import resource
 import sys
-import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import suppress
 
-T = TypeVar("T")
-
-_FRAMES = 100_000
-_STACK_BYTES = 512 << 20
+_FRAMES = 50_000
+# Linux keeps at least this much free below the main stack, however low the limit was at the start.
+_STACK_BYTES = 120 << 20
 
 
-def with_deep_stack(function: Callable[[], T]) -> T:
-    """Only a new thread can be given a larger stack. Its pages cost nothing until they are used."""
-    frames, size = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
-    sys.setrecursionlimit(max(frames, _FRAMES))
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            future = pool.submit(function)
-            threading.stack_size(size)
-            return future.result()
-    finally:
-        sys.setrecursionlimit(frames)
+def allow_deep_recursion() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
+    if 0 <= soft < _STACK_BYTES:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_STACK, (min(_STACK_BYTES, hard) if hard > 0 else _STACK_BYTES, hard)
+            )
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from traceback import walk_stack
 from typing import Any
 
 import onnx_ir as ir
@@ -14,6 +15,7 @@ from modelmake.stages.export.signature import Signature
 from modelmake.stages.export.wording import Line, at, running_line
 
 _SYMBOL = re.compile(r"\bs\d+\b")
+_FURTHEST_EDGE = 8200
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,11 @@ class Sizes:
         log = environment._log_guard
 
         def note(prefix: str, condition: Any, *args: Any, **kwargs: Any) -> None:
-            if condition.free_symbols and condition.free_symbols <= names.keys():
+            if (
+                condition.free_symbols
+                and condition.free_symbols <= names.keys()
+                and not _is_choosing_kernel()
+            ):
                 self._assumptions.append(Assumption(condition.xreplace(names), running_line()))
             log(prefix, condition, *args, **kwargs)
 
@@ -95,6 +101,19 @@ class Sizes:
         """The dimensions that must be a multiple of something, or equal to something."""
         equations = (a for a in self._assumptions if isinstance(a.condition, sympy.Eq))
         return {name for assumption in equations for name in _names(assumption)}
+
+    def edges(self, name: str) -> tuple[int, ...]:
+        """Sizes at which an assumption stops holding. If a branch was frozen, the export is wrong there."""
+        example, facts = self.examples[name], self.signature.dimensions[name]
+        low, high = facts.low or 1, min(facts.high or _FURTHEST_EDGE, _FURTHEST_EDGE)
+        edges = set()
+        for assumption in {a.condition: a for a in self._assumptions if name in _names(a)}.values():
+            written = {abs(int(number)) for number in assumption.condition.atoms(sympy.Integer)}
+            near = {*range(example - 32, example + 33), *(n + step for n in written for step in (-1, 0, 1))}
+            sizes = [n for n in near | {example << k for k in range(12)} if low <= n <= high]
+            sizes.sort(key=lambda size: (abs(size - example), -size))
+            edges.add(next((size for size in sizes if not self._holds(assumption, name, size)), example))
+        return tuple(sorted(edges - {example}))
 
     def name(self, model: ir.Model) -> None:
         """Replace torch's symbols with the declared names, throughout."""
@@ -147,6 +166,12 @@ class Sizes:
             for dim, size in zip(spec.dims, value.shape or (), strict=False):
                 if isinstance(dim, str):
                     yield dim, size
+
+
+def _is_choosing_kernel() -> bool:
+    """A convolution compares sizes to pick a kernel, which changes no result."""
+    codes = (frame.f_code for frame, _ in walk_stack(None))
+    return any(code.co_name == "conv" and code.co_filename.endswith("fake_impls.py") for code in codes)
 
 
 def _names(assumption: Assumption) -> set[str]:

@@ -12,6 +12,7 @@ from modelmake.core.errors import StageError, suggest
 from modelmake.core.job import Job
 from modelmake.stages.export import descriptions
 from modelmake.stages.export.audit import Audit
+from modelmake.stages.export.deep_stack import allow_deep_recursion
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.module import Source, load_module
 from modelmake.stages.export.signature import (
@@ -45,6 +46,7 @@ def prepare(
     job: Job, model: Mapping[str, Any], call: Mapping[str, Any], audit: Audit | None = None
 ) -> FlatModule:
     """`model` has the fields of `Source`, and `call` those of `Call`."""
+    allow_deep_recursion()
     source, asked = Source(**model), Call(**call)
     module, program = load_module(job, source, audit)
     method = _method(module, asked.method)

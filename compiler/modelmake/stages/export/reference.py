@@ -13,7 +13,6 @@ import torch
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job
-from modelmake.stages.export.deep_stack import with_deep_stack
 from modelmake.stages.export.locate import first_divergence
 from modelmake.stages.export.prepare import prepare
 from modelmake.stages.export.tensors import from_array, to_array
@@ -23,16 +22,15 @@ class EagerModel:
     def __init__(
         self, job: Job, *, model: Mapping[str, Any], call: Mapping[str, Any], boundaries: Bundle
     ) -> None:
-        self._flat = with_deep_stack(lambda: prepare(job, model, call))
+        self._flat = prepare(job, model, call)
         self._boundaries = boundaries.data
 
     def __call__(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         tensors = [from_array(feeds[spec.name]) for spec in self._flat.signature.inputs]
-        outputs = with_deep_stack(torch.no_grad()(lambda: self._flat.named_outputs(tensors)))
+        with torch.no_grad():
+            outputs = self._flat.named_outputs(tensors)
         # Copies, since an output may be a buffer that the next call changes.
         return {name: to_array(tensor).copy() for name, tensor in outputs.items()}
 
     def locate(self, feeds: Mapping[str, np.ndarray], model_path: Path) -> str:
-        return with_deep_stack(
-            lambda: first_divergence(self._flat, self._boundaries, feeds, Path(model_path))
-        )
+        return first_divergence(self._flat, self._boundaries, feeds, Path(model_path))

@@ -27,6 +27,7 @@ class Checkpoint:
     skeleton: Bundle
     tensors: Bundle
     versions: Bundle
+    label: str
     strict: bool
     is_chosen: bool
     """`weights_key` has picked a part already."""
@@ -63,7 +64,7 @@ class Checkpoint:
         best = [prefix for prefix, score in scores.items() if score == max(scores.values())]
         if len(best) > 1 and shapes[best[0]] and not (self.is_chosen and best[0] == ""):
             choices = "".join(f'\n  weights_key="{prefix.removesuffix(".")}"' for prefix in best)
-            raise StageError(f"the checkpoint fits the model in {len(best)} ways. Choose one:{choices}")
+            raise StageError(f"{self.label} fits the model in {len(best)} ways. Choose one:{choices}")
         if left := [name for name in self.skeleton.data if not name.startswith(best[0])]:
             job.warn(f'the weights under "{best[0][:-1]}" are loaded, and these are not: {listed(left)}')
         return best[0]
@@ -88,15 +89,22 @@ def load_weights(job: Job, module: torch.nn.Module, checkpoint: Checkpoint, audi
     except RuntimeError as error:
         if "in loading state_dict" not in str(error):
             raise
-        raise _explained(str(error), given, expected) from error
+        raise _explained(checkpoint.label, str(error), given, expected) from error
     missing, unexpected = getattr(result, "missing_keys", []), getattr(result, "unexpected_keys", [])
     if given and len(unexpected) == len(given):
-        raise misfit(missing, unexpected, [], "No name is shared. Check that these are this model's weights.")
+        raise misfit(
+            checkpoint.label,
+            missing,
+            unexpected,
+            [],
+            "No name is shared. Check that these are this model's weights.",
+        )
     if missing:
-        job.warn(f"the checkpoint lacks these, which keep their initial values: {listed(missing)}")
+        job.warn(f"{checkpoint.label} lacks these, which keep their initial values: {listed(missing)}")
 
 
 def misfit(
+    label: str,
     missing: Collection[str],
     unexpected: Collection[str],
     misshapen: Iterable[tuple[str, Iterable[int], Iterable[int]]],
@@ -110,7 +118,7 @@ def misfit(
     lines = "".join(f"\n  {kind}: {listed(names)}" for kind, names in kinds.items() if names)
     allow = "" if shapes else " strict=False allows missing and unexpected tensors."
     remedy = remedy or f"Check that config and weights belong to this model.{allow}"
-    return StageError(f"the checkpoint does not fit the model.{lines}\n{remedy}")
+    return StageError(f"{label} does not fit the model.{lines}\n{remedy}")
 
 
 def _load(module: torch.nn.Module, state: Mapping[str, Any], strict: bool) -> Any:
@@ -119,7 +127,7 @@ def _load(module: torch.nn.Module, state: Mapping[str, Any], strict: bool) -> An
 
 
 def _explained(
-    message: str, given: Mapping[str, list[int] | None], expected: Mapping[str, Any]
+    label: str, message: str, given: Mapping[str, list[int] | None], expected: Mapping[str, Any]
 ) -> StageError:
     """Torch's own lists are used, since a module's hooks may rename or forgive entries."""
     missing, unexpected = (
@@ -132,8 +140,8 @@ def _explained(
         if name in given and name in expected
     ]
     if missing or unexpected or misshapen:
-        return misfit(missing, unexpected, misshapen)
-    return StageError(f"the checkpoint does not fit the model. {message}")
+        return misfit(label, missing, unexpected, misshapen)
+    return StageError(f"{label} does not fit the model. {message}")
 
 
 def _spelled_as(expected: Mapping[str, Any], state: "OrderedDict[str, Any]") -> "OrderedDict[str, Any]":

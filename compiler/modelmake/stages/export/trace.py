@@ -19,13 +19,13 @@ from modelmake.core.errors import ModelmakeError, StageError
 from modelmake.core.job import Job, Outputs
 from modelmake.stages.export import failures, slot_graph, torchscript
 from modelmake.stages.export.audit import Audit
-from modelmake.stages.export.capture import Watched, capture, translations
-from modelmake.stages.export.deep_stack import with_deep_stack
+from modelmake.stages.export.capture import Watched, capture
 from modelmake.stages.export.dimensions import Sizes
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.locate import module_boundaries
 from modelmake.stages.export.prepare import example_sizes, prepare
 from modelmake.stages.export.simplify import simplify
+from modelmake.stages.export.translations import registry_for
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
 from modelmake.stages.onnx.slots import Dimension, Graph
 
@@ -46,11 +46,8 @@ def run(job: Job, *, model: Mapping[str, Any], call: Mapping[str, Any], **option
     """Gives `graph`, `slots` and `boundaries`; and without `export_params` also `bare`."""
     asked = Options(**options)
 
-    def profiled() -> Outputs:
-        with _profile(job.log_folder / "profile.txt" if asked.profile else None):
-            return _trace(job, model, call, asked)
-
-    return with_deep_stack(profiled)
+    with _profile(job.log_folder / "profile.txt" if asked.profile else None):
+        return _trace(job, model, call, asked)
 
 
 def _trace(job: Job, source: Mapping[str, Any], call: Mapping[str, Any], options: Options) -> Outputs:
@@ -73,7 +70,7 @@ def _trace(job: Job, source: Mapping[str, Any], call: Mapping[str, Any], options
     sizes.name(model)
     model.metadata_props.update(signature.metadata)
     dimensions = {
-        name: Dimension(facts.example or sizes.examples[name], facts.low, facts.high)
+        name: Dimension(facts.example or sizes.examples[name], facts.low, facts.high, sizes.edges(name))
         for name, facts in signature.dimensions.items()
     }
 
@@ -101,7 +98,7 @@ def _export(job: Job, flat: FlatModule, audit: Audit, options: Options) -> tuple
         opset = min(options.opset, torchscript.NEWEST_OPSET)
         return *torchscript.export(flat, sizes.examples, opset, job.scratch), sizes
 
-    table = translations(options.custom_translation_table)
+    registry = registry_for(options.opset, options.custom_translation_table)
     examples = next(example_sizes(signature))
     while True:
         sizes = Sizes(signature, examples)
@@ -111,8 +108,7 @@ def _export(job: Job, flat: FlatModule, audit: Audit, options: Options) -> tuple
                 watched,
                 audit,
                 sizes,
-                opset=options.opset,
-                table=table,
+                registry=registry,
                 report=options.report,
                 dump_exported_program=options.dump_exported_program,
                 folder=job.log_folder,

@@ -5,6 +5,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Collection, Iterable
+from functools import cache
 from traceback import walk_stack, walk_tb
 from typing import NamedTuple
 
@@ -37,9 +38,13 @@ class Line(NamedTuple):
 
 def model_line(innermost_first: Iterable[Line]) -> Line | None:
     """The innermost line of the user's code, or else of the library that the model comes from."""
-    lines = [line for line in innermost_first if not line.file.startswith("<")]
-    own = (line for line in lines if is_user_file(line.file))
-    return next(own, None) or next((line for line in lines if _is_model_library(line.file)), None)
+    in_library = None
+    for line in innermost_first:
+        if _is_user_file(line.file):
+            return line
+        if in_library is None and _is_model_library(line.file):
+            in_library = line
+    return in_library
 
 
 def running_line() -> Line | None:
@@ -56,5 +61,9 @@ def at(line: Line | None) -> str:
     return f"\n  {line}" if line else ""
 
 
+_is_user_file = cache(is_user_file)
+
+
+@cache
 def _is_model_library(file: str) -> bool:
     return file.startswith(sysconfig.get_path("purelib")) and not any(part in file for part in _MACHINERY)

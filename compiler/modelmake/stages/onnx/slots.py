@@ -53,6 +53,8 @@ class Dimension:
     example: int | None = None
     low: int | None = None
     high: int | None = None
+    edges: Sequence[int] = ()
+    """Sizes at which the source may take another branch than the one that was traced."""
 
 
 @dataclass(frozen=True)

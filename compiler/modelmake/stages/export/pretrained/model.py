@@ -62,9 +62,9 @@ def load_pretrained(job: Job, source: Source, checkpoint: Checkpoint, audit: Aud
     model, report = load(_class(config, source.task, folder, source.trust_remote_code))
     missing = report["missing_keys"]
     if missing and source.task is None and source.has_own_weights and not _in_body(model, missing):
-        job.warn(f"the checkpoint lacks the head of {type(model).__name__}, so its features are exported")
+        job.warn(f"{checkpoint.label} lacks the head of {type(model).__name__}, so its features are exported")
         model, report = load(_class(config, "feature-extraction", folder, source.trust_remote_code))
-    _check(job, model, report, checkpoint.strict, source)
+    _check(job, model, report, checkpoint, source)
     module: torch.nn.Module = model
     return module
 
@@ -142,9 +142,9 @@ def _in_body(model: Any, names: Collection[str]) -> list[str]:
     return [name for name in names if name.startswith((f"{model.base_model_prefix}.", *parts))]
 
 
-def _check(job: Job, model: Any, report: dict[str, Any], strict: bool, source: Source) -> None:
+def _check(job: Job, model: Any, report: dict[str, Any], checkpoint: Checkpoint, source: Source) -> None:
     """transformers itself only logs these, and fills the gaps at random."""
-    missing = sorted(report["missing_keys"])
+    strict, missing = checkpoint.strict, sorted(report["missing_keys"])
     unexpected = sorted(name for name in report["unexpected_keys"] if not _LEFT_OVER.search(name))
     if type(model).__name__ not in (model.config.architectures or ()) or model.base_model is model:
         # The head of another task.
@@ -157,6 +157,6 @@ def _check(job: Job, model: Any, report: dict[str, Any], strict: bool, source: S
             else None
         )
         gaps = (missing, unexpected) if strict else ([], [])
-        raise misfit(*gaps, sorted(report["mismatched_keys"]), remedy)
+        raise misfit(checkpoint.label, *gaps, sorted(report["mismatched_keys"]), remedy)
     if missing:
-        job.warn(f"the checkpoint lacks these, which get random values: {listed(missing)}")
+        job.warn(f"{checkpoint.label} lacks these, which get random values: {listed(missing)}")

@@ -1,0 +1,222 @@
+"""New weights are linked without a trace where that is sound, and only there."""
+
+import pytest
+
+from tests.stages.export.exports import LINEAR
+
+pytestmark = pytest.mark.slow
+
+PLAIN = """
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc = nn.Linear(4, 4)
+            self.norm = nn.BatchNorm1d(4)
+            self.twin = nn.Linear(4, 4)
+            self.twin.weight = self.fc.weight
+            self.gain = nn.Parameter(torch.from_numpy(torch.ones(4).numpy()))
+            self.register_buffer("table", torch.rand(400, 4), persistent=False)
+            self.drop = nn.Dropout(0.5)
+
+        def forward(self, x):
+            return self.drop(self.twin(self.norm(self.fc(x))) * self.gain + self.table.mean(0))
+"""
+
+
+def test_new_weights_are_linked_without_tracing(exports, project):
+    from safetensors.torch import save_file
+
+    def save(state):
+        save_file({k: v for k, v in state.items() if k != "twin.weight"}, project / "models/net.safetensors")
+
+    exports.code(PLAIN)
+    # Zeros, ones and equal tensors are what an optimizer would drop or merge.
+    state = {name: value * 0 + name.endswith(("gain", "var")) for name, value in exports.state(1).items()}
+    save(state | {"norm.num_batches_tracked": state["norm.num_batches_tracked"]})
+    exports.build(weights="models/net.safetensors")
+
+    state = exports.state(2)
+    save(state)
+    assert project.build().ran() == ["net:checkpoint", "net:link", "net:verify"]
+    exports.assert_equals_clean_build()
+
+    save(state | {"fc.bias": state["fc.bias"] + 1})
+    assert project.build().reason("net", "link") == "models/net.safetensors: 1 of 9 tensors changed"
+
+
+@pytest.mark.parametrize(("stored", "dtype"), [("float16", None), ("bfloat16", None), ("float64", "float16")])
+def test_a_cast_is_replayed(exports, project, stored, dtype):
+    import onnx
+    import torch
+
+    exports.code(LINEAR)
+    for seed in (1, 2):
+        state = {
+            name: (value.double() / 3).to(getattr(torch, stored))
+            for name, value in exports.state(seed).items()
+        }
+        report = exports.build(weights=exports.save(state), dtype=dtype)
+    assert report.ran("trace") == []
+    expected = exports.eager(state).to(getattr(torch, dtype or "float32")).state_dict()
+    linked = {t.name: onnx.numpy_helper.to_array(t).tolist() for t in exports.model.graph.initializer}
+    assert linked == {name: value.tolist() for name, value in expected.items()}
+
+
+def test_only_the_reading_runs_for_new_optimizer_state(exports, project):
+    import torch
+
+    exports.code(LINEAR)
+    module = exports.eager()
+    optimizer = torch.optim.Adam(module.parameters(), lr=0)
+    exports.build(weights=exports.save({"model": module.state_dict(), "optimizer": optimizer.state_dict()}))
+    module(torch.ones(4)).sum().backward()
+    optimizer.step()
+    exports.save({"model": dict(module.state_dict()), "optimizer": optimizer.state_dict(), "epoch": 1})
+    assert project.build().ran() == ["net:checkpoint"]
+
+
+def test_another_file_of_the_same_skeleton_is_only_linked(exports, project):
+    exports.code(LINEAR)
+    exports.build(weights=exports.save(exports.state(1), "models/first.pt"))
+    assert exports.build(weights=exports.save(exports.state(2), "models/second.pt")).ran("trace") == []
+    exports.assert_matches(exports.eager(exports.state(2)))
+
+
+BASE = """
+    class Base(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc = nn.Linear(4, 4)
+            self.other = nn.Linear(4, 4)
+            self.register_buffer("width", torch.tensor(4))
+            self.scale = 1.0
+            self.set_up()
+
+        def set_up(self):
+            pass
+
+        def forward(self, x):
+            return self.other(self.fc(x)) * self.scale
+
+    class Net(Base):
+"""
+DEPENDENT = {
+    "a number from a load hook": """
+        def set_up(self):
+            self.register_load_state_dict_post_hook(lambda m, _: setattr(m, "scale", float(m.fc.bias.max())))
+    """,
+    "a tensor from a load hook": """
+        def set_up(self):
+            self.register_load_state_dict_post_hook(lambda m, _: setattr(m, "scale", m.fc.bias.detach().exp()))
+    """,
+    "an overridden load_state_dict": """
+        def load_state_dict(self, state):
+            self.scale = state["fc.bias"].tolist()[0]
+            super().load_state_dict(state)
+    """,
+    "a hook that changes values": """
+        def set_up(self):
+            self.register_load_state_dict_pre_hook(lambda _, s, *rest: s.update({"fc.bias": s["fc.bias"] * 2}))
+    """,
+    "a hook that transposes": """
+        def set_up(self):
+            self.register_load_state_dict_pre_hook(lambda _, s, *rest: s.update({"fc.weight": s["fc.weight"].T}))
+    """,
+    "a clamp that the first weights do not feel": """
+        def load_state_dict(self, state):
+            super().load_state_dict(state)
+            self.fc.bias.data.clamp_(max=2)
+    """,
+    "a write to a part that held that value already": """
+        def load_state_dict(self, state):
+            super().load_state_dict(state)
+            self.fc.bias.data[:2].copy_(torch.ones(2))
+    """,
+    "a write through numpy": """
+        def load_state_dict(self, state):
+            super().load_state_dict(state)
+            self.fc.bias.detach().numpy()[0] = 1
+    """,
+    "tying by value": """
+        def load_state_dict(self, state):
+            super().load_state_dict(state)
+            if torch.equal(self.fc.bias, self.other.bias):
+                self.other.bias = self.fc.bias
+    """,
+    "eval that folds": """
+        def train(self, mode=True):
+            self.scale = self.fc.bias.detach().sum().item()
+            return super().train(mode)
+    """,
+    "another thread": """
+        def load_state_dict(self, state):
+            from concurrent.futures import ThreadPoolExecutor
+            with ThreadPoolExecutor() as pool:
+                self.scale = pool.submit(lambda: float(state["fc.bias"][0])).result()
+            super().load_state_dict(state)
+    """,
+    "a view taken in __init__": """
+        def set_up(self):
+            self.scale = self.fc.weight.data[:, 0]
+    """,
+    "an array that shares memory": """
+        def set_up(self):
+            self.array = self.fc.bias.detach().numpy()
+        def forward(self, x):
+            return super().forward(x) * float(self.array[0])
+    """,
+    "a closure": """
+        def set_up(self):
+            bias = self.fc.bias
+            self.first = lambda: bias.tolist()[0]
+        def forward(self, x):
+            return super().forward(x) * self.first()
+    """,
+    "a value as a shape": """
+        def forward(self, x):
+            return super().forward(x)[:, : int(self.width)]
+    """,
+    "a value as a branch": """
+        def forward(self, x):
+            return super().forward(x) * (2 if self.width.item() == 4 else 3)
+    """,
+}
+
+
+@pytest.mark.parametrize("methods", DEPENDENT.values(), ids=DEPENDENT)
+def test_a_graph_that_depends_on_values_is_traced_again(exports, project, methods):
+    import torch
+
+    exports.code(BASE + methods)
+    ones = {"fc.bias": torch.ones(4), "other.bias": torch.ones(4)}
+    exports.declare(weights=exports.save(exports.state(1) | ones))
+    # Unverified, so that it is the audit that must notice.
+    project.build(level="off")
+
+    state = exports.state(2) | {"fc.bias": torch.tensor([3.0, 4, 5, 6]), "width": torch.tensor(3)}
+    exports.save(state)
+    assert "the graph depends on the weight" in project.build(level="off").reason("net", "trace")
+    exports.assert_matches(exports.eager(state))
+    assert project.output("net") == project.clean_build(level="off").output("net")
+
+
+def test_weights_that_the_graph_does_not_depend_on_are_still_relinked(exports, project):
+    exports.code(BASE + DEPENDENT["a number from a load hook"])
+    state = exports.state(1)
+    exports.build(weights=exports.save(state))
+    state["other.weight"] *= 2
+    exports.save(state)
+    assert project.build().ran("trace") == []
+    exports.assert_matches(exports.eager(state))
+
+
+def test_a_file_that_the_constructor_reads_is_followed(exports, project):
+    exports.code(
+        BASE + '\n        def set_up(self):\n            self.scale = torch.load("models/net.pt").exp()'
+    )
+    import torch
+
+    for value in (1.0, 2.0):
+        exports.save(torch.full([4], value))
+        assert exports.build().ran("trace") == ["net"]
+    exports.assert_equals_clean_build()
