@@ -53,7 +53,7 @@ class Dimension:
     example: int | None = None
     low: int | None = None
     high: int | None = None
-    edges: Sequence[int] = ()
+    edges: tuple[int, ...] = ()
     """Sizes at which the source may take another branch than the one that was traced."""
 
 
@@ -67,7 +67,8 @@ class Graph:
     @classmethod
     def load(cls, store: Store, bundle: Bundle) -> "Graph":
         model = onnx.ModelProto.FromString(store.read(bundle.files["graph"]))
-        return cls(model, {name: Dimension(**facts) for name, facts in bundle.data["dimensions"].items()})
+        stored = bundle.data["dimensions"].items()
+        return cls(model, {name: Dimension(**d | {"edges": tuple(d["edges"])}) for name, d in stored})
 
     def save(self, store: Store) -> Bundle:
         dimensions = {name: asdict(facts) for name, facts in sorted(self.dimensions.items())}

@@ -110,6 +110,8 @@ class Cases:
         if len(sizes) > 1 and all(dimensions.allows(name, 1) for name in sizes):
             yield from self._first_of([dict.fromkeys(sizes, 1)], base)
         for name in sizes:
+            for choices in dimensions.edges(name, sizes):
+                yield from self._first_of(choices, base)
             for choices in dimensions.further(name, sizes):
                 yield from self._first_of(filter(self._is_cheap, choices), base)
 

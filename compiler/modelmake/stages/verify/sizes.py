@@ -95,6 +95,10 @@ class Dimensions:
     def smallest(self, name: str, base: Sizes) -> Iterator[Sizes]:
         return self.resized(name, max(1, self._declared(name).low or 1), base)
 
+    def edges(self, name: str, base: Sizes) -> Iterator[Iterator[Sizes]]:
+        """Sizes where the trace saw that a branch would go the other way. Each comes with fallbacks."""
+        return (self.resized(name, size, base) for size in self._declared(name).edges)
+
     def further(self, name: str, base: Sizes) -> Iterator[Iterator[Sizes]]:
         """Sizes far from `base`, where a branch on a size may go the other way. Each comes with fallbacks."""
         size, high = base[name], self._declared(name).high
