@@ -1,0 +1,132 @@
+"""What `merge` and `convert` cost on a large model, and how much of the store six targets over it take.
+
+python -m benchmarks.large_model [--gib 3]
+
+The peer is onnx's own tools, which need the weights in memory. It needs four times the model's size on disk.
+"""
+
+import argparse
+import multiprocessing
+import os
+import resource
+import shutil
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.version_converter
+from onnx.helper import make_node
+
+from modelmake.api import carry_out
+from modelmake.core.build import Options
+from modelmake.workspace.workspace import Workspace
+
+WIDTH = 1024
+TARGETS = ("net", "pipeline", "opset17", "opset13", "renamed", "twice")
+RULES = """
+from modelmake import convert, merge, onnx_file, prefix
+
+net = onnx_file("net", "net.onnx")
+pipeline = merge("pipeline", [net, "head.onnx"])
+convert("opset17", pipeline, opset=17)
+convert("opset13", pipeline, opset=13)
+prefix("renamed", net, "net-")
+merge("twice", [net, net])
+"""
+
+
+def save(path: Path, nodes: list[onnx.NodeProto], weights: list[onnx.TensorProto]) -> None:
+    given, made = (
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", WIDTH])
+        for name in (nodes[0].input[0], nodes[-1].output[0])
+    )
+    graph = onnx.helper.make_graph(nodes, path.stem, [given], [made], weights)
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 20)], ir_version=9)
+    path.write_bytes(model.SerializeToString())
+
+
+def write_project(folder: Path, layers: int) -> None:
+    """Each layer has 4 MiB of weights that no other has, and operators that opset 13 lacks."""
+    rng = np.random.default_rng(0)
+    nodes, weights = [], []
+    with (folder / "net.data").open("wb") as data:
+        for n in range(layers):
+            for name, shape in ((f"w{n}", (WIDTH, WIDTH)), (f"gain{n}", (WIDTH,))):
+                tensor = onnx.TensorProto(name=name, dims=shape, data_type=onnx.TensorProto.FLOAT)
+                tensor.data_location = tensor.EXTERNAL
+                offset, length = data.tell(), data.write(rng.random(shape, np.float32).data)
+                for key, value in (("location", "net.data"), ("offset", offset), ("length", length)):
+                    tensor.external_data.add(key=key, value=str(value))
+                weights.append(tensor)
+            nodes += [
+                make_node("MatMul", [f"x{n}", f"w{n}"], [f"product{n}"]),
+                make_node("LayerNormalization", [f"product{n}", f"gain{n}"], [f"normal{n}"]),
+                make_node("Gelu", [f"normal{n}"], [f"x{n + 1}"]),
+            ]
+    save(folder / "net.onnx", nodes, weights)
+    save(folder / "head.onnx", [make_node("Softmax", ["logits"], ["scores"])], [])
+    (folder / "rules").mkdir()
+    (folder / "rules/main.py").write_text(RULES)
+
+
+def build(folder: Path, target: str) -> list[tuple[str, float, int]]:
+    """The kind, the seconds and the peak memory of each of the target's actions."""
+    workspace = Workspace(folder)
+    with workspace.build(workspace.targets.select([target]), Options(verify="off")) as started:
+        result = carry_out(started).targets[target]
+        if result.error:
+            sys.exit(result.error)
+        ran, resolved = started.rebuilder.results, started.rebuilder.view.resolved
+        costs = [(action.kind, ran[action].seconds, resolved[action].peak_memory) for action in ran]
+    shutil.rmtree(folder / "build" / target)
+    return costs
+
+
+def peer(folder: Path, kind: str) -> tuple[float, int, str]:
+    start, outcome = time.perf_counter(), ""
+    net = onnx.load(folder / "net.onnx")
+    try:
+        if kind == "merge":
+            onnx.compose.merge_models(
+                net, onnx.load(folder / "head.onnx"), [(net.graph.output[0].name, "logits")]
+            )
+        else:
+            onnx.version_converter.convert_version(net, 21)
+    except Exception as error:
+        outcome = f", then fails with {type(error).__name__}"
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - start, peak, outcome
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gib", type=float, default=3.0, help="the size of the weights")
+    layers = round(parser.parse_args().gib * 256)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary).resolve()
+        os.environ["MODELMAKE_CACHE_DIR"] = str(store := folder / "store")
+        write_project(folder, layers)
+        size = (folder / "net.data").stat().st_size
+        print(f"{size / 2**30:.2f} GiB of weights, {3 * layers} nodes")
+        ours: dict[str, tuple[float, int]] = {}
+        for target in TARGETS:
+            for kind, seconds, peak in build(folder, target):
+                print(f"  {target:9}{kind:8}{seconds:7.2f} s{peak / 1e6:7.0f} MB")
+                ours.setdefault(kind, (seconds, peak))
+        stored = sum(path.stat().st_blocks * 512 for path in store.rglob("*"))
+        print(f"the store holds {stored / size:.3f} times the weights, for {len(TARGETS)} targets")
+        for kind, tool in (("merge", "onnx.compose"), ("convert", "onnx.version_converter (to 21)")):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                seconds, peak, outcome = fresh.submit(peer, folder, kind).result()
+            print(
+                f"{tool}: {seconds:.2f} s and {peak / 1e6:.0f} MB{outcome}; "
+                f"{seconds / ours[kind][0]:.1f} and {peak / ours[kind][1]:.1f} times our {kind}"
+            )
+
+
+if __name__ == "__main__":
+    main()
