@@ -71,7 +71,16 @@ def test_a_composite_of_a_composite_and_of_a_prefixed_model_with_inherited_sampl
     results = run(project.path("outer"), **{"l-input": np.int64([0, 1])})
     assert_array_equal(results["features"], X)
     assert_allclose(results["y"], in_turn(dense(1), dense(1)), atol=1e-4)
-    assert project.manifest("outer")["verification"]["samples"] == 1
+    assert project.manifest("outer")["verification"]["data"] == "samples"
+
+
+@pytest.mark.parametrize("level", ["full", "quick"])
+def test_samples_of_inputs_that_are_connected_are_not_inherited(project, level):
+    save(project, "dense.onnx", dense(1))
+    np.savez(project / "sample.npz", input=X)
+    project.rules('merge("both", ["dense.onnx", onnx_file("net", "dense.onnx", samples="sample.npz")])')
+    project.build("both", verify=level)
+    assert project.manifest("both")["verification"].get("data") != "samples"
 
 
 def test_a_mismatch_fails_the_target_and_names_both_parts(project):
