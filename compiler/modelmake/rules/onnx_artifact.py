@@ -129,8 +129,9 @@ def _checks(
     }
     if rule.expect("verify", rule.options.get("verify"), bool, "True or False") is False:
         return {}
-    samples = model.samples or (gate and gate.calibration)
-    subject = {"graph": model.graph, "model": model.linked, "samples": samples, "inherited": inherited}
+    subject = {"graph": model.graph, "model": model.linked, "samples": model.samples, "inherited": inherited}
+    if gate and gate.calibration:
+        subject["calibration"] = gate.calibration
     memory = Memory(500 << 20, per_input_byte=2.0)
     full = rule.action(
         "verify", "verify.full:run", subject | comparison, preload=reference.preload, memory=memory

@@ -171,6 +171,11 @@ class Samples:
     bundle: Bundle
     inherited: bool
 
+    @classmethod
+    def first(cls, store: Store, *bundles: Bundle | None, inherited: bool) -> "Samples | None":
+        """The first bundle that has any. A composite inherits none for inputs that it has connected."""
+        return next((cls(store, bundle, inherited) for bundle in bundles if bundle and bundle.files), None)
+
     def fitted(self, interface: Interface) -> Iterator[Sample]:
         """Each sample as feeds. An input that an inherited sample lacks is seeded."""
         dimensions = Dimensions(interface)

@@ -28,10 +28,12 @@ def run(
     atol: float | None,
     rtol: float | None,
     inherited: bool = False,
+    calibration: Bundle | None = None,
     min_cosine: float | None = None,
 ) -> Outputs:
     """With `min_cosine`, that is the gate in place of the tolerances."""
     artifact = OnnxArtifact(job, graph, model)
+    real = Samples.first(job.store, samples, calibration, inherited=inherited)
     module, _, function = loader.partition(":")
     load_source = getattr(importlib.import_module(module), function)
 
@@ -51,10 +53,10 @@ def run(
         source = load_source(job, **reference)
         judge: Judge = ExactJudge(Tolerance(atol, rtol), subject.prober)
         if min_cosine is not None:
-            judge = QualityJudge(min_cosine, has_samples=samples is not None)
+            judge = QualityJudge(min_cosine, has_samples=real is not None)
         job.progress("comparing")
         try:
-            return check(subject, source, Samples(job.store, samples, inherited) if samples else None, judge)
+            return check(subject, source, real, judge)
         except Mismatch as mismatch:
             case = mismatch.case
             artifact.keep({"inputs": case.feeds, "expected": case.expected, "actual": mismatch.actual})

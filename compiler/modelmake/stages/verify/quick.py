@@ -8,13 +8,19 @@ from modelmake.stages.verify.onnx_subject import OnnxArtifact, Report
 
 
 def run(
-    job: Job, *, graph: Bundle, model: Bundle, samples: Bundle | None, inherited: bool = False
+    job: Job,
+    *,
+    graph: Bundle,
+    model: Bundle,
+    samples: Bundle | None,
+    inherited: bool = False,
+    calibration: Bundle | None = None,
 ) -> Outputs:
     artifact = OnnxArtifact(job, graph, model)
 
     def run_once() -> Report:
         subject = artifact.open()
-        real = Samples(job.store, samples, inherited) if samples else None
+        real = Samples.first(job.store, samples, calibration, inherited=inherited)
         next(iter(Cases(subject.run, subject.interface, real, "the artifact")))
         return {"status": "passed", "summary": "runs"}
 
