@@ -1,6 +1,7 @@
 """Rewrites a slot graph for another opset of the standard operators, or says which nodes stand in the way."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 import onnx
 
@@ -18,7 +19,7 @@ def convert_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     """A copy of `model` for `opset`, with the same results. Follow it with `set_ir_version`."""
     sources = set(filter(None, map(standard_opset, (model, *model.functions))))
     if sources <= {opset}:
-        return onnx.ModelProto.FromString(model.SerializeToString())
+        return deepcopy(model)
     # Old models may be raised to meet each other below the range, as when they are merged.
     if opset > TARGETS[-1] or opset < min(TARGETS[0], max(sources)):
         raise StageError(f"cannot convert to opset {opset}.\nChoose one from {TARGETS[0]} to {TARGETS[-1]}.")

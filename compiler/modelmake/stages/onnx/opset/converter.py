@@ -1,5 +1,6 @@
 """Walks a model's graph, subgraphs and local functions, and converts each node whose operator changed."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -51,8 +52,7 @@ class Converter:
 
     def run(self, annotated: onnx.GraphProto) -> tuple[onnx.ModelProto, list[Obstacle]]:
         """The converted model, which is of no use unless the list of obstacles is empty."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self._model)
+        model = deepcopy(self._model)
         opset = standard_opset(model) or self._target
         self._graph(model.graph, annotated, opset, Scope(annotated, Names(model.graph)), "")
         obstacles = list(self._obstacles)
@@ -94,8 +94,7 @@ class Converter:
             convert_node(node, opset, self._target, scope)
             return
         values = {attribute.name: attribute for attribute in twin.attribute if attribute.name in references}
-        bound = onnx.NodeProto()
-        bound.CopyFrom(node)
+        bound = deepcopy(node)
         bound.input[:] = twin.input
         bound.ClearField("attribute")
         bound.attribute.extend([*(a for a in node.attribute if a.name not in references), *values.values()])
@@ -138,8 +137,7 @@ class Converter:
         body.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
         given = {name: kind for name, kind in zip(function.input, types, strict=False) if kind is not None}
         body.input.extend(onnx.ValueInfoProto(name=name, type=given.get(name)) for name in function.input)
-        twin = onnx.GraphProto()
-        twin.CopyFrom(body)
+        twin = deepcopy(body)
         absent = set(function.input) - given.keys()
         rename(twin.node, lambda name: "" if name in absent else name)
         bind(twin.node, {a.name: a for a in (*function.attribute_proto, *call.attribute)})
@@ -148,8 +146,7 @@ class Converter:
         opset = standard_opset(function) or standard_opset(self._model) or self._target
         self._graph(body, twin, opset, Scope(twin, Names(body)), f', in the function "{function.name}"')
 
-        converted = onnx.FunctionProto()
-        converted.CopyFrom(function)
+        converted = deepcopy(function)
         for field in ("node", "value_info"):
             converted.ClearField(field)
             getattr(converted, field).extend(getattr(body, field))

@@ -70,7 +70,7 @@ def _body(site: Site, schema: OpSchema) -> onnx.FunctionProto:
             encoded = build(version, site.node.SerializeToString(), types)
         except (ValueError, RuntimeError, onnx.shape_inference.InferenceError):
             encoded = b""
-    function = onnx.FunctionProto.FromString(encoded)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(encoded)
     if not function.node:
         raise Blocked(
             "its expansion depends on its inputs' types and shapes, and the model does not tell them"

@@ -1,6 +1,7 @@
 """Copies of graphs in which every value that onnx can infer has its type."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 
 import onnx
 
@@ -22,12 +23,10 @@ def without_stale_sizes(model: onnx.ModelProto) -> onnx.ModelProto:
     """
     if not model.graph.value_info:
         return model
-    general = onnx.ModelProto()
-    general.CopyFrom(model)
+    general = deepcopy(model)
     for value in (value for graph in all_graphs(general.graph) for value in graph.value_info):
         value.type.CopyFrom(without_sizes(value.type))
-    probe = onnx.GraphProto()
-    probe.CopyFrom(general.graph)
+    probe = deepcopy(general.graph)
     free = [d for value in probe.input for d in value.type.tensor_type.shape.dim if d.dim_value <= 0]
     for index, dimension in enumerate(free):
         dimension.dim_param = f"{_FREE}{index}"

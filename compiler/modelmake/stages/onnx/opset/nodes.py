@@ -1,5 +1,6 @@
 """Takes one node to the target opset, a version of its operator at a time."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeAlias
@@ -77,9 +78,7 @@ class _Placer:
             self._expand(self._site(node, schema, scope), schema, blocked)
 
     def _site(self, node: onnx.NodeProto, schema: OpSchema, scope: Scope) -> Site:
-        copy = onnx.NodeProto()
-        copy.CopyFrom(node)
-        return Site(copy, schema.since_version, self.target, scope, self.stem, self.place)
+        return Site(deepcopy(node), schema.since_version, self.target, scope, self.stem, self.place)
 
     def _adapt(self, site: Site, schema: OpSchema) -> None:
         operator, start = schema.name, len(site.scope.nodes)

@@ -120,7 +120,8 @@ def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
     """What a Constant node gives, however it is spelled, unless it is sparse."""
     for attribute in node.attribute:
         if attribute.name == "value":
-            return attribute.t
+            tensor: onnx.TensorProto = attribute.t
+            return tensor
         kind = attribute.name.removeprefix("value_").removesuffix("s")
         if dtype := {"int": np.int64, "float": np.float32, "string": object}.get(kind):
             return onnx.numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))

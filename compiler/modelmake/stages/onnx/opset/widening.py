@@ -8,12 +8,14 @@ from onnx.defs import OpSchema
 from modelmake.stages.onnx.opset.schemas import variables
 from modelmake.stages.onnx.opset.site import Site, Value
 
-_WIDER_FLOATS = {T.BFLOAT16: (T.FLOAT,), T.FLOAT16: (T.FLOAT,)}
-_WIDER_INTEGERS = {
+_Wider = dict[int, tuple[int, ...]]
+
+_WIDER_FLOATS: _Wider = {T.BFLOAT16: (T.FLOAT,), T.FLOAT16: (T.FLOAT,)}
+_WIDER_INTEGERS: _Wider = {
     **dict.fromkeys((T.BOOL, T.INT8, T.UINT8, T.INT16, T.UINT16), (T.INT32, T.INT64)),
     **dict.fromkeys((T.INT32, T.UINT32), (T.INT64,)),
 }
-_FLOATS_FOR_INTEGERS = {
+_FLOATS_FOR_INTEGERS: _Wider = {
     **dict.fromkeys((T.BOOL, T.INT8, T.UINT8, T.INT16, T.UINT16), (T.FLOAT,)),
     **dict.fromkeys((T.INT32, T.UINT32), (T.DOUBLE,)),
 }

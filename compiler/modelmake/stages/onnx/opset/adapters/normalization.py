@@ -51,7 +51,8 @@ def layer_normalization(at: Site) -> Replacement:
 @lowers(23, "RMSNormalization")
 def rms_normalization(at: Site) -> Replacement:
     x = _stashed(at, at[0])
-    root = ((x * x).op("ReduceMean", _trailing_axes(at, x)) + at.get("epsilon")).op("Sqrt")
+    epsilon: float = at.get("epsilon")
+    root = ((x * x).op("ReduceMean", _trailing_axes(at, x)) + epsilon).op("Sqrt")
     return (x / root).cast_like(at[1]) * at[1]
 
 

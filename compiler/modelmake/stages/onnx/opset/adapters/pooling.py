@@ -34,12 +34,12 @@ class _Window:
     @property
     def reach(self) -> Array:
         """How far a window goes past its first element."""
-        return np.multiply(self.kernel - 1, self.dilations)
+        return np.asarray((self.kernel - 1) * self.dilations)
 
     @property
     def overhang(self) -> Array:
         """The further padding with which rounding down gives the windows of `ceil_mode`."""
-        return np.clip(self.reach - self.after, 0, (self.strides - 1) * self.ceil)
+        return np.asarray(np.clip(self.reach - self.after, 0, (self.strides - 1) * self.ceil))
 
     @property
     def may_start_in_padding(self) -> bool:
