@@ -2,7 +2,8 @@
 
 python -m benchmarks.large_model [--gib 3]
 
-The peer is onnx's own tools, which need the weights in memory. It needs four times the model's size on disk.
+The peer is onnx's own tools, which need the weights in memory, five times over. The run needs four times
+the model's size on disk.
 """
 
 import argparse
@@ -25,7 +26,7 @@ from modelmake.api import carry_out
 from modelmake.core.build import Options
 from modelmake.workspace.workspace import Workspace
 
-WIDTH = 1024
+WIDTH = 2048
 TARGETS = ("net", "pipeline", "opset17", "opset13", "renamed", "twice")
 RULES = """
 from modelmake import convert, merge, onnx_file, prefix
@@ -50,7 +51,7 @@ def save(path: Path, nodes: list[onnx.NodeProto], weights: list[onnx.TensorProto
 
 
 def write_project(folder: Path, layers: int) -> None:
-    """Each layer has 4 MiB of weights that no other has, and operators that opset 13 lacks."""
+    """Each layer has 16 MiB of weights that no other has, and operators that opset 13 lacks."""
     rng = np.random.default_rng(0)
     nodes, weights = [], []
     with (folder / "net.data").open("wb") as data:
@@ -105,7 +106,7 @@ def peer(folder: Path, kind: str) -> tuple[float, int, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gib", type=float, default=3.0, help="the size of the weights")
-    layers = round(parser.parse_args().gib * 256)
+    layers = round(parser.parse_args().gib * 64)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary).resolve()
         os.environ["MODELMAKE_CACHE_DIR"] = str(store := folder / "store")

@@ -114,6 +114,11 @@ def test_opsets_ir_versions_and_metadata_are_brought_together(job):
     )
 
 
+def test_a_part_with_the_default_versions_of_make_model(job):
+    model = merged(job, onnx.helper.make_model(unary("Neg").graph), unary("Relu"))
+    assert_array_equal(run(model, input=X)["output"], np.maximum(-X, 0))
+
+
 def test_the_weights_of_an_ir_3_part_do_not_become_inputs(job):
     text = "g (float[n,3] x, float[3] w) => (float[n,3] y) { y = Add(x, w) }"
     model = merged(job, parse(text, opset=8, ir_version=3, w=floats(3)), unary("Neg"))

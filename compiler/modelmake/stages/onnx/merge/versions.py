@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import onnx
 
 from modelmake.core.errors import StageError
+from modelmake.stages.onnx.opset import convert_opset
+from modelmake.stages.onnx.opset.schemas import TARGETS
 from modelmake.stages.onnx.scopes import model_nodes, stored_names
-
-_OPSET_WHERE_NONE_IS_USED = 11
 
 
 def common_opsets(models: Sequence[onnx.ModelProto], labels: Sequence[str]) -> dict[str, int]:
@@ -18,7 +18,10 @@ def common_opsets(models: Sequence[onnx.ModelProto], labels: Sequence[str]) -> d
     used = [_used_opsets(model) for model in models]
     for own in used:
         opsets |= {domain: max(version, opsets.get(domain, 0)) for domain, version in own.items()}
-    opsets.setdefault("", max(_imports(model).get("", _OPSET_WHERE_NONE_IS_USED) for model in models))
+    opsets.setdefault("", max(_imports(model).get("", TARGETS[0]) for model in models))
+    if any(own.get("", opsets[""]) != opsets[""] for own in used):
+        # `make_model` stamps an opset that is too new to convert to, or for ONNX Runtime to load.
+        opsets[""] = min(opsets[""], TARGETS[-1])
     for model, label, own in zip(models, labels, used, strict=True):
         _drop_constant_inputs(model)
         for domain, version in own.items():
@@ -35,8 +38,6 @@ def common_opsets(models: Sequence[onnx.ModelProto], labels: Sequence[str]) -> d
 
 
 def _convert(model: onnx.ModelProto, label: str, opset: int) -> None:
-    from modelmake.stages.onnx.opset import convert_opset
-
     try:
         model.CopyFrom(convert_opset(model, opset))
     except StageError as error:

@@ -99,6 +99,7 @@ def wire(
         if sources.setdefault(port, origin) != origin:
             raise StageError(f"{parts[part].label}.{port.name} is connected twice.\nGive it one source.")
     inputs = [Port(index, name) for index, part in enumerate(parts) for name in part.inputs]
+    outputs: list[tuple[str | None, Port]]
     if chosen is None:
         every = [Port(index, name) for index, part in enumerate(parts) for name in part.outputs]
         outputs = [(None, port) for port in every if port not in sources.values()]
