@@ -11,6 +11,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
@@ -38,6 +39,14 @@ class ImportWatcher:
         """Any module that is imported."""
 
 
+@dataclass
+class Imports:
+    """What one script has imported of the user's code, and where from."""
+
+    modules: dict[str, ModuleType] = field(default_factory=dict)
+    path: list[str] = field(default_factory=lambda: sys.path[:])
+
+
 class Importer:
     def __init__(self, root: Path, project: str, watcher: ImportWatcher | None = None) -> None:
         self._root = root
@@ -61,9 +70,21 @@ class Importer:
         finally:
             _assign(*saved[:3])
             sys.meta_path.remove(self)
-            for name in [n for n in sys.modules.keys() - before if _is_users(sys.modules[n])]:
-                del sys.modules[name]
+            _take_modules(before)
             sys.path[:] = saved[3]
+
+    @contextmanager
+    def apart(self, imports: Imports) -> Iterator[None]:
+        """Keep what is imported meanwhile in `imports`, so that two scripts can each have a `shapes.py`."""
+        before = set(sys.modules)
+        saved = sys.path[:], self._folders, self._aliases, self._resolved
+        sys.modules.update(imports.modules)
+        sys.path[:], self._folders, self._aliases, self._resolved = imports.path, [], {}, {}
+        try:
+            yield
+        finally:
+            imports.modules, imports.path = _take_modules(before), sys.path[:]
+            sys.path[:], self._folders, self._aliases, self._resolved = saved
 
     def load(self, reference: str) -> Any:
         """The object that "file.py:name" or "package.module:name" refers to."""
@@ -212,6 +233,13 @@ class Importer:
             if accident := git_accident(text):
                 raise StageError(f"{workspace_path(self._root, path)}: {accident}") from None
             raise
+
+
+def _take_modules(before: set[str]) -> dict[str, ModuleType]:
+    """Remove the user's modules that have been imported since `before`."""
+    # A namespace package works out its folders from its parent's, so all are told before any is removed.
+    names = [name for name in sys.modules.keys() - before if _is_users(sys.modules[name])]
+    return {name: sys.modules.pop(name) for name in names}
 
 
 def _assign(plain_import: Any, import_module: Any, get_code: Any) -> None:
