@@ -1,6 +1,7 @@
 """YAML as config files use it. It stands apart because PyYAML is slow to import."""
 
 import re
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -9,8 +10,10 @@ from modelmake.core.config import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY
 
 if TYPE_CHECKING:
     _Base = yaml.SafeLoader
+    _DumperBase = yaml.SafeDumper
 else:
     _Base = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    _DumperBase = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 class _Loader(_Base):
@@ -34,22 +37,40 @@ class _Loader(_Base):
         super().flatten_mapping(node)
 
 
+class _Dumper(_DumperBase):
+    """Quotes the strings that `_Loader` would take for numbers."""
+
+
 # YAML 1.1, which PyYAML follows, takes 1e-3 and -.5 for strings.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float",
-    re.compile(r"^[-+]?(?:(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)[eE][-+]?[0-9]+|\.[0-9]+)$"),
-    list("-+0123456789."),
-)
+for _side in (_Loader, _Dumper):
+    _side.add_implicit_resolver(
+        "tag:yaml.org,2002:float",
+        re.compile(r"^[-+]?(?:(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)[eE][-+]?[0-9]+|\.[0-9]+)$"),
+        list("-+0123456789."),
+    )
 
 
 def parse_yaml(text: str) -> Any:
     """Raises ValueError."""
+    return _parse(text, lambda text: yaml.load(text, _Loader))
+
+
+def parse_documents(text: str) -> list[Any]:
+    """The values of a file of several documents. Raises ValueError."""
+    return list(_parse(text, lambda text: list(yaml.load_all(text, _Loader))))
+
+
+def dump_documents(documents: Iterable[Any]) -> str:
+    return yaml.dump_all(list(documents), Dumper=_Dumper, sort_keys=False)
+
+
+def _parse(text: str, load: Callable[[str], Any]) -> Any:
     # libyaml refuses a tab before a comment or on an empty line, though YAML allows both.
     if not re.search(r"[|>][-+0-9]*[ \t]*(#.*)?$", text, re.MULTILINE):
         text = re.sub(r"^[ \t]+(?=#|$)", "", text, flags=re.MULTILINE)
     try:
         _check_limits(text)
-        return yaml.load(text, _Loader)
+        return load(text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         indent = re.match(r"\s*", [*text.split("\n"), ""][line])
