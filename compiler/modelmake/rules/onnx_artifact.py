@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from modelmake.core.action import Action, Memory, Output
@@ -55,6 +55,16 @@ class QualityGate:
     """Stands in when there are no samples."""
 
 
+@dataclass(frozen=True)
+class Checker:
+    """The stages of the two levels, for a model that ONNX Runtime alone may be unable to run."""
+
+    full: str = "verify.full:run"
+    quick: str = "verify.quick:run"
+    args: Mapping[str, Any] = field(default_factory=dict)
+    """What both take besides the usual arguments."""
+
+
 def model_reference(model: OnnxModel) -> Reference:
     """Compare with another ONNX model that has the same inputs and outputs."""
     return Reference("verify.reference:load_model", {"model": model.linked})
@@ -90,6 +100,7 @@ def onnx_artifact(
     metadata: Mapping[str, str] | None = None,
     extras: Output | None = None,
     gate: QualityGate | None = None,
+    checker: Checker | None = None,
 ) -> Artifact:
     """Link and verify. `samples` and `metadata` are the inherited ones; the rule's own options win."""
     options = rule.options
@@ -98,7 +109,8 @@ def onnx_artifact(
     linking = link(rule, graph, weights, metadata=metadata, external_data=external_data, extras=extras)
     own_samples = samples_input(rule, "samples", options.get("samples"))
     model = OnnxModel(graph, tuple(weights), linking["model"], own_samples or samples, metadata)
-    return Artifact(model.linked, _checks(rule, model, reference, gate, inherited=not own_samples), model)
+    checks = _checks(rule, model, reference, gate, checker or Checker(), inherited=not own_samples)
+    return Artifact(model.linked, checks, model)
 
 
 def _metadata(rule: Rule) -> dict[str, str]:
@@ -118,7 +130,13 @@ def _tolerance(rule: Rule, keyword: str) -> float | None:
 
 
 def _checks(
-    rule: Rule, model: OnnxModel, reference: Reference, gate: QualityGate | None, *, inherited: bool
+    rule: Rule,
+    model: OnnxModel,
+    reference: Reference,
+    gate: QualityGate | None,
+    checker: Checker,
+    *,
+    inherited: bool,
 ) -> dict[Level, Output]:
     comparison = {
         "loader": f"modelmake.stages.{reference.loader}",
@@ -130,11 +148,10 @@ def _checks(
     if rule.expect("verify", rule.options.get("verify"), bool, "True or False") is False:
         return {}
     subject = {"graph": model.graph, "model": model.linked, "samples": model.samples, "inherited": inherited}
+    subject |= checker.args
     if gate and gate.calibration:
         subject["calibration"] = gate.calibration
     memory = Memory(500 << 20, per_input_byte=2.0)
-    full = rule.action(
-        "verify", "verify.full:run", subject | comparison, preload=reference.preload, memory=memory
-    )
-    quick = rule.action("verify", "verify.quick:run", subject, preload=preload.ONNX, memory=memory)
+    full = rule.action("verify", checker.full, subject | comparison, preload=reference.preload, memory=memory)
+    quick = rule.action("verify", checker.quick, subject, preload=preload.ONNX, memory=memory)
     return {"full": full["report"], "quick": quick["report"]}

@@ -14,7 +14,6 @@ from modelmake.core.store import Store
 from modelmake.stages.onnx.slots import Graph, Slot, signature, slot_of
 
 MODEL_FILE = "model.onnx"
-DATA_FILE = "model.onnx.data"
 
 _EXTERNAL_FROM = 1 << 30
 _PROTOBUF_LIMIT = (1 << 31) - 1
@@ -37,6 +36,7 @@ def run(
     metadata: Mapping[str, str],
     external_data: bool | None,
     extras: Bundle | None,
+    file_name: str = MODEL_FILE,
 ) -> Outputs:
     model = Graph.load(job.store, graph).model
     if metadata:
@@ -45,16 +45,18 @@ def run(
     values = {slot: slot_value(job.store, weights, slot) for slot in slots}
     if external_data is None:
         external_data = sum(value.size for value in values.values()) >= _EXTERNAL_FROM
-    data = _move_to_data_file(model, values) if external_data else []
+    data_file = f"{file_name}.data"
+    data = _move_to_data_file(model, values, data_file) if external_data else []
 
-    files = {MODEL_FILE: _stored(job.store, _encode_model(model, values))}
-    if files[MODEL_FILE].size > _PROTOBUF_LIMIT:
+    files = {file_name: _stored(job.store, _encode_model(model, values))}
+    if files[file_name].size > _PROTOBUF_LIMIT:
         raise StageError("the model is over 2 GiB, which one ONNX file cannot hold.\nSet external_data=True.")
     if external_data:
-        files[DATA_FILE] = _stored(job.store, data)
+        files[data_file] = _stored(job.store, data)
     opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
     facts = {**signature(model), "opsets": opsets, "ir_version": model.ir_version}
-    return {"model": Bundle(files | dict(extras.files if extras else {}), facts)}
+    extras = extras or Bundle()
+    return {"model": Bundle({**files, **extras.files}, {**facts, **extras.data})}
 
 
 def slot_value(store: Store, weights: Sequence[Table], slot: Slot) -> StoredFile:
@@ -66,6 +68,14 @@ def slot_value(store: Store, weights: Sequence[Table], slot: Slot) -> StoredFile
     value = table["tensors"].files[source["tensor"]]
     dtypes = [table["tensors"].data[source["tensor"]]["dtype"], *source["casts"]]
     return value if len(set(dtypes)) == 1 else store.put_chunks(_cast(store, value, dtypes))
+
+
+def filled(store: Store, weights: Sequence[Table], tensor: onnx.TensorProto) -> onnx.TensorProto:
+    """A copy of `tensor` that holds its values, also if it is a slot."""
+    if slot := slot_of(tensor):
+        raw = store.read(slot_value(store, weights, slot))
+        return onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
+    return onnx.TensorProto.FromString(tensor.SerializeToString())
 
 
 def _cast(store: Store, value: StoredFile, dtypes: Sequence[str]) -> Iterator[bytes]:
@@ -80,7 +90,7 @@ def _cast(store: Store, value: StoredFile, dtypes: Sequence[str]) -> Iterator[by
             yield values.tobytes()
 
 
-def _move_to_data_file(model: onnx.ModelProto, values: Mapping[Slot, StoredFile]) -> Pieces:
+def _move_to_data_file(model: onnx.ModelProto, values: Mapping[Slot, StoredFile], name: str) -> Pieces:
     """Point the large slots into the data file, and return that file."""
     pieces: Pieces = []
     offsets: dict[Slot, int] = {}
@@ -96,7 +106,7 @@ def _move_to_data_file(model: onnx.ModelProto, values: Mapping[Slot, StoredFile]
             pieces += [bytes(padding), *value.pieces]
             end += padding + value.size
         del tensor.external_data[:]
-        for key, entry in {"location": DATA_FILE, "offset": offsets[slot], "length": value.size}.items():
+        for key, entry in {"location": name, "offset": offsets[slot], "length": value.size}.items():
             tensor.external_data.add(key=key, value=str(entry))
     return pieces
 

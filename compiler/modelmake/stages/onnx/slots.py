@@ -76,6 +76,15 @@ class Graph:
         return Bundle({"graph": graph}, {"dimensions": dimensions})
 
 
+def checker_fault(model: onnx.ModelProto) -> str | None:
+    """What the ONNX checker objects to, if anything."""
+    try:
+        onnx.checker.check_model(model)
+    except onnx.checker.ValidationError as error:
+        return str(error).strip()
+    return None
+
+
 def signature(model: onnx.ModelProto) -> dict[str, list[dict[str, Any]]]:
     """The `inputs` that a caller must give and the `outputs`, each with `name`, `dtype` and `shape`."""
     graph = model.graph

@@ -1,7 +1,7 @@
 """The `full` level: compare an ONNX artifact with its source."""
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from modelmake.core.bundle import Bundle
@@ -30,9 +30,10 @@ def run(
     inherited: bool = False,
     calibration: Bundle | None = None,
     min_cosine: float | None = None,
+    kind: Callable[[Job, Bundle, Bundle], OnnxArtifact] = OnnxArtifact,
 ) -> Outputs:
     """With `min_cosine`, that is the gate in place of the tolerances."""
-    artifact = OnnxArtifact(job, graph, model)
+    artifact = kind(job, graph, model)
     real = Samples.first(job.store, samples, calibration, inherited=inherited)
     module, _, function = loader.partition(":")
     load_source = getattr(importlib.import_module(module), function)

@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from modelmake.runtime.model import Array, Model, ModelError, Values, epsilon
+from modelmake.runtime.model import Array, ModelError, Values, epsilon
 from modelmake.stages.onnx.slots import slot_of
 from modelmake.stages.verify.onnx_graph import GraphFacts, attribute, bodies
-from modelmake.stages.verify.reference import open_copy
+from modelmake.stages.verify.reference import Opener, Session, open_copy, open_model
 
 _PAIRS = 4
 # How far values are moved, in steps of their type. Long sums round too, but only in the wide types.
@@ -21,8 +21,9 @@ _OWN = "modelmake.probe/"
 
 
 class OnnxProber:
-    def __init__(self, path: Path, facts: GraphFacts) -> None:
+    def __init__(self, path: Path, facts: GraphFacts, opener: Opener = open_model) -> None:
         self._path = path
+        self._opener = opener
         self._facts = facts
         self._factors: dict[str, tuple[list[int], str]] = {}
 
@@ -54,15 +55,14 @@ class OnnxProber:
         return scores, indices if indices.ndim == scores.ndim else np.expand_dims(indices, axis), axis
 
     @cached_property
-    def _ranking(self) -> Model:
+    def _ranking(self) -> Session:
         model = onnx.load(self._path, load_external_data=False)
         nodes = filter(None, (self._facts.ranking(value.name) for value in model.graph.output))
-        return open_copy(
-            model, self._path, [name for node in nodes for name in (node.input[0], node.output[-1])]
-        )
+        exposed = [name for node in nodes for name in (node.input[0], node.output[-1])]
+        return open_copy(model, self._path, exposed, self._opener)
 
     @cached_property
-    def _jittering(self) -> Model:
+    def _jittering(self) -> Session:
         model = onnx.load(self._path, load_external_data=False)
         graph = model.graph
         weights = {tensor.name for tensor in self._facts.graph.model.graph.initializer if slot_of(tensor)}
@@ -76,7 +76,7 @@ class OnnxProber:
         opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
         if opset >= 11:
             _break_ties(graph)
-        return open_copy(model, self._path)
+        return open_copy(model, self._path, opener=self._opener)
 
     def _scaled(self, graph: onnx.GraphProto, tensor: TensorProto, dtype: str) -> list[NodeProto]:
         """Scale each row and column of a weight by an input. That acts like rounding on both of its sides."""

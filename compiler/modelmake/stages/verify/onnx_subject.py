@@ -6,18 +6,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.arrays import save_arrays
 from modelmake.runtime.model import Values
-from modelmake.stages.onnx.slots import Graph
+from modelmake.stages.onnx.slots import Graph, checker_fault
 from modelmake.stages.verify.onnx_graph import GraphFacts
 from modelmake.stages.verify.onnx_probe import OnnxProber
-from modelmake.stages.verify.reference import extract, open_model
+from modelmake.stages.verify.reference import Session, extract, open_model
 from modelmake.stages.verify.subject import Subject
 
 Report = dict[str, Any]
@@ -45,13 +43,9 @@ class OnnxArtifact:
 
     def open(self, *, as_deployed: bool = False) -> Subject:
         """Check the graph, and load it."""
-        fault = None
+        fault = checker_fault(self._graph.model)
         try:
-            onnx.checker.check_model(self._graph.model)
-        except onnx.checker.ValidationError as error:
-            fault = str(error).strip()
-        try:
-            model = open_model(self.path, as_deployed=as_deployed)
+            model = self.load(self.path, as_deployed=as_deployed)
         except CannotRunHere as error:
             if fault:
                 raise StageError(f"the graph is not valid ONNX: {fault}") from error
@@ -68,7 +62,11 @@ class OnnxArtifact:
                 raise CannotRunHere(
                     f'input "{spec.name}" is of the kind "{spec.dtype}", and only tensors can be made'
                 )
-        return Subject(model.run, interface, facts.traits(), OnnxProber(self.path, facts))
+        return Subject(model.run, interface, facts.traits(), OnnxProber(self.path, facts, self.load))
+
+    def load(self, path: Path, *, as_deployed: bool = False) -> Session:
+        """Open the artifact, or an altered copy of it."""
+        return open_model(path, as_deployed=as_deployed)
 
     def keep(self, groups: Mapping[str, Values]) -> None:
         """Save each group of values as an .npz file that goes with the rejected artifact."""

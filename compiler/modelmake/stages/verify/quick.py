@@ -1,5 +1,7 @@
 """The `quick` level: check the graph and run it once, with no source to compare it with."""
 
+from collections.abc import Callable
+
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
 from modelmake.stages.verify.cases import Cases
@@ -15,8 +17,9 @@ def run(
     samples: Bundle | None,
     inherited: bool = False,
     calibration: Bundle | None = None,
+    kind: Callable[[Job, Bundle, Bundle], OnnxArtifact] = OnnxArtifact,
 ) -> Outputs:
-    artifact = OnnxArtifact(job, graph, model)
+    artifact = kind(job, graph, model)
 
     def run_once() -> Report:
         subject = artifact.open()

@@ -1,16 +1,24 @@
 """Opens linked ONNX models for checking: an artifact, its source, or an altered copy."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any, Protocol, TypeAlias
 
 import onnx
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job
-from modelmake.runtime import CannotRunHere, Model, ModelError, OnnxRuntimeModel
+from modelmake.runtime import CannotRunHere, ModelError, OnnxRuntimeModel
 from modelmake.runtime.model import Values
+
+
+class Session(Protocol):
+    def run(self, feeds: Values) -> dict[str, Any]: ...
+
+
+Opener: TypeAlias = Callable[[Path], Session]
 
 
 class ModelReference:
@@ -23,9 +31,9 @@ class ModelReference:
         return self.model.run(feeds)
 
 
-def load_model(job: Job, *, model: Bundle) -> ModelReference:
+def load_model(job: Job, *, model: Bundle, libraries: Sequence[Path] = ()) -> ModelReference:
     try:
-        return ModelReference(open_model(extract(job, model)))
+        return ModelReference(open_model(extract(job, model), libraries=libraries))
     except CannotRunHere:
         raise
     except ModelError as error:
@@ -39,7 +47,7 @@ def extract(job: Job, model: Bundle) -> Path:
     return folder / next(iter(model.files))
 
 
-def open_model(path: Path, *, as_deployed: bool = False) -> OnnxRuntimeModel:
+def open_model(path: Path, *, as_deployed: bool = False, libraries: Sequence[Path] = ()) -> OnnxRuntimeModel:
     """A session for a few runs. It runs the graph as written, unless `as_deployed` asks for fused kernels."""
     import onnxruntime
 
@@ -52,10 +60,20 @@ def open_model(path: Path, *, as_deployed: bool = False) -> OnnxRuntimeModel:
     if not as_deployed:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
+    for library in libraries:
+        try:
+            options.register_custom_ops_library(str(library))
+        except Exception as error:  # ONNX Runtime's errors share no other base.
+            raise StageError(
+                f"ONNX Runtime cannot load {library.name} as a library of custom operators: {error}\n"
+                "It must be built for this machine, and export RegisterCustomOps."
+            ) from error
     return OnnxRuntimeModel(path, session_options=options)
 
 
-def open_copy(model: onnx.ModelProto, original: Path, exposed: Iterable[str] = ()) -> Model:
+def open_copy(
+    model: onnx.ModelProto, original: Path, exposed: Iterable[str] = (), opener: Opener = open_model
+) -> Session:
     """Open an altered `model`, with the tensors `exposed` as further outputs."""
     known = {value.name for value in model.graph.output}
     model.graph.output.extend(
@@ -65,4 +83,4 @@ def open_copy(model: onnx.ModelProto, original: Path, exposed: Iterable[str] = (
     with tempfile.NamedTemporaryFile(dir=original.parent, suffix=".onnx") as file:
         file.write(model.SerializeToString())
         file.flush()
-        return open_model(Path(file.name))
+        return opener(Path(file.name))
