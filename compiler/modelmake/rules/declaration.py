@@ -48,6 +48,8 @@ class Scope:
     project: str
     """The project's folder, relative to `root`."""
     registry: Registry
+    origin: str | None = None
+    """Where errors say that the targets come from, if that is not a rules file."""
 
 
 current_scope: ContextVar[Scope] = ContextVar("current_scope")
@@ -71,7 +73,7 @@ class Rule:
         if scope is None:
             raise UsageError(f"{self.kind}() declares a target, so call it from a file in rules/.")
         self.scope = scope
-        self.where = _caller(scope.root)
+        self.where = scope.origin or _caller(scope.root)
         self.unmet: str | None = None
         self._labels: Counter[str] = Counter()
         self._check_name()

@@ -11,7 +11,8 @@ from modelmake.core.errors import UsageError, suggest
 from modelmake.core.packages import canonical
 from modelmake.core.text import decode, git_accident
 
-_DEFAULTS: dict[str, Any] = {"build_dir": "build", "ignore_packages": ["setuptools", "tqdm"], "memory": ""}
+DEFAULT_IGNORED = frozenset({"setuptools", "tqdm"})
+_DEFAULTS: dict[str, Any] = {"build_dir": "build", "ignore_packages": sorted(DEFAULT_IGNORED), "memory": ""}
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 

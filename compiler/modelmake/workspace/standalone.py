@@ -1,0 +1,67 @@
+"""Builds one target with no project, for the commands that take their inputs as arguments."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from modelmake.core.build import Build, Options
+from modelmake.core.context import Context
+from modelmake.core.events import Listener
+from modelmake.core.locations import base_path
+from modelmake.rules.declaration import Options as RuleOptions
+from modelmake.rules.declaration import Rule, Scope, current_scope
+from modelmake.rules.target import Artifact, Target
+from modelmake.workspace.lockfile import LockFile
+from modelmake.workspace.settings import DEFAULT_IGNORED, store_folder
+from modelmake.workspace.targets import Targets
+
+
+@contextmanager
+def standalone_build(
+    folder: Path, declare: Callable[[], Target], options: Options, listener: Listener
+) -> Iterator[Build]:
+    """A build of the target that `declare` returns, whose paths are relative to `folder`.
+
+    It uses the store as any other build does. Its outputs and logs are in a temporary folder, which stays
+    only if a target failed.
+    """
+    base_path()
+    root, targets = folder.resolve(), Targets()
+    token = current_scope.set(Scope(root, ".", targets, origin="command line"))
+    try:
+        target = declare()
+    finally:
+        current_scope.reset(token)
+    targets.plan()
+    temporary = Path(tempfile.mkdtemp(prefix="modelmake-")).resolve()
+    context = Context(root, temporary, store_folder(), LockFile(temporary, temporary), DEFAULT_IGNORED)
+    build = Build(context, [targets.goals[target.name]], options, listener)
+    try:
+        yield build
+    finally:
+        failed = any(result.error for result in build.result().targets.values())
+        build.close()
+        if not failed:
+            shutil.rmtree(temporary)
+
+
+def saved_as(source: Target, file_name: str) -> Target:
+    """An ONNX target under another file name. A model names its data file, so it cannot just be renamed."""
+    rule = Rule(saved_as, f"{source.name}-file", {}, RuleOptions)
+
+    def plan() -> Artifact:
+        linking = rule.artifact(source).files.action
+        args = {**linking.args, "file_name": file_name}
+        return Artifact(replace(linking, args=args, target=rule.name)["model"])
+
+    return rule.declare(plan)
+
+
+def deliver(file: Path, destination: Path) -> None:
+    """Move a file out of a standalone build. `destination` never holds a part of it."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".modelmake-") as beside:
+        Path(shutil.move(file, beside)).replace(destination)
