@@ -1,6 +1,6 @@
 """A small CNN that reads 8×8 handwritten digits. It needs no download."""
 
-from modelmake import export, merge
+from modelmake import export, merge, replace_plugins
 
 digits = export(
     "digits",
@@ -18,3 +18,5 @@ head = export(
     outputs=["scores", "labels"],
 )
 pipeline = merge("digits-pipeline", [digits, head])
+replace_plugins("digits-fused", pipeline, plugin_dir="models/plugins", include=["quick_gelu"])
+replace_plugins("digits-plugins", pipeline, plugin_dir="models/plugins")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from modelmake.rules.merge import merge as merge
     from modelmake.rules.merge import prefix as prefix
     from modelmake.rules.onnx_file import onnx_file as onnx_file
+    from modelmake.rules.replace_plugins import replace_plugins as replace_plugins
     from modelmake.rules.target import Target as Target
 
 # Each is imported on first use, so that a build pays only for the rules that it names.
@@ -39,6 +40,7 @@ _HOMES = {
     "merge": "rules.merge",
     "onnx_file": "rules.onnx_file",
     "prefix": "rules.merge",
+    "replace_plugins": "rules.replace_plugins",
 }
 
 if not TYPE_CHECKING:

@@ -1,0 +1,144 @@
+"""`compile plugin list|match|replace`: Polygraphy's commands, with its file names. They need no project."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from modelmake.api import carry_out
+from modelmake.cli import terminal
+from modelmake.cli.build import verify_option
+from modelmake.cli.display import Display, checked
+from modelmake.core.build import Options
+from modelmake.core.goal import Level
+from modelmake.core.manifest import read_manifest
+from modelmake.rules.replace_plugins import match_plugins, replace_plugins
+from modelmake.rules.target import Target
+from modelmake.workspace.standalone import deliver, saved_as, standalone_build
+
+_CONFIG = "config.yaml"
+_REPLACED = "replaced.onnx"
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+class _Command(click.Command):
+    """Takes `--include a b c`, as Polygraphy does."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spelled: list[str] = []
+        for word in args:
+            if spelled[-2:-1] in (["--include"], ["--exclude"]) and not word.startswith("-"):
+                spelled.append(spelled[-2])
+            spelled.append(word)
+        return super().parse_args(ctx, spelled)
+
+
+@click.group("plugin", epilog="Example: compile plugin replace model.onnx --plugin-dir plugins")
+def command() -> None:
+    """Replace subgraphs of an ONNX file with plugin nodes."""
+
+
+def _subcommand(name: str) -> Callable[[Callable[..., int]], click.Command]:
+    def decorate(function: Callable[..., int]) -> click.Command:
+        for option in (
+            click.pass_obj,
+            click.option("-v", "--verbose", is_flag=True, help="Show whole tracebacks."),
+            click.option("--exclude", multiple=True, metavar="NAME...", help="Plugins to leave out."),
+            click.option("--include", multiple=True, metavar="NAME...", help="The only plugins to use."),
+            click.option("--plugin-dir", required=True, metavar="DIR", help="Holds <plugin>/pattern.py."),
+            click.argument("model", type=_FILE),
+        ):
+            function = option(function)
+        return command.command(name, cls=_Command)(function)
+
+    return decorate
+
+
+_allow_no_match = click.option("--allow-no-match", is_flag=True, help="Succeed even if nothing matches.")
+
+
+@_subcommand("list")
+def list_(folder: Path, model: Path, verbose: bool, include: tuple[str, ...], **keywords: Any) -> int:
+    """Count each plugin's matches."""
+    declare = partial(match_plugins, "list", model, include=include or None, allow_no_match=True, **keywords)
+    return _run(folder, declare, {}, verbose)
+
+
+@_subcommand("match")
+@click.option("-o", "--output", "--config", type=_FILE, help=f"[default: {_CONFIG} beside the model]")
+@_allow_no_match
+def match(
+    folder: Path, model: Path, output: Path | None, verbose: bool, include: tuple[str, ...], **keywords: Any
+) -> int:
+    """Write the matches to a config, to review before `replace`."""
+    declare = partial(match_plugins, "match", model, include=include or None, **keywords)
+    return _run(folder, declare, {_CONFIG: output or model.with_name(_CONFIG)}, verbose)
+
+
+@_subcommand("replace")
+@click.option(
+    "--config", type=_FILE, help=f"[default: {_CONFIG} beside the model; with none there, match anew]"
+)
+@click.option("-o", "--output", type=_FILE, help=f"[default: {_REPLACED} beside the model]")
+@_allow_no_match
+@verify_option
+@click.option("--samples", multiple=True, metavar="NPZ", help="Real inputs to verify with.")
+@click.option("--library", "libraries", multiple=True, type=_FILE, help="ONNX Runtime custom operators.")
+def replace(
+    folder: Path,
+    model: Path,
+    config: Path | None,
+    output: Path | None,
+    verify: Level,
+    verbose: bool,
+    include: tuple[str, ...],
+    samples: tuple[str, ...],
+    **keywords: Any,
+) -> int:
+    """Replace the instances that a config lists, and verify the result."""
+    output = output or model.with_name(_REPLACED)
+    if config is None and (folder / model.with_name(_CONFIG)).exists():
+        config = model.with_name(_CONFIG)
+    if config:
+        terminal.say(f"using {config}")
+
+    def declare() -> Target:
+        options = keywords | {"config": config, "include": include or None, "samples": list(samples) or None}
+        return saved_as(replace_plugins("replaced", model, **options), output.name)
+
+    # The data goes first, so that a model is never there without it.
+    files = {f"{output.name}.data": output.with_name(f"{output.name}.data"), output.name: output}
+    return _run(folder, declare, files, verbose, verify)
+
+
+def _run(
+    folder: Path,
+    declare: Callable[[], Target],
+    files: Mapping[str, Path],
+    verbose: bool,
+    verify: Level = "off",
+) -> int:
+    display = Display(verbose)
+    with standalone_build(folder, declare, Options(verify), display) as build:
+        result = carry_out(build)
+        display.conclude(result)
+        if not result.ok:
+            return 1
+        (goal,) = build.asked
+        made = build.outputs.folder(goal.name)
+        terminal.columns([_row(*plugin) for plugin in (read_manifest(made) or {})["plugins"].items()])
+        for target in result.targets.values():
+            if target.verification:
+                terminal.say(f"verification: {checked(target)}")
+        for name, destination in files.items():
+            if (made / name).exists():
+                deliver(made / name, folder / destination)
+                terminal.say(f"wrote {destination}")
+    return 0
+
+
+def _row(name: str, facts: Mapping[str, Any]) -> list[str]:
+    skipped = f"({len(facts['skipped'])} skipped)" if facts["skipped"] else ""
+    return [name, facts["op"], str(facts["replaced"]), skipped]

@@ -1,0 +1,148 @@
+"""Makes the nodes that take the place of one instance."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter
+
+from modelmake.stages.onnx.scopes import Names
+from modelmake.stages.plugins.plugin import Plugin
+from modelmake.stages.plugins.region import Region
+from modelmake.stages.plugins.view import LazyConstant, View
+
+
+@dataclass(frozen=True)
+class Patch:
+    plugin: Plugin
+    region: Region
+    nodes: Sequence[onnx.NodeProto]
+    calls: Sequence[onnx.NodeProto]
+    """Those of `nodes` that are the plugin itself."""
+    initializers: Sequence[onnx.TensorProto] = ()
+
+
+def make_patch(plugin: Plugin, region: Region, values: Names, node_names: Names) -> Patch | None:
+    """None if the plugin's own `replace_with_plugin` leaves the subgraph as it is."""
+    if plugin.replaces_by_itself:
+        patch = _Custom(plugin, region, values).patch()
+    else:
+        node = plugin.node(region.instance)
+        patch = Patch(plugin, region, [node], [node])
+    for node in patch.nodes if patch else ():
+        node.name = node_names.fresh(node.name or node.op_type)
+    return patch
+
+
+class _Custom:
+    """Calls `replace_with_plugin` on a graph that holds the instance alone.
+
+    Such functions cut every consumer off their inputs and clean the whole graph up. Here that can harm
+    nothing else, and takes no longer in a large model.
+    """
+
+    def __init__(self, plugin: Plugin, region: Region, values: Names) -> None:
+        self._plugin = plugin
+        self._region = region
+        self._values = values
+        self._instance = instance = region.instance
+        self._view = View(
+            plugin.model,
+            plugin.reader,
+            region.scope,
+            region.nodes,
+            dict.fromkeys(instance.inputs),
+            instance.outputs,
+        )
+        self._sources = {id(tensor): name for name, tensor in self._view.tensors.items()}
+
+    def patch(self) -> Patch | None:
+        plugin, instance, view = self._plugin, self._instance, self._view
+        assert plugin.pattern is not None
+        before = _outline(self._live_nodes())
+        try:
+            plugin.pattern.call(
+                "replace_with_plugin",
+                graph=view.graph,
+                input_tensors=[view.tensor(name) for name in instance.inputs],
+                output_tensors=[view.tensor(name) for name in instance.outputs],
+                attrs=dict(instance.attributes) or None,
+                op=plugin.metadata.op,
+            )
+        finally:
+            plugin.reader.check()
+        live = self._live_nodes()
+        if _outline(live) == before:
+            return None
+        initializers = list(self._rename(live))
+        try:
+            nodes = [OnnxExporter.export_node(node) for node in live]
+        except (TypeError, ValueError) as error:
+            raise self._error(f"made a node that ONNX cannot hold: {error}") from error
+        calls = [node for node in nodes if self._is_call(node)]
+        for node in calls:
+            plugin.mark(node)
+        for node in nodes:
+            node.name = "" if node.name.startswith("onnx_graphsurgeon_") else node.name
+        return Patch(plugin, self._region, nodes, calls, initializers)
+
+    def _live_nodes(self) -> list[Any]:
+        """The nodes that the outputs come from, in the graph's order."""
+        live: dict[int, Any] = {}
+        pending = list(self._view.graph.outputs)
+        while pending:
+            tensor = pending.pop()
+            if len(tensor.inputs) > 1:
+                raise self._error(f'left two nodes that give "{tensor.name}".\nClear its inputs first.')
+            for node in tensor.inputs:
+                if id(node) not in live:
+                    live[id(node)] = node
+                    pending += node.inputs
+        order = {id(node): position for position, node in enumerate(self._view.graph.nodes)}
+        return sorted(live.values(), key=lambda node: order.get(id(node), len(order)))
+
+    def _rename(self, live: Sequence[Any]) -> Iterator[onnx.TensorProto]:
+        """Give each tensor its name in the model, and yield the constants that the model lacks."""
+        outputs = self._view.graph.outputs
+        if len(outputs) != len(self._instance.outputs) or not all(tensor.inputs for tensor in outputs):
+            raise self._error("must leave a node that gives each of the outputs.")
+        kept = {id(tensor): name for tensor, name in zip(outputs, self._instance.outputs, strict=True)}
+        for tensor in {id(t): t for node in live for t in (*node.inputs, *node.outputs) if t.name}.values():
+            source = self._sources.get(id(tensor))
+            if id(tensor) in kept:
+                tensor.name = kept[id(tensor)]
+            elif tensor.inputs:
+                tensor.name = self._values.fresh(tensor.name)
+            elif source and self._is_as_given(source, tensor):
+                tensor.name = source
+            elif isinstance(tensor, gs.Constant):
+                tensor.name = self._values.fresh(tensor.name)
+                yield onnx.numpy_helper.from_array(np.asarray(tensor.values), tensor.name)
+            else:
+                raise self._error(f'uses "{tensor.name}", which is no input, and which no node gives.')
+
+    def _is_as_given(self, name: str, tensor: Any) -> bool:
+        place = self._region.scope.find(name)
+        if place is None or name not in place.scope.constants:
+            return name in self._instance.inputs
+        if not isinstance(tensor, gs.Constant) or isinstance(tensor._values, LazyConstant):
+            return True
+        given, values = onnx.numpy_helper.to_array(self._plugin.reader.load(place)), np.asarray(tensor.values)
+        return given.dtype == values.dtype and np.array_equal(given, values)
+
+    def _is_call(self, node: onnx.NodeProto) -> bool:
+        region = self._region
+        if node.op_type == self._plugin.metadata.op:
+            return True
+        kept = any(region.scope.nodes[index].op_type == node.op_type for index in region.nodes)
+        return not kept and (bool(node.domain) or not self._plugin.is_standard(node.op_type))
+
+    def _error(self, message: str) -> Exception:
+        return self._plugin.error(self._instance, f"replace_with_plugin() {message}")
+
+
+def _outline(nodes: Sequence[Any]) -> set[object]:
+    return {(id(node), node.op, node.domain, *map(id, node.inputs)) for node in nodes}

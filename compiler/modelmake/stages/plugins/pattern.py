@@ -1,0 +1,83 @@
+"""The plugin folder, and the `pattern.py` of each plugin in it."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from types import ModuleType
+from typing import Any
+
+from modelmake.core.errors import DamageError, StageError, suggest
+from modelmake.stages import user_code
+from modelmake.stages.plugins.config import Metadata
+
+PATTERN_FILE = "pattern.py"
+
+
+class Pattern:
+    """It is imported at its first use, so that one that is left out need not even import."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._script = user_code.Script(path)
+
+    def has(self, function: str) -> bool:
+        with self._running("importing it") as module:
+            return hasattr(module, function)
+
+    def call(self, function: str, /, *args: Any, **keywords: Any) -> Any:
+        with self._running("importing it") as module:
+            found = getattr(module, function, None)
+            hint = "" if found else suggest(function, dir(module))
+        if not callable(found):
+            raise self.error(f"it has no function {function}().{hint}")
+        with self._running(f"{function}()"):
+            result = found(*args, **keywords)
+            return list(result) if isinstance(result, Iterator) else result
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        given = self.call("get_plugin_metadata")
+        if isinstance(given, Mapping):
+            given = {"name": os.path.basename(os.path.dirname(self.path)), **given}
+        try:
+            return Metadata.parse(given)
+        except ValueError as error:
+            raise self.error(f"get_plugin_metadata(): {error}") from None
+
+    def error(self, message: str) -> StageError:
+        return StageError(f"{self.path}: {message}")
+
+    @contextmanager
+    def _running(self, what: str) -> Iterator[ModuleType]:
+        try:
+            with self._script.running() as module:
+                yield module
+        except DamageError:
+            raise
+        except (Exception, SystemExit) as error:
+            missing = isinstance(error, ModuleNotFoundError) and error.name == "polygraphy"
+            remedy = "\nRun: pip install polygraphy" if missing else ""
+            raise self.error(f"{what} raised {type(error).__name__}: {error}{remedy}") from error
+
+
+def find_patterns(folder: str) -> dict[str, Pattern]:
+    """By the name of their own folder, in that order."""
+    if not os.path.isdir(folder):
+        raise StageError(f"{folder} is not a folder.\nGive the one that holds <name>/{PATTERN_FILE}.")
+    names = user_code.folders_with(folder, PATTERN_FILE)
+    return {name: Pattern(os.path.normpath(os.path.join(folder, name, PATTERN_FILE))) for name in names}
+
+
+def no_patterns(folder: str) -> str:
+    if os.path.exists(os.path.join(folder, PATTERN_FILE)):
+        return f"{folder} is one plugin's own folder.\nGive the folder above it."
+    return f"{folder} holds no plugin.\nEach one is a folder there, with a {PATTERN_FILE}."
+
+
+def check_selection(include: Sequence[str] | None, exclude: Sequence[str], known: Sequence[str]) -> None:
+    for keyword, names in (("include", include or ()), ("exclude", exclude)):
+        for name in names:
+            if name not in known:
+                hint = suggest(name, known) or f" The plugins are: {', '.join(known) or 'none'}."
+                raise StageError(f'{keyword} names "{name}", which is not a plugin.{hint}')

@@ -1,0 +1,53 @@
+"""Keeps the subgraphs that plugins replaced, and puts them back into a copy to check the wiring."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import onnx
+
+from modelmake.stages.onnx.scopes import Names, all_graphs, defined_names, rename_values
+
+
+@dataclass(frozen=True)
+class StandIn:
+    subgraph: onnx.GraphProto
+    """With the instance's inputs and outputs, and the other constants that it uses."""
+    nodes: Sequence[str]
+    """The names of the nodes that replaced it."""
+    is_plain: bool
+    """Those are one node, which takes the subgraph's inputs and gives its outputs, in their order."""
+
+
+def put_back(model: onnx.ModelProto, stand_ins: Iterable[StandIn]) -> None:
+    """The subgraphs' constants become initializers of the main graph. Some of them may be slots."""
+    owners = {name: stand_in for stand_in in stand_ins for name in stand_in.nodes}
+    if not owners:
+        return
+    model.ir_version = max(model.ir_version, onnx.IR_VERSION_2019_1_22)
+    graphs = all_graphs(model.graph)
+    names = Names(name for graph in graphs for name in defined_names(graph))
+    for graph in reversed(graphs):
+        nodes = []
+        for node in graph.node:
+            if (stand_in := owners.get(node.name)) is None:
+                nodes.append(node)
+            elif node.name == stand_in.nodes[0]:
+                subgraph = _wired(stand_in, node, names)
+                nodes += subgraph.node
+                model.graph.initializer.extend(subgraph.initializer)
+        del graph.node[:]
+        graph.node.extend(nodes)
+
+
+def _wired(stand_in: StandIn, call: onnx.NodeProto, names: Names) -> onnx.GraphProto:
+    subgraph = onnx.GraphProto()
+    subgraph.CopyFrom(stand_in.subgraph)
+    own = [value.name for value in (*subgraph.input, *subgraph.output)]
+    # The artifact's own node says where the subgraph goes, so that a fault in its wiring shows.
+    ends = dict(zip(own, [*call.input, *call.output] if stand_in.is_plain else own, strict=True))
+    ends = {old: new for old, new in ends.items() if old not in {t.name for t in subgraph.initializer}}
+    inner = {name: names.fresh(name) for name in defined_names(subgraph) if name and name not in ends}
+    rename_values(subgraph, ends | inner, names.fresh)
+    for node in subgraph.node:
+        node.ClearField("name")
+    return subgraph

@@ -1,0 +1,138 @@
+"""Checks a model that has plugin nodes, each plugin in the strongest way that this machine allows."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job, Outputs
+from modelmake.runtime import CannotRunHere, ModelError
+from modelmake.stages.onnx.link import Table, filled
+from modelmake.stages.onnx.scopes import all_graphs, all_nodes
+from modelmake.stages.onnx.slots import Graph, checker_fault, slot_of
+from modelmake.stages.plugins.interpreter import INTERPRETED, Interpreter, Kernel
+from modelmake.stages.plugins.pattern import Pattern
+from modelmake.stages.plugins.record import Replaced, load_record
+from modelmake.stages.plugins.reference import NumpyKernel
+from modelmake.stages.plugins.stand_in import put_back
+from modelmake.stages.verify import full, quick
+from modelmake.stages.verify.onnx_graph import GraphFacts
+from modelmake.stages.verify.onnx_subject import OnnxArtifact, Report
+from modelmake.stages.verify.reference import Session, open_copy, open_model
+from modelmake.stages.verify.subject import Subject
+
+KERNEL, REFERENCE, WIRING = "kernel", "reference", "wiring only"
+
+
+def run_full(job: Job, *, plugins: dict[str, Any], **args: Any) -> Outputs:
+    return full.run(job, kind=partial(PluginArtifact, **plugins), **args)
+
+
+def run_quick(job: Job, *, plugins: dict[str, Any], **args: Any) -> Outputs:
+    return quick.run(job, kind=partial(PluginArtifact, **plugins), **args)
+
+
+class PluginArtifact(OnnxArtifact):
+    def __init__(
+        self,
+        job: Job,
+        graph: Bundle,
+        model: Bundle,
+        *,
+        source: Bundle,
+        record: Bundle,
+        weights: Sequence[Table],
+        libraries: Sequence[Path],
+    ) -> None:
+        super().__init__(job, graph, model)
+        self._source = Graph.load(job.store, source)
+        self._plugins = load_record(job.store, record)
+        self._weights = weights
+        self._open_plainly = partial(open_model, libraries=libraries)
+        self._methods: dict[str, str] = {}
+        self._kernels: dict[str, Kernel] = {}
+
+    def report(self, level: str, check: Callable[[], Report]) -> Outputs:
+        def advised() -> Report:
+            try:
+                return check()
+            except StageError as error:
+                run = [f'"{name}" (run by its {way})' for name, way in self._methods.items() if way != WIRING]
+                advice = f"\nCheck the attributes and the order of the inputs of {', '.join(run)}."
+                raise StageError(f"{error}{advice if run else ''}") from error
+
+        report = dict(super().report(level, advised)["report"].data)
+        counts = ", ".join(f"{plugin.name} ×{len(plugin.stand_ins)}" for plugin in self._plugins)
+        if report["status"] == "passed":
+            report["plugins"] = self._methods
+            if unchecked := ", ".join(f'"{name}"' for name, way in self._methods.items() if way == WIRING):
+                reason = (
+                    f"ONNX Runtime has no kernel for {unchecked}, and no reference() can run in its place"
+                )
+                report |= {"status": WIRING, "reason": reason}
+        report["summary"] = f"{counts or 'no plugins'}; {report['summary']}"
+        return {"report": Bundle(data=report)}
+
+    def open(self, *, as_deployed: bool = False) -> Subject:
+        if checker_fault(self._source.model) and not self._has_kernels(deepcopy(self._source.model)):
+            raise CannotRunHere("its source already has operators that neither ONNX nor ONNX Runtime knows")
+        self._methods = {plugin.name: self._choose(plugin) for plugin in self._plugins}
+        # A plugin node hides how its outputs are computed, and which inputs index a table.
+        facts = GraphFacts(self._source)
+        return replace(super().open(), interface=facts.interface(), traits=facts.traits())
+
+    def load(self, path: Path, *, as_deployed: bool = False) -> Session:
+        if all(method == KERNEL for method in self._methods.values()):
+            return self._open_plainly(path)
+        model = onnx.load(path, load_external_data=False)
+        put_back(model, (s for p in self._plugins if self._methods[p.name] == WIRING for s in p.stand_ins))
+        for tensor in filter(slot_of, model.graph.initializer):
+            tensor.CopyFrom(filled(self._job.store, self._weights, tensor))
+        if self._kernels:
+            return Interpreter(model, path, self._kernels, self._open_plainly)
+        return open_copy(model, path, opener=self._open_plainly)
+
+    def _choose(self, plugin: Replaced) -> str:
+        alone = deepcopy(self._graph.model)
+        put_back(alone, (s for other in self._plugins if other is not plugin for s in other.stand_ins))
+        if self._has_kernels(alone):
+            return KERNEL
+        pattern = Pattern(plugin.pattern) if plugin.pattern else None
+        if not pattern or not pattern.has("reference") or not self._out_of_reach.isdisjoint(plugin.calls):
+            return WIRING
+        values = (
+            v for graph in all_graphs(self._graph.model.graph) for v in (*graph.value_info, *graph.output)
+        )
+        kinds = {value.name: value.type.tensor_type.elem_type for value in values}
+        dtypes = {name: helper.tensor_dtype_to_np_dtype(kind) for name, kind in kinds.items() if kind}
+        self._kernels |= dict.fromkeys(plugin.calls, NumpyKernel(pattern, dtypes))
+        return REFERENCE
+
+    @cached_property
+    def _out_of_reach(self) -> set[str]:
+        """The nodes in bodies that only ONNX Runtime can run."""
+        holders = (n for n in all_nodes(self._graph.model.graph.node) if n.op_type not in INTERPRETED)
+        return {inner.name for node in holders for inner in all_nodes([node]) if inner is not node}
+
+    def _has_kernels(self, model: onnx.ModelProto) -> bool:
+        """Ask ONNX Runtime about a slot graph, whose weights become inputs for this."""
+        graph = model.graph
+        inputs = {value.name for value in graph.input}
+        slots = (tensor for tensor in graph.initializer if slot_of(tensor) and tensor.name not in inputs)
+        graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in slots)
+        kept = [tensor for tensor in graph.initializer if not slot_of(tensor)]
+        del graph.initializer[:]
+        graph.initializer.extend(kept)
+        try:
+            open_copy(model, self.path, opener=self._open_plainly)
+        except ModelError as error:
+            # A kernel that refuses its node is there all the same. The real model will show what it says.
+            return not (isinstance(error, CannotRunHere) or "No Op registered for" in str(error))
+        return True

@@ -1,0 +1,130 @@
+"""Shows a slot graph to the user's code as graphsurgeon objects, whose values load when they are read."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import onnx
+import onnx_graphsurgeon as gs
+from onnx_graphsurgeon.importers import onnx_importer
+from onnx_graphsurgeon.ir.tensor import LazyValues
+
+from modelmake.core.errors import DamageError
+from modelmake.core.job import Job
+from modelmake.stages.onnx.link import Table, filled
+from modelmake.stages.onnx.slots import slot_of
+from modelmake.stages.plugins.scope import Place, Scope
+
+_IMPORTER = onnx_importer.OnnxImporter
+
+
+class Reader:
+    """Loads constants for one plugin, and makes the action depend on each weight that it loads."""
+
+    def __init__(self, job: Job, weights: Sequence[Table], plugin: str) -> None:
+        self._job = job
+        self._weights = weights
+        self._why = f'read by the plugin "{plugin}"'
+        self._damage: DamageError | None = None
+        self.read: set[Place] = set()
+
+    def load(self, place: Place) -> onnx.TensorProto:
+        self.read.add(place)
+        tensor = place.scope.constants[place.name]
+        if slot := slot_of(tensor):
+            table = self._weights[slot.table]
+            self._job.consult(table["slots"], slot.name, why=self._why)
+            if slot.name not in table["slots"].files:
+                self._job.consult(table["tensors"], table["slots"].data[slot.name]["tensor"], why=self._why)
+        try:
+            return filled(self._job.store, self._weights, tensor)
+        except DamageError as error:
+            self._damage = error
+            raise
+
+    def check(self) -> None:
+        """Patterns often read values inside a bare `except`, which must not hide a damaged store."""
+        if self._damage:
+            raise self._damage
+
+
+class LazyConstant(LazyValues):  # type: ignore[misc]
+    def __init__(self, reader: Reader, place: Place) -> None:
+        self._reader = reader
+        self.place = place
+        tensor = place.scope.constants[place.name]
+        self.shape = list(tensor.dims)
+        self.dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def tensor(self) -> onnx.TensorProto:
+        """graphsurgeon takes the values from here, both to load them and to export them."""
+        return self._reader.load(self.place)
+
+
+class View:
+    """Some nodes of one scope as a `gs.Graph`.
+
+    No tensor is shared with another view. `GraphPattern` crashes on a consumer that lies in another graph.
+    """
+
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        reader: Reader,
+        scope: Scope,
+        nodes: Iterable[int],
+        inputs: Iterable[str],
+        outputs: Iterable[str],
+        functions: Sequence[Any] = (),
+    ) -> None:
+        self._model = model
+        self._reader = reader
+        self._scope = scope
+        self.tensors: dict[str, Any] = {}
+        self.graph = gs.Graph(
+            [self._node(index) for index in nodes],
+            [tensor for name in inputs if name and isinstance(tensor := self.tensor(name), gs.Variable)],
+            [self.tensor(name) for name in outputs],
+            name=scope.graph.name,
+            opset=_IMPORTER.get_opset(model),
+            import_domains=list(model.opset_import),
+            producer_name=model.producer_name,
+            producer_version=model.producer_version,
+            functions=functions,
+            ir_version=model.ir_version,
+        )
+
+    @classmethod
+    def whole(cls, model: onnx.ModelProto, reader: Reader, scope: Scope) -> "View":
+        inputs, outputs = ([value.name for value in side] for side in (scope.graph.input, scope.graph.output))
+        functions = [] if scope.holder else [_IMPORTER.import_function(f) for f in model.functions]
+        return cls(model, reader, scope, range(len(scope.nodes)), inputs, outputs, functions)
+
+    def tensor(self, name: str, *, computed: bool = False) -> Any:
+        if not name:
+            return gs.Variable.empty()
+        if name not in self.tensors:
+            owner = (self._scope.find(name) or Place(self._scope, name)).scope
+            if name in owner.constants and not computed:
+                self.tensors[name] = gs.Constant(name, LazyConstant(self._reader, Place(owner, name)))
+            else:
+                known = owner.sparse.get(name) or owner.types.get(name)
+                self.tensors[name] = _IMPORTER.import_tensor(known) if known else gs.Variable(name)
+        return self.tensors[name]
+
+    def _node(self, index: int) -> Any:
+        node = self._scope.nodes[index]
+        attributes = {}
+        for attribute in node.attribute:
+            if body := self._scope.bodies.get((index, attribute.name)):
+                attributes[attribute.name] = View.whole(self._model, self._reader, body).graph
+            elif node.op_type == "Constant" and attribute.HasField("t"):
+                value = LazyConstant(self._reader, Place(self._scope, node.output[0]))
+                attributes[attribute.name] = gs.Constant(attribute.t.name, value)
+            else:
+                attributes |= _IMPORTER.import_attributes([attribute], {}, {}, None, None)
+        inputs = [self.tensor(name) for name in node.input]
+        outputs = [self.tensor(name, computed=True) for name in node.output]
+        return gs.Node(node.op_type, node.name, attributes, inputs, outputs, node.domain or None)
