@@ -72,6 +72,8 @@ def _parse(text: str, load: Callable[[str], Any]) -> Any:
         _check_limits(text)
         return load(text)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml's own limit, which it can meet first
+            raise ValueError(TOO_DEEP) from None
         line = error.problem_mark.line if error.problem_mark else 0
         indent = re.match(r"\s*", [*text.split("\n"), ""][line])
         hint = "\nIndent it with spaces: YAML allows no tabs there." if indent and "\t" in indent[0] else ""
