@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from modelmake.rules.merge import merge as merge
     from modelmake.rules.merge import prefix as prefix
     from modelmake.rules.onnx_file import onnx_file as onnx_file
+    from modelmake.rules.optimize import optimize as optimize
+    from modelmake.rules.quantize import quantize as quantize
     from modelmake.rules.replace_plugins import replace_plugins as replace_plugins
     from modelmake.rules.target import Target as Target
 
@@ -39,7 +41,9 @@ _HOMES = {
     "load": "api",
     "merge": "rules.merge",
     "onnx_file": "rules.onnx_file",
+    "optimize": "rules.optimize",
     "prefix": "rules.merge",
+    "quantize": "rules.quantize",
     "replace_plugins": "rules.replace_plugins",
 }
 

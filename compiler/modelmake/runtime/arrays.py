@@ -1,13 +1,14 @@
 """A model's inputs and outputs as plain arrays, and as .npz files."""
 
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from modelmake.runtime.model import Array, Values
+from modelmake.runtime.model import Array, InputError, Values
 
 
 def tensors_in(label: str, value: Any) -> Iterator[tuple[str, Array]]:
@@ -32,6 +33,26 @@ def storable(array: Array) -> Array:
     if array.dtype.kind == "O":
         return array.astype(str)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def load_arrays(path: Path, label: str) -> Array | dict[str, Array]:
+    """The array of a .npy file, or those of an .npz file. Nothing is unpickled."""
+    remedy = "Write it with numpy.savez(path, input_name=array, ...), or one array with numpy.save."
+    try:
+        with path.open("rb") as file:
+            if not file.read(6).startswith((b"PK", b"\x93NUMPY")):
+                raise InputError(f"{label} is neither an .npz nor a .npy file.\n{remedy}")
+            file.seek(0)
+            loaded = np.load(file, allow_pickle=False)
+            return (
+                loaded if isinstance(loaded, np.ndarray) else {n: np.asarray(loaded[n]) for n in loaded.files}
+            )
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read {label}: {error.strerror or error}.") from error
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{label} is damaged, or holds more than plain arrays: {error}\n{remedy}") from error
 
 
 def save_arrays(path: Path, values: Values) -> None:

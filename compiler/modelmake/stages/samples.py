@@ -5,7 +5,6 @@ The bundle's files are "<index>/<input name>", each a .npy file, and `data["name
 
 import io
 import os
-import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,9 +16,10 @@ from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
 from modelmake.core.paths import files_under
 from modelmake.core.store import Store
-from modelmake.runtime.arrays import storable
-from modelmake.runtime.model import Array
+from modelmake.runtime.arrays import load_arrays, storable
+from modelmake.runtime.model import Array, InputError
 from modelmake.stages import user_code
+from modelmake.stages.download.impostors import refuse_lfs_pointer
 
 Sample = tuple[str, dict[str, Array]]
 
@@ -65,18 +65,17 @@ def _read(paths: Sequence[Path], label: str | None) -> Iterator[Sample]:
 
 
 def _read_npz(path: Path, label: str) -> dict[str, Array]:
-    remedy = "Write each sample with numpy.savez(path, input_name=array, ...)."
-    with path.open("rb") as file:
-        if file.read(23) == b"version https://git-lfs":
-            raise StageError(f"{label} is a Git LFS pointer, not the data.\nRun `git lfs pull`.")
-        if not zipfile.is_zipfile(file):
-            raise StageError(f"{label} is not an .npz file, or is cut short.\n{remedy}")
-        file.seek(0)
-        try:
-            with np.load(file, allow_pickle=False) as archive:
-                return {name: _array(archive[name], f'"{name}" in {label}') for name in archive.files}
-        except (ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise StageError(f"cannot read {label}: {error}\n{remedy}") from error
+    refuse_lfs_pointer(path, label)
+    try:
+        arrays = load_arrays(path, label)
+    except InputError as error:
+        raise StageError(str(error)) from error
+    if not isinstance(arrays, dict):
+        raise StageError(
+            f"{label} is one array with no name, and a sample is an .npz file.\n"
+            "Write it with numpy.savez(path, input_name=array, ...)."
+        )
+    return arrays
 
 
 def _call(reference: str) -> Iterator[Sample]:

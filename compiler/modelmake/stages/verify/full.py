@@ -14,7 +14,6 @@ from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.onnx_subject import OnnxArtifact, Report
 from modelmake.stages.verify.quality import QualityJudge
-from modelmake.stages.verify.reference import ModelReference
 
 
 def run(
@@ -32,7 +31,7 @@ def run(
     min_cosine: float | None = None,
     kind: Callable[[Job, Bundle, Bundle], OnnxArtifact] = OnnxArtifact,
 ) -> Outputs:
-    """With `min_cosine`, that is the gate in place of the tolerances."""
+    """With `min_cosine`, that is the gate in place of the default tolerances."""
     artifact = kind(job, graph, model)
     real = Samples.first(job.store, samples, calibration, inherited=inherited)
     module, _, function = loader.partition(":")
@@ -43,26 +42,27 @@ def run(
             # Without fusion, a QDQ model would only be simulated in float32.
             subject = artifact.open(as_deployed=min_cosine is not None)
         except CannotRunHere as error:
-            if (
-                "model" in reference
-                and error.__cause__
-                and isinstance(load_source(job, **reference), ModelReference)
-            ):
+            # A rewrite must not lose a kernel. Loading raises the same error if the source lacks one too.
+            if error.__cause__ and isinstance(reference.get("model"), Bundle):
+                load_source(job, **reference)
                 raise StageError(f"its source runs here, but the artifact does not.\n  {error}") from error
             raise
         job.progress("loading the source")
         source = load_source(job, **reference)
         judge: Judge = ExactJudge(Tolerance(atol, rtol), subject.prober)
         if min_cosine is not None:
-            judge = QualityJudge(min_cosine, has_samples=real is not None)
+            judge = QualityJudge(min_cosine, Tolerance(atol, rtol), has_samples=real is not None)
         job.progress("comparing")
         try:
-            return check(subject, source, real, judge)
+            report = check(subject, source, real, judge)
         except Mismatch as mismatch:
             case = mismatch.case
             artifact.keep({"inputs": case.feeds, "expected": case.expected, "actual": mismatch.actual})
             lines = [str(mismatch), _located(source, mismatch, artifact), mismatch.remedy]
             raise StageError("\n".join(filter(None, lines))) from mismatch
+        if min_cosine is not None:
+            report |= {"size": model.size, "source_size": reference["model"].size}
+        return report
 
     return artifact.report("full", compare)
 

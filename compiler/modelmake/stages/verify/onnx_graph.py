@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from modelmake.runtime.model import TensorSpec, epsilon
+from modelmake.stages.onnx.scopes import all_nodes, subgraphs
 from modelmake.stages.onnx.slots import Graph, signature, slot_of
 from modelmake.stages.verify.subject import Interface, Traits
 
@@ -39,18 +39,6 @@ _FLOATS = {
 _SIGMOID_ERROR = 3e-7
 
 
-def nodes_in(nodes: Any) -> Iterator[NodeProto]:
-    """Each node, after those of its subgraphs."""
-    for node in nodes:
-        for body in bodies(node):
-            yield from nodes_in(body.node)
-        yield node
-
-
-def bodies(node: NodeProto) -> Iterator[onnx.GraphProto]:
-    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
-
-
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
     found = (helper.get_attribute_value(a) for a in node.attribute if a.name == name and not a.ref_attr_name)
     return next(found, default)
@@ -64,13 +52,13 @@ class GraphFacts:
         self._constants = {tensor.name: tensor for tensor in main.initializer}
         self._producers: dict[str, NodeProto] = {}
         self._consumers: dict[str, list[NodeProto]] = {}
-        for node in nodes_in(main.node):
+        for node in all_nodes(main.node):
             self._producers.update(dict.fromkeys(filter(None, node.output), node))
             for name in node.input:
                 self._consumers.setdefault(name, []).append(node)
             if node.op_type == "Constant" and (value := attribute(node, "value")) is not None:
                 self._constants[node.output[0]] = value
-            self._constants.update((t.name, t) for body in bodies(node) for t in body.initializer)
+            self._constants.update((t.name, t) for body in subgraphs(node) for t in body.initializer)
 
     def interface(self) -> Interface:
         described = signature(self.graph.model)["inputs"]
@@ -139,11 +127,11 @@ class GraphFacts:
             if node is None or (node.op_type in ("Shape", "Size") and not self._may_be_selected):
                 continue
             nodes.append(node)
-            pending += [*node.input, *(value.name for body in bodies(node) for value in body.output)]
+            pending += [*node.input, *(value.name for body in subgraphs(node) for value in body.output)]
         for node in nodes:  # It grows, so that calls within functions are followed too.
             if (key := (node.domain, node.op_type)) in self._functions and key not in called:
                 called.add(key)
-                nodes += nodes_in(self._functions[key].node)
+                nodes += all_nodes(self._functions[key].node)
         return nodes, seen
 
     @cached_property

@@ -10,8 +10,9 @@ import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from modelmake.runtime.model import Array, ModelError, Values, epsilon
+from modelmake.stages.onnx.scopes import subgraphs
 from modelmake.stages.onnx.slots import slot_of
-from modelmake.stages.verify.onnx_graph import GraphFacts, attribute, bodies
+from modelmake.stages.verify.onnx_graph import GraphFacts, attribute
 from modelmake.stages.verify.reference import Opener, Session, open_copy, open_model
 
 _PAIRS = 4
@@ -103,7 +104,7 @@ def _break_ties(graph: onnx.GraphProto) -> None:
     """Make each ranking choose at random among equal scores."""
     nodes: list[NodeProto] = []
     for node in graph.node:
-        for body in bodies(node):
+        for body in subgraphs(node):
             _break_ties(body)
         if node.op_type not in ("TopK", "ArgMax", "ArgMin") or not node.output[-1]:
             nodes.append(node)

@@ -8,11 +8,14 @@ from modelmake.runtime.model import Array, is_float
 from modelmake.stages.verify import compare
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.check import Mismatch
+from modelmake.stages.verify.compare import Tolerance
+from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.subject import Traits
 
 
 class QualityJudge:
-    def __init__(self, min_cosine: float, *, has_samples: bool) -> None:
+    def __init__(self, min_cosine: float, tolerance: Tolerance, *, has_samples: bool) -> None:
+        self._bounds = None if tolerance.is_default else ExactJudge(tolerance, None)
         self._min_cosine = min_cosine
         self._has_samples = has_samples
         self._worst: tuple[float, str, Case] | None = None
@@ -27,6 +30,8 @@ class QualityJudge:
         if not is_float(expected.dtype):
             self._equal.setdefault(name, []).append(_tally(actual == expected))
             return
+        if self._bounds:
+            self._bounds.judge(case, name, actual, expected, traits)
         cosine = compare.cosine(actual, expected)
         if self._worst is None or cosine < self._worst[0]:
             self._worst = cosine, name, case

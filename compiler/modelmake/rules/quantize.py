@@ -1,0 +1,86 @@
+"""The rule that makes an ONNX model smaller, and holds it to a measure of quality."""
+
+from collections.abc import Sequence
+from typing import Literal, Unpack
+
+from modelmake.rules.declaration import Rule
+from modelmake.rules.onnx_artifact import OnnxOptions, QualityGate, Reference, onnx_artifact
+from modelmake.rules.onnx_source import onnx_source, source_label
+from modelmake.rules.optimize import bare, on_values
+from modelmake.rules.samples import samples_input
+from modelmake.rules.target import Artifact, Data, Source, Target, Weights
+
+_MODES = ("fp16", "int8-dynamic", "int8")
+
+
+def quantize(
+    name: str,
+    source: Source,
+    *,
+    mode: Literal["fp16", "int8-dynamic", "int8"] = "int8-dynamic",
+    calibration: Data | Sequence[Data] | None = None,
+    min_cosine: float = 0.99,
+    per_channel: bool = True,
+    exclude: str | Sequence[str] | None = None,
+    **options: Unpack[OnnxOptions],
+) -> Target:
+    """Store weights, and compute, in a narrower type. Inputs and outputs keep theirs.
+
+    Args:
+        name: The target's name.
+        source: A target, a target's name, or the location of an ONNX file.
+        mode: "fp16"; "int8-dynamic", which finds the range of each activation as it runs; or "int8",
+            which fixes them from `calibration`, in the QDQ format.
+        calibration: Real inputs: `.npz` files, or "file.py:fn", which yields dicts of arrays.
+        min_cosine: The build fails if a float output is further than this from the source's, on any sample.
+        per_channel: One scale for each output channel of a weight, not one for the whole.
+        exclude: Layers that stay as they are, by node name, operator, weight name or module. Globs work.
+    """
+    rule = Rule(quantize, name, options, OnnxOptions)
+    source_label(rule, source)
+    rule.choice("mode", mode, _MODES)
+    if mode == "int8" and calibration is None:
+        raise rule.error(
+            'mode="int8" needs calibration data, to find the range of each activation.\n'
+            'Give calibration="data/*.npz" or "file.py:fn", or use mode="int8-dynamic", which needs none.'
+        )
+    if rule.expect("min_cosine", min_cosine, (int, float), "a number") is None or not -1 <= min_cosine <= 1:
+        raise rule.error(f"min_cosine must be a number from -1 to 1, such as 0.99, not {min_cosine!r}.")
+    rule.expect("per_channel", per_channel, bool, "True or False")
+    patterns = list(exclude) if isinstance(exclude, list | tuple | set) else [exclude] * (exclude is not None)
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise rule.error(f"exclude must be a list of names, not {exclude!r}.")
+    settings = {"mode": mode, "per_channel": per_channel is not False, "exclude": sorted(map(str, patterns))}
+
+    def plan() -> Artifact:
+        model = onnx_source(rule, source)
+        data = samples_input(rule, "calibration", calibration)
+        args = {"model": bare(rule, model.graph, model.weights), "graph": model.graph, "mode": mode}
+        folding = on_values(rule, "fold", "onnx.quantize.fold:run", args)
+        folded = {
+            "graph": folding["graph"],
+            "model": bare(rule, folding["graph"], [Weights(folding["slots"])]),
+        }
+        ranges = None
+        if mode == "int8":
+            ranges = on_values(rule, "calibrate", "onnx.quantize.calibrate:run", {**folded, "samples": data})[
+                "ranges"
+            ]
+        layers = {"layers": folding["layers"]}
+        action = on_values(
+            rule, "quantize", "onnx.quantize.narrow:run", {**folded, **layers, **settings, "ranges": ranges}
+        )
+        return onnx_artifact(
+            rule,
+            action["graph"],
+            [Weights(action["slots"])],
+            Reference(
+                "onnx.quantize.losses:UnquantizedModel",
+                {"model": model.linked, "folded": folded["model"], **layers},
+            ),
+            samples=model.samples,
+            metadata=model.metadata,
+            gate=QualityGate(float(min_cosine), data),
+        )
+
+    return rule.declare(plan)

@@ -1,0 +1,147 @@
+"""Folds constants and fuses nodes, with onnxscript. It needs the real weights, and gives new slots."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnx_ir.passes.common as passes
+from onnx import numpy_helper
+from onnxscript import optimizer, rewriter
+from onnxscript.rewriter.rules import common as rules
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError, suggest
+from modelmake.core.job import Job, Outputs
+from modelmake.stages.export.simplify import simplify
+from modelmake.stages.onnx.scopes import all_graphs
+from modelmake.stages.onnx.slots import Dimension, Graph
+from modelmake.stages.onnx.split import split
+from modelmake.stages.verify.reference import extract
+
+_FUSIONS = (
+    rules.fuse_batchnorm_into_conv_rule,
+    rules.fuse_batchnorm_into_conv_transpose_rule,
+    rules.fuse_batchnorm_into_gemm_rule,
+    rules.fuse_pad_into_conv_rule,
+    rules.successive_relu_rule,
+)
+# Folding these would undo a quantization.
+_KEPT = ("QuantizeLinear", "DequantizeLinear")
+
+
+def run(job: Job, *, model: Bundle, graph: Bundle, shapes: Mapping[str, int | Sequence[int]]) -> Outputs:
+    path = extract(job, model)
+    proto = onnx.load(path, load_external_data=False)
+    dimensions = _fix_shapes(proto.graph, Graph.load(job.store, graph).dimensions, shapes)
+    optimized = open_ir(proto, path.parent)
+    fold_and_fuse(optimized)
+    return store_ir(job, optimized, dimensions)
+
+
+def open_ir(proto: onnx.ModelProto, folder: Path, *, keep_defaults: bool = True) -> ir.Model:
+    """An initializer that is also an input is only a default, and is not folded if `keep_defaults`."""
+    # Before IR version 4 every initializer had to be an input, so that says nothing there.
+    if proto.ir_version < 4 or not keep_defaults:
+        stored = {tensor.name for tensor in proto.graph.initializer}
+        required = [value for value in proto.graph.input if value.name not in stored]
+        del proto.graph.input[:]
+        proto.graph.input.extend(required)
+        proto.ir_version = max(proto.ir_version, 4)
+    for graph in all_graphs(proto.graph):
+        # onnx-ir would drop them.
+        graph.initializer.extend(map(_dense, graph.sparse_initializer))
+        del graph.sparse_initializer[:]
+    model = ir.from_proto(proto)
+    ir.external_data.set_base_dir(model.graph, folder)
+    return model
+
+
+def fold_and_fuse(model: ir.Model, *, every_transpose: bool = False) -> None:
+    """A result that would grow the file is not folded, unless it is a Transpose and `every_transpose`."""
+    passes.InlinePass()(model)
+    passes.CommonSubexpressionEliminationPass()(model)
+    for _ in range(2):
+        if every_transpose:
+            optimizer.fold_constants(
+                model, output_size_limit=sys.maxsize, should_fold=lambda node: node.op_type == "Transpose"
+            )
+        optimizer.fold_constants(
+            model,
+            onnx_shape_inference=True,
+            input_size_limit=sys.maxsize,
+            should_fold=lambda node: False if node.op_type in _KEPT else None,
+        )
+        passes.RemoveUnusedNodesPass()(model)
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+        rewriter.RewritePass(_FUSIONS)(model)
+    simplify(model)
+    ir.passes.Sequential(
+        passes.RemoveUnusedNodesPass(), passes.RemoveUnusedOpsetsPass(), passes.NameFixPass()
+    )(model)
+    passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+
+
+def store_ir(job: Job, model: ir.Model, dimensions: Mapping[str, Dimension]) -> dict[str, Bundle]:
+    path = job.scratch / "result.onnx"
+    ir.save(model, path, external_data="result.data")
+    graph, slots = split(job.store, path)
+    return {"graph": replace(graph, dimensions=dimensions).save(job.store), "slots": slots}
+
+
+def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    return numpy_helper.from_array(dense, sparse.values.name)
+
+
+def _fix_shapes(
+    graph: onnx.GraphProto, dimensions: Mapping[str, Dimension], shapes: Mapping[str, int | Sequence[int]]
+) -> dict[str, Dimension]:
+    """Write the sizes into the graph, and return the dimensions that stay dynamic."""
+    inputs = {value.name: value.type.tensor_type.shape.dim for value in graph.input}
+    dynamic = sorted({dim.dim_param for dims in inputs.values() for dim in dims} - {""})
+    sizes: dict[str, int] = {}
+    for name, given in shapes.items():
+        if isinstance(given, int):
+            if name not in dynamic:
+                known = f"It has: {', '.join(dynamic)}." if dynamic else "It has none with a name."
+                raise StageError(
+                    f'shapes: the model has no dynamic dimension "{name}".{suggest(name, dynamic)}\n'
+                    f'{known} A whole input can be fixed too: shapes={{"input": [1, 3, 224, 224]}}.'
+                )
+            _assign(sizes, name, given)
+            continue
+        if name not in inputs:
+            raise StageError(f'shapes: the model has no input "{name}".{suggest(name, inputs)}')
+        pairs = list(zip(inputs[name], given, strict=False))
+        if len(given) != len(inputs[name]) or any(
+            dim.dim_value > 0 and dim.dim_value != n for dim, n in pairs
+        ):
+            declared = ",".join(str(dim.dim_param or dim.dim_value or "?") for dim in inputs[name])
+            raise StageError(
+                f'shapes: input "{name}" has the shape [{declared}], and cannot be {list(given)}.'
+            )
+        for dim, size in pairs:
+            if dim.dim_param not in ("", "?"):
+                _assign(sizes, dim.dim_param, size)
+            dim.dim_value = size
+    for name, size in sizes.items():
+        bounds = dimensions.get(name, Dimension())
+        if not (bounds.low or 0) <= size <= (bounds.high or size):
+            allowed = f"from {bounds.low or 1} " + (f"to {bounds.high}" if bounds.high else "up")
+            raise StageError(f'shapes: "{name}" cannot be {size}, since the source takes sizes {allowed}.')
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param in sizes:
+                dim.dim_value = sizes[dim.dim_param]
+    return {name: facts for name, facts in dimensions.items() if name not in sizes}
+
+
+def _assign(sizes: dict[str, int], name: str, size: int) -> None:
+    if sizes.setdefault(name, size) != size:
+        raise StageError(f'shapes: "{name}" is given two sizes, {sizes[name]} and {size}. Keep one.')

@@ -1,0 +1,1 @@
+"""Quantizes with ONNX Runtime: `fold`, then `calibrate` for static int8, then `narrow`."""

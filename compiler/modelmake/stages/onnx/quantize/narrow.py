@@ -1,0 +1,156 @@
+"""Rewrites a folded model in float16 or 8-bit integers, with ONNX Runtime's tools."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job, Outputs
+from modelmake.stages.onnx.quantize.layers import excluded_nodes, static_nodes, weighted_nodes
+from modelmake.stages.onnx.scopes import all_nodes
+from modelmake.stages.onnx.slots import Graph
+from modelmake.stages.onnx.split import split
+from modelmake.stages.verify.reference import extract
+
+_NARROW = {
+    "fp16": (onnx.TensorProto.FLOAT16,),
+    "int8-dynamic": (onnx.TensorProto.UINT8, onnx.TensorProto.INT8),
+    "int8": (onnx.TensorProto.UINT8, onnx.TensorProto.INT8),
+}
+
+
+def run(
+    job: Job,
+    *,
+    model: Bundle,
+    graph: Bundle,
+    layers: Bundle,
+    ranges: Bundle | None,
+    mode: str,
+    per_channel: bool,
+    exclude: Sequence[str],
+) -> Outputs:
+    source = Graph.load(job.store, graph)
+    main = source.model.graph
+    excluded = excluded_nodes(main, layers.data, exclude)
+    if mode != "fp16" and not weighted_nodes(main, mode, excluded):
+        raise _nothing(mode, exclude)
+    path, result = extract(job, model), job.scratch / "result.onnx"
+    if mode == "fp16":
+        _to_float16(path, result, excluded)
+    elif ranges is None:
+        _to_dynamic_int8(path, result, weighted_nodes(main, mode, excluded), per_channel)
+    else:
+        _to_static_int8(path, result, static_nodes(main, excluded), per_channel, ranges)
+    narrowed, slots = split(job.store, result)
+    if _count_narrow(narrowed.model.graph, mode) <= _count_narrow(main, mode):
+        raise _nothing(mode, exclude)
+    # The quantizer leaves notes of its own there.
+    onnx.helper.set_model_props(narrowed.model, {p.key: p.value for p in source.model.metadata_props})
+    return {"graph": replace(narrowed, dimensions=source.dimensions).save(job.store), "slots": slots}
+
+
+def _count_narrow(graph: onnx.GraphProto, mode: str) -> int:
+    weights = sum(tensor.data_type in _NARROW[mode] for tensor in graph.initializer)
+    # A model with no weights, such as preprocessing, can still compute in float16.
+    computed = {name for node in graph.node if node.op_type != "Cast" for name in node.output}
+    halves = (
+        v.name in computed and v.type.tensor_type.elem_type in _NARROW["fp16"] for v in graph.value_info
+    )
+    return weights + (sum(halves) if mode == "fp16" else 0)
+
+
+def _nothing(mode: str, exclude: Sequence[str]) -> StageError:
+    wanted = (
+        "no float32 layer" if mode == "fp16" else "no Conv, Gemm, MatMul or embedding with float32 weights"
+    )
+    remedy = (
+        "Exclude fewer layers." if exclude else "If it is quantized already, start from the float32 model."
+    )
+    return StageError(
+        f'mode="{mode}" would quantize nothing: the model has {wanted}'
+        f"{' that is not excluded' if exclude else ''}.\n{remedy}"
+    )
+
+
+def _to_float16(path: Path, result: Path, excluded: Collection[str]) -> None:
+    from onnxruntime.transformers import float16
+
+    model = onnx.load(path)
+    unable = {node.op_type for node in all_nodes(model.graph.node) if not _takes_float16(node, model)}
+    converted = float16.convert_float_to_float16(
+        model,
+        keep_io_types=True,
+        disable_shape_infer=True,  # Folding did that, and here it would stop at 2 GiB.
+        op_block_list=[*float16.DEFAULT_OP_BLOCK_LIST, *unable],
+        node_block_list=excluded,
+    )
+    onnx.save(converted, result, save_as_external_data=True, location="result.data")
+
+
+def _takes_float16(node: onnx.NodeProto, model: onnx.ModelProto) -> bool:
+    version = next((entry.version for entry in model.opset_import if entry.domain == node.domain), 0)
+    if not onnx.defs.has(node.op_type, version, node.domain):
+        return node.domain == "com.microsoft"
+    constraints = onnx.defs.get_schema(node.op_type, version, node.domain).type_constraints
+    kinds = [constraint.allowed_type_strs for constraint in constraints]
+    floats = [allowed for allowed in kinds if "tensor(float)" in allowed]
+    return not floats or any("tensor(float16)" in allowed for allowed in floats)
+
+
+def _to_dynamic_int8(path: Path, result: Path, nodes: Sequence[onnx.NodeProto], per_channel: bool) -> None:
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    selection = _selection(nodes)
+    # It first turns each Gemm into a MatMul, under this name.
+    selection["nodes_to_quantize"] += [f"{node.name}_MatMul" for node in nodes if node.op_type == "Gemm"]
+    selection["op_types_to_quantize"].append("MatMul")
+    quantize_dynamic(
+        path,
+        result,
+        # Without VNNI, x86 sums unsigned times signed bytes in 16 bits, and overflows. Unsigned is safe.
+        weight_type=QuantType.QUInt8,
+        per_channel=per_channel,
+        extra_options={"EnableSubgraph": True},
+        **selection,
+    )
+
+
+def _to_static_int8(
+    path: Path, result: Path, nodes: Sequence[onnx.NodeProto], per_channel: bool, ranges: Bundle
+) -> None:
+    from onnxruntime import quantization
+
+    cache = result.with_name("ranges.json")
+    bounds = {
+        name: tuple(np.array(bound, np.float32) for bound in pair) for name, pair in ranges.data.items()
+    }
+    quantization.save_tensors_data(
+        quantization.TensorsData(quantization.CalibrationMethod.MinMax, bounds), cache
+    )
+    quantization.quantize_static(
+        path,
+        result,
+        calibration_cache_path=cache,
+        activation_type=quantization.QuantType.QUInt8,
+        # The fast convolution kernels want signed weights, and seven bits of them cannot overflow.
+        weight_type=quantization.QuantType.QInt8,
+        reduce_range=True,
+        per_channel=per_channel,
+        # Their integer kernels can give floats, which spares logits and attention a rounding.
+        extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]},
+        **_selection(nodes),
+    )
+
+
+def _selection(nodes: Sequence[onnx.NodeProto]) -> dict[str, Any]:
+    return {
+        "nodes_to_quantize": [node.name for node in nodes],
+        "op_types_to_quantize": sorted({node.op_type for node in nodes}),
+        "use_external_data_format": True,
+    }

@@ -1,0 +1,84 @@
+import numpy as np
+import onnx
+import pytest
+
+from modelmake import UsageError
+from tests.stages.onnx.classifier import operators, set_up, weights
+from tests.stages.onnx.small_models import floats, parse, run
+
+
+def test_constants_are_folded_nodes_fused_and_shapes_fixed(project):
+    set_up(project)
+    rules = """
+        net = onnx_file("net", "net.onnx", samples="data/*.npz", metadata={"v": 1})
+        optimize("fast", net, shapes={"batch": 1})
+    """
+    project.rules(rules)
+    project.build()
+    assert not operators(project.path("fast")).keys() & {"BatchNormalization", "Transpose"}
+    manifest = project.manifest("fast")
+    assert [(v["name"], v["shape"]) for v in manifest["outputs"]] == [("logits", [1, 10]), ("label", [1])]
+    assert manifest["verification"]["data"] == "samples"
+    image = floats(1, 3, 8, 8)
+    ours, theirs = run(project.path("fast"), image=image), run(project / "net.onnx", image=image)
+    np.testing.assert_allclose(ours["logits"], theirs["logits"], atol=1e-5)
+
+    project.edit("rules/main.py", '{"v": 1}', '{"v": 2, "classes": ["a", "b"]}')
+    assert {entry.partition(":")[2] for entry in project.build().ran()} == {"link", "verify"}
+    metadata = {entry.key: entry.value for entry in onnx.load(project.path("fast")).metadata_props}
+    assert metadata == {"v": "2", "classes": '["a", "b"]'}
+
+    set_up(project, **weights(seed=9))
+    assert project.build().ran("optimize") == ["fast"]
+    assert project.output("fast") == project.clean_build().output("fast")
+
+
+def test_awkward_graphs_keep_their_results_and_their_names(project):
+    norm = {name: value for name, value in weights().items() if name in ("gain", "shift", "mean", "variance")}
+    models = {
+        "epsilon": parse(
+            "g (float[3] x) => (float[3] y) { r = Relu(x)\n s = Add(r, e)\n y = Log(s) }",
+            e=np.array(1e-10, np.float32),
+        ),
+        "copies": parse(
+            "g (float[3] x) => (float[3] x, float[3] a, float[3] b, float[3] c) { a = Neg(x)\n b = Neg(x)\n c = Identity(x) }"
+        ),
+        "constant": parse(
+            "g (float[3] x) => (float[3] y, float[3] z) { y = Neg(w)\n z = Neg(w) }", w=floats(3)
+        ),
+        "shared": parse(
+            """g (float[1,3,5,5] x) => (float[1,8,3,3] y) {
+                a = Conv(x, w)\n n = BatchNormalization(a, gain, shift, mean, variance)
+                b = Conv(x, w)\n m = Neg(x)\n c = Conv(m, w)\n y = Sum(n, b, c) }""",
+            w=floats(8, 3, 3, 3),
+            **norm,
+        ),
+        "sparse": parse("g (float[3] x) => (float[3] y) { y = Add(x, w) }"),
+    }
+    values, indices = (
+        onnx.numpy_helper.from_array(floats(1), "w"),
+        onnx.numpy_helper.from_array(np.array([2])),
+    )
+    models["sparse"].graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [3]))
+    for name, model in models.items():
+        project.write(f"{name}.onnx", model.SerializeToString())
+    project.rules("\n".join(f'optimize("{name}", "{name}.onnx")' for name in models))
+    project.build(keep_going=True)
+    for name, model in models.items():
+        manifest = project.manifest(name)
+        assert manifest["verification"]["status"] == "passed"
+        assert [value["name"] for value in manifest["inputs"]] == ["x"]
+        assert [value["name"] for value in manifest["outputs"]] == [
+            value.name for value in model.graph.output
+        ]
+
+
+def test_bad_shapes_are_explained(project):
+    set_up(project)
+    project.rules('optimize("fast", "net.onnx", shapes={"bach": 1})')
+    assert 'Did you mean "batch"?' in project.failure()
+    project.rules('optimize("fast", "net.onnx", shapes={"image": [1, 3, 9, 9]})')
+    assert "has the shape [batch,3,8,8]" in project.failure()
+    project.rules('optimize("fast", "net.onnx", shapes={"batch": 0})')
+    with pytest.raises(UsageError, match="a size of 1 or more"):
+        project.attempt()

@@ -1,0 +1,115 @@
+import numpy as np
+import onnx
+import pytest
+
+from modelmake import UsageError
+from tests.stages.onnx.classifier import operators, set_up, weights
+from tests.stages.onnx.small_models import floats, parse, run, unary
+
+
+def stored(path, dtype):
+    arrays = map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+    return [array for array in arrays if array.dtype == dtype and array.ndim > 1]
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype", "ratio"),
+    [("fp16", np.float16, 0.55), ("int8-dynamic", np.uint8, 0.3), ("int8", np.int8, 0.3)],
+)
+def test_each_mode_narrows_every_weight_and_reports_its_quality(project, mode, dtype, ratio):
+    set_up(project, opset=11)
+    project.rules(f'quantize("small", "net.onnx", mode="{mode}", calibration="data/*.npz")')
+    project.build()
+    narrowed = stored(project.path("small"), dtype)
+    assert len(narrowed) == 3
+    # Signed weights of more than seven bits overflow on processors without VNNI.
+    assert dtype != np.int8 or max(np.abs(array).max() for array in narrowed) <= 64
+    onnx.checker.check_model(project.path("small"), full_check=True)
+
+    cosines = []
+    for seed in range(4):
+        image = floats(8, 3, 8, 8, seed=seed)
+        ours, theirs = (
+            run(path, image=image)["logits"] for path in (project.path("small"), project / "net.onnx")
+        )
+        assert ours.dtype == np.float32
+        cosines.append(np.vdot(ours, theirs) / np.linalg.norm(ours) / np.linalg.norm(theirs))
+    report = project.manifest("small")["verification"]
+    assert report["status"] == "passed"
+    assert report["cosine"] == pytest.approx(min(cosines), abs=1e-5)
+    assert report["top1_agreement"]["logits"] == report["agreement"]["label"] > 0.9
+    assert report["size"] < ratio * report["source_size"]
+    assert project.output("small") == project.clean_build().output("small")
+
+
+def test_a_miss_of_the_gate_names_the_layer_and_excluding_it_passes(project):
+    # Weights on inputs that are always zero change no result, but take up the whole 8-bit range.
+    hidden, shift = weights()["hidden.weight"], weights()["shift"]
+    hidden[:, 0], shift[0] = 100, -100
+    set_up(project, **{"hidden.weight": hidden, "shift": shift})
+    project.rules('quantize("small", "net.onnx", mode="int8", calibration="data")')
+    error = project.failure()
+    assert "min_cosine is 0.99" in error
+    assert '"project" (MatMul, hidden.weight)' in error.partition("lose most cosine:\n")[2].splitlines()[0]
+
+    project.edit("rules/main.py", '"data"', '"data", exclude=["hidden"]')
+    assert project.build().ran() == ["small:link", "small:quantize", "small:verify"]
+    assert [array.shape for array in stored(project.path("small"), np.float32)] == [(512, 64)]
+
+    project.edit("rules/main.py", '"hidden"', '"hiden"')
+    assert 'Did you mean "hidden"?' in project.failure()
+
+
+def test_without_real_data_quality_is_reported_as_not_checked(project):
+    set_up(project)
+    project.rules('quantize("small", "net.onnx", min_cosine=1, exclude="Conv", per_channel=False)')
+    project.build()
+    assert operators(project.path("small"))["Conv"] == 1
+    report = project.manifest("small")["verification"]
+    assert report["status"] == "quality not checked"
+    assert 0.99 < report["cosine"] < 1
+    assert "quality not checked" in project.failure(require_verified=True)
+
+
+@pytest.mark.parametrize("mode", ["int8-dynamic", "int8"])
+def test_shared_weights_and_embeddings_survive(project, mode):
+    text = """g (int64[b] ids) => (float[b,64] y) {
+        e = Gather(table, ids)\n a = Gemm<transB=1>(e, w)\n h = Gemm<transB=1>(a, w)\n y = Gemm<transB=1>(h, table) }"""
+    project.write(
+        "tied.onnx", parse(text, table=floats(64, 32), w=floats(32, 32, seed=1)).SerializeToString()
+    )
+    np.savez(project / "ids.npz", ids=np.arange(64))
+    project.rules(f'quantize("small", "tied.onnx", mode="{mode}", calibration="ids.npz")')
+    project.build()
+    assert project.manifest("small")["verification"]["status"] == "passed"
+    assert stored(project.path("small"), np.float32) == []
+
+
+def test_quantizing_nothing_is_an_error(project):
+    project.write("relu.onnx", unary("Relu").SerializeToString())
+    project.rules('quantize("small", "relu.onnx", mode="int8-dynamic")')
+    assert "would quantize nothing" in project.failure()
+
+
+def test_calibration_data_that_is_not_finite_is_named(project):
+    set_up(project)
+    np.savez(project / "data/2.npz", image=np.full((1, 3, 8, 8), np.nan))
+    project.rules('quantize("small", "net.onnx", mode="int8", calibration="data/*.npz")')
+    assert "data/2.npz holds NaN" in project.failure()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ('mode="int8"', "needs calibration data"),
+        ('mode="fp61"', 'Did you mean "fp16"'),
+        ("min_cosine=99", "from -1 to 1"),
+        ("exclude=[3]", "a list of names"),
+        ("atol=-1", "zero or more"),
+    ],
+)
+def test_bad_arguments_are_refused_before_anything_runs(project, arguments, message):
+    set_up(project)
+    project.rules(f'quantize("small", "net.onnx", {arguments})')
+    with pytest.raises(UsageError, match=message):
+        project.attempt()
