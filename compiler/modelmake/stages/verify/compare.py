@@ -81,8 +81,13 @@ def distance(actual: Array, expected: Array) -> Array:
     return error
 
 
-def beyond_noise(actual: Array, error: Array, allowed: Array, jittered: Sequence[Array]) -> Array:
-    """Which errors are larger than what rounding alone does to the artifact's own result."""
+def beyond_noise(
+    actual: Array, error: Array, allowed: Array, jittered: Sequence[Array], *, jumps: bool
+) -> Array:
+    """Which errors are larger than what rounding alone does to the artifact's own result.
+
+    With `jumps`, ties may move most elements, and that says nothing of the others.
+    """
     noise = np.zeros(actual.shape)
     for other in jittered:
         if other.shape == actual.shape:
@@ -92,8 +97,9 @@ def beyond_noise(actual: Array, error: Array, allowed: Array, jittered: Sequence
         # A few probes cannot flip every element that is on an edge.
         return np.asarray(unexplained & (unexplained.sum() > noise.sum() / 50))
     finite = np.where(np.isfinite(noise), noise, 0)
-    # The median steadies the estimate without letting a few jumps, or large elements, excuse the rest.
-    steady = np.maximum(finite, 2 * np.median(finite))
+    # A few probes can leave one element nearly still by chance, so each gets at least the typical noise.
+    typical = 0 if jumps else 2 * np.median(finite / allowed)
+    steady = np.maximum(finite, typical * allowed)
     return np.asarray((error > allowed + _NOISE_MARGIN * steady) & ~(np.isinf(error) & np.isinf(noise)))
 
 

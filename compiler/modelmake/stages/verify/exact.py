@@ -80,7 +80,9 @@ class ExactJudge:
                     compare.beyond_ties(expected, (scores, indices, axis), traits.precision).any()
                 )
             return compare.beyond_ties(expected, ranking, traits.precision)
-        return compare.beyond_noise(actual, error, allowed, self._jittered(case, name))
+        return compare.beyond_noise(
+            actual, error, allowed, self._jittered(case, name), jumps=traits.follows_indices
+        )
 
     def _jittered(self, case: Case, name: str) -> list[Array]:
         if self._probed is None or self._probed[0] is not case:

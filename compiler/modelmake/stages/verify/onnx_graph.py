@@ -12,6 +12,7 @@ from modelmake.stages.onnx.scopes import all_nodes, subgraphs
 from modelmake.stages.onnx.slots import Graph, signature, slot_of
 from modelmake.stages.verify.subject import Interface, Traits
 
+RANKING = ("TopK", "ArgMax", "ArgMin")
 # These give the elements of their first input, in the same order.
 _RESHAPING = {"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "CastLike"}
 # These give some of the elements of their first input.
@@ -78,11 +79,7 @@ class GraphFacts:
     def ranking(self, output: str) -> NodeProto | None:
         """The TopK, ArgMax or ArgMin whose indices `output` is."""
         name, node = self._origin(output, _RESHAPING)
-        return (
-            node
-            if node and node.op_type in ("TopK", "ArgMax", "ArgMin") and name == node.output[-1]
-            else None
-        )
+        return node if node and node.op_type in RANKING and name == node.output[-1] else None
 
     def _traits(self, output: str) -> Traits:
         nodes, leaves = self._ancestry(output)
@@ -102,6 +99,7 @@ class GraphFacts:
             drops_nan=bool(operators & _DROPPING_NAN),
             least_error=_SIGMOID_ERROR if moved and moved.op_type == "Sigmoid" else 0.0,
             selects=bool(operators & _SELECTING),
+            follows_indices=any(n.op_type in RANKING and n.output[-1] in leaves for n in nodes),
             is_ranked=top_k is not None,
             unordered_axis=attribute(top_k, "axis", -1)
             if top_k and not attribute(top_k, "sorted", 1)

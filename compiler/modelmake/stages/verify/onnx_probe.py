@@ -12,7 +12,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from modelmake.runtime.model import Array, ModelError, Values, epsilon
 from modelmake.stages.onnx.scopes import subgraphs
 from modelmake.stages.onnx.slots import slot_of
-from modelmake.stages.verify.onnx_graph import GraphFacts, attribute
+from modelmake.stages.verify.onnx_graph import RANKING, GraphFacts, attribute
 from modelmake.stages.verify.reference import Opener, Session, open_copy, open_model
 
 _PAIRS = 4
@@ -106,7 +106,7 @@ def _break_ties(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         for body in subgraphs(node):
             _break_ties(body)
-        if node.op_type not in ("TopK", "ArgMax", "ArgMin") or not node.output[-1]:
+        if node.op_type not in RANKING or not node.output[-1]:
             nodes.append(node)
             continue
         scores, indices = node.input[0], node.output[-1]

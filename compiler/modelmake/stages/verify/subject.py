@@ -37,6 +37,8 @@ class Traits:
     """The absolute error of the kernel that gives it, however small the result."""
     selects: bool = False
     """Its shape may depend on values, as after NonZero."""
+    follows_indices: bool = False
+    """It depends on the indices that a ranking gives."""
     is_ranked: bool = False
     """It comes straight from TopK."""
     unordered_axis: int | None = None
