@@ -41,7 +41,8 @@ def test_awkward_graphs_keep_their_results_and_their_names(project):
             e=np.array(1e-10, np.float32),
         ),
         "copies": parse(
-            "g (float[3] x) => (float[3] x, float[3] a, float[3] b, float[3] c) { a = Neg(x)\n b = Neg(x)\n c = Identity(x) }"
+            "g (float[3] x) => (float[3] x, float[3] a, float[3] b, float[3] c)"
+            "{ a = Neg(x)\n b = Neg(x)\n c = Identity(x) }"
         ),
         "constant": parse(
             "g (float[3] x) => (float[3] y, float[3] z) { y = Neg(w)\n z = Neg(w) }", w=floats(3)

@@ -74,7 +74,8 @@ def test_without_real_data_quality_is_reported_as_not_checked(project):
 @pytest.mark.parametrize("mode", ["int8-dynamic", "int8"])
 def test_shared_weights_and_embeddings_survive(project, mode):
     text = """g (int64[b] ids) => (float[b,64] y) {
-        e = Gather(table, ids)\n a = Gemm<transB=1>(e, w)\n h = Gemm<transB=1>(a, w)\n y = Gemm<transB=1>(h, table) }"""
+        e = Gather(table, ids)\n a = Gemm<transB=1>(e, w)
+        h = Gemm<transB=1>(a, w)\n y = Gemm<transB=1>(h, table) }"""
     project.write(
         "tied.onnx", parse(text, table=floats(64, 32), w=floats(32, 32, seed=1)).SerializeToString()
     )

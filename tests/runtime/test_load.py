@@ -16,7 +16,8 @@ A, B = floats(2, 3), floats(2, 3, seed=1)
 @pytest.fixture
 def path(tmp_path):
     model = parse(
-        "g (float[n,3] a, float[n,3] b) => (float[n,3] less, float[n,3] more) { less = Sub(a, b)\n more = Add(a, b) }"
+        "g (float[n,3] a, float[n,3] b) => (float[n,3] less, float[n,3] more)"
+        "{ less = Sub(a, b)\n more = Add(a, b) }"
     )
     onnx.helper.set_model_props(model, {"author": "me"})
     onnx.save(model, tmp_path / "model.onnx")

@@ -126,7 +126,8 @@ def test_wrong_indices_fail_beside_right_values(verify, spoil):
 
 def test_what_is_gathered_by_tied_indices_may_differ_too(verify):
     text = """g (float[b,12] x) => (float[b,4] y) {
-        r = Round(x)\n k = Constant<value_ints=[4]>()\n v, i = TopK(r, k)\n y = GatherElements<axis=1>(x, i) }"""
+        r = Round(x)\n k = Constant<value_ints=[4]>()\n v, i = TopK(r, k)
+        y = GatherElements<axis=1>(x, i) }"""
     assert verify(text, lambda x: np.take_along_axis(x, last_of_ties(x)[1], 1))["status"] == "passed"
     with pytest.raises(StageError, match="differs"):
         verify(text, lambda x: np.take_along_axis(x, last_of_ties(x)[1], 1) + F32(0.01))

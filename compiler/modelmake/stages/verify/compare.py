@@ -86,20 +86,20 @@ def beyond_noise(
 ) -> Array:
     """Which errors are larger than what rounding alone does to the artifact's own result.
 
-    With `jumps`, ties may move most elements, and that says nothing of the others.
+    With `jumps`, a float output is picked by indices, and so changes as abruptly as an integer.
     """
     noise = np.zeros(actual.shape)
     for other in jittered:
         if other.shape == actual.shape:
             noise = np.maximum(noise, distance(other, actual))
-    if not is_inexact(actual):
-        unexplained = (error > 0) & (noise == 0)
-        # A few probes cannot flip every element that is on an edge.
-        return np.asarray(unexplained & (unexplained.sum() > noise.sum() / 50))
+    if jumps or not is_inexact(actual):
+        # An element that jumps can land anywhere. A few probes cannot flip every one that is on an edge.
+        unsettled = noise > allowed
+        unexplained = (error > allowed + _NOISE_MARGIN * noise) & ~unsettled
+        return np.asarray(unexplained & (unexplained.sum() > unsettled.sum() / 50))
     finite = np.where(np.isfinite(noise), noise, 0)
     # A few probes can leave one element nearly still by chance, so each gets at least the typical noise.
-    typical = 0 if jumps else 2 * np.median(finite / allowed)
-    steady = np.maximum(finite, typical * allowed)
+    steady = np.maximum(finite, 2 * np.median(finite / allowed) * allowed)
     return np.asarray((error > allowed + _NOISE_MARGIN * steady) & ~(np.isinf(error) & np.isinf(noise)))
 
 

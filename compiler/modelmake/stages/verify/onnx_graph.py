@@ -45,6 +45,10 @@ def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
     return next(found, default)
 
 
+def ranked_axis(node: NodeProto) -> int:
+    return int(attribute(node, "axis", -1 if node.op_type == "TopK" else 0))
+
+
 class GraphFacts:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -101,9 +105,7 @@ class GraphFacts:
             selects=bool(operators & _SELECTING),
             follows_indices=any(n.op_type in RANKING and n.output[-1] in leaves for n in nodes),
             is_ranked=top_k is not None,
-            unordered_axis=attribute(top_k, "axis", -1)
-            if top_k and not attribute(top_k, "sorted", 1)
-            else None,
+            unordered_axis=ranked_axis(top_k) if top_k and not attribute(top_k, "sorted", 1) else None,
         )
 
     def _is_random(self, node: NodeProto) -> bool:

@@ -12,13 +12,14 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from modelmake.runtime.model import Array, ModelError, Values, epsilon
 from modelmake.stages.onnx.scopes import subgraphs
 from modelmake.stages.onnx.slots import slot_of
-from modelmake.stages.verify.onnx_graph import RANKING, GraphFacts, attribute
+from modelmake.stages.verify.onnx_graph import RANKING, GraphFacts, ranked_axis
 from modelmake.stages.verify.reference import Opener, Session, open_copy, open_model
 
 _PAIRS = 4
 # How far values are moved, in steps of their type. Long sums round too, but only in the wide types.
 _STEPS = {"float64": 8, "float32": 8, "float16": 2, "bfloat16": 2}
 _OWN = "modelmake.probe/"
+_FREQUENCY = f"{_OWN}frequency"
 
 
 class OnnxProber:
@@ -36,6 +37,7 @@ class OnnxProber:
                 try:
                     model = self._jittering
                     moved = {name: _factor(rng, sign, *factor) for name, factor in self._factors.items()}
+                    moved[_FREQUENCY] = np.array(sign * rng.uniform(1, 1000))
                     for name, array in feeds.items():
                         # Whole numbers in a float input are counts, masks or indices.
                         is_measure = array.dtype.name in _STEPS and not np.array_equal(array, np.round(array))
@@ -52,7 +54,7 @@ class OnnxProber:
             return None
         results = self._ranking.run(feeds)
         scores, indices = results[node.input[0]], results[node.output[-1]]
-        axis = attribute(node, "axis", -1 if node.op_type == "TopK" else 0) % scores.ndim
+        axis = ranked_axis(node) % scores.ndim
         return scores, indices if indices.ndim == scores.ndim else np.expand_dims(indices, axis), axis
 
     @cached_property
@@ -75,6 +77,7 @@ class OnnxProber:
                 front += self._scaled(graph, tensor, dtype)
         _set_nodes(graph, [*front, *graph.node])
         opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+        graph.input.append(helper.make_tensor_value_info(_FREQUENCY, TensorProto.DOUBLE, []))
         if opset >= 11:
             _break_ties(graph)
         return open_copy(model, self._path, opener=self._opener)
@@ -101,7 +104,7 @@ def _factor(rng: np.random.Generator, sign: int, shape: Any, dtype: str) -> Arra
 
 
 def _break_ties(graph: onnx.GraphProto) -> None:
-    """Make each ranking choose at random among equal scores."""
+    """Make each ranking choose among equal scores as the input `_FREQUENCY` says."""
     nodes: list[NodeProto] = []
     for node in graph.node:
         for body in subgraphs(node):
@@ -110,19 +113,19 @@ def _break_ties(graph: onnx.GraphProto) -> None:
             nodes.append(node)
             continue
         scores, indices = node.input[0], node.output[-1]
-        nodes += _shaken(scores, f"{_OWN}{indices}/")
+        axis = ranked_axis(node)
+        nodes += _shaken(scores, axis, f"{_OWN}{indices}/")
         node.input[0] = nodes[-1].output[0]
         nodes.append(node)
         if node.op_type == "TopK":
             values, node.output[0] = node.output[0], f"{_OWN}{indices}/values"
-            axis = attribute(node, "axis", -1)
             nodes += [helper.make_node("GatherElements", [scores, indices], [values], axis=axis)] * bool(
                 values
             )
     _set_nodes(graph, nodes)
 
 
-def _shaken(scores: str, prefix: str) -> list[NodeProto]:
+def _shaken(scores: str, axis: int, prefix: str) -> list[NodeProto]:
     """Nodes that move `scores`, as float64, by far less than the gap between two float32 values."""
     nodes = []
 
@@ -137,7 +140,9 @@ def _shaken(scores: str, prefix: str) -> list[NodeProto]:
         "Max", add("Min", add("Cast", scores, to=TensorProto.DOUBLE), constant(1e300)), constant(-1e300)
     )
     amplitude = add("Add", add("Mul", add("Abs", finite), constant(1e-12)), constant(1e-200))
-    add("Add", finite, add("Mul", amplitude, add("RandomUniformLike", finite, seed=1.0)))
+    # A sine of the position looks random, and reverses every tie when its frequency changes sign.
+    positions = add("CumSum", add("Expand", constant(1.0), add("Shape", finite)), constant(axis))
+    add("Add", finite, add("Mul", amplitude, add("Sin", add("Mul", positions, _FREQUENCY))))
     return nodes
 
 
