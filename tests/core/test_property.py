@@ -1,4 +1,4 @@
-"""Correct means equal to a clean build. Random DAGs get random edits, reverts, deletions and interruptions."""
+"""Correct means equal to a clean build, for random DAGs under edits, reverts and interruptions."""
 
 import shutil
 import signal

@@ -145,7 +145,7 @@ def test_a_module_that_another_action_imported_first_is_tracked_for_both(project
     "body",
     [
         "return open('data/n.txt').read()",
-        "from pathlib import Path; return (Path(__file__).resolve().parent.parent / 'data/n.txt').read_text()",
+        "from pathlib import Path; return (Path(__file__).resolve().parents[1] / 'data/n.txt').read_text()",
         "import os; return os.read(os.open('data/n.txt', os.O_RDONLY), 9).decode()",
         "import os; os.chdir('data'); return open('n.txt').read()",
         "import numpy; return int(numpy.loadtxt('data/n.txt'))",
@@ -322,9 +322,10 @@ def test_files_that_are_only_written_and_temporary_files_are_not_inputs(project)
         open("side.log", "a").write("ran")
         open("scratch.txt", "w").write("x")
         open("scratch.txt").read()
+        traceback.print_stack()
         with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile() as file:
             os.system(f"echo 1 > {folder}/made")
-            return open(f"{folder}/made").read() + open(file.name).read() + str(len(traceback.format_stack()) > 0)
+            return open(f"{folder}/made").read() + open(file.name).read()
         """,
     )
 

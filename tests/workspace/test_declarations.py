@@ -95,9 +95,9 @@ def test_what_git_left_in_a_source_file_is_named(project, name, text, words):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_sources_and_paths_as_people_save_them(tmp_path, pool, encoding):
     project = Project(tmp_path / "mon projet é [v2]", tmp_path / "le dépôt", pool)
-    rules = 'import modelmake\r\nif True:\r\n\tmodelmake.custom("a", "mes outils/étape 1.PY:make", params={"text": "é"})'
+    rules = 'from modelmake import *\r\nif 1:\r\n\tcustom("a", "mon dû/é 1.PY:make", params={"text": "é"})'
     project.write("rules/règles de base.py", rules.encode(encoding))
-    project.write("mes outils/étape 1.PY", f"# é\r\n{MAKE}\r\n".encode(encoding))
+    project.write("mon dû/é 1.PY", f"# é\r\n{MAKE}\r\n".encode(encoding))
     project.write("pyproject.toml", '[tool.modelmake]\r\nbuild_dir = "build"\r\n'.encode(encoding))
     project.build()
     assert project.output("a")["f"] == "é".encode()
@@ -136,6 +136,6 @@ def test_the_workspace_is_found_from_a_subfolder_and_build_dir_is_a_setting(proj
 )
 def test_a_bad_setting_is_named(project, table, words):
     project.write("pyproject.toml", f"[tool.modelmake]\n{table}\n")
-    with pytest.raises(UsageError, match="pyproject.toml") as caught:
+    with pytest.raises(UsageError, match=r"pyproject\.toml") as caught:
         project.attempt()
     assert words in str(caught.value)
