@@ -104,6 +104,8 @@ def _described(array: "Array") -> dict[str, Any]:
     import numpy as np
 
     # JSON has no NaN and no infinity.
-    values = np.where(np.isfinite(array), array.astype(object), None) if array.dtype.kind == "f" else array
+    values = array.astype(object)
+    if array.dtype.kind == "f":
+        values[~np.isfinite(array)] = None
     dtype = "string" if array.dtype.kind == "U" else array.dtype.name
     return {"dtype": dtype, "shape": list(array.shape), "values": values.tolist()}

@@ -78,7 +78,7 @@ def is_float(dtype: Any) -> bool:
 
 
 def epsilon(dtype: Any) -> float:
-    return float(ml_dtypes.finfo(np.dtype(dtype)).eps)
+    return float(ml_dtypes.finfo(np.dtype(dtype)).eps)  # type: ignore[no-untyped-call]
 
 
 def spell(dtype: object, shape: Iterable[int | str | None]) -> str:

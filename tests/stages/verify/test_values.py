@@ -183,10 +183,24 @@ def test_only_the_random_outputs_go_uncompared(verify):
 
 
 def test_randomness_on_one_side_only_is_a_fault(verify):
-    with pytest.raises(StageError, match="random in the artifact, but not in the source"):
+    with pytest.raises(StageError, match="does not vary in the source"):
         verify(NOISY, lambda x: (x, -x))
     with pytest.raises(StageError, match="another result each time"):
         verify(unary("Identity"), lambda input: input + noise(input))
+
+
+def test_a_random_operator_that_has_no_effect_excuses_nothing(verify):
+    text = "g (float[b,9] x) => (float[b,9] y) { n = RandomNormalLike<scale=1e-30>(x)\n y = Add(x, n) }"
+    assert verify(text, lambda x: x * F32(1.0000002))["status"] == "passed"
+    with pytest.raises(StageError, match="differs"):
+        verify(text, lambda x: x * F32(1.01))
+
+
+def test_a_coin_toss_gives_the_same_report_each_time(verify):
+    text = "g (float[1] x) => (bool[1] y) { n = RandomNormalLike(x)\n y = Greater(n, k) }"
+    model = parse(text, k=np.array(0, F32))
+    reports = [verify(model, lambda x: noise(x) > 0) for _ in range(8)]
+    assert all(report == reports[0] for report in reports)
 
 
 def test_a_random_shape_is_not_compared(verify):

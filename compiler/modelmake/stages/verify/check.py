@@ -127,24 +127,28 @@ class _Comparison:
                     f"the artifact gives {describe(array)}",
                     f"the source gives   {describe(expected)}",
                 )
-            if not traits.random:
+            if not (traits.random and self._varies(case, name, in_shape=False, runs=1)):
                 self._compare_values(case, name, label, array, expected, traits)
-            elif distance(array, expected).any() and not self._varies(case, name, in_shape=False):
-                raise Mismatch(
-                    f'output "{label}" is random in the artifact, but not in the source',
-                    case,
-                    remedy="Look for dropout or noise that is switched on only in the artifact.",
-                )
 
     def _compare_values(
         self, case: Case, name: str, label: str, actual: Array, expected: Array, traits: Traits
     ) -> None:
         if traits.unordered_axis is not None:
             actual, expected = (np.sort(array, traits.unordered_axis) for array in (actual, expected))
+        # An output of few values that agrees by chance must leave no trace, or manifests would vary.
+        if traits.random and not distance(actual, expected).any():
+            return
         try:
             self._judge.judge(case, label, actual, expected, traits)
         except Mismatch as mismatch:
-            if self._varies(case, name, in_shape=False, runs=1):
+            if traits.random:
+                if self._varies(case, name, in_shape=False):
+                    return
+                mismatch.remedy = (
+                    "This output has a random operator in the artifact, but does not vary in the source.\n"
+                    "Look for dropout or noise that is switched on only in the artifact."
+                )
+            elif self._varies(case, name, in_shape=False, runs=1):
                 mismatch.remedy = (
                     "The source gives another result each time that it runs, and the artifact does not.\n"
                     "An export freezes state, and the random numbers of Python and numpy."

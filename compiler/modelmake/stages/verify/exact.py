@@ -32,7 +32,7 @@ class ExactJudge:
             error = np.abs(compare.widened(actual) - compare.widened(expected))
             allowed = self._tolerance.allowed(expected, None)
         wrong = np.asarray(error > allowed)
-        if wrong.any() and (self._tolerance.is_default or not is_inexact):
+        if wrong.any() and not traits.random and (self._tolerance.is_default or not is_inexact):
             wrong &= self._unexplained(case, name, actual, expected, error, allowed, traits)
             if not wrong.any():
                 self._excused.add(name)

@@ -101,7 +101,7 @@ def _integers(
     else:
         values = rng.integers(1, 10, shape)
         if style.integers == "signed" and not spec.dtype.startswith("u"):
-            return values * rng.choice([-1, 1], shape)
+            return np.asarray(values * rng.choice([-1, 1], shape))
     # Models that have no mask find the padding by its id, which is nearly always 0.
     return values * _kept(shape, style.padded, keep_whole=True) if len(shape) > 1 else values
 

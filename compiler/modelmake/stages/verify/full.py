@@ -72,7 +72,7 @@ def _located(source: Any, mismatch: Mismatch, artifact: OnnxArtifact) -> str | N
     if not hasattr(source, "locate"):
         return None
     try:
-        place = source.locate(mismatch.case.feeds, artifact.path)
+        place: str | None = source.locate(mismatch.case.feeds, artifact.path)
     except DamageError:
         raise
     except Exception as error:  # The mismatch is the news, and must not be lost to a failed search.

@@ -127,11 +127,11 @@ def _break_ties(graph: onnx.GraphProto) -> None:
 
 def _shaken(scores: str, axis: int, prefix: str) -> list[NodeProto]:
     """Nodes that move `scores`, as float64, by far less than the gap between two float32 values."""
-    nodes = []
+    nodes: list[NodeProto] = []
 
     def add(operator: str, *inputs: str, **attributes: Any) -> str:
         nodes.append(helper.make_node(operator, inputs, [f"{prefix}{len(nodes)}"], **attributes))
-        return nodes[-1].output[0]
+        return str(nodes[-1].output[0])
 
     def constant(value: float) -> str:
         return add("Constant", value=numpy_helper.from_array(np.array(value)))

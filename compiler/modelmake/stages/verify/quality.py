@@ -25,7 +25,7 @@ class QualityJudge:
 
     def judge(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> None:
         # A resized sample shows that the shapes are right, but it is not real data.
-        if case.is_real != self._has_samples or not expected.size:
+        if case.is_real != self._has_samples or traits.random or not expected.size:
             return
         if not is_float(expected.dtype):
             self._equal.setdefault(name, []).append(_tally(actual == expected))
