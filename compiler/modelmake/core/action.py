@@ -65,6 +65,13 @@ class Pin(Input):
 
 
 @dataclass(frozen=True)
+class Machine(Input):
+    """A fact of this machine, "processor" or "gpu", as `machine.describe` gives it. Arrives as that `str`."""
+
+    fact: str
+
+
+@dataclass(frozen=True)
 class Label(Input):
     """A name that a stage uses only in errors, such as a target's. It is in no key. Arrives as that `str`."""
 

@@ -65,6 +65,8 @@ def _fact(where: str, old: Fact | None, new: Fact | None) -> Iterator[str]:
     assert fact
     if fact.kind == "file":
         yield _file(fact.name, old.value if old else MISSING, new.value if new else MISSING)
+    elif fact.kind == "machine" and old and new:
+        yield f"this machine's {fact.name}: {old.value or 'none'} → {new.value or 'none'}"
     elif fact.kind == "pin":
         yield f"{fact.name}: pin {(old and old.value[:19]) or 'none'} → {(new and new.value[:19]) or 'none'}"
     elif old and new and {old.kind, new.kind} <= {"data", "path"}:

@@ -17,6 +17,7 @@ from modelmake.core.action import (
     File,
     Glob,
     Label,
+    Machine,
     Output,
     Pin,
     Program,
@@ -157,5 +158,7 @@ def _values(action: Action, view: View) -> Iterator[tuple[str, Any]]:
                 yield where, load_config(context.root / path, path)
             case Code(text) | Label(text):
                 yield where, text
+            case Machine(fact):
+                yield where, view.snapshot.value(f"machine:{fact}")
             case Pin(location):
                 yield where, context.pins.get(location)

@@ -14,6 +14,7 @@ from modelmake.core.action import (
     File,
     Glob,
     Label,
+    Machine,
     Output,
     Pin,
     Program,
@@ -127,6 +128,8 @@ class Valuer:
                 yield where, Fact("data", repr(os.path.join(action.project, reference).removeprefix("./")))
             case Pin(location):
                 yield where, Fact("pin", snapshot.context.pins.get(location) or "", location)
+            case Machine(fact):
+                yield where, Fact("machine", snapshot.value(f"machine:{fact}"), fact)
             case Label():
                 pass
             case Consulted():

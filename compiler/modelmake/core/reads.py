@@ -11,6 +11,7 @@ A read is spelled "<kind>:<name>", and its value is a short string. These spelli
     listing:, exists:, size:, link:   a folder's entries; what is at a path; its size; where a link points
     twin:[read, path]       see `twin`
     env:<name>, environment:          the hash of one variable, or of them all
+    machine:<fact>          see `machine.describe`
     member:[argument, name] the hash of one member of an upstream output, or with no name, of all of it
 """
 

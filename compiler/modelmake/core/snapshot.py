@@ -85,6 +85,10 @@ class Snapshot:
                 return hash_json(sorted(environment.items()))
             case "python":
                 return "{}.{}".format(*sys.version_info)
+            case "machine":
+                from modelmake.core.machine import describe
+
+                return describe(name, environment)
             case "modelmake":
                 return self._code(read, OWN_FOLDER)
             case "loose":
