@@ -51,7 +51,7 @@ def task_targets() -> Iterator[dict[str, Any]]:
 def _goal_tasks(build: Build, goal: Goal) -> Iterator[dict[str, Any]]:
     # A target waits for its sources to be checked, not written: only what is asked for goes to build/.
     checks = [task_name(check.action)] if (check := goal.checks.get("full")) else []
-    yield task(f"_{goal.name}@", lambda: True, checks + [f"_{source.name}@" for source in goal.sources])
+    yield task(f"_{goal.name}@", lambda: True, checks + [f"_{source.name}@" for source in goal.gates])
     step = partial(_reporting, build, goal, partial(build.finish, goal))
     yield task(goal.name, step, [f"_{goal.name}@", task_name(goal.files.action)]) | {
         "doc": f"{goal.rule}, to {build.outputs.label(goal.name)}",

@@ -64,6 +64,7 @@ class Build:
         self.options = options
         self.asked = set(asked)
         self.goals = in_order(asked, lambda goal: goal.sources)
+        self._gated = set(in_order(asked, lambda goal: goal.gates))
         self.signals = Signals()
         self.store = Store(context.store_folder)
         self._listener = listener or Listener()
@@ -215,7 +216,7 @@ class Build:
 
     def _finish(self, view: View, goal: Goal) -> None:
         # The sources have passed before, but perhaps in an earlier view, on inputs that have changed since.
-        for source in in_order(goal.sources, lambda source: source.sources, self._passed[view]):
+        for source in in_order(goal.gates, lambda source: source.gates, self._passed[view]):
             self._pass(view, source)
         self.rebuilder.ensure(view, self.needs(goal))
         verification = self._pass(view, goal)
@@ -256,6 +257,8 @@ class Build:
 
     def _check(self, goal: Goal) -> Output | None:
         """The check to make: a stronger one than was asked for if that is cached, since it costs nothing."""
+        if goal not in self._gated:
+            return None
         if goal not in self._checks:
             forced = self.options.force and goal in self.asked
             cached = None if forced else self._strongest(self.rebuilder.view, goal, above=self.options.verify)
@@ -267,6 +270,8 @@ class Build:
         return next((check for check in checks if check and view.find([check])), None)
 
     def _verification(self, view: View, goal: Goal) -> dict[str, Any] | None:
+        if goal not in self._gated:
+            return None
         if check := self._strongest(view, goal, above="off"):
             return view.valuer.data(check)
         reason = "the build was run with --verify off" if goal.checks else "its rule has verify=False"

@@ -52,9 +52,7 @@ def forecast(build: Build, *, inspect: bool = False) -> dict[str, Forecast]:
     forecasts: dict[str, Forecast] = {}
     for goal in build.goals:
         stale = [
-            s.name
-            for s in goal.sources
-            if forecasts[s.name].result.status != "fresh" and not build.is_known(s)
+            s.name for s in goal.gates if forecasts[s.name].result.status != "fresh" and not build.is_known(s)
         ]
         forecasts[goal.name] = Forecast(
             _result(build, goal, prospects[goal.name], stale), prospects[goal.name]

@@ -28,5 +28,7 @@ class Goal:
     """
     sources: tuple["Goal", ...]
     """The targets that it is made from."""
+    gates: tuple["Goal", ...]
+    """Those of them that must pass their checks first. With the others it shares only inputs."""
     unmet: str | None = None
     """Why it cannot be built with what is installed. That stops only a build that needs it."""

@@ -34,7 +34,7 @@ def run(build: Build) -> None:
     pending: dict[Goal, None] = {}
     failed: set[Goal] = set()
     for goal in build.goals:
-        if failed.intersection(goal.sources):
+        if failed.intersection(goal.gates):
             failed.add(goal)
         elif not known[goal] or not pending.keys().isdisjoint(goal.sources):
             pending[goal] = None
@@ -62,7 +62,7 @@ def _schedule(build: Build, goals: Sequence[Goal]) -> None:
     ]
     for goal in goals:
         after = [task_name(output.action) for output in build.needs(goal) if output.action in waiting]
-        after += [source.name for source in goal.sources if source in waiting]
+        after += [source.name for source in goal.gates if source in waiting]
         tasks.append(task(goal.name, partial(build.finish, goal), after))
     config = {
         "backend": "sqlite3",

@@ -16,7 +16,7 @@ from modelmake.core.config import check_limits
 from modelmake.core.errors import UsageError, suggest
 from modelmake.core.locations import BASE, Locator
 from modelmake.core.paths import workspace_path
-from modelmake.rules.target import Artifact, Target
+from modelmake.rules.target import Artifact, Target, TorchModel
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Registry(Protocol):
 
     def add(self, target: Target) -> None: ...
 
-    def artifact(self, source: Target | str, user: "Rule") -> Artifact: ...
+    def artifact(self, source: Target | str, user: "Rule", *, checked: bool = True) -> Artifact: ...
 
 
 @dataclass(frozen=True)
@@ -123,6 +123,15 @@ class Rule:
     def artifact(self, source: Target | str) -> Artifact:
         """What another target offers. Call it from `plan`; it makes that target a source of this one."""
         return self.scope.registry.artifact(source, self)
+
+    def torch_model(self, source: object) -> TorchModel | None:
+        """The PyTorch model behind `source`, if that is an `export` target. Call it from `plan`.
+
+        Unlike `artifact`, it does not make this target wait for that one's ONNX model or its check.
+        """
+        if isinstance(source, Target) or (isinstance(source, str) and not is_location(source)):
+            return self.scope.registry.artifact(source, self, checked=False).torch
+        return None
 
     def path(self, keyword: str, value: object) -> str:
         """A path that is relative to the project, as the engine spells it."""

@@ -11,9 +11,9 @@ from modelmake.rules.convert import OPSETS, version_in
 from modelmake.rules.declaration import Rule
 from modelmake.rules.export_call import CallSpelling
 from modelmake.rules.export_source import TorchSource
-from modelmake.rules.onnx_artifact import OnnxOptions, Reference, link, onnx_artifact
+from modelmake.rules.onnx_artifact import OnnxOptions, eager_reference, link, onnx_artifact
 from modelmake.rules.samples import samples_input
-from modelmake.rules.target import Artifact, Data, Target, Weights
+from modelmake.rules.target import Artifact, Data, Target, TorchModel, Weights
 
 _DEFAULT_OPSET = 20
 # Outside these, the exporter keeps its own opset or writes a wrong model, and only logs it.
@@ -155,11 +155,14 @@ def export(
             memory=Memory(700 << 20, per_input_byte=2.0),
         )
         tables = [Weights(trace["slots"], loadable.tensors)]
-        eager = {"model": dict(loadable.args), "call": calling, "boundaries": trace["boundaries"]}
-        reference = Reference("export.reference:EagerModel", eager, loadable.preload)
+        module = TorchModel(dict(loadable.args), calling, loadable.preload, companions=loadable.companions)
+        eager = eager_reference(module)
+        reference = replace(eager, args={**eager.args, "boundaries": trace["boundaries"]})
         artifact = onnx_artifact(
             rule, converted(trace["graph"]), tables, reference, extras=loadable.companions
         )
+        assert artifact.onnx
+        artifact = replace(artifact, torch=replace(module, samples=artifact.onnx.samples))
         if export_params:
             return artifact
         # The checks stay on the model that has its weights, since random ones would prove little.

@@ -11,7 +11,7 @@ from modelmake.core.goal import Level
 from modelmake.rules import preload
 from modelmake.rules.declaration import Options, Rule
 from modelmake.rules.samples import samples_input
-from modelmake.rules.target import Artifact, Data, OnnxModel, Weights
+from modelmake.rules.target import Artifact, Data, OnnxModel, TorchModel, Weights
 
 
 class ModelOptions(Options, total=False):
@@ -70,6 +70,11 @@ def model_reference(model: OnnxModel) -> Reference:
     return Reference("verify.reference:load_model", {"model": model.linked})
 
 
+def eager_reference(model: TorchModel) -> Reference:
+    """Compare with the PyTorch model itself. It takes no trace."""
+    return Reference("export.reference:EagerModel", {"model": model.args, "call": model.call}, model.preload)
+
+
 def link(
     rule: Rule,
     graph: Output,
@@ -109,8 +114,9 @@ def onnx_artifact(
     linking = link(rule, graph, weights, metadata=metadata, external_data=external_data, extras=extras)
     own_samples = samples_input(rule, "samples", options.get("samples"))
     model = OnnxModel(graph, tuple(weights), linking["model"], own_samples or samples, metadata)
-    checks = _checks(rule, model, reference, gate, checker or Checker(), inherited=not own_samples)
-    return Artifact(model.linked, checks, model)
+    subject = {"graph": graph, "model": model.linked, "samples": model.samples, "inherited": not own_samples}
+    reports = checks(rule, subject, reference, gate, checker or Checker())
+    return Artifact(model.linked, reports, model, is_model=True)
 
 
 def _metadata(rule: Rule) -> dict[str, str]:
@@ -129,15 +135,10 @@ def _tolerance(rule: Rule, keyword: str) -> float | None:
     return None if value is None else float(value)
 
 
-def _checks(
-    rule: Rule,
-    model: OnnxModel,
-    reference: Reference,
-    gate: QualityGate | None,
-    checker: Checker,
-    *,
-    inherited: bool,
+def checks(
+    rule: Rule, subject: dict[str, Any], reference: Reference, gate: QualityGate | None, checker: Checker
 ) -> dict[Level, Output]:
+    """`subject` has the arguments that the stages of both levels take."""
     comparison = {
         "loader": f"modelmake.stages.{reference.loader}",
         "reference": dict(reference.args),
@@ -147,8 +148,7 @@ def _checks(
     }
     if rule.expect("verify", rule.options.get("verify"), bool, "True or False") is False:
         return {}
-    subject = {"graph": model.graph, "model": model.linked, "samples": model.samples, "inherited": inherited}
-    subject |= checker.args
+    subject = {**subject, **checker.args}
     if gate and gate.calibration:
         subject["calibration"] = gate.calibration
     memory = Memory(500 << 20, per_input_byte=2.0)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from modelmake.core.action import Output
 from modelmake.core.goal import Level
@@ -34,12 +34,28 @@ class OnnxModel:
 
 
 @dataclass(frozen=True)
+class TorchModel:
+    """A PyTorch model as an exporter takes it: in a stage, `export.prepare.prepare(job, args, call)`."""
+
+    args: dict[str, Any]
+    call: dict[str, Any]
+    preload: tuple[str, ...]
+    samples: Output | None = None
+    companions: Output | None = None
+    """Files that go beside an artifact, such as a tokenizer's."""
+
+
+@dataclass(frozen=True)
 class Artifact:
     """What a target has. A rule depends only on the parts that it uses."""
 
     files: Output
     checks: Mapping[Level, Output] = field(default_factory=dict)
     onnx: OnnxModel | None = None
+    torch: TorchModel | None = None
+    """Take it through `Rule.torch_model`."""
+    is_model: bool = False
+    """`files` has a model file first."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,6 +38,11 @@ class TensorSpec:
     shape: tuple[int | str | None, ...] | None
     """A dynamic dimension is its name, or None. The whole is None if even the rank is unknown."""
 
+    @classmethod
+    def described(cls, entry: Mapping[str, Any]) -> "TensorSpec":
+        """From an entry of a manifest's `inputs` or `outputs`."""
+        return cls(entry["name"], entry["dtype"], None if entry["shape"] is None else tuple(entry["shape"]))
+
     def __str__(self) -> str:
         return self.dtype if self.shape is None else spell(self.dtype, self.shape)
 

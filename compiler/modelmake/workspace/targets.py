@@ -19,8 +19,8 @@ class Targets:
         self.goals: dict[str, Goal] = {}
         self._by_lower_case: dict[str, Target] = {}
         self._artifacts: dict[str, Artifact] = {}
-        self._planning: dict[str, dict[str, None]] = {}
-        """The targets that are being planned, outermost first, each with the sources that it has named."""
+        self._planning: dict[str, dict[str, bool]] = {}
+        """The targets being planned, outermost first, each with its sources and whether they must pass."""
 
     def add(self, target: Target) -> None:
         if other := self._by_lower_case.get(target.name.lower()):
@@ -32,7 +32,7 @@ class Targets:
             raise target.rule.error(f"a workspace can have at most {MAX_TARGETS:,} targets.")
         self.declared[target.name] = self._by_lower_case[target.name.lower()] = target
 
-    def artifact(self, source: Target | str, user: Rule) -> Artifact:
+    def artifact(self, source: Target | str, user: Rule, *, checked: bool = True) -> Artifact:
         name = source.name if isinstance(source, Target) else source.removeprefix("//")
         if name not in self.declared:
             raise user.error(f'there is no target "{name}".{suggest(name, self.declared)}')
@@ -40,7 +40,8 @@ class Targets:
             path = list(self._planning)
             cycle = " → ".join([*path[path.index(name) :], name])
             raise user.error(f"these targets form a cycle: {cycle}.\nNo target can be made from itself.")
-        self._planning[user.name][name] = None
+        named = self._planning[user.name]
+        named[name] = checked or named.get(name, False)
         return self._plan(self.declared[name])
 
     def plan(self) -> None:
@@ -70,15 +71,16 @@ class Targets:
         if name not in self._artifacts:
             self._planning[name] = {}
             artifact = self._artifacts[name] = target.plan()
-            sources = tuple(self.goals[source] for source in self._planning.pop(name))
+            named = self._planning.pop(name)
             self.goals[name] = Goal(
                 name,
                 rule.title,
                 rule.kind,
                 artifact.files,
-                artifact.onnx is not None,
+                artifact.is_model,
                 artifact.checks,
-                sources,
+                tuple(self.goals[source] for source in named),
+                tuple(self.goals[source] for source, checked in named.items() if checked),
                 rule.unmet,
             )
         return self._artifacts[name]

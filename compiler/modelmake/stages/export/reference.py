@@ -20,10 +20,11 @@ from modelmake.stages.export.tensors import from_array, to_array
 
 class EagerModel:
     def __init__(
-        self, job: Job, *, model: Mapping[str, Any], call: Mapping[str, Any], boundaries: Bundle
+        self, job: Job, *, model: Mapping[str, Any], call: Mapping[str, Any], boundaries: Bundle | None = None
     ) -> None:
+        """`boundaries` come from the trace, and are given only if the artifact is that ONNX model."""
         self._flat = prepare(job, model, call)
-        self._boundaries = boundaries.data
+        self._boundaries = boundaries
 
     def __call__(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         tensors = [from_array(feeds[spec.name]) for spec in self._flat.signature.inputs]
@@ -32,5 +33,7 @@ class EagerModel:
         # Copies, since an output may be a buffer that the next call changes.
         return {name: to_array(tensor).copy() for name, tensor in outputs.items()}
 
-    def locate(self, feeds: Mapping[str, np.ndarray], model_path: Path) -> str:
-        return first_divergence(self._flat, self._boundaries, feeds, Path(model_path))
+    def locate(self, feeds: Mapping[str, np.ndarray], model_path: Path) -> str | None:
+        if self._boundaries is None:
+            return None
+        return first_divergence(self._flat, self._boundaries.data, feeds, Path(model_path))

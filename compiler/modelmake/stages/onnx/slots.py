@@ -67,13 +67,21 @@ class Graph:
     @classmethod
     def load(cls, store: Store, bundle: Bundle) -> "Graph":
         model = onnx.ModelProto.FromString(store.read(bundle.files["graph"]))
-        stored = bundle.data["dimensions"].items()
-        return cls(model, {name: Dimension(**d | {"edges": tuple(d["edges"])}) for name, d in stored})
+        return cls(model, dimensions_in(bundle.data))
 
     def save(self, store: Store) -> Bundle:
-        dimensions = {name: asdict(facts) for name, facts in sorted(self.dimensions.items())}
         graph = store.put(self.model.SerializeToString(deterministic=True))
-        return Bundle({"graph": graph}, {"dimensions": dimensions})
+        return Bundle({"graph": graph}, dimensions_data(self.dimensions))
+
+
+def dimensions_data(dimensions: Mapping[str, Dimension]) -> dict[str, Any]:
+    """The entry of a bundle's data that `dimensions_in` reads."""
+    return {"dimensions": {name: asdict(facts) for name, facts in sorted(dimensions.items())}}
+
+
+def dimensions_in(data: Mapping[str, Any]) -> dict[str, Dimension]:
+    stored = data.get("dimensions", {}).items()
+    return {name: Dimension(**facts | {"edges": tuple(facts["edges"])}) for name, facts in stored}
 
 
 def checker_fault(model: onnx.ModelProto) -> str | None:

@@ -23,8 +23,9 @@ from modelmake.stages.plugins.record import Replaced, load_record
 from modelmake.stages.plugins.reference import NumpyKernel
 from modelmake.stages.plugins.stand_in import put_back
 from modelmake.stages.verify import full, quick
+from modelmake.stages.verify.candidate import Report
 from modelmake.stages.verify.onnx_graph import GraphFacts
-from modelmake.stages.verify.onnx_subject import OnnxArtifact, Report
+from modelmake.stages.verify.onnx_subject import OnnxArtifact
 from modelmake.stages.verify.reference import Session, open_copy, open_model
 from modelmake.stages.verify.subject import Subject
 

@@ -1,4 +1,4 @@
-"""The `full` level: compare an ONNX artifact with its source."""
+"""The `full` level: compare an artifact with its source."""
 
 import importlib
 from collections.abc import Callable, Mapping
@@ -8,18 +8,19 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.errors import DamageError, StageError
 from modelmake.core.job import Job, Outputs
 from modelmake.runtime import CannotRunHere
+from modelmake.stages.verify.candidate import Candidate, Report
 from modelmake.stages.verify.check import Judge, Mismatch, check
 from modelmake.stages.verify.compare import Tolerance
 from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.feeds import Samples
-from modelmake.stages.verify.onnx_subject import OnnxArtifact, Report
+from modelmake.stages.verify.onnx_subject import OnnxArtifact
 from modelmake.stages.verify.quality import QualityJudge
 
 
 def run(
     job: Job,
     *,
-    graph: Bundle,
+    graph: Bundle | None,
     model: Bundle,
     samples: Bundle | None,
     loader: str,
@@ -29,7 +30,7 @@ def run(
     inherited: bool = False,
     calibration: Bundle | None = None,
     min_cosine: float | None = None,
-    kind: Callable[[Job, Bundle, Bundle], OnnxArtifact] = OnnxArtifact,
+    kind: Callable[..., Candidate] = OnnxArtifact,
 ) -> Outputs:
     """With `min_cosine`, that is the gate in place of the default tolerances."""
     artifact = kind(job, graph, model)
@@ -61,13 +62,15 @@ def run(
             lines = [str(mismatch), _located(source, mismatch, artifact), mismatch.remedy]
             raise StageError("\n".join(filter(None, lines))) from mismatch
         if min_cosine is not None:
-            report |= {"size": model.size, "source_size": reference["model"].size}
+            report |= {"size": model.size}
+            if isinstance(reference.get("model"), Bundle):
+                report["source_size"] = reference["model"].size
         return report
 
     return artifact.report("full", compare)
 
 
-def _located(source: Any, mismatch: Mismatch, artifact: OnnxArtifact) -> str | None:
+def _located(source: Any, mismatch: Mismatch, artifact: Candidate) -> str | None:
     """Where the two first diverge, if the source can tell."""
     if not hasattr(source, "locate"):
         return None

@@ -67,10 +67,7 @@ class GraphFacts:
 
     def interface(self) -> Interface:
         described = signature(self.graph.model)["inputs"]
-        inputs = [
-            TensorSpec(d["name"], d["dtype"], None if d["shape"] is None else tuple(d["shape"]))
-            for d in described
-        ]
+        inputs = [TensorSpec.described(entry) for entry in described]
         limits = {s.name: limit for s in inputs if "int" in s.dtype and (limit := self._index_limit(s.name))}
         implied = {(s.name, axis): size for s in inputs if s.shape for axis, size in self._implied_sizes(s)}
         # Counted as float32, so that a quantized model is given the same cases as its source.

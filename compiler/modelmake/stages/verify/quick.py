@@ -4,20 +4,21 @@ from collections.abc import Callable
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
+from modelmake.stages.verify.candidate import Candidate, Report
 from modelmake.stages.verify.cases import Cases
 from modelmake.stages.verify.feeds import Samples
-from modelmake.stages.verify.onnx_subject import OnnxArtifact, Report
+from modelmake.stages.verify.onnx_subject import OnnxArtifact
 
 
 def run(
     job: Job,
     *,
-    graph: Bundle,
+    graph: Bundle | None,
     model: Bundle,
     samples: Bundle | None,
     inherited: bool = False,
     calibration: Bundle | None = None,
-    kind: Callable[[Job, Bundle, Bundle], OnnxArtifact] = OnnxArtifact,
+    kind: Callable[..., Candidate] = OnnxArtifact,
 ) -> Outputs:
     artifact = kind(job, graph, model)
 

@@ -1,0 +1,43 @@
+"""The end of every rule that makes a model in another format than ONNX: verify it in its own runtime."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from modelmake.core.action import Output
+from modelmake.rules.declaration import Rule
+from modelmake.rules.onnx_artifact import Checker, QualityGate, Reference, checks
+from modelmake.rules.samples import samples_input
+from modelmake.rules.target import Artifact, OnnxModel
+
+
+def native_artifact(
+    rule: Rule,
+    files: Output,
+    reference: Reference,
+    *,
+    samples: Output | None = None,
+    origin: OnnxModel | None = None,
+    gate: QualityGate | None = None,
+    running: Mapping[str, Any] | None = None,
+) -> Artifact:
+    """Declare the checks of a model that `runtime.load_model` opens.
+
+    `files` has the model file first. Its data has `inputs` and `outputs`, as `slots.signature` spells them,
+    and may have `dimensions`, as `Graph` stores them, and a `precision` narrower than the source's.
+
+    Args:
+        samples: The inherited ones. The rule's own option wins.
+        origin: The ONNX model that it was made from, if any. Its graph tells what the inputs may hold,
+            and its runs tell rounding and ties from faults.
+        running: Further keywords of the stage's `NativeArtifact`.
+    """
+    own_samples = samples_input(rule, "samples", rule.options.get("samples"))
+    subject = {
+        "graph": origin and origin.graph,
+        "model": files,
+        "samples": own_samples or samples,
+        "inherited": not own_samples,
+    }
+    native = {"origin": origin and origin.linked, **(running or {})}
+    checker = Checker("verify.native:run_full", "verify.native:run_quick", {"native": native})
+    return Artifact(files, checks(rule, subject, reference, gate, checker), is_model=True)

@@ -1,0 +1,55 @@
+"""An artifact of any format as both levels of checking see it."""
+
+import os
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job, Outputs
+from modelmake.runtime import CannotRunHere, ModelError
+from modelmake.runtime.arrays import save_arrays
+from modelmake.runtime.model import Values
+from modelmake.stages.verify.reference import extract
+from modelmake.stages.verify.subject import Subject
+
+Report = dict[str, Any]
+
+
+class Candidate(ABC):
+    def __init__(self, job: Job, model: Bundle) -> None:
+        self._job = job
+        self.path = extract(job, model)
+
+    @abstractmethod
+    def open(self, *, as_deployed: bool = False) -> Subject:
+        """Load it, or raise `CannotRunHere`."""
+
+    def report(self, level: str, check: Callable[[], Report]) -> Outputs:
+        """The outcome of `check` as a stage gives it. After a fault, the artifact is kept beside the log."""
+        try:
+            report = check()
+        except CannotRunHere as error:
+            report = {"status": "not run", "summary": "not run", "reason": str(error)}
+        except (StageError, ModelError) as error:
+            kept = self._job.log_folder / "rejected"
+            kept.mkdir(exist_ok=True)
+            shutil.copytree(self.path.parent, kept, copy_function=shutil.move, dirs_exist_ok=True)
+            what = "artifact and its inputs are" if (kept / "inputs.npz").exists() else "artifact is"
+            raise StageError(f"{error}\nThe rejected {what} in {_shown(kept)}") from error
+        return {"report": Bundle(data={"level": level, **report})}
+
+    def keep(self, groups: Mapping[str, Values]) -> None:
+        """Save each group of values as an .npz file that goes with the rejected artifact."""
+        folder = self._job.log_folder / "rejected"
+        folder.mkdir(exist_ok=True)
+        for name, values in groups.items():
+            if values:
+                save_arrays(folder / f"{name}.npz", values)
+
+
+def _shown(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

@@ -1,0 +1,114 @@
+"""Checks an artifact in a runtime's own format, such as an engine."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.job import Job, Outputs
+from modelmake.runtime import CannotRunHere, Model, ModelError, TensorSpec, load_model
+from modelmake.runtime.model import Array, Values, epsilon, is_float
+from modelmake.stages.onnx.slots import Graph, dimensions_in
+from modelmake.stages.verify import full, quick
+from modelmake.stages.verify.candidate import Candidate
+from modelmake.stages.verify.onnx_graph import GraphFacts
+from modelmake.stages.verify.onnx_probe import OnnxProber
+from modelmake.stages.verify.reference import extract, open_model
+from modelmake.stages.verify.subject import Interface, Runner, Subject, Traits
+
+
+def run_full(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:
+    return full.run(job, kind=partial(NativeArtifact, **native), **args)
+
+
+def run_quick(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:
+    return quick.run(job, kind=partial(NativeArtifact, **native), **args)
+
+
+class NativeArtifact(Candidate):
+    """`graph` and `origin` are those of the ONNX model that it was made from, if there is one."""
+
+    def __init__(
+        self, job: Job, graph: Bundle | None, model: Bundle, *, origin: Bundle | None = None
+    ) -> None:
+        super().__init__(job, model)
+        self._data, self._size = model.data, model.size
+        self._facts = graph and GraphFacts(Graph.load(job.store, graph))
+        self._origin = origin
+
+    def open(self, *, as_deployed: bool = False) -> Subject:
+        try:
+            model = load_model(self.path)
+        except CannotRunHere as error:
+            # With a cause it would count as a kernel that a rewrite has lost.
+            raise CannotRunHere(str(error)) from None
+        inputs = [TensorSpec.described(entry) for entry in self._data["inputs"]]
+        known = self._facts.interface() if self._facts else Interface(inputs, weight_bytes=self._size)
+        interface = replace(known, inputs=inputs, dimensions=dimensions_in(self._data) or known.dimensions)
+        prober = None
+        if self._facts and (origin := self._origin):
+            prober = _BorrowedProber(model.run, self._job, origin, self._facts)
+        return Subject(model.run, interface, self._traits(model), prober)
+
+    def _traits(self, model: Model) -> dict[str, Traits]:
+        known = self._facts.traits() if self._facts else {}
+        traits = {}
+        for spec in model.outputs:
+            own = known.get(spec.name, Traits())
+            precisions = filter(None, (own.precision, self._data.get("precision")))
+            # Each runtime has its own way with a NaN, in nearly every operator.
+            traits[spec.name] = replace(
+                own, precision=max(precisions, key=epsilon, default=None), drops_nan=True
+            )
+        return traits
+
+
+class _BorrowedProber:
+    """An engine cannot be looked into. So its origin is probed, and what moves there is moved here too."""
+
+    def __init__(self, run: Runner, job: Job, origin: Bundle, facts: GraphFacts) -> None:
+        self._run = run
+        self._job = job
+        self._origin = origin
+        self._facts = facts
+
+    def jittered(self, feeds: Values) -> Iterator[Values]:
+        try:
+            plain = open_model(self._path).run(feeds)
+        except ModelError as error:
+            print(f"Its origin cannot be probed for rounding noise, which so excuses nothing: {error}")
+            return
+        actual = self._run(feeds)
+        for moved in self._prober.jittered(feeds):
+            yield {name: _moved_alike(actual[name], plain[name], moved[name]) for name in actual}
+
+    def ranked(self, output: str, feeds: Values) -> tuple[Array, Array, int] | None:
+        if (ranking := self._prober.ranked(output, feeds)) is None:
+            return None
+        scores, indices, axis = ranking
+        ours = self._run(feeds)[output].reshape(indices.shape).astype(np.int64)
+        repeats = (np.diff(np.sort(ours, axis), axis=axis) == 0).any()
+        return None if repeats or ((ours < 0) | (ours >= scores.shape[axis])).any() else (scores, ours, axis)
+
+    @cached_property
+    def _path(self) -> Path:
+        return extract(self._job, self._origin)
+
+    @cached_property
+    def _prober(self) -> OnnxProber:
+        return OnnxProber(self._path, self._facts)
+
+
+def _moved_alike(actual: Array, plain: Array, moved: Array) -> Array:
+    """`actual`, as far from itself as `moved` is from `plain`."""
+    if not actual.shape == plain.shape == moved.shape:
+        # Rounding excuses the artifact's shape only if it gives the origin that shape too.
+        return plain if moved.shape == actual.shape else actual
+    if is_float(actual.dtype):
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.asarray(np.where(moved == plain, actual, actual + (moved - plain)))
+    return np.asarray(np.where(moved == plain, actual, np.where(actual == plain, moved, plain)))
