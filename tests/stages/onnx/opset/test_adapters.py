@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+from modelmake.stages.onnx.opset import convert_opset
 from tests.stages.onnx.opset.comparing import (
     assert_converts,
     assert_gives,
@@ -50,7 +51,7 @@ def test_extremes_of_booleans_scalars_and_nothing(operator, x):
     assert_node_converts(operator, 20, [11, 13], x, ints(-1) if x.ndim else ints())
 
 
-@each("shape", [(0,), (3, 0), (0, 0, 5), (4, 0, 0)])
+@each("shape", [(0,), (3, 0), (0, 2, 0, 0), (0, 0, 5), (4, 0, 0)])
 def test_a_zero_in_a_shape_stays_a_zero(shape):
     assert_node_converts("Reshape", 14, [11, 13], floats(2, 0, 3), ints(*shape), allowzero=1)
 
@@ -67,6 +68,14 @@ def test_reshape_to_a_computed_shape_is_right_for_full_and_empty_tensors():
     )
     for shape in [(2, 3, 4), (2, 0, 4), (0, 0, 4)]:
         assert_converts(model, {"x": floats(*shape)}, 11, 13)
+
+
+def test_reshape_to_a_shape_of_unknown_length():
+    model = parse(
+        14, "g (float[a, b] x, int64[n] shape) => (float[] y) { y = Reshape<allowzero = 1>(x, shape) }"
+    )
+    for x, shape in [(floats(2, 3), (3, 1, 2)), (floats(2, 3), (-1, 2)), (floats(2, 0), (0, 3, 0))]:
+        assert_gives(convert_opset(model, 11), {"x": x, "shape": ints(*shape)}, [x.reshape(shape)])
 
 
 def test_reshape_that_keeps_its_dynamic_axes_in_place_stays_one_node():
@@ -370,6 +379,12 @@ def test_short_time_fourier_transform():
 def test_attention(causal, mask):
     q, k, v = floats(2, 4, 3, 8), floats(2, 2, 5, 8), floats(2, 2, 5, 6)
     assert_node_converts("Attention", 23, [11, 17], q, k, v, mask, is_causal=causal)
+
+
+def test_linear_attention_whose_body_has_a_scan():
+    heads = {"q_num_heads": 2, "kv_num_heads": 2, "update_rule": "linear"}
+    q, k, v = (floats(2, 3, 8, seed=seed) for seed in range(3))
+    assert_node_converts("LinearAttention", 27, [11, 17], q, k, v, outputs=2, **heads)
 
 
 @each(("operator", "opset"), [("Gelu", 20), ("HardSwish", 14), ("Mish", 18), ("Swish", 24), ("Celu", 12)])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
@@ -39,6 +40,39 @@ def test_softmax_on_a_middle_axis_is_right_in_opset_11():
     x = floats(2, 3, 4)
     model, feeds = single("Softmax", 18, [x], axis=1)
     assert_gives(converted(model, 11), feeds, [np.exp(x) / np.exp(x).sum(axis=1, keepdims=True)])
+
+
+def test_softmax_after_a_computed_reshape_stays_one_node():
+    model = parse(
+        11,
+        """g (float[a, b] x) => (float[a, b, 1] y) {
+            one = Constant<value = int64[1] {1}>()
+            sizes = Shape(x)
+            shape = Concat<axis = 0>(sizes, one)
+            h = Reshape(x, shape)
+            r = Relu(h)
+            s = Softmax<axis = 2>(r)
+            y = Neg(s)
+        }""",
+    )
+    assert operators(converted(model, 17)) == operators(model)
+
+
+@pytest.mark.parametrize(("approximate", "fused"), [("none", "Gelu"), ("tanh", "FastGelu")])
+def test_onnx_runtime_fuses_lowered_layers_again(tmp_path, approximate, fused):
+    model = parse(
+        20,
+        f"""g (float[n, 2] x) => (float[n, 2] y) <float[2] w = {{1, 2}}, float[2] b = {{3, 4}}> {{
+            h = LayerNormalization(x, w, b)
+            g = Gelu<approximate = "{approximate}">(h)
+            y = Neg(g)
+        }}""",
+    )
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(converted(model, 13).SerializeToString(), options)
+    assert operators(onnx.load(tmp_path / "fused.onnx")) == ["LayerNormalization", fused, "Neg"]
 
 
 def test_constant_axes_become_attributes_and_leave_nothing_behind():
@@ -278,6 +312,7 @@ def test_every_blocking_node_is_listed_with_the_lowest_opset_that_works():
             REGIONS,
             "highest opset that would work is 21",
         ),
+        (25, 13, "(float[2] x, int2[2] t) => (int2[2] y) { y = CastLike(x, t) }", "tensor(int2)"),
         (13, 11, '(float[2] x, bool t) => (float[2] y) { y = Dropout(x, "", t) }', "training mode"),
         (10, 13, "(float[2] x) => (float[2] y, bool[2] m) { y, m = Dropout(x) }", "mask"),
         (13, 11, "(float[] x) => (float[] y) { y = Hardmax<axis = 1>(x) }", "rank"),

@@ -11,12 +11,11 @@ from modelmake.stages.onnx.opset.graphs import (
     Names,
     bind,
     rename,
-    replace_nodes,
     set_standard_opset,
     standard_opset,
     subgraphs,
 )
-from modelmake.stages.onnx.opset.inference import annotate, declare_scan_ranks, without_sizes
+from modelmake.stages.onnx.opset.inference import annotate, without_sizes
 from modelmake.stages.onnx.opset.nodes import convert_node, is_unchanged
 from modelmake.stages.onnx.opset.schemas import Blocked, defaults, schema_at
 from modelmake.stages.onnx.opset.scope import Scope
@@ -54,7 +53,9 @@ class Converter:
         """The converted model, which is of no use unless the list of obstacles is empty."""
         model = deepcopy(self._model)
         opset = standard_opset(model) or self._target
-        self._graph(model.graph, annotated, opset, Scope(annotated, Names(model.graph)), "")
+        scope = Scope(annotated, Names(model.graph))
+        self._graph(model.graph, annotated, opset, scope, "")
+        scope.write(model.graph)
         obstacles = list(self._obstacles)
         for key, function in self._functions.items():
             if not self._variants[key]:
@@ -72,9 +73,11 @@ class Converter:
             for name, inner in subgraphs(node):
                 inner_scope = Scope(twins[name], scope.names, scope)
                 self._graph(inner, twins[name], opset, inner_scope, f", in {name} of {_label(node)}{where}")
-                declare_scan_ranks(node, inner, twins[name])
+                inner_scope.write(inner, node)
             key = (node.domain, node.op_type, node.overload)
             is_standard = node.domain in STANDARD
+            if is_standard:
+                scope.infer(twin, opset)
             if key in self._functions and not (is_standard and schema_at(node.op_type, opset)):
                 node.op_type = self._call(key, twin, scope)
                 scope.add(node)
@@ -86,7 +89,6 @@ class Converter:
                 except Blocked as blocked:
                     self._obstacles.append(Obstacle(node.op_type, _label(node) + where, str(blocked)))
                     scope.add(node)
-        replace_nodes(graph, scope.nodes, scope.read)
 
     def _node(self, node: onnx.NodeProto, twin: onnx.NodeProto, opset: int, scope: Scope) -> None:
         references = {attribute.name: attribute for attribute in node.attribute if attribute.ref_attr_name}
@@ -144,7 +146,9 @@ class Converter:
         imports = {entry.domain: entry for entry in (*self._model.opset_import, *function.opset_import)}
         twin = annotate(twin, imports.values(), self._model.functions)
         opset = standard_opset(function) or standard_opset(self._model) or self._target
-        self._graph(body, twin, opset, Scope(twin, Names(body)), f', in the function "{function.name}"')
+        scope = Scope(twin, Names(body))
+        self._graph(body, twin, opset, scope, f', in the function "{function.name}"')
+        scope.write(body)
 
         converted = deepcopy(function)
         for field in ("node", "value_info"):

@@ -73,11 +73,3 @@ def without_sizes(kind: onnx.TypeProto | None) -> onnx.TypeProto:
         for dimension in general.tensor_type.shape.dim:
             dimension.Clear()
     return general
-
-
-def declare_scan_ranks(node: onnx.NodeProto, body: onnx.GraphProto, annotated: onnx.GraphProto) -> None:
-    """ONNX Runtime needs the ranks of a Scan's results, and may fail to infer them from rewritten nodes."""
-    if node.op_type == "Scan":
-        for value, twin in zip(body.output, annotated.output, strict=True):
-            if twin.type.tensor_type.HasField("shape") and not value.type.tensor_type.HasField("shape"):
-                value.type.CopyFrom(without_sizes(twin.type))

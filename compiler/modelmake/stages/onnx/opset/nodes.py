@@ -10,8 +10,7 @@ from onnx.defs import OpSchema
 
 import modelmake.stages.onnx.opset.adapters  # noqa: F401  (fills the registry)
 from modelmake.stages.onnx.opset.expansion import expand, has_body, is_stranded
-from modelmake.stages.onnx.opset.graphs import rename, replace_nodes, subgraphs
-from modelmake.stages.onnx.opset.inference import declare_scan_ranks
+from modelmake.stages.onnx.opset.graphs import rename, subgraphs
 from modelmake.stages.onnx.opset.kernels import has_kernel, is_runtime_operator
 from modelmake.stages.onnx.opset.registry import LOWERING, RAISING, Replacement
 from modelmake.stages.onnx.opset.schemas import (
@@ -154,8 +153,8 @@ class _Placer:
             for (_, inner), (_, inner_twin) in zip(subgraphs(node), subgraphs(twin), strict=True):
                 inner_scope = Scope(inner_twin, scope.names, scope)
                 self._place_all(inner, inner_twin, opset, inner_scope)
-                replace_nodes(inner, inner_scope.nodes, inner_scope.read)
-                declare_scan_ranks(node, inner, inner_twin)
+                inner_scope.write(inner, node)
+            scope.infer(twin, opset)
             self.place(node, opset, scope)
 
 

@@ -10,9 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from onnx.numpy_helper import from_array, to_array
 
-from modelmake.stages.onnx.opset.graphs import STANDARD, Names, graph_reads
-from modelmake.stages.onnx.opset.schemas import Blocked, attribute_value, type_text
+from modelmake.stages.onnx.opset.graphs import STANDARD, Names, graph_reads, replace_nodes, subgraphs
+from modelmake.stages.onnx.opset.inference import without_sizes
+from modelmake.stages.onnx.opset.schemas import Blocked, attribute_value, schema_at, type_text
 
 Array: TypeAlias = NDArray[Any]
 
@@ -63,6 +65,34 @@ class Scope:
             {name: kind for name, kind in _typed(annotated.value_info) if name not in self.types}
         )
 
+    def infer(self, node: onnx.NodeProto, opset: int) -> None:
+        """Work out the types of a node's outputs, where their rank is not known yet."""
+        vague = [name for name in node.output if name and not _has_rank(self.types.get(name))]
+        if not vague or any(subgraphs(node)):
+            return
+        if node.op_type == "Cast":
+            # Known even where inference fails, as it does for a type that this version lacks.
+            to = next((attribute.i for attribute in node.attribute if attribute.name == "to"), 0)
+            self.types[vague[0]] = onnx.helper.make_tensor_type_proto(to, None)
+        types = {name: kind for name in node.input if (kind := self.types.get(name)) and type_text(kind)}
+        schema = schema_at(node.op_type, opset)
+        if schema is None or types.keys() != set(node.input) - {""}:
+            return
+        lists = [name for name, kind in types.items() if kind.tensor_type.elem_type == onnx.TensorProto.INT64]
+        data = {name: from_array(value) for name in lists if (value := self.constant(name)) is not None}
+        try:
+            found = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            return  # Declared sizes can contradict each other.
+        self.types.update({name: found[name] for name in vague if type_text(found.get(name))})
+        if node.op_type == "Reshape" and len(node.input) == 2 and not _has_rank(self.types.get(vague[0])):
+            # Old versions of Reshape do not tell even the rank, unless the shape is a constant.
+            dtype, shape = types[node.input[0]].tensor_type.elem_type, types[node.input[1]].tensor_type.shape
+            if shape.dim and shape.dim[0].dim_value > 0:
+                self.types[vague[0]] = onnx.helper.make_tensor_type_proto(
+                    dtype, [None] * shape.dim[0].dim_value
+                )
+
     @cached_property
     def read(self) -> set[str]:
         """The values that the source graph reads."""
@@ -72,6 +102,15 @@ class Scope:
         self.nodes.append(node)
         for name in node.output:
             self._origins[name] = node
+
+    def write(self, graph: onnx.GraphProto, owner: onnx.NodeProto | None = None) -> None:
+        """Put the new nodes into `graph`, which may be a subgraph of `owner`."""
+        replace_nodes(graph, self.nodes, self.read)
+        if owner is not None and owner.op_type == "Scan":
+            # ONNX Runtime needs the ranks of these, and may fail to infer them from rewritten nodes.
+            for value in graph.output:
+                if not _has_rank(value.type) and _has_rank(kind := self.types.get(value.name)):
+                    value.type.CopyFrom(without_sizes(kind))
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -124,8 +163,12 @@ def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
             return tensor
         kind = attribute.name.removeprefix("value_").removesuffix("s")
         if dtype := {"int": np.int64, "float": np.float32, "string": object}.get(kind):
-            return onnx.numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))
+            return from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))
     return None
+
+
+def _has_rank(kind: onnx.TypeProto | None) -> bool:
+    return kind is not None and kind.tensor_type.HasField("shape")
 
 
 def _typed(values: Iterable[onnx.ValueInfoProto]) -> Iterator[tuple[str, onnx.TypeProto]]:
@@ -135,4 +178,4 @@ def _typed(values: Iterable[onnx.ValueInfoProto]) -> Iterator[tuple[str, onnx.Ty
 def _short(tensor: onnx.TensorProto | None) -> Array | None:
     if tensor is None or tensor.data_location == onnx.TensorProto.EXTERNAL or prod(tensor.dims) > _SHORT:
         return None
-    return onnx.numpy_helper.to_array(tensor)
+    return to_array(tensor)

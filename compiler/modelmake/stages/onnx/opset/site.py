@@ -1,7 +1,6 @@
 """What an adapter works with: the node that it converts, and the means to write others in its place."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -224,7 +223,7 @@ class Site:
         inputs = self._input_names(operator, operands, opset)
         outputs = [self.scope.names.fresh(f"{self.stem}/{operator}") for _ in range(count)]
         node = onnx.helper.make_node(operator, inputs, outputs, outputs[0], **attributes)
-        self._infer(node, opset)
+        self.scope.infer(node, opset)
         self.place(node, opset, self.scope)
         return [Value(self, name) for name in outputs]
 
@@ -258,18 +257,6 @@ class Site:
         while names and not names[-1]:
             names.pop()
         return names
-
-    def _infer(self, node: onnx.NodeProto, opset: int) -> None:
-        inputs = [Value(self, name) for name in node.input if name]
-        if not all(type_text(value.type) for value in inputs):
-            return
-        types = {value.name: value.type for value in inputs}
-        known = {value.name: value.constant for value in inputs if value.dtype == onnx.TensorProto.INT64}
-        data = {name: onnx.numpy_helper.from_array(a) for name, a in known.items() if a is not None}
-        schema = onnx.defs.get_schema(node.op_type, opset)
-        # Stale declared sizes can contradict each other. The outputs' types then stay unknown.
-        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-            self.scope.types.update(onnx.shape_inference.infer_node_outputs(schema, node, types, data))
 
 
 def tensor_type(dtype: int, dims: Sequence[int | str | None] | None) -> onnx.TypeProto:

@@ -1,6 +1,7 @@
 """Element-wise arithmetic."""
 
 from functools import reduce
+from math import pi, sqrt
 
 import numpy as np
 from onnx import TensorProto as T
@@ -16,7 +17,6 @@ def _is_integer(x: Value) -> bool:
 
 @raises(11, "Clip")
 def bounds_to_inputs(at: Site) -> Replacement:
-    """The old defaults are finite, and so are the new ones: the extremes of the type."""
     x, given = at[0], at.attributes
     bounds = {name: at.pop(name) for name in ("min", "max")}
     with np.errstate(over="ignore"):
@@ -44,6 +44,17 @@ def extreme_integer(at: Site) -> Replacement:
 @lowers(14, "Relu")
 def relu_integers(at: Site) -> Replacement:
     return at[0].op("Max", 0) if _is_integer(at[0]) else None
+
+
+@lowers(20, "Gelu")
+def gelu(at: Site) -> Replacement:
+    """Unlike the operator's own body, these are the forms that runtimes recognize, and fuse again."""
+    x = at[0]
+    if at.get("approximate") == "tanh":
+        curve = ((x + x.op("Pow", at.literal(3, x)) * 0.044715) * sqrt(2 / pi)).op("Tanh")
+    else:
+        curve = (x / sqrt(2)).op("Erf")
+    return x * 0.5 * (curve + 1)
 
 
 @lowers(12, "Pow")

@@ -1,5 +1,7 @@
 """Operators that read or change a shape, or cut a tensor up."""
 
+from functools import reduce
+
 import numpy as np
 from onnx import TensorProto as T
 
@@ -19,12 +21,19 @@ def allow_zero(at: Site) -> Replacement:
     """Before, a zero always meant "as in the input". That differs only for a tensor with no elements."""
     if not at.pop("allowzero") or _zeros_are_harmless(at):
         return None
-    x, shape = at[0], at[1]
+    x, shape, after = at[0], at[1], at.output.dims
+    zeros = shape.op("Equal", 0).cast(T.INT64)
+    doubtful = [axis for axis, size in enumerate(after or ()) if not (isinstance(size, int) and size)]
+    if len(doubtful) == 1:
+        return x.op("Reshape", shape - zeros)
     # Let Reshape work out the first zero, give the others a length of 1, and broadcast those to 0.
-    is_zero = shape.op("Equal", 0)
-    zeros = is_zero.cast(T.INT64)
-    is_first = is_zero & zeros.op("CumSum", 0).op("Equal", 1)
-    return x.op("Reshape", is_first.where(-1, shape + zeros)).op("Expand", 1 - zeros)
+    if after is None or not doubtful:
+        earlier = zeros.op("CumSum", 0, exclusive=1)
+    else:
+        # Runtimes that work out shapes ahead of a run do so for only the plainest operators.
+        counts = [zeros.op("Gather", axis) * (np.arange(len(after)) > axis) for axis in doubtful[:-1]]
+        earlier = reduce(Value.__add__, counts)
+    return x.op("Reshape", earlier.op("Equal", 0).where(shape - zeros, shape + zeros)).op("Expand", 1 - zeros)
 
 
 def _zeros_are_harmless(at: Site) -> bool:
