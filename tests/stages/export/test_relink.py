@@ -103,7 +103,7 @@ BASE = """
 DEPENDENT = {
     "a number from a load hook": """
         def set_up(self):
-            self.register_load_state_dict_post_hook(lambda m, _: setattr(m, "scale", float(m.fc.bias.max())))
+            self.register_load_state_dict_post_hook(lambda m, _: setattr(m, "scale", m.fc.bias.max().item()))
     """,
     "a tensor from a load hook": """
         def set_up(self):
@@ -191,13 +191,13 @@ def test_a_graph_that_depends_on_values_is_traced_again(exports, project, method
     ones = {"fc.bias": torch.ones(4), "other.bias": torch.ones(4)}
     exports.declare(weights=exports.save(exports.state(1) | ones))
     # Unverified, so that it is the audit that must notice.
-    project.build(level="off")
+    project.build(verify="off")
 
     state = exports.state(2) | {"fc.bias": torch.tensor([3.0, 4, 5, 6]), "width": torch.tensor(3)}
     exports.save(state)
-    assert "the graph depends on the weight" in project.build(level="off").reason("net", "trace")
+    assert "the graph depends on the weight" in project.build(verify="off").reason("net", "trace")
     exports.assert_matches(exports.eager(state))
-    assert project.output("net") == project.clean_build(level="off").output("net")
+    assert project.output("net") == project.clean_build(verify="off").output("net")
 
 
 def test_weights_that_the_graph_does_not_depend_on_are_still_relinked(exports, project):

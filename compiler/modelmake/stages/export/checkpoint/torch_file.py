@@ -41,7 +41,7 @@ _BOOKKEEPING = (
     *(
         f"{module}.{kind}"
         for module in ("builtins", "__builtin__")
-        for kind in ("set", "frozenset", "dict", "list", "int", "long", "float", "range", "xrange", "slice")
+        for kind in ("set", "frozenset", "dict", "list", "int", "long", "float", "bytes", "range", "xrange", "slice")
     ),
 )
 _WHOLE_MODEL = (
@@ -81,11 +81,12 @@ def read_with_torch(path: Path, trust_pickle: bool) -> Any:
         return _lazily(torch.load(path, map_location="cpu", weights_only=not trust_pickle))
     except pickle.UnpicklingError as error:
         _, found, rest = str(error).partition("GLOBAL ")
-        if not found:
-            raise truncated(str(error).strip().splitlines()[-1]) from error
-        if b"_forward_hooks" in path.read_bytes():
+        name, content = rest.partition(" ")[0], path.read_bytes()
+        if not found or name.replace(".", "\n").encode() + b"\n" not in content.replace(b".", b"\n"):
+            raise truncated("its pickle cannot be read to the end") from error
+        if b"_forward_hooks" in content:
             raise Unreadable(_WHOLE_MODEL) from error
-        raise _needs_trust(rest.split()[0]) from error
+        raise _needs_trust(name) from error
     except (ImportError, AttributeError) as error:
         raise Unreadable(
             f"refers to code that cannot be found: {error}.\n"

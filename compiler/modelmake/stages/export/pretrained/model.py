@@ -21,7 +21,7 @@ from modelmake.stages.export.state_dict import Checkpoint, misfit
 from modelmake.stages.export.tensors import torch_dtype
 from modelmake.stages.export.wording import listed
 
-_AUTO_CLASSES = {
+AUTO_CLASSES = {
     "feature-extraction": "AutoModel",
     "fill-mask": "AutoModelForMaskedLM",
     "text-classification": "AutoModelForSequenceClassification",
@@ -102,10 +102,10 @@ def _class(config: Any, task: str | None, folder: Path, trust_remote_code: bool)
                 return get_class_from_dynamic_module(reference, folder)
         if saved and hasattr(transformers, saved):
             return getattr(transformers, saved)
-    auto = _AUTO_CLASSES[task or "feature-extraction"]
+    auto = AUTO_CLASSES[task or "feature-extraction"]
     if auto in remote:
         return get_class_from_dynamic_module(remote[auto], folder)
-    mappings = {name: getattr(modeling_auto, kind)._model_mapping for name, kind in _AUTO_CLASSES.items()}
+    mappings = {name: getattr(modeling_auto, kind)._model_mapping for name, kind in AUTO_CLASSES.items()}
     mapping = mappings[task or "feature-extraction"]
     if type(config) not in mapping:
         tasks = ", ".join(name for name, known in mappings.items() if type(config) in known)
