@@ -44,11 +44,12 @@ def explained(error: BaseException, callers: Mapping[str, Sequence[Line]]) -> St
     function = str(node.meta.get("torch_fn", ("", ""))[1]).partition(".")[2]
     lines = callers.get(function) or callers.get(getattr(operator, "__name__", ""))
     called = lines[0] if lines and called not in lines else called
-    is_missing = any(isinstance(cause, DispatchError) for cause in causes)
+    # An operator that writes to its arguments is wrapped in another, which the exporter cannot even look up.
+    writes = operator is not node.target
+    is_missing = writes or any(isinstance(cause, DispatchError) for cause in causes)
     problem = "has no translation to ONNX." if is_missing else f"cannot be translated: {summary(causes[-1])}"
     key = f"torch.ops.{operator}" if hasattr(operator, "_schema") else str(operator)
     name = getattr(operator, "_name", operator)
-    writes = operator is not node.target
     return StageError(
         f"the operator {name} {problem}{_schema(operator)}{at(called or line)}\n"
         + (

@@ -41,7 +41,19 @@ _BOOKKEEPING = (
     *(
         f"{module}.{kind}"
         for module in ("builtins", "__builtin__")
-        for kind in ("set", "frozenset", "dict", "list", "int", "long", "float", "bytes", "range", "xrange", "slice")
+        for kind in (
+            "set",
+            "frozenset",
+            "dict",
+            "list",
+            "int",
+            "long",
+            "float",
+            "bytes",
+            "range",
+            "xrange",
+            "slice",
+        )
     ),
 )
 _WHOLE_MODEL = (
