@@ -110,7 +110,12 @@ class Project:
         return report.error
 
     def environment(self, **variables):
-        environment = {**os.environ, "MODELMAKE_CACHE_DIR": str(self.store), **variables}
+        environment = {
+            **os.environ,
+            "MODELMAKE_CACHE_DIR": str(self.store),
+            "GITHUB_STEP_SUMMARY": "",
+            **variables,
+        }
         # With this set Python never uses a stale .pyc, and tests must show that we do not either.
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
         return environment

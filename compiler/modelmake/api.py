@@ -11,6 +11,7 @@ from modelmake.core.errors import ModelmakeError, UsageError
 from modelmake.core.goal import LEVELS, Level
 from modelmake.core.result import BuildResult, TargetResult
 from modelmake.rules.declaration import is_location
+from modelmake.workspace.projects import project_of
 from modelmake.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -27,15 +28,18 @@ def build(
     keep_going: bool = False,
     dry_run: bool = False,
     jobs: int | None = None,
+    locked: bool = False,
+    offline: bool = False,
 ) -> BuildResult:
     """Build targets, given by name or glob, as `compile build` does. By default it builds all.
 
-    `workspace` is any folder inside the workspace, by default the current one. A target that fails is
-    reported in the result. A bad declaration or an unknown name raises `UsageError`.
+    `workspace` is any folder inside the workspace, by default the current one; in a member project, that
+    project's targets are meant. A target that fails is reported in the result.
+    A bad declaration or an unknown name raises `UsageError`.
     """
     if verify not in LEVELS:
         raise UsageError(f'verify must be "full", "quick" or "off", not {verify!r}.')
-    loaded = Workspace(Path(workspace or "."))
+    loaded = Workspace(Path(workspace or "."), locked=locked, offline=offline)
     goals = loaded.targets.select([targets] if isinstance(targets, str) else targets or [])
     with loaded.build(goals, Options(verify, require_verified, force, keep_going, dry_run, jobs)) as started:
         return carry_out(started)
@@ -65,16 +69,32 @@ def artifact_path(
     target_or_path: str | os.PathLike[str], workspace: str | os.PathLike[str] | None = None
 ) -> Path:
     """The model file or folder that a path names, or a target's if that is up to date."""
-    if not isinstance(target_or_path, str) or is_location(target_or_path):
+    start = Path(workspace or ".")
+    if not isinstance(target_or_path, str) or not _names_target(target_or_path, start):
         return Path(target_or_path)
-    loaded = Workspace(Path(workspace or "."))
+    loaded = Workspace(start)
     name = loaded.goal(target_or_path).name
-    state = states(loaded, [name])[name]
+    state = states(loaded, [f"//{name}"])[name]
     if state.path is None:
         built = (loaded.context.build_folder / name).exists()
         problem = f"is out of date: {state.reason}" if built else "has not been built"
         raise ModelmakeError(f'"{name}" {problem}.\nRun `compile build {name}`.')
     return state.path
+
+
+def _names_target(text: str, start: Path) -> bool:
+    """The name of a member project's target has a "/", as a path has."""
+    if not is_location(text):
+        return True
+    if is_location(os.path.basename(text)) or project_of(text) == ".":
+        return False
+    try:
+        targets = Workspace(start).targets
+    except UsageError:
+        return False
+    return text in targets.load(project_of(text)) or (
+        project_of(text) in targets.projects.all and not os.path.exists(text)
+    )
 
 
 def load(

@@ -40,20 +40,25 @@ def task_targets() -> Iterator[dict[str, Any]]:
     atexit.register(cleanup.close)
     # doit itself decides whether to go on after a failure.
     build = cleanup.enter_context(workspace.build(goals, Options(keep_going=True)))
-    by_name = {goal.name: goal for goal in goals}
-    for action in actions_for(output for goal in goals for output in build.needs(goal)):
+    by_name = {goal.name: goal for goal in build.goals}
+    for action in actions_for(output for goal in build.goals for output in build.needs(goal)):
         step = partial(_run_action, build, by_name[action.target], action)
         yield task(task_name(action), step, [task_name(source) for source in action.upstream])
+    for goal in build.goals:
+        # A target waits for its sources to be checked, not written: only what is asked for goes to build/.
+        checks = [task_name(output.action) for output in build.needs(goal) if output is not goal.files]
+        yield task(f"_{goal.name}@", lambda: True, checks + [f"_{source.name}@" for source in goal.gates])
     for goal in goals:
-        yield from _goal_tasks(build, goal)
+        yield (publishing := _publishing(build, goal))
+        # With dodo.py in a member project, its targets also go by their short names.
+        if (short := goal.name.removeprefix(f"{workspace.targets.projects.current}/")) != goal.name:
+            alias = {"basename": short, "actions": None, "task_dep": [goal.name]}
+            yield alias | {"doc": f"the same as {goal.name}", "clean": publishing["clean"]}
 
 
-def _goal_tasks(build: Build, goal: Goal) -> Iterator[dict[str, Any]]:
-    # A target waits for its sources to be checked, not written: only what is asked for goes to build/.
-    checks = [task_name(check.action)] if (check := goal.checks.get("full")) else []
-    yield task(f"_{goal.name}@", lambda: True, checks + [f"_{source.name}@" for source in goal.gates])
+def _publishing(build: Build, goal: Goal) -> dict[str, Any]:
     step = partial(_reporting, build, goal, partial(build.finish, goal))
-    yield task(goal.name, step, [f"_{goal.name}@", task_name(goal.files.action)]) | {
+    return task(goal.name, step, [f"_{goal.name}@", task_name(goal.files.action)]) | {
         "doc": f"{goal.rule}, to {build.outputs.label(goal.name)}",
         "uptodate": [lambda: _is_current(build, goal)],
         "clean": [lambda: _clean(build, goal)],

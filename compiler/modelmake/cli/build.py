@@ -1,5 +1,6 @@
 """`compile build`."""
 
+import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +11,9 @@ from modelmake.api import carry_out
 from modelmake.cli import terminal
 from modelmake.cli.display import Display, Lines
 from modelmake.core.build import Options
+from modelmake.core.errors import ModelmakeError, UsageError
 from modelmake.core.goal import LEVELS, Level
+from modelmake.core.result import BuildResult
 from modelmake.workspace.workspace import Workspace
 
 verify_option = click.option(
@@ -34,6 +37,11 @@ verify_option = click.option(
 @click.option("--dry-run", is_flag=True, help="Say what would run, and run nothing.")
 @verify_option
 @click.option("--require-verified", is_flag=True, help="Fail any model that was left unchecked.")
+@click.option("--locked", is_flag=True, help="Fail rather than change modelmake.lock.")
+@click.option("--offline", is_flag=True, help="Use no network: no download, and no remote cache.")
+@click.option(
+    "--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write the result there as JUnit XML."
+)
 @terminal.json_option
 @click.option("-v", "--verbose", is_flag=True, help="Show whole tracebacks.")
 @click.pass_obj
@@ -46,25 +54,52 @@ def command(
     dry_run: bool,
     verify: Level,
     require_verified: bool,
+    locked: bool,
+    offline: bool,
+    junit: Path | None,
     as_json: bool,
     verbose: bool,
 ) -> int:
-    """Build targets, by default all of them."""
+    """Build targets: by default all of them, or in a member project, that project's."""
     options = Options(verify, require_verified, force, keep_going, dry_run, jobs)
-    with terminal.stdout_reserved():
-        workspace = Workspace(folder)
-        goals = workspace.targets.select(targets)
-    with ExitStack() as stack:
-        display = stack.enter_context(_display(as_json, verbose))
-        build = stack.enter_context(workspace.build(goals, options, display))
-        try:
-            result, status = carry_out(build), 1
-        except KeyboardInterrupt:
-            result, status = build.result("interrupted"), 130
+    junit = junit and folder / junit
+    try:
+        with terminal.stdout_reserved():
+            workspace = Workspace(folder, locked=locked, offline=offline)
+            goals = workspace.targets.select(targets)
+        with ExitStack() as stack:
+            display = stack.enter_context(_display(as_json, verbose))
+            build = stack.enter_context(workspace.build(goals, options, display))
+            try:
+                result, status = carry_out(build), 1
+            except KeyboardInterrupt:
+                result, status = build.result("interrupted"), 130
+    except ModelmakeError as error:
+        _tell_ci(BuildResult(error=str(error)), junit)
+        raise
     display.conclude(result)
+    _tell_ci(result, junit)
     if as_json:
         terminal.document(result.to_json())
     return 0 if result.ok else status
+
+
+def _tell_ci(result: BuildResult, junit: Path | None) -> None:
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    if not (junit or summary):
+        return
+    from modelmake.cli import ci
+
+    try:
+        if summary:
+            ci.append_summary(result, Path(summary))
+    except OSError as error:
+        terminal.error(f"cannot write to GITHUB_STEP_SUMMARY, {summary}: {error.strerror}.", "warning")
+    try:
+        if junit:
+            ci.write_junit(result, junit)
+    except OSError as error:
+        raise UsageError(f"cannot write {junit}: {error.strerror}.\nGive --junit another path.") from None
 
 
 def _display(as_json: bool, verbose: bool) -> Display:

@@ -7,6 +7,7 @@ import click
 from modelmake.cli import terminal
 from modelmake.core.build import Options
 from modelmake.core.result import SCHEMA
+from modelmake.workspace.projects import project_of
 from modelmake.workspace.workspace import Workspace
 
 
@@ -16,14 +17,19 @@ from modelmake.workspace.workspace import Workspace
 @terminal.json_option
 @click.pass_obj
 def command(folder: Path, targets: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
-    """Remove outputs, by default all that modelmake made. The store keeps them."""
+    """Remove outputs, by default all that modelmake made here. The store keeps them."""
     with terminal.stdout_reserved():
         workspace = Workspace(folder)
-        names = [goal.name for goal in workspace.targets.select(targets)] if targets else None
+        names = [goal.name for goal in workspace.targets.select(targets)] if targets else []
     with workspace.build([], Options(dry_run=True)) as build:
         outputs = build.outputs
+        if not targets:
+            # No rules file is run, so this also finds the outputs of targets that are no longer declared.
+            projects = workspace.targets.projects
+            chosen = set(projects.default())
+            names = [n for n in outputs.made() if projects.start == "." or project_of(n) in chosen]
         remove = outputs.is_ours if dry_run else outputs.remove
-        removed = [outputs.label(name) for name in names or outputs.made() if remove(name)]
+        removed = [outputs.label(name) for name in names if remove(name)]
     if as_json:
         terminal.document({"schema": SCHEMA, "ok": True, "error": None, "removed": removed})
         return

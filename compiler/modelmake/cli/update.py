@@ -32,7 +32,8 @@ def command(folder: Path, targets: tuple[str, ...]) -> int:
             build.run_action(action)
         result = build.result()
     failed = any(target.error for target in result.targets.values())
-    if not targets and not failed:
+    projects = workspace.targets.projects
+    if not targets and not failed and projects.default() == list(projects.all):
         lock_file.keep_only(downloads.values())
     for location in sorted({*downloads.values(), *(before.keys() - lock_file.pins.keys())}):
         old, new = before.get(location), lock_file.pins.get(location)

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
 # Workers do not get these, which change from one command to the next. So a scan of the rest is repeatable.
 _VOLATILE = ("_", "OLDPWD", "PWD", "SHLVL")
+
+OFFLINE = "MODELMAKE_OFFLINE"
+"""The variable that tells a worker not to use the network."""
 
 
 class Pins(Protocol):
@@ -32,6 +35,13 @@ class Context:
     pins: Pins
     ignore_packages: frozenset[str] = frozenset()
     environment: Mapping[str, str] = field(default_factory=_environment)
+
+    def without_network(self) -> "Context":
+        return replace(self, environment={**self.environment, OFFLINE: "1", "HF_HUB_OFFLINE": "1"})
+
+    @property
+    def offline(self) -> bool:
+        return OFFLINE in self.environment
 
     @property
     def state_folder(self) -> Path:

@@ -125,7 +125,7 @@ class Valuer:
             case Config(path):
                 yield where, Fact("data", snapshot.value(f"config:{path}"), path)
             case Code(reference):
-                yield where, Fact("data", repr(os.path.join(action.project, reference).removeprefix("./")))
+                yield where, Fact("data", repr(f"{action.project}/{reference}".removeprefix("./")))
             case Pin(location):
                 yield where, Fact("pin", snapshot.context.pins.get(location) or "", location)
             case Machine(fact):

@@ -69,7 +69,7 @@ class OutputFolders:
             (staged / MANIFEST).write_bytes(text := manifest(files))
             stamps = {name: _sealed(staged / name) for name in (*hashes, MANIFEST)}
             with self._exclusive():
-                self._require_ours(target)
+                self._make_way(target)
                 swap(staged, target, self._context.build_folder, self._parked)
         finally:
             remove(staged)
@@ -88,10 +88,17 @@ class OutputFolders:
                 staged.replace(self.folder(target) / MANIFEST)
         return intact
 
-    def made(self) -> list[str]:
+    def made(self, below: str = "") -> Iterator[str]:
         """The targets that have a folder, whether or not they are still declared."""
-        folders = self._context.build_folder.iterdir() if self._context.build_folder.is_dir() else ()
-        return sorted(folder.name for folder in folders if self.is_ours(folder.name))
+        try:
+            names = sorted(e.name for e in os.scandir(self.folder(below)) if e.is_dir(follow_symlinks=False))
+        except OSError:
+            return
+        for target in (os.path.join(below, name) for name in names):
+            if self.is_ours(target):
+                yield target
+            elif self.folder(target) != self._context.state_folder:
+                yield from self.made(target)
 
     def is_ours(self, target: str) -> bool:
         folder = self.folder(target)
@@ -105,14 +112,10 @@ class OutputFolders:
 
     def remove(self, target: str) -> bool:
         """Remove the target's folder, if modelmake made it."""
-        from modelmake.core.scratch import remove
-
         if not self.is_ours(target):
             return False
         with self._exclusive():
-            staged = self.folder(target).rename(self._staging())
-        remove(staged)
-        self._index.drop_output(target)
+            self._discard(target)
         return True
 
     def repair(self) -> None:
@@ -128,10 +131,27 @@ class OutputFolders:
         if self._scratch:
             self._scratch.close()
 
-    def _require_ours(self, target: str) -> None:
+    def _discard(self, target: str) -> None:
+        from modelmake.core.scratch import remove
+
+        remove(self.folder(target).rename(self._staging()))
+        self._index.drop_output(target)
+        with suppress(OSError):
+            for above in Path(target).parents[:-1]:
+                self.folder(str(above)).rmdir()
+
+    def _make_way(self, target: str) -> None:
+        """A target may have become a project, or a project a target. The outputs of the old one then go."""
+        for above in map(str, Path(target).parents[:-1]):
+            if self.is_ours(above):
+                self._discard(above)
         folder = self.folder(target)
+        if self.is_ours(target):
+            return
+        for inner in [] if folder.is_symlink() else list(self.made(target)):
+            self._discard(inner)
         is_empty = folder.is_dir() and not folder.is_symlink() and not os.listdir(folder)
-        if os.path.lexists(folder) and not is_empty and not self.is_ours(target):
+        if os.path.lexists(folder) and not is_empty:
             raise StageError(
                 f"{self.label(target)} is in the way, and modelmake did not make it.\n"
                 "Move it, rename the target, or set build_dir in [tool.modelmake]."

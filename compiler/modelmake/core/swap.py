@@ -36,6 +36,7 @@ def repair(outputs: Path, parked: Path) -> None:
             # Renamed first, so that half a folder is never taken for the old one.
             remove(old.rename(parked / f".{os.urandom(8).hex()}"))
         else:
+            place.parent.mkdir(parents=True, exist_ok=True)
             old.rename(place)
 
 

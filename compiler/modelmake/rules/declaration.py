@@ -77,6 +77,8 @@ class Rule:
         self.unmet: str | None = None
         self._labels: Counter[str] = Counter()
         self._check_name()
+        if scope.project != ".":
+            self.name = f"{scope.project}/{name}"
         self._check_keywords(function, known)
         self._timeout = self.positive("timeout", options.get("timeout"))
         self._depends = tuple(Glob(self.path("depends", entry)) for entry in self.listed("depends"))

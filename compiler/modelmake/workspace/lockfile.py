@@ -12,8 +12,27 @@ NAME = "modelmake.lock"
 FORMAT = 1
 
 
+def parse_pins(data: bytes) -> dict[str, str]:
+    """Raises ValueError, or UsageError where there is a better remedy than to restore the file."""
+    text = decode(data)
+    if accident := git_accident(text):
+        raise UsageError(f"{NAME}: {accident}")
+    if not text.strip():
+        return {}
+    document = json.loads(text)
+    try:
+        if document["format"] > FORMAT:
+            raise UsageError(f"{NAME} was written by a later modelmake.\nUpgrade modelmake.")
+        return {location: pin.strip() for location, pin in document["pins"].items()}
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(error) from None
+
+
 class LockFile:
-    def __init__(self, root: Path, state_folder: Path) -> None:
+    """One that is `locked` refuses a download that it has no pin for, and so never changes."""
+
+    def __init__(self, root: Path, state_folder: Path, *, locked: bool = False) -> None:
+        self._locked = locked
         self._path = root / NAME
         self._state_folder = state_folder
         self._released: set[str] = set()
@@ -23,6 +42,11 @@ class LockFile:
         return self._read()
 
     def get(self, location: str) -> str | None:
+        if self._locked and not self.pins.get(location):
+            raise UsageError(
+                f"--locked was given, but {NAME} has no pin for {location}.\n"
+                f"Build once without --locked, and commit {NAME}."
+            )
         return None if location in self._released else self.pins.get(location)
 
     def add(self, location: str, pin: str) -> str:
@@ -47,18 +71,10 @@ class LockFile:
 
     def _read(self) -> dict[str, str]:
         try:
-            text = decode(self._path.read_bytes())
-            if accident := git_accident(text):
-                raise UsageError(f"{NAME}: {accident}")
-            if not text.strip():
-                return {}
-            document = json.loads(text)
-            if document["format"] > FORMAT:
-                raise UsageError(f"{NAME} was written by a later modelmake.\nUpgrade modelmake.")
-            return {location: pin.strip() for location, pin in document["pins"].items()}
+            return parse_pins(self._path.read_bytes())
         except FileNotFoundError:
             return {}
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        except (OSError, ValueError) as error:
             raise UsageError(
                 f"cannot read {NAME}: {error}.\nRestore it from git, or delete it to pin every download anew."
             ) from None

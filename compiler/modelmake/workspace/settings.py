@@ -12,7 +12,12 @@ from modelmake.core.packages import canonical
 from modelmake.core.text import decode, git_accident
 
 DEFAULT_IGNORED = frozenset({"setuptools", "tqdm"})
-_DEFAULTS: dict[str, Any] = {"build_dir": "build", "ignore_packages": sorted(DEFAULT_IGNORED), "memory": ""}
+_DEFAULTS: dict[str, Any] = {
+    "build_dir": "build",
+    "ignore_packages": sorted(DEFAULT_IGNORED),
+    "memory": "",
+    "projects": [],
+}
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
@@ -22,6 +27,8 @@ class Settings:
     build_folder: Path
     ignore_packages: frozenset[str]
     memory: int | None
+    projects: tuple[str, ...]
+    """Globs of the member projects' folders."""
 
 
 def find_settings(start: Path) -> Settings:
@@ -98,4 +105,10 @@ def _settings(root: Path, table: Any) -> Settings:
     memory = parse_size(values["memory"])
     if values["memory"] and not memory:
         raise refuse(f'memory must be a size such as "8GB", not "{values["memory"]}".')
-    return Settings(root, build_folder, frozenset(map(canonical, values["ignore_packages"])), memory)
+    projects = tuple(os.path.normpath(pattern) for pattern in values["projects"])
+    for pattern in projects:
+        if pattern.split("/")[0] in ("", ".."):
+            raise refuse(f'projects must lie inside the workspace, as in "services/*", not "{pattern}".')
+    return Settings(
+        root, build_folder, frozenset(map(canonical, values["ignore_packages"])), memory, projects
+    )

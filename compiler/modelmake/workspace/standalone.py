@@ -15,6 +15,7 @@ from modelmake.rules.declaration import Options as RuleOptions
 from modelmake.rules.declaration import Rule, Scope, current_scope
 from modelmake.rules.target import Artifact, Target
 from modelmake.workspace.lockfile import LockFile
+from modelmake.workspace.projects import Projects
 from modelmake.workspace.settings import DEFAULT_IGNORED, store_folder
 from modelmake.workspace.targets import Targets
 
@@ -29,16 +30,16 @@ def standalone_build(
     only if a target failed.
     """
     base_path()
-    root, targets = folder.resolve(), Targets()
+    root, targets = folder.resolve(), Targets(Projects(folder))
     token = current_scope.set(Scope(root, ".", targets, origin="command line"))
     try:
         target = declare()
     finally:
         current_scope.reset(token)
-    targets.plan()
+    goals = targets.plan([target.name])
     temporary = Path(tempfile.mkdtemp(prefix="modelmake-")).resolve()
     context = Context(root, temporary, store_folder(), LockFile(temporary, temporary), DEFAULT_IGNORED)
-    build = Build(context, [targets.goals[target.name]], options, listener)
+    build = Build(context, goals, options, listener)
     try:
         yield build
     finally:

@@ -1,22 +1,32 @@
-"""The declared targets: their names, how they refer to each other, and the goals that they become."""
+"""The declared targets: their names, how they refer to each other, and the goals that they become.
+
+A project's rules files run when one of its targets is first named, and a target is planned when it is first
+needed. So a mistake stops only the requests that reach it.
+"""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from modelmake.core.errors import UsageError, suggest
 from modelmake.core.goal import Goal
-from modelmake.rules.declaration import Rule
+from modelmake.rules.declaration import Rule, Scope
 from modelmake.rules.target import Artifact, Target
+from modelmake.workspace.projects import WILDCARD, Projects, project_of
+from modelmake.workspace.rules_files import run_rules
 
 MAX_TARGETS = 100_000
 _FRAMES_PER_TARGET = 12
 
 
 class Targets:
-    def __init__(self) -> None:
+    def __init__(self, projects: Projects) -> None:
+        self.projects = projects
         self.declared: dict[str, Target] = {}
+        """Those of the projects that have been loaded."""
         self.goals: dict[str, Goal] = {}
+        """Those that have been planned."""
+        self._loaded: dict[str, list[str]] = {}
         self._by_lower_case: dict[str, Target] = {}
         self._artifacts: dict[str, Artifact] = {}
         self._planning: dict[str, dict[str, bool]] = {}
@@ -28,43 +38,72 @@ class Targets:
                 "is already declared" if other.name == target.name else "differs only in case from a target"
             )
             raise target.rule.error(f'"{target.name}" {clash} at {other.rule.where}.\nRename one of them.')
+        if project := self.projects.inside(target.name):
+            raise target.rule.error(
+                f"its folder would hold the outputs of the project {project}.\nRename the target."
+            )
         if len(self.declared) == MAX_TARGETS:
             raise target.rule.error(f"a workspace can have at most {MAX_TARGETS:,} targets.")
         self.declared[target.name] = self._by_lower_case[target.name.lower()] = target
 
     def artifact(self, source: Target | str, user: Rule, *, checked: bool = True) -> Artifact:
-        name = source.name if isinstance(source, Target) else source.removeprefix("//")
+        name = source.name if isinstance(source, Target) else _whole(source, user.scope.project)
         if name not in self.declared:
-            raise user.error(f'there is no target "{name}".{suggest(name, self.declared)}')
+            self.load(project_of(name))
+        if name not in self.declared:
+            raise user.error(f'there is no target "{name}".{self._hint(name)}')
         if name in self._planning:
             path = list(self._planning)
             cycle = " → ".join([*path[path.index(name) :], name])
             raise user.error(f"these targets form a cycle: {cycle}.\nNo target can be made from itself.")
         named = self._planning[user.name]
         named[name] = checked or named.get(name, False)
+        # A source that has not been planned is planned from inside its user, and such a chain can be long.
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_PER_TARGET * len(self._planning)))
         return self._plan(self.declared[name])
 
-    def plan(self) -> None:
-        # A source that is declared later is planned from inside its user, and such a chain can be long.
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + _FRAMES_PER_TARGET * len(self.declared))
-        try:
-            for target in self.declared.values():
-                self._plan(target)
-        finally:
-            sys.setrecursionlimit(limit)
-        self.goals = {name: self.goals[name] for name in self.declared}
+    def load(self, project: str) -> list[str]:
+        """The names of a project's targets."""
+        if project not in self._loaded and project in self.projects.all:
+            self.projects.check(project)
+            before = len(self.declared)
+            run_rules(Scope(self.projects.root, project, self))
+            newest_first = zip(reversed(self.declared), range(len(self.declared) - before), strict=False)
+            self._loaded[project] = [name for name, _ in newest_first][::-1]
+        return self._loaded.get(project, [])
 
     def select(self, patterns: Sequence[str]) -> list[Goal]:
-        """The goals that names or globs stand for. None at all stands for every one."""
-        selected = {}
-        for pattern in [pattern.removeprefix("//") for pattern in patterns] or ["*"]:
-            names = [pattern] if pattern in self.goals else [n for n in self.goals if fnmatchcase(n, pattern)]
-            if patterns and not names:
-                hint = suggest(pattern, self.goals) or " `compile list` shows them all."
-                raise UsageError(f'there is no target "{pattern}".{hint}')
-            selected.update({name: self.goals[name] for name in names})
-        return list(selected.values())
+        """The goals that names or globs stand for. None at all stands for those of the default projects."""
+        if not patterns:
+            return self.plan(name for project in self.projects.default() for name in self.load(project))
+        return self.plan(dict.fromkeys(name for pattern in patterns for name in self._names(pattern)))
+
+    def plan(self, names: Iterable[str]) -> list[Goal]:
+        names = list(names)
+        limit = sys.getrecursionlimit()
+        try:
+            for name in names:
+                self._plan(self.declared[name])
+        finally:
+            sys.setrecursionlimit(limit)
+            self._planning.clear()
+        return [self.goals[name] for name in names]
+
+    def _names(self, pattern: str) -> list[str]:
+        """A pattern is taken in the current project first, and then from the workspace's root."""
+        readings = list(dict.fromkeys([_whole(pattern, self.projects.current), pattern.removeprefix("//")]))
+        for whole in readings:
+            names = [name for project in self.projects.reached_by(whole) for name in self.load(project)]
+            if whole in self.declared:
+                return [whole]
+            if WILDCARD.search(whole) and (found := [name for name in names if fnmatchcase(name, whole)]):
+                return found
+        whole = readings[-1 if "/" in pattern else 0]
+        hint = self._hint(whole) or " `compile list` shows them all."
+        raise UsageError(f'there is no target "{whole}".{hint}')
+
+    def _hint(self, name: str) -> str:
+        return self.projects.hint(name) or suggest(name, self.declared)
 
     def _plan(self, target: Target) -> Artifact:
         name, rule = target.name, target.rule
@@ -84,3 +123,8 @@ class Targets:
                 rule.unmet,
             )
         return self._artifacts[name]
+
+
+def _whole(name: str, project: str) -> str:
+    """A name as the workspace knows it, given the project that it was written in."""
+    return name.removeprefix("//") if name.startswith("//") or project == "." else f"{project}/{name}"

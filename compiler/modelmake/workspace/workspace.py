@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,10 +12,9 @@ from modelmake.core.errors import UsageError
 from modelmake.core.events import Listener
 from modelmake.core.goal import Goal
 from modelmake.core.locations import base_path
-from modelmake.rules.declaration import Scope
 from modelmake.workspace.lockfile import LockFile
-from modelmake.workspace.project import run_rules
-from modelmake.workspace.settings import find_settings, no_project, store_folder
+from modelmake.workspace.projects import find_projects
+from modelmake.workspace.settings import find_settings, store_folder
 from modelmake.workspace.targets import Targets
 
 if TYPE_CHECKING:
@@ -24,25 +22,22 @@ if TYPE_CHECKING:
 
 
 class Workspace:
-    """The workspace that `start` lies in. Its rules files run when `targets` is first used."""
+    """The workspace that `start` lies in. A project's rules files run when its targets are first selected.
 
-    def __init__(self, start: Path) -> None:
+    If it is `locked`, the lock file must not change. If it is `offline`, nothing may use the network.
+    """
+
+    def __init__(self, start: Path, *, locked: bool = False, offline: bool = False) -> None:
         base_path()  # A relative PYTHONPATH is settled now, before rules run in another folder.
         self.settings = settings = find_settings(start)
         self.root = settings.root
-        self.lock_file = LockFile(self.root, settings.build_folder / ".modelmake")
+        self.targets = Targets(find_projects(settings, start))
+        self.lock_file = LockFile(self.root, settings.build_folder / ".modelmake", locked=locked)
         self.context = Context(
             self.root, settings.build_folder, store_folder(), self.lock_file, settings.ignore_packages
         )
-
-    @cached_property
-    def targets(self) -> Targets:
-        if not (self.root / "rules").is_dir():
-            raise no_project(self.root)
-        targets = Targets()
-        run_rules(Scope(self.root, ".", targets))
-        targets.plan()
-        return targets
+        if offline:
+            self.context = self.context.without_network()
 
     def goal(self, name: str) -> Goal:
         goals = self.targets.select([name])

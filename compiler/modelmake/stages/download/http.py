@@ -1,5 +1,6 @@
 """Fetches one URL. A broken transfer is tried again, and goes on where it stopped, in a later build too."""
 
+import os
 import re
 import shutil
 import ssl
@@ -14,6 +15,7 @@ from urllib.request import Request, urlopen
 
 from filelock import FileLock
 
+from modelmake.core.context import OFFLINE
 from modelmake.core.errors import StageError
 from modelmake.core.hashing import CHUNK, hash_bytes
 from modelmake.core.job import Job
@@ -27,6 +29,8 @@ _PASSING = {408, 425, 429, 500, 502, 503, 504}
 
 
 def fetch(job: Job, url: str, label: str, destination: Path) -> None:
+    if OFFLINE in os.environ:
+        raise StageError(f"{label} must be downloaded, but --offline was given.\nBuild once without it.")
     partial = job.store.root / "partial" / hash_bytes(url.encode())
     partial.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(partial.with_suffix(".lock")):

@@ -1,5 +1,6 @@
 """Downloads from the Hugging Face hub. `pin` settles a revision's commit once, for all its files."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from huggingface_hub import constants, errors
 from huggingface_hub.utils import tqdm
 
 from modelmake.core.bundle import Bundle
+from modelmake.core.context import OFFLINE
 from modelmake.core.errors import StageError, suggest
 from modelmake.core.job import Job, Outputs
 from modelmake.stages.download.contents import shards, store_download
@@ -143,9 +145,8 @@ def _explained(repository: str, revision: str | None) -> Iterator[None]:
     except Exception as error:
         # The client lets the errors of its HTTP library through, and has changed that library before.
         if constants.HF_HUB_OFFLINE:
-            raise StageError(
-                f"{where} must be downloaded, but HF_HUB_OFFLINE is set.\nUnset it for one build."
-            ) from error
+            cause = "--offline was given" if OFFLINE in os.environ else "HF_HUB_OFFLINE is set"
+            raise StageError(f"{where} must be downloaded, but {cause}.\nBuild once without it.") from error
         raise StageError(
             f"cannot download {where}: {error}\nCheck the name and the network. If it is private, {login}."
         ) from error

@@ -1,0 +1,87 @@
+"""A build's result in the forms that CI systems show: JUnit XML, and a Markdown summary for GitHub."""
+
+import re
+from collections import Counter
+from html import escape
+from pathlib import Path
+from xml.etree import ElementTree
+
+from modelmake.cli import terminal
+from modelmake.cli.display import checked
+from modelmake.core.result import BuildResult, TargetResult
+from modelmake.workspace.projects import project_of
+
+# GitHub drops a step's whole summary if it is over 1 MiB.
+_MOST_ROWS = 200
+_MOST_ERRORS = 20
+_LONGEST_TEXT = 4000
+_ORDER = ("failed", "skipped", "stale", "built", "restored", "fresh")
+
+
+def write_junit(result: BuildResult, path: Path) -> None:
+    """A test case for each target, and one more for an error that stopped the whole build."""
+    suite = ElementTree.Element("testsuite", name="modelmake")
+    for target in result.targets.values():
+        group = f"modelmake/{project_of(target.name)}".removesuffix("/.").replace("/", ".")
+        case = _element(suite, "testcase", name=target.name, classname=group, time=f"{target.seconds:.3f}")
+        if target.error:
+            _element(case, "failure", target.error, message=target.error.partition("\n")[0])
+        elif target.status in ("skipped", "stale"):
+            _element(case, "skipped", message=target.reason or "not tried after a failure")
+        else:
+            _element(
+                case, "system-out", "; ".join(filter(None, [target.status, target.reason, checked(target)]))
+            )
+    if result.error:
+        case = _element(suite, "testcase", name="(the build)", classname="modelmake", time="0.000")
+        _element(case, "error", result.error, message=result.error.partition("\n")[0])
+    tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    totals = {name: str(len(list(suite.iter(tag)))) for name, tag in tags.items()}
+    suite.attrib.update(totals, time=f"{sum(target.seconds for target in result.targets.values()):.3f}")
+    document = ElementTree.Element("testsuites", suite.attrib)
+    document.append(suite)
+    ElementTree.indent(document)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(ElementTree.tostring(document, "utf-8", xml_declaration=True) + b"\n")
+
+
+def append_summary(result: BuildResult, path: Path) -> None:
+    targets = sorted(result.targets.values(), key=lambda target: _ORDER.index(target.status))
+    counts = Counter(target.status for target in targets)
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no targets"
+    lines = ["", f"### modelmake: {'passed' if result.ok else 'failed'} ({tally})", ""]
+    if targets:
+        lines += ["| target | status | why | time | size | verification |", "|---|---|---|--:|--:|---|"]
+        lines += [*map(_row, targets[:_MOST_ROWS]), ""]
+    if len(targets) > _MOST_ROWS:
+        lines += [f"And {len(targets) - _MOST_ROWS} more targets.", ""]
+    errors = [error for error in (result.error, *(target.error for target in targets)) if error]
+    for error in errors[:_MOST_ERRORS]:
+        text = terminal.printable(error[:_LONGEST_TEXT])
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+        lines += [fence, text, fence, ""]
+    with open(path, "a", encoding="utf-8") as file:
+        file.write("\n".join(lines))
+
+
+def _element(parent: ElementTree.Element, tag: str, text: str = "", **attributes: str) -> ElementTree.Element:
+    element = ElementTree.SubElement(parent, tag, {name: _xml(value) for name, value in attributes.items()})
+    element.text = _xml(text) or None
+    return element
+
+
+def _xml(text: str) -> str:
+    """ElementTree writes the characters that XML forbids, and then no reader takes the file."""
+    return re.sub("[\ufffe\uffff]", "\ufffd", terminal.printable(text))
+
+
+def _row(target: TargetResult) -> str:
+    seconds = f"{target.seconds:.1f} s" if target.seconds else ""
+    size = terminal.size(target.size) if target.size else ""
+    words = [_cell(target.reason or ""), seconds, size, _cell(checked(target))]
+    return "| " + " | ".join([f"`{target.name}`".replace("|", r"\|"), target.status, *words]) + " |"
+
+
+def _cell(text: str) -> str:
+    plain = escape(terminal.printable(text[:300]).replace("\n", " "), quote=False)
+    return re.sub(r"[\\|`*_~\[\]$]", r"\\\g<0>", plain)
