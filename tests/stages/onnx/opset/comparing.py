@@ -8,6 +8,8 @@ from onnx import helper
 
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
 
+LOCAL = ', "local": 1'
+
 
 def floats(*shape, dtype=np.float32, seed=0):
     return np.asarray(np.random.default_rng([seed, *shape]).normal(size=shape)).astype(dtype)
@@ -91,3 +93,7 @@ def assert_node_converts(operator, opset, targets, *inputs, **attributes):
     """Both with all that can be known beforehand, and with as little as can be."""
     for fixed in (True, False):
         assert_converts(*single(operator, opset, inputs, fixed=fixed, **attributes), *targets)
+
+
+def function(opset, text):
+    return f'\n<domain: "local", opset_import: ["": {opset}{LOCAL}]>\n{text}'

@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from math import prod
 from typing import Any, TypeAlias
@@ -10,11 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from onnx.helper import make_tensor_type_proto
 from onnx.numpy_helper import from_array, to_array
 
 from modelmake.stages.onnx.opset.graphs import STANDARD, Names, graph_reads, replace_nodes, subgraphs
 from modelmake.stages.onnx.opset.inference import without_sizes
-from modelmake.stages.onnx.opset.schemas import Blocked, attribute_value, schema_at, type_text
+from modelmake.stages.onnx.opset.schemas import Blocked, attribute_value, schema_at, type_text, variables
 
 Array: TypeAlias = NDArray[Any]
 
@@ -53,7 +54,7 @@ class Scope:
         )
         self._annotated = annotated
         for tensor in annotated.initializer:
-            self.types[tensor.name] = onnx.helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+            self.types[tensor.name] = make_tensor_type_proto(tensor.data_type, tensor.dims)
             self._origins[tensor.name] = tensor
         # An initializer that is also an input is only a default.
         self._origins.update(dict.fromkeys(value.name for value in annotated.input))
@@ -66,32 +67,45 @@ class Scope:
         )
 
     def infer(self, node: onnx.NodeProto, opset: int) -> None:
-        """Work out the types of a node's outputs, where their rank is not known yet."""
+        """Add what the node tells of its values' types, where onnx's inference left off."""
+        schema = schema_at(node.op_type, opset)
+        if schema is None or any(subgraphs(node)):
+            return
+        if not all(name in self.types for name in node.input if name):
+            self._share_types(node, schema)
         vague = [name for name in node.output if name and not _has_rank(self.types.get(name))]
-        if not vague or any(subgraphs(node)):
+        if not vague:
             return
         if node.op_type == "Cast":
             # Known even where inference fails, as it does for a type that this version lacks.
             to = next((attribute.i for attribute in node.attribute if attribute.name == "to"), 0)
-            self.types[vague[0]] = onnx.helper.make_tensor_type_proto(to, None)
+            self.types[vague[0]] = make_tensor_type_proto(to, None)
         types = {name: kind for name in node.input if (kind := self.types.get(name)) and type_text(kind)}
-        schema = schema_at(node.op_type, opset)
-        if schema is None or types.keys() != set(node.input) - {""}:
+        if types.keys() != set(node.input) - {""}:
             return
         lists = [name for name, kind in types.items() if kind.tensor_type.elem_type == onnx.TensorProto.INT64]
         data = {name: from_array(value) for name in lists if (value := self.constant(name)) is not None}
-        try:
+        # Declared sizes can contradict each other.
+        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             found = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-            return  # Declared sizes can contradict each other.
-        self.types.update({name: found[name] for name in vague if type_text(found.get(name))})
+            self.types.update({name: found[name] for name in vague if type_text(found.get(name))})
         if node.op_type == "Reshape" and len(node.input) == 2 and not _has_rank(self.types.get(vague[0])):
             # Old versions of Reshape do not tell even the rank, unless the shape is a constant.
             dtype, shape = types[node.input[0]].tensor_type.elem_type, types[node.input[1]].tensor_type.shape
             if shape.dim and shape.dim[0].dim_value > 0:
-                self.types[vague[0]] = onnx.helper.make_tensor_type_proto(
-                    dtype, [None] * shape.dim[0].dim_value
-                )
+                self.types[vague[0]] = make_tensor_type_proto(dtype, [None] * shape.dim[0].dim_value)
+
+    def _share_types(self, node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
+        """After an unknown operator, a value's element type may follow from those that it is used with."""
+        places = list(variables(schema, node.input, node.output))
+        known = {
+            variable: self.types[name].tensor_type.elem_type
+            for variable, name in places
+            if name in self.types
+        }
+        for variable, name in places:
+            if name not in self.types and known.get(variable):
+                self.types[name] = make_tensor_type_proto(known[variable], None)
 
     @cached_property
     def read(self) -> set[str]:
