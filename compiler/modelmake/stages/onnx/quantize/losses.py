@@ -12,6 +12,8 @@ from modelmake.stages.verify.compare import cosine
 from modelmake.stages.verify.reference import ModelReference, extract, load_model, open_copy
 
 _LISTED = 5
+_NEGLIGIBLE = 1e-9
+_OWN = "/as computed"
 
 
 class UnquantizedModel(ModelReference):
@@ -22,32 +24,30 @@ class UnquantizedModel(ModelReference):
         self._layers = layers.data
 
     def locate(self, feeds: Values, model_path: Path) -> str | None:
-        """Rank the layers by how much further their output is from the source's than their inputs are."""
+        """Give each layer the source's own values as inputs, so that what it loses is its own doing."""
         path = extract(self._job, self._folded)
         source, quantized = (onnx.load(file, load_external_data=False) for file in (path, model_path))
-        nodes = list(source.graph.node)
         counterparts = _counterparts(source.graph, quantized.graph)
-        is_integer = any("Quantize" in node.op_type for node in quantized.graph.node)
         expected = open_copy(source, path, counterparts).run(feeds)
-        actual = open_copy(quantized, model_path, counterparts.values()).run(feeds)
-        distances = {
-            name: 1 - cosine(actual[other], expected[name])
+        free = open_copy(quantized, model_path, counterparts.values()).run(feeds)
+        forced = {
+            other: expected[name].astype(free[other].dtype)
             for name, other in counterparts.items()
-            if is_float(getattr(expected[name], "dtype", "")) and actual[other].shape == expected[name].shape
+            if is_float(getattr(free[other], "dtype", "")) and free[other].shape == expected[name].shape
         }
+        _cut(quantized.graph, forced)
+        actual = open_copy(quantized, model_path, [name + _OWN for name in forced]).run({**feeds, **forced})
         # A value with no counterpart hands its node on, as a Conv's does when its Relu has been absorbed.
-        origins: dict[str, tuple[onnx.NodeProto, float]] = {}
+        origins: dict[str, onnx.NodeProto] = {}
         losses = []
-        for node in nodes:
-            before = max((distances.get(name, 0.0) for name in node.input), default=0.0)
-            layer, before = next((origins[name] for name in node.input if name in origins), (node, before))
-            if node.output[0] in distances:
-                if not is_integer or layer.name in self._layers:
-                    losses.append((distances[node.output[0]] - before, layer))
-            elif node.output[0] not in counterparts:
-                origins[node.output[0]] = layer, before
+        for node in source.graph.node:
+            name, layer = node.output[0], next((origins[n] for n in node.input if n in origins), node)
+            if name not in counterparts:
+                origins[name] = layer
+            elif counterparts[name] in forced:
+                losses.append((1 - cosine(actual[counterparts[name] + _OWN], expected[name]), layer))
         worst = sorted(losses, key=lambda entry: -entry[0])[:_LISTED]
-        lines = [f"    {loss:.2g} in {self._describe(node)}" for loss, node in worst if loss > 0]
+        lines = [f"    {loss:.2g} in {self._describe(node)}" for loss, node in worst if loss > _NEGLIGIBLE]
         return "\n".join(["the layers that lose most cosine:", *lines]) if lines else None
 
     def _describe(self, node: onnx.NodeProto) -> str:
@@ -67,3 +67,13 @@ def _counterparts(source: onnx.GraphProto, quantized: onnx.GraphProto) -> dict[s
         for node in source.node
         if (name := node.output[0]) in producers
     }
+
+
+def _cut(graph: onnx.GraphProto, values: Values) -> None:
+    """Make inputs of `values`. The nodes that computed them still do, under another name."""
+    for node in graph.node:
+        node.output[:] = [name + _OWN if name in values else name for name in node.output]
+    del graph.output[:]
+    for name, array in values.items():
+        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        graph.input.append(onnx.helper.make_tensor_value_info(name, kind, array.shape))

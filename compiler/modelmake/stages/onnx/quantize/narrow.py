@@ -12,6 +12,7 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
 from modelmake.stages.onnx.quantize.layers import excluded_nodes, static_nodes, weighted_nodes
+from modelmake.stages.onnx.quantize.rows import scale_rows
 from modelmake.stages.onnx.scopes import all_nodes
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.onnx.split import split
@@ -107,6 +108,10 @@ def _to_dynamic_int8(path: Path, result: Path, nodes: Sequence[onnx.NodeProto], 
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     selection = _selection(nodes)
+    if per_channel:
+        model = onnx.load(path, load_external_data=False)
+        scale_rows(model, set(selection["nodes_to_quantize"]))
+        path.write_bytes(model.SerializeToString())
     # It first turns each Gemm into a MatMul, under this name.
     selection["nodes_to_quantize"] += [f"{node.name}_MatMul" for node in nodes if node.op_type == "Gemm"]
     selection["op_types_to_quantize"].append("MatMul")

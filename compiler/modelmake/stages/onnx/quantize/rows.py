@@ -1,0 +1,58 @@
+"""Gives each token its own activation scale in dynamic quantization.
+
+DynamicQuantizeLinear has one scale for a whole tensor, and in a transformer a few tokens are many times
+larger than the rest. So each row is divided by its largest value before a MatMul, and multiplied after.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from modelmake.stages.onnx.opset.graphs import standard_opset
+from modelmake.stages.onnx.scopes import Names, all_graphs, defined_names
+
+_AXES_ARE_AN_INPUT = 18
+
+
+def scale_rows(model: onnx.ModelProto, chosen: Collection[str]) -> None:
+    """Rewrite the MatMul nodes named in `chosen` whose input is a batch of sequences."""
+    graph = model.graph
+    names = Names(name for inner in all_graphs(graph) for name in defined_names(inner))
+    ranks = {v.name: len(v.type.tensor_type.shape.dim) for v in (*graph.input, *graph.value_info, *graph.output)}
+    matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2}
+    nodes: list[onnx.NodeProto] = []
+
+    def add(operator: str, near: str, *inputs: str, **attributes: object) -> str:
+        result = names.fresh(f"{near}/{operator}")
+        nodes.append(helper.make_node(operator, inputs, [result], **attributes))  # type: ignore[arg-type]
+        return result
+
+    def constant(near: str, value: np.ndarray) -> str:
+        return add("Constant", near, value=numpy_helper.from_array(value))
+
+    def normalized(rows: str) -> tuple[str, str]:
+        magnitudes = add("Abs", rows, rows)
+        if (standard_opset(model) or 0) >= _AXES_ARE_AN_INPUT:
+            peak = add("ReduceMax", rows, magnitudes, constant(rows, np.array([-1])))
+        else:
+            peak = add("ReduceMax", rows, magnitudes, axes=[-1])
+        scale = add("Max", rows, peak, constant(rows, np.array(1e-30, np.float32)))
+        return add("Div", rows, rows, scale), scale
+
+    done: dict[str, tuple[str, str]] = {}
+    for original in graph.node:
+        node = onnx.NodeProto.FromString(original.SerializeToString())
+        is_chosen = node.op_type == "MatMul" and node.name in chosen and node.input[1] in matrices
+        if not is_chosen or ranks.get(node.input[0], 0) < 3:
+            nodes.append(node)
+            continue
+        rows, result = node.input[0], node.output[0]
+        if rows not in done:
+            done[rows] = normalized(rows)
+        node.input[0], scale = done[rows]
+        node.output[0] = names.fresh(f"{result}/MatMul")
+        nodes += [node, helper.make_node("Mul", [node.output[0], scale], [result])]
+    del graph.node[:]
+    graph.node.extend(nodes)
