@@ -1,5 +1,7 @@
 """Wrong values are caught, and rounding, ties, NaN and randomness are not taken for them."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -82,6 +84,26 @@ def test_a_sigmoid_near_zero_passes(verify):
         "g (float[b,9] x) => (float[b,9] y) { s = Sub(x, k)\n y = Sigmoid(s) }", k=np.array(15, F32)
     )
     assert verify(model, lambda x: 1 / (1 + np.exp(15 - x)))["status"] == "passed"
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["y = Gelu(s)", "d = Div(s, root)\n e = Erf(d)\n p = Add(e, one)\n h = Mul(p, half)\n y = Mul(s, h)"],
+)
+def test_the_tail_of_a_gelu_passes_and_its_approximation_does_not(verify, body):
+    constants = {"k": 5, "root": 2**0.5, "one": 1, "half": 0.5}
+    text = f"g (float[b,500] x) => (float[b,500] y) {{ s = Sub(x, k)\n {body} }}"
+    model = parse(text, opset=20, **{name: np.array(value, F32) for name, value in constants.items()})
+
+    def exact(x):
+        return ((x - 5) * np.vectorize(math.erfc)((5 - x) / 2**0.5) / 2).astype(F32)
+
+    def approximate(x):
+        return (x - 5) / (1 + np.exp(-F32(1.702) * (x - 5)))
+
+    assert verify(model, exact)["status"] == "passed"
+    with pytest.raises(StageError, match="differs"):
+        verify(model, approximate)
 
 
 def test_pixels_on_a_rounding_edge_may_differ_and_others_may_not(verify):

@@ -28,7 +28,7 @@ class Tolerance:
     def is_default(self) -> bool:
         return self.atol is None and self.rtol is None
 
-    def allowed(self, expected: Array, precision: str | None, least_error: float = 0.0) -> Array:
+    def allowed(self, expected: Array, precision: str | None) -> Array:
         """The error that each element may have."""
         magnitude = np.nan_to_num(np.abs(widened(expected)), nan=0, posinf=0)
         if self.atol is not None:
@@ -39,7 +39,7 @@ class Tolerance:
         relative = max(_RELATIVE.get(name, _COARSEST) for name in (dtype, precision or dtype))
         # Below 6e-5, float16 has a fixed step.
         step = 2.0**-23 if "float16" in (dtype, precision) else 2.0**-126
-        return np.asarray(relative * (magnitude + scale(magnitude)) + max(least_error, step))
+        return np.asarray(relative * (magnitude + scale(magnitude)) + step)
 
 
 def is_inexact(array: Array) -> bool:
@@ -110,7 +110,8 @@ def beyond_ties(expected: Array, ranking: tuple[Array, Array, int], precision: s
     valid = (theirs >= 0) & (theirs < scores.shape[axis])
     ours, picked = (np.take_along_axis(scores, at, axis) for at in (indices, np.where(valid, theirs, 0)))
     allowed = Tolerance().allowed(scores, precision) if is_inexact(scores) else np.zeros(scores.shape)
-    apart = distance(picked, ours) > np.take_along_axis(allowed, indices, axis)
+    # Each of the two scores may be off, in opposite directions.
+    apart = distance(picked, ours) > 2 * np.take_along_axis(allowed, indices, axis)
     repeated = (np.diff(np.sort(theirs, axis), axis=axis) == 0).any(axis, keepdims=True)
     return np.asarray((theirs != indices) & (apart | repeated | ~valid)).reshape(expected.shape)
 

@@ -26,7 +26,7 @@ class ExactJudge:
         is_inexact = compare.is_inexact(expected)
         allowed = np.zeros(())
         if is_inexact and error.any():
-            allowed = self._tolerance.allowed(expected, traits.precision, traits.least_error)
+            allowed = self._tolerance.allowed(expected, traits.precision)
         elif expected.dtype == np.uint8 and (self._tolerance.atol or 0) >= 1:
             # Pixels are measures. Wider integers are labels, which no tolerance meant for floats may excuse.
             error = np.abs(compare.widened(actual) - compare.widened(expected))

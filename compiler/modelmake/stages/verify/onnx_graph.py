@@ -36,8 +36,6 @@ _FLOATS = {
     TensorProto.FLOAT16: "float16",
     TensorProto.BFLOAT16: "bfloat16",
 }
-# ONNX Runtime's Sigmoid is a polynomial plus one half, so it has float32's step at 1 even near 0.
-_SIGMOID_ERROR = 3e-7
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
@@ -91,14 +89,12 @@ class GraphFacts:
             # A weight that is only stored narrow, and cast before use, costs no precision.
             if any(user.op_type != "Cast" for user in self._consumers.get(name, ())):
                 types.add(self._constants[name].data_type)
-        _, moved = self._origin(output, _MOVING)
         _, direct = self._origin(output, {"Identity", "Cast"})
         top_k = direct if direct and direct.op_type == "TopK" else None
         return Traits(
             precision=max((_FLOATS[kind] for kind in types if kind in _FLOATS), key=epsilon, default=None),
             random=any(map(self._is_random, nodes)),
             drops_nan=bool(operators & _DROPPING_NAN),
-            least_error=_SIGMOID_ERROR if moved and moved.op_type == "Sigmoid" else 0.0,
             selects=bool(operators & _SELECTING),
             follows_indices=any(n.op_type in RANKING and n.output[-1] in leaves for n in nodes),
             is_ranked=top_k is not None,

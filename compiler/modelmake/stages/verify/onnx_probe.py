@@ -20,6 +20,9 @@ _PAIRS = 4
 _STEPS = {"float64": 8, "float32": 8, "float16": 2, "bfloat16": 2}
 _OWN = "modelmake.probe/"
 _FREQUENCY = f"{_OWN}frequency"
+_KERNEL_ERROR = f"{_OWN}kernel error"
+# These kernels are polynomials with an error of a few steps of 1, which is all that is left where 1 cancels.
+_APPROXIMATED = {"Sigmoid": 1, "Gelu": 4, "Tanh": 6, "Erf": 6}
 
 
 class OnnxProber:
@@ -38,6 +41,7 @@ class OnnxProber:
                     model = self._jittering
                     moved = {name: _factor(rng, sign, *factor) for name, factor in self._factors.items()}
                     moved[_FREQUENCY] = np.array(sign * rng.uniform(1, 1000))
+                    moved[_KERNEL_ERROR] = np.array(sign * epsilon("float32"), np.float32)
                     for name, array in feeds.items():
                         # Whole numbers in a float input are counts, masks or indices.
                         is_measure = array.dtype.name in _STEPS and not np.array_equal(array, np.round(array))
@@ -78,6 +82,9 @@ class OnnxProber:
         _set_nodes(graph, [*front, *graph.node])
         opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
         graph.input.append(helper.make_tensor_value_info(_FREQUENCY, TensorProto.DOUBLE, []))
+        graph.input.append(helper.make_tensor_value_info(_KERNEL_ERROR, TensorProto.FLOAT, []))
+        if {traits.precision for traits in self._facts.traits().values()} <= {"float32", None}:
+            _set_nodes(graph, [new for node in graph.node for new in _with_kernel_error(node)])
         if opset >= 11:
             _break_ties(graph)
         return open_copy(model, self._path, opener=self._opener)
@@ -99,8 +106,36 @@ class OnnxProber:
         return nodes
 
 
+class _Chain:
+    """Makes nodes, and names their results."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+        self.nodes: list[NodeProto] = []
+
+    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        result = f"{self._prefix}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [result], **attributes))
+        return result
+
+    def constant(self, value: Any) -> str:
+        return self.add("Constant", value=numpy_helper.from_array(np.array(value)))
+
+
 def _factor(rng: np.random.Generator, sign: int, shape: Any, dtype: str) -> Array:
     return np.asarray(1 + sign * _STEPS[dtype] * epsilon(dtype) * rng.uniform(-1, 1, shape), dtype)
+
+
+def _with_kernel_error(node: NodeProto) -> list[NodeProto]:
+    if node.op_type not in _APPROXIMATED:
+        return [node]
+    result = node.output[0]
+    chain = _Chain(f"{_OWN}{result}/")
+    plain = node.output[0] = f"{_OWN}{result}"
+    error = chain.add("Mul", _KERNEL_ERROR, chain.constant(np.float32(_APPROXIMATED[node.op_type])))
+    if node.op_type != "Sigmoid":
+        error = chain.add("Mul", error, node.input[0] if node.op_type == "Gelu" else plain)
+    return [node, *chain.nodes, helper.make_node("Add", [plain, error], [result])]
 
 
 def _break_ties(graph: onnx.GraphProto) -> None:
@@ -119,23 +154,15 @@ def _break_ties(graph: onnx.GraphProto) -> None:
         nodes.append(node)
         if node.op_type == "TopK":
             values, node.output[0] = node.output[0], f"{_OWN}{indices}/values"
-            nodes += [helper.make_node("GatherElements", [scores, indices], [values], axis=axis)] * bool(
-                values
-            )
+            if values:
+                nodes.append(helper.make_node("GatherElements", [scores, indices], [values], axis=axis))
     _set_nodes(graph, nodes)
 
 
 def _shaken(scores: str, axis: int, prefix: str) -> list[NodeProto]:
     """Nodes that move `scores`, as float64, by far less than the gap between two float32 values."""
-    nodes: list[NodeProto] = []
-
-    def add(operator: str, *inputs: str, **attributes: Any) -> str:
-        nodes.append(helper.make_node(operator, inputs, [f"{prefix}{len(nodes)}"], **attributes))
-        return str(nodes[-1].output[0])
-
-    def constant(value: float) -> str:
-        return add("Constant", value=numpy_helper.from_array(np.array(value)))
-
+    chain = _Chain(prefix)
+    add, constant = chain.add, chain.constant
     finite = add(
         "Max", add("Min", add("Cast", scores, to=TensorProto.DOUBLE), constant(1e300)), constant(-1e300)
     )
@@ -143,7 +170,7 @@ def _shaken(scores: str, axis: int, prefix: str) -> list[NodeProto]:
     # A sine of the position looks random, and reverses every tie when its frequency changes sign.
     positions = add("CumSum", add("Expand", constant(1.0), add("Shape", finite)), constant(axis))
     add("Add", finite, add("Mul", amplitude, add("Sin", add("Mul", positions, _FREQUENCY))))
-    return nodes
+    return chain.nodes
 
 
 def _set_nodes(graph: onnx.GraphProto, nodes: list[NodeProto]) -> None:

@@ -33,8 +33,6 @@ class Traits:
     random: bool = False
     drops_nan: bool = False
     """An operator on the way, such as Relu, may or may not pass a NaN on."""
-    least_error: float = 0.0
-    """The absolute error of the kernel that gives it, however small the result."""
     selects: bool = False
     """Its shape may depend on values, as after NonZero."""
     follows_indices: bool = False

@@ -23,16 +23,19 @@ _WEIGHTED = {
 _FOLLOWING = ("Relu", "Clip", "MaxPool", "AveragePool", "GlobalAveragePool", "Add", "Concat")
 # A smaller table is more likely to hold anchors or class values than embeddings.
 _LEAST_EMBEDDING = 1024
+# Tables of positions and token types save little, and have outliers that one scale serves badly.
+_LEAST_SHARE = 0.05
 
 
 def weighted_nodes(graph: onnx.GraphProto, mode: str, excluded: Collection[str] = ()) -> list[onnx.NodeProto]:
     """The nodes whose float32 weights `mode` can store as 8-bit integers."""
     weights = {t.name: t.dims for t in graph.initializer if t.data_type == t.FLOAT}
+    least_table = max(_LEAST_EMBEDDING, _LEAST_SHARE * sum(map(math.prod, weights.values())))
 
     def has_weight(node: onnx.NodeProto) -> bool:
         if node.op_type == "Gather":
             table = weights.get(node.input[0], ())
-            return len(table) == 2 and math.prod(table) >= _LEAST_EMBEDDING
+            return len(table) == 2 and math.prod(table) >= least_table
         return node.op_type in _WEIGHTED[mode] and node.input[1] in weights
 
     # Only the main graph is calibrated.

@@ -20,7 +20,9 @@ def scale_rows(model: onnx.ModelProto, chosen: Collection[str]) -> None:
     """Rewrite the MatMul nodes named in `chosen` whose input is a batch of sequences."""
     graph = model.graph
     names = Names(name for inner in all_graphs(graph) for name in defined_names(inner))
-    ranks = {v.name: len(v.type.tensor_type.shape.dim) for v in (*graph.input, *graph.value_info, *graph.output)}
+    ranks = {
+        v.name: len(v.type.tensor_type.shape.dim) for v in (*graph.input, *graph.value_info, *graph.output)
+    }
     matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2}
     nodes: list[onnx.NodeProto] = []
 
