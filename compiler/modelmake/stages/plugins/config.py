@@ -16,6 +16,8 @@ from modelmake.core.text import decode, git_accident
 
 CONFIG_FILE = "config.yaml"
 
+_INT64 = range(-(1 << 63), 1 << 63)
+
 
 @dataclass(frozen=True)
 class Instance:
@@ -46,9 +48,12 @@ class Instance:
         if not isinstance(attributes, Mapping):
             raise ValueError(f"attributes must be a dict, not {attributes!r}.")
         plain = {str(name): _plain(value) for name, value in attributes.items()}
-        for name, value in plain.items():
-            attribute(name, value)
-        return cls(inputs, outputs, plain, str(given.get("graph") or ""))
+        instance = cls(inputs, outputs, plain, str(given.get("graph") or ""))
+        instance.onnx_attributes()
+        return instance
+
+    def onnx_attributes(self) -> dict[str, onnx.AttributeProto]:
+        return {name: attribute(name, value) for name, value in self.attributes.items()}
 
     def document(self) -> dict[str, Any]:
         optional = {"attributes": dict(self.attributes), "graph": self.graph}
@@ -113,7 +118,8 @@ def config_text(entries: Iterable[Entry]) -> str:
 def attribute(name: str, value: Any) -> onnx.AttributeProto:
     """Raises ValueError."""
     items = value if isinstance(value, list) else [value]
-    if all(isinstance(item, int | float) for item in items) or all(isinstance(i, str | bytes) for i in items):
+    are_numbers = all(isinstance(item, float) or (isinstance(item, int) and item in _INT64) for item in items)
+    if are_numbers or all(isinstance(item, str | bytes) for item in items):
         return onnx.helper.make_attribute(name, value, attr_type=None if items else onnx.AttributeProto.INTS)
     raise ValueError(f'attribute "{name}" must be a number, a string or a flat list of those, not {value!r}.')
 

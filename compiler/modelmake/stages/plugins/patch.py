@@ -1,6 +1,6 @@
 """Makes the nodes that take the place of one instance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter
 from modelmake.stages.onnx.scopes import Names
 from modelmake.stages.plugins.plugin import Plugin
 from modelmake.stages.plugins.region import Region
+from modelmake.stages.plugins.scope import Place
 from modelmake.stages.plugins.view import LazyConstant, View
 
 
@@ -23,6 +24,8 @@ class Patch:
     calls: Sequence[onnx.NodeProto]
     """Those of `nodes` that are the plugin itself."""
     initializers: Sequence[onnx.TensorProto] = ()
+    read: Collection[Place] = ()
+    """The constants whose values went into making it."""
 
 
 def make_patch(plugin: Plugin, region: Region, values: Names, node_names: Names) -> Patch | None:
@@ -49,9 +52,10 @@ class _Custom:
         self._region = region
         self._values = values
         self._instance = instance = region.instance
+        self._reader = plugin.reader.fresh()
         self._view = View(
             plugin.model,
-            plugin.reader,
+            self._reader,
             region.scope,
             region.nodes,
             dict.fromkeys(instance.inputs),
@@ -73,7 +77,7 @@ class _Custom:
                 op=plugin.metadata.op,
             )
         finally:
-            plugin.reader.check()
+            self._reader.check()
         live = self._live_nodes()
         if _outline(live) == before:
             return None
@@ -87,7 +91,7 @@ class _Custom:
             plugin.mark(node)
         for node in nodes:
             node.name = "" if node.name.startswith("onnx_graphsurgeon_") else node.name
-        return Patch(plugin, self._region, nodes, calls, initializers)
+        return Patch(plugin, self._region, nodes, calls, initializers, self._reader.read)
 
     def _live_nodes(self) -> list[Any]:
         """The nodes that the outputs come from, in the graph's order."""
@@ -130,7 +134,7 @@ class _Custom:
             return name in self._instance.inputs
         if not isinstance(tensor, gs.Constant) or isinstance(tensor._values, LazyConstant):
             return True
-        given, values = onnx.numpy_helper.to_array(self._plugin.reader.load(place)), np.asarray(tensor.values)
+        given, values = onnx.numpy_helper.to_array(self._reader.load(place)), np.asarray(tensor.values)
         return given.dtype == values.dtype and np.array_equal(given, values)
 
     def _is_call(self, node: onnx.NodeProto) -> bool:

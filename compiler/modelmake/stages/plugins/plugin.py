@@ -46,7 +46,8 @@ class Plugin:
     @cached_property
     def matches(self) -> Sequence[Instance]:
         """What its pattern finds, in the main graph and in each body."""
-        return list(self._match(self.pattern)) if self.pattern else []
+        assert self.pattern is not None
+        return [instance for scope in self._main.walk() for instance in self._match(self.pattern, scope)]
 
     @cached_property
     def replaces_by_itself(self) -> bool:
@@ -57,7 +58,7 @@ class Plugin:
 
     def node(self, instance: Instance) -> onnx.NodeProto:
         node = onnx.helper.make_node(self.metadata.op, instance.inputs, instance.outputs)
-        node.attribute.extend(attribute(name, value) for name, value in instance.attributes.items())
+        node.attribute.extend(instance.onnx_attributes().values())
         self.mark(node)
         return node
 
@@ -75,23 +76,24 @@ class Plugin:
         origin = f" ({self.pattern.path})" if self.pattern else ""
         return StageError(f'plugin "{self.name}"{origin}, {instance}: {message}')
 
-    def _match(self, pattern: Pattern) -> Iterator[Instance]:
-        for scope in self._main.walk():
-            # A new view for each call, since a pattern may change the graph that it is given.
-            try:
-                found = pattern.call(
-                    "get_matching_subgraphs", View.whole(self.model, self.reader, scope).graph
-                )
-            finally:
-                self.reader.check()
-            try:
-                if found is not None and not isinstance(found, list | tuple):
-                    raise ValueError(f"it must return a list of instances, not a {type(found).__name__}.")
-                instances = [Instance.parse(instance) for instance in found or ()]
-            except ValueError as error:
-                raise pattern.error(f"get_matching_subgraphs(): {error}") from None
-            for instance in instances:
-                # A pattern may search the bodies by itself. Those are found when their own turn comes.
-                below = (body for body in scope.walk() if instance.outputs[0] in body.producers)
-                if next(below, scope) is scope:
-                    yield replace(instance, graph=scope.path)
+    def _match(self, pattern: Pattern, scope: Scope) -> Iterator[Instance]:
+        # A new view for each call, since a pattern may change the graph that it is given.
+        graph = View.whole(self.model, self.reader, scope).graph
+        try:
+            found = pattern.call("get_matching_subgraphs", graph)
+        except StageError as error:
+            where = f'\nIt was given the body "{scope.path}": each If and Loop is searched too.'
+            raise StageError(f"{error}{where if scope.path else ''}") from error
+        finally:
+            self.reader.check()
+        try:
+            if found is not None and not isinstance(found, list | tuple):
+                raise ValueError(f"it must return a list of instances, not a {type(found).__name__}.")
+            instances = [Instance.parse(instance) for instance in found or ()]
+        except ValueError as error:
+            raise pattern.error(f"get_matching_subgraphs(): {error}") from None
+        for instance in instances:
+            # A pattern may search bodies by itself, or give fixed names. Each graph has its own turn.
+            name = instance.outputs[0]
+            if name in scope.producers or not any(name in other.producers for other in self._main.walk()):
+                yield replace(instance, graph=scope.path)

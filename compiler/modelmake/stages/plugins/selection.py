@@ -33,7 +33,7 @@ class Selection:
         self.values = Names(name for scope in main.walk() for name in scope.defined)
         self._node_names = Names(node.name for scope in main.walk() for node in scope.nodes)
         self._taken: dict[tuple[Scope, int], Patch] = {}
-        self._matched: dict[Plugin, dict[tuple[str, ...], list[Instance]]] = {}
+        self._matched: dict[Plugin, dict[object, Instance]] = {}
 
     def choose(self, instances: Mapping[Plugin, Sequence[Instance]]) -> dict[Plugin, Outcome]:
         """Of two that overlap, the larger wins, then the first plugin by name, then the earlier one."""
@@ -96,27 +96,27 @@ class Selection:
 
     def _was_read(self, patch: Patch, place: Place) -> bool:
         plugin, instance = patch.plugin, patch.region.instance
-        if not self._from_config:
-            return place in plugin.reader.read
-        if plugin.replaces_by_itself and plugin not in self._matched and place in plugin.reader.read:
-            return True
+        if place in patch.read or not self._from_config:
+            return place in patch.read or place in plugin.reader.read
         # A config may hold values that its pattern once read. They are good while it still gives the same.
-        if plugin not in self._matched:
-            self._matched[plugin] = {}
-            for match in (
-                plugin.matches if plugin.pattern and plugin.pattern.has("get_matching_subgraphs") else ()
-            ):
-                self._matched[plugin].setdefault(match.outputs, []).append(match)
-        if place not in plugin.reader.read:
+        twin = self._matches(plugin).get((patch.region.scope.path, instance.outputs))
+        if twin is None or place not in plugin.reader.read:
             return False
-        twins = self._matched[plugin].get(instance.outputs, [])
-        if twins and not any(twin.attributes == instance.attributes for twin in twins):
+        if twin.onnx_attributes() != instance.onnx_attributes():
             raise plugin.error(
                 instance,
                 f'its attributes are not those that the pattern now makes from the weight "{place.name}".\n'
                 "Match again, or leave the config out.",
             )
-        return bool(twins)
+        return True
+
+    def _matches(self, plugin: Plugin) -> Mapping[object, Instance]:
+        if plugin not in self._matched:
+            matches = (
+                plugin.matches if plugin.pattern and plugin.pattern.has("get_matching_subgraphs") else ()
+            )
+            self._matched[plugin] = {(match.graph, match.outputs): match for match in matches}
+        return self._matched[plugin]
 
     @cached_property
     def _structure(self) -> Structure:

@@ -24,9 +24,14 @@ class Reader:
     def __init__(self, job: Job, weights: Sequence[Table], plugin: str) -> None:
         self._job = job
         self._weights = weights
+        self._plugin = plugin
         self._why = f'read by the plugin "{plugin}"'
         self._damage: DamageError | None = None
         self.read: set[Place] = set()
+
+    def fresh(self) -> "Reader":
+        """One that has read nothing yet."""
+        return Reader(self._job, self._weights, self._plugin)
 
     def load(self, place: Place) -> onnx.TensorProto:
         self.read.add(place)
