@@ -154,7 +154,7 @@ def test_weights_key_leaves_the_other_parts_out(torch, state, read, tmp_path):
     torch.save({"state_dict": {f"{part}.{k}": v for part in ("net", "ema") for k, v in state.items()}}, path)
     for key in ("state_dict.ema", "ema", "ema."):
         assert set(read(path, key)["tensors"].files) == set(state)
-    with pytest.raises(StageError, match='Did you mean "state_dict.ema"'):
+    with pytest.raises(StageError, match=r'Did you mean "state_dict\.ema"'):
         read(path, "state_dict.emma")
 
 

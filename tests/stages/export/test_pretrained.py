@@ -112,6 +112,12 @@ def test_a_head_that_the_checkpoint_lacks_is_never_exported(saved, exports, proj
     assert names(exports.interface)[3:] == ["last_hidden_state"]
 
 
+def test_a_config_with_too_few_layers_is_refused(saved, project):
+    saved("BertModel", vocab_size=200, num_hidden_layers=2)
+    project.edit("models/saved/config.json", '"num_hidden_layers": 2', '"num_hidden_layers": 1')
+    assert "unexpected: encoder.layer.1." in project.failure()
+
+
 def test_code_in_the_folder_runs_only_with_trust(saved, exports, project):
     saved("BertModel", vocab_size=200)
     project.write(

@@ -107,7 +107,7 @@ DEPENDENT = {
     """,
     "a tensor from a load hook": """
         def set_up(self):
-            self.register_load_state_dict_post_hook(lambda m, _: setattr(m, "scale", m.fc.bias.detach().exp()))
+            self.register_load_state_dict_post_hook(lambda m, _: setattr(m, "scale", m.fc.bias.data.exp()))
     """,
     "an overridden load_state_dict": """
         def load_state_dict(self, state):
@@ -116,11 +116,12 @@ DEPENDENT = {
     """,
     "a hook that changes values": """
         def set_up(self):
-            self.register_load_state_dict_pre_hook(lambda _, s, *rest: s.update({"fc.bias": s["fc.bias"] * 2}))
+            self.register_load_state_dict_pre_hook(lambda m, s, *_: s.update({"fc.bias": s["fc.bias"] * 2}))
     """,
     "a hook that transposes": """
         def set_up(self):
-            self.register_load_state_dict_pre_hook(lambda _, s, *rest: s.update({"fc.weight": s["fc.weight"].T}))
+            name = "fc.weight"
+            self.register_load_state_dict_pre_hook(lambda m, s, *_: s.update({name: s[name].T}))
     """,
     "a clamp that the first weights do not feel": """
         def load_state_dict(self, state):

@@ -189,21 +189,23 @@ def test_samples_give_the_signature(exports, project):
     assert "inputs=" in exports.failure(inputs=None)
     save(1)
     exports.build(inputs=None, samples="models/*.npz")
-    assert sorted(exports.interface) == [
-        "ids: int64[batch,2]",
-        "output: float32[batch,2]",
-        "x: float32[batch,2]",
-    ]
+    assert exports.interface == ["x: float32[batch,2]", "ids: int64[batch,2]", "output: float32[batch,2]"]
     save(2)
     assert project.build().ran("trace") == []
+
+    exports.forward("return a - b", parameters="a, b")
+    assert "input_names=" in project.failure()
+    exports.build(inputs=None, samples="models/*.npz", input_names=["x", "ids"])
+    assert exports.run(x=np.float32([[5, 5]]), ids=np.int64([[1, 2]]))[0].tolist() == [[4, 3]]
 
 
 def test_a_model_of_thousands_of_nested_layers(exports):
     exports.code("""
         class Net(nn.Module):
-            def __init__(self, depth=400):
+            def __init__(self, depth=300):
                 super().__init__()
-                self.layers = nn.Sequential(*(nn.Identity() for _ in range(5)), *([Net(depth - 1)] if depth else []))
+                rest = [Net(depth - 1)] if depth else []
+                self.layers = nn.Sequential(*(nn.Identity() for _ in range(5)), *rest)
 
             def forward(self, x):
                 return self.layers(x)

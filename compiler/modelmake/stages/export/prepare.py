@@ -17,11 +17,14 @@ from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.module import Source, load_module
 from modelmake.stages.export.signature import (
     Dynamic,
+    Input,
     Signature,
     apply_dynamic_shapes,
     check_call,
     from_declared,
+    parameters,
 )
+from modelmake.stages.export.structure import leaves, spelled
 from modelmake.stages.export.tensors import torch_dtype
 
 
@@ -117,12 +120,22 @@ def _signature(
             'Declare them, as in inputs={"x": "float32[batch,3,224,224]"}, or give samples=.'
         )
     job.consult(call.sampled, why="the samples give the inputs' shapes")
-    order = list(call.input_names)
-    inputs = call.sampled.data["inputs"]
-    if sorted(order) == sorted(entry["place"][0] for entry in inputs):
-        inputs = sorted(inputs, key=lambda entry: order.index(entry["place"][0]))
-    signature = from_declared(method, inputs, call.kwargs)
-    for name, size in call.sampled.data["examples"].items():
+    return _of_samples(method, call.sampled.data, call)
+
+
+def _of_samples(method: Callable[..., Any], sampled: Mapping[str, Any], call: Call) -> Signature:
+    inputs = {entry["place"][0]: entry for entry in sampled["inputs"]}
+    is_ordered = inputs.keys() == set(call.input_names)
+    order = call.input_names if is_ordered else [*parameters(method).parameters, *inputs]
+    signature = from_declared(method, [inputs[n] for n in dict.fromkeys(order) if n in inputs], call.kwargs)
+    passed = leaves((signature.args, signature.kwargs))
+    by_position = any(isinstance(leaf, Input) and place[-1] != leaf.name for place, leaf in passed)
+    if by_position and len(inputs) > 1 and not is_ordered:
+        raise StageError(
+            f"the samples' arrays ({', '.join(inputs)}) are not named as the arguments of {call.method}"
+            f"({', '.join(parameters(method).parameters)}).\nGive their order with input_names=."
+        )
+    for name, size in sampled["examples"].items():
         signature.dimensions[name].example = size
     return signature
 
@@ -131,7 +144,7 @@ def _redeclared(signature: Signature, declared: Sequence[Mapping[str, Any]] | No
     """A program's arguments are settled, so `inputs` only names them and their dimensions."""
     if declared is None:
         return signature
-    given = {"_".join(map(str, entry["place"])): entry for entry in declared if entry["dtype"]}
+    given = {spelled(entry["place"]): entry for entry in declared if entry["dtype"]}
     own = [spec.name for spec in signature.inputs]
     names = own if set(own) == given.keys() else list(given)
     if [(given[n]["dtype"], len(given[n]["dims"])) for n in names] != [
@@ -149,8 +162,7 @@ def _redeclared(signature: Signature, declared: Sequence[Mapping[str, Any]] | No
 
 
 def _apply_options(signature: Signature, method: Callable[..., Any], call: Call) -> None:
-    if [spec.name for spec in signature.inputs] != list(call.input_names):
-        signature.rename_inputs(call.input_names)
+    signature.rename_inputs(call.input_names)
     apply_dynamic_shapes(method, signature, call.dynamic_shapes)
     signature.kwargs |= call.kwargs
     if call.outputs or call.output_names:

@@ -142,13 +142,23 @@ def _in_body(model: Any, names: Collection[str]) -> list[str]:
     return [name for name in names if name.startswith((f"{model.base_model_prefix}.", *parts))]
 
 
+def _unnumbered(model: Any, name: str) -> str:
+    return re.sub(r"\d+", "", name.removeprefix(f"{model.base_model_prefix}."))
+
+
 def _check(job: Job, model: Any, report: dict[str, Any], checkpoint: Checkpoint, source: Source) -> None:
     """transformers itself only logs these, and fills the gaps at random."""
     strict, missing = checkpoint.strict, sorted(report["missing_keys"])
     unexpected = sorted(name for name in report["unexpected_keys"] if not _LEFT_OVER.search(name))
-    if type(model).__name__ not in (model.config.architectures or ()) or model.base_model is model:
-        # The head of another task.
-        unexpected = _in_body(model, unexpected) if source.task or source.has_own_weights else unexpected
+    if source.task or source.has_own_weights:
+        # The rest is the head of another task.
+        unexpected = _in_body(model, unexpected)
+    if source.has_own_weights:
+        # Published checkpoints carry all sorts of strays. Only more layers mean that the config is wrong.
+        own = {_unnumbered(model, name) for name in model.state_dict()}
+        if strays := [name for name in unexpected if _unnumbered(model, name) not in own]:
+            job.warn(f"{type(model).__name__} has no use for these weights: {listed(strays)}")
+        unexpected = [name for name in unexpected if name not in strays]
     if report["mismatched_keys"] or (strict and (missing or unexpected)):
         lacks_head = missing and source.task and not _in_body(model, missing)
         remedy = (
