@@ -69,7 +69,8 @@ def test_a_weight_that_a_checkpoint_gives_through_a_cast_is_tracked(project):
     """
     project.write("net.py", module)
     project.rules("""
-        net = export("net", model="net.py:Net", weights="net.safetensors", inputs={"x": "float32[n,4]"}, verify=False)
+        net = export("net", model="net.py:Net", weights="net.safetensors", inputs={"x": "float32[n,4]"},
+                     verify=False)
         replace_plugins("fused", net, plugin_dir="plugins")
     """)
 

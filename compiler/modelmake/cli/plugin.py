@@ -105,8 +105,10 @@ def replace(
         terminal.say(f"using {config}")
 
     def declare() -> Target:
-        options = keywords | {"config": config, "include": include or None, "samples": list(samples) or None}
-        return saved_as(replace_plugins("replaced", model, **options), output.name)
+        replaced = replace_plugins(
+            "replaced", model, config=config, include=include or None, samples=samples or None, **keywords
+        )
+        return saved_as(replaced, output.name)
 
     # The data goes first, so that a model is never there without it.
     files = {f"{output.name}.data": output.with_name(f"{output.name}.data"), output.name: output}

@@ -42,7 +42,7 @@ def replace_plugins(
     """
     rule = Rule(replace_plugins, name, options, OnnxOptions)
     surgery = _surgery(rule, source, plugin_dir, config, include, exclude, allow_no_match)
-    library_files = list(libraries) if isinstance(libraries, list | tuple) else [libraries]
+    library_files: list[Any] = list(libraries) if isinstance(libraries, list | tuple) else [libraries]
     for library in library_files:
         data_label(rule, "libraries", library)
 

@@ -29,7 +29,7 @@ def standalone_build(
     It uses the store as any other build does. Its outputs and logs are in a temporary folder, which stays
     only if a target failed.
     """
-    base_path()
+    base_path()  # A relative PYTHONPATH is settled now, before stages run in another folder.
     root, targets = folder.resolve(), Targets(Projects(folder))
     token = current_scope.set(Scope(root, ".", targets, origin="command line"))
     try:

@@ -1,6 +1,7 @@
 """Joins a slot graph with its weights. The result refers to the stored tensors, and copies none."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import TypeAlias, TypeVar
 
 import ml_dtypes  # noqa: F401  (teaches numpy the names of bfloat16 and its kin)
@@ -75,7 +76,7 @@ def filled(store: Store, weights: Sequence[Table], tensor: onnx.TensorProto) -> 
     if slot := slot_of(tensor):
         raw = store.read(slot_value(store, weights, slot))
         return onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
-    return onnx.TensorProto.FromString(tensor.SerializeToString())
+    return deepcopy(tensor)
 
 
 def _cast(store: Store, value: StoredFile, dtypes: Sequence[str]) -> Iterator[bytes]:

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -100,9 +101,7 @@ class _Body:
         if isinstance(tensor, onnx.SparseTensorProto):
             raise ModelError(f'"{name}" is a sparse tensor, which numpy cannot take')
         # Given the tensor itself, onnx would load the external data into the model.
-        return numpy_helper.to_array(
-            onnx.TensorProto.FromString(tensor.SerializeToString()), str(self._owner.path.parent)
-        )
+        return numpy_helper.to_array(deepcopy(tensor), str(self._owner.path.parent))
 
 
 def _loop(body: _Body, inputs: Sequence[Any], outer: Values) -> list[Any]:

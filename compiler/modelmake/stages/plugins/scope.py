@@ -78,7 +78,8 @@ class Scope:
 def _literal(node: onnx.NodeProto) -> onnx.TensorProto | None:
     for attribute in node.attribute:
         if attribute.HasField("t"):
-            return attribute.t
+            tensor: onnx.TensorProto = attribute.t
+            return tensor
         if attribute.name.startswith(("value_float", "value_int")):
             dtype = np.float32 if "float" in attribute.name else np.int64
             return numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))

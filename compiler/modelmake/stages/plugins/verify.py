@@ -31,6 +31,8 @@ from modelmake.stages.verify.subject import Subject
 
 KERNEL, REFERENCE, WIRING = "kernel", "reference", "wiring only"
 
+_MOST_THREADED = 32
+
 
 def run_full(job: Job, *, plugins: dict[str, Any], **args: Any) -> Outputs:
     return full.run(job, kind=partial(PluginArtifact, **plugins), **args)
@@ -97,7 +99,9 @@ class PluginArtifact(OnnxArtifact):
         for tensor in filter(slot_of, model.graph.initializer):
             tensor.CopyFrom(filled(self._job.store, self._weights, tensor))
         if self._kernels:
-            return Interpreter(model, path, self._kernels, self._open_plainly)
+            # Each session has its own threads, and there is one between any two kernels.
+            threads = 1 if len(self._kernels) > _MOST_THREADED else 0
+            return Interpreter(model, path, self._kernels, partial(self._open_plainly, threads=threads))
         return open_copy(model, path, opener=self._open_plainly)
 
     def _choose(self, plugin: Replaced) -> str:

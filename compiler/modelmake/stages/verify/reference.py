@@ -47,14 +47,17 @@ def extract(job: Job, model: Bundle) -> Path:
     return folder / next(iter(model.files))
 
 
-def open_model(path: Path, *, as_deployed: bool = False, libraries: Sequence[Path] = ()) -> OnnxRuntimeModel:
+def open_model(
+    path: Path, *, as_deployed: bool = False, libraries: Sequence[Path] = (), threads: int = 0
+) -> OnnxRuntimeModel:
     """A session for a few runs. It runs the graph as written, unless `as_deployed` asks for fused kernels."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Each error also arrives as an exception.
-    # Other checks run beside this one. The number of threads stays the machine's, as sums may depend on it.
+    # Other checks run beside this one. By default the threads are the machine's, as sums may depend on that.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.intra_op_num_threads = threads
     # A plan of memory is made for one shape, and each run here has another.
     options.enable_mem_pattern = False
     if not as_deployed:
