@@ -206,6 +206,11 @@ def test_a_type_is_deduced_after_an_operator_that_onnx_does_not_know():
     assert_gives(convert_opset(model, 11), {"x": floats(3, 2)}, run(model, {"x": floats(3, 2)}))
 
 
+def test_onnx_runtimes_own_operators_in_the_standard_domain_are_kept():
+    model, feeds = single("SimplifiedLayerNormalization", 17, [floats(2, 3), floats(3)])
+    assert_gives(convert_opset(model, 13), feeds, run(model, feeds))
+
+
 def test_new_names_avoid_those_of_the_model():
     model, feeds = single("Softmax", 18, [floats(2, 3)], axis=0)
     model.graph.node.insert(0, helper.make_node("Neg", ["x0"], ["y0/Transpose"], "y0/Softmax"))

@@ -10,28 +10,18 @@ _SOFTMAX = ("Softmax", "LogSoftmax", "Hardmax")
 
 
 @lowers(13, *_SOFTMAX)
-def along_one_axis(at: Site) -> Replacement:
-    """Before opset 13, these worked on all the axes from `axis` on, as one."""
-    x, axis = at[0], at.get("axis")
-    if _is_last(x, axis):
+@raises(13, *_SOFTMAX)
+def softmax_axes(at: Site) -> Replacement:
+    """Before opset 13, these worked on all the axes from `axis` on, as one. The default changed too."""
+    x, axis, operator = at[0], at.get("axis"), at.node.op_type
+    if axis == -1 or (x.dims is not None and axis == len(x.dims) - 1):
         at.set(axis=axis)
         return None
+    if at.version < 13:
+        return x.op("Flatten", axis=axis).op(operator, axis=-1).reshape(x.op("Shape"))
     order = list(range(x.known_rank()))
     order[axis], order[-1] = order[-1], order[axis]
-    return x.op("Transpose", perm=order).op(at.node.op_type, axis=-1).op("Transpose", perm=order)
-
-
-@raises(13, *_SOFTMAX)
-def along_trailing_axes(at: Site) -> Replacement:
-    x, axis = at[0], at.get("axis")
-    if _is_last(x, axis):
-        at.set(axis=axis)
-        return None
-    return x.op("Flatten", axis=axis).op(at.node.op_type, axis=-1).reshape(x.op("Shape"))
-
-
-def _is_last(x: Value, axis: int) -> bool:
-    return axis == -1 or (x.dims is not None and axis == len(x.dims) - 1)
+    return x.op("Transpose", perm=order).op(operator, axis=-1).op("Transpose", perm=order)
 
 
 @lowers(17, "LayerNormalization")
