@@ -98,6 +98,15 @@ def test_one_large_token_does_not_cost_the_others_their_precision(project, opset
     np.testing.assert_allclose(ours[0, 1:], tokens[0, 1:] @ floats(32, 16), atol=0.2)
 
 
+def test_a_residual_path_is_not_rounded_with_the_layer_beside_it(project):
+    text = "g (float[b,32] x) => (float[b,32] y) { r = Tanh(x)\n p = MatMul(r, w)\n y = Add(r, p) }"
+    project.write("block.onnx", parse(text, w=floats(32, 32) * 1e-4).SerializeToString())
+    np.savez(project / "x.npz", x=floats(8, 32))
+    project.rules('quantize("small", "block.onnx", mode="int8", calibration="x.npz")')
+    project.build()
+    assert project.manifest("small")["verification"]["max_error"] < 1e-4
+
+
 def test_quantizing_nothing_is_an_error(project):
     project.write("relu.onnx", unary("Relu").SerializeToString())
     project.rules('quantize("small", "relu.onnx", mode="int8-dynamic")')

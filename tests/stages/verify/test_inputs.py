@@ -130,6 +130,12 @@ def test_negative_integers_show_a_division_that_rounds_the_wrong_way(verify):
         verify(model, lambda n: n // 2)
 
 
+@pytest.mark.parametrize("operator", ["Div", "Mod"])
+def test_a_seeded_zero_that_a_model_divides_by_is_only_a_refusal(verify, operator):
+    text = f"g (int64[b,4] m, int64[b,4] n) => (int64[b,4] y) {{ y = {operator}(m, n) }}"
+    assert verify(text)["status"] == "passed"
+
+
 @pytest.mark.parametrize("kind", ["string[b]", "bool[b,2]", "double", "int32", "bfloat16[b,2]", "float[0,2]"])
 def test_every_kind_of_tensor_can_be_seeded(verify, kind):
     assert verify(unary("Identity", kind), same)["status"] == "passed"

@@ -227,7 +227,7 @@ def test_a_coin_toss_gives_the_same_report_each_time(verify):
 
 def test_a_random_shape_is_not_compared(verify):
     text = "g (float[40] x) => (int64[1,n] y) { n = RandomNormalLike(x)\n r = Relu(n)\n y = NonZero(r) }"
-    assert verify(text, lambda x: np.array(np.nonzero(noise(x) > 0)))["status"] == "passed"
+    assert verify(text, lambda x: np.array(np.nonzero(noise(x) > 0)))["summary"].startswith("random")
 
 
 @pytest.mark.parametrize(
@@ -241,6 +241,15 @@ def test_a_random_shape_is_not_compared(verify):
 def test_names_dtypes_and_shapes_must_agree(verify, source, message):
     with pytest.raises(StageError, match=message):
         verify(unary("Identity"), source)
+
+
+def test_sequences_and_maps_are_compared_by_element(verify):
+    text = """g (float[b,2] x) => (seq(map(int64, float)) y) {
+        y = ai.onnx.ml.ZipMap<classlabels_int64s=[3, 7]>(x) }"""
+    model = parse(text, domains={"ai.onnx.ml": 3})
+    assert verify(model, lambda x: [{3: row[0], 7: row[1]} for row in x])["max_error"] == 0
+    with pytest.raises(StageError, match=r'"y\[0\].values" differs'):
+        verify(model, lambda x: [{3: row[1], 7: row[0]} for row in x])
 
 
 def test_a_source_may_write_to_its_input(verify):

@@ -59,6 +59,8 @@ def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judg
     report["sizes"] = {name: sorted(sizes) for name, sizes in cases.sizes.items()}
     if random := [name for name, traits in subject.traits.items() if traits.random]:
         report["random_outputs"] = random
+        if len(random) == len(subject.traits) and not report.get("errors"):
+            report["summary"] = "random; values not compared"
     return report
 
 

@@ -14,10 +14,12 @@ from modelmake.stages.onnx.scopes import all_nodes
 Layers: TypeAlias = Mapping[str, Sequence[str]]
 """For each node, by name, what its weights were called before they were folded."""
 
-CONVOLUTIONS = ("Conv", "ConvTranspose")
+# Their integer kernels can give floats, which spares logits and attention a rounding.
+FLOAT_RESULTS = ("Gemm", "MatMul")
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
 _WEIGHTED = {
     "int8-dynamic": ("Conv", "Gemm", "MatMul", "LSTM", "Attention"),
-    "int8": (*CONVOLUTIONS, "Gemm", "MatMul"),
+    "int8": (*_CONVOLUTIONS, "Gemm", "MatMul"),
 }
 # Between convolutions these run on integers too. Elsewhere they would only lose precision, or meet a mask.
 _FOLLOWING = ("Relu", "Clip", "MaxPool", "AveragePool", "GlobalAveragePool", "Add", "Concat")
@@ -46,7 +48,7 @@ def weighted_nodes(graph: onnx.GraphProto, mode: str, excluded: Collection[str] 
 def static_nodes(graph: onnx.GraphProto, excluded: Collection[str] = ()) -> list[onnx.NodeProto]:
     """The weighted nodes, and those between convolutions."""
     chosen = weighted_nodes(graph, "int8", excluded)
-    integers = {node.output[0] for node in chosen if node.op_type in CONVOLUTIONS}
+    integers = {node.output[0] for node in chosen if node.op_type in _CONVOLUTIONS}
     for node in graph.node:
         operands = node.input[:1] if node.op_type == "Clip" else node.input
         if node.op_type in _FOLLOWING and node.name not in excluded and integers.issuperset(operands):

@@ -7,7 +7,7 @@ import onnx
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job
 from modelmake.runtime.model import Values, is_float
-from modelmake.stages.onnx.quantize.layers import CONVOLUTIONS
+from modelmake.stages.onnx.quantize.layers import FLOAT_RESULTS
 from modelmake.stages.verify.compare import cosine
 from modelmake.stages.verify.reference import ModelReference, extract, load_model, open_copy
 
@@ -57,16 +57,19 @@ class UnquantizedModel(ModelReference):
 def _counterparts(source: onnx.GraphProto, quantized: onnx.GraphProto) -> dict[str, str]:
     """For each value of the source that the quantized model also computes, its name there."""
     producers = {name: node for node in quantized.node for name in node.output}
-    rounded = {
-        producers[node.input[0]].input[0]: node.output[0]
+    dequantized = {node.output[0]: node for node in quantized.node if node.op_type == "DequantizeLinear"}
+    # A layer that gives integers is to blame for their rounding. Any other rounding is its reader's.
+    on_integers = {
+        node.output[0]
         for node in quantized.node
-        if node.op_type == "DequantizeLinear" and node.input[0] in producers
+        if node.op_type not in FLOAT_RESULTS and dequantized.keys() & node.input
     }
-    return {
-        name: rounded.get(name, name) if producers[name].op_type in (*CONVOLUTIONS, "Add") else name
-        for node in source.node
-        if (name := node.output[0]) in producers
+    rounded = {
+        value: name
+        for name, node in dequantized.items()
+        if node.input[0] in producers and (value := producers[node.input[0]].input[0]) in on_integers
     }
+    return {name: rounded.get(name, name) for node in source.node if (name := node.output[0]) in producers}
 
 
 def _cut(graph: onnx.GraphProto, values: Values) -> None:

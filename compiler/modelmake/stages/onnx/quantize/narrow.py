@@ -11,9 +11,9 @@ import onnx
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
-from modelmake.stages.onnx.quantize.layers import excluded_nodes, static_nodes, weighted_nodes
+from modelmake.stages.onnx.quantize.layers import FLOAT_RESULTS, excluded_nodes, static_nodes, weighted_nodes
 from modelmake.stages.onnx.quantize.rows import scale_rows
-from modelmake.stages.onnx.scopes import all_nodes
+from modelmake.stages.onnx.scopes import Names, all_nodes, defined_names, used_names
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.onnx.split import split
 from modelmake.stages.verify.reference import extract
@@ -135,6 +135,7 @@ def _to_static_int8(
     bounds = {
         name: tuple(np.array(bound, np.float32) for bound in pair) for name, pair in ranges.data.items()
     }
+    bounds |= {copy: bounds[name] for name, copy in _copy_shared_inputs(path, nodes).items()}
     quantization.save_tensors_data(
         quantization.TensorsData(quantization.CalibrationMethod.MinMax, bounds), cache
     )
@@ -147,10 +148,29 @@ def _to_static_int8(
         weight_type=quantization.QuantType.QInt8,
         reduce_range=True,
         per_channel=per_channel,
-        # Their integer kernels can give floats, which spares logits and attention a rounding.
-        extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]},
+        extra_options={"OpTypesToExcludeOutputQuantization": list(FLOAT_RESULTS)},
         **_selection(nodes),
     )
+
+
+def _copy_shared_inputs(path: Path, nodes: Sequence[onnx.NodeProto]) -> dict[str, str]:
+    """The quantizer rounds a value for all who read it, so `nodes` get a copy of one that others read too."""
+    model = onnx.load(path, load_external_data=False)
+    graph, chosen = model.graph, {node.name for node in nodes}
+    others = [node for node in graph.node if node.name not in chosen]
+    shared = {value.name for value in graph.output}.union(*map(used_names, others))
+    shared -= {tensor.name for tensor in graph.initializer}
+    shared -= {node.output[0] for node in nodes if node.op_type not in FLOAT_RESULTS}
+    names = Names(defined_names(graph))
+    copies: dict[str, str] = {}
+    for node in graph.node:
+        if node.name in chosen and (name := node.input[0]) in shared:
+            node.input[0] = copies.setdefault(name, names.fresh(f"{name}/copy"))
+    for name, copy in copies.items():
+        first = next(index for index, node in enumerate(graph.node) if copy in node.input)
+        graph.node.insert(first, onnx.helper.make_node("Identity", [name], [copy], name=copy))
+    path.write_bytes(model.SerializeToString())
+    return copies
 
 
 def _selection(nodes: Sequence[onnx.NodeProto]) -> dict[str, Any]:

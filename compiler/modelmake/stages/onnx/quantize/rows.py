@@ -17,7 +17,7 @@ _AXES_ARE_AN_INPUT = 18
 
 
 def scale_rows(model: onnx.ModelProto, chosen: Collection[str]) -> None:
-    """Rewrite the MatMul nodes named in `chosen` whose input is a batch of sequences."""
+    """Rewrite the MatMul nodes named in `chosen` whose input may be a batch of sequences."""
     graph = model.graph
     names = Names(name for inner in all_graphs(graph) for name in defined_names(inner))
     ranks = {
@@ -47,7 +47,7 @@ def scale_rows(model: onnx.ModelProto, chosen: Collection[str]) -> None:
     for original in graph.node:
         node = onnx.NodeProto.FromString(original.SerializeToString())
         is_chosen = node.op_type == "MatMul" and node.name in chosen and node.input[1] in matrices
-        if not is_chosen or ranks.get(node.input[0], 0) < 3:
+        if not is_chosen or ranks.get(node.input[0]) in (1, 2):
             nodes.append(node)
             continue
         rows, result = node.input[0], node.output[0]
