@@ -33,7 +33,7 @@ class Candidate(ABC):
         try:
             report = check()
         except CannotRunHere as error:
-            report = {"status": "not run", "summary": "not run", "reason": str(error)}
+            report = {"status": "not run", "reason": str(error)}
         except (StageError, ModelError) as error:
             kept = self._job.log_folder / "rejected"
             kept.mkdir(exist_ok=True)

@@ -86,4 +86,8 @@ def open_copy(
     with tempfile.NamedTemporaryFile(dir=original.parent, suffix=".onnx") as file:
         file.write(model.SerializeToString())
         file.flush()
-        return opener(Path(file.name))
+        try:
+            return opener(Path(file.name))
+        except ModelError as error:
+            # The message may go into a manifest, which is the same in every build.
+            raise type(error)(str(error).replace(Path(file.name).name, original.name)) from error

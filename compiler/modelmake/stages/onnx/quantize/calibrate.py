@@ -6,7 +6,7 @@ import onnx
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
-from modelmake.runtime import ModelError
+from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.stages.onnx.quantize.layers import static_nodes
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.verify.feeds import Samples
@@ -31,7 +31,12 @@ def run(job: Job, *, model: Bundle, graph: Bundle, samples: Bundle) -> Outputs:
     for reduction, results in zip(_REDUCTIONS, bounds, strict=True):
         for name, result in zip(tensors, results, strict=True):
             proto.graph.node.append(onnx.helper.make_node(reduction, [name], [result], keepdims=0))
-    measuring = open_copy(proto, path, [*bounds[0], *bounds[1]])
+    try:
+        measuring = open_copy(proto, path, [*bounds[0], *bounds[1]])
+    except CannotRunHere as error:
+        raise StageError(
+            f"calibration must run its source. {error}\nIf that is a plugin, quantize first and replace last."
+        ) from error
 
     lows, highs = np.zeros((2, len(tensors)), np.float32)
     interface = GraphFacts(Graph.load(job.store, graph)).interface()
