@@ -158,6 +158,13 @@ def test_later_targets_are_not_run_without_the_kernel(project):
         assert "Gate" in result.targets[name]["verification"]["reason"]
 
 
+def test_calibration_says_to_replace_plugins_last(project):
+    project.write("plugins/gate/pattern.py", gate())
+    np.savez(project / "real.npz", x=floats(2, 4))
+    project.rules(RULE + 'quantize("small", "fused", mode="int8", calibration="real.npz")')
+    assert "quantize first and replace last" in project.failure("small", verify="off")
+
+
 def test_later_targets_are_verified_with_a_built_in_kernel(project):
     onnx.save(unary("Neg", "float[n,4]"), project / "tail.onnx")
     project.rules(RULE + 'merge("merged", ["fused", "tail.onnx"])')

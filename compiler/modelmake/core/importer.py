@@ -45,6 +45,8 @@ class Imports:
 
     modules: dict[str, ModuleType] = field(default_factory=dict)
     path: list[str] = field(default_factory=lambda: sys.path[:])
+    folders: list[str] = field(default_factory=list)
+    aliases: dict[str, ModuleSpec] = field(default_factory=dict)
 
 
 class Importer:
@@ -79,7 +81,8 @@ class Importer:
         before = set(sys.modules)
         saved = sys.path[:], self._folders, self._aliases, self._resolved
         sys.modules.update(imports.modules)
-        sys.path[:], self._folders, self._aliases, self._resolved = imports.path, [], {}, {}
+        sys.path[:] = imports.path
+        self._folders, self._aliases, self._resolved = imports.folders, imports.aliases, {}
         try:
             yield
         finally:

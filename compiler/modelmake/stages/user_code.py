@@ -27,6 +27,7 @@ class Script:
     def __init__(self, path: str) -> None:
         self._path = os.path.abspath(path)
         self._imports: Imports | None = None
+        self._module: ModuleType | None = None
 
     @contextmanager
     def running(self) -> Iterator[ModuleType]:
@@ -34,7 +35,8 @@ class Script:
         with _importer() as importer:
             self._imports = self._imports or Imports()
             with importer.apart(self._imports):
-                yield importer.import_file(self._path)
+                self._module = self._module or importer.import_file(self._path)
+                yield self._module
 
 
 def folders_with(folder: str, file: str) -> list[str]:

@@ -8,7 +8,7 @@ import pytest
 
 from modelmake.core.errors import DamageError
 from tests.stages.onnx.small_models import floats, import_model, run
-from tests.stages.plugins.plugin_folders import ALPHA, chain, fixed, gate, gated, graph, operators
+from tests.stages.plugins.plugin_folders import ALPHA, branching, chain, fixed, gate, gated, graph, operators
 
 SOURCE = graph("a = Neg(x)\nb = Abs(a)\ny = Exp(b)")
 CONFIG = "name: fused\nop: Fused\ninstances:\n- inputs: [x]\n  outputs: [b]\n"
@@ -40,6 +40,27 @@ def test_each_folder_has_its_own_modules(plugins):
         for module in ("shapes", "later", "json"):
             plugins.add(name, f"N = {len(name)}", file=f"{module}.py")
     assert attributes(plugins.replace(SOURCE).model) == [{"n": [5] * 4}, {}, {"n": [6] * 4}]
+
+
+def test_each_pattern_has_its_own_registered_methods(plugins):
+    for name, ends in (("first", ("x", "a")), ("second", ("b", "y"))):
+        registering = f"""
+        import onnx_graphsurgeon as gs
+
+        @gs.Graph.register()
+        def ends(graph):
+            return {ends}
+
+        def get_matching_subgraphs(graph):
+            yield {{"inputs": graph.ends()[:1], "outputs": graph.ends()[1:]}}
+        """
+        plugins.add(name, fixed(name=name, op=name.title()), registering)
+    assert operators(plugins.replace(SOURCE).model) == ["First", "Abs", "Second"]
+
+
+def test_a_pattern_that_fails_on_a_body_says_so(plugins):
+    plugins.add("fused", fixed(), "def get_matching_subgraphs(graph):\n    graph.inputs[0]")
+    assert 'It was given the body "y.then_branch"' in plugins.refusal(branching())
 
 
 def test_a_pattern_that_changes_its_graph_harms_nothing(plugins):

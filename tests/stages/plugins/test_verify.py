@@ -145,7 +145,9 @@ def test_a_reference_cannot_run_in_a_scan(plugins):
 def test_a_source_that_cannot_run_is_not_run(plugins, domain):
     plugins.add("fused", fixed((["x"], ["a"])))
     source = graph(f"a = Neg(x)\ny = {domain}Mystery(a)", domains={"acme": 1})
-    assert plugins.replace(source).verify()["status"] == "not run"
+    result = plugins.replace(source)
+    assert result.verify()["status"] == result.verify("quick")["status"] == "not run"
+    assert result.verify("quick") == result.verify("quick")
 
 
 def test_a_kernel_from_a_library(plugins):

@@ -1,11 +1,14 @@
 """The plugin folder, and the `pattern.py` of each plugin in it."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from types import ModuleType
 from typing import Any
+
+import onnx_graphsurgeon as gs
 
 from modelmake.core.errors import DamageError, StageError, suggest
 from modelmake.stages import user_code
@@ -20,20 +23,22 @@ class Pattern:
     def __init__(self, path: str) -> None:
         self.path = path
         self._script = user_code.Script(path)
+        self._registered: tuple[dict[str, Any], dict[int, Any]] = {}, defaultdict(dict)
 
     def has(self, function: str) -> bool:
-        with self._running("importing it") as module:
-            return hasattr(module, function)
+        return hasattr(self._module, function)
 
     def call(self, function: str, /, *args: Any, **keywords: Any) -> Any:
-        with self._running("importing it") as module:
-            found = getattr(module, function, None)
-            hint = "" if found else suggest(function, dir(module))
-        if not callable(found):
-            raise self.error(f"it has no function {function}().{hint}")
-        with self._running(f"{function}()"):
-            result = found(*args, **keywords)
+        if not self.has(function):
+            raise self.error(f"it has no function {function}().{suggest(function, dir(self._module))}")
+        with self._running(f"{function}()") as module:
+            result = getattr(module, function)(*args, **keywords)
             return list(result) if isinstance(result, Iterator) else result
+
+    @cached_property
+    def _module(self) -> ModuleType:
+        with self._running("importing it") as module:
+            return module
 
     @cached_property
     def metadata(self) -> Metadata:
@@ -50,6 +55,8 @@ class Pattern:
 
     @contextmanager
     def _running(self, what: str) -> Iterator[ModuleType]:
+        # Two patterns may register methods of one name with `gs.Graph.register`.
+        gs.Graph.GLOBAL_FUNC_MAP, gs.Graph.OPSET_FUNC_MAP = self._registered
         try:
             with self._script.running() as module:
                 yield module

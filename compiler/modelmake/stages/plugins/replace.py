@@ -125,7 +125,7 @@ def _report(job: Job, outcomes: Mapping[Plugin, Outcome]) -> None:
         print(f"{plugin.name}: {len(outcome.patches)} replaced, {len(outcome.skipped)} skipped")
         lines = outcome.skipped[:_MOST_WARNINGS]
         if more := len(outcome.skipped) - len(lines):
-            lines.append(f"and {more} more, which the manifest lists")
+            lines.append(f"and {more} more")
         if lines:
             job.warn(
                 "\n".join([f'plugin "{plugin.name}" skips {len(outcome.skipped)} of its matches:', *lines])

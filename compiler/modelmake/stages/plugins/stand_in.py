@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import onnx
 
 from modelmake.stages.onnx.scopes import Names, all_graphs, defined_names, rename_values
+from modelmake.stages.onnx.split.order import sort_nodes
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ def put_back(model: onnx.ModelProto, stand_ins: Iterable[StandIn]) -> None:
                 model.graph.initializer.extend(subgraph.initializer)
         del graph.node[:]
         graph.node.extend(nodes)
+    sort_nodes(model.graph, "the model with its subgraphs put back")
 
 
 def _wired(stand_in: StandIn, call: onnx.NodeProto, names: Names) -> onnx.GraphProto:

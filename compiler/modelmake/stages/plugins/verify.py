@@ -80,7 +80,7 @@ class PluginArtifact(OnnxArtifact):
                     f"ONNX Runtime has no kernel for {unchecked}, and no reference() can run in its place"
                 )
                 report |= {"status": WIRING, "reason": reason}
-        report["summary"] = f"{counts or 'no plugins'}; {report['summary']}"
+        report["summary"] = f"{counts or 'no plugins'}; {report.get('summary') or report['reason']}"
         return {"report": Bundle(data=report)}
 
     def open(self, *, as_deployed: bool = False) -> Subject:
