@@ -135,3 +135,33 @@ def test_bad_arguments_are_refused_before_anything_runs(project, arguments, mess
     project.rules(f'quantize("small", "net.onnx", {arguments})')
     with pytest.raises(UsageError, match=message):
         project.attempt()
+
+
+AWKWARD = """g (float[b,3,8,8] x) => (float[b,3,8,8] x, float[b,4,16,16] up, float[b,4] z, int64[b,2] top) {
+    c = Conv<pads=[1,1,1,1]>(x, w)
+    r = Clip(c, low, high)
+    up = Resize(r, "", scales)
+    p = GlobalAveragePool(up)
+    f = Flatten(p)
+    total = ReduceSum<keepdims=0>(f)
+    positive = Greater(total, low)
+    z = If(positive) <
+        then_branch = yes () => (float[b,4] a) { m = MatMul(f, v)
+            a = Max(m, low) },
+        else_branch = no () => (float[b,4] n) { n = Celu(f) }>
+    k = Constant<value_ints=[2]>()
+    best, top = TopK(z, k)
+}"""
+
+
+@pytest.mark.parametrize("mode", ["fp16", "int8-dynamic", "int8"])
+def test_subgraphs_pass_through_outputs_and_operators_without_float16_survive(project, mode):
+    constants = {"low": 0, "high": 6, "scales": [1, 1, 2, 2]}
+    constants = {name: np.array(value, np.float32) for name, value in constants.items()}
+    model = parse(AWKWARD, w=floats(4, 3, 3, 3) / 3, v=np.abs(floats(4, 4)), **constants)
+    project.write("net.onnx", model.SerializeToString())
+    np.savez(project / "x.npz", x=floats(4, 3, 8, 8))
+    project.rules(f'quantize("small", "net.onnx", mode="{mode}", calibration="x.npz")')
+    project.build()
+    onnx.checker.check_model(project.path("small"), full_check=True)
+    assert project.manifest("small")["verification"]["status"] == "passed"

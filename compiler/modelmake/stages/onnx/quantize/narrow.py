@@ -1,6 +1,6 @@
 """Rewrites a folded model in float16 or 8-bit integers, with ONNX Runtime's tools."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,10 @@ import onnx
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
+from modelmake.stages.onnx.quantize.half import to_float16
 from modelmake.stages.onnx.quantize.layers import FLOAT_RESULTS, excluded_nodes, static_nodes, weighted_nodes
 from modelmake.stages.onnx.quantize.rows import scale_rows
-from modelmake.stages.onnx.scopes import Names, all_nodes, defined_names, used_names
+from modelmake.stages.onnx.scopes import Names, defined_names, used_names
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.onnx.split import split
 from modelmake.stages.verify.reference import extract
@@ -43,7 +44,7 @@ def run(
         raise _nothing(mode, exclude)
     path, result = extract(job, model), job.scratch / "result.onnx"
     if mode == "fp16":
-        _to_float16(path, result, excluded)
+        to_float16(path, result, excluded)
     elif ranges is None:
         _to_dynamic_int8(path, result, weighted_nodes(main, mode, excluded), per_channel)
     else:
@@ -77,31 +78,6 @@ def _nothing(mode: str, exclude: Sequence[str]) -> StageError:
         f'mode="{mode}" would quantize nothing: the model has {wanted}'
         f"{' that is not excluded' if exclude else ''}.\n{remedy}"
     )
-
-
-def _to_float16(path: Path, result: Path, excluded: Collection[str]) -> None:
-    from onnxruntime.transformers import float16
-
-    model = onnx.load(path)
-    unable = {node.op_type for node in all_nodes(model.graph.node) if not _takes_float16(node, model)}
-    converted = float16.convert_float_to_float16(
-        model,
-        keep_io_types=True,
-        disable_shape_infer=True,  # Folding did that, and here it would stop at 2 GiB.
-        op_block_list=[*float16.DEFAULT_OP_BLOCK_LIST, *unable],
-        node_block_list=excluded,
-    )
-    onnx.save(converted, result, save_as_external_data=True, location="result.data")
-
-
-def _takes_float16(node: onnx.NodeProto, model: onnx.ModelProto) -> bool:
-    version = next((entry.version for entry in model.opset_import if entry.domain == node.domain), 0)
-    if not onnx.defs.has(node.op_type, version, node.domain):
-        return node.domain == "com.microsoft"
-    constraints = onnx.defs.get_schema(node.op_type, version, node.domain).type_constraints
-    kinds = [constraint.allowed_type_strs for constraint in constraints]
-    floats = [allowed for allowed in kinds if "tensor(float)" in allowed]
-    return not floats or any("tensor(float16)" in allowed for allowed in floats)
 
 
 def _to_dynamic_int8(path: Path, result: Path, nodes: Sequence[onnx.NodeProto], per_channel: bool) -> None:
