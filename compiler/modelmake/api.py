@@ -51,6 +51,7 @@ def carry_out(started: Build) -> BuildResult:
         return started.result()
     from modelmake.core.forecast import forecast
 
+    started.skip_fresh()
     started.preflight()
     return BuildResult({name: f.result for name, f in forecast(started).items()}, None, started.context.root)
 
@@ -61,6 +62,7 @@ def states(workspace: Workspace, patterns: Sequence[str]) -> dict[str, TargetRes
 
     goals = workspace.targets.select(patterns)
     with workspace.build(goals, Options(verify="off", dry_run=True)) as started:
+        started.skip_fresh()
         forecasts = forecast(started)
     return {goal.name: forecasts[goal.name].result for goal in goals}
 

@@ -1,5 +1,6 @@
 """The `compile` command. Each subcommand is a module here, imported only when it is used."""
 
+import gc
 import importlib
 import sys
 from pathlib import Path
@@ -44,7 +45,11 @@ def program(context: click.Context, folder: Path) -> None:
 
 
 def main() -> NoReturn:
-    sys.exit(run(sys.argv[1:]))
+    # Nearly all that a build makes lives to its end, so looking for garbage among it is time lost.
+    gc.set_threshold(100_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def run(arguments: list[str]) -> int:

@@ -62,11 +62,12 @@ class Lines(Display):
             terminal.say(f"{action.target}: {action.kind} {ending} in {result.seconds:.1f} s")
 
     def conclude(self, result: BuildResult) -> None:
+        lines = []
         for target in result.targets.values():
             details = [target.reason, terminal.size(target.size) if target.size else None, checked(target)]
             said = "; ".join(filter(None, details))
-            terminal.say(f"{target.name}: {target.status}" + (f" ({said})" if said else ""))
-        terminal.say(self.tally(result))
+            lines.append(f"{target.name}: {target.status}" + (f" ({said})" if said else ""))
+        terminal.say("\n".join([*lines, self.tally(result)]))
         super().conclude(result)
 
 

@@ -37,7 +37,8 @@ def labelled(label: str, message: str) -> str:
 
 
 def document(value: object) -> None:
-    say(json.dumps(value, indent=2))
+    # Python indents with a far slower encoder, which would double the time of a large no-op.
+    say(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
 
 
 def columns(rows: Sequence[Sequence[str]]) -> None:

@@ -21,6 +21,7 @@ from modelmake.core.paths import workspace_path
 from modelmake.core.rebuilder import ActionError, Rebuilder
 from modelmake.core.result import ActionResult, BuildResult, TargetResult
 from modelmake.core.store import Store
+from modelmake.core.summaries import Summaries
 from modelmake.core.view import FIRST_BUILD, View, actions_for
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Finish:
 
     verification: dict[str, Any] | None
     files: Files | None = None
+    manifest: bytes = b""
     written_because: str | None = None
 
 
@@ -64,6 +66,8 @@ class Build:
         self.options = options
         self.asked = set(asked)
         self.goals = in_order(asked, lambda goal: goal.sources)
+        self.open = self.goals
+        """The goals that `skip_fresh` has left."""
         self._gated = set(in_order(asked, lambda goal: goal.gates))
         self.signals = Signals()
         self.store = Store(context.store_folder)
@@ -74,6 +78,8 @@ class Build:
         self.rebuilder = Rebuilder(
             context, self._index, self.store, self._listener, self.executor, remember=not options.dry_run
         )
+        self._summaries = Summaries(self._index, self.outputs, self.rebuilder.view, self._gated)
+        self._fresh: dict[Goal, TargetResult] = {}
         self._guard = threading.Lock()
         self._executor: Executor | None = None
         self._by_name = {goal.name: goal for goal in self.goals}
@@ -112,11 +118,29 @@ class Build:
         check = self._check(goal)
         return [*([goal.files] if goal in self.asked else []), *([check] if check else [])]
 
+    def skip_fresh(self) -> None:
+        """Set aside the goals that are as an earlier build left them. It only saves time."""
+        if not self.options.force:
+            self._fresh = self._summaries.fresh(self.goals, self.asked, self._may_publish)
+            self.open = [goal for goal in self.goals if goal not in self._fresh]
+
+    def summarize(self) -> None:
+        """Leave summaries for `skip_fresh`, after `preflight` and the build itself."""
+        view = self.rebuilder.view
+        for goal in self.open if view is self._summaries.view else ():
+            finish = self._finishes.get(goal)
+            # After a weaker check, the usual way keeps looking for a stronger one in the store.
+            if finish and (goal not in self._gated or self._check(goal) is goal.checks.get("full")):
+                seal = None
+                if finish.files is not None:
+                    seal = self.outputs.seal(goal.name, view.known(goal.files), finish.manifest)
+                self._summaries.save(goal, list(self._used[goal.name]), finish.verification, seal)
+
     def preflight(self) -> None:
         """Raise UsageError if a target that this build needs is declared wrongly."""
-        actions = actions_for(output for goal in self.goals for output in self.needs(goal))
+        actions = actions_for(output for goal in self.open for output in self.needs(goal))
         self.note_used(actions)
-        for goal in self.goals:
+        for goal in self.open:
             preflight.check(goal, self._used[goal.name], self.rebuilder.view.snapshot)
 
     def note_used(self, actions: Collection[Action]) -> None:
@@ -163,6 +187,8 @@ class Build:
         )
 
     def target_result(self, goal: Goal, finish: Finish | None = None) -> TargetResult:
+        if goal in self._fresh:
+            return self._fresh[goal]
         results, resolved = self.rebuilder.results, self.rebuilder.view.resolved
         used = [action for action in list(self._used[goal.name]) if action in results or action in resolved]
         actions = tuple(results.get(action) or ActionResult(action.kind, "cached") for action in used)
@@ -181,7 +207,7 @@ class Build:
             result = replace(result, status="restored", reason=finish.written_because)
         if finish.files is None:
             return result
-        path = self.outputs.folder(goal.name) / (next(iter(finish.files)) if goal.is_model else "")
+        path = self.outputs.path(goal, next(iter(finish.files), ""))
         return replace(result, path=path, size=sum(file["size"] for file in finish.files.values()))
 
     def _attempt(self, goal: Goal, work: Callable[[View], None]) -> bool:
@@ -226,7 +252,7 @@ class Build:
         check = self._check(goal)
         self.rebuilder.ensure(view, [check] if check else [])
         verification = self._verification(view, goal)
-        if self.options.require_verified and verification and verification["status"] != "passed":
+        if verification and not self._may_publish(verification):
             raise StageError(
                 f'--require-verified was given, but its verification is "{verification["status"]}": '
                 f"{verification.get('reason')}."
@@ -234,17 +260,20 @@ class Build:
         self._passed[view].add(goal)
         return verification
 
+    def _may_publish(self, verification: dict[str, Any]) -> bool:
+        return verification["status"] == "passed" or not self.options.require_verified
+
     def _publish(self, view: View, goal: Goal) -> Finish:
         bundle, verification = view.known(goal.files), self._verification(view, goal)
         if (files := self.outputs.files(goal.name, bundle)) is not None:
             text = self._manifest(view, goal, files)
             if self.outputs.has_manifest(goal.name, text):
-                return Finish(verification, files)
+                return Finish(verification, files, text)
             if self.outputs.write_manifest(goal.name, bundle, text):
-                return Finish(verification, files, "its manifest was out of date")
+                return Finish(verification, files, text, "its manifest was out of date")
         reason = self.why_written(view, goal)
         files = self.outputs.write(goal.name, bundle, lambda files: self._manifest(view, goal, files))
-        return Finish(verification, files, reason)
+        return Finish(verification, files, self._manifest(view, goal, files), reason)
 
     def _manifest(self, view: View, goal: Goal, files: Files) -> bytes:
         own = in_order(

@@ -36,7 +36,7 @@ class Forecast:
 
 def forecast(build: Build, *, inspect: bool = False) -> dict[str, Forecast]:
     """With `inspect`, changed files are taken apart into the store, to tell what changed inside them."""
-    needs = [output for goal in build.goals for output in build.needs(goal)]
+    needs = [output for goal in build.open for output in build.needs(goal)]
     actions = actions_for(needs)
     build.rebuilder.view.find(needs)
     for action in actions if inspect else ():
@@ -49,8 +49,8 @@ def forecast(build: Build, *, inspect: bool = False) -> dict[str, Forecast]:
     prospects: dict[str, list[Prospect]] = {goal.name: [] for goal in build.goals}
     for action in actions:
         prospects[action.target].append(_prospect(view, action))
-    forecasts: dict[str, Forecast] = {}
-    for goal in build.goals:
+    forecasts = {goal.name: Forecast(build.target_result(goal), ()) for goal in build.goals}
+    for goal in build.open:
         stale = [
             s.name for s in goal.gates if forecasts[s.name].result.status != "fresh" and not build.is_known(s)
         ]

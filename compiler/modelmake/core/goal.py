@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from modelmake.core.action import Output
+from modelmake.core.action import Action, Output
 
 Level: TypeAlias = Literal["full", "quick", "off"]
 LEVELS: tuple[Level, ...] = ("full", "quick", "off")
@@ -30,5 +30,7 @@ class Goal:
     """The targets that it is made from."""
     gates: tuple["Goal", ...]
     """Those of them that must pass their checks first. With the others it shares only inputs."""
+    actions: tuple[Action, ...]
+    """All that its rule declared, whether or not a build needs them."""
     unmet: str | None = None
     """Why it cannot be built with what is installed. That stops only a build that needs it."""

@@ -46,7 +46,7 @@ class History:
         record = resolution.record
         fields = [resolution.facts, identity, record.outputs, record.notes, resolution.causes]
         document = [resolution.key, *fields, resolution.peak_memory]
-        self._index.save_action(_name(action), document, identity, resolution.readings)
+        self._index.save_action(action.target, _name(action), document, identity, resolution.readings)
 
     def _load(self, action: Action) -> Resolution | None:
         try:

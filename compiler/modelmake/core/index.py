@@ -6,7 +6,7 @@ Nothing depends on it for being right. If it is damaged or cannot be written, it
 import json
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,10 @@ create table if not exists memos (name primary key, stamp, value) without rowid;
 create table if not exists readings (id primary key, document) without rowid;
 create table if not exists actions (name primary key, readings, document) without rowid;
 create table if not exists outputs (name primary key, document) without rowid;
+create table if not exists summaries (name primary key, readings, document) without rowid;
 """
+# The oldest SQLite in use takes 999 values in a statement.
+_AT_ONCE = 900
 
 
 class Index:
@@ -34,9 +37,14 @@ class Index:
         """What was remembered under `name`, if that was done at this `stamp`."""
         if name not in self._memos:
             rows = self._query("select stamp, value from memos where name = ?", name)
-            self._memos[name] = rows[0] if rows else ("", "")
+            self._memos[name] = tuple(rows[0]) if rows else ("", "")
         known, value = self._memos[name]
         return value if stamp and known == stamp else None
+
+    def load_memos(self, names: Collection[str]) -> None:
+        """Fetch these ahead. A query each would cost more than the rest of a large no-op."""
+        rows = self._rows("select name, stamp, value from memos", names)
+        self._memos = dict.fromkeys(names, ("", "")) | {name: (s, v) for name, s, v in rows} | self._memos
 
     def remember(self, name: str, stamp: str, value: str) -> None:
         self._memos[name] = (stamp, value)
@@ -54,10 +62,9 @@ class Index:
     def readings(self, identity: str) -> Any:
         return self._document("select document from readings where id = ?", identity)
 
-    def save_action(self, name: str, document: object, identity: str, readings: object) -> None:
-        """Many actions read the same things, so readings are stored once, under their hash."""
-        self._readings_changed = True
-        self._change("replace into readings values (?, ?)", identity, json.dumps(readings))
+    def save_action(self, target: str, name: str, document: object, identity: str, readings: object) -> None:
+        self._save_readings(identity, readings)
+        self._change("delete from summaries where name = ?", target)
         self._change("replace into actions values (?, ?, ?)", name, identity, json.dumps(document))
 
     def output(self, target: str) -> Any:
@@ -69,6 +76,17 @@ class Index:
     def drop_output(self, target: str) -> None:
         self._change("delete from outputs where name = ?", target)
 
+    def summaries(self, targets: Collection[str]) -> dict[str, Any]:
+        try:
+            rows = dict(self._rows("select name, document from summaries", targets))
+            return dict(zip(rows, json.loads(f"[{','.join(rows.values())}]"), strict=True))
+        except ValueError:
+            return {}
+
+    def save_summary(self, target: str, document: object, identity: str, readings: object) -> None:
+        self._save_readings(identity, readings)
+        self._change("replace into summaries values (?, ?, ?)", target, identity, json.dumps(document))
+
     def flush(self) -> None:
         with self._lock:
             changes, self._unsaved = self._unsaved, []
@@ -79,7 +97,8 @@ class Index:
 
     def close(self) -> None:
         if self._readings_changed:
-            self._change("delete from readings where id not in (select readings from actions)")
+            used = "select readings from actions union select readings from summaries"
+            self._change(f"delete from readings where id not in ({used})")
         with self._lock:
             self.flush()
             self._database.close()
@@ -95,6 +114,11 @@ class Index:
                 self._discard()
         return None
 
+    def _save_readings(self, identity: str, readings: object) -> None:
+        """Many actions read the same things, so readings are stored once, under their hash."""
+        self._readings_changed = True
+        self._change("replace into readings values (?, ?)", identity, json.dumps(readings))
+
     def _discard(self) -> None:
         with suppress(OSError):
             self._path.unlink()
@@ -107,12 +131,18 @@ class Index:
         with self._lock:
             try:
                 rows = self._database.execute(statement, _bound(values)).fetchall()
-                return [tuple(cell.decode(errors="surrogatepass") for cell in row) for row in rows]
+                return [[cell.decode("utf-8", "surrogatepass") for cell in row] for row in rows]
             except (sqlite3.OperationalError, sqlite3.ProgrammingError):
                 return []
             except (sqlite3.DatabaseError, UnicodeError, AttributeError):
                 self._discard()
                 return []
+
+    def _rows(self, select: str, names: Collection[str]) -> Iterator[Any]:
+        names = list(names)
+        for start in range(0, len(names), _AT_ONCE):
+            some = names[start : start + _AT_ONCE]
+            yield from self._query(f"{select} where name in ({','.join('?' * len(some))})", *some)
 
     def _document(self, statement: str, name: str) -> Any:
         rows = self._query(statement, name)

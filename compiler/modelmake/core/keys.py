@@ -24,7 +24,7 @@ from modelmake.core.bundle import Bundle, StoredFile
 from modelmake.core.errors import StageError, suggest
 from modelmake.core.hashing import hash_bytes, hash_json
 from modelmake.core.index import Index
-from modelmake.core.reads import parts_of
+from modelmake.core.reads import Readings, parts_of
 from modelmake.core.snapshot import Snapshot, literal
 from modelmake.core.store import Store
 
@@ -63,10 +63,18 @@ class Valuer:
         self._index = index
         self._hash_of = hash_of
 
-    def facts(self, action: Action) -> Facts:
-        """Inputs that come from an output that is not known yet are left out."""
+    def facts(self, action: Action, reads: Readings | None = None) -> Facts:
+        """Inputs that come from an output that is not known yet are left out.
+
+        `reads` is given all that the facts were made from, apart from the arguments and upstream outputs.
+        """
+        seen = {} if reads is None else reads
+
+        def read(name: str) -> str:
+            return seen.setdefault(name, self._snapshot.value(name))
+
         return dict(
-            fact for where, leaf in action.leaves.items() for fact in self._facts(action, where, leaf)
+            fact for where, leaf in action.leaves.items() for fact in self._facts(action, where, leaf, read)
         )
 
     def readings(self, action: Action, reads: Mapping[str, str]) -> dict[str, str]:
@@ -98,7 +106,10 @@ class Valuer:
         name = f"bundle:{output.action.target}:{output.action.label}:{output.name}:{what}"
         return self._index.derived(name, bundle, lambda: compute(self._store.bundle(bundle)))
 
-    def _facts(self, action: Action, where: str, leaf: object) -> Iterator[tuple[str, Fact]]:
+    def _facts(
+        self, action: Action, where: str, leaf: object, read: Callable[[str], str]
+    ) -> Iterator[tuple[str, Fact]]:
+        """Whatever it learns of the world must go through `read`, or a target's summary would miss it."""
         snapshot = self._snapshot
         match leaf:
             case Output():
@@ -115,21 +126,22 @@ class Valuer:
                     yield where, Fact("extracted", f"{member}:{value}", member)
             case File(path) if not os.path.isdir(os.path.join(snapshot.context.root, path)):
                 yield where, Fact("path", repr(path))
-                yield f"{where}/", Fact("file", snapshot.value(f"file:{path}"), path)
+                yield f"{where}/", Fact("file", read(f"file:{path}"), path)
             case File(pattern) | Glob(pattern):
                 yield where, Fact("path", repr(pattern))
+                read(f"matches:{pattern}")
                 for path in snapshot.files(pattern):
-                    yield f"{where}/{path}", Fact("file", snapshot.value(f"file:{path}"), path)
+                    yield f"{where}/{path}", Fact("file", read(f"file:{path}"), path)
             case Program(path):
-                yield where, Fact("file", snapshot.value(f"file:{path}"), path)
+                yield where, Fact("file", read(f"file:{path}"), path)
             case Config(path):
-                yield where, Fact("data", snapshot.value(f"config:{path}"), path)
+                yield where, Fact("data", read(f"config:{path}"), path)
             case Code(reference):
                 yield where, Fact("data", repr(f"{action.project}/{reference}".removeprefix("./")))
             case Pin(location):
-                yield where, Fact("pin", snapshot.context.pins.get(location) or "", location)
+                yield where, Fact("pin", read(f"pin:{location}"), location)
             case Machine(fact):
-                yield where, Fact("machine", snapshot.value(f"machine:{fact}"), fact)
+                yield where, Fact("machine", read(f"machine:{fact}"), fact)
             case Label():
                 pass
             case Consulted():

@@ -6,15 +6,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from modelmake.core.context import Context
 from modelmake.core.errors import StageError
-from modelmake.core.hashing import hash_bytes, hash_file
+from modelmake.core.goal import Goal
+from modelmake.core.hashing import StrPath, hash_bytes, hash_file
 from modelmake.core.index import Index
 from modelmake.core.manifest import MANIFEST, read_manifest
 from modelmake.core.paths import files_under, workspace_path
-from modelmake.core.stamps import settled_stamp, stamp, stamp_of, tick
+from modelmake.core.stamps import is_recent, settled_stamp, stamp, stamp_of, tick
 from modelmake.core.store import Store
 
 if TYPE_CHECKING:
@@ -24,17 +25,31 @@ Files: TypeAlias = dict[str, dict[str, Any]]
 """The `size` and `hash` of each file, as in the manifest."""
 
 
+class Seal(NamedTuple):
+    """A target's folder at a moment when it was right."""
+
+    stamps: dict[str, str]
+    """Of each file in it, and of each folder, so that a new file shows too."""
+    first: str
+    size: int
+
+
 class OutputFolders:
     def __init__(self, context: Context, store: Store, index: Index) -> None:
         self._context = context
         self._store = store
         self._index = index
         self._parked = context.state_folder / "replaced"
+        self._prefix = f"{context.build_folder}/"
         self._guard = threading.Lock()
         self._scratch: Scratch | None = None
 
     def folder(self, target: str) -> Path:
         return self._context.build_folder / target
+
+    def path(self, goal: Goal, first_file: str) -> Path:
+        """A model's file, or any other target's folder."""
+        return self.folder(f"{goal.name}/{first_file}" if goal.is_model else goal.name)
 
     def label(self, target: str) -> str:
         return workspace_path(self._context.root, self.folder(target))
@@ -56,6 +71,27 @@ class OutputFolders:
 
     def has_manifest(self, target: str, manifest: bytes) -> bool:
         return self._hash(target, MANIFEST) == hash_bytes(manifest)
+
+    def seal(self, target: str, bundle: str, manifest: bytes) -> Seal | None:
+        """None if the folder is not what it should be. Stamps come first, so that no change slips between."""
+        folder, stamps = self._prefix + target, {}
+        try:
+            for parent, inner, names in os.walk(folder):
+                if any(os.path.islink(f"{parent}/{name}") for name in (*inner, *names)):
+                    return None
+                stamps[parent[len(folder) :]] = _sealed(parent) if is_recent(parent) else stamp(parent)
+                stamps |= {f"{parent[len(folder) :]}/{name}": stamp(f"{parent}/{name}") for name in names}
+        except OSError:
+            return None
+        files = self.files(target, bundle)
+        if files is None or not self.has_manifest(target, manifest):
+            return None
+        return Seal(stamps, next(iter(files), ""), sum(file["size"] for file in files.values()))
+
+    def is_sealed(self, target: str, seal: Seal) -> bool:
+        """Raises OSError if a file has gone."""
+        folder = self._prefix + target
+        return [stamp_of(os.lstat(folder + name)) for name in seal.stamps] == list(seal.stamps.values())
 
     def write(self, target: str, bundle: str, manifest: Callable[[Files], bytes]) -> Files:
         from modelmake.core.scratch import remove
@@ -181,7 +217,7 @@ class OutputFolders:
             yield
 
 
-def _sealed(path: Path) -> str:
+def _sealed(path: StrPath) -> str:
     """Stamp a file that we have just written. Its mtime goes back a tick, so that any write will show."""
     earlier = time.time_ns() - 2 * tick(os.stat(path))
     os.utime(path, ns=(earlier, earlier))

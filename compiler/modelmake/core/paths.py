@@ -1,10 +1,18 @@
 """How paths are spelled in keys and messages, and which files a folder or a glob stands for."""
 
 import os
+import re
 from collections.abc import Container, Iterator
 from pathlib import Path
 
 from modelmake.core.hashing import StrPath
+
+_PLAIN = re.compile(r"[^/.~\0][^/\0]*(?:/[^/.\0][^/\0]*)*")
+
+
+def is_plain(path: str) -> bool:
+    """Whether a path is relative, and so simple that there is no other way to spell it."""
+    return _PLAIN.fullmatch(path) is not None
 
 
 def workspace_path(root: Path, path: StrPath) -> str:
@@ -14,6 +22,8 @@ def workspace_path(root: Path, path: StrPath) -> str:
     stays relative too.
     """
     full, base = os.path.join(os.getcwd(), path) if not os.path.isabs(path) else os.fspath(path), str(root)
+    if full.startswith(f"{base}/") and is_plain(relative := full[len(base) + 1 :]):
+        return relative
     parts: list[str] = []
     inside = full == base or full.startswith(base.rstrip("/") + "/")
     start = base if inside else "/"

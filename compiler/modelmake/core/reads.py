@@ -9,6 +9,7 @@ A read is spelled "<kind>:<name>", and its value is a short string. These spelli
     import:[name, search]   where that name is found, looking in those folders; "*" is the installed ones
     file:<path>             the hash of its content
     listing:, exists:, size:, link:   a folder's entries; what is at a path; its size; where a link points
+    matches:<pattern>, pin:<location> the files that a declared input stands for; a download's pin
     twin:[read, path]       see `twin`
     env:<name>, environment:          the hash of one variable, or of them all
     machine:<fact>          see `machine.describe`

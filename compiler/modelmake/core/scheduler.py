@@ -29,11 +29,12 @@ def task_name(action: Action) -> str:
 
 def run(build: Build) -> None:
     """Finish every goal. Only what has to run is scheduled, so a no-op or a restore does not import doit."""
+    build.skip_fresh()
     build.preflight()
-    known = {goal: build.is_known(goal) for goal in build.goals}
+    known = {goal: build.is_known(goal) for goal in build.open}
     pending: dict[Goal, None] = {}
     failed: set[Goal] = set()
-    for goal in build.goals:
+    for goal in build.open:
         if failed.intersection(goal.gates):
             failed.add(goal)
         elif not known[goal] or not pending.keys().isdisjoint(goal.sources):
@@ -42,6 +43,7 @@ def run(build: Build) -> None:
             failed.add(goal)
     if pending and not build.signals.stopped.is_set():
         _schedule(build, list(pending))
+    build.summarize()
 
 
 def _schedule(build: Build, goals: Sequence[Goal]) -> None:

@@ -24,12 +24,16 @@ class Snapshot:
         """The stamp that each file had when it was first read."""
         self.packages = Packages()
         self._index = index
+        self._root = str(context.root)
         self._matches: dict[str, list[str]] = {}
         self._locator = Locator(context.root)
 
     def value(self, read: str) -> str:
         """The value of any kind of read but `member`, which only its action can tell."""
         if read not in self.values:
+            # A build adds pins as it goes, so these alone do not keep their values.
+            if read.startswith("pin:"):
+                return self.context.pins.get(read.removeprefix("pin:")) or ""
             self.values.setdefault(read, self._observe(read))
         return self.values[read]
 
@@ -75,6 +79,8 @@ class Snapshot:
                 return self._through_index(read, name, lambda path: observe(kind, path))
             case "config":
                 return self._through_index(read, name, lambda _: self._config(name))
+            case "matches":
+                return hash_json([observe("exists", os.path.join(self._root, name)), self.files(name)])
             case "package":
                 return "ignored" if name in self.context.ignore_packages else self.packages.version(name)
             case "import":
@@ -103,7 +109,7 @@ class Snapshot:
         return "unknown"
 
     def _through_index(self, read: str, name: str, compute: Callable[[str], str]) -> str:
-        path = os.path.join(self.context.root, name)
+        path = os.path.join(self._root, name)
         # What is parsed from a file also depends on the parser.
         parser = "" if read.startswith("file:") else self.value("python:") + self.value("modelmake:")
         taken = stamp(path)

@@ -27,6 +27,12 @@ def stamp(path: StrPath) -> str:
         return ""
 
 
+def is_recent(path: StrPath) -> bool:
+    """Whether it was written so lately that another write could leave its stamp as it is."""
+    status = os.stat(path)
+    return abs(time.time_ns() - status.st_mtime_ns) < tick(status)
+
+
 def settled_stamp(path: StrPath) -> str:
     """The stamp of a file that is about to be read. If it has only just changed, wait out the tick."""
     try:

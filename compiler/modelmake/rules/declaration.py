@@ -3,11 +3,11 @@
 import os
 import re
 import sys
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import date, time
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Protocol, TypedDict, TypeVar
 
@@ -15,7 +15,7 @@ from modelmake.core.action import Action, Code, Glob, Memory
 from modelmake.core.config import check_limits
 from modelmake.core.errors import UsageError, suggest
 from modelmake.core.locations import BASE, Locator
-from modelmake.core.paths import workspace_path
+from modelmake.core.paths import is_plain, workspace_path
 from modelmake.rules.target import Artifact, Target, TorchModel
 
 T = TypeVar("T")
@@ -51,6 +51,11 @@ class Scope:
     origin: str | None = None
     """Where errors say that the targets come from, if that is not a rules file."""
 
+    @cached_property
+    def prefix(self) -> str:
+        """What turns a name or a path of the project into one of the workspace."""
+        return "" if self.project == "." else f"{self.project}/"
+
 
 current_scope: ContextVar[Scope] = ContextVar("current_scope")
 
@@ -75,10 +80,9 @@ class Rule:
         self.scope = scope
         self.where = scope.origin or _caller(scope.root)
         self.unmet: str | None = None
-        self._labels: Counter[str] = Counter()
+        self.actions: list[Action] = []
         self._check_name()
-        if scope.project != ".":
-            self.name = f"{scope.project}/{name}"
+        self.name = scope.prefix + name
         self._check_keywords(function, known)
         self._timeout = self.positive("timeout", options.get("timeout"))
         self._depends = tuple(Glob(self.path("depends", entry)) for entry in self.listed("depends"))
@@ -106,9 +110,8 @@ class Rule:
         inspects: bool = False,
     ) -> Action:
         """Declare an action whose stage is `modelmake.stages.<stage>`, such as "onnx.link:run"."""
-        self._labels[kind] += 1
-        count = self._labels[kind]
-        return Action(
+        count = 1 + [action.kind for action in self.actions].count(kind)
+        action = Action(
             kind,
             f"modelmake.stages.{stage}",
             args,
@@ -121,6 +124,8 @@ class Rule:
             timeout=self._timeout,
             inspects=inspects,
         )
+        self.actions.append(action)
+        return action
 
     def artifact(self, source: Target | str) -> Artifact:
         """What another target offers. Call it from `plan`; it makes that target a source of this one."""
@@ -137,6 +142,8 @@ class Rule:
 
     def path(self, keyword: str, value: object) -> str:
         """A path that is relative to the project, as the engine spells it."""
+        if isinstance(value, str) and is_plain(value):
+            return self.scope.prefix + value
         if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
             raise self.error(f"{keyword} must be a path, not {value!r}.")
         root = self.scope.root
@@ -152,8 +159,9 @@ class Rule:
         if not is_file:
             return Code(reference, None)
         file = self.path(keyword, place)
-        spelled = file if os.path.isabs(file) else os.path.relpath(file, self.scope.project)
-        return Code(f"{spelled}:{name}", file)
+        if not is_plain(place):
+            place = file if os.path.isabs(file) else os.path.relpath(file, self.scope.project)
+        return Code(f"{place}:{name}", file)
 
     def expect(self, keyword: str, value: T, kind: type | tuple[type, ...], example: str) -> T:
         """Return `value` if it is None or of `kind`. `example` completes "`keyword` must be ..."."""
@@ -234,4 +242,7 @@ def _caller(root: Path) -> str:
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("modelmake."):
         frame = frame.f_back
-    return f"{workspace_path(root, frame.f_code.co_filename)}:{frame.f_lineno}"
+    return f"{_spelled(root, frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+_spelled = lru_cache(maxsize=16)(workspace_path)

@@ -120,6 +120,7 @@ class Targets:
                 artifact.checks,
                 tuple(self.goals[source] for source in named),
                 tuple(self.goals[source] for source, checked in named.items() if checked),
+                tuple(rule.actions),
                 rule.unmet,
             )
         return self._artifacts[name]
