@@ -106,7 +106,10 @@ def test_a_source_that_was_rebuilt_alone_does_not_leave_its_users_fresh(built):
 
 
 def test_a_forced_run_that_gave_other_bytes_reaches_its_users(built):
-    built.write("rules/more.py", "from modelmake import *\ncommand('copy', ['cp', '{s}/text', '{out}'], inputs={'s': '//apart'})")
+    built.write(
+        "rules/more.py",
+        "from modelmake import *\ncommand('copy', ['cp', '{s}/text', '{out}'], inputs={'s': '//apart'})",
+    )
     built.build()
     built.build("apart", force=True)
     built.build()

@@ -14,7 +14,20 @@ from modelmake.core.result import BuildResult
 from modelmake.core.scheduler import interruptible
 from modelmake.core.version import __version__
 
-COMMANDS = ("build", "explain", "list", "graph", "show", "run", "log", "plugin", "clean", "cache", "update")
+COMMANDS = (
+    "build",
+    "explain",
+    "list",
+    "graph",
+    "affected",
+    "show",
+    "run",
+    "log",
+    "plugin",
+    "clean",
+    "cache",
+    "update",
+)
 
 
 class _Commands(click.Group):

@@ -12,7 +12,7 @@ from modelmake.cli import terminal
 from modelmake.cli.display import Display, Lines
 from modelmake.core.build import Options
 from modelmake.core.errors import ModelmakeError, UsageError
-from modelmake.core.goal import LEVELS, Level
+from modelmake.core.goal import LEVELS, Goal, Level
 from modelmake.core.result import BuildResult
 from modelmake.workspace.workspace import Workspace
 
@@ -37,6 +37,9 @@ verify_option = click.option(
 @click.option("--dry-run", is_flag=True, help="Say what would run, and run nothing.")
 @verify_option
 @click.option("--require-verified", is_flag=True, help="Fail any model that was left unchecked.")
+@click.option(
+    "--affected-since", metavar="REV", help="Build only the targets that the changes since REV reach."
+)
 @click.option("--locked", is_flag=True, help="Fail rather than change modelmake.lock.")
 @click.option("--offline", is_flag=True, help="Use no network: no download, and no remote cache.")
 @click.option(
@@ -54,6 +57,7 @@ def command(
     dry_run: bool,
     verify: Level,
     require_verified: bool,
+    affected_since: str | None,
     locked: bool,
     offline: bool,
     junit: Path | None,
@@ -66,7 +70,7 @@ def command(
     try:
         with terminal.stdout_reserved():
             workspace = Workspace(folder, locked=locked, offline=offline)
-            goals = workspace.targets.select(targets)
+            goals = _select(workspace, targets, affected_since)
         with ExitStack() as stack:
             display = stack.enter_context(_display(as_json, verbose))
             build = stack.enter_context(workspace.build(goals, options, display))
@@ -82,6 +86,14 @@ def command(
     if as_json:
         terminal.document(result.to_json())
     return 0 if result.ok else status
+
+
+def _select(workspace: Workspace, patterns: tuple[str, ...], since: str | None) -> list[Goal]:
+    if since is None:
+        return workspace.targets.select(patterns)
+    from modelmake.workspace.affected import affected, find_change
+
+    return list(affected(workspace, patterns, find_change(workspace, [], since), Display(verbose=False)))
 
 
 def _tell_ci(result: BuildResult, junit: Path | None) -> None:

@@ -1,6 +1,6 @@
 """One consistent look at a build: a snapshot of the inputs, and the outputs that are known for them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from modelmake.core.action import Action, Output
 from modelmake.core.causes import Comparison
@@ -10,6 +10,7 @@ from modelmake.core.history import History, Resolution
 from modelmake.core.index import Index
 from modelmake.core.keys import Facts, Valuer, key_of
 from modelmake.core.order import in_order
+from modelmake.core.reads import Readings
 from modelmake.core.records import Records
 from modelmake.core.snapshot import Snapshot
 from modelmake.core.store import Store
@@ -79,6 +80,12 @@ class View:
                 peak_memory = last.peak_memory if last else 0
                 return self.accept(action, Resolution(key, facts, readings, record, causes, peak_memory))
         return None
+
+    def earlier_reads(self, action: Action, facts: Facts) -> Iterator[Readings]:
+        """What it read when it last ran here, and what any run on these declared inputs read."""
+        if last := self.history.last(action):
+            yield last.readings
+        yield from self._records.read_sets(key_of(action, facts))
 
     def accept(self, action: Action, resolution: Resolution) -> Resolution:
         self.resolved[action] = resolution

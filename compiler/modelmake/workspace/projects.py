@@ -31,17 +31,17 @@ class Projects:
         self.root = root
         self.all = dict.fromkeys(folders)
         self.start = start
-        self.current = next((folder for folder in _upward(start) if folder in self.all), ".")
+        self.current = next((folder for folder in upward(start) if folder in self.all), ".")
         self._below: dict[str, str] = {}
         self._spellings: defaultdict[str, set[str]] = defaultdict(set)
         for project in folders:
-            for folder in _upward(project):
+            for folder in upward(project):
                 self._below[folder.lower()] = project
                 self._spellings[folder.lower()].add(folder)
 
     def default(self) -> list[str]:
         """Those that a command works on when it is given no target."""
-        for folder in _upward(self.start):
+        for folder in upward(self.start):
             if folder in self.all and folder != ".":
                 return [folder]
             if folder == "." and self.start != "." and "." in self.all:
@@ -77,7 +77,7 @@ class Projects:
                 f"the project {project} has {unfit[0]!r} in its path, which a target's name cannot hold.\n"
                 "Rename the folder."
             )
-        for folder in _upward(project):
+        for folder in upward(project):
             if others := self._spellings[folder.lower()] - {folder}:
                 raise UsageError(
                     f"the folders {folder} and {min(others)} hold projects, and differ only in case.\n"
@@ -125,7 +125,7 @@ def _members(settings: Settings, pattern: str) -> Iterator[str]:
     return (f for f in found if not f"{f}/".startswith(outputs) and not is_site_path(f"/{f}"))
 
 
-def _upward(folder: str) -> Iterator[str]:
+def upward(folder: str) -> Iterator[str]:
     while folder != ".":
         yield folder
         folder = project_of(folder)

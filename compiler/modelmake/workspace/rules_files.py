@@ -5,18 +5,18 @@ import sys
 from contextlib import chdir, redirect_stdout
 
 from modelmake.core.errors import UsageError
-from modelmake.core.importer import Importer
+from modelmake.core.importer import Importer, ImportWatcher
 from modelmake.rules.declaration import Scope, current_scope
 
 
-def run_rules(scope: Scope) -> None:
+def run_rules(scope: Scope, watcher: ImportWatcher | None = None) -> None:
     folder = scope.root / scope.project
     names = sorted(
         name
         for name in os.listdir(folder / "rules")
         if name.lower().endswith(".py") and not name.startswith((".", "_"))
     )
-    importer = Importer(scope.root, scope.project)
+    importer = Importer(scope.root, scope.project, watcher)
     token = current_scope.set(scope)
     try:
         # Standard output is kept for the command's own result.

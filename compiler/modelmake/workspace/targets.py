@@ -5,7 +5,7 @@ needed. So a mistake stops only the requests that reach it.
 """
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from modelmake.core.errors import UsageError, suggest
@@ -26,6 +26,8 @@ class Targets:
         """Those of the projects that have been loaded."""
         self.goals: dict[str, Goal] = {}
         """Those that have been planned."""
+        self.rules_reads: dict[str, Collection[str]] | None = None
+        """Set it to a dict, to be told there what the rules files of each project read."""
         self._loaded: dict[str, list[str]] = {}
         self._by_lower_case: dict[str, Target] = {}
         self._artifacts: dict[str, Artifact] = {}
@@ -67,7 +69,7 @@ class Targets:
         if project not in self._loaded and project in self.projects.all:
             self.projects.check(project)
             before = len(self.declared)
-            run_rules(Scope(self.projects.root, project, self))
+            self._run_rules(Scope(self.projects.root, project, self))
             newest_first = zip(reversed(self.declared), range(len(self.declared) - before), strict=False)
             self._loaded[project] = [name for name, _ in newest_first][::-1]
         return self._loaded.get(project, [])
@@ -77,6 +79,9 @@ class Targets:
         if not patterns:
             return self.plan(name for project in self.projects.default() for name in self.load(project))
         return self.plan(dict.fromkeys(name for pattern in patterns for name in self._names(pattern)))
+
+    def select_all(self) -> list[Goal]:
+        return self.plan(name for project in self.projects.all for name in self.load(project))
 
     def plan(self, names: Iterable[str]) -> list[Goal]:
         names = list(names)
@@ -88,6 +93,18 @@ class Targets:
             sys.setrecursionlimit(limit)
             self._planning.clear()
         return [self.goals[name] for name in names]
+
+    def _run_rules(self, scope: Scope) -> None:
+        if self.rules_reads is None:
+            run_rules(scope)
+            return
+        from modelmake.workspace.rules_reads import RulesReads
+
+        watcher = RulesReads(scope.root)
+        with watcher.watching():
+            run_rules(scope, watcher)
+        # Which of its entries count is told better by a pattern.
+        self.rules_reads[scope.project] = [r for r in watcher.reads if r != f"listing:{scope.prefix}rules"]
 
     def _names(self, pattern: str) -> list[str]:
         """A pattern is taken in the current project first, and then from the workspace's root."""

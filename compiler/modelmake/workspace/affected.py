@@ -1,0 +1,83 @@
+"""The targets that a change to some paths, or the work on a branch, reaches."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from modelmake.core.build import Options
+from modelmake.core.change import Change
+from modelmake.core.errors import UsageError
+from modelmake.core.events import Listener
+from modelmake.core.goal import Goal
+from modelmake.core.reach import reached
+from modelmake.workspace import lockfile
+from modelmake.workspace.git import Branch
+from modelmake.workspace.projects import project_of, upward
+from modelmake.workspace.workspace import Workspace
+
+# These hold settings, or decide which packages a fresh machine installs.
+_SETUP = (
+    "pyproject.toml",
+    ".python-version",
+    "environment.y*ml",
+    "constraints*.txt",
+    "requirements",
+    "requirements*.txt",
+    "requirements*.in",
+    "uv.lock",
+    "poetry.lock",
+    "pdm.lock",
+    "pixi.lock",
+    "Pipfile.lock",
+    "pylock*.toml",
+)
+
+
+def find_change(workspace: Workspace, paths: Sequence[Path], since: str | None) -> Change:
+    lock_path = workspace.root / lockfile.NAME
+    moved = [str(path.absolute()) for path in paths]
+    edited: list[str] = []
+    pins: set[str] | None = set()
+    if since is not None:
+        branch = Branch(workspace.root, since)
+        # Where git is not told to ignore them, our own files would pass for changes.
+        own = (f"{workspace.context.build_folder}/", f"{workspace.context.store_folder}/")
+        appeared, edited = ([path for path in side if not path.startswith(own)] for side in branch.changes())
+        moved += appeared
+        try:
+            before = lockfile.parse_pins(branch.earlier(lock_path))
+        except (UsageError, ValueError):
+            before = {}
+        pins = {location for location, _ in before.items() ^ workspace.lock_file.pins.items()}
+    if any(lock_path.is_relative_to(path.resolve()) for path in paths):
+        pins = None
+    return Change(workspace.root, moved, edited, pins)
+
+
+def affected(
+    workspace: Workspace, patterns: Sequence[str] | None, change: Change, listener: Listener
+) -> dict[Goal, str]:
+    """Those of the selected targets that are reached, each with a reason. None selects every target.
+
+    No project may have been loaded yet, or what its rules files read would go unseen.
+    """
+    targets = workspace.targets
+    assert not targets.declared
+    rules_reads: dict[str, Collection[str]] = {}
+    targets.rules_reads = rules_reads
+    goals = targets.select_all() if patterns is None else targets.select(patterns)
+
+    @cache
+    def redeclared(project: str) -> str | None:
+        """Rules files share modules and so state. Any of them could alter any target of their project."""
+        return next(filter(None, map(change.cause, [*_setup(project), *rules_reads[project]])), None)
+
+    with workspace.build(goals, Options(verify="off", dry_run=True), listener) as build:
+        reasons = reached(build, change, lambda goal: redeclared(project_of(goal.name)))
+    return {goal: reasons[goal] for goal in goals if goal in reasons}
+
+
+def _setup(project: str) -> Iterator[str]:
+    yield f"matches:{os.path.join(project, 'rules/*.[pP][yY]')}"
+    yield from (f"matches:{os.path.join(folder, name)}" for folder in upward(project) for name in _SETUP)

@@ -1,0 +1,191 @@
+"""`compile affected` and `build --affected-since`: all that a change reaches, and once recorded, no more."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from modelmake import UsageError
+from modelmake.core.events import Listener
+from modelmake.workspace.affected import affected, find_change
+from modelmake.workspace.workspace import Workspace
+from tests.projects import Project
+from tests.workspace.members import make_monorepo
+
+VISION, SPEECH = ["all", "services/vision/net"], ["services/speech/net"]
+READER = """
+import os
+
+def read(out, data):
+    names = sorted(os.listdir("listed")) + [str(os.path.exists("maybe/flag")), open("linked/text").read()]
+    (out / "text").write_text(" ".join(names))
+"""
+
+
+def git(project, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    subprocess.run(["git", *identity, *arguments], cwd=project.root, check=True, capture_output=True)
+
+
+def commit(project):
+    git(project, "add", "--all", "--", ".", ":!build")
+    git(project, "commit", "--message", "Work")
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory, pool):
+    folder = tmp_path_factory.mktemp("affected")
+    project = make_monorepo(Project(folder / "repository/workspace", folder / "store", pool))
+    for name in (
+        "README.md",
+        "services/x/listed/a",
+        "services/x/inputs/a",
+        "services/x/d/a.csv",
+        "real/text",
+    ):
+        project.write(name, name)
+    (project / "services/x/linked").symlink_to("../../real")
+    project.write("services/x/read.py", READER)
+    project.write("services/x/names.txt", "reader")
+    project.write(
+        "services/x/rules/main.py",
+        """
+        from modelmake import custom
+        custom(open("names.txt").read(), "read.py:read", inputs={"data": "inputs"}, depends=["**/*.csv"])
+        """,
+    )
+    project.build()
+    return project
+
+
+@pytest.fixture
+def clone(recorded, tmp_path, monkeypatch):
+    """A fresh clone on the warm store, whose workspace is a subfolder of its repository."""
+    monkeypatch.setenv("MODELMAKE_CACHE_DIR", str(recorded.store))
+    clone = recorded.clone(share_store=True)
+    clone.root = clone.root.rename(tmp_path / "workspace")
+    git(clone, "init", "--initial-branch=main", "..")
+    commit(clone)
+    git(clone, "checkout", "-b", "work")
+    return clone
+
+
+def reached(project, *paths, since=None):
+    workspace = Workspace(project.root)
+    change = find_change(workspace, [project / path for path in paths], since)
+    return sorted(goal.name for goal in affected(workspace, None, change, Listener()))
+
+
+READS = ["services/x/reader"]
+EVERY = sorted(VISION + SPEECH + READS)
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("README.md", []),
+        ("services/vision/README.md", []),
+        ("services/vision/models/unused.py", []),
+        ("services/vision/rules/notes.txt", []),
+        ("services/x/d/a.txt", []),
+        ("modelmake.lock", []),
+        ("steps/copying.py", ["all"]),
+        ("services/vision/models/layers.py", VISION),
+        ("services/vision/data.txt", VISION),
+        ("services/vision/models/../data.txt", VISION),
+        ("services/vision", VISION),
+        ("services/speech/rules/_shared.py", SPEECH),
+        ("services/speech/rules/new.py", SPEECH),
+        ("services/speech/models/__init__.py", SPEECH),
+        ("services/speech/requirements.txt", SPEECH),
+        ("services/x/names.txt", READS),
+        ("services/x/listed/new", READS),
+        ("services/x/listed/folder/new", READS),
+        ("services/x/maybe/flag", READS),
+        ("services/x/inputs/deep/new", READS),
+        ("services/x/e/f/new.csv", READS),
+        ("services/x/linked", READS),
+        ("real/text", READS),
+        ("pyproject.toml", EVERY),
+        (".", EVERY),
+    ],
+)
+def test_what_a_path_reaches(recorded, monkeypatch, path, expected):
+    monkeypatch.setenv("MODELMAKE_CACHE_DIR", str(recorded.store))
+    assert reached(recorded, path) == expected
+
+
+def test_with_nothing_recorded_every_target_is_in_doubt(clone, tmp_path, monkeypatch):
+    assert reached(clone, "README.md") == []
+    monkeypatch.setenv("MODELMAKE_CACHE_DIR", str(tmp_path / "empty"))
+    assert reached(clone, "README.md") == EVERY
+
+
+def test_a_dependency_that_no_build_has_seen_yet_is_not_missed(clone):
+    clone.build()
+    clone.write("services/speech/models/layers.py", "from models.new import WORDS")
+    clone.write("services/speech/models/new.py", "WORDS = 'new'")
+    assert reached(clone, "services/speech/models/new.py") == SPEECH
+
+
+CHANGES = {
+    "nothing": (lambda p: None, []),
+    "an edit": (lambda p: p.write("services/speech/data.txt", "new"), SPEECH),
+    "an edit in a listed folder": (lambda p: p.write("services/x/listed/a", "new"), []),
+    "a new file": (lambda p: p.write("services/x/listed/é b", ""), READS),
+    "a deletion": (lambda p: (p / "services/x/d/a.csv").unlink(), READS),
+    "a rename": (lambda p: (p / "services/x/d/a.csv").rename(p / "a.csv"), READS),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_since_counts_work_whether_or_not_it_is_committed_or_built(clone, change):
+    make, expected = CHANGES[change]
+    clone.write("README.md", "new")
+    make(clone)
+    assert reached(clone, since="main") == expected
+    clone.build()
+    assert reached(clone, since="main") == expected
+    commit(clone)
+    assert reached(clone, since="main") == expected
+    assert reached(clone, since="HEAD") == []
+
+
+def test_since_leaves_out_what_the_other_branch_did_meanwhile(clone):
+    git(clone, "checkout", "main")
+    clone.write("services/speech/data.txt", "on main")
+    commit(clone)
+    git(clone, "checkout", "work")
+    assert reached(clone, since="main") == []
+
+
+def test_only_the_pins_that_moved_count(clone):
+    clone.write("modelmake.lock", json.dumps({"format": 1, "pins": {"kept": "1", "moved": "1"}}))
+    commit(clone)
+    clone.edit("modelmake.lock", '"moved": "1"', '"moved": "2"')
+    change = find_change(Workspace(clone.root), [], "HEAD")
+    assert (change.cause("pin:kept"), change.cause("pin:moved")) == (None, "the pin of moved changed")
+
+
+def test_a_revision_that_cannot_be_used_is_explained(clone):
+    for revision in ("mian", "--output=x"):
+        with pytest.raises(UsageError, match=f'git knows no revision "{revision}"'):
+            reached(clone, since=revision)
+    git(clone, "checkout", "--orphan", "apart")
+    commit(clone)
+    git(clone, "commit", "--amend", "--message", "Apart")
+    with pytest.raises(UsageError, match="git fetch --unshallow"):
+        reached(clone, since="main")
+
+
+def test_the_commands(clone):
+    assert clone.compile_json("--affected-since", "main").targets == {}
+    assert clone.compile("affected", "data.txt", cwd=clone / "services/vision").stdout.split() == VISION
+    clone.write("services/vision/data.txt", "newer")
+    assert json.loads(clone.compile("affected", "--since", "main", "--json").stdout)["targets"] == {
+        "all": {"reason": "it is made from services/vision/net"},
+        "services/vision/net": {"reason": "services/vision/data.txt changed"},
+    }
+    assert clone.compile_json("--affected-since", "main").ran("custom") == VISION
+    assert os.listdir(clone / "build/services") == ["vision"]
