@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 
 import pytest
 
@@ -11,7 +10,7 @@ from modelmake.core.events import Listener
 from modelmake.workspace.affected import affected, find_change
 from modelmake.workspace.workspace import Workspace
 from tests.projects import Project
-from tests.workspace.members import make_monorepo
+from tests.workspace.members import commit, git, make_monorepo
 
 VISION, SPEECH = ["all", "services/vision/net"], ["services/speech/net"]
 READER = """
@@ -21,16 +20,6 @@ def read(out, data):
     names = sorted(os.listdir("listed")) + [str(os.path.exists("maybe/flag")), open("linked/text").read()]
     (out / "text").write_text(" ".join(names))
 """
-
-
-def git(project, *arguments):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
-    subprocess.run(["git", *identity, *arguments], cwd=project.root, check=True, capture_output=True)
-
-
-def commit(project):
-    git(project, "add", "--all", "--", ".", ":!build")
-    git(project, "commit", "--message", "Work")
 
 
 @pytest.fixture(scope="module")

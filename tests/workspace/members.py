@@ -1,4 +1,6 @@
-"""A small monorepo, whose projects have files of the same names."""
+"""A small monorepo, whose projects have files of the same names, and git to keep it in."""
+
+import subprocess
 
 
 def member(project, folder):
@@ -38,3 +40,13 @@ def make_monorepo(project):
     member(project, "services/vision")
     member(project, "services/speech")
     return project
+
+
+def git(project, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    subprocess.run(["git", *identity, *arguments], cwd=project.root, check=True, capture_output=True)
+
+
+def commit(project):
+    git(project, "add", "--all", "--", ".", ":!build")
+    git(project, "commit", "--message", "Work")
