@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from modelmake.rules.convert import convert as convert
     from modelmake.rules.custom import command as command
     from modelmake.rules.custom import custom as custom
+    from modelmake.rules.engine import engine as engine
     from modelmake.rules.export import export as export
     from modelmake.rules.merge import merge as merge
     from modelmake.rules.merge import prefix as prefix
@@ -37,6 +38,7 @@ _HOMES = {
     "command": "rules.custom",
     "convert": "rules.convert",
     "custom": "rules.custom",
+    "engine": "rules.engine",
     "export": "rules.export",
     "load": "api",
     "merge": "rules.merge",

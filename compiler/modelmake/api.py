@@ -71,9 +71,13 @@ def artifact_path(
     target_or_path: str | os.PathLike[str], workspace: str | os.PathLike[str] | None = None
 ) -> Path:
     """The model file or folder that a path names, or a target's if that is up to date."""
-    start = Path(workspace or ".")
+    return _find(target_or_path, Path(workspace or "."))[0]
+
+
+def _find(target_or_path: str | os.PathLike[str], start: Path) -> tuple[Path, list[Path]]:
+    """The artifact, and the plugins that its rule names."""
     if not isinstance(target_or_path, str) or not _names_target(target_or_path, start):
-        return Path(target_or_path)
+        return Path(target_or_path), []
     loaded = Workspace(start)
     name = loaded.goal(target_or_path).name
     state = states(loaded, [f"//{name}"])[name]
@@ -81,7 +85,11 @@ def artifact_path(
         built = (loaded.context.build_folder / name).exists()
         problem = f"is out of date: {state.reason}" if built else "has not been built"
         raise ModelmakeError(f'"{name}" {problem}.\nRun `compile build {name}`.')
-    return state.path
+    folder = loaded.context.build_folder
+    return state.path, [
+        loaded.root / plugin if isinstance(plugin, str) else folder / plugin.target.name / plugin.name
+        for plugin in loaded.targets.artifacts[name].plugins
+    ]
 
 
 def _names_target(text: str, start: Path) -> bool:
@@ -105,12 +113,13 @@ def load(
     *,
     providers: Sequence[Any] | None = None,
     session_options: Any = None,
+    plugins: Sequence[str | os.PathLike[str]] = (),
 ) -> "Model":
     """Load an artifact as a callable model, from its path or by its target's name.
 
-    Given a name, it refuses an output that is out of date.
+    Given a name, it refuses an output that is out of date, and `plugins` are by default those of its rule.
     """
     from modelmake.runtime import load_model
 
-    path = artifact_path(target_or_path, workspace)
-    return load_model(path, providers=providers, session_options=session_options)
+    path, declared = _find(target_or_path, Path(workspace or "."))
+    return load_model(path, providers=providers, session_options=session_options, plugins=plugins or declared)

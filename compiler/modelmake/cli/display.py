@@ -77,4 +77,5 @@ def checked(target: TargetResult) -> str:
         return ""
     if report["status"] == "passed":
         return str(report.get("summary") or "passed")
-    return f"{report['status']}: {report.get('summary') or report.get('reason')}"
+    summary = None if report.get("summary") == report["status"] else report.get("summary")
+    return f"{report['status']}: {summary or report.get('reason')}"

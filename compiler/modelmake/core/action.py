@@ -66,7 +66,7 @@ class Pin(Input):
 
 @dataclass(frozen=True)
 class Machine(Input):
-    """A fact of this machine, "processor" or "gpu", as `machine.describe` gives it. Arrives as that `str`."""
+    """A fact of this machine, such as "gpu", as `machine.describe` gives it. Arrives as that `str`."""
 
     fact: str
 

@@ -12,13 +12,14 @@ _SECONDS_FOR_DRIVER = 60
 
 
 def describe(fact: str, environment: Mapping[str, str]) -> str:
-    """For "processor", the system and its instruction set. For "gpu", the first CUDA device, or nothing."""
-    return _gpu(environment) if fact == "gpu" else _processor()
+    """The "system"; the "processor", which adds its features; or the first CUDA "gpu", if any."""
+    if fact == "gpu":
+        return _gpu(environment)
+    system = f"{os.uname().sysname} {os.uname().machine}"
+    return system if fact == "system" else _with_features(system)
 
 
-def _processor() -> str:
-    system = os.uname()
-    text = f"{system.sysname} {system.machine}"
+def _with_features(text: str) -> str:
     with suppress(OSError), open("/proc/cpuinfo", "rb") as lines:
         for line in lines:
             if line.startswith((b"flags", b"Features")):

@@ -1,13 +1,12 @@
 """The end of every rule that makes a model in another format than ONNX: verify it in its own runtime."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from modelmake.core.action import Output
 from modelmake.rules.declaration import Rule
 from modelmake.rules.onnx_artifact import Checker, QualityGate, Reference, checks
 from modelmake.rules.samples import samples_input
 from modelmake.rules.target import Artifact, OnnxModel
+
+_CHECKER = Checker("verify.native:run_full", "verify.native:run_quick")
 
 
 def native_artifact(
@@ -18,18 +17,18 @@ def native_artifact(
     samples: Output | None = None,
     origin: OnnxModel | None = None,
     gate: QualityGate | None = None,
-    running: Mapping[str, Any] | None = None,
+    checker: Checker = _CHECKER,
 ) -> Artifact:
     """Declare the checks of a model that `runtime.load_model` opens.
 
     `files` has the model file first. Its data has `inputs` and `outputs`, as `slots.signature` spells them,
-    and may have `dimensions`, as `Graph` stores them, and a `precision` narrower than the source's.
+    and may have `dimensions`, as `Graph` stores them.
 
     Args:
         samples: The inherited ones. The rule's own option wins.
         origin: The ONNX model that it was made from, if any. Its graph tells what the inputs may hold,
             and its runs tell rounding and ties from faults.
-        running: Further keywords of the stage's `NativeArtifact`.
+        checker: Its stages are also given `native`, the keywords of `NativeArtifact`.
     """
     own_samples = samples_input(rule, "samples", rule.options.get("samples"))
     subject = {
@@ -37,7 +36,6 @@ def native_artifact(
         "model": files,
         "samples": own_samples or samples,
         "inherited": not own_samples,
+        "native": {"origin": origin and origin.linked},
     }
-    native = {"origin": origin and origin.linked, **(running or {})}
-    checker = Checker("verify.native:run_full", "verify.native:run_quick", {"native": native})
     return Artifact(files, checks(rule, subject, reference, gate, checker), is_model=True)

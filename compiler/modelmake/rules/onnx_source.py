@@ -18,6 +18,8 @@ def onnx_source(rule: Rule, source: Source) -> OnnxModel:
         artifact = rule.artifact(source)
         if artifact.onnx:
             return artifact.onnx
+        if artifact.is_model:
+            raise rule.error(f'"{source_label(rule, source)}" is not an ONNX model.\nStart from its source.')
         label = f"{source_label(rule, source)}/{_MODEL_FILE}"
         return _import(rule, Extracted(artifact.files, _MODEL_FILE), label, None)
     return import_file(rule, "the source", source)

@@ -1,14 +1,15 @@
 """The rule that makes an ONNX model smaller, and holds it to a measure of quality."""
 
-from collections.abc import Sequence
-from typing import Literal, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Unpack
 
+from modelmake.core.action import Action, Output
 from modelmake.rules.declaration import Rule
 from modelmake.rules.onnx_artifact import OnnxOptions, QualityGate, Reference, onnx_artifact
 from modelmake.rules.onnx_source import onnx_source, source_label
 from modelmake.rules.optimize import bare, on_values
 from modelmake.rules.samples import samples_input
-from modelmake.rules.target import Artifact, Data, Source, Target, Weights
+from modelmake.rules.target import Artifact, Data, OnnxModel, Source, Target, Weights
 
 _MODES = ("fp16", "int8-dynamic", "int8")
 
@@ -44,8 +45,7 @@ def quantize(
             'mode="int8" needs calibration data, to find the range of each activation.\n'
             'Give calibration="data/*.npz" or "file.py:fn", or use mode="int8-dynamic", which needs none.'
         )
-    if rule.expect("min_cosine", min_cosine, (int, float), "a number") is None or not -1 <= min_cosine <= 1:
-        raise rule.error(f"min_cosine must be a number from -1 to 1, such as 0.99, not {min_cosine!r}.")
+    cosine = checked_cosine(rule, min_cosine)
     rule.expect("per_channel", per_channel, bool, "True or False")
     patterns = list(exclude) if isinstance(exclude, list | tuple | set) else [exclude] * (exclude is not None)
     if not all(isinstance(pattern, str) for pattern in patterns):
@@ -55,32 +55,47 @@ def quantize(
     def plan() -> Artifact:
         model = onnx_source(rule, source)
         data = samples_input(rule, "calibration", calibration)
-        args = {"model": bare(rule, model.graph, model.weights), "graph": model.graph, "mode": mode}
-        folding = on_values(rule, "fold", "onnx.quantize.fold:run", args)
-        folded = {
-            "graph": folding["graph"],
-            "model": bare(rule, folding["graph"], [Weights(folding["slots"])]),
-        }
-        ranges = None
-        if mode == "int8":
-            ranges = on_values(rule, "calibrate", "onnx.quantize.calibrate:run", {**folded, "samples": data})[
-                "ranges"
-            ]
-        layers = {"layers": folding["layers"]}
-        action = on_values(
-            rule, "quantize", "onnx.quantize.narrow:run", {**folded, **layers, **settings, "ranges": ranges}
-        )
+        action, unquantized = narrow(rule, model, settings, data)
         return onnx_artifact(
             rule,
             action["graph"],
             [Weights(action["slots"])],
-            Reference(
-                "onnx.quantize.losses:UnquantizedModel",
-                {"model": model.linked, "folded": folded["model"], **layers},
-            ),
+            unquantized,
             samples=model.samples,
             metadata=model.metadata,
-            gate=QualityGate(float(min_cosine), data),
+            gate=QualityGate(cosine, data),
         )
 
     return rule.declare(plan)
+
+
+def checked_cosine(rule: Rule, min_cosine: float) -> float:
+    if rule.expect("min_cosine", min_cosine, (int, float), "a number") is None or not -1 <= min_cosine <= 1:
+        raise rule.error(f"min_cosine must be a number from -1 to 1, such as 0.99, not {min_cosine!r}.")
+    return float(min_cosine)
+
+
+def narrow(
+    rule: Rule, model: OnnxModel, settings: Mapping[str, Any], data: Output | None = None
+) -> tuple[Action, Reference]:
+    """Declare the action that gives the narrower `graph` and `slots`, and what to compare those with."""
+    mode = settings["mode"]
+    args = {"model": bare(rule, model.graph, model.weights), "graph": model.graph, "mode": mode}
+    folding = on_values(rule, "fold", "onnx.quantize.fold:run", args)
+    folded = {
+        "graph": folding["graph"],
+        "model": bare(rule, folding["graph"], [Weights(folding["slots"])]),
+    }
+    ranges = None
+    if mode == "int8":
+        ranges = on_values(rule, "calibrate", "onnx.quantize.calibrate:run", {**folded, "samples": data})[
+            "ranges"
+        ]
+    layers = {"layers": folding["layers"]}
+    action = on_values(
+        rule, "quantize", "onnx.quantize.narrow:run", {**folded, **layers, **settings, "ranges": ranges}
+    )
+    return action, Reference(
+        "onnx.quantize.losses:UnquantizedModel",
+        {"model": model.linked, "folded": folded["model"], **layers},
+    )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias, Unpack
 
 from modelmake.core.action import Action, Code, Consulted, Label, Memory
@@ -55,7 +56,7 @@ def replace_plugins(
             "weights": [{"slots": table.slots, "tensors": table.tensors} for table in model.weights],
             "libraries": kernels,
         }
-        return onnx_artifact(
+        artifact = onnx_artifact(
             rule,
             action["graph"],
             model.weights,
@@ -65,6 +66,8 @@ def replace_plugins(
             extras=action["config"],
             checker=Checker("plugins.verify:run_full", "plugins.verify:run_quick", {"plugins": plugins}),
         )
+        assert artifact.onnx
+        return replace(artifact, onnx=replace(artifact.onnx, without_plugins=model.without_plugins or model))
 
     return rule.declare(plan)
 

@@ -31,6 +31,8 @@ class OnnxModel:
     """The model as files, for the stages that need real values."""
     samples: Output | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
+    without_plugins: "OnnxModel | None" = None
+    """The model before subgraphs became plugin nodes. It computes the same, and runs anywhere."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Artifact:
     """Take it through `Rule.torch_model`."""
     is_model: bool = False
     """`files` has a model file first."""
+    plugins: "tuple[str | TargetFile, ...]" = ()
+    """What has to be loaded before the model: paths in the workspace, or files of other targets."""
 
 
 @dataclass(frozen=True, eq=False)

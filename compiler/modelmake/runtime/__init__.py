@@ -1,13 +1,16 @@
 """Loads an artifact and calls it. Verification and `modelmake.load` share this code."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from modelmake.core.errors import UsageError
+from modelmake.runtime.executorch import ExecuTorchModel
 from modelmake.runtime.model import CannotRunHere, InputError, Model, ModelError, TensorSpec
 from modelmake.runtime.onnx import OnnxRuntimeModel, Provider
+from modelmake.runtime.openvino import OpenVinoModel
+from modelmake.runtime.tensorrt import TensorRtModel
 
 __all__ = [
     "CannotRunHere",
@@ -20,7 +23,15 @@ __all__ = [
     "load_model",
 ]
 
-_FORMATS = {".onnx": OnnxRuntimeModel}
+# Each format's class, and the keywords of `load_model` that it takes. A runtime is imported on first use.
+_ONNX = (OnnxRuntimeModel, ("providers", "session_options", "plugins"))
+_FORMATS: dict[str, tuple[Callable[..., Model], tuple[str, ...]]] = {
+    ".onnx": _ONNX,
+    ".ort": _ONNX,
+    ".engine": (TensorRtModel, ("plugins",)),
+    ".xml": (OpenVinoModel, ("plugins",)),
+    ".pte": (ExecuTorchModel, ()),
+}
 
 
 def load_model(
@@ -28,7 +39,8 @@ def load_model(
     *,
     providers: Sequence[Provider] | None = None,
     session_options: Any = None,
-) -> OnnxRuntimeModel:
+    plugins: Sequence[str | os.PathLike[str]] = (),
+) -> Model:
     """Load a model file, or the one in a target's folder."""
     path = Path(path)
     if path.is_dir():
@@ -37,5 +49,16 @@ def load_model(
     if not path.is_file():
         raise UsageError(f"{path} does not exist.\nGive a target's name, or the path of a model file.")
     if path.suffix.lower() not in _FORMATS:
-        raise UsageError(f"cannot load {path}: the name of a model file ends in {' or '.join(_FORMATS)}.")
-    return _FORMATS[path.suffix.lower()](path, providers=providers, session_options=session_options)
+        raise UsageError(
+            f"cannot load {path}: the name of a model file ends in one of {', '.join(_FORMATS)}."
+        )
+    kind, takes = _FORMATS[path.suffix.lower()]
+    files = [Path(f).absolute() for f in ([plugins] if isinstance(plugins, str | os.PathLike) else plugins)]
+    options = {"providers": providers, "session_options": session_options, "plugins": files}
+    for keyword in (keyword for keyword, value in options.items() if value and keyword not in takes):
+        raise UsageError(f"a {path.suffix} model takes no {keyword}. Leave that out.")
+    for file in (file for file in files if not file.is_file()):
+        raise UsageError(
+            f"the plugin {file} does not exist.\nCorrect the path, or build the target that makes it."
+        )
+    return kind(path, **{keyword: options[keyword] for keyword in takes})

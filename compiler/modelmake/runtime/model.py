@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -15,6 +17,9 @@ Array: TypeAlias = NDArray[Any]
 Values: TypeAlias = Mapping[str, Any]
 """Inputs or outputs by name. They are arrays, but for ONNX's sequences and maps."""
 
+DESCRIPTION = "modelmake_description"
+"""The name under which a format with no room for a whole signature holds one. See `DescribedModel`."""
+
 
 class InputError(UsageError, ValueError):
     """The arguments do not fit the model's inputs."""
@@ -22,6 +27,10 @@ class InputError(UsageError, ValueError):
 
 class ModelError(ModelmakeError, RuntimeError):
     """The runtime refuses a model, or fails while it runs it."""
+
+
+class OutOfRange(InputError, ModelError):
+    """A size is not one that the model was built for."""
 
 
 class CannotRunHere(ModelError):
@@ -50,6 +59,13 @@ class TensorSpec:
     def is_tensor(self) -> bool:
         return self.dtype not in ("sequence", "map", "optional", "sparse_tensor", "unknown")
 
+    def dimension_names(self) -> list[str]:
+        """What `ranges` calls each axis."""
+        sizes = enumerate(self.shape or ())
+        return [
+            s if isinstance(s, str) and s != "?" else dimension_name(self.name, axis) for axis, s in sizes
+        ]
+
     def fits(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None:
             return True
@@ -77,6 +93,21 @@ class TensorSpec:
         return InputError(f'input "{self.name}" must be {self}, not {describe(array)}.')
 
 
+def dimension_name(tensor: str, axis: int) -> str:
+    """For a dimension that has none of its own."""
+    return f"{tensor}[{axis}]"
+
+
+def import_runtime(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise CannotRunHere(
+            f'this model needs {module}, from the extra "{extra}", which does not import: {error}.\n'
+            f'In a clone of modelmake, run: pip install ".[{extra}]"'
+        ) from None
+
+
 def is_float(dtype: Any) -> bool:
     """True for bfloat16 and its kin too, which numpy does not count as floating."""
     return "float" in str(dtype)
@@ -96,6 +127,8 @@ def describe(array: Array) -> str:
 
 class Model(ABC):
     """A loaded model. Call it with arrays, in order or by name, to get the list of its outputs."""
+
+    path: Path
 
     @property
     @abstractmethod
@@ -147,3 +180,43 @@ class Model(ABC):
                 if not specs[name].fits(given[name].shape):
                     raise specs[name].misfit(given[name])
         return given
+
+
+class DescribedModel(Model):
+    """`description` has `inputs` and `outputs`, as a manifest does, and maybe `dimensions` and `metadata`."""
+
+    def __init__(self, path: Path, description: Mapping[str, Any]) -> None:
+        self.path = path
+        self._description = description
+        self._inputs = [TensorSpec.described(entry) for entry in description["inputs"]]
+        self._outputs = [TensorSpec.described(entry) for entry in description["outputs"]]
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        return list(self._inputs)
+
+    @property
+    def outputs(self) -> list[TensorSpec]:
+        return list(self._outputs)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return dict(sorted(self._description.get("metadata", {}).items()))
+
+    def check_ranges(self, feeds: Values) -> None:
+        """Past a range, a runtime fails obscurely. With one name at two sizes, it may read out of bounds."""
+        sizes: dict[str, int] = {}
+        for spec in self._inputs:
+            for name, size in zip(spec.dimension_names(), np.shape(feeds[spec.name]), strict=False):
+                if (facts := self._description.get("dimensions", {}).get(name)) is None:
+                    continue
+                if sizes.setdefault(name, size) != size:
+                    raise OutOfRange(
+                        f'"{name}" is {size} in input "{spec.name}", and {sizes[name]} before it.'
+                    )
+                if not (facts["low"] or 0) <= size <= (facts["high"] or size):
+                    raise OutOfRange(
+                        f'input "{spec.name}" is {describe(feeds[spec.name])}, but the model was built for '
+                        f'"{name}" from {facts["low"] or 1} to {facts["high"] or "any size"}.\n'
+                        "Widen its ranges, and build it again."
+                    )

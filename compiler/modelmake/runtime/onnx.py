@@ -1,4 +1,4 @@
-"""ONNX models, run by ONNX Runtime."""
+"""ONNX models and `.ort` files, run by ONNX Runtime."""
 
 import ctypes
 import re
@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from modelmake.core.errors import suggest
+from modelmake.core.errors import StageError, suggest
 from modelmake.runtime.model import CannotRunHere, Model, ModelError, TensorSpec, Values
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
@@ -31,10 +31,15 @@ class OnnxRuntimeModel(Model):
     """An ONNX model in an `onnxruntime.InferenceSession`. It runs on the CPU unless told otherwise."""
 
     def __init__(
-        self, path: Path, *, providers: Sequence[Provider] | None = None, session_options: Any = None
+        self,
+        path: Path,
+        *,
+        providers: Sequence[Provider] | None = None,
+        session_options: Any = None,
+        plugins: Sequence[Path] = (),
     ) -> None:
         self.path = path
-        self._options = session_options
+        self._options = _with_libraries(session_options, plugins) if plugins else session_options
         self._open([providers] if isinstance(providers, str) else providers or [_CPU])
 
     @property
@@ -121,6 +126,21 @@ class OnnxRuntimeModel(Model):
             )
         self.session = session
         return self
+
+
+def _with_libraries(options: Any, libraries: Sequence[Path]) -> Any:
+    import onnxruntime
+
+    options = options or onnxruntime.SessionOptions()
+    for library in libraries:
+        try:
+            options.register_custom_ops_library(str(library))
+        except Exception as error:  # ONNX Runtime's errors share no other base.
+            raise StageError(
+                f"ONNX Runtime cannot load {library.name} as a library of custom operators: {error}\n"
+                "It must be built for this machine, and export RegisterCustomOps."
+            ) from error
+    return options
 
 
 def _translated(error: Exception, what: str) -> ModelError:

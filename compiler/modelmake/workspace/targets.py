@@ -30,7 +30,7 @@ class Targets:
         """Set it to a dict, to be told there what the rules files of each project read."""
         self._loaded: dict[str, list[str]] = {}
         self._by_lower_case: dict[str, Target] = {}
-        self._artifacts: dict[str, Artifact] = {}
+        self.artifacts: dict[str, Artifact] = {}
         self._planning: dict[str, dict[str, bool]] = {}
         """The targets being planned, outermost first, each with its sources and whether they must pass."""
 
@@ -124,9 +124,9 @@ class Targets:
 
     def _plan(self, target: Target) -> Artifact:
         name, rule = target.name, target.rule
-        if name not in self._artifacts:
+        if name not in self.artifacts:
             self._planning[name] = {}
-            artifact = self._artifacts[name] = target.plan()
+            artifact = self.artifacts[name] = target.plan()
             named = self._planning.pop(name)
             self.goals[name] = Goal(
                 name,
@@ -140,7 +140,7 @@ class Targets:
                 tuple(rule.actions),
                 rule.unmet,
             )
-        return self._artifacts[name]
+        return self.artifacts[name]
 
 
 def _whole(name: str, project: str) -> str:

@@ -1,7 +1,7 @@
 """Keeps dynamic dimensions dynamic, and learns what the model's code assumes about their sizes."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from traceback import walk_stack
 from typing import Any
@@ -69,9 +69,9 @@ class Sizes:
     def forget(self) -> None:
         self._assumptions.clear()
 
-    def fixed(self, model: ir.Model) -> dict[str, int]:
-        """The dynamic dimensions that came out as constants."""
-        fixed = {dim: size for dim, size in self._traced(model) if isinstance(size, int)}
+    def fixed(self, shapes: Iterable[Iterable[Any]]) -> dict[str, int]:
+        """The dynamic dimensions that came out as constants, given the traced inputs' shapes."""
+        fixed = {dim: size for dim, size in self._traced(shapes) if isinstance(size, int)}
         # Torch keeps an input symbolic when it turns an equation into an assertion, and then drops that.
         for assumption in self._assumptions:
             if isinstance(assumption.condition, sympy.Eq) and len(_names(assumption)) == 1:
@@ -97,6 +97,11 @@ class Sizes:
             "Or declare the dimension with a number."
         )
 
+    def line_about(self, name: str) -> Line | None:
+        """A line of the model that assumes what does not hold at the dimension's highest size."""
+        high = self.signature.dimensions[name].high or self.examples[name]
+        return next((a.line for a in self._assumptions if a.line and not self._holds(a, name, high)), None)
+
     def constrained(self) -> set[str]:
         """The dimensions that must be a multiple of something, or equal to something."""
         equations = (a for a in self._assumptions if isinstance(a.condition, sympy.Eq))
@@ -118,7 +123,7 @@ class Sizes:
     def name(self, model: ir.Model) -> None:
         """Replace torch's symbols with the declared names, throughout."""
         names: dict[str, str] = {}
-        for dim, size in self._traced(model):
+        for dim, size in self._traced(value.shape or () for value in model.graph.inputs):
             names.setdefault(str(size), dim)
 
         def renamed(size: int | ir.SymbolicDim) -> int | str | None:
@@ -161,9 +166,9 @@ class Sizes:
         except (ZeroDivisionError, AssertionError, TypeError):
             return False
 
-    def _traced(self, model: ir.Model) -> Iterator[tuple[str, int | ir.SymbolicDim]]:
-        for spec, value in zip(self.signature.inputs, model.graph.inputs, strict=False):
-            for dim, size in zip(spec.dims, value.shape or (), strict=False):
+    def _traced(self, shapes: Iterable[Iterable[Any]]) -> Iterator[tuple[str, Any]]:
+        for spec, shape in zip(self.signature.inputs, shapes, strict=False):
+            for dim, size in zip(spec.dims, shape, strict=False):
                 if isinstance(dim, str):
                     yield dim, size
 

@@ -38,8 +38,7 @@ def explained(error: BaseException, callers: Mapping[str, Sequence[Line]]) -> St
             "Write that step with torch operators on tensors. `compile log` has the whole trace."
         )
     operator = next((arg for arg in node.args[:1] if isinstance(arg, torch._ops.OpOverload)), node.target)
-    frames = [Line(file, int(number)) for file, number in _FRAME.findall(node.meta.get("stack_trace") or "")]
-    called = model_line(reversed(frames))
+    called = calling_line(node)
     # The node's own trace has only the frames of `forward` methods, and so misses a plain function.
     function = str(node.meta.get("torch_fn", ("", ""))[1]).partition(".")[2]
     lines = callers.get(function) or callers.get(getattr(operator, "__name__", ""))
@@ -60,6 +59,12 @@ def explained(error: BaseException, callers: Mapping[str, Sequence[Line]]) -> St
         + f' a translation with custom_translation_table="file.py:TABLE", where TABLE = {{{key}: function}} '
         "and the function is written with onnxscript. Or use other operators."
     )
+
+
+def calling_line(node: Any) -> Line | None:
+    """The line of the model that a traced node comes from."""
+    frames = [Line(file, int(number)) for file, number in _FRAME.findall(node.meta.get("stack_trace") or "")]
+    return model_line(reversed(frames))
 
 
 def refused_examples(error: Exception, signature: Signature, sizes: Mapping[str, int]) -> StageError:

@@ -1,5 +1,6 @@
 """Makes a model ready for any exporter: loaded, flat, and with its signature settled."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,9 +9,9 @@ from typing import Any
 import torch
 
 from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError, suggest
+from modelmake.core.errors import ModelmakeError, StageError, suggest
 from modelmake.core.job import Job
-from modelmake.stages.export import descriptions
+from modelmake.stages.export import descriptions, failures
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.deep_stack import allow_deep_recursion
 from modelmake.stages.export.flat import FlatModule
@@ -86,6 +87,29 @@ def example_sizes(signature: Signature) -> Iterator[dict[str, int]]:
         if sizes not in tried:
             tried.append(sizes)
             yield sizes
+
+
+def accepted_sizes(flat: FlatModule, audit: Audit | None = None) -> dict[str, int]:
+    """The first example sizes that the eager model takes."""
+    # On a copy, since a model may keep what it computes from its weights.
+    try:
+        flat = copy.deepcopy(flat)
+    except Exception:
+        if audit:
+            audit.read_all("the model cannot be copied, and had to run before it was traced")
+    refusals: list[StageError] = []
+    for sizes in example_sizes(flat.signature):
+        try:
+            with torch.no_grad():
+                flat(*flat.signature.examples(sizes))
+        except ModelmakeError:
+            raise
+        except Exception as error:
+            refusals.append(failures.refused_examples(error, flat.signature, sizes))
+            refusals[-1].__cause__ = error
+        else:
+            return sizes
+    raise refusals[0]
 
 
 def _method(module: torch.nn.Module, name: str) -> Callable[..., Any]:

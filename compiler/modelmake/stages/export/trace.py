@@ -1,6 +1,5 @@
 """The `trace` stage: from a PyTorch model to a slot graph and its table."""
 
-import copy
 import cProfile
 import pstats
 from collections.abc import Iterator, Mapping
@@ -15,7 +14,6 @@ import torch
 from onnx_ir.passes.common import InlinePass
 
 from modelmake.core.bundle import Bundle
-from modelmake.core.errors import ModelmakeError, StageError
 from modelmake.core.job import Job, Outputs
 from modelmake.stages.export import failures, slot_graph, torchscript
 from modelmake.stages.export.audit import Audit
@@ -23,7 +21,7 @@ from modelmake.stages.export.capture import Watched, capture
 from modelmake.stages.export.dimensions import Sizes
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.locate import module_boundaries
-from modelmake.stages.export.prepare import example_sizes, prepare
+from modelmake.stages.export.prepare import accepted_sizes, example_sizes, prepare
 from modelmake.stages.export.simplify import simplify
 from modelmake.stages.export.translations import registry_for
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
@@ -94,7 +92,7 @@ def _export(job: Job, flat: FlatModule, audit: Audit, options: Options) -> tuple
     signature = flat.signature
     if torchscript.is_scripted(flat):
         audit.read_all("TorchScript's exporter merges weights by value")
-        sizes = Sizes(signature, _accepted_sizes(flat, audit))
+        sizes = Sizes(signature, accepted_sizes(flat, audit))
         opset = min(options.opset, torchscript.NEWEST_OPSET)
         return *torchscript.export(flat, sizes.examples, opset, job.scratch), sizes
 
@@ -116,12 +114,12 @@ def _export(job: Job, flat: FlatModule, audit: Audit, options: Options) -> tuple
         except torch.onnx.OnnxExporterError as error:
             if own := failures.own_error(error):
                 raise own from None
-            accepted = _accepted_sizes(flat, audit)
+            accepted = accepted_sizes(flat, audit)
             if accepted == examples:
                 raise failures.explained(error, watched.notes()[1]) from error
             examples = accepted
             continue
-        fixed = sizes.fixed(captured.model)
+        fixed = sizes.fixed(value.shape or () for value in captured.model.graph.inputs)
         guesses = {name for name, facts in signature.dimensions.items() if facts.is_guess}
         if not (refuted := guesses & (fixed.keys() | sizes.constrained())):
             for name, size in fixed.items():
@@ -130,28 +128,6 @@ def _export(job: Job, flat: FlatModule, audit: Audit, options: Options) -> tuple
         for name in refuted:
             signature.fix(name, examples[name])
         examples = {name: size for name, size in examples.items() if name not in refuted}
-
-
-def _accepted_sizes(flat: FlatModule, audit: Audit) -> dict[str, int]:
-    """The first example sizes that the eager model takes."""
-    # On a copy, since a model may keep what it computes from its weights.
-    try:
-        flat = copy.deepcopy(flat)
-    except Exception:
-        audit.read_all("the model cannot be copied, and had to run before it was traced")
-    refusals: list[StageError] = []
-    for sizes in example_sizes(flat.signature):
-        try:
-            with torch.no_grad():
-                flat(*flat.signature.examples(sizes))
-        except ModelmakeError:
-            raise
-        except Exception as error:
-            refusals.append(failures.refused_examples(error, flat.signature, sizes))
-            refusals[-1].__cause__ = error
-        else:
-            return sizes
-    raise refusals[0]
 
 
 @contextmanager

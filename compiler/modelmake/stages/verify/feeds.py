@@ -165,7 +165,7 @@ def stretched(
 
 @dataclass(frozen=True)
 class Samples:
-    """Real inputs. Those that a target inherits are cut to its shapes; its own must fit as they are."""
+    """Real inputs. Those that a target inherits are cut to its shapes and ranges; its own must fit."""
 
     store: Store
     bundle: Bundle
@@ -190,7 +190,7 @@ class Samples:
             yield label, feeds | seeded(interface, lacking, Style())
 
     def _fit(self, interface: Interface, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        feeds = {}
+        feeds, bounded = {}, Dimensions(interface).bounded
         for spec in interface.inputs:
             if spec.name not in arrays:
                 if self.inherited:
@@ -203,10 +203,9 @@ class Samples:
                 )
             array = spec.cast(arrays[spec.name])
             if self.inherited and spec.shape is not None and len(spec.shape) == array.ndim:
-                pairs = zip(spec.shape, array.shape, strict=True)
-                array = resized(
-                    array, tuple(fixed if isinstance(fixed, int) else size for fixed, size in pairs)
-                )
+                axes = zip(spec.shape, spec.dimension_names(), array.shape, strict=True)
+                shape = (s if isinstance(s, int) else bounded(name, size) for s, name, size in axes)
+                array = resized(array, tuple(shape))
             if not spec.fits(array.shape):
                 raise spec.misfit(array)
             feeds[spec.name] = array

@@ -11,7 +11,7 @@ import numpy as np
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, Model, ModelError, TensorSpec, load_model
-from modelmake.runtime.model import Array, Values, epsilon, is_float
+from modelmake.runtime.model import Array, Values, is_float
 from modelmake.stages.onnx.slots import Graph, dimensions_in
 from modelmake.stages.verify import full, quick
 from modelmake.stages.verify.candidate import Candidate
@@ -42,7 +42,7 @@ class NativeArtifact(Candidate):
 
     def open(self, *, as_deployed: bool = False) -> Subject:
         try:
-            model = load_model(self.path)
+            model = self.load()
         except CannotRunHere as error:
             # With a cause it would count as a kernel that a rewrite has lost.
             raise CannotRunHere(str(error)) from None
@@ -52,19 +52,13 @@ class NativeArtifact(Candidate):
         prober = None
         if self._facts and (origin := self._origin):
             prober = _BorrowedProber(model.run, self._job, origin, self._facts)
-        return Subject(model.run, interface, self._traits(model), prober)
+        known_traits = self._facts.traits() if self._facts else {}
+        # Each runtime has its own way with a NaN, in nearly every operator.
+        traits = {s.name: replace(known_traits.get(s.name, Traits()), drops_nan=True) for s in model.outputs}
+        return Subject(model.run, interface, traits, prober)
 
-    def _traits(self, model: Model) -> dict[str, Traits]:
-        known = self._facts.traits() if self._facts else {}
-        traits = {}
-        for spec in model.outputs:
-            own = known.get(spec.name, Traits())
-            precisions = filter(None, (own.precision, self._data.get("precision")))
-            # Each runtime has its own way with a NaN, in nearly every operator.
-            traits[spec.name] = replace(
-                own, precision=max(precisions, key=epsilon, default=None), drops_nan=True
-            )
-        return traits
+    def load(self) -> Model:
+        return load_model(self.path)
 
 
 class _BorrowedProber:

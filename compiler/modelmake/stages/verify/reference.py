@@ -63,15 +63,7 @@ def open_model(
     if not as_deployed:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
-    for library in libraries:
-        try:
-            options.register_custom_ops_library(str(library))
-        except Exception as error:  # ONNX Runtime's errors share no other base.
-            raise StageError(
-                f"ONNX Runtime cannot load {library.name} as a library of custom operators: {error}\n"
-                "It must be built for this machine, and export RegisterCustomOps."
-            ) from error
-    return OnnxRuntimeModel(path, session_options=options)
+    return OnnxRuntimeModel(path, session_options=options, plugins=libraries)
 
 
 def open_copy(

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import product
 from typing import TypeAlias
 
+from modelmake.runtime.model import dimension_name
 from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.verify.subject import Interface
 
@@ -33,7 +34,7 @@ class Dimensions:
         self._interface = interface
         self._shapes = {
             spec.name: [
-                f"{spec.name}[{axis}]" if size in (None, "?") else size or 0
+                dimension_name(spec.name, axis) if size in (None, "?") else size or 0
                 for axis, size in enumerate((None, None) if spec.shape is None else spec.shape)
             ]
             for spec in interface.inputs
@@ -117,12 +118,12 @@ class Dimensions:
                 yield base | dict.fromkeys(group, size)
 
     def allows(self, name: str, size: int) -> bool:
-        return size > 0 and self._bounded(name, size) == size
+        return size > 0 and self.bounded(name, size) == size
 
     def _declared(self, name: str) -> Dimension:
         return self._interface.dimensions.get(name, Dimension())
 
-    def _bounded(self, name: str, size: int) -> int:
+    def bounded(self, name: str, size: int) -> int:
         declared = self._declared(name)
         return max(declared.low or 0, size if declared.high is None else min(size, declared.high))
 
@@ -140,7 +141,7 @@ class Dimensions:
             size = 3
         else:
             size = inner or (32 if rank >= 4 and axis >= 2 else 8)
-        return self._bounded(name, size)
+        return self.bounded(name, size)
 
 
 def _evaluate(text: str, sizes: Mapping[str, int]) -> int | None:

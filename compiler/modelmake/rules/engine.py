@@ -1,0 +1,185 @@
+"""The rule that compiles a model into a runtime's own format."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Unpack
+
+from modelmake.core.action import Code, Machine, Memory, Output
+from modelmake.core.locations import BASE, Locator
+from modelmake.rules import preload
+from modelmake.rules.data import data_input, data_label
+from modelmake.rules.declaration import Rule
+from modelmake.rules.download import is_remote
+from modelmake.rules.native_artifact import native_artifact
+from modelmake.rules.onnx_artifact import Checker, ModelOptions, Reference, eager_reference, link
+from modelmake.rules.onnx_source import onnx_source, source_label
+from modelmake.rules.quantize import checked_cosine, narrow
+from modelmake.rules.target import Artifact, Data, Source, Target, TargetFile, Weights
+
+_PRECISIONS = {
+    "onnxruntime": ("fp32",),
+    "tensorrt": ("fp32", "tf32", "fp16"),
+    "openvino": ("fp32", "fp16"),
+    "executorch": ("fp32",),
+}
+# Spelled out so that the planning process need not import the runtime. A test compares the two.
+TENSORRT_PACKAGES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
+_MEMORY = Memory(600 << 20, per_input_byte=4.0)
+
+
+def engine(
+    name: str,
+    source: Source,
+    *,
+    backend: Literal["onnxruntime", "tensorrt", "openvino", "executorch"] = "onnxruntime",
+    ranges: Mapping[str, int | Sequence[int]] | None = None,
+    precision: Literal["fp32", "tf32", "fp16"] = "fp32",
+    plugins: Data | Sequence[Data] = (),
+    architectures: str | Sequence[str] = (),
+    min_cosine: float | None = None,
+    **options: Unpack[ModelOptions],
+) -> Target:
+    """Compile a model for one runtime, and check it there. What cannot run here is reported as not run.
+
+    Args:
+        name: The target's name.
+        source: A target, a target's name, or the location of an ONNX file. For "executorch", an `export`.
+        backend: "onnxruntime" makes `model.ort`; "tensorrt", `model.engine`; "openvino", `model.xml` and
+            `model.bin`; "executorch", `model.pte`.
+        ranges: For each dynamic dimension, `(lowest, highest)`, `(lowest, usual, highest)` or one size.
+            By default the source's. TensorRT and ExecuTorch need a highest size for every one.
+        precision: "fp32" computes as the source does. "fp16" is for TensorRT and OpenVINO, and "tf32" for
+            TensorRT. Inputs and outputs keep their types.
+        plugins: Shared libraries of custom operators. For TensorRT, also Python files that register plugins.
+        architectures: The GPUs to build for with TensorRT-RTX, such as "sm_89". By default this machine's.
+        min_cosine: Takes the place of the tolerances. It is 0.99 for a lower precision or a quantized source.
+    """
+    rule = Rule(engine, name, options, ModelOptions)
+    label = source_label(rule, source)
+    rule.choice("backend", backend, _PRECISIONS)
+    if precision not in _PRECISIONS[backend] and str(precision).startswith(("int", "fp16")):
+        raise rule.error(
+            f'the "{backend}" backend has no precision "{precision}".\n'
+            + (
+                'Give its export dtype="float16".'
+                if backend == "executorch"
+                else "Build it from a quantize()."
+            )
+        )
+    rule.choice("precision", precision, _PRECISIONS[backend])
+    bounds = _ranges(rule, ranges)
+    plugin_files = _plugin_files(rule, backend, plugins)
+    gpus = _architectures(rule, backend, architectures)
+    cosine = None if min_cosine is None else checked_cosine(rule, min_cosine)
+
+    def build(args: Mapping[str, Any], modules: tuple[str, ...] = preload.ONNX) -> Output:
+        args = {**args, "ranges": bounds, "system": Machine("system")}
+        return rule.action("engine", f"engines.{backend}:run", args, preload=modules, memory=_MEMORY)["model"]
+
+    def checker(**args: Any) -> Checker:
+        running = {"processor": Machine("processor"), "min_cosine": cosine, **args}
+        return Checker("engines.verify:run_full", "engines.verify:run_quick", {"engine": running})
+
+    def from_torch() -> Artifact:
+        rule.require("executorch", "executorch")
+        if (model := rule.torch_model(source)) is None:
+            raise rule.error(
+                f'ExecuTorch starts from a PyTorch model, and "{label}" is not an export() target.\n'
+                "Give it one, or choose a backend that takes ONNX."
+            )
+        files = build({"model": model.args, "call": model.call}, model.preload)
+        return native_artifact(rule, files, eager_reference(model), samples=model.samples, checker=checker())
+
+    def from_onnx() -> Artifact:
+        model = onnx_source(rule, source)
+        kernels = [_plugin_input(rule, file) for file in plugin_files]
+        graph, weights = model.graph, model.weights
+        building: dict[str, Any] = {"plugins": kernels, "precision": precision}
+        running: dict[str, Any] = {"plugins": kernels}
+        if backend == "openvino":
+            rule.require("openvino", "openvino")
+        elif backend == "tensorrt":
+            running |= {"package": _tensorrt_package(rule), "gpu": Machine("gpu")}
+            gpu = "" if gpus else running["gpu"]
+            building |= {"package": running["package"], "architectures": gpus, "gpu": gpu}
+            if precision == "fp16":  # Its networks are strongly typed: the graph says what is in float16.
+                halved = narrow(rule, model, {"mode": "fp16", "per_channel": False, "exclude": []})[0]
+                graph, weights = halved["graph"], (Weights(halved["slots"]),)
+        linked = link(rule, graph, weights, metadata=model.metadata)["model"]
+        files = build({"graph": model.graph, "model": linked, **building})
+        origin = model.without_plugins or model
+        libraries = kernels if backend == "onnxruntime" else []
+        reference = Reference("verify.reference:load_model", {"model": origin.linked, "libraries": libraries})
+        artifact = native_artifact(
+            rule, files, reference, samples=model.samples, origin=origin, checker=checker(**running)
+        )
+        return replace(artifact, plugins=tuple(_plugin_path(rule, file) for file in plugin_files))
+
+    return rule.declare(from_torch if backend == "executorch" else from_onnx)
+
+
+def _ranges(rule: Rule, ranges: Mapping[str, int | Sequence[int]] | None) -> dict[str, list[int | None]]:
+    """Each as [lowest, usual, highest], where the usual size may be None."""
+    bounds: dict[str, list[int | None]] = {}
+    for name, value in (
+        rule.expect("ranges", ranges, Mapping, 'a dict like {"batch": (1, 8)}') or {}
+    ).items():
+        sizes = list(value) if isinstance(value, list | tuple) else [value, value]
+        are_sizes = all(type(size) is int and 0 <= size < 1 << 31 for size in sizes)
+        if not isinstance(name, str) or len(sizes) not in (2, 3) or not are_sizes:
+            raise rule.error(
+                f"ranges[{name!r}] must be (lowest, highest), (lowest, usual, highest) or one size, "
+                f"such as (1, 8), not {value!r}."
+            )
+        if sizes != sorted(sizes) or not sizes[-1]:
+            raise rule.error(f"ranges[{name!r}] is {value!r}, but its sizes must rise, to 1 or more.")
+        bounds[name] = [sizes[0], sizes[1] if len(sizes) == 3 else None, sizes[-1]]
+    return dict(sorted(bounds.items()))
+
+
+def _architectures(rule: Rule, backend: str, architectures: str | Sequence[str]) -> list[str]:
+    listed = list(architectures) if isinstance(architectures, list | tuple) else [architectures]
+    if listed and backend != "tensorrt":
+        raise rule.error('architectures is for backend="tensorrt". Leave it out.')
+    matches = [re.fullmatch(r"(?:sm_?)?([0-9]+)\.?([0-9])", str(entry).lower()) for entry in listed]
+    if not all(matches):
+        raise rule.error(f'architectures must be a list such as ["sm_86", "sm_89"], not {architectures!r}.')
+    return sorted({f"sm_{match[1]}{match[2]}" for match in matches if match})
+
+
+def _plugin_files(rule: Rule, backend: str, plugins: Data | Sequence[Data]) -> list[Data]:
+    files: list[Any] = list(plugins) if isinstance(plugins, list | tuple) else [plugins]
+    if files and backend == "executorch":
+        raise rule.error("ExecuTorch takes no plugins: its kernels are linked into the app. Leave them out.")
+    for file in files:
+        if is_remote(file):
+            raise rule.error("plugins are run as code, so they must be files of the project or of a target.")
+        if _is_python(label := data_label(rule, "plugins", file)) and backend != "tensorrt":
+            raise rule.error(f'only TensorRT has plugins in Python, and "{backend}" cannot load {label}.')
+    return files
+
+
+def _plugin_input(rule: Rule, file: Data) -> object:
+    """A Python file counts as code, so that its comments do not, and its imports do."""
+    if isinstance(file, TargetFile) or not _is_python(path := rule.path("plugins", file)):
+        return data_input(rule, "plugins", file)
+    return Code(path if os.path.isabs(path) else os.path.relpath(path, rule.scope.project), path)
+
+
+def _plugin_path(rule: Rule, file: Data) -> str | TargetFile:
+    return file if isinstance(file, TargetFile) else rule.path("plugins", file)
+
+
+def _is_python(path: str) -> bool:
+    return path.lower().endswith(".py")
+
+
+def _tensorrt_package(rule: Rule) -> str:
+    """It is in the key, since installing a preferred one changes nothing that an earlier run has read."""
+    locator = Locator(rule.scope.root)
+    package = next((name for name in TENSORRT_PACKAGES if locator.find(name, [BASE])), None)
+    if package is None:
+        rule.require("tensorrt", "tensorrt")
+    return package or ""

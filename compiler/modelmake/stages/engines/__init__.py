@@ -1,0 +1,1 @@
+"""Compiles models into the runtimes' own formats, one backend a file."""

@@ -1,0 +1,209 @@
+"""The ExecuTorch backend: a `.pte` program, lowered to XNNPACK straight from the PyTorch model."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job, Outputs
+from modelmake.runtime.model import DESCRIPTION, TensorSpec
+from modelmake.stages.engines.profile import Profile, Ranges
+from modelmake.stages.export import failures
+from modelmake.stages.export.dimensions import Sizes
+from modelmake.stages.export.flat import FlatModule
+from modelmake.stages.export.prepare import accepted_sizes, example_sizes, prepare
+from modelmake.stages.export.signature import Dynamic, Signature
+from modelmake.stages.export.tensors import dtype_name
+from modelmake.stages.export.wording import at
+from modelmake.stages.onnx.slots import Dimension
+from modelmake.stages.verify.subject import Interface
+
+
+def run(
+    job: Job, *, model: Mapping[str, Any], call: Mapping[str, Any], ranges: Ranges, system: str
+) -> Outputs:
+    job.progress("loading the model")
+    flat = prepare(job, model, call)
+    if any(isinstance(module, torch.jit.ScriptModule) for module in flat.modules()):
+        raise StageError("ExecuTorch cannot start from TorchScript.\nExport the model from its Python code.")
+    profile = _bound(flat.signature, ranges)
+    job.progress("tracing")
+    program, sizes, output_names = _trace(flat, next(example_sizes(flat.signature)))
+    for name, facts in profile.dimensions.items():
+        if name in sizes.examples:
+            profile.dimensions[name] = replace(facts, example=sizes.examples[name], edges=sizes.edges(name))
+    facts = profile.facts(_signature(flat.signature, program, output_names))
+
+    job.progress("lowering to XNNPACK")
+    # To choose a kernel, a convolution would ask whether the batch is below 16, and so bound it there.
+    with torch.backends.mkldnn.flags(False, allow_tf32=None), torch.backends.nnpack.flags(False):
+        lowered = _lower(program, facts | {"metadata": flat.signature.metadata})
+    _check_bounds(flat.signature, lowered, sizes)
+    result = job.scratch / "model.pte"
+    with result.open("wb") as file:
+        lowered.write_to_file(file)
+    data = facts | {"backend": "executorch", "precision": "fp32"}
+    return {"model": Bundle({result.name: job.store.put_file(result)}, data)}
+
+
+def _bound(signature: Signature, ranges: Ranges) -> Profile:
+    """Give each dimension of `signature` its range. One that nobody declared dynamic is fixed."""
+    examples = next(example_sizes(signature))
+    for name in [n for n, facts in signature.dimensions.items() if facts.is_guess and n not in ranges]:
+        signature.fix(name, examples[name])
+    inputs = [TensorSpec(spec.name, spec.dtype, tuple(spec.dims)) for spec in signature.inputs]
+    declared = {name: Dimension(d.example, d.low, d.high) for name, d in signature.dimensions.items()}
+    profile = Profile(Interface(inputs, declared), ranges)
+    profile.require_bounds("ExecuTorch")
+    for name, facts in profile.dimensions.items():
+        signature.dimensions[name] = Dynamic(facts.example, facts.low, facts.high)
+    for name, size in profile.fixed.items():
+        signature.fix(name, size)
+    return profile
+
+
+class _Watched(torch.nn.Module):
+    def __init__(self, flat: FlatModule, sizes: Sizes, output_names: list[str]) -> None:
+        super().__init__()
+        self.flat = flat
+
+        # A closure, since the exporter undoes changes to attributes.
+        def watched(tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+            sizes.watch(tensors)
+            # An input that the model writes to would become one more output.
+            outputs = flat.named_outputs([tensor.clone() for tensor in tensors])
+            output_names[:] = outputs
+            return tuple(outputs.values())
+
+        self._watched = watched
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self._watched(tensors)
+
+
+def _trace(
+    flat: FlatModule, examples: dict[str, int]
+) -> tuple[torch.export.ExportedProgram, Sizes, list[str]]:
+    signature = flat.signature
+    sizes = Sizes(signature, examples)
+    names: list[str] = []
+    try:
+        with torch.no_grad():
+            program = torch.export.export(
+                _Watched(flat, sizes, names),
+                signature.examples(sizes.examples),
+                dynamic_shapes=sizes.dynamic_shapes(),
+            )
+    except Exception as error:  # The model is any code.
+        if not failures.own_error(error) and (accepted := accepted_sizes(flat)) != examples:
+            return _trace(flat, accepted)
+        raise failures.own_error(error) or failures.explained(error, {}) from error
+    for name, size in sizes.fixed(value.shape for value in _inputs(program)).items():
+        raise sizes.fixed_error(name, size)
+    return program, sizes, names
+
+
+def _inputs(program: torch.export.ExportedProgram) -> list[Any]:
+    nodes = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
+    return [nodes[name].meta["val"] for name in program.graph_signature.user_inputs]
+
+
+def _signature(
+    signature: Signature, program: torch.export.ExportedProgram, names: list[str]
+) -> dict[str, Any]:
+    symbols = {
+        str(size): dim
+        for spec, value in zip(signature.inputs, _inputs(program), strict=True)
+        for dim, size in zip(spec.dims, value.shape, strict=True)
+    }
+    values = [node.meta["val"] for node in program.graph.output_node().args[0][-len(names) :]]
+    return {
+        "inputs": [{"name": s.name, "dtype": s.dtype, "shape": list(s.dims)} for s in signature.inputs],
+        "outputs": [
+            {
+                "name": name,
+                "dtype": dtype_name(value.dtype),
+                "shape": [size if isinstance(size, int) else symbols.get(str(size)) for size in value.shape],
+            }
+            for name, value in zip(names, values, strict=True)
+        ],
+    }
+
+
+def _lower(program: torch.export.ExportedProgram, description: Mapping[str, Any]) -> Any:
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+    from executorch.runtime import Runtime
+
+    try:
+        edge = to_edge_transform_and_lower(
+            program,
+            partitioner=[XnnpackPartitioner()],
+            # The format has no names for inputs and outputs, so a method that gives a string holds them.
+            constant_methods={DESCRIPTION: json.dumps(description)},
+            # Its own check stops at the first operator outside the core set, with no schema and no line.
+            compile_config=EdgeCompileConfig(_check_ir_validity=False),
+        )
+        lowered = _with_out_variants(edge)
+    except StageError:
+        raise
+    except Exception as error:  # ExecuTorch's errors share no other base.
+        raise StageError(
+            f"ExecuTorch cannot lower the model: {failures.summary(error)}\n"
+            "Use other operators, or fix the dynamic dimensions in ranges. `compile log` has the whole trace."
+        ) from error
+    # An app links the kernels of its own operators, but those of PyTorch's come with ExecuTorch.
+    kernels = Runtime.get().operator_registry.operator_names
+    calls = _calls(lowered)
+    if lacking := [calls[name] for name in calls if name.startswith("aten::") and name not in kernels]:
+        raise _no_kernel(lacking, "Use other operators there.")
+    return lowered
+
+
+def _check_bounds(signature: Signature, lowered: Any, sizes: Sizes) -> None:
+    """A condition on a size narrows its range without a word, and a check may not try the highest one."""
+    (plan,) = (plan for plan in lowered.executorch_program.execution_plan if plan.name == "forward")
+    for spec, index in zip(signature.inputs, plan.inputs, strict=True):
+        for name, planned in zip(spec.dims, plan.values[index].val.sizes, strict=True):
+            if isinstance(name, str) and planned < (high := signature.dimensions[name].high or 0):
+                raise StageError(
+                    f'the range of "{name}" goes to {high}, but the traced model holds only up to {planned}.'
+                    f"{at(sizes.line_about(name))}\nNarrow the range, or do not branch on that size."
+                )
+
+
+def _with_out_variants(edge: Any) -> Any:
+    calls = _calls(edge)
+    try:
+        return edge.to_executorch()
+    except Exception as error:
+        text = f"{error} {error.__cause__}"
+        named = text.partition("Missing out variants")[2]
+        if lacking := [node for node in calls.values() if repr(node.target._schema.name) in named]:
+            remedy = "For a custom operator, define an overload that writes to `*, Tensor(a!) out`."
+            raise _no_kernel(lacking, f"{remedy} Or use other operators.") from error
+        raise
+
+
+def _calls(manager: Any) -> dict[str, Any]:
+    """A node for each operator that XNNPACK has not taken."""
+    modules = manager.exported_program().graph_module.modules()
+    nodes = (node for m in modules if isinstance(m, torch.fx.GraphModule) for node in m.graph.nodes)
+    return {
+        f"{schema.name}.{schema.overload_name}".rstrip("."): node
+        for node in nodes
+        if (schema := getattr(node.target, "_schema", None))
+    }
+
+
+def _no_kernel(nodes: Sequence[Any], remedy: str) -> StageError:
+    faults = (
+        f"the operator {node.target._schema.name} has no out-variant kernel, which ExecuTorch needs.\n"
+        f"  schema: {node.target._schema}{at(failures.calling_line(node))}"
+        for node in nodes
+    )
+    return StageError("\n".join([*faults, remedy]))

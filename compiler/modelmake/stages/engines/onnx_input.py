@@ -1,0 +1,31 @@
+"""What the backends that start from ONNX share: the model as a file, its profile, and the stored result."""
+
+from pathlib import Path
+from typing import Any
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.job import Job, Outputs
+from modelmake.stages.engines.profile import Profile, Ranges
+from modelmake.stages.onnx.scopes import model_nodes
+from modelmake.stages.onnx.slots import Graph, signature
+from modelmake.stages.verify.onnx_graph import GraphFacts
+from modelmake.stages.verify.reference import extract
+
+_QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear"}
+
+
+class OnnxInput:
+    def __init__(self, job: Job, graph: Bundle, model: Bundle, ranges: Ranges) -> None:
+        self._job = job
+        source = Graph.load(job.store, graph)
+        self.profile = Profile(GraphFacts(source).interface(), ranges)
+        self.facts = self.profile.facts(signature(source.model))
+        self.path = extract(job, model)
+        self.graph = source.model
+
+    def finished(self, backend: str, precision: str, *files: Path, **facts: Any) -> Outputs:
+        """`files` has the model file first."""
+        if any(node.op_type in _QUANTIZING for node in model_nodes(self.graph)):
+            precision = "quantized"
+        data = self.facts | {"backend": backend, "precision": precision} | facts
+        return {"model": Bundle({file.name: self._job.store.put_file(file) for file in files}, data)}

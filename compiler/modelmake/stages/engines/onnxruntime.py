@@ -1,0 +1,45 @@
+"""The ONNX Runtime backend: an optimized model in the ORT format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job, Outputs
+from modelmake.runtime import CannotRunHere, ModelError, OnnxRuntimeModel
+from modelmake.stages.engines.onnx_input import OnnxInput
+from modelmake.stages.engines.profile import Ranges
+
+_FLATBUFFER_LIMIT = (1 << 31) - 1
+
+
+def run(
+    job: Job,
+    *,
+    graph: Bundle,
+    model: Bundle,
+    ranges: Ranges,
+    precision: str,
+    plugins: Sequence[Path],
+    system: str,
+) -> Outputs:
+    import onnxruntime
+
+    if model.size > _FLATBUFFER_LIMIT:
+        raise StageError("the model is over 2 GiB, which an .ort file cannot hold.\nQuantize it first.")
+    source = OnnxInput(job, graph, model, ranges)
+    result = job.scratch / "model.ort"
+    options = onnxruntime.SessionOptions()
+    # The level above this one lays weights out for the processor that it runs on.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(result)
+    options.add_session_config_entry("session.save_model_format", "ORT")
+    for name, size in source.profile.fixed.items():
+        options.add_free_dimension_override_by_name(name, size)
+    try:
+        OnnxRuntimeModel(source.path, session_options=options, plugins=plugins)
+    except ModelError as error:
+        lacks_kernel = isinstance(error, CannotRunHere) or "No Op registered for" in str(error)
+        remedy = "\nGive the library that has this operator in plugins=, or leave it unreplaced."
+        raise StageError(f"{error}{remedy if lacks_kernel else ''}") from error
+    return source.finished("onnxruntime", precision, result)

@@ -1,0 +1,75 @@
+"""The sizes that an engine is built for: the rule's `ranges`, over what its source declares."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from modelmake.core.errors import StageError, suggest
+from modelmake.runtime.model import TensorSpec
+from modelmake.stages.onnx.slots import Dimension, dimensions_data
+from modelmake.stages.verify.sizes import Dimensions, Shapes
+from modelmake.stages.verify.subject import Interface
+
+Ranges: TypeAlias = Mapping[str, Sequence[Any]]
+"""The lowest, the usual and the highest size of each dimension. The usual one may be None."""
+
+_SUGGESTED_HIGH = 8
+
+
+class Profile:
+    def __init__(self, source: Interface, ranges: Ranges) -> None:
+        self.inputs = source.inputs
+        names = Dimensions(source).names
+        for name in ranges.keys() - set(names):
+            known = f"The dynamic ones are: {', '.join(names)}." if names else "Its inputs have fixed shapes."
+            raise StageError(
+                f'ranges has "{name}", which is no dynamic dimension of the source.{suggest(name, names)}\n'
+                + known
+            )
+        self.dimensions = {
+            name: _narrowed(name, source.dimensions.get(name, Dimension()), ranges.get(name))
+            for name in names
+        }
+        self._free = Dimensions(replace(source, dimensions=self.dimensions))
+        self.usual = next(self._free.examples())
+        self.fixed = {name: d.high for name, d in self.dimensions.items() if d.high and d.low == d.high}
+
+    def require_bounds(self, runtime: str) -> None:
+        if unbounded := [name for name, facts in self.dimensions.items() if facts.high is None]:
+            entries = ", ".join(f'"{n}": (1, {max(self.usual[n], _SUGGESTED_HIGH)})' for n in unbounded)
+            quoted = " and ".join(f'"{name}"' for name in unbounded)
+            raise StageError(
+                f"{runtime} plans its memory ahead, so it needs the highest size of {quoted}.\n"
+                f"Give the engine a range, as in ranges={{{entries}}}, or one size in place of a pair."
+            )
+
+    def shapes(self) -> tuple[Shapes, Shapes, Shapes]:
+        """The lowest, usual and highest shape of each input. Without a bound, the highest is the usual."""
+        lowest = {name: 1 if facts.low is None else facts.low for name, facts in self.dimensions.items()}
+        highest = {name: facts.high or self.usual[name] for name, facts in self.dimensions.items()}
+        return self._free.shapes(lowest), self._free.shapes(self.usual), self._free.shapes(highest)
+
+    def facts(self, signature: Mapping[str, Any]) -> dict[str, Any]:
+        """What the manifest says of an engine's interface. `signature` is its source's."""
+
+        def sized(entry: Mapping[str, Any]) -> dict[str, Any]:
+            names = TensorSpec.described(entry).dimension_names()
+            shape = [self.fixed.get(n, size) for n, size in zip(names, entry["shape"] or (), strict=True)]
+            return {**entry, "shape": None if entry["shape"] is None else shape}
+
+        dynamic = {name: facts for name, facts in self.dimensions.items() if name not in self.fixed}
+        sides = {side: [sized(entry) for entry in signature[side]] for side in ("inputs", "outputs")}
+        return sides | dimensions_data(dynamic)
+
+
+def _narrowed(name: str, declared: Dimension, asked: Sequence[Any] | None) -> Dimension:
+    if asked is None:
+        return declared
+    low, usual, high = asked
+    if low < (declared.low or 0) or high > (declared.high or high):
+        raise StageError(
+            f'ranges["{name}"] is from {low} to {high}, but the source holds only from {declared.low or 1}'
+            f"{f' to {declared.high}' if declared.high else ''}.\nNarrow this range, or widen the source's."
+        )
+    example = usual or (declared.example and min(max(declared.example, low), high))
+    return Dimension(example, low, high, tuple(size for size in declared.edges if low <= size <= high))

@@ -1,0 +1,57 @@
+"""Checks an engine with its plugins loaded, on a machine that can run it."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.job import Job, Outputs
+from modelmake.runtime import CannotRunHere, Model, load_model
+from modelmake.runtime.tensorrt import TensorRt, TensorRtModel
+from modelmake.stages.engines.tensorrt import run_script
+from modelmake.stages.verify import full, quick
+from modelmake.stages.verify.native import NativeArtifact
+
+_MIN_COSINE = 0.99
+
+
+def run_full(job: Job, *, engine: dict[str, Any], native: dict[str, Any], **args: Any) -> Outputs:
+    args["min_cosine"] = engine["min_cosine"]
+    if engine["min_cosine"] is None and args["model"].data["precision"] != "fp32":
+        args["min_cosine"] = _MIN_COSINE
+    return full.run(job, kind=partial(EngineArtifact, **native, **engine), **args)
+
+
+def run_quick(job: Job, *, engine: dict[str, Any], native: dict[str, Any], **args: Any) -> Outputs:
+    return quick.run(job, kind=partial(EngineArtifact, **native, **engine), **args)
+
+
+class EngineArtifact(NativeArtifact):
+    """The machine's facts are arguments so that a report holds only for such a machine."""
+
+    def __init__(
+        self,
+        job: Job,
+        graph: Bundle | None,
+        model: Bundle,
+        *,
+        origin: Bundle | None,
+        processor: str,
+        min_cosine: float | None,
+        plugins: Sequence[str | Path] = (),
+        package: str | None = None,
+        gpu: str = "",
+    ) -> None:
+        super().__init__(job, graph, model, origin=origin)
+        self._plugins = plugins
+        self._tensorrt_package = package
+        self._gpu = gpu
+
+    def load(self) -> Model:
+        if self._tensorrt_package is None:
+            return load_model(self.path, plugins=self._plugins)
+        if not self._gpu:
+            raise CannotRunHere("a TensorRT engine needs an NVIDIA GPU, and this machine has none")
+        TensorRt(self._tensorrt_package).add_plugins(self._plugins, run_script)
+        return TensorRtModel(self.path)

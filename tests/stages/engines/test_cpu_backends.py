@@ -1,0 +1,169 @@
+"""The backends that take ONNX and run here."""
+
+from importlib.util import find_spec
+
+import numpy as np
+import onnx
+import pytest
+
+import modelmake
+from tests.stages.onnx import classifier
+from tests.stages.onnx.small_models import floats, parse, run, unary
+
+needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason='needs the extra "openvino"')
+both = pytest.mark.parametrize("backend", ["onnxruntime", pytest.param("openvino", marks=needs_openvino)])
+FILES = {"onnxruntime": ["model.ort"], "openvino": ["model.bin", "model.xml"]}
+
+
+def build(project, backend, model=None, **keywords):
+    if model:
+        project.write("net.onnx", model.SerializeToString())
+    project.rules(f'engine("fast", "net.onnx", backend={backend!r}, **{keywords!r})')
+    project.build()
+    return modelmake.load("fast", project.root)
+
+
+@both
+def test_it_is_verified_loads_and_follows_its_weights(project, backend):
+    classifier.set_up(project)
+    project.rules(f"""
+        net = onnx_file("net", "net.onnx", metadata={{"classes": "a & <b> 10"}})
+        engine("fast", net, backend={backend!r})
+    """)
+    report = project.build("fast", require_verified=True)
+    assert list(project.output("fast")) == ["manifest.json", *FILES[backend]]
+    assert report.targets["fast"]["path"] == f"build/fast/{FILES[backend][-1]}"
+    assert all(str(project.root.parent).encode() not in data for data in project.output("fast").values())
+    assert project.build("fast").statuses["fast"] == "fresh"
+
+    image = floats(5, 3, 8, 8)
+    for seed in (0, 1):
+        classifier.set_up(project, **classifier.weights(seed))
+        assert project.build("fast").ran("engine") == ["fast"] * seed
+        model = modelmake.load("fast", project.root)
+        (logits, label), expected = model(image=image), run(project / "net.onnx", image=image)
+        np.testing.assert_allclose(logits, expected["logits"], atol=1e-5)
+        assert label.tolist() == expected["label"].tolist()
+    assert "(image: float32[batch,3,8,8]) -> (logits: float32[batch,10], label: int64[batch])" in repr(model)
+    assert model.metadata == {"classes": "a & <b> 10"}
+
+
+@both
+def test_ranges_fix_or_bound_a_dimension_and_cut_inherited_samples(project, backend):
+    classifier.set_up(project)
+    project.rules(f"""
+        net = onnx_file("net", "net.onnx", samples="data/*.npz")
+        engine("one", net, backend={backend!r}, ranges={{"batch": 1}})
+        engine("few", net, backend={backend!r}, ranges={{"batch": (2, 5)}})
+    """)
+    project.build(require_verified=True)
+    assert project.manifest("one")["inputs"][0]["shape"] == [1, 3, 8, 8]
+    verification = project.manifest("few")["verification"]
+    assert verification["data"] == "samples"
+    assert {2, 5} <= set(verification["sizes"]["batch"]) <= {2, 3, 4, 5}
+    with pytest.raises(ValueError, match=r"must be float32\[1,3,8,8\]"):
+        modelmake.load("one", project.root)(floats(2, 3, 8, 8))
+
+
+@both
+def test_odd_interfaces_keep_their_names_and_types(project, backend):
+    text = """g (float[n,3] unused, int64[n] ids, bool[n] keep, float gain, uint8[?] "a/b:0")
+        => (float[n] y, float[n] same, int64[n] ids, bool[n] flipped, float twice, float[?] pixels) {
+        g = Gather(table, ids)
+        y = Where(keep, g, gain)
+        same = Identity(y)
+        flipped = Not(keep)
+        twice = Add(gain, gain)
+        pixels = Cast<to=1>("a/b:0")
+    }"""
+    model = build(project, backend, parse(text, table=np.float32([10, 20, 30])))
+    results = model(floats(2, 3), [2, 0], [True, False], np.float32(1.5), np.uint8([255]))
+    assert [r.tolist() for r in results] == [[30, 1.5], [30, 1.5], [2, 0], [False, True], 3, [255]]
+
+
+@both
+def test_ties_are_no_false_alarm(project, backend):
+    text = """g (float[n,64] x) => (float[n,5] top, int64[n,5] which) {
+        r = Round(x)
+        top, which = TopK(r, k)
+    }"""
+    build(project, backend, parse(text, k=np.int64([5])))
+    assert project.manifest("fast")["verification"]["status"] == "passed"
+
+
+@both
+def test_a_quantized_source_is_held_to_a_cosine(project, backend):
+    classifier.set_up(project)
+    project.rules(f"""
+        small = quantize("small", "net.onnx", mode="int8", calibration="data/*.npz", samples="data/*.npz")
+        engine("fast", small, backend={backend!r})
+    """)
+    project.build("fast", require_verified=True)
+    assert project.manifest("fast")["verification"]["cosine"] > 0.999
+
+
+@both
+def test_an_unknown_operator_or_dimension_is_named(project, backend):
+    project.write("net.onnx", unary("acme.Mystery", domains={"acme": 1}).SerializeToString())
+    project.rules(f'engine("fast", "net.onnx", backend={backend!r})')
+    error = project.failure()
+    assert "Mystery" in error and "plugins=" in error
+    project.rules(f'engine("fast", "net.onnx", backend={backend!r}, ranges={{"bacth": (1, 2)}})')
+    assert 'Did you mean "batch"?' in project.failure()
+
+
+def test_an_ort_file_has_fused_nodes(project):
+    classifier.set_up(project)
+    build(project, "onnxruntime")
+    serialized = project.path("fast", "model.ort").read_bytes()
+    assert serialized[4:8] == b"ORTM"
+    assert b"FusedConv" in serialized and b"Nchwc" not in serialized
+
+
+def test_a_library_of_operators_is_loaded_with_the_model(project):
+    from onnxruntime_extensions import get_library_path
+
+    text = "g (float[n,2] x) => (float[n,2] low, float[n,2] high) { low, high = ai.onnx.contrib.NegPos(x) }"
+    model = parse(text, domains={"ai.onnx.contrib": 1})
+    loaded = build(project, "onnxruntime", model, plugins=get_library_path())
+    assert project.manifest("fast")["verification"]["status"] == "passed"
+    assert [r.tolist() for r in loaded(np.float32([[-1, 2]]))] == [[[-1, 0]], [[0, 2]]]
+
+
+@needs_openvino
+def test_an_engine_that_differs_from_its_source_fails(project):
+    """OpenVINO's CPU computes 64-bit integers in 32 bits."""
+    text = "g (int64[n] x) => (int64[n] y) { y = Mul(x, big) }"
+    project.write("net.onnx", parse(text, big=np.int64([1 << 40])).SerializeToString())
+    project.rules('engine("fast", "net.onnx", backend="openvino")')
+    assert 'output "y" differs from the source' in project.failure()
+    assert not (project / "build/fast").exists()
+
+
+@needs_openvino
+def test_float16_halves_the_weights(project):
+    classifier.set_up(project)
+    sizes = []
+    for precision in ("fp32", "fp16"):
+        build(project, "openvino", precision=precision, samples="data/*.npz")
+        sizes.append(project.path("fast", "model.bin").stat().st_size)
+    assert sizes[1] < 0.55 * sizes[0]
+    assert project.manifest("fast")["verification"]["cosine"] > 0.9999
+    project.edit("rules/main.py", "backend=", "min_cosine=1, backend=")
+    assert "min_cosine is 1" in project.failure()
+
+
+@needs_openvino
+def test_openvino_files_from_elsewhere_load(tmp_path):
+    from modelmake.runtime.openvino import import_openvino
+
+    openvino = import_openvino()
+    onnx.save(unary("Neg"), tmp_path / "neg.onnx")
+    openvino.save_model(openvino.Core().read_model(tmp_path / "neg.onnx"), tmp_path / "neg.xml")
+    model = modelmake.load(tmp_path / "neg.xml")
+    assert model(input=np.float32([[1, 2, 3]]))[0].tolist() == [[-1, -2, -3]]
+    with pytest.raises(modelmake.UsageError, match="takes no providers"):
+        modelmake.load(tmp_path / "neg.xml", providers=["CPUExecutionProvider"])
+    (tmp_path / "neg.xml").write_text("<net")
+    with pytest.raises(modelmake.ModelmakeError, match=r"cannot load neg\.xml"):
+        modelmake.load(tmp_path / "neg.xml")
