@@ -135,6 +135,7 @@ def test_a_small_mismatch_names_the_first_submodule_and_keeps_the_last_artifact(
         "return x.log()",
         "return x + torch.randn_like(x)",
         "return torch.fft.rfft(x), x[x > 0]",
+        "return x * abs(x.shape[0] - 5), x.split(3, dim=1), x.unbind(1), torch.tensor([-7, 7]) // 2",
     ],
 )
 def test_a_right_export_is_not_refused(exports, line):

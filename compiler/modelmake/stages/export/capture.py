@@ -3,8 +3,7 @@
 The exporter's private entry point is used, since the public one builds its registry anew on each call.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,71 +31,58 @@ _TO_PYTHON = {"__bool__", "__int__", "__index__", "__float__", "item", "tolist",
 _NO_VALUES = {"__get__", "size", "dim", "numel", "stride", "is_floating_point", "__len__", "__hash__"}
 
 
-@dataclass(frozen=True)
-class Captured:
-    model: ir.Model
-    output_names: list[str]
-
-
-class Watched(FlatModule):
-    """A flat module that reports to `audit` and `sizes` while it is traced."""
+class Capture:
+    """One attempt to export `flat` at the example sizes."""
 
     def __init__(self, flat: FlatModule, audit: Audit, sizes: Sizes) -> None:
-        super().__init__(flat.model, flat.method, flat.signature, flat.dtype)
-        real = _state(flat.model)
+        self._flat, self._audit, self._sizes = flat, audit, sizes
+        self._real = _state(flat.model)
         self.output_names: list[str] = []
         self.callers: dict[str, list[Line]] = {}
-        names, callers = self.output_names, self.callers
+        """The lines of the model that called each torch function."""
 
-        # A closure, since the exporter replaces the tensors that it finds in attributes, and undoes changes.
-        def watched(tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
-            sizes.watch(tensors)
-            stand_ins = {id(fake): (real[name], fake._version) for name, fake in _state(flat.model).items()}
-            with _WeightReads(audit, stand_ins, callers):
-                outputs = flat.named_outputs(tensors)
-            names[:] = outputs
-            return outputs
+    def run(
+        self, registry: ONNXRegistry, *, report: bool, dump_exported_program: bool, folder: Path
+    ) -> ir.Model:
+        examples = self._flat.signature.examples(self._sizes.examples)
+        # Torch applies these only to its first pass, so its second unrolls the steps and fixes their number.
+        with register_lstm_while_loop_decomposition(), register_gru_while_loop_decomposition():
+            program = _core.export(
+                _Watched(self._flat, self._forward),
+                examples,
+                registry=registry,
+                dynamic_shapes=self._sizes.dynamic_shapes(),
+                report=report,
+                dump_exported_program=dump_exported_program,
+                artifacts_dir=folder,
+                verbose=False,
+                optimize=False,
+                opset_version=registry.opset_version,
+            )
+        if "NonStrict" not in str(program._capture_strategy):
+            self._audit.read_all("only TorchDynamo can trace this model, and it cannot be watched")
+            self._sizes.forget()
+            self.output_names = list(self._flat.named_outputs(examples))
+        model: ir.Model = program.model
+        return model
 
+    def _forward(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        self._sizes.watch(tensors)
+        fakes = _state(self._flat.model)
+        stand_ins = {id(fake): (self._real[name], fake._version) for name, fake in fakes.items()}
+        with _WeightReads(self._audit, stand_ins, self.callers):
+            outputs = self._flat.named_outputs(tensors)
+        self.output_names = list(outputs)
+        return tuple(outputs.values())
+
+
+class _Watched(FlatModule):
+    def __init__(self, flat: FlatModule, watched: Callable[..., tuple[torch.Tensor, ...]]) -> None:
+        super().__init__(flat.model, flat.method, flat.signature, flat.dtype)
         self._watched = watched
-        self.notes = lambda: (names, callers)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        if torch.compiler.is_dynamo_compiling():
-            return super().forward(*tensors)
-        return tuple(self._watched(tensors).values())
-
-
-def capture(
-    watched: Watched,
-    audit: Audit,
-    sizes: Sizes,
-    *,
-    registry: ONNXRegistry,
-    report: bool,
-    dump_exported_program: bool,
-    folder: Path,
-) -> Captured:
-    examples = watched.signature.examples(sizes.examples)
-    # Torch applies these only to its first pass, so its second unrolls the steps and fixes their number.
-    with register_lstm_while_loop_decomposition(), register_gru_while_loop_decomposition():
-        program = _core.export(
-            watched,
-            examples,
-            registry=registry,
-            dynamic_shapes=sizes.dynamic_shapes(),
-            report=report,
-            dump_exported_program=dump_exported_program,
-            artifacts_dir=folder,
-            verbose=False,
-            optimize=False,
-            opset_version=registry.opset_version,
-        )
-    names, _ = watched.notes()
-    if "NonStrict" not in program._capture_strategy:
-        audit.read_all("only TorchDynamo can trace this model, and it cannot be watched")
-        sizes.forget()
-        names = list(watched.named_outputs(examples))
-    return Captured(program.model, names)
+        return super().forward(*tensors) if torch.compiler.is_dynamo_compiling() else self._watched(tensors)
 
 
 def _state(module: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -123,7 +109,7 @@ class _WeightReads(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling():
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
-        if name in _TO_PYTHON and (real := self._real(args[0], name)) is not None:
+        if name in _TO_PYTHON and (real := self._real(args[0])) is not None:
             self._audit.read(real)
             with unset_fake_temporarily(), _disable_current_modes(), torch._C.DisableTorchFunction():
                 return func(real.detach(), *args[1:], **kwargs)
@@ -134,6 +120,6 @@ class _WeightReads(TorchFunctionMode):
                 self._callers.setdefault(name, []).append(line)
         return func(*args, **kwargs)
 
-    def _real(self, tensor: torch.Tensor, name: str) -> torch.Tensor | None:
+    def _real(self, tensor: torch.Tensor) -> torch.Tensor | None:
         real, version = self._stand_ins.get(id(tensor), (None, 0))
         return real if real is not None and tensor._version == version else None

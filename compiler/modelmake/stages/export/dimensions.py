@@ -44,7 +44,7 @@ class Sizes:
     def watch(self, tensors: Sequence[torch.Tensor]) -> None:
         """Call it with the traced inputs, before the model."""
         first: dict[str, torch.SymInt] = {}
-        names = {}
+        names: dict[Any, Any] = {}
         for spec, tensor in zip(self.signature.inputs, tensors, strict=True):
             for dim, size in zip(spec.dims, tensor.shape, strict=True):
                 if isinstance(dim, str) and isinstance(size, torch.SymInt):

@@ -24,10 +24,24 @@ _EXACT_RULES = (
 )
 
 
+# Folding runs onnx's reference implementation, which is sure to agree with a runtime only on plain operators.
+_FOLDED = {
+    *("Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
+    *("Concat", "Slice", "Gather", "Shape", "Size", "Range", "Where", "Trilu"),
+    *("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Min", "Max", "Floor", "Ceil", "Sqrt", "Reciprocal"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not", "And", "Or"),
+}
+
+
+def _may_fold(node: ir.Node) -> bool | None:
+    """None leaves it to the folder's limits on size."""
+    return None if node.op_type in _FOLDED else False
+
+
 def simplify(model: ir.Model) -> None:
     """The weights must be inputs without values, or they would be folded and merged by value."""
     for _ in range(2):
-        optimizer.fold_constants(model, onnx_shape_inference=True)
+        optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_may_fold)
         rewriter.RewritePass(_EXACT_RULES)(model)
         passes.RemoveUnusedNodesPass()(model)
     ir.passes.Sequential(

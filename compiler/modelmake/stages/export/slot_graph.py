@@ -9,9 +9,9 @@ import onnx
 import onnx_ir as ir
 import onnx_ir.passes.common as passes
 import torch
-from xxhash import xxh3_128
 
 from modelmake.core.bundle import Bundle, StoredFile
+from modelmake.core.hashing import hash_bytes
 from modelmake.core.store import Store
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.tensors import raw_bytes
@@ -48,7 +48,7 @@ def lift_weights(model: ir.Model, module: torch.nn.Module, audit: Audit) -> list
         if id(tensor) not in state and constant.nbytes < _CONSTANT_BELOW and not _origin(audit, tensor):
             continue
         del graph.initializers[name]
-        value.const_value, value.dtype, value.shape = None, constant.dtype, ir.Shape(constant.shape.dims)
+        value.const_value, value.dtype, value.shape = None, constant.dtype, ir.Shape(constant.shape.numpy())
         if id(tensor) in weights:
             value.replace_all_uses_with(weights[id(tensor)].value, replace_graph_outputs=True)
         else:
@@ -92,8 +92,8 @@ def name_values(
 
 def to_proto(model: ir.Model, weights: Sequence[Weight], as_inputs: Sequence[Weight]) -> onnx.ModelProto:
     """`weights` become slots, and `as_inputs` stay inputs. Notes on the trace, with their paths, go."""
-    graphs = list(model.graphs())
-    for holder in [*graphs, *_values(model), *ir.traversal.RecursiveGraphIterator(model.graph)]:
+    holders: list[Any] = [*model.graphs(), *_values(model), *ir.traversal.RecursiveGraphIterator(model.graph)]
+    for holder in holders:
         holder.metadata_props.clear()
         holder.doc_string = None
     model.producer_version = torch.__version__.partition("+")[0]
@@ -130,7 +130,7 @@ def slot_table(store: Store, weights: Sequence[Weight], audit: Audit, tensors: B
             replayed = slot_value(
                 store, [{"slots": Bundle(data=entry), "tensors": tensors}], Slot(0, weight.name)
             )
-            if [getattr(piece, "hash", None) for piece in replayed.pieces] == [xxh3_128(raw).hexdigest()]:
+            if [getattr(piece, "hash", None) for piece in replayed.pieces] == [hash_bytes(raw)]:
                 copied |= entry
                 continue
             audit.read(tensor, "loading changes its values")

@@ -1,6 +1,7 @@
 """Moves tensors between torch, numpy and the store, in every dtype that they share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches numpy the names of bfloat16 and its kin)
 import numpy as np
@@ -40,8 +41,10 @@ def from_store(store: Store, file: StoredFile, dtype: str, shape: Sequence[int])
     if file.size < _MAPPED_FROM:
         return _from_bytes(store.read(file), dtype, shape)
     # A private mapping takes no memory of its own, and a write to it never reaches the store.
-    storage = torch.UntypedStorage.from_file(str(store.checked_path(file)), shared=False, nbytes=file.size)
-    return torch.empty(0, dtype=torch_dtype(dtype)).set_(storage, 0, tuple(shape))
+    storage: Any = torch.UntypedStorage.from_file(
+        str(store.checked_path(file)), shared=False, nbytes=file.size
+    )
+    return torch.empty(0, dtype=torch_dtype(dtype)).set_(storage).view(tuple(shape))
 
 
 def _from_bytes(raw: bytes, dtype: str, shape: Sequence[int]) -> torch.Tensor:

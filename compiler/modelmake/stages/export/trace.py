@@ -17,7 +17,7 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
 from modelmake.stages.export import failures, slot_graph, torchscript
 from modelmake.stages.export.audit import Audit
-from modelmake.stages.export.capture import Watched, capture
+from modelmake.stages.export.capture import Capture
 from modelmake.stages.export.dimensions import Sizes
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.locate import module_boundaries
@@ -100,13 +100,10 @@ def _export(job: Job, flat: FlatModule, audit: Audit, options: Options) -> tuple
     examples = next(example_sizes(signature))
     while True:
         sizes = Sizes(signature, examples)
-        watched = Watched(flat, audit, sizes)
+        capture = Capture(flat, audit, sizes)
         try:
-            captured = capture(
-                watched,
-                audit,
-                sizes,
-                registry=registry,
+            model = capture.run(
+                registry,
                 report=options.report,
                 dump_exported_program=options.dump_exported_program,
                 folder=job.log_folder,
@@ -116,15 +113,15 @@ def _export(job: Job, flat: FlatModule, audit: Audit, options: Options) -> tuple
                 raise own from None
             accepted = accepted_sizes(flat, audit)
             if accepted == examples:
-                raise failures.explained(error, watched.notes()[1]) from error
+                raise failures.explained(error, capture.callers) from error
             examples = accepted
             continue
-        fixed = sizes.fixed(value.shape or () for value in captured.model.graph.inputs)
+        fixed = sizes.fixed(value.shape or () for value in model.graph.inputs)
         guesses = {name for name, facts in signature.dimensions.items() if facts.is_guess}
         if not (refuted := guesses & (fixed.keys() | sizes.constrained())):
             for name, size in fixed.items():
                 raise sizes.fixed_error(name, size)
-            return captured.model, captured.output_names, sizes
+            return model, capture.output_names, sizes
         for name in refuted:
             signature.fix(name, examples[name])
         examples = {name: size for name, size in examples.items() if name not in refuted}

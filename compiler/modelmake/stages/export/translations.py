@@ -44,7 +44,7 @@ def _overloads(operator: Any) -> list[Any]:
 def _standard_registry(opset: int) -> ONNXRegistry:
     # It warns of each optional library that is not installed.
     logging.getLogger(ONNXRegistry.__module__).setLevel(logging.ERROR)
-    registry: ONNXRegistry = ONNXRegistry.from_torchlib(opset)  # type: ignore[no-untyped-call]
+    registry: ONNXRegistry = ONNXRegistry.from_torchlib(opset)
     for entry in registry.get_decomps(torch.ops.aten.scaled_dot_product_attention.default):
         entry.onnx_function = _with_masked_rows_zeroed(entry.onnx_function)
     return registry

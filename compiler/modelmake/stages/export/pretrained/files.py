@@ -72,5 +72,5 @@ def _image_size(processor: dict[str, Any]) -> list[int] | None:
     if isinstance(size, dict):
         edge = size.get("shortest_edge")
         size = [size.get("height", edge), size.get("width", edge)]
-    sizes = size if isinstance(size, list) else [size, size]
+    sizes: list[Any] = size if isinstance(size, list) else [size, size]
     return sizes if len(sizes) == 2 and all(isinstance(side, int) for side in sizes) else None
