@@ -49,9 +49,10 @@ def run(build: Build) -> None:
 def _schedule(build: Build, goals: Sequence[Goal]) -> None:
     view = build.rebuilder.view
     actions = actions_for((output for goal in goals for output in build.needs(goal)), view.resolved)
-    # Imports take seconds, so they start now for the actions that are sure to run.
+    checks = {check.action for goal in goals for check in goal.checks.values()}
+    # Imports take seconds, so they start now for the actions that are sure, or all but sure, to run.
     for action in actions:
-        if all(source in view.resolved for source in action.upstream):
+        if action in checks or all(source in view.resolved for source in action.upstream):
             build.executor().pool.warm(action.preload)
 
     from doit.cmd_base import ModuleTaskLoader

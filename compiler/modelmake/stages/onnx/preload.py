@@ -1,3 +1,3 @@
 """What nearly every ONNX stage needs. onnxruntime starts threads, so it is imported after the fork."""
 
-import modelmake.stages.onnx.slots  # noqa: F401
+import modelmake.stages.verify.full  # noqa: F401
