@@ -4,6 +4,8 @@ They are from "Optical Recognition of Handwritten Digits", by E. Alpaydin and C.
 Machine Learning Repository, CC BY 4.0.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from sklearn.datasets import load_digits
 
@@ -13,3 +15,11 @@ def split(*, held_out: bool) -> tuple[np.ndarray, np.ndarray]:
     data = load_digits()
     chosen = (np.arange(len(data.target)) % 5 == 0) == held_out
     return data.images[chosen, None].astype(np.float32), data.target[chosen]
+
+
+def training_images() -> Iterator[dict[str, np.ndarray]]:
+    return ({"input": image[None]} for image in split(held_out=False)[0])
+
+
+def held_out_images() -> Iterator[dict[str, np.ndarray]]:
+    yield {"input": split(held_out=True)[0]}

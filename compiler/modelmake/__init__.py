@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from modelmake.rules.quantize import quantize as quantize
     from modelmake.rules.replace_plugins import replace_plugins as replace_plugins
     from modelmake.rules.target import Target as Target
+    from modelmake.rules.tflite import tflite as tflite
 
 # Each is imported on first use, so that a build pays only for the rules that it names.
 _HOMES = {
@@ -47,6 +48,7 @@ _HOMES = {
     "prefix": "rules.merge",
     "quantize": "rules.quantize",
     "replace_plugins": "rules.replace_plugins",
+    "tflite": "rules.tflite",
 }
 
 if not TYPE_CHECKING:

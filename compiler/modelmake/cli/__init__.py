@@ -24,6 +24,8 @@ COMMANDS = (
     "run",
     "log",
     "plugin",
+    "export",
+    "setup",
     "clean",
     "cache",
     "update",

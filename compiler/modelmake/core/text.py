@@ -11,11 +11,15 @@ _BOMS = (
 )
 
 
+def encoding_of(head: bytes) -> str:
+    """The codec that a file's first bytes call for. It drops the byte order mark."""
+    return next((encoding for bom, encoding in _BOMS if head.startswith(bom)), "utf-8-sig")
+
+
 def decode(data: bytes) -> str:
     """The text of a file, with no byte order mark and with Unix line ends. Raises ValueError."""
-    encoding = next((encoding for bom, encoding in _BOMS if data.startswith(bom)), "utf-8-sig")
     try:
-        text = data.decode(encoding)
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not UTF-8 text.\nSave the file as UTF-8.") from None

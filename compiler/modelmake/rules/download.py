@@ -47,6 +47,16 @@ def hub_snapshot(rule: Rule, location: str) -> Output:
     return rule.action("download", "download.hub:snapshot", args, preload=preload.ONNX)["files"]
 
 
+def hub_dataset(rule: Rule, name: str) -> dict[str, object]:
+    """The `repository` and the pinned `commit` of "owner/name[@revision]"."""
+    repository, _, revision = name.partition("@")
+    return _hub_commit(rule, f"datasets/{repository}", revision or None)
+
+
+def is_repository(location: str) -> bool:
+    return location.lower().startswith("hf://") and location.partition("@")[0].rstrip("/").count("/") <= 3
+
+
 def _hub_file(rule: Rule, keyword: str, location: str, is_onnx: bool) -> Extracted:
     match = _HUB.fullmatch(location)
     repository, name = (f"{match[1]}/{match[2]}", match[3][1:]) if match else ("", "")

@@ -9,7 +9,7 @@ from modelmake.core.action import Config, Consulted, Extracted, File, Label, Mem
 from modelmake.rules import preload
 from modelmake.rules.data import data_input, data_label
 from modelmake.rules.declaration import Rule
-from modelmake.rules.download import hub_snapshot, is_remote
+from modelmake.rules.download import hub_snapshot, is_remote, is_repository
 from modelmake.rules.export_call import FLOATS
 from modelmake.rules.target import Data, TargetFile
 
@@ -138,7 +138,7 @@ class TorchSource:
         if isinstance(model, TargetFile) or is_remote(model):
             name = model.name if isinstance(model, TargetFile) else model
             is_file = name.lower().endswith(_PROGRAM_SUFFIXES) or (
-                is_remote(model) and not _is_repository(model)
+                is_remote(model) and not is_repository(model)
             )
             return "file" if is_file else "pretrained"
         path = self.rule.scope.root / self.rule.path("model", model)
@@ -163,7 +163,7 @@ class TorchSource:
         return self.config or None
 
     def _checkpoint_input(self, keyword: str, data: Data) -> File | Extracted:
-        if is_remote(data) and _is_repository(data):
+        if is_remote(data) and is_repository(data):
             return Extracted(hub_snapshot(self.rule, data))
         return data_input(self.rule, keyword, data)
 
@@ -184,7 +184,3 @@ class TorchSource:
             "strict": self.strict,
             "is_chosen": self.weights_key is not None,
         }
-
-
-def _is_repository(location: str) -> bool:
-    return location.lower().startswith("hf://") and location.partition("@")[0].rstrip("/").count("/") <= 3

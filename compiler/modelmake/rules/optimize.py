@@ -27,7 +27,7 @@ def optimize(
     """
     rule = Rule(optimize, name, options, OnnxOptions)
     source_label(rule, source)
-    fixed = _shapes(rule, shapes)
+    fixed = checked_shapes(rule, shapes)
 
     def plan() -> Artifact:
         model = onnx_source(rule, source)
@@ -51,7 +51,9 @@ def on_values(rule: Rule, kind: str, stage: str, args: Mapping[str, Any]) -> Act
     return rule.action(kind, stage, args, preload=preload.ONNX, memory=Memory(400 << 20, per_input_byte=4.0))
 
 
-def _shapes(rule: Rule, shapes: Mapping[str, int | Sequence[int]] | None) -> dict[str, int | list[int]]:
+def checked_shapes(
+    rule: Rule, shapes: Mapping[str, int | Sequence[int]] | None
+) -> dict[str, int | list[int]]:
     fixed: dict[str, int | list[int]] = {}
     for name, value in (rule.expect("shapes", shapes, Mapping, 'a dict, such as {"batch": 1}') or {}).items():
         sizes = list(value) if isinstance(value, list | tuple) else [value]

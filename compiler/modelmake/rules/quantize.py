@@ -8,10 +8,14 @@ from modelmake.rules.declaration import Rule
 from modelmake.rules.onnx_artifact import OnnxOptions, QualityGate, Reference, onnx_artifact
 from modelmake.rules.onnx_source import onnx_source, source_label
 from modelmake.rules.optimize import bare, on_values
-from modelmake.rules.samples import samples_input
+from modelmake.rules.samples import CalibrationOptions, calibration_input
 from modelmake.rules.target import Artifact, Data, OnnxModel, Source, Target, Weights
 
 _MODES = ("fp16", "int8-dynamic", "int8")
+
+
+class QuantizeOptions(OnnxOptions, CalibrationOptions, total=False):
+    """The keywords of every rule that makes ONNX, and those that say how to read `calibration`."""
 
 
 def quantize(
@@ -23,7 +27,7 @@ def quantize(
     min_cosine: float = 0.99,
     per_channel: bool = True,
     exclude: str | Sequence[str] | None = None,
-    **options: Unpack[OnnxOptions],
+    **options: Unpack[QuantizeOptions],
 ) -> Target:
     """Store weights, and compute, in a narrower type. Inputs and outputs keep theirs.
 
@@ -32,12 +36,13 @@ def quantize(
         source: A target, a target's name, or the location of an ONNX file.
         mode: "fp16"; "int8-dynamic", which finds the range of each activation as it runs; or "int8",
             which fixes them from `calibration`, in the QDQ format.
-        calibration: Real inputs: `.npz` files, or "file.py:fn", which yields dicts of arrays.
+        calibration: Real inputs: `.npz` files, "file.py:fn", a folder of images, a CSV, TSV, JSON Lines or
+            Parquet file, or the name or folder of a `datasets` data set.
         min_cosine: The build fails if a float output is further than this from the source's, on any sample.
         per_channel: One scale for each output channel of a weight, not one for the whole.
         exclude: Layers that stay as they are, by node name, operator, weight name or module. Globs work.
     """
-    rule = Rule(quantize, name, options, OnnxOptions)
+    rule = Rule(quantize, name, options, QuantizeOptions)
     source_label(rule, source)
     rule.choice("mode", mode, _MODES)
     if mode == "int8" and calibration is None:
@@ -54,7 +59,7 @@ def quantize(
 
     def plan() -> Artifact:
         model = onnx_source(rule, source)
-        data = samples_input(rule, "calibration", calibration)
+        data = calibration_input(rule, calibration, {"graph": model.graph}, model.linked)
         action, unquantized = narrow(rule, model, settings, data)
         return onnx_artifact(
             rule,

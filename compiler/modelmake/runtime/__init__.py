@@ -11,6 +11,7 @@ from modelmake.runtime.model import CannotRunHere, InputError, Model, ModelError
 from modelmake.runtime.onnx import OnnxRuntimeModel, Provider
 from modelmake.runtime.openvino import OpenVinoModel
 from modelmake.runtime.tensorrt import TensorRtModel
+from modelmake.runtime.tflite import LiteRTModel
 
 __all__ = [
     "CannotRunHere",
@@ -30,6 +31,7 @@ _FORMATS: dict[str, tuple[Callable[..., Model], tuple[str, ...]]] = {
     ".ort": _ONNX,
     ".engine": (TensorRtModel, ("plugins",)),
     ".xml": (OpenVinoModel, ("plugins",)),
+    ".tflite": (LiteRTModel, ("session_options",)),
     ".pte": (ExecuTorchModel, ()),
 }
 

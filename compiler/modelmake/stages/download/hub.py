@@ -40,7 +40,8 @@ def pin(job: Job, *, repository: str, revision: str | None, pinned: str | None) 
                 "Run `compile update`."
             )
         with _explained(repository, revision):
-            commit = hub.HfApi().model_info(repository, revision=revision).sha
+            name, api = repository.removeprefix("datasets/"), hub.HfApi()
+            commit = (api.model_info if name == repository else api.dataset_info)(name, revision=revision).sha
     return {"pin": Bundle(data={"pin": commit})}
 
 
@@ -141,7 +142,10 @@ def _explained(repository: str, revision: str | None) -> Iterator[None]:
             f'{where} has no revision "{revision}".\nCheck the name. If it is a pin, run `compile update`.'
         ) from error
     except errors.RepositoryNotFoundError as error:
-        raise StageError(f"{where} was not found.\nCheck the name. If it is private, {login}.") from error
+        local = ", and the project has no such path" if repository.startswith("datasets/") else ""
+        raise StageError(
+            f"{where} was not found{local}.\nCheck the name. If it is private, {login}."
+        ) from error
     except Exception as error:
         # The client lets the errors of its HTTP library through, and has changed that library before.
         if constants.HF_HUB_OFFLINE:

@@ -14,12 +14,12 @@ from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules import common as rules
 
 from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError, suggest
 from modelmake.core.job import Job, Outputs
 from modelmake.stages.export.simplify import simplify
 from modelmake.stages.onnx.scopes import all_graphs
 from modelmake.stages.onnx.slots import Dimension, Graph
 from modelmake.stages.onnx.split import split
+from modelmake.stages.shapes import Dims, fix_shapes
 from modelmake.stages.verify.reference import extract
 
 _FUSIONS = (
@@ -104,44 +104,17 @@ def _fix_shapes(
 ) -> dict[str, Dimension]:
     """Write the sizes into the graph, and return the dimensions that stay dynamic."""
     inputs = {value.name: value.type.tensor_type.shape.dim for value in graph.input}
-    dynamic = sorted({dim.dim_param for dims in inputs.values() for dim in dims} - {""})
-    sizes: dict[str, int] = {}
-    for name, given in shapes.items():
-        if isinstance(given, int):
-            if name not in dynamic:
-                known = f"It has: {', '.join(dynamic)}." if dynamic else "It has none with a name."
-                raise StageError(
-                    f'shapes: the model has no dynamic dimension "{name}".{suggest(name, dynamic)}\n'
-                    f'{known} A whole input can be fixed too: shapes={{"input": [1, 3, 224, 224]}}.'
-                )
-            _assign(sizes, name, given)
-            continue
-        if name not in inputs:
-            raise StageError(f'shapes: the model has no input "{name}".{suggest(name, inputs)}')
-        pairs = list(zip(inputs[name], given, strict=False))
-        if len(given) != len(inputs[name]) or any(
-            dim.dim_value > 0 and dim.dim_value != n for dim, n in pairs
-        ):
-            declared = ",".join(str(dim.dim_param or dim.dim_value or "?") for dim in inputs[name])
-            raise StageError(
-                f'shapes: input "{name}" has the shape [{declared}], and cannot be {list(given)}.'
-            )
-        for dim, size in pairs:
-            if dim.dim_param not in ("", "?"):
-                _assign(sizes, dim.dim_param, size)
-            dim.dim_value = size
-    for name, size in sizes.items():
-        bounds = dimensions.get(name, Dimension())
-        if not (bounds.low or 0) <= size <= (bounds.high or size):
-            allowed = f"from {bounds.low or 1} " + (f"to {bounds.high}" if bounds.high else "up")
-            raise StageError(f'shapes: "{name}" cannot be {size}, since the source takes sizes {allowed}.')
+    declared: dict[str, Dims] = {
+        name: [dim.dim_value if dim.dim_value > 0 else dim.dim_param or None for dim in dims]
+        for name, dims in inputs.items()
+    }
+    fixed, sizes = fix_shapes(declared, dimensions, shapes)
+    for name, dims in inputs.items():
+        for dim, size in zip(dims, fixed[name], strict=True):
+            if isinstance(size, int):
+                dim.dim_value = size
     for value in (*graph.input, *graph.output, *graph.value_info):
         for dim in value.type.tensor_type.shape.dim:
             if dim.dim_param in sizes:
                 dim.dim_value = sizes[dim.dim_param]
     return {name: facts for name, facts in dimensions.items() if name not in sizes}
-
-
-def _assign(sizes: dict[str, int], name: str, size: int) -> None:
-    if sizes.setdefault(name, size) != size:
-        raise StageError(f'shapes: "{name}" is given two sizes, {sizes[name]} and {size}. Keep one.')

@@ -30,6 +30,7 @@ def run(
     inherited: bool = False,
     calibration: Bundle | None = None,
     min_cosine: float | None = None,
+    cosine_remedy: str = "",
     kind: Callable[..., Candidate] = OnnxArtifact,
 ) -> Outputs:
     """With `min_cosine`, that is the gate in place of the default tolerances."""
@@ -52,7 +53,9 @@ def run(
         source = load_source(job, **reference)
         judge: Judge = ExactJudge(Tolerance(atol, rtol), subject.prober)
         if min_cosine is not None:
-            judge = QualityJudge(min_cosine, Tolerance(atol, rtol), has_samples=real is not None)
+            judge = QualityJudge(
+                min_cosine, Tolerance(atol, rtol), has_samples=real is not None, remedy=cosine_remedy
+            )
         job.progress("comparing")
         try:
             report = check(subject, source, real, judge)

@@ -49,13 +49,17 @@ class NativeArtifact(Candidate):
         inputs = [TensorSpec.described(entry) for entry in self._data["inputs"]]
         known = self._facts.interface() if self._facts else Interface(inputs, weight_bytes=self._size)
         interface = replace(known, inputs=inputs, dimensions=dimensions_in(self._data) or known.dimensions)
-        prober = None
+        run, prober = self.runner(model), None
         if self._facts and (origin := self._origin):
-            prober = _BorrowedProber(model.run, self._job, origin, self._facts)
+            prober = _BorrowedProber(run, self._job, origin, self._facts)
         known_traits = self._facts.traits() if self._facts else {}
         # Each runtime has its own way with a NaN, in nearly every operator.
         traits = {s.name: replace(known_traits.get(s.name, Traits()), drops_nan=True) for s in model.outputs}
-        return Subject(model.run, interface, traits, prober)
+        return Subject(run, interface, traits, prober)
+
+    def runner(self, model: Model) -> Runner:
+        """Calls the model with its source's inputs."""
+        return model.run
 
     def load(self) -> Model:
         return load_model(self.path)

@@ -14,7 +14,10 @@ from modelmake.stages.verify.subject import Traits
 
 
 class QualityJudge:
-    def __init__(self, min_cosine: float, tolerance: Tolerance, *, has_samples: bool) -> None:
+    def __init__(
+        self, min_cosine: float, tolerance: Tolerance, *, has_samples: bool, remedy: str = ""
+    ) -> None:
+        self._remedy = remedy or "Leave such layers out with exclude=, use a wider mode, or lower min_cosine."
         self._bounds = None if tolerance.is_default else ExactJudge(tolerance, None)
         self._min_cosine = min_cosine
         self._has_samples = has_samples
@@ -57,7 +60,7 @@ class QualityJudge:
                     f'output "{name}" has a cosine of {_floored(cosine, 6)} with the source, '
                     f"and min_cosine is {self._min_cosine}",
                     case,
-                    remedy="Leave such layers out with exclude=, use a wider mode, or lower min_cosine.",
+                    remedy=self._remedy,
                 )
             report |= {"cosine": _floored(cosine, 6), "max_error": compare.rounded(self._max_error)}
             words.append(f"cosine {_floored(cosine, 4):.4f}")

@@ -6,10 +6,10 @@ import onnx
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
-from modelmake.runtime import CannotRunHere, ModelError
+from modelmake.runtime import CannotRunHere
+from modelmake.stages.calibration import REMEDY, calibration_runs
 from modelmake.stages.onnx.quantize.layers import static_nodes
 from modelmake.stages.onnx.slots import Graph
-from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.onnx_graph import GraphFacts
 from modelmake.stages.verify.reference import extract, open_copy
 
@@ -40,24 +40,10 @@ def run(job: Job, *, model: Bundle, graph: Bundle, samples: Bundle) -> Outputs:
 
     lows, highs = np.zeros((2, len(tensors)), np.float32)
     interface = GraphFacts(Graph.load(job.store, graph)).interface()
-    count = len(samples.data["names"])
-    for number, (label, feeds) in enumerate(
-        Samples(job.store, samples, inherited=False).fitted(interface), 1
-    ):
-        job.progress(f"sample {number} of {count}")
-        remedy = "Correct that sample, or leave it out."
-        for name, array in feeds.items():
-            if array.dtype.kind == "f" and np.isnan(array).any():
-                raise StageError(f'"{name}" in the calibration sample {label} holds NaN.\n{remedy}')
-        try:
-            values = measuring.run(feeds)
-        except ModelError as error:
-            raise StageError(
-                f"the model cannot run on the calibration sample {label}:\n  {error}\n{remedy}"
-            ) from error
+    for label, values in calibration_runs(job, samples, interface, measuring.run):
         lows = np.minimum(lows, [values[name] for name in bounds[0]])
         highs = np.maximum(highs, [values[name] for name in bounds[1]])
         if not (finite := np.isfinite(lows) & np.isfinite(highs)).all():
             name = tensors[int(finite.argmin())]
-            raise StageError(f'on the calibration sample {label}, "{name}" is NaN or infinite.\n{remedy}')
+            raise StageError(f'on the calibration sample {label}, "{name}" is NaN or infinite.\n{REMEDY}')
     return {"ranges": Bundle(data=dict(zip(tensors, np.stack([lows, highs], 1).tolist(), strict=True)))}

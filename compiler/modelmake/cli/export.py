@@ -1,0 +1,177 @@
+"""`compile export tflite|onnx`: Optimum's commands, with its flags. They need no project."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from modelmake.api import carry_out
+from modelmake.cli import terminal
+from modelmake.cli.build import verify_option
+from modelmake.cli.display import Lines
+from modelmake.core.build import Options
+from modelmake.core.errors import UsageError
+from modelmake.core.goal import Level
+from modelmake.core.paths import files_under
+from modelmake.rules.export import export
+from modelmake.rules.target import Target
+from modelmake.rules.tflite import EDGE_DTYPES, MODES, tflite
+from modelmake.workspace.standalone import deliver, standalone_build
+
+_SIZES = ("batch_size", "sequence_length", "num_choices", "width", "height", "num_channels")
+_OLDER_TASKS = {
+    "auto": None,
+    "default": "feature-extraction",
+    "masked-lm": "fill-mask",
+    "sequence-classification": "text-classification",
+    "zero-shot-classification": "text-classification",
+    "sentence-similarity": "feature-extraction",
+}
+
+
+def _flag(name: str, keyword: str | None = None, **settings: Any) -> Callable[[Any], Any]:
+    """Optimum spells most flags with underscores and some with hyphens. Here both work."""
+    spellings = dict.fromkeys((f"--{name}", f"--{name.replace('_', '-')}", f"--{name.replace('-', '_')}"))
+    return click.option(*spellings, keyword or name.replace("-", "_"), **settings)
+
+
+def _size(name: str) -> Callable[[Any], Any]:
+    return _flag(name, type=click.IntRange(min=1), metavar="N")
+
+
+@click.group("export", epilog="Example: compile export tflite --model owner/name --sequence_length 128 out")
+def command() -> None:
+    """Export a Hugging Face model in one command."""
+
+
+def _subcommand(name: str, *flags: Callable[[Any], Any]) -> Callable[[Callable[..., int]], click.Command]:
+    options = (
+        click.argument("output", metavar="OUTPUT_DIR", type=click.Path(file_okay=False, path_type=Path)),
+        click.option(
+            "-m", "--model", required=True, metavar="ID", help="owner/name on the hub, or a folder."
+        ),
+        _flag("task", default="auto", show_default=True, help="The head, such as fill-mask."),
+        _flag("atol", type=float, help="The absolute tolerance. [default: by each output's scale]"),
+        _flag("cache_dir", type=click.Path(file_okay=False), help="Where the hub's client keeps downloads."),
+        _flag("trust-remote-code", is_flag=True, help="Run the code that comes with the model."),
+        *flags,
+        verify_option,
+        click.option("-v", "--verbose", is_flag=True, help="Show whole tracebacks."),
+        click.pass_obj,
+    )
+
+    def decorate(function: Callable[..., int]) -> click.Command:
+        for option in reversed(options):
+            function = option(function)
+        return command.command(name)(function)
+
+    return decorate
+
+
+@_subcommand(
+    "tflite",
+    *map(_size, _SIZES),
+    _flag("layout", type=click.Choice(["nhwc"]), help="Take images channels-last."),
+    _flag("quantize", type=click.Choice(MODES)),
+    _flag("fallback_to_float", is_flag=True, help="Let operators that have no integer form run in float."),
+    _flag("inputs_type", "inputs_dtype", type=click.Choice(EDGE_DTYPES)),
+    _flag("outputs_type", "outputs_dtype", type=click.Choice(EDGE_DTYPES)),
+    _flag("min_cosine", type=float, default=0.99, show_default=True, help="The bound for a quantized model."),
+    _flag("calibration_dataset", "calibration", metavar="DATA", help="A data set, a table or a folder."),
+    _flag("calibration_dataset_config_name", metavar="NAME"),
+    _flag("calibration_split", metavar="NAME"),
+    _flag("num_calibration_samples", type=click.IntRange(min=1), metavar="N", help="[default: 200]"),
+    *(
+        _flag(f"{key}_key", metavar="COLUMN")
+        for key in ("primary", "secondary", "question", "context", "image")
+    ),
+)
+def to_tflite(folder: Path, model: str, task: str, **keywords: Any) -> int:
+    """Write model.tflite, with the model's config and preprocessor files.
+
+    A size that the model does not have is ignored. The batch size is 1 unless it is given.
+    """
+    shapes = {"batch_size": 1} | {name: size for name in _SIZES if (size := keywords.pop(name))}
+    fixed = {"shapes": shapes, "strict_shapes": False, "task": _OLDER_TASKS.get(task, task)}
+    return _run(folder, partial(tflite, "model", _location(folder, model), **fixed), **keywords)
+
+
+@_subcommand("onnx", *map(_size, _SIZES), _flag("opset", type=int, help="[default: 20]"))
+def to_onnx(folder: Path, model: str, task: str, **keywords: Any) -> int:
+    """Write model.onnx, with the model's config and preprocessor files.
+
+    Its dimensions stay dynamic, and are checked at several sizes, so the size flags change nothing.
+    """
+    for name in _SIZES:
+        del keywords[name]
+    rule = partial(export, "model", model=_location(folder, model), task=_OLDER_TASKS.get(task, task))
+    return _run(folder, rule, **keywords)
+
+
+def _location(folder: Path, model: str) -> Path | str:
+    if (folder / os.path.expanduser(model)).exists():
+        return Path(model)
+    if re.fullmatch(r"(hf://)?\w[\w.-]*/[\w.-]+(@.+)?", model):
+        return f"hf://{model.removeprefix('hf://')}"
+    raise UsageError(
+        f'--model "{model}" is neither a folder nor a model on the hub.\n'
+        'Name it with its owner, as in "google-bert/bert-base-uncased".'
+    )
+
+
+def _run(
+    folder: Path,
+    rule: Callable[..., Target],
+    *,
+    output: Path,
+    cache_dir: str | None,
+    verify: Level,
+    verbose: bool,
+    **keywords: Any,
+) -> int:
+    if cache_dir:
+        os.environ["HF_HUB_CACHE"] = str((folder / os.path.expanduser(cache_dir)).resolve())
+    display = Lines(verbose)
+    try:
+        with standalone_build(folder, partial(rule, **keywords), Options(verify), display) as build:
+            result = carry_out(build)
+            targets = {n: replace(t, error=t.error and _in_flags(t.error)) for n, t in result.targets.items()}
+            display.conclude(replace(result, targets=targets))
+            if not result.ok:
+                return 1
+            made = build.outputs.folder("model")
+            # The model goes last, so that it is never there without its data.
+            names = sorted(files_under(made), key=lambda name: name.endswith((".onnx", ".tflite")))
+            for name in names:
+                deliver(made / name, folder / output / name)
+    except UsageError as error:
+        raise UsageError(_in_flags(str(error))) from error
+    terminal.say(f"wrote {', '.join(reversed(names))} in {output}")
+    return 0
+
+
+def _in_flags(message: str) -> str:
+    """A rule's message, with its keywords spelled as this command's flags."""
+
+    def sizes(match: re.Match[str]) -> str:
+        return (
+            " ".join(f"--{name} {size}" for name, size in re.findall(r'"(\w+)": (\d+)', match[0])) or match[0]
+        )
+
+    message = re.sub(r"shapes=\{.*?\}", sizes, message)
+    flags = {
+        str(p.name): p.opts[0] for p in to_tflite.params if p.opts[0][:2] == "--" and p.name not in _SIZES
+    }
+
+    def flag(match: re.Match[str]) -> str:
+        # Without an underscore or an equals sign, "task" or "calibration" is just a word.
+        if match[1] not in flags or not {"_", "="} & set(match[0]):
+            return match[0]
+        return f"{flags[match[1]]} {match[2] or ''}".strip()
+
+    return re.sub(r'(?<![\w/-])(\w+)(?:=(?:True|"([\w-]+)")?)?', flag, message)

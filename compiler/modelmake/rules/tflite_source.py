@@ -1,0 +1,141 @@
+"""Chooses the converter for a TFLite target's source: litert-torch, TensorFlow's own, or onnx2tf."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from modelmake.core.action import Action, Label, Memory, Output
+from modelmake.core.hashing import hash_file
+from modelmake.core.locations import OWN_FOLDER
+from modelmake.rules import preload
+from modelmake.rules.data import data_input
+from modelmake.rules.declaration import Rule, is_location
+from modelmake.rules.download import is_remote, is_repository
+from modelmake.rules.export_source import TorchSource
+from modelmake.rules.onnx_artifact import Reference, eager_reference, model_reference
+from modelmake.rules.onnx_source import onnx_source, source_label
+from modelmake.rules.optimize import bare
+from modelmake.rules.target import Data, OnnxModel, Source, Target, TargetFile, TorchModel
+
+LITERT = (*preload.ONNX, "modelmake.stages.tflite.flatbuffer")
+
+_SAVED_MODEL = "saved_model.pb"
+_KORNIA = ("hf://operators/", "hf://models/")
+
+
+@dataclass(frozen=True)
+class Converted:
+    action: Action
+    """Gives the float `model`, and its `interface`."""
+    reference: Reference
+    samples: Output | None = None
+    origin: OnnxModel | None = None
+    companions: Output | None = None
+
+
+@dataclass(frozen=True)
+class TfliteSource:
+    rule: Rule
+    source: Source
+    fixing: Mapping[str, Any]
+    """The keywords that settle the inputs."""
+    task: str | None
+    trust_remote_code: bool
+    trust_pickle: bool
+
+    def declare(self) -> Converted:
+        """Call it from `plan`."""
+        rule, source = self.rule, self.source
+        is_target = isinstance(source, Target) or (isinstance(source, str) and not is_location(source))
+        if not is_target and not isinstance(source, Target) and self._is_pretrained(source):
+            return self._from_torch(self._pretrained(source))
+        if self.task is not None:
+            raise rule.error(
+                "task is for a model from the hub or a save_pretrained folder. "
+                + ("Give it to the export." if is_target else "Leave it out.")
+            )
+        if not is_target and not isinstance(source, Target) and (keras := self._keras(source)):
+            return self._from_keras(keras)
+        module = rule.torch_model(source)
+        # torch.export cannot take TorchScript, but the ONNX exporter can.
+        if module and not _is_torchscript(module):
+            return self._from_torch(module)
+        return self._from_onnx()
+
+    def _is_pretrained(self, source: Data) -> bool:
+        if isinstance(source, TargetFile):
+            return not source.name.lower().endswith((".onnx", ".keras", ".h5", _SAVED_MODEL))
+        if is_remote(source):
+            return is_repository(source) and not source.startswith(_KORNIA)
+        path = self.rule.scope.root / self.rule.path("the source", source)
+        return path.is_dir() and not (path / _SAVED_MODEL).exists()
+
+    def _keras(self, source: Data) -> Data | None:
+        label = source_label(self.rule, source)
+        if label.endswith(_SAVED_MODEL) and not is_remote(source):
+            if isinstance(source, TargetFile):
+                return replace(source, name=os.path.dirname(source.name))
+            return os.path.dirname(source) or "."
+        is_folder = not isinstance(source, TargetFile) and (self.rule.scope.root / label).is_dir()
+        name = label.partition("@" if label.startswith("hf://") else "?")[0]
+        return source if is_folder or name.lower().endswith((".keras", ".h5", ".hdf5")) else None
+
+    def _pretrained(self, source: Data) -> TorchModel:
+        trust = (self.trust_pickle, self.trust_remote_code)
+        loadable = TorchSource(self.rule, source, None, None, None, True, None, self.task, *trust).declare()
+        return TorchModel(dict(loadable.args), {}, loadable.preload, companions=loadable.companions)
+
+    def _from_torch(self, module: TorchModel) -> Converted:
+        self.rule.require("tflite", "litert_torch")
+        action = self.rule.action(
+            "convert",
+            "tflite.from_torch:run",
+            {"model": module.args, "call": module.call, "fixing": self.fixing},
+            preload=(*module.preload, "modelmake.stages.tflite.from_torch"),
+            memory=Memory(1 << 30, per_input_byte=6.0),
+        )
+        return Converted(action, eager_reference(module), module.samples, companions=module.companions)
+
+    def _from_keras(self, data: Data) -> Converted:
+        rule = self.rule
+        rule.require("tflite", "tensorflow")
+        source = {
+            "path": data_input(rule, "the source", data),
+            "label": Label(source_label(rule, data)),
+            "trust_pickle": bool(self.trust_pickle),
+        }
+        # TensorFlow starts threads, so no fork server may import it.
+        action = rule.action(
+            "convert",
+            "tflite.from_keras:run",
+            {"source": source, "fixing": self.fixing},
+            preload=LITERT,
+            memory=Memory(1 << 30, per_input_byte=6.0),
+        )
+        return Converted(action, Reference("tflite.keras_source:KerasSource", source, LITERT))
+
+    def _from_onnx(self) -> Converted:
+        rule = self.rule
+        model = onnx_source(rule, self.source)
+        args = {
+            "model": bare(rule, model.graph, model.weights),
+            "graph": model.graph,
+            "fixing": self.fixing,
+            "pins": _pins(),
+        }
+        memory = Memory(700 << 20, per_input_byte=8.0)
+        action = rule.action("convert", "tflite.from_onnx:run", args, preload=LITERT, memory=memory)
+        return Converted(action, model_reference(model), model.samples, origin=model)
+
+
+def _is_torchscript(module: TorchModel) -> bool:
+    file = module.args.get("file")
+    name = getattr(file, "path", None) or getattr(file, "member", "")
+    return file is not None and not str(name).lower().endswith(".pt2")
+
+
+@cache
+def _pins() -> str:
+    return hash_file(os.path.join(OWN_FOLDER, "stages", "tflite", "onnx2tf.txt"))

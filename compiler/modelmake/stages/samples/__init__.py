@@ -1,0 +1,45 @@
+"""Reads samples into the store, and back out, one at a time.
+
+The bundle's files are "<index>/<input name>", each a .npy file, and `data["names"]` labels each sample.
+"""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from modelmake.core.bundle import Bundle, StoredFile
+from modelmake.core.job import Job, Outputs
+from modelmake.core.store import Store
+from modelmake.stages.samples.arrays import Sample
+
+__all__ = ["Sample", "run", "stored_samples"]
+
+
+def run(
+    job: Job, *, sources: Sequence[Mapping[str, Any]], reading: Mapping[str, Any] | None = None
+) -> Outputs:
+    # Imported here, since every check imports this module for `stored_samples`.
+    from modelmake.stages.samples.reading import Reading
+
+    files: dict[str, StoredFile] = {}
+    names: list[str] = []
+    for name, arrays in Reading(**(reading or {})).samples(job, sources):
+        for key, array in sorted(arrays.items()):
+            encoded = io.BytesIO()
+            np.save(encoded, np.asarray(array, order="C"), allow_pickle=False)
+            files[f"{len(names)}/{key}"] = job.store.put(encoded.getbuffer())
+        names.append(name)
+    return {"samples": Bundle(files, {"names": names})}
+
+
+def stored_samples(store: Store, samples: Bundle) -> Iterator[Sample]:
+    """Each sample's label and arrays. Only one is in memory at a time."""
+    members: dict[int, dict[str, StoredFile]] = {}
+    for path, file in samples.files.items():
+        index, _, name = path.partition("/")
+        members.setdefault(int(index), {})[name] = file
+    for position, files in sorted(members.items()):
+        arrays = {name: np.load(io.BytesIO(store.read(file))) for name, file in files.items()}
+        yield samples.data["names"][position], arrays

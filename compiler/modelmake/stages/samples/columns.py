@@ -1,0 +1,91 @@
+"""Finds the columns that hold a model's texts or images. One is guessed only if no other fits."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from modelmake.core.errors import StageError, suggest
+from modelmake.stages.samples.row import IMAGE_SUFFIXES, Row
+
+_NO_INPUT = re.compile(
+    r"(.*_)?(labels?|ids?|idx|index|class|category|target|sentiment|split|url|lang|language)|label_.*"
+)
+
+
+def plain(name: str) -> str:
+    """A column's name without its letter case and its spacing."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def cell(row: Row, column: str) -> Any:
+    """The objects of a JSON Lines file need not all spell a key alike, or have it."""
+    if column in row.cells:
+        return row.cells[column]
+    return next((value for name, value in row.cells.items() if plain(name) == plain(column)), None)
+
+
+def text_columns(rows: Sequence[Row], keys: Mapping[str, str], *, answers_questions: bool) -> list[str]:
+    """One column, or the two of a pair. `rows` are the first few of one source."""
+    if "question_key" in keys:
+        return [_named(rows, keys, "question_key"), _named(rows, keys, "context_key")]
+    names = {plain(name): name for name in _names(rows)}
+    if answers_questions and "primary_key" not in keys and {"question", "context"} <= names.keys():
+        return [names["question"], names["context"]]
+    second = [_named(rows, keys, "secondary_key")] if "secondary_key" in keys else []
+    if "primary_key" in keys:
+        return [_named(rows, keys, "primary_key"), *second]
+    return [_guessed(rows, _is_text, "text", "primary_key", second), *second]
+
+
+def image_column(rows: Sequence[Row], keys: Mapping[str, str]) -> str:
+    if "image_key" in keys and not isinstance(rows[0].cells.get("image"), Path):
+        return _named(rows, keys, "image_key")
+    return _guessed(rows, _is_image, "images", "image_key", [])
+
+
+def _names(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.cells))
+
+
+def _named(rows: Sequence[Row], keys: Mapping[str, str], keyword: str) -> str:
+    names, wanted = _names(rows), keys[keyword]
+    alike = [name for name in names if plain(name) == plain(wanted)]
+    if wanted not in names and not alike:
+        raise StageError(
+            f'{rows[0].source} has no column "{wanted}".{suggest(wanted, names)}\n'
+            f"Set {keyword} to one of: {', '.join(names)}."
+        )
+    return wanted if wanted in names else alike[0]
+
+
+def _guessed(
+    rows: Sequence[Row], fits: Callable[[Any], bool], what: str, keyword: str, taken: Sequence[str]
+) -> str:
+    fitting = {}
+    for name in _names(rows):
+        values = [value for row in rows if (value := row.cells.get(name)) is not None and value != ""]
+        is_free = name not in taken and (fits is _is_image or not _NO_INPUT.fullmatch(plain(name)))
+        if is_free and 2 * sum(map(fits, values)) > len(values):
+            fitting[plain(name)] = name
+    if len(fitting) == 1:
+        return next(iter(fitting.values()))
+    found = f"several columns of {what}" if fitting else f"no column that looks like {what}"
+    pair = " For pairs, set secondary_key too." if fitting and fits is _is_text and not taken else ""
+    raise StageError(
+        f"{rows[0].source} has {found}.\n"
+        f"Set {keyword} to one of: {', '.join(fitting.values() or _names(rows))}.{pair}"
+    )
+
+
+def _is_text(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(isinstance(word, str) for word in value) and _is_text(" ".join(value))
+    has_words = isinstance(value, str) and re.search(r"[^\W\d_]{2}|[^\W\d_\x00-\x7f]", value) is not None
+    return has_words and not _is_image(value) and value.lower() not in ("true", "false", "nan", "null", "na")
+
+
+def _is_image(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.lower().endswith(IMAGE_SUFFIXES)
+    return isinstance(value, Path | bytes) or (isinstance(value, dict) and value.keys() == {"bytes", "path"})

@@ -1,0 +1,195 @@
+"""Turns texts and images into a model's inputs, with its own tokenizer or image processor."""
+
+import io
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, groupby, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job
+from modelmake.runtime.model import Array, TensorSpec
+from modelmake.stages.samples.arrays import Sample
+from modelmake.stages.samples.columns import cell, image_column, text_columns
+from modelmake.stages.samples.fitting import batch_label, batches
+from modelmake.stages.samples.row import Row
+
+_ROWS_INSPECTED = 32
+_TOKENS = {"input_ids", "attention_mask", "token_type_ids"}
+_VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm", "*.tiktoken")
+_LONGEST_TEXT = 512
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_OTHERWISE = 'Or prepare the arrays yourself in "file.py:fn", which yields a dict of them for each sample.'
+
+
+class Preprocessor:
+    def __init__(
+        self,
+        job: Job,
+        inputs: Sequence[TensorSpec],
+        outputs: Sequence[str],
+        files: Bundle | Path | None,
+        keys: Mapping[str, str],
+    ) -> None:
+        self._job, self._inputs, self._outputs, self._files, self._keys = job, inputs, outputs, files, keys
+
+    def samples(self, rows: Iterable[Row]) -> Iterator[Sample]:
+        names = {spec.name for spec in self._inputs}
+        shape = self._inputs[0].shape or () if self._inputs else ()
+        is_text = "input_ids" in names and names <= _TOKENS and len(shape) > 1
+        if not is_text and not (len(names) == 1 and len(shape) == 4):
+            takes = ", ".join(f"{spec.name}: {spec}" for spec in self._inputs)
+            raise StageError(
+                f"{next(iter(rows)).source} cannot be made into the model's inputs, {takes}.\n"
+                "Texts need input_ids, and images one input of rank 4. Give .npz files. " + _OTHERWISE
+            )
+        # Rows fill every axis before the text's own: the batch, and the choices of a multiple choice.
+        leading = [size if isinstance(size, int) else 1 for size in (shape[:-1] if is_text else shape[:1])]
+        filled = self._texts(rows) if is_text else self._images(rows)
+        for batch in batches(filled, math.prod(leading)):
+            values = [value for _, value in batch]
+            arrays = self._tokenized(values) if is_text else {self._inputs[0].name: np.stack(values)}
+            yield (
+                batch_label([label for label, _ in batch]),
+                {
+                    spec.name: arrays[spec.name]
+                    .reshape(*leading, *arrays[spec.name].shape[1:])
+                    .astype(spec.dtype)
+                    for spec in self._inputs
+                },
+            )
+
+    def _texts(self, rows: Iterable[Row]) -> Iterator[tuple[str, list[str]]]:
+        for head, every in _by_source(rows):
+            columns = text_columns(head, self._keys, answers_questions="start_logits" in self._outputs)
+            count = 0
+            for row in every:
+                texts = [_text(row, column) for column in columns]
+                if texts[0]:
+                    count += 1
+                    yield row.label, texts
+            if not count:
+                raise StageError(f'column "{columns[0]}" of {head[0].source} is empty.\nName another.')
+
+    def _tokenized(self, texts: Sequence[list[str]]) -> dict[str, Array]:
+        tokenizer = self._tokenizer
+        length = (self._inputs[0].shape or ())[-1]
+        encoded = tokenizer(
+            *map(list, zip(*texts, strict=False)),
+            padding="max_length" if isinstance(length, int) else "longest",
+            max_length=length if isinstance(length, int) else min(tokenizer.model_max_length, _LONGEST_TEXT),
+            truncation=True,
+            return_attention_mask=True,
+            return_tensors="np",
+        )
+        return {"token_type_ids": np.zeros_like(encoded["input_ids"]), **encoded}
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        # With no vocabulary, transformers makes a tokenizer that knows no word, and says nothing.
+        tokenizer = self._loaded("AutoTokenizer", "tokenizer", _VOCABULARIES)
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token
+        return tokenizer
+
+    def _images(self, rows: Iterable[Row]) -> Iterator[tuple[str, Array]]:
+        for head, every in _by_source(rows):
+            column = image_column(head, self._keys)
+            for row in every:
+                yield row.label, self._pixels(row, cell(row, column))
+
+    def _pixels(self, row: Row, value: Any) -> Array:
+        from PIL import Image
+
+        spec = self._inputs[0]
+        sizes = list((spec.shape or ())[1:])
+        is_last = sizes[2] in _MODES and sizes[0] not in _MODES
+        channels, height, width = (sizes[2], *sizes[:2]) if is_last else sizes
+        image = self._opened(row, value, _MODES.get(channels if isinstance(channels, int) else 3, "RGB"))
+        if spec.dtype == "uint8":
+            planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+        else:
+            plain = np.atleast_3d(np.asarray(image))
+            processed = self._image_processor(plain, return_tensors="np", input_data_format="channels_last")
+            planes = processed["pixel_values"][0].astype(np.float32)
+        wanted = [
+            n if isinstance(n, int) else own for n, own in zip((height, width), planes.shape[1:], strict=True)
+        ]
+        if wanted != list(planes.shape[1:]):
+            size = (wanted[1], wanted[0])
+            planes = np.stack([Image.fromarray(p).resize(size, Image.Resampling.BILINEAR) for p in planes])
+        return np.asarray(planes.transpose(1, 2, 0) if is_last else planes)
+
+    def _opened(self, row: Row, value: Any, mode: str) -> Any:
+        from PIL import Image, ImageOps
+
+        value = value["bytes"] or value["path"] if isinstance(value, dict) and "bytes" in value else value
+        label = row.label
+        if isinstance(value, str) and value:
+            label = f'"{value}" in {row.label}'
+            value = self._job.sibling(row.beside, value.replace("\\", "/")) if row.beside else Path(value)
+        if not isinstance(value, Path | bytes):
+            raise StageError(f"{label} has no image.\nCorrect that row, or set image_key to another column.")
+        try:
+            with Image.open(io.BytesIO(value) if isinstance(value, bytes) else value) as image:
+                upright = ImageOps.exif_transpose(image)
+                # Converting would clip 16-bit values at 255.
+                if upright.mode.startswith("I;16"):
+                    upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+                return upright.convert(mode)
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            unknown = isinstance(error, Image.UnidentifiedImageError)
+            reason = (
+                "it is in no format that Pillow knows"
+                if unknown
+                else getattr(error, "strerror", None) or error
+            )
+            raise StageError(
+                f"cannot read the image {label}: {reason}.\nReplace it, or remove it."
+            ) from error
+
+    @cached_property
+    def _image_processor(self) -> Any:
+        # Pillow's backend needs no torchvision, and so gives the same pixels with and without it.
+        return self._loaded(
+            "AutoImageProcessor", "image processor", ("*processor_config.json",), backend="pil"
+        )
+
+    def _loaded(self, kind: str, what: str, patterns: Sequence[str], **options: str) -> Any:
+        folder = self._files if isinstance(self._files, Path) else self._job.scratch / "preprocessor"
+        if isinstance(self._files, Bundle):
+            self._job.store.extract(self._files.files, folder)
+        remedy = f'Name one with preprocessor="hf://owner/name" or a folder. {_OTHERWISE}'
+        if not any(any(folder.glob(pattern)) for pattern in patterns):
+            raise StageError(f"the model has no {what} to prepare this data with.\n{remedy}")
+        try:
+            import transformers
+        except ImportError as error:
+            raise StageError(
+                f'the {what} needs transformers, from the extra "hf".\n'
+                'In a clone of modelmake, run: pip install ".[hf]"'
+            ) from error
+        try:
+            return getattr(transformers, kind).from_pretrained(folder, trust_remote_code=False, **options)
+        except (OSError, ValueError, ImportError) as error:
+            raise StageError(f"cannot load the model's {what}: {str(error).strip()}\n{remedy}") from error
+
+
+def _by_source(rows: Iterable[Row]) -> Iterator[tuple[list[Row], Iterator[Row]]]:
+    """For each source, its first few rows, and all of them."""
+    for _, group in groupby(rows, lambda row: row.source):
+        head = list(islice(group, _ROWS_INSPECTED))
+        yield head, chain(head, group)  # noqa: B031
+
+
+def _text(row: Row, column: str) -> str:
+    value = cell(row, column)
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):
+        return " ".join(value)  # Data for tagging comes in words.
+    if isinstance(value, list | dict | bytes | Path):
+        raise StageError(f'"{column}" in {row.label} is no text.\nName a column of texts.')
+    return "" if value is None else str(value).strip()

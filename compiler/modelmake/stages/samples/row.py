@@ -1,0 +1,26 @@
+"""A row of a table or of a data set, before the model's preprocessor has seen it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from modelmake.stages.samples.arrays import Sample
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".avif", ".heic"),
+    *(".ppm", ".pgm"),
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    source: str
+    """The label of the table, folder or data set."""
+    label: str
+    cells: Mapping[str, Any]
+    beside: Path | None = None
+    """The file that the paths in its cells are relative to."""
+
+
+Item: TypeAlias = Row | Sample

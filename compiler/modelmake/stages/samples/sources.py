@@ -1,0 +1,87 @@
+"""Finds the samples or the rows in what `samples` or `calibration` names."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job
+from modelmake.core.paths import files_under
+from modelmake.stages.samples import datasets
+from modelmake.stages.samples.arrays import call_function, read_npz
+from modelmake.stages.samples.row import IMAGE_SUFFIXES, Item, Row
+from modelmake.stages.samples.tables import TABLE_SUFFIXES, read_table
+
+_SAVED_DATASET = {"dataset_dict.json", "state.json"}
+
+
+@dataclass(frozen=True)
+class Sources:
+    job: Job
+    split: str | None
+    config: str | None
+    takes_rows: bool
+
+    def items(self, source: Mapping[str, Any]) -> Iterator[Item]:
+        is_empty = True
+        for item in self._items(source):
+            is_empty = False
+            yield item
+        if is_empty:
+            raise StageError(f"{source['label'] or 'the glob'} gives no samples. At least one is needed.")
+
+    def _items(self, source: Mapping[str, Any]) -> Iterator[Item]:
+        label = source["label"]
+        if "code" in source:
+            yield from call_function(source["code"])
+        elif "dataset" in source:
+            yield from datasets.from_hub(self.job, label, self.split, self.config, **source["dataset"])
+        for path in source.get("paths", ()):
+            name = label or os.path.relpath(path)
+            yield from self._folder(path, name) if path.is_dir() else self._file(path, name, label)
+
+    def _file(self, path: Path, label: str, source: str | None) -> Iterator[Item]:
+        suffix = path.suffix.lower()
+        if suffix not in (*TABLE_SUFFIXES, *IMAGE_SUFFIXES):
+            yield label, read_npz(path, label)
+        elif not self.takes_rows:
+            raise StageError(
+                f"{label} is no .npz file, and only calibration= and a tflite target read texts and images.\n"
+                'Give .npz files, or "file.py:fn", which yields dicts of arrays.'
+            )
+        elif suffix in IMAGE_SUFFIXES:
+            yield Row(source or "the glob", label, {"image": path})
+        else:
+            yield from read_table(self.job, path, label)
+
+    def _folder(self, path: Path, label: str) -> Iterator[Item]:
+        # macOS and notebooks leave hidden twins of files.
+        names = [name for name in files_under(path) if not re.search(r"(^|/)(\.|__MACOSX)", name)]
+        kinds: list[tuple[str, ...]] = [(".npz",)]
+        if self.takes_rows:
+            if self.config or _SAVED_DATASET & set(names):
+                saved = bool(_SAVED_DATASET & set(names))
+                yield from datasets.from_folder(self.job, path, label, self.split, self.config, saved=saved)
+                return
+            kinds += [IMAGE_SUFFIXES, tuple(suffix for suffix in TABLE_SUFFIXES if suffix != ".json")]
+        found = ([name for name in names if name.lower().endswith(suffixes)] for suffixes in kinds)
+        for name in self._of_split(next(filter(None, found), []), label):
+            yield from self._file(path / name, f"{label}/{name}", label)
+
+    def _of_split(self, names: Sequence[str], label: str) -> Sequence[str]:
+        """A file belongs to a split if that is a word of its path, as in train/a.png or train-0.parquet."""
+        if not names or not self.takes_rows or (self.split is None and names[0].lower().endswith(".npz")):
+            return names
+        word = re.compile(rf"(^|[/_.-]){re.escape(self.split or 'train')}[/_.-]", re.IGNORECASE)
+        if self.split is None and names[0].lower().endswith(IMAGE_SUFFIXES):
+            word = re.compile("^train/")  # Deeper down it may be a class of pictures.
+        inside = [name for name in names if word.search(name)]
+        if self.split and not inside:
+            tops = ", ".join(sorted({name.partition("/")[0] for name in names})[:10])
+            raise StageError(
+                f'{label} has no split "{self.split}". It holds: {tops}.\nCorrect calibration_split.'
+            )
+        return inside or names

@@ -1,0 +1,204 @@
+"""Rows from CSV, TSV, JSON Lines and Parquet files, as people and spreadsheets save them."""
+
+import codecs
+import csv
+import json
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from modelmake.core.errors import StageError
+from modelmake.core.hashing import read_chunks
+from modelmake.core.job import Job
+from modelmake.core.text import encoding_of
+from modelmake.stages.download.impostors import refuse_lfs_pointer, refuse_web_page
+from modelmake.stages.samples.row import Row
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
+
+_DELIMITERS = ",;\t|"
+_LINES_SNIFFED = 200
+
+_Placed = Iterator[tuple[str, dict[str, Any]]]
+
+
+def read_table(job: Job, path: Path, label: str) -> Iterator[Row]:
+    refuse_lfs_pointer(path, label)
+    refuse_web_page(path, label)
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        rows = _parquet(path, label)
+    else:
+        lines = _lines(path, _encoding(job, path, label), label)
+        rows = _json(lines, label) if "json" in suffix else _delimited(lines, label, suffix)
+    for place, cells in rows:
+        if any(value is not None and value != "" for value in cells.values()):
+            yield Row(label, f"{label}, {place}", cells, path)
+
+
+def _encoding(job: Job, path: Path, label: str) -> str:
+    with path.open("rb") as file:
+        head = file.read(4096)
+    encoding = encoding_of(head)
+    if encoding == "utf-8-sig" and b"\0" in head:
+        raise StageError(f"{label} is not a text file.\nSave it as UTF-8 text.")
+    decoder = codecs.getincrementaldecoder(encoding)()
+    try:
+        for chunk in read_chunks(path):
+            decoder.decode(chunk)
+    except UnicodeDecodeError:
+        job.warn(f"{label} is not UTF-8, so it is read as Windows-1252, which Excel writes in the West")
+        return "cp1252"
+    return encoding
+
+
+def _lines(path: Path, encoding: str, label: str) -> Iterator[str]:
+    with path.open(encoding=encoding, errors="replace") as file:
+        for number, line in enumerate(file, 1):
+            if line.startswith("<<<<<<< "):
+                raise StageError(f"{label}, line {number}: a merge conflict marker.\nResolve the conflict.")
+            yield line.lstrip("\ufeff").rstrip("\x1a")
+
+
+def _json(lines: Iterator[str], label: str) -> _Placed:
+    """One object a line, or one list of objects."""
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        is_list = line.lstrip().startswith("[") and not re.match(r"\s*\[\s*[^\s{]", line)
+        try:
+            value = json.loads(line + "".join(lines) if is_list else line)
+        except ValueError as error:
+            raise StageError(
+                f"{label}, line {number} is not JSON: {error}.\nWrite one whole object on each line."
+            ) from error
+        for position, cells in enumerate(value if is_list else [value], 1):
+            place = f"item {position}" if is_list else f"line {number}"
+            if not isinstance(cells, dict | str):
+                raise StageError(f'{label}, {place} is no object.\nWrite each row like {{"text": "..."}}.')
+            yield place, {"text": cells} if isinstance(cells, str) else cells
+
+
+def _parquet(path: Path, label: str) -> _Placed:
+    try:
+        from pyarrow import ArrowException, parquet
+    except ImportError as error:
+        raise StageError(
+            f'reading {label} needs pyarrow, from the extra "datasets".\n'
+            'In a clone of modelmake, run: pip install ".[datasets]"'
+        ) from error
+    try:
+        with path.open("rb") as file:
+            batches = parquet.ParquetFile(file).iter_batches(64)
+            for number, cells in enumerate(chain.from_iterable(b.to_pylist() for b in batches), 1):
+                yield f"row {number}", cells
+    except (ArrowException, OSError) as error:
+        raise StageError(f"{label} is no Parquet file, or is cut short: {error}\nWrite it again.") from error
+
+
+def _delimited(lines: Iterator[str], label: str, suffix: str) -> _Placed:
+    csv.field_size_limit(sys.maxsize)
+    head = list(islice(lines, _LINES_SNIFFED))
+    delimiter = "\t" if suffix == ".tsv" else ","
+    if stated := re.fullmatch(r'"?sep=(.)"?\s*', "".join(head[:1])):
+        delimiter, head[0] = stated[1], "\n"
+    else:
+        delimiter = max(delimiter + _DELIMITERS, key=lambda candidate: _fit(head, candidate))
+    width = _width(head, delimiter)
+    header: list[str] = []
+    for number, cells in _records(chain(head, lines), delimiter, label):
+        filled = _filled(cells)
+        if not header:
+            # Titles and notes above the header are narrower than the table.
+            if filled >= max(width, 1) and not (cells[0].startswith("#") and len(cells[0]) > 1 and width < 2):
+                header = _names(cells[:filled])
+        elif filled > len(header) > 1:
+            raise StageError(
+                f"{label}, line {number} has {filled} cells, and the header has {len(header)}.\n"
+                f"Put quotes around a text that holds {delimiter!r}."
+            )
+        else:
+            # In a list of texts under one heading, people leave the commas unquoted.
+            cells = [delimiter.join(cells[:filled])] if len(header) == 1 else cells
+            row = dict(zip(header, chain((cell.strip() for cell in cells), [""] * len(header)), strict=False))
+            if list(row.values()) != header:
+                yield f"line {number}", row
+
+
+def _records(lines: Iterable[str], delimiter: str, label: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record, with the number of its first line."""
+    numbered = enumerate(lines, 1)
+    for number, line in numbered:
+        # Between tabs, as in GLUE's files, a quote is often just part of the text.
+        if delimiter == "\t" and not _is_quoted_well(line):
+            yield number, line.rstrip("\n").split("\t")
+            continue
+        more = chain([line], (text for _, text in numbered), [None])
+        yield (
+            number,
+            next(csv.reader(_until_end(more, label, number), delimiter=delimiter, **_spacing(delimiter)), []),
+        )
+
+
+def _spacing(delimiter: str) -> dict[str, Any]:
+    return {"skipinitialspace": delimiter != "\t"}
+
+
+def _until_end(lines: Iterable[str | None], label: str, start: int) -> Iterator[str]:
+    """The reader would take the rest of the file for one cell."""
+    for line in lines:
+        if line is None:
+            raise StageError(
+                f"{label}, line {start} opens a quote that never closes.\nClose it, or double it."
+            )
+        yield line
+
+
+def _is_quoted_well(line: str) -> bool:
+    """Whether each cell that starts with a quote ends with its closing one, or runs on to the next line."""
+    try:
+        next(csv.reader([line, '"'], delimiter="\t", strict=True), None)
+    except csv.Error:
+        return False
+    return line.count('"') % 2 == 0 or "\t" not in line.rpartition('"')[2]
+
+
+def _widths(head: Sequence[str], delimiter: str) -> list[int]:
+    records = csv.reader(head, delimiter=delimiter, **_spacing(delimiter))
+    return [width for width in map(_filled, records) if width]
+
+
+def _width(head: Sequence[str], delimiter: str) -> int:
+    """How many columns most rows have. It is 1 unless a header that wide is among the first rows."""
+    widths = _widths(head, delimiter)
+    common = Counter(widths).most_common(1)[0][0] if widths else 1
+    records = (cells for cells in csv.reader(head, delimiter=delimiter) if _filled(cells))
+    first = next((cells for cells in records if _filled(cells) >= common), [])
+    # A sentence that its own commas have cut up is no header.
+    is_header = widths[:1] != [1] or all(len(cell.split()) < 4 and cell[:1] != " " for cell in first)
+    return common if is_header else 1
+
+
+def _fit(head: Sequence[str], delimiter: str) -> int:
+    """How many rows this delimiter cuts into the table's columns."""
+    width = _width(head, delimiter)
+    widths = _widths(head, delimiter)
+    header = next((found for found in widths if found >= width), 1)
+    return sum(1 < found <= header for found in widths) if header > 1 else 0
+
+
+def _filled(cells: Sequence[str]) -> int:
+    """The number of cells up to the last that holds something."""
+    return next((len(cells) - back for back, cell in enumerate(reversed(cells)) if cell.strip()), 0)
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    names: list[str] = []
+    for position, cell in enumerate(cells, 1):
+        name = cell.strip()
+        names.append(f"{name} (column {position})".lstrip() if not name or name in names else name)
+    return names

@@ -1,0 +1,130 @@
+"""A TFLite file as objects: reading, small edits and writing."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.store import Store
+from modelmake.runtime.model import Array
+
+MODEL_FILE = "model.tflite"
+
+_OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_DTYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
+_ALIGNMENT = 16
+
+
+def stored_path(store: Store, model: Bundle) -> Path:
+    return store.checked_path(model.files[MODEL_FILE])
+
+
+def dtype_of(tensor: Any) -> str:
+    return str(_DTYPES[tensor.type])
+
+
+def shape_of(tensor: Any) -> list[int]:
+    return [] if tensor.shape is None else [int(size) for size in tensor.shape]
+
+
+class Flatbuffer:
+    """Tensors are named by their index in the main subgraph."""
+
+    def __init__(self, content: Any) -> None:
+        self.model = flatbuffer_utils.read_model_from_bytearray(content)
+        self.model.operatorCodes = self.model.operatorCodes or []
+        self.main = self.model.subgraphs[0]
+        self.main.inputs = list(self.main.inputs or ())
+
+    @classmethod
+    def load(cls, store: Store, model: Bundle) -> "Flatbuffer":
+        return cls(np.memmap(stored_path(store, model), mode="r").data)
+
+    def kind(self, operator: Any) -> str:
+        """Such as "CONV_2D"."""
+        code = self.model.operatorCodes[operator.opcodeIndex]
+        kind = _OPERATORS[flatbuffer_utils.get_builtin_code_from_operator_code(code)]
+        return str(code.customCode.decode() if kind == "CUSTOM" else kind)
+
+    def consumers(self) -> dict[int, list[Any]]:
+        found: dict[int, list[Any]] = {}
+        for operator in self.main.operators:
+            for index in operator.inputs or ():
+                found.setdefault(index, []).append(operator)
+        return found
+
+    def is_constant(self, tensor: Any) -> bool:
+        return self.model.buffers[tensor.buffer].data is not None
+
+    def values(self, tensor: Any) -> Array:
+        return np.frombuffer(self.model.buffers[tensor.buffer].data, dtype_of(tensor))
+
+    def set_values(self, tensor: Any, values: Array) -> None:
+        """In a new buffer, since other tensors may share the old one."""
+        buffer = schema.BufferT()
+        buffer.data = np.frombuffer(values.tobytes(), np.uint8)
+        tensor.buffer = len(self.model.buffers)
+        self.model.buffers.append(buffer)
+
+    def add_tensor(self, dtype: str, shape: Sequence[int], values: Array | None = None) -> int:
+        tensor = schema.TensorT()
+        tensor.type, tensor.shape = getattr(schema.TensorType, dtype.upper()), list(shape)
+        tensor.name, tensor.hasRank = b"edge", True
+        if values is not None and values.size:
+            self.set_values(tensor, values)
+        self.main.tensors.append(tensor)
+        return len(self.main.tensors) - 1
+
+    def add_operator(self, kind: str, inputs: list[int], output: int, *, first: bool = False) -> None:
+        builtin = getattr(schema.BuiltinOperator, kind)
+        codes = self.model.operatorCodes
+        known = [flatbuffer_utils.get_builtin_code_from_operator_code(code) for code in codes]
+        if builtin not in known:
+            code = schema.OperatorCodeT()
+            code.builtinCode, code.deprecatedBuiltinCode = builtin, min(builtin, 127)
+            codes.append(code)
+        operator = schema.OperatorT()
+        operator.opcodeIndex = [*known, builtin].index(builtin)
+        operator.inputs, operator.outputs = inputs, [output]
+        self.main.operators.insert(0 if first else len(self.main.operators), operator)
+
+    def serialized(self) -> bytearray:
+        buffers = self.model.buffers
+        self.model.buffers = [_AlignedBuffer(buffer.data) for buffer in buffers]
+        # A builder that must grow doubles its memory each time.
+        size = sum(len(buffer.data) for buffer in buffers if buffer.data is not None) + (4 << 20)
+        try:
+            builder = flatbuffers.Builder(size)
+            builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
+        except flatbuffers.builder.BuilderSizeError as error:
+            raise StageError(
+                f"its weights take {size / (1 << 30):.1f} GiB, and a TFLite file holds at most 2 GiB.\n"
+                "Split the model into several targets."
+            ) from error
+        finally:
+            self.model.buffers = buffers
+        content: bytearray = builder.Output()
+        return content
+
+
+class _AlignedBuffer:
+    """The schema asks for 16-byte alignment, which its generated Python code does not give."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+
+    def Pack(self, builder: Any) -> Any:
+        vector = None
+        if self._data is not None:
+            builder.Prep(_ALIGNMENT, len(self._data))
+            vector = builder.CreateByteVector(bytes(self._data))
+        schema.BufferStart(builder)
+        if vector is not None:
+            schema.BufferAddData(builder, vector)
+        return schema.BufferEnd(builder)

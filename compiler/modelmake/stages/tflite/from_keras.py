@@ -1,0 +1,58 @@
+"""Converts a Keras file or a SavedModel with TensorFlow's converter."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job, Outputs
+from modelmake.runtime.model import TensorSpec
+from modelmake.stages.tflite.inputs import TO_CHANNELS_FIRST, fixed_inputs
+from modelmake.stages.tflite.keras_source import KerasSource
+from modelmake.stages.tflite.signature import converted, stand_ins
+
+
+def run(job: Job, *, source: Mapping[str, Any], fixing: Mapping[str, Any]) -> Outputs:
+    import tensorflow as tf  # After keras_source, which sets its environment.
+
+    job.progress("loading the model")
+    model = KerasSource(job, **source)
+    fixed = fixed_inputs(model.inputs, {}, images_are_last=True, **fixing)
+    outputs: list[TensorSpec] = []
+
+    def call(*tensors: Any) -> dict[str, Any]:
+        results = model.function(
+            [
+                tf.transpose(tensor, TO_CHANNELS_FIRST) if spec.name in fixed.channels_last else tensor
+                for spec, tensor in zip(fixed.specs, tensors, strict=True)
+            ]
+        )
+        outputs[:] = [TensorSpec(name, tensor.dtype.name, None) for name, tensor in results.items()]
+        return dict(zip(stand_ins("output", len(results)), results.values(), strict=True))
+
+    job.progress("converting")
+    pairs = zip(stand_ins("args", len(fixed.specs)), fixed.as_laid_out(), strict=True)
+    specs = [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in pairs]
+    module = tf.Module()
+    module.tracked = model.tracked
+    folder = str(job.scratch / "fixed")
+    try:
+        # Given a function and not a SavedModel, the converter aborts on Keras's variables.
+        tf.saved_model.save(module, folder, tf.function(call, autograph=False).get_concrete_function(*specs))
+        content = tf.lite.TFLiteConverter.from_saved_model(folder).convert()
+    except Exception as error:  # The converter's own error class is private.
+        raise _explained(str(error)) from error
+    return converted(job, content, fixed, outputs)
+
+
+def _explained(text: str) -> StageError:
+    if lacking := re.findall(r"(?:TF Select|Custom) ops: (.*)", text):
+        return StageError(
+            f"TFLite has no built-in operator for {', '.join(lacking).strip()}.\n"
+            "Write those steps with other operators, or keep them outside the model."
+        )
+    reason = next((line for line in text.splitlines() if "error: " in line), text.strip().partition("\n")[0])
+    return StageError(
+        f"TensorFlow cannot convert the model: {reason[-400:]}\n"
+        "Check the sizes in shapes=. `compile log` has the whole trace."
+    )

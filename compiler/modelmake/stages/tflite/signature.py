@@ -1,0 +1,130 @@
+"""Gives a converted model its source's names, order and dtypes, which no converter keeps by itself."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job, Outputs
+from modelmake.runtime.model import TensorSpec, spell
+from modelmake.runtime.tflite import SIGNATURE
+from modelmake.stages.tflite.flatbuffer import MODEL_FILE, Flatbuffer, dtype_of, shape_of
+from modelmake.stages.tflite.inputs import FixedInputs
+
+
+def stand_ins(side: str, count: int) -> list[str]:
+    """The names to convert under: litert-torch's own, and none that another converter would respell."""
+    return [f"{side}_{position}" for position in range(count)]
+
+
+def converted(job: Job, content: Any, fixed: FixedInputs, outputs: Sequence[TensorSpec]) -> Outputs:
+    """What each converter's stage gives. `content` has stand-ins for names.
+
+    `interface` is the model as samples see it. It stays the same when only the weights change.
+    """
+    file = Flatbuffer(content)
+    (signature,) = file.model.signatureDefs
+    indices = {entry.name.decode(): entry.tensorIndex for entry in signature.inputs + signature.outputs}
+    inputs = fixed.as_laid_out()
+    file.main.inputs = [
+        _input(file, indices.get(name), spec)
+        for name, spec in zip(stand_ins("args", len(inputs)), inputs, strict=True)
+    ]
+    file.main.outputs = []
+    for name, spec in zip(stand_ins("output", len(outputs)), outputs, strict=True):
+        file.main.outputs.append(_output(file, indices[name], spec))
+    names = {"inputs": [spec.name for spec in inputs], "outputs": [spec.name for spec in outputs]}
+    model = saved(job, file, names, {"channels_last": fixed.channels_last})
+    return {"model": model, "interface": Bundle(data=fixed.described() | {"outputs": model.data["outputs"]})}
+
+
+def saved(job: Job, file: Flatbuffer, names: Mapping[str, Sequence[str]], facts: Mapping[str, Any]) -> Bundle:
+    """Store a model whose "inputs" and "outputs" are in the order of `names`. `facts` are the manifest's."""
+    signature = schema.SignatureDefT()
+    signature.signatureKey = SIGNATURE.encode()
+    edges: dict[int, bytes] = {}
+    described = {}
+    for side in ("inputs", "outputs"):
+        pairs = list(zip(names[side], getattr(file.main, side), strict=True))
+        setattr(signature, side, [_entry(name, index) for name, index in pairs])
+        edges |= {index: name.encode() for name, index in pairs}
+        described[side] = [_described(name, file.main.tensors[index]) for name, index in pairs]
+    file.model.signatureDefs = [signature]
+    _name_tensors(file, edges)
+    return Bundle({MODEL_FILE: job.store.put(file.serialized())}, described | dict(facts))
+
+
+def _input(file: Flatbuffer, index: int | None, spec: TensorSpec) -> int:
+    shape = [int(size or 0) for size in spec.shape or ()]
+    if index is None:
+        return file.add_tensor(spec.dtype, shape)  # The model does not use it.
+    tensor = file.main.tensors[index]
+    if math.prod(shape_of(tensor)) != 1 and shape_of(tensor) != shape:
+        raise StageError(
+            f'the converter changed input "{spec.name}" from {spec} to '
+            f"{spell(dtype_of(tensor), shape_of(tensor))}.\nReport this model to modelmake."
+        )
+    if dtype_of(tensor) != spec.dtype:
+        outer = file.add_tensor(spec.dtype, shape_of(tensor))
+        file.add_operator("CAST", [outer], index, first=True)
+        index = outer
+    if shape_of(tensor) != shape:
+        outer = file.add_tensor(spec.dtype, shape)
+        file.add_operator("RESHAPE", [outer, _sizes(file, shape_of(tensor))], index, first=True)
+        index = outer
+    return index
+
+
+def _output(file: Flatbuffer, index: int, spec: TensorSpec) -> int:
+    tensor = file.main.tensors[index]
+    shape = shape_of(tensor)
+    if dtype_of(tensor) != spec.dtype:
+        outer = file.add_tensor(spec.dtype, shape)
+        file.main.tensors[outer].shapeSignature = tensor.shapeSignature
+        file.add_operator("CAST", [index], outer)
+        index = outer
+    is_scalar = spec.shape == () and shape == [1]
+    # A tensor has one name, so an output that is also an input or another output gets a copy.
+    if is_scalar or index in (*file.main.inputs, *file.main.outputs):
+        shape = [] if is_scalar else shape
+        outer = file.add_tensor(spec.dtype, shape)
+        file.add_operator("RESHAPE", [index, _sizes(file, shape)], outer)
+        index = outer
+    return index
+
+
+def _sizes(file: Flatbuffer, shape: Sequence[int]) -> int:
+    return file.add_tensor("int32", [len(shape)], np.array(shape, np.int32))
+
+
+def _entry(name: str, index: int) -> Any:
+    entry = schema.TensorMapT()
+    entry.name, entry.tensorIndex = name.encode(), index
+    return entry
+
+
+def _described(name: str, tensor: Any) -> dict[str, Any]:
+    sizes = tensor.shapeSignature or shape_of(tensor)
+    entry = {"name": name, "dtype": dtype_of(tensor), "shape": [None if n < 0 else int(n) for n in sizes]}
+    if tensor.quantization and tensor.quantization.scale is not None and len(tensor.quantization.scale):
+        scale, zero_point = tensor.quantization.scale[0], tensor.quantization.zeroPoint[0]
+        entry |= {"scale": float(np.float32(scale)), "zero_point": int(zero_point)}
+    return entry
+
+
+def _name_tensors(file: Flatbuffer, edges: Mapping[int, bytes]) -> None:
+    """Programs that use no signature go by tensors' names, and the quantizer needs all to be unique."""
+    taken = set(edges.values())
+    for subgraph in file.model.subgraphs:
+        for index, tensor in enumerate(subgraph.tensors):
+            if subgraph is file.main and index in edges:
+                tensor.name = edges[index]
+                continue
+            tensor.name = tensor.name or b"tensor"
+            while tensor.name in taken:
+                tensor.name += b"_%d" % len(taken)
+            taken.add(tensor.name)

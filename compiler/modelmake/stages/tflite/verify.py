@@ -1,0 +1,80 @@
+"""Checks a TFLite model in the LiteRT interpreter, on inputs in its source's layout."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.job import Job, Outputs
+from modelmake.runtime import Model
+from modelmake.runtime.model import Values
+from modelmake.stages.tflite.flatbuffer import Flatbuffer, shape_of
+from modelmake.stages.tflite.inputs import TO_CHANNELS_LAST
+from modelmake.stages.verify import full, quick
+from modelmake.stages.verify.native import NativeArtifact
+from modelmake.stages.verify.subject import Runner, Subject
+
+_REMEDIES = {
+    "int8": 'Try quantize="int8x16" or "int8-dynamic", calibrate on more such data, or lower min_cosine.',
+    "int8x16": 'Try quantize="int8-dynamic" or "fp16", calibrate on more such data, or lower min_cosine.',
+    "int8-dynamic": 'Try quantize="fp16", or lower min_cosine.',
+    "fp16": "A weight may be beyond the range of float16. Leave quantize out, or lower min_cosine.",
+}
+# For each, the position of the table among its inputs.
+_LOOKUPS = {"EMBEDDING_LOOKUP": 1, "GATHER": 0, "GATHER_ND": 0}
+_PASSING = {"CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SELECT", "SELECT_V2", "BROADCAST_TO"}
+
+
+def run_full(job: Job, *, model: Bundle, native: dict[str, Any], **args: Any) -> Outputs:
+    remedy = _REMEDIES.get(model.data.get("quantize", ""), "")
+    return full.run(job, model=model, kind=partial(_Artifact, **native), cosine_remedy=remedy, **args)
+
+
+def run_quick(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:
+    return quick.run(job, kind=partial(_Artifact, **native), **args)
+
+
+def in_source_layout(run: Runner, interface: Bundle) -> Runner:
+    moved = interface.data["channels_last"]
+
+    def call(feeds: Values) -> Values:
+        return run({n: np.transpose(a, TO_CHANNELS_LAST) if n in moved else a for n, a in feeds.items()})
+
+    return call
+
+
+class _Artifact(NativeArtifact):
+    def __init__(
+        self, job: Job, graph: Bundle | None, model: Bundle, *, origin: Bundle | None, interface: Bundle
+    ) -> None:
+        super().__init__(job, graph, Bundle(model.files, interface.data), origin=origin)
+        self._interface = interface
+        self._limits = _index_limits(Flatbuffer.load(job.store, model))
+
+    def open(self, *, as_deployed: bool = False) -> Subject:
+        subject = super().open()
+        limits = {**self._limits, **subject.interface.index_limits}
+        return replace(subject, interface=replace(subject.interface, index_limits=limits))
+
+    def runner(self, model: Model) -> Runner:
+        return in_source_layout(model.run, self._interface)
+
+
+def _index_limits(file: Flatbuffer) -> dict[str, int]:
+    """The fewest rows of the tables that each input indexes, so that seeded ids stay inside."""
+    users, tensors, limits = file.consumers(), file.main.tensors, {}
+    for start in file.main.inputs:
+        reached, rows = [start], []
+        for index in reached:
+            for user in users.get(index, ()):
+                kind = file.kind(user)
+                if kind in _PASSING and user.outputs[0] not in reached:
+                    reached.append(user.outputs[0])
+                elif kind in _LOOKUPS and user.inputs[1 - _LOOKUPS[kind]] == index:
+                    table = shape_of(tensors[user.inputs[_LOOKUPS[kind]]])
+                    rows.append(table[getattr(user.builtinOptions, "axis", 0)])
+        if rows:
+            limits[tensors[start].name.decode()] = min(rows)
+    return limits
