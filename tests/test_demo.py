@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from modelmake import load
 from tests.projects import REPOSITORY
 
 pytestmark = pytest.mark.slow
@@ -105,6 +106,33 @@ def test_digits_from_first_build_to_new_weights(demo):
 
     demo.edit("models/digits.yaml", "4.9", "5.0")
     assert demo.build(target).reason("digits", "trace") == "models/digits.yaml: mean 4.9 → 5.0"
+
+
+def test_digits_in_int8_loses_at_most_one_point(demo):
+    import torch
+    import yaml
+
+    from models.digits import Digits
+    from models.digits_data import split
+
+    demo.build("digits-int8", "digits-pipeline-tflite")
+    assert demo.manifest("digits-int8")["float_operators"] == {}
+    images, labels = split(held_out=True)
+    eager = Digits(**yaml.safe_load((demo / "models/digits.yaml").read_text())).eval()
+    eager.load_state_dict(
+        {k: torch.tensor(v) for k, v in load_file(demo / "models/digits.safetensors").items()}
+    )
+    expected = eager(torch.from_numpy(images)).argmax(1).numpy()
+    int8, pipeline = (load(name, demo.root) for name in ("digits-int8", "digits-pipeline-tflite"))
+    found = np.array([int8(image[None])[0].argmax() for image in images])
+    assert (found == labels).mean() >= (expected == labels).mean() - 0.01
+    assert [pipeline(image[None])[1].item() for image in images] == expected.tolist()
+
+
+def test_a_build_with_no_tflite_target_loads_none_of_its_libraries(demo):
+    demo.build("digits")
+    assert {"tensorflow", "litert-torch", "ai-edge-litert"}.isdisjoint(demo.manifest("digits")["tools"])
+    assert "torch" in demo.manifest("digits")["tools"]
 
 
 def test_a_wrong_export_fails_and_the_previous_artifact_stays(demo):

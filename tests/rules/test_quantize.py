@@ -5,6 +5,7 @@ import pytest
 from modelmake import UsageError
 from tests.stages.onnx.classifier import operators, set_up, weights
 from tests.stages.onnx.small_models import floats, parse, run, unary
+from tests.stages.tflite.tiny import save_model
 
 
 def stored(path, dtype):
@@ -165,3 +166,16 @@ def test_subgraphs_pass_through_outputs_and_operators_without_float16_survive(pr
     project.build()
     onnx.checker.check_model(project.path("small"), full_check=True)
     assert project.manifest("small")["verification"]["status"] == "passed"
+
+
+@pytest.mark.slow
+def test_calibration_texts_go_through_the_models_own_tokenizer(project):
+    save_model(project / "saved", "bert")
+    project.write("texts.jsonl", '{"text": "a good film"}\n{"text": "what is it"}\n{"text": "bad"}\n')
+    project.rules("""
+        folded = optimize("folded", export("net", model="./saved"))
+        quantize("small", folded, mode="int8", calibration="texts.jsonl", num_calibration_samples=2)
+    """)
+    project.build("small")
+    report = project.manifest("small")["verification"]
+    assert (report["status"], report["data"]) == ("passed", "samples")

@@ -1,11 +1,12 @@
 """The rule that converts a model to TFLite, and quantizes it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, Unpack
 
 from modelmake.core.action import Memory, Output
 from modelmake.rules.declaration import Rule
-from modelmake.rules.onnx_artifact import Checker, ModelOptions, QualityGate, checks
+from modelmake.rules.onnx_artifact import Checker, ModelOptions, QualityGate, Reference, checks
 from modelmake.rules.onnx_source import source_label
 from modelmake.rules.optimize import checked_shapes
 from modelmake.rules.quantize import checked_cosine
@@ -85,13 +86,6 @@ def tflite(
         data = calibration_input(rule, calibration, described, model)
         own = options.get("samples")
         samples = own and samples_input(rule, "samples", own, reading_for(rule, described, model))
-        if quantize:
-            ranges = None
-            if quantize in STATIC_MODES:
-                args = {"model": model, **described, "samples": data}
-                ranges = _on_model(rule, "calibrate", args, "ranges")
-            settings = {"mode": quantize, "fallback_to_float": bool(fallback_to_float), **edges}
-            model = _on_model(rule, "quantize", {"model": model, "ranges": ranges, **settings}, "model")
         origin = converted.origin
         subject = {
             "graph": origin and origin.graph,
@@ -101,8 +95,21 @@ def tflite(
         }
         native = {"origin": origin and origin.linked, **described}
         checker = Checker("tflite.verify:run_full", "tflite.verify:run_quick", {"native": native})
-        gate = QualityGate(least, data) if quantize else None
-        reports = checks(rule, subject, converted.reference, gate, checker)
+        reports = checks(rule, subject, converted.reference, None, checker)
+        if quantize:
+            # The float model is held to the tolerances once. Then it stands for the source in every mode,
+            # whose check so needs no framework.
+            checked = {"model": model, **described, "report": reports.get("full")}
+            reference = Reference("tflite.verify:load_float_model", checked, LITERT)
+            ranges = None
+            if quantize in STATIC_MODES:
+                ranges = _on_model(
+                    rule, "calibrate", {"model": model, **described, "samples": data}, "ranges"
+                )
+            settings = {"mode": quantize, "fallback_to_float": bool(fallback_to_float), **edges}
+            model = _on_model(rule, "quantize", {"model": model, "ranges": ranges, **settings}, "model")
+            checker = replace(checker, full="tflite.verify:run_quantized")
+            reports = checks(rule, subject | {"model": model}, reference, QualityGate(least, data), checker)
         if converted.companions:
             joined = {"model": model, "companions": converted.companions}
             model = rule.action("link", "tflite.companions:run", joined)["model"]

@@ -110,7 +110,7 @@ def _delimited(lines: Iterator[str], label: str, suffix: str) -> _Placed:
         delimiter = max(delimiter + _DELIMITERS, key=lambda candidate: _fit(head, candidate))
     width = _width(head, delimiter)
     header: list[str] = []
-    for number, cells in _records(chain(head, lines), delimiter, label):
+    for number, cells in _records(chain(head, lines), delimiter, label, has_columns=width > 1):
         filled = _filled(cells)
         if not header:
             # Titles and notes above the header are narrower than the table.
@@ -129,7 +129,9 @@ def _delimited(lines: Iterator[str], label: str, suffix: str) -> _Placed:
                 yield f"line {number}", row
 
 
-def _records(lines: Iterable[str], delimiter: str, label: str) -> Iterator[tuple[int, list[str]]]:
+def _records(
+    lines: Iterable[str], delimiter: str, label: str, *, has_columns: bool
+) -> Iterator[tuple[int, list[str]]]:
     """Each record, with the number of its first line."""
     numbered = enumerate(lines, 1)
     for number, line in numbered:
@@ -138,14 +140,10 @@ def _records(lines: Iterable[str], delimiter: str, label: str) -> Iterator[tuple
             yield number, line.rstrip("\n").split("\t")
             continue
         more = chain([line], (text for _, text in numbered), [None])
-        yield (
-            number,
-            next(csv.reader(_until_end(more, label, number), delimiter=delimiter, **_spacing(delimiter)), []),
+        reader = csv.reader(
+            _until_end(more, label, number), delimiter=delimiter, skipinitialspace=has_columns
         )
-
-
-def _spacing(delimiter: str) -> dict[str, Any]:
-    return {"skipinitialspace": delimiter != "\t"}
+        yield number, next(reader, [])
 
 
 def _until_end(lines: Iterable[str | None], label: str, start: int) -> Iterator[str]:
@@ -168,7 +166,7 @@ def _is_quoted_well(line: str) -> bool:
 
 
 def _widths(head: Sequence[str], delimiter: str) -> list[int]:
-    records = csv.reader(head, delimiter=delimiter, **_spacing(delimiter))
+    records = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
     return [width for width in map(_filled, records) if width]
 
 

@@ -80,9 +80,7 @@ class KerasSource:
             )
         signature = signatures.get(SIGNATURE, next(iter(signatures.values())))
         specs = signature.structured_input_signature[1]
-        # A signature is a dict, but its graph still has the placeholders in the function's own order.
-        order = [tensor.name.partition(":")[0] for tensor in signature.inputs]
-        names = sorted(specs, key=lambda name: order.index(name) if name in order else len(order))
+        names = _in_order(self.tracked, sorted(specs, key=_natural))
         self.inputs = [
             TensorSpec(n, specs[n].dtype.name, None if specs[n].shape.rank is None else tuple(specs[n].shape))
             for n in names
@@ -94,6 +92,17 @@ class KerasSource:
             return {name: outputs[name] for name in sorted(outputs, key=_natural)}
 
         self.function = call
+
+
+def _in_order(saved: Any, names: list[str]) -> list[str]:
+    """A signature has no order, but the function that it was made from may have been saved beside it."""
+    for attribute in ("serve", "__call__"):
+        for function in getattr(getattr(saved, attribute, None), "concrete_functions", ()):
+            leaves = tf.nest.flatten(function.structured_input_signature)
+            order = [str(leaf.name) for leaf in leaves if isinstance(leaf, tf.TensorSpec)]
+            if sorted(order) == sorted(names):
+                return order
+    return names
 
 
 def _keys(structure: Any) -> list[str]:

@@ -10,7 +10,8 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
 from modelmake.runtime import Model
 from modelmake.runtime.model import Values
-from modelmake.stages.tflite.flatbuffer import Flatbuffer, shape_of
+from modelmake.runtime.tflite import LiteRTModel
+from modelmake.stages.tflite.flatbuffer import Flatbuffer, shape_of, stored_path
 from modelmake.stages.tflite.inputs import TO_CHANNELS_LAST
 from modelmake.stages.verify import full, quick
 from modelmake.stages.verify.native import NativeArtifact
@@ -27,13 +28,24 @@ _LOOKUPS = {"EMBEDDING_LOOKUP": 1, "GATHER": 0, "GATHER_ND": 0}
 _PASSING = {"CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SELECT", "SELECT_V2", "BROADCAST_TO"}
 
 
-def run_full(job: Job, *, model: Bundle, native: dict[str, Any], **args: Any) -> Outputs:
-    remedy = _REMEDIES.get(model.data.get("quantize", ""), "")
-    return full.run(job, model=model, kind=partial(_Artifact, **native), cosine_remedy=remedy, **args)
+def run_full(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:
+    return full.run(job, kind=partial(_Artifact, **native), **args)
+
+
+def run_quantized(job: Job, **args: Any) -> Outputs:
+    """The tolerances were for the float model, whose report goes into this one."""
+    gated = args | {"atol": None, "rtol": None, "cosine_remedy": _REMEDIES[args["model"].data["quantize"]]}
+    report = run_full(job, **gated)["report"].data
+    return {"report": Bundle(data={**report, "float_model": args["reference"]["report"].data})}
 
 
 def run_quick(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:
     return quick.run(job, kind=partial(_Artifact, **native), **args)
+
+
+def load_float_model(job: Job, *, model: Bundle, interface: Bundle, report: Bundle) -> Runner:
+    """It takes `report` so that it waits for the float model's own check."""
+    return in_source_layout(LiteRTModel(stored_path(job.store, model)).run, interface)
 
 
 def in_source_layout(run: Runner, interface: Bundle) -> Runner:

@@ -1,0 +1,67 @@
+import json
+
+import pytest
+
+from modelmake import load
+from tests.stages.tflite.tiny import save_model
+
+TEXTS = "\ufeffSentence;Label\n\na good film;1\nit is a bad, bad film;0\nwhat;0\n"
+
+
+@pytest.fixture
+def project(project):
+    (project / "rules").rmdir()
+    return project
+
+
+@pytest.mark.slow
+def test_optimums_command_line_needs_no_project(project):
+    save_model(project / "saved", "bert", "AutoModelForSequenceClassification")
+    project.write("reviews.csv", TEXTS)
+    command = [
+        "export",
+        "tflite",
+        "--model",
+        "saved",
+        "--task",
+        "auto",
+        "--sequence_length",
+        10,
+        "--width",
+        5,
+    ]
+    quantized = ["--quantize", "int8x16", "--calibration_dataset", "reviews.csv", "--primary_key", "sentence"]
+    assert "Set --fallback_to_float to run" in project.compile(*command, *quantized, "out", status=1).stderr
+    assert not (project / "out").exists()
+
+    said = project.compile(
+        *command, *quantized, "--fallback_to_float", "--outputs_type", "uint8", "out"
+    ).stdout
+    assert "quantize done" in said and "convert" not in said and "calibrate" not in said
+    written = {path.name for path in (project / "out").iterdir()}
+    assert written == {"model.tflite", "manifest.json", "config.json", "tokenizer_config.json", "vocab.txt"}
+    assert [str(spec) for spec in load(project / "out").inputs] == ["int64[1,10]"] * 3
+    manifest = json.loads((project / "out/manifest.json").read_text())
+    assert (manifest["outputs"][0]["dtype"], manifest["verification"]["cases"]) == ("uint8", 3)
+    assert {path.name for path in project.root.iterdir()} == {"saved", "reviews.csv", "out"}
+
+
+@pytest.mark.slow
+def test_its_twin_writes_onnx(project):
+    save_model(project / "saved", "resnet")
+    project.compile("export", "onnx", "-m", "saved", "--opset", 18, "--batch_size", 4, "out")
+    assert (project / "out/preprocessor_config.json").exists()
+    assert load(project / "out/model.onnx").inputs[0].shape[:2] == ("batch_size", 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--model", "bert-base"], '--model "bert-base" is neither a folder nor a model on the hub'),
+        (["-m", "a/b", "--quantize", "int8"], "Give --calibration_dataset, or use --quantize int8-dynamic"),
+        (["-m", "a/b", "--inputs-type", "int8"], "--inputs_type needs --quantize int8"),
+        (["-m", "a/b", "--task", "fill_mask"], 'Did you mean "fill-mask"?'),
+    ],
+)
+def test_bad_usage_is_explained_in_flags(project, arguments, message):
+    assert message in project.compile("export", "tflite", *arguments, "out", status=2).stderr
