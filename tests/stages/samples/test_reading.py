@@ -101,7 +101,7 @@ def test_a_folder_of_images(read, tmp_path):
     assert colours(read("photos", PIXELS, split="test")) == [[4, 5, 6]]
     (last,) = read("photos", interface("uint8", [1, 5, 6, 3], "image"), split="test").values()
     assert last["image"].shape == (1, 5, 6, 3) and last["image"][0, 0, 0].tolist() == [4, 5, 6]
-    with pytest.raises(StageError, match='photos has no split "dev". It holds: test, train'):
+    with pytest.raises(StageError, match=r'photos has no split "dev"\. It holds: test, train'):
         read("photos", PIXELS, split="dev")
     with pytest.raises(StageError, match="the model has no image processor"):
         read("photos", interface("float32", [1, 3, 4, 6], "image"))
@@ -163,7 +163,7 @@ def test_a_saved_data_set_with_splits(read, tmp_path):
     datasets.DatasetDict(train=split((1, 2, 3)), validation=split((4, 5, 6))).save_to_disk(tmp_path / "set")
     assert colours(read("set", PIXELS)) == [[1, 2, 3]]
     assert colours(read("set", PIXELS, split="validation", keys={"image_key": "img"})) == [[4, 5, 6]]
-    with pytest.raises(StageError, match='no split "valid". Did you mean "validation"'):
+    with pytest.raises(StageError, match=r'no split "valid"\. Did you mean "validation"'):
         read("set", PIXELS, split="valid")
 
 

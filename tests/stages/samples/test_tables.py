@@ -67,7 +67,9 @@ def test_a_pair_of_columns_is_never_guessed(texts):
     assert texts("pairs.csv", content, primary_key="premise", secondary_key="Hypothesis") == [
         "it is | a film"
     ]
-    with pytest.raises(StageError, match="several columns of text.\nSet primary_key to one of: premise, hyp"):
+    with pytest.raises(
+        StageError, match=r"several columns of text\.\nSet primary_key to one of: premise, hyp"
+    ):
         texts("pairs.csv", content)
 
 

@@ -19,7 +19,8 @@ MAKE = """
     picture, age = keras.Input((6, 6, 3), name="picture"), keras.Input((2,), name="age")
     pooled = layers.Flatten()(layers.BatchNormalization()(layers.Conv2D(4, 3)(picture)))
     both = layers.Dropout(0.5)(layers.Concatenate()([pooled, age]))
-    model = keras.Model([picture, age], [layers.Dense(3, name="kind")(both), layers.Dense(1, name="cost")(both)])
+    heads = [layers.Dense(3, name="kind")(both), layers.Dense(1, name="cost")(both)]
+    model = keras.Model([picture, age], heads)
     model.save("two.keras")
     model.export("saved")
     feeds = {"picture": np.random.rand(2, 6, 6, 3).astype("f"), "age": np.random.rand(2, 2).astype("f")}
@@ -58,7 +59,8 @@ def test_a_keras_file_keeps_its_names_and_their_order(project):
 def test_saved_models_h5_files_and_their_faults(project):
     project.write("cut.keras", (project / "two.keras").read_bytes()[:500])
     project.rules("""
-        tflite("saved", "./saved", shapes={"batch": 1}, layout="nhwc", quantize="int8", calibration="sample.npz")
+        tflite("saved", "./saved", shapes={"batch": 1}, layout="nhwc", quantize="int8",
+               calibration="sample.npz")
         tflite("text", "TEXT.H5", shapes={"words": [1, 5]})
         tflite("open", "TEXT.H5", shapes={"batch": 1})
         tflite("code", "code.keras", shapes={"batch": 1})

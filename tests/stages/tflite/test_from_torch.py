@@ -133,7 +133,8 @@ def test_each_mode_shares_one_conversion(project):
 
 def test_nhwc_moves_only_the_channels_of_inputs(project):
     project.rules("""
-        net = export("net", model="torch.nn:Conv2d", config=dict(in_channels=3, out_channels=5, kernel_size=1),
+        sizes = dict(in_channels=3, out_channels=5, kernel_size=1)
+        net = export("net", model="torch.nn:Conv2d", config=sizes,
                      inputs={"image": "float32[batch,3,8,12]"}, outputs=["map"])
         tflite("last", net, shapes={"batch": 1}, layout="nhwc", quantize="int8", calibration="data.py:images")
     """)

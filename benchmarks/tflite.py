@@ -1,0 +1,78 @@
+"""What a second quantization mode of MiniLM costs, and how calibration's memory grows with its data.
+
+python -m benchmarks.tflite [--samples 200 2000] [--length 32]
+"""
+
+import argparse
+import os
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from modelmake.api import carry_out
+from modelmake.core.build import Options
+from modelmake.core.goal import Level
+from modelmake.workspace.workspace import Workspace
+
+RULES = """
+from modelmake import export, tflite
+
+model = export("minilm", model="hf://sentence-transformers/all-MiniLM-L6-v2")
+shapes = {{"batch_size": 1, "sequence_length": {length}}}
+for mode in ("int8-dynamic", "fp16"):
+    tflite(mode, model, shapes=shapes, quantize=mode)
+for count in {counts}:
+    tflite(f"calibrated-{{count}}", model, shapes=shapes, quantize="int8x16", fallback_to_float=True,
+           calibration="texts.csv", num_calibration_samples=count)
+"""
+WORDS = "the a bank river price model cat rose fell reads builds quickly never green old city music of in"
+
+
+def write_project(folder: Path, counts: list[int], length: int) -> None:
+    draw = random.Random(0)
+    texts = (" ".join(draw.choices(WORDS.split(), k=draw.randint(3, length))) for _ in range(max(counts)))
+    (folder / "texts.csv").write_text("\n".join(["text", *texts]))
+    (folder / "rules").mkdir()
+    (folder / "rules/main.py").write_text(RULES.format(counts=counts, length=length))
+
+
+def build(folder: Path, target: str, verify: Level) -> tuple[float, dict[str, int]]:
+    """The seconds of a build on new workers, and the peak memory of each kind of action that ran."""
+    start = time.perf_counter()
+    workspace = Workspace(folder)
+    with workspace.build(workspace.targets.select([target]), Options(verify=verify)) as started:
+        result = carry_out(started)
+        if not result.ok:
+            sys.exit("\n".join(target.error for target in result.targets.values() if target.error))
+        ran, resolved = started.rebuilder.results, started.rebuilder.view.resolved
+        peaks = {action.kind: resolved[action].peak_memory for action in ran if ran[action].status == "ran"}
+    return time.perf_counter() - start, peaks
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--samples", type=int, nargs=2, default=[200, 2000])
+    parser.add_argument("--length", type=int, default=32)
+    arguments = parser.parse_args()
+    from huggingface_hub import hf_hub_download
+
+    # So that the first mode does not pay for the network.
+    hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary) / "project"
+        folder.mkdir()
+        os.environ["MODELMAKE_CACHE_DIR"] = f"{temporary}/store"
+        write_project(folder, arguments.samples, arguments.length)
+        (first, _), (second, _) = (build(folder, mode, "full") for mode in ("int8-dynamic", "fp16"))
+        print(f"first mode {first:.1f} s, second mode {second:.1f} s: {second / first:.2f}×")
+        few, many = (build(folder, f"calibrated-{count}", "off")[1] for count in arguments.samples)
+        for kind in ("samples", "calibrate"):
+            sizes = [f"{peaks[kind] >> 20} MiB" for peaks in (few, many)]
+            counts = " → ".join(map(str, arguments.samples))
+            print(f"{kind} on {counts} samples: {' → '.join(sizes)}: {many[kind] / few[kind]:.2f}×")
+
+
+if __name__ == "__main__":
+    main()
