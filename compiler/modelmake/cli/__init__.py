@@ -29,6 +29,7 @@ COMMANDS = (
     "clean",
     "cache",
     "update",
+    "init",
 )
 
 

@@ -38,7 +38,7 @@ def find_settings(start: Path) -> Settings:
         raise UsageError(f"{start} is not a folder.")
     folders = (start, *start.parents)
     for folder in folders:
-        if (table := _table(folder / "pyproject.toml")) is not None:
+        if (table := settings_table(folder / "pyproject.toml")) is not None:
             return _settings(folder, table)
     for folder in folders:
         if (folder / "rules").is_dir():
@@ -49,7 +49,7 @@ def find_settings(start: Path) -> Settings:
 def no_project(folder: Path) -> UsageError:
     return UsageError(
         f"there is no project in {folder} or above it.\n"
-        "To init one, make a folder rules/ with a Python file that declares a target."
+        "Run `compile init` to start one, or give its folder with -C."
     )
 
 
@@ -67,7 +67,8 @@ def parse_size(text: str) -> int | None:
     return int(float(match[1]) * _UNITS[match[2]]) if match else None
 
 
-def _table(path: Path) -> Any:
+def settings_table(path: Path) -> Any:
+    """`[tool.modelmake]` in a pyproject.toml, or None."""
     try:
         data = path.read_bytes()
     except OSError:

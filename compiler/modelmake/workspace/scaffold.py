@@ -1,0 +1,105 @@
+"""Starts a project in a folder, around a model if one is given. It never overwrites a file."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from modelmake.core.errors import UsageError
+from modelmake.core.paths import workspace_path
+from modelmake.core.text import decode
+from modelmake.workspace.settings import find_settings, settings_table
+
+_DODO = "from modelmake.dodo import DOIT_CONFIG, task_targets  # noqa: F401\n"
+_EXAMPLE_MODEL = """\
+import torch
+
+
+class Example(torch.nn.Sequential):
+    def __init__(self) -> None:
+        super().__init__(torch.nn.Linear(4, 16), torch.nn.ReLU(), torch.nn.Linear(16, 2))
+"""
+_EXAMPLE_RULES = """\
+from modelmake import export
+
+export("example", model="models/example.py:Example", inputs={"input": "float32[batch,4]"})
+"""
+_OWN_MODEL_RULES = """\
+from modelmake import export
+
+export(
+    {name},
+    model={model},
+    # Fill this in, unless the model describes itself: {{"input": "float32[batch,3,224,224]"}}
+    inputs=None,
+    # weights="models/net.safetensors",
+)
+"""
+
+
+def scaffold(folder: Path, model: str | None) -> Iterator[tuple[str, str]]:
+    """Write what is missing. Yields "wrote", "added to" or "kept", with each file's name."""
+    if model is not None:
+        files = _rules_for(folder, model)
+    elif any((folder / "rules").glob("*.py")):
+        files = {}
+    else:
+        files = {"models/example.py": _EXAMPLE_MODEL, "rules/example.py": _EXAMPLE_RULES}
+    has_table = settings_table(folder / "pyproject.toml") is not None
+    for name, text in (files | {"dodo.py": _DODO}).items():
+        yield ("kept" if (folder / name).exists() else _append(folder / name, [text])), name
+    yield (
+        ("kept" if has_table else _append(folder / "pyproject.toml", ["[tool.modelmake]\n"])),
+        "pyproject.toml",
+    )
+
+    ignore = folder / ".gitignore"
+    ignored = {line.strip().strip("/") for line in _text(ignore).splitlines()}
+    wanted = [f"/{workspace_path(folder, find_settings(folder).build_folder)}/", "/.doit.db*"]
+    lines = [f"{line}\n" for line in wanted if line.strip("/") not in ignored]
+    yield (_append(ignore, lines) if lines else "kept"), ignore.name
+
+
+def _rules_for(folder: Path, model: str) -> dict[str, str]:
+    is_remote = "://" in model
+    place, _, attribute = (model, "", "") if is_remote or (folder / model).exists() else model.partition(":")
+    if not is_remote and (not attribute or place.lower().endswith(".py")):
+        if not (folder / place).exists():
+            raise UsageError(
+                f"{place} does not exist.\nGive hf://owner/name, an .onnx file, or models/net.py:Net."
+            )
+        model = ":".join(filter(None, [workspace_path(folder, folder / place), attribute]))
+    if place.lower().endswith(".py") and not attribute:
+        raise UsageError(f"{place} is a file, but the model is something in it.\nGive {place}:Name.")
+
+    last = re.split(r"[@?#]", place)[0].rstrip("/").rpartition("/")[2]
+    stem = re.sub(r"\.(onnx|pt2?|pth|keras|h5)$", "", attribute.lower() or last, flags=re.IGNORECASE)
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", stem).strip("-_.") or "model"
+    quoted = {"name": json.dumps(name), "model": json.dumps(model, ensure_ascii=False)}
+    if last.lower().endswith(".onnx") or model.startswith(("hf://operators/", "hf://models/")):
+        rules = "from modelmake import onnx_file\n\nonnx_file({name}, {model})\n"
+    elif attribute or last.lower().endswith((".pt", ".pth")):
+        rules = _OWN_MODEL_RULES
+    else:
+        rules = "from modelmake import export\n\nexport({name}, model={model})\n"
+    return {f"rules/{re.sub('[.-]', '_', name.lower())}.py": rules.format(**quoted)}
+
+
+def _text(path: Path) -> str:
+    try:
+        return decode(path.read_bytes()) if path.exists() else ""
+    except ValueError as error:
+        raise UsageError(f"{path.name}: {error}") from None
+
+
+def _append(path: Path, lines: list[str]) -> str:
+    """Add to the end of a file in its own encoding and line ends, so that its bytes so far stay."""
+    old = path.read_bytes() if path.exists() else b""
+    encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(old[:2], "utf-8")
+    before = _text(path)
+    gap = "" if not before else "\n" if before.endswith("\n") else "\n\n"
+    line_end = "\r\n" if "\r\n".encode(encoding) in old else "\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        file.write((gap + "".join(lines)).replace("\n", line_end).encode(encoding))
+    return "added to" if old else "wrote"
