@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 from safetensors.numpy import load_file, save_file
 
+import modelmake
 from modelmake import load
 from tests.projects import REPOSITORY
 
@@ -133,6 +134,20 @@ def test_a_build_with_no_tflite_target_loads_none_of_its_libraries(demo):
     demo.build("digits")
     assert {"tensorflow", "litert-torch", "ai-edge-litert"}.isdisjoint(demo.manifest("digits")["tools"])
     assert "torch" in demo.manifest("digits")["tools"]
+
+
+def test_digits_from_export_through_plugins_to_engines(demo):
+    pytest.importorskip("tensorrt_rtx_bindings", reason='needs the extra "tensorrt"')
+    from models.digits_data import split
+
+    demo.build("digits-ort", "digits-tensorrt")
+    images, labels = split(held_out=True)
+    assert (modelmake.load("digits-ort", demo.root)(images)[1][:, 0] == labels).mean() > 0.98
+    assert b"QuickGelu" in demo.path("digits-ort", "model.ort").read_bytes()
+    assert b"Normalize" in demo.path("digits-tensorrt", "model.engine").read_bytes()
+
+    demo.edit("models/plugins/normalize/tensorrt_plugin.py", "CUDA error", "the CUDA error")
+    assert demo.build("digits-ort", "digits-tensorrt").ran("engine") == ["digits-tensorrt"]
 
 
 def test_a_wrong_export_fails_and_the_previous_artifact_stays(demo):

@@ -33,9 +33,9 @@ def run(
     profile = _bound(flat.signature, ranges)
     job.progress("tracing")
     program, sizes, output_names = _trace(flat, next(example_sizes(flat.signature)))
-    for name, facts in profile.dimensions.items():
+    for name, bounds in profile.dimensions.items():
         if name in sizes.examples:
-            profile.dimensions[name] = replace(facts, example=sizes.examples[name], edges=sizes.edges(name))
+            profile.dimensions[name] = replace(bounds, example=sizes.examples[name], edges=sizes.edges(name))
     facts = profile.facts(_signature(flat.signature, program, output_names))
 
     job.progress("lowering to XNNPACK")

@@ -102,7 +102,7 @@ def _choose_gpus(library: TensorRt, config: Any, architectures: Sequence[str], g
 
 def _unparsed(library: TensorRt, parser: Any) -> StageError:
     faults = [parser.get_error(index) for index in range(parser.num_errors)]
-    lines = {}
+    lines: dict[str, None] = {}
     for fault in faults:
         node = f'{fault.node_operator()} node "{fault.node_name()}": ' if fault.node() >= 0 else ""
         words = re.sub(r"^Assertion failed: .*?(?:: |&& )(?=\"?[A-Z])", "", fault.desc()).strip(' \n"')
