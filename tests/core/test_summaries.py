@@ -3,10 +3,12 @@
 import os
 import shutil
 
+import onnx
 import pytest
 
 from modelmake.core.build import Options
 from modelmake.workspace.workspace import Workspace
+from tests.stages.onnx.small_models import dense
 
 ALL = {"first", "second", "apart"}
 
@@ -121,3 +123,19 @@ def test_a_target_that_was_only_needed_is_written_when_it_is_asked_for(built):
     built.build("second")
     assert skipped(built, "second") == {"first", "second"}
     assert built.build("first").statuses == {"first": "restored"}
+
+
+def test_a_model_is_skipped_only_after_its_full_check(project):
+    onnx.save(dense(1), project / "net.onnx")
+    project.rules("""
+        prefix("renamed", onnx_file("net", "net.onnx"), "a-")
+        onnx_file("unchecked", "net.onnx", verify=False)
+    """)
+    project.build(verify="quick")
+    assert skipped(project) == {"unchecked"}
+    full = project.build()
+    assert full.ran("verify") == ["net", "renamed"]
+    assert skipped(project) == {"net", "renamed", "unchecked"}
+    for name, target in project.build(verify="quick").targets.items():
+        assert all(target[field] == full.targets[name][field] for field in ("path", "size", "verification"))
+    assert "--require-verified" in project.failure("unchecked", require_verified=True)

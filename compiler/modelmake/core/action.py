@@ -14,36 +14,40 @@ from typing import Any
 class Input:
     """An argument whose value is known only when the build runs."""
 
+    def __repr__(self) -> str:
+        """It has every field, as a target's summary relies on. A dataclass's own takes twice as long."""
+        return f"{type(self).__name__}{[*vars(self).values()]}"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class File(Input):
     """A file, keyed on its content, or a folder, keyed on its files. Arrives as a `Path`."""
 
     path: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Program(Input):
     """An executable, keyed on its content but not on where it is installed. Arrives as a `Path`."""
 
     path: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Glob(Input):
     """The files that match, keyed on their paths and content. Arrives as a sorted `list[Path]`."""
 
     pattern: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Config(Input):
     """A YAML, JSON or TOML file, keyed on its parsed value. Arrives as a `dict` sorted by key."""
 
     path: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Code(Input):
     """A reference to the user's code, such as "models/net.py:Net". Arrives as that `str`.
 
@@ -54,7 +58,7 @@ class Code(Input):
     file: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Pin(Input):
     """The lock file's pin for a download. Arrives as a `str`, or as None if there is none yet.
 
@@ -64,21 +68,21 @@ class Pin(Input):
     location: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Machine(Input):
     """A fact of this machine, such as "gpu", as `machine.describe` gives it. Arrives as that `str`."""
 
     fact: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Label(Input):
     """A name that a stage uses only in errors, such as a target's. It is in no key. Arrives as that `str`."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Output(Input):
     """Another action's output, keyed on its hash. Arrives as a `Bundle`.
 
@@ -91,14 +95,14 @@ class Output(Input):
     unit: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Consulted(Input):
     """An output that is keyed only on the parts that the stage passes to `Job.consult`."""
 
     output: Output
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Extracted(Input):
     """A private copy of one file or folder of an output, keyed on that alone. Arrives as a `Path`.
 

@@ -10,7 +10,7 @@ Level: TypeAlias = Literal["full", "quick", "off"]
 LEVELS: tuple[Level, ...] = ("full", "quick", "off")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Goal:
     name: str
     title: str

@@ -50,12 +50,14 @@ class Imports:
 
 
 class Importer:
-    def __init__(self, root: Path, project: str, watcher: ImportWatcher | None = None) -> None:
+    def __init__(
+        self, root: Path, project: str, watcher: ImportWatcher | None = None, locator: Locator | None = None
+    ) -> None:
         self._root = root
         self._project = str(root / project)
         self._watcher = watcher or ImportWatcher()
         self._folders: list[str] = []
-        self._locator = Locator(root)
+        self._locator = locator or Locator(root)
         self._aliases: dict[str, ModuleSpec] = {}
         self._resolved: dict[tuple[str, ...], str] = {}
 

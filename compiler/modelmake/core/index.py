@@ -6,7 +6,7 @@ Nothing depends on it for being right. If it is damaged or cannot be written, it
 import json
 import sqlite3
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,7 @@ create table if not exists actions (name primary key, readings, document) withou
 create table if not exists outputs (name primary key, document) without rowid;
 create table if not exists summaries (name primary key, readings, document) without rowid;
 """
-# The oldest SQLite in use takes 999 values in a statement.
-_AT_ONCE = 900
+_AT_ONCE = 200
 
 
 class Index:
@@ -40,11 +39,6 @@ class Index:
             self._memos[name] = tuple(rows[0]) if rows else ("", "")
         known, value = self._memos[name]
         return value if stamp and known == stamp else None
-
-    def load_memos(self, names: Collection[str]) -> None:
-        """Fetch these ahead. A query each would cost more than the rest of a large no-op."""
-        rows = self._rows("select name, stamp, value from memos", names)
-        self._memos = dict.fromkeys(names, ("", "")) | {name: (s, v) for name, s, v in rows} | self._memos
 
     def remember(self, name: str, stamp: str, value: str) -> None:
         self._memos[name] = (stamp, value)
@@ -76,12 +70,17 @@ class Index:
     def drop_output(self, target: str) -> None:
         self._change("delete from outputs where name = ?", target)
 
-    def summaries(self, targets: Collection[str]) -> dict[str, Any]:
-        try:
-            rows = dict(self._rows("select name, document from summaries", targets))
-            return dict(zip(rows, json.loads(f"[{','.join(rows.values())}]"), strict=True))
-        except ValueError:
-            return {}
+    def summaries(self, targets: Sequence[str]) -> Iterator[Any]:
+        """The summary of each target, or None. A query each would cost more than the rest of a no-op."""
+        for start in range(0, len(targets), _AT_ONCE):
+            some = targets[start : start + _AT_ONCE]
+            select = f"select name, document from summaries where name in ({','.join('?' * len(some))})"
+            rows = dict(self._query(select, *some))
+            try:
+                documents = json.loads(f"[{','.join([rows.get(target, 'null') for target in some])}]")
+            except ValueError:
+                documents = []
+            yield from documents if len(documents) == len(some) else [None] * len(some)
 
     def save_summary(self, target: str, document: object, identity: str, readings: object) -> None:
         self._save_readings(identity, readings)
@@ -137,12 +136,6 @@ class Index:
             except (sqlite3.DatabaseError, UnicodeError, AttributeError):
                 self._discard()
                 return []
-
-    def _rows(self, select: str, names: Collection[str]) -> Iterator[Any]:
-        names = list(names)
-        for start in range(0, len(names), _AT_ONCE):
-            some = names[start : start + _AT_ONCE]
-            yield from self._query(f"{select} where name in ({','.join('?' * len(some))})", *some)
 
     def _document(self, statement: str, name: str) -> Any:
         rows = self._query(statement, name)

@@ -57,6 +57,7 @@ class Locator:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._finders: dict[str, machinery.FileFinder] = {}
+        self._base: dict[str, list[machinery.ModuleSpec | None]] = {}
 
     def describe(self, name: str, search: Sequence[str]) -> str:
         """The value of an `import:` read."""
@@ -74,10 +75,7 @@ class Locator:
             return spec
         portions: list[str] = []
         for entry in search:
-            for folder in base_path() if entry == BASE else (str(self._root / entry),):
-                if folder not in self._finders:
-                    self._finders[folder] = machinery.FileFinder(folder, *_LOADERS)
-                spec = self._finders[folder].find_spec(name)
+            for spec in self._in_base(name) if entry == BASE else [self._in(str(self._root / entry), name)]:
                 if spec and spec.loader:
                     return spec
                 portions += [p for p in (spec and spec.submodule_search_locations) or () if p not in portions]
@@ -86,6 +84,17 @@ class Locator:
             spec.submodule_search_locations = portions
             return spec
         return _from_hooks(name) if top_level else None
+
+    def _in(self, folder: str, name: str) -> machinery.ModuleSpec | None:
+        if folder not in self._finders:
+            self._finders[folder] = machinery.FileFinder(folder, *_LOADERS)
+        return self._finders[folder].find_spec(name)
+
+    def _in_base(self, name: str) -> list[machinery.ModuleSpec | None]:
+        """Each project asks the same of these folders, so they are asked once."""
+        if name not in self._base:
+            self._base[name] = [spec for folder in base_path() if (spec := self._in(folder, name))]
+        return self._base[name]
 
 
 def _built_in(name: str) -> machinery.ModuleSpec | None:

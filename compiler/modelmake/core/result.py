@@ -22,7 +22,7 @@ class ActionResult:
     seconds: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class TargetResult:
     name: str
     status: TargetStatus

@@ -5,7 +5,7 @@ goes the usual way, action by action. Its reads are those that the valuer was se
 """
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 from modelmake.core.action import Action
@@ -17,6 +17,7 @@ from modelmake.core.order import in_order
 from modelmake.core.outputs import OutputFolders, Seal
 from modelmake.core.reads import Readings
 from modelmake.core.result import ActionResult, TargetResult
+from modelmake.core.stamps import stamp
 from modelmake.core.view import View
 
 
@@ -25,8 +26,8 @@ class _Summary(NamedTuple):
     """The hash of all that its rule declared, and of the `state` of each of its sources."""
     state: str
     """The hash of that, of what its actions read, and of what they gave."""
-    files: Readings
-    """The files that its actions take or read."""
+    files: dict[str, tuple[str | None, str]]
+    """The files that its actions take or read: a stamp that vouches for each, and its hash."""
     shared: str
     """The hash of all their other reads, of code and packages, which many targets have in common."""
     kinds: list[str]
@@ -43,6 +44,7 @@ class Summaries:
         self._index = index
         self._outputs = outputs
         self._gated = gated
+        self._prefix = f"{view.snapshot.context.root}/"
         self._states: dict[Goal, str] = {}
         self._held: dict[str, bool] = {}
 
@@ -50,17 +52,11 @@ class Summaries:
         self, goals: Sequence[Goal], asked: Container[Goal], passes: Callable[[dict[str, Any]], bool]
     ) -> dict[Goal, TargetResult]:
         """The goals whose summaries hold, and that no other goal needs. Each comes after its sources."""
-        summaries = {}
-        for name, document in self._index.summaries([goal.name for goal in goals]).items():
-            with suppress(TypeError):
-                summaries[name] = _Summary(*document)
-        with suppress(TypeError):
-            self._index.load_memos({read for summary in summaries.values() for read in summary.files})
         results = {}
-        for goal in goals:
+        for goal, document in zip(goals, self._index.summaries([goal.name for goal in goals]), strict=True):
             # The usual way meets the same error, and reports it. A damaged summary is written anew.
             try:
-                summary = summaries[goal.name]
+                summary = _Summary(*document)
                 if summary.verification and not passes(summary.verification):
                     continue
                 if self._holds(goal, summary) and (result := self._result(goal, summary, goal in asked)):
@@ -78,8 +74,9 @@ class Summaries:
     ) -> None:
         """Call it for sources first. `used` are the goal's own actions that any goal of this build needed."""
         resolved = self.view.resolved
-        declaration = self._declaration(goal)
-        if declaration is None or not all(action in resolved and action in goal.actions for action in used):
+        if not all(source in self._states for source in goal.sources):
+            return
+        if not all(action in resolved and action in goal.actions for action in used):
             return
         reads: Readings = {}
         if any(self.view.valuer.facts(action, reads) != resolved[action].facts for action in used):
@@ -89,43 +86,65 @@ class Summaries:
                 # A member is part of an upstream output, which the states of the sources stand for.
                 if not read.startswith("member:") and reads.setdefault(read, value) != value:
                     return
+        declaration = self._declaration(goal)
         outputs = [(action.label, resolved[action].record.outputs) for action in used]
         state = self._states[goal] = hash_json([declaration, reads, outputs])
-        files = {read: reads.pop(read) for read in list(reads) if read.startswith("file:")}
+        files = {}
+        for read in [read for read in reads if read.startswith("file:")]:
+            name, value = read.removeprefix("file:"), reads.pop(read)
+            taken = self.view.snapshot.stamps.get(name, "")
+            files[name] = (taken if self._index.memo(read, taken) == value else None, value)
         kinds = [action.kind for action in used]
         summary = _Summary(declaration, state, files, hash_json(reads), kinds, verification, seal)
         self._index.save_summary(goal.name, summary, summary.shared, reads)
 
-    def _declaration(self, goal: Goal) -> str | None:
-        states = [(source.name, self._states.get(source), source in goal.gates) for source in goal.sources]
-        if goal.unmet or not all(state for _, state, _ in states):
-            return None
+    def _declaration(self, goal: Goal) -> str:
+        """Raises KeyError if a source has no state."""
+        states = [(source.name, self._states[source], source in goal.gates) for source in goal.sources]
         actions = [(a.label, a.kind, a.stage, a.project, a.args, a.depends) for a in goal.actions]
-        ends = (goal.rule, goal.is_model, goal.files, goal in self._gated and goal.checks)
+        ends = (
+            goal.rule,
+            goal.unmet,
+            goal.is_model,
+            goal.files.action,
+            goal.files.name,
+            goal in self._gated and goal.checks,
+        )
         code = self.view.snapshot.value("modelmake:")
         return hash_bytes(repr((code, ends, actions, states)).encode(errors="surrogatepass"))
 
     def _holds(self, goal: Goal, summary: _Summary) -> bool:
         return (
             summary.declaration == self._declaration(goal)
-            and self._unchanged(summary.files)
+            and self._files_hold(summary.files)
             and self._shared_hold(summary.shared)
         )
 
+    def _files_hold(self, files: Mapping[str, tuple[str | None, str]]) -> bool:
+        for name, (taken, value) in files.items():
+            path = name if name.startswith("/") else self._prefix + name
+            if stamp(path) != taken and self.view.snapshot.value(f"file:{name}") != value:
+                return False
+        return True
+
     def _shared_hold(self, identity: str) -> bool:
         if identity not in self._held:
-            readings = self._index.readings(identity)
-            self._held[identity] = hash_json(readings) == identity and self._unchanged(readings)
+            readings, present = self._index.readings(identity), self.view.snapshot.value
+            self._held[identity] = hash_json(readings) == identity and all(
+                present(read) == value for read, value in readings.items()
+            )
         return self._held[identity]
 
-    def _unchanged(self, readings: Mapping[str, str]) -> bool:
-        return list(map(self.view.snapshot.value, readings)) == list(readings.values())
-
     def _result(self, goal: Goal, summary: _Summary, is_asked: bool) -> TargetResult | None:
-        actions = tuple([ActionResult(kind, "cached") for kind in summary.kinds])
+        actions = _cached(*summary.kinds)
         if not is_asked:
             return TargetResult(goal.name, "fresh", actions=actions, verification=summary.verification)
         if summary.seal is None or not self._outputs.is_sealed(goal.name, seal := Seal(*summary.seal)):
             return None
         path = self._outputs.path(goal, seal.first)
         return TargetResult(goal.name, "fresh", path, None, actions, None, seal.size, summary.verification)
+
+
+@cache
+def _cached(*kinds: str) -> tuple[ActionResult, ...]:
+    return tuple(ActionResult(kind, "cached") for kind in kinds)

@@ -13,6 +13,7 @@ from modelmake.rules.target import Artifact, Data, Target
 
 Inputs: TypeAlias = Mapping[str, Target | Data]
 
+_KEY = re.compile(r"[\w-]+")
 _SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".js", ".pl", ".rb", ".r", ".jl", ".lua", ".awk", ".jar")
 
 
@@ -33,7 +34,7 @@ def custom(
     rule = Rule(custom, name, options, Options)
     code = rule.code("function", function)
     given = _checked_inputs(rule, inputs)
-    values = rule.plain("params", rule.expect("params", params, Mapping, "a dict") or {})
+    values = {} if params is None else rule.plain("params", rule.expect("params", params, Mapping, "a dict"))
     for key in values:
         if not isinstance(key, str):
             raise rule.error(f"params are keyword arguments, so {key!r} must be a string.")
@@ -95,7 +96,7 @@ def _checked_inputs(rule: Rule, inputs: Inputs | None) -> Inputs:
     rule.expect("inputs", inputs, Mapping, 'a dict such as {"data": "data/train.csv"}')
     given = inputs or {}
     for key in given:
-        if not isinstance(key, str) or not re.fullmatch(r"[\w-]+", key) or key == "out":
+        if not isinstance(key, str) or not _KEY.fullmatch(key) or key == "out":
             raise rule.error(f'{key!r} cannot name an input. Use letters, digits and _, and not "out".')
     return dict(sorted(given.items()))
 

@@ -48,6 +48,7 @@ class Scope:
     project: str
     """The project's folder, relative to `root`."""
     registry: Registry
+    locator: Locator
     origin: str | None = None
     """Where errors say that the targets come from, if that is not a rules file."""
 
@@ -83,9 +84,12 @@ class Rule:
         self.actions: list[Action] = []
         self._check_name()
         self.name = scope.prefix + name
-        self._check_keywords(function, known)
-        self._timeout = self.positive("timeout", options.get("timeout"))
-        self._depends = tuple(Glob(self.path("depends", entry)) for entry in self.listed("depends"))
+        self._timeout: float | None = None
+        self._depends: tuple[Glob, ...] = ()
+        if options:
+            self._check_keywords(function, known)
+            self._timeout = self.positive("timeout", options.get("timeout"))
+            self._depends = tuple(Glob(self.path("depends", entry)) for entry in self.listed("depends"))
 
     @property
     def title(self) -> str:
@@ -212,8 +216,7 @@ class Rule:
 
     def require(self, extra: str, *modules: str) -> None:
         """Make a build of this target fail unless `modules`, which come with that extra, are installed."""
-        locator = Locator(self.scope.root)
-        if missing := [module for module in modules if locator.find(module, [BASE]) is None]:
+        if missing := [module for module in modules if self.scope.locator.find(module, [BASE]) is None]:
             self.unmet = (
                 f'it needs {" and ".join(missing)}, from the extra "{extra}".\n'
                 f'In a clone of modelmake, run: pip install ".[{extra}]"'

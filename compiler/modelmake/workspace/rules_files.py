@@ -16,7 +16,7 @@ def run_rules(scope: Scope, watcher: ImportWatcher | None = None) -> None:
         for name in os.listdir(folder / "rules")
         if name.lower().endswith(".py") and not name.startswith((".", "_"))
     )
-    importer = Importer(scope.root, scope.project, watcher)
+    importer = Importer(scope.root, scope.project, watcher, scope.locator)
     token = current_scope.set(scope)
     try:
         # Standard output is kept for the command's own result.

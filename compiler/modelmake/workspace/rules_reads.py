@@ -33,7 +33,7 @@ class RulesReads(ImportWatcher):
             return plain_stat(path, **options)
 
         _add_hook()
-        plain_stat, os.stat = os.stat, stat  # type: ignore[assignment]
+        plain_stat, os.stat = os.stat, stat
         RulesReads._current = self
         try:
             yield

@@ -10,7 +10,7 @@ from pathlib import Path
 from modelmake.core.build import Build, Options
 from modelmake.core.context import Context
 from modelmake.core.events import Listener
-from modelmake.core.locations import base_path
+from modelmake.core.locations import Locator, base_path
 from modelmake.rules.declaration import Options as RuleOptions
 from modelmake.rules.declaration import Rule, Scope, current_scope
 from modelmake.rules.target import Artifact, Target
@@ -31,7 +31,7 @@ def standalone_build(
     """
     base_path()  # A relative PYTHONPATH is settled now, before stages run in another folder.
     root, targets = folder.resolve(), Targets(Projects(folder))
-    token = current_scope.set(Scope(root, ".", targets, origin="command line"))
+    token = current_scope.set(Scope(root, ".", targets, Locator(root), origin="command line"))
     try:
         target = declare()
     finally:

@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 
 from modelmake.core.errors import UsageError, suggest
 from modelmake.core.goal import Goal
+from modelmake.core.locations import Locator
 from modelmake.rules.declaration import Rule, Scope
 from modelmake.rules.target import Artifact, Target
 from modelmake.workspace.projects import WILDCARD, Projects, project_of
@@ -28,6 +29,7 @@ class Targets:
         """Those that have been planned."""
         self.rules_reads: dict[str, Collection[str]] | None = None
         """Set it to a dict, to be told there what the rules files of each project read."""
+        self._locator = Locator(projects.root)
         self._loaded: dict[str, list[str]] = {}
         self._by_lower_case: dict[str, Target] = {}
         self.artifacts: dict[str, Artifact] = {}
@@ -69,7 +71,7 @@ class Targets:
         if project not in self._loaded and project in self.projects.all:
             self.projects.check(project)
             before = len(self.declared)
-            self._run_rules(Scope(self.projects.root, project, self))
+            self._run_rules(Scope(self.projects.root, project, self, self._locator))
             newest_first = zip(reversed(self.declared), range(len(self.declared) - before), strict=False)
             self._loaded[project] = [name for name, _ in newest_first][::-1]
         return self._loaded.get(project, [])
