@@ -30,6 +30,8 @@ def build(
     jobs: int | None = None,
     locked: bool = False,
     offline: bool = False,
+    require_remote: bool = False,
+    cluster: str | None = None,
 ) -> BuildResult:
     """Build targets, given by name or glob, as `compile build` does. By default it builds all.
 
@@ -41,7 +43,10 @@ def build(
         raise UsageError(f'verify must be "full", "quick" or "off", not {verify!r}.')
     loaded = Workspace(Path(workspace or "."), locked=locked, offline=offline)
     goals = loaded.targets.select([targets] if isinstance(targets, str) else targets or [])
-    with loaded.build(goals, Options(verify, require_verified, force, keep_going, dry_run, jobs)) as started:
+    options = Options(
+        verify, require_verified, force, keep_going, dry_run, jobs, None, require_remote, cluster
+    )
+    with loaded.build(goals, options) as started:
         return carry_out(started)
 
 
@@ -53,7 +58,9 @@ def carry_out(started: Build) -> BuildResult:
 
     started.skip_fresh()
     started.preflight()
-    return BuildResult({name: f.result for name, f in forecast(started).items()}, None, started.context.root)
+    results = {name: outlook.result for name, outlook in forecast(started).items()}
+    started.share()
+    return BuildResult(results, started.error, started.context.root)
 
 
 def states(workspace: Workspace, patterns: Sequence[str]) -> dict[str, TargetResult]:
@@ -61,7 +68,7 @@ def states(workspace: Workspace, patterns: Sequence[str]) -> dict[str, TargetRes
     from modelmake.core.forecast import forecast
 
     goals = workspace.targets.select(patterns)
-    with workspace.build(goals, Options(verify="off", dry_run=True)) as started:
+    with workspace.build(goals, Options(verify="off", dry_run=True), remote=False) as started:
         started.skip_fresh()
         forecasts = forecast(started)
     return {goal.name: forecasts[goal.name].result for goal in goals}

@@ -57,10 +57,10 @@ def task_targets() -> Iterator[dict[str, Any]]:
 
 
 def _publishing(build: Build, goal: Goal) -> dict[str, Any]:
-    step = partial(_reporting, build, goal, partial(build.finish, goal))
+    step = partial(_reporting, build, goal, lambda: _shared(build, build.finish(goal)))
     return task(goal.name, step, [f"_{goal.name}@", task_name(goal.files.action)]) | {
         "doc": f"{goal.rule}, to {build.outputs.label(goal.name)}",
-        "uptodate": [lambda: _is_current(build, goal)],
+        "uptodate": [lambda: _shared(build, _is_current(build, goal))],
         "clean": [lambda: _clean(build, goal)],
     }
 
@@ -75,6 +75,13 @@ def _run_action(build: Build, goal: Goal, action: Action) -> object:
 
 def _reporting(build: Build, goal: Goal, step: Callable[[], bool]) -> object:
     return step() or TaskFailed(build.target_result(goal).error or f'a source of "{goal.name}" failed')
+
+
+def _shared(build: Build, done: bool) -> bool:
+    """doit has no step at the end of a run, and no upload can go on once Python is exiting."""
+    if done:
+        build.share()
+    return done
 
 
 def _is_current(build: Build, goal: Goal) -> bool:

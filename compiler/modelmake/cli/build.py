@@ -42,6 +42,8 @@ verify_option = click.option(
 )
 @click.option("--locked", is_flag=True, help="Fail rather than change modelmake.lock.")
 @click.option("--offline", is_flag=True, help="Use no network: no download, and no remote cache.")
+@click.option("--require-remote", is_flag=True, help="Fail if the remote cache cannot be used.")
+@click.option("--cluster", metavar="tcp://HOST:PORT", help="Run the stages on this Dask cluster.")
 @click.option(
     "--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write the result there as JUnit XML."
 )
@@ -60,12 +62,16 @@ def command(
     affected_since: str | None,
     locked: bool,
     offline: bool,
+    require_remote: bool,
+    cluster: str | None,
     junit: Path | None,
     as_json: bool,
     verbose: bool,
 ) -> int:
     """Build targets: by default all of them, or in a member project, that project's."""
-    options = Options(verify, require_verified, force, keep_going, dry_run, jobs)
+    options = Options(
+        verify, require_verified, force, keep_going, dry_run, jobs, None, require_remote, cluster
+    )
     junit = junit and folder / junit
     try:
         with terminal.stdout_reserved():

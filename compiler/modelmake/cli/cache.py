@@ -1,17 +1,78 @@
 """`compile cache`."""
 
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
 import click
 
 from modelmake.cli import terminal
 from modelmake.core.audit import audit
+from modelmake.core.context import store_folder
+from modelmake.core.errors import UsageError
+from modelmake.core.remote.settings import RemoteSettings, remote_settings
 from modelmake.core.result import SCHEMA
 from modelmake.core.store import Store
-from modelmake.workspace.settings import store_folder
+from modelmake.core.upkeep import local, shared
+from modelmake.workspace.settings import DEFAULT_CACHE_SIZE, NoProjectError, find_settings, parse_size
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+remote_option = click.option(
+    "--remote", is_flag=True, help="Take the folder that MODELMAKE_REMOTE names, and not the local store."
+)
 
 
-@click.group("cache", epilog="Example: compile cache verify")
+@click.group("cache", epilog="Example: compile cache gc --max-size 20GB")
 def command() -> None:
     """Look after the store."""
+
+
+@command.command("stats", epilog="Example: compile cache stats")
+@remote_option
+@terminal.json_option
+@click.pass_obj
+def stats(folder: Path, remote: bool, as_json: bool) -> None:
+    """Say where the store is, and how much it holds."""
+    found = shared.inventory(Path(_remote().address)) if remote else local.inventory(Store(store_folder()))
+    bound = None if remote else _bound(folder)
+    if as_json:
+        counts = {"size": found.size, "max_size": bound, "records": found.records, "files": len(found.files)}
+        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "path": str(found.folder), **counts})
+        return
+    size = terminal.size(found.size) + (f" of at most {terminal.size(bound)}" if bound else "")
+    rows = {"folder": found.folder, "size": size, "records": found.records, "files": len(found.files)}
+    terminal.columns([(name, str(value)) for name, value in rows.items()])
+
+
+@command.command("gc", epilog="Example: compile cache gc --max-size 20GB --older-than 30d")
+@click.option("--max-size", metavar="SIZE", help="Shrink it to this. [default: the setting cache_size]")
+@click.option("--older-than", metavar="AGE", help="Remove what has not been used for this long: 12h, 30d.")
+@remote_option
+@terminal.json_option
+@click.pass_obj
+def gc(folder: Path, max_size: str | None, older_than: str | None, remote: bool, as_json: bool) -> None:
+    """Remove what was used least recently. It is safe while builds run."""
+    size, age = _size(max_size), _age(older_than)
+    if not remote:
+        place = store_folder()
+        collected = local.collect(Store(place), _bound(folder) if size is None else size, age)
+    elif (settings := _remote()).writable:
+        place = Path(settings.address)
+        collected = shared.inventory(place).collect(size, age)
+    else:
+        raise UsageError("MODELMAKE_REMOTE_MODE is read, so nothing may be removed from the remote cache.")
+    if as_json:
+        counts = {
+            "removed_files": collected.files,
+            "removed_size": collected.size,
+            "size": collected.size_left,
+        }
+        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "path": str(place), **counts})
+    else:
+        freed, left = terminal.size(collected.size), terminal.size(collected.size_left)
+        terminal.say(f"removed {collected.files} files ({freed}) from {place}; {left} left")
 
 
 @command.command("verify", epilog="Example: compile cache verify")
@@ -34,3 +95,36 @@ def verify(as_json: bool) -> int:
             )
         )
     return 1 if faults else 0
+
+
+def _remote() -> RemoteSettings:
+    settings = remote_settings(os.environ)
+    if settings is None:
+        raise UsageError("--remote needs a remote cache.\nSet MODELMAKE_REMOTE to its folder.")
+    if settings.scheme != "file":
+        raise UsageError(
+            f"{settings.label} is not a folder, so it cannot be listed.\n"
+            "Let the server expire its entries. Any of them may go at any time."
+        )
+    return settings
+
+
+def _bound(folder: Path) -> int | None:
+    with suppress(NoProjectError):
+        return find_settings(folder).cache_size
+    return parse_size(DEFAULT_CACHE_SIZE)
+
+
+def _size(text: str | None) -> int | None:
+    size = None if text is None else parse_size(text)
+    if text is not None and size is None:
+        raise UsageError(f'--max-size must be a size such as 20GB, not "{text}".')
+    return size
+
+
+def _age(text: str | None) -> float | None:
+    if text is None:
+        return None
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) *([smhdw])", text.strip().lower()):
+        return float(match[1]) * _SECONDS[match[2]]
+    raise UsageError(f'--older-than must be a number with s, m, h, d or w, such as 30d, not "{text}".')

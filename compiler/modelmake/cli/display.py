@@ -1,5 +1,6 @@
 """How a build is shown where there is no terminal: errors only, or plain lines."""
 
+import threading
 import time
 from collections import Counter
 from typing import Self
@@ -9,6 +10,8 @@ from modelmake.core.action import Action
 from modelmake.core.events import Listener
 from modelmake.core.result import ActionResult, BuildResult, TargetResult
 
+_SECONDS_BETWEEN_TRAFFIC = 5
+
 
 class Display(Listener):
     """Shows warnings and errors, on standard error."""
@@ -16,6 +19,8 @@ class Display(Listener):
     def __init__(self, verbose: bool) -> None:
         self._verbose = verbose
         self._start = time.monotonic()
+        self._down = self._up = 0
+        self._counting = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -24,7 +29,20 @@ class Display(Listener):
         pass
 
     def warning(self, action: Action, text: str) -> None:
-        terminal.error(f"{action.target}: {text}", "warning")
+        self.notice(f"{action.target}: {text}")
+
+    def notice(self, text: str) -> None:
+        terminal.error(text, "warning")
+
+    def moved(self, down: int, up: int) -> None:
+        with self._counting:
+            self._down += down
+            self._up += up
+
+    @property
+    def traffic(self) -> str:
+        amounts = {"downloaded": self._down, "uploaded": self._up}
+        return ", ".join(f"{terminal.size(amount)} {way}" for way, amount in amounts.items() if amount)
 
     def conclude(self, result: BuildResult) -> None:
         for target in result.targets.values():
@@ -38,7 +56,8 @@ class Display(Listener):
     def tally(self, result: BuildResult) -> str:
         counts = Counter(target.status for target in result.targets.values())
         statuses = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no targets"
-        return f"{statuses} in {time.monotonic() - self._start:.1f} s"
+        traffic = f" ({self.traffic})" if self.traffic else ""
+        return f"{statuses} in {time.monotonic() - self._start:.1f} s{traffic}"
 
 
 class Lines(Display):
@@ -47,6 +66,13 @@ class Lines(Display):
     def __init__(self, verbose: bool) -> None:
         super().__init__(verbose)
         self._waiting: set[Action] = set()
+        self._told = time.monotonic()
+
+    def moved(self, down: int, up: int) -> None:
+        super().moved(down, up)
+        if time.monotonic() - self._told > _SECONDS_BETWEEN_TRAFFIC:
+            self._told = time.monotonic()
+            terminal.say(f"remote cache: {self.traffic} so far")
 
     def waiting(self, action: Action) -> None:
         if action not in self._waiting:

@@ -1,5 +1,6 @@
 """How a build is shown on a terminal: a live line for each running stage, and a closing table."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -55,8 +56,16 @@ class Live(Display):
     def progress(self, action: Action, text: str) -> None:
         self._running[action].progress = text
 
-    def warning(self, action: Action, text: str) -> None:
-        self._console.print(_text(terminal.labelled("warning", f"{action.target}: {text}"), "yellow"))
+    def notice(self, text: str) -> None:
+        # Above the live lines, unless standard error goes somewhere else.
+        if os.isatty(2):
+            self._console.print(_text(terminal.labelled("warning", text), "yellow"))
+        else:
+            super().notice(text)
+
+    def moved(self, down: int, up: int) -> None:
+        super().moved(down, up)
+        self._begin()
 
     def ended(self, action: Action, result: ActionResult | None) -> None:
         self._running.pop(action, None)
@@ -88,12 +97,19 @@ class Live(Display):
 
     def _show(self, action: Action, running: _Running) -> None:
         self._running[action] = running
+        self._begin()
+
+    def _begin(self) -> None:
         with self._guard:
             if self._stop is None:
                 from rich.live import Live as Region
 
                 region = Region(
-                    console=self._console, get_renderable=self._render, transient=True, refresh_per_second=10
+                    console=self._console,
+                    get_renderable=self._render,
+                    transient=True,
+                    refresh_per_second=10,
+                    redirect_stderr=os.isatty(2),
                 )
                 region.start()
                 self._stop = region.stop
@@ -109,4 +125,6 @@ class Live(Display):
             grid.add_row(
                 spinner, _text(action.target, "bold"), _text(action.kind), f"{seconds:.1f} s", detail
             )
+        if self.traffic:
+            grid.add_row("", _text("remote cache", "bold"), "", "", _text(self.traffic, "dim"))
         return grid

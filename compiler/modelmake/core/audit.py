@@ -1,6 +1,5 @@
 """Checks a whole store against its hashes."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,34 +21,32 @@ def audit(store: Store) -> Audit:
     result = Audit()
     intact = set()
     # Records are listed first, and their blobs are older than they, so a running build raises no alarm.
-    records = list(_entries(store, "records"))
-    for path in _entries(store, "blobs"):
+    records = store.entries("records")
+    for path in store.entries("blobs"):
         result.blobs += 1
         if store.is_intact(path.name):
             intact.add(path.name)
         else:
             result.faults[path] = "does not match its hash"
-    for path in _entries(store, "reads"):
+    for path in store.entries("reads"):
         if load_entry(store, "reads", path.name) is None:
             result.faults[path] = "is damaged"
     for path in records:
         result.records += 1
         if (record := load_entry(store, "records", path.name)) is None:
             result.faults[path] = "is damaged"
-        elif not all(_is_whole(store, bundle, intact) for bundle in record["outputs"].values()):
+        elif not all(_is_whole(store, b, intact, record.get("lazy")) for b in record["outputs"].values()):
             result.faults[path] = "names a blob that is missing or damaged"
+    # What the collector has removed meanwhile is no fault.
+    result.faults = {path: fault for path, fault in result.faults.items() if path.exists()}
     for path in result.faults:
         with suppress(OSError):
             path.unlink()
     return result
 
 
-def _entries(store: Store, section: str) -> Iterator[Path]:
-    return iter(sorted((store.root / section).glob("*/*")))
-
-
-def _is_whole(store: Store, bundle: str, intact: set[str]) -> bool:
+def _is_whole(store: Store, bundle: str, intact: set[str], lazy: bool) -> bool:
     try:
-        return all(blob.hash in intact for blob in store.bundle(bundle).blobs())
+        return all(lazy or blob.hash in intact for blob in store.bundle(bundle).blobs())
     except DamageError:
         return False

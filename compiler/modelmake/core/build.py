@@ -1,5 +1,6 @@
 """One build: takes goals to verified, published outputs, and accounts for what happened to each."""
 
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -19,9 +20,11 @@ from modelmake.core.order import in_order
 from modelmake.core.outputs import Files, OutputFolders
 from modelmake.core.paths import workspace_path
 from modelmake.core.rebuilder import ActionError, Rebuilder
+from modelmake.core.remote.sharing import Sharing
 from modelmake.core.result import ActionResult, BuildResult, TargetResult
 from modelmake.core.store import Store
 from modelmake.core.summaries import Summaries
+from modelmake.core.upkeep.usage import Usage
 from modelmake.core.view import FIRST_BUILD, View, actions_for
 
 if TYPE_CHECKING:
@@ -39,6 +42,9 @@ class Options:
     """Change nothing under the build folder but the index's memos."""
     jobs: int | None = None
     memory: int | None = None
+    require_remote: bool = False
+    cluster: str | None = None
+    """The address of a Dask scheduler, whose workers are to run the actions."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,7 @@ class Build:
         listener: Listener | None = None,
         pool: "Pool | None" = None,
     ) -> None:
+        preflight.check_sharing(context, options.require_remote, options.cluster)
         self.context = context
         self.options = options
         self.asked = set(asked)
@@ -75,10 +82,19 @@ class Build:
         self._pool = pool
         self._index = Index(context.state_folder, create=not options.dry_run)
         self.outputs = OutputFolders(context, self.store, self._index)
+        self._usage = None if options.dry_run else Usage(self.store, context.state_folder, self.goals)
+        self._sharing = sharing = self._start_sharing()
         self.rebuilder = Rebuilder(
-            context, self._index, self.store, self._listener, self.executor, remember=not options.dry_run
+            context,
+            self._index,
+            self.store,
+            self._listener,
+            self.executor,
+            sharing,
+            remember=not options.dry_run,
         )
-        self._summaries = Summaries(self._index, self.outputs, self.rebuilder.view, self._gated)
+        audience = sharing.audience if sharing else ""
+        self._summaries = Summaries(self._index, self.outputs, self.rebuilder.view, self._gated, audience)
         self._fresh: dict[Goal, TargetResult] = {}
         self._guard = threading.Lock()
         self._executor: Executor | None = None
@@ -102,16 +118,37 @@ class Build:
 
         with self._guard:
             options = self.options
-            self._executor = self._executor or Executor(
-                self.store, self._listener, self.signals, options.jobs, options.memory, self._pool
-            )
+            parts = (self.store, self._listener, self.signals, options.jobs, options.memory, self._pool)
+            if self._executor is None and options.cluster and self._sharing:
+                from modelmake.core.cluster.executor import ClusterExecutor
+
+                self._executor = ClusterExecutor(options.cluster, self._sharing, options.jobs, *parts)
+            self._executor = self._executor or Executor(*parts)
             return self._executor
 
+    def _start_sharing(self) -> Sharing | None:
+        if (remote := self.context.remote) is None:
+            return None
+        parts = (self.context.root, self.store, self._index, self._listener, self.signals)
+        return Sharing(remote, *parts, required=self.options.require_remote, upload=not self.options.dry_run)
+
+    def share(self) -> bool:
+        """Wait until the results so far are on the remote. False if they could not be put there."""
+        return self._sharing.finish() if self._sharing else True
+
     def close(self) -> None:
+        if self._sharing:
+            self._sharing.close()
         if self._executor:
             self._executor.close()
         self.outputs.close()
         self._index.close()
+        if self._usage:
+            if self.store.added and self.context.store_bound and sys.exception() is None:
+                from modelmake.core.upkeep.local import enforce_bound
+
+                enforce_bound(self.store, self.context.store_bound)
+            self._usage.close()
 
     def needs(self, goal: Goal) -> list[Output]:
         """The outputs that finishing `goal` takes, apart from the checks of its sources."""
@@ -120,7 +157,7 @@ class Build:
 
     def skip_fresh(self) -> None:
         """Set aside the goals that are as an earlier build left them. It only saves time."""
-        if not self.options.force:
+        if not (self.options.force or self.options.require_remote):
             self._fresh = self._summaries.fresh(self.goals, self.asked, self._may_publish)
             self.open = [goal for goal in self.goals if goal not in self._fresh]
 
@@ -181,9 +218,15 @@ class Build:
         causes = [cause for cause in resolution.causes if changed and cause != FIRST_BUILD]
         return summarize(causes) or f"{self.outputs.label(goal.name)} was out of date"
 
+    @property
+    def error(self) -> str | None:
+        return self._sharing.error if self._sharing else None
+
     def result(self, error: str | None = None) -> BuildResult:
         return BuildResult(
-            {goal.name: self.target_result(goal) for goal in self.goals}, error, self.context.root
+            {goal.name: self.target_result(goal) for goal in self.goals},
+            error or self.error,
+            self.context.root,
         )
 
     def target_result(self, goal: Goal, finish: Finish | None = None) -> TargetResult:
@@ -272,6 +315,7 @@ class Build:
             if self.outputs.write_manifest(goal.name, bundle, text):
                 return Finish(verification, files, text, "its manifest was out of date")
         reason = self.why_written(view, goal)
+        view.fetch(goal.files)
         files = self.outputs.write(goal.name, bundle, lambda files: self._manifest(view, goal, files))
         return Finish(verification, files, self._manifest(view, goal, files), reason)
 

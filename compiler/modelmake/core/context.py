@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
+from modelmake.core.remote.settings import RemoteSettings
+
 # Workers do not get these, which change from one command to the next. So a scan of the rest is repeatable.
 _VOLATILE = ("_", "OLDPWD", "PWD", "SHLVL")
 
@@ -23,7 +25,15 @@ class Pins(Protocol):
         ...
 
 
-def _environment() -> dict[str, str]:
+def store_folder() -> Path:
+    if given := os.environ.get("MODELMAKE_CACHE_DIR"):
+        return Path(given).expanduser().resolve()
+    from platformdirs import user_cache_path
+
+    return user_cache_path("modelmake").resolve() / "store"
+
+
+def worker_environment() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if k not in _VOLATILE and not k.startswith("MODELMAKE_")}
 
 
@@ -34,10 +44,14 @@ class Context:
     store_folder: Path
     pins: Pins
     ignore_packages: frozenset[str] = frozenset()
-    environment: Mapping[str, str] = field(default_factory=_environment)
+    environment: Mapping[str, str] = field(default_factory=worker_environment)
+    remote: RemoteSettings | None = None
+    store_bound: int | None = None
+    """The size that the store is kept under."""
 
     def without_network(self) -> "Context":
-        return replace(self, environment={**self.environment, OFFLINE: "1", "HF_HUB_OFFLINE": "1"})
+        environment = {**self.environment, OFFLINE: "1", "HF_HUB_OFFLINE": "1"}
+        return replace(self, environment=environment, remote=None)
 
     @property
     def offline(self) -> bool:

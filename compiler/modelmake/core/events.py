@@ -8,7 +8,7 @@ from modelmake.core.result import ActionResult, TargetResult
 
 
 class Listener:
-    """Is called from any thread as a build goes. This one shows nothing."""
+    """Is called from any thread as a build goes. This one only logs notices."""
 
     def waiting(self, action: Action) -> None:
         """The same work is being done elsewhere."""
@@ -18,6 +18,15 @@ class Listener:
     def progress(self, action: Action, text: str) -> None: ...
 
     def warning(self, action: Action, text: str) -> None: ...
+
+    def notice(self, text: str) -> None:
+        """A warning about the build as a whole."""
+        import logging
+
+        logging.getLogger("modelmake").warning("warning: %s", text)
+
+    def moved(self, down: int, up: int) -> None:
+        """So many more bytes have come from the remote cache, or gone to it."""
 
     def ended(self, action: Action, result: ActionResult | None) -> None:
         """It was started or waited for. With no result, it was stopped, voided or done elsewhere."""

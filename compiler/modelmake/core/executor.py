@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -21,6 +21,7 @@ from modelmake.core.action import (
     Output,
     Pin,
     Program,
+    output_of,
 )
 from modelmake.core.admission import Admission, StoppedError, available_memory, processors
 from modelmake.core.config import load_config
@@ -28,6 +29,7 @@ from modelmake.core.errors import StageError
 from modelmake.core.events import Listener, Signals
 from modelmake.core.pool import Outcome, Pool
 from modelmake.core.scratch import Scratch, remove
+from modelmake.core.snapshot import Snapshot
 from modelmake.core.store import Store
 from modelmake.core.view import View
 from modelmake.core.worker.protocol import Delivery, Order
@@ -47,7 +49,8 @@ class Executor:
     ) -> None:
         self._listener = listener
         self._signals = signals
-        self._admission = Admission(jobs or processors(), memory or available_memory(), signals.stopped)
+        self.jobs = jobs or processors()
+        self._admission = Admission(self.jobs, memory or available_memory(), signals.stopped)
         self._cleanup = ExitStack()
         self._guard = threading.Lock()
         self._scratch: Scratch | None = None
@@ -60,6 +63,11 @@ class Executor:
         self._cleanup.close()
         if self._scratch:
             self._scratch.close()
+            self.store.temporary = self._scratch.path.parent
+
+    def warm(self, action: Action) -> None:
+        """It is going to run."""
+        self.pool.warm(action.preload)
 
     @contextmanager
     def lock(self, action: Action, key: str) -> Iterator[None]:
@@ -92,14 +100,27 @@ class Executor:
             yield
 
     def run(self, action: Action, view: View) -> Outcome:
-        context = view.snapshot.context
+        taken = [(output, leaf) for leaf in action.leaves.values() if (output := output_of(leaf))]
+        for output, leaf in taken:
+            view.fetch(output, leaf.member if isinstance(leaf, Extracted) else "")
+        outcome = self.run_here(action, view.snapshot, view.known)
+        if outcome.damaged and view.snapshot.context.remote:
+            # Given one file of an output, a stage may turn out to need the files beside it.
+            for output, _ in taken:
+                view.fetch(output)
+            outcome = self.run_here(action, view.snapshot, view.known)
+        return outcome
+
+    def run_here(self, action: Action, snapshot: Snapshot, known: Callable[[Output], str]) -> Outcome:
+        """`known` gives the hash of each output that the action takes."""
+        context = snapshot.context
         folder = self._open_scratch().new()
         log_folder = context.log_folder(action.target) / action.label
         remove(log_folder)
         order = Order(
             action.stage,
             action.args,
-            dict(_values(action, view)),
+            dict(_values(action, snapshot, known)),
             context.root,
             action.project,
             context.environment,
@@ -129,7 +150,7 @@ class Executor:
     def _expected_memory(self, action: Action, view: View) -> int:
         size = 0
         if action.memory.per_input_byte:
-            for value in dict(_values(action, view)).values():
+            for value in dict(_values(action, view.snapshot, view.known)).values():
                 if isinstance(value, Delivery):
                     size += self.store.bundle(value.bundle).size
                 elif isinstance(value, os.PathLike) and os.path.isfile(value):
@@ -140,25 +161,25 @@ class Executor:
         )
 
 
-def _values(action: Action, view: View) -> Iterator[tuple[str, Any]]:
+def _values(action: Action, snapshot: Snapshot, known: Callable[[Output], str]) -> Iterator[tuple[str, Any]]:
     """What the worker needs to stand in for each input."""
-    context = view.snapshot.context
+    context = snapshot.context
     leaves: Mapping[str, Any] = action.leaves
     for where, leaf in leaves.items():
         match leaf:
             case (Output() as output) | Consulted(output):
-                yield where, Delivery(view.known(output))
+                yield where, Delivery(known(output))
             case Extracted(output, member):
-                yield where, Delivery(view.known(output), member)
+                yield where, Delivery(known(output), member)
             case File(path) | Program(path):
                 yield where, context.root / path
             case Glob(pattern):
-                yield where, [context.root / path for path in view.snapshot.files(pattern)]
+                yield where, [context.root / path for path in snapshot.files(pattern)]
             case Config(path):
                 yield where, load_config(context.root / path, path)
             case Code(text) | Label(text):
                 yield where, text
             case Machine(fact):
-                yield where, view.snapshot.value(f"machine:{fact}")
+                yield where, snapshot.value(f"machine:{fact}")
             case Pin(location):
                 yield where, context.pins.get(location)

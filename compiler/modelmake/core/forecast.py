@@ -65,7 +65,9 @@ def _prospect(view: View, action: Action) -> Prospect:
         return Prospect(action, True, view.resolved[action].causes)
     waits_for = [source for source in action.upstream if source not in view.resolved]
     try:
-        causes = view.causes(action, view.valuer.facts(action))
+        causes = view.causes(action, facts := view.valuer.facts(action))
+        mismatch = [] if waits_for else view.remote_mismatch(action, facts)
+        causes += tuple(f"against the remote cache's entry, {c}" for c in mismatch if c not in causes)
     except (ModelmakeError, OSError) as error:
         causes = (str(error).splitlines()[0],)
     return Prospect(

@@ -1,6 +1,7 @@
 """What each action last came to in this checkout. No-ops and explanations work from it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from modelmake.core.action import Action
@@ -8,7 +9,7 @@ from modelmake.core.hashing import hash_json
 from modelmake.core.index import Index
 from modelmake.core.keys import Fact, Facts
 from modelmake.core.reads import Readings
-from modelmake.core.records import Record
+from modelmake.core.records import Record, record_name
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,11 @@ class History:
         record = resolution.record
         fields = [resolution.facts, identity, record.outputs, record.notes, resolution.causes]
         document = [resolution.key, *fields, resolution.peak_memory]
-        self._index.save_action(action.target, _name(action), document, identity, resolution.readings)
+        self._index.save_action(action.target, name_of(action), document, identity, resolution.readings)
 
     def _load(self, action: Action) -> Resolution | None:
         try:
-            key, facts, identity, outputs, notes, causes, peak_memory = self._index.action(_name(action))
+            key, facts, identity, outputs, notes, causes, peak_memory = self._index.action(name_of(action))
             if identity not in self._readings:
                 readings = self._index.readings(identity)
                 self._readings[identity] = readings if hash_json(readings) == identity else None
@@ -67,5 +68,13 @@ def _facts(document: Mapping[str, list[str]]) -> Facts:
     return {where: Fact(*fact) for where, fact in document.items()}
 
 
-def _name(action: Action) -> str:
+def name_of(action: Action) -> str:
     return f"{action.target}:{action.label}"
+
+
+def last_record(index: Index, action: str) -> str | None:
+    """The name of the record that the action with this name last came to."""
+    with suppress(TypeError, ValueError):
+        key, _, identity, *_ = index.action(action)
+        return record_name(key, index.readings(identity))
+    return None

@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from modelmake.core.context import worker_environment
 from modelmake.core.failures import killed_by
 from modelmake.core.journal import Journal
 from modelmake.core.locations import OWN_FOLDER, base_path
@@ -40,6 +41,8 @@ class Outcome:
     damaged: bool = False
     peak_memory: int = 0
     seconds: float = 0.0
+    lazy: bool = False
+    """It ran on another machine, so the blobs of its outputs are still on the remote."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ class Pool:
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 # A fixed hash seed gives sets one order. A session of its own keeps Ctrl-C for us to handle.
-                env={**os.environ, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"},
+                env={**worker_environment(), "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"},
                 start_new_session=True,
                 cwd="/",
             )

@@ -1,10 +1,13 @@
 """Finds the mistakes that need no stage to see: a missing file, a bad config, a missing extra."""
 
 import os
+import re
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 
 from modelmake.core.action import Action, Code, Config, File, Glob, Pin, Program
+from modelmake.core.context import Context
 from modelmake.core.errors import UsageError, suggest
 from modelmake.core.goal import Goal
 from modelmake.core.snapshot import Snapshot
@@ -19,6 +22,19 @@ def check(goal: Goal, actions: Iterable[Action], snapshot: Snapshot) -> None:
                 _check_input(action, leaf, snapshot)
     except UsageError as error:
         raise UsageError(f"{goal.title}: {error}") from None
+
+
+def check_sharing(context: Context, require_remote: bool, cluster: str | None) -> None:
+    flag = "--cluster" if cluster else "--require-remote" if require_remote else None
+    if flag and not context.remote:
+        remedy = "Leave out --offline." if context.offline else "Set MODELMAKE_REMOTE."
+        raise UsageError(f"{flag} needs a remote cache.\n{remedy}")
+    if cluster and context.remote and not context.remote.writable:
+        raise UsageError("--cluster passes artifacts through the remote cache.\nUnset MODELMAKE_REMOTE_MODE.")
+    if cluster and not re.fullmatch(r"((tcp|tls)://)?[^/]+:\d+", cluster):
+        raise UsageError(f'--cluster must be like tcp://HOST:PORT, not "{cluster}".')
+    if cluster and not find_spec("distributed"):
+        raise UsageError('--cluster needs Dask.\nRun `pip install "modelmake[dask]"`.')
 
 
 def _check_input(action: Action, leaf: object, snapshot: Snapshot) -> None:

@@ -80,6 +80,8 @@ def _file(path: str) -> str:
 
 
 def _module(path: str) -> str:
+    if (kind := _exists(path)) != "file":
+        return kind
     with open(path, "rb") as file:
         return syntax_hash(file.read())
 

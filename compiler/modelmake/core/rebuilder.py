@@ -16,6 +16,7 @@ from modelmake.core.index import Index
 from modelmake.core.keys import Facts, Valuer, key_of
 from modelmake.core.reads import Readings
 from modelmake.core.records import Record, Records
+from modelmake.core.remote.sharing import Sharing
 from modelmake.core.result import ActionResult
 from modelmake.core.snapshot import Snapshot
 from modelmake.core.store import Store
@@ -60,6 +61,7 @@ class Rebuilder:
         store: Store,
         listener: Listener,
         executor: Callable[[], "Executor"],
+        sharing: Sharing | None,
         *,
         remember: bool,
     ) -> None:
@@ -73,12 +75,13 @@ class Rebuilder:
         self._store = store
         self._listener = listener
         self._executor = executor
+        self._sharing = sharing
         self._history = History(index, remember=remember)
         self._runs: dict[Action, _Run] = {}
         self._setbacks: defaultdict[Action, int] = defaultdict(int)
         self._guard = threading.Lock()
         self._locks: dict[Action, threading.Lock] = {}
-        self.view = View(context, store, index, self._history, self.forced)
+        self.view = View(context, store, index, self._history, self.forced, sharing)
 
     def consistently(self, work: Callable[[View], T]) -> T:
         """Do `work` within one view. If an input changes or a blob is damaged, start over in a new one."""
@@ -107,7 +110,13 @@ class Rebuilder:
         with self._guard:
             if self.view is old or (wary and not self.view.wary):
                 self.view = View(
-                    self._context, self._store, self._index, self._history, self.forced, wary=wary
+                    self._context,
+                    self._store,
+                    self._index,
+                    self._history,
+                    self.forced,
+                    self._sharing,
+                    wary=wary,
                 )
 
     def _resolve_or_fail(self, view: View, action: Action) -> None:
@@ -155,9 +164,9 @@ class Rebuilder:
         }
         if view.valuer.readings(action, steady) != steady:
             return False
-        if view.wary and not Records(self._store).is_complete(run.resolution.record):
+        if view.wary and not view.is_complete(run.resolution):
             return False
-        view.accept(action, run.resolution)
+        view.accept(action, run.resolution, ran=True)
         return True
 
     def _run(self, view: View, action: Action, facts: Facts, executor: "Executor") -> None:
@@ -191,7 +200,7 @@ class Rebuilder:
         resolution = self._record(view, action, facts, readings, outcome, causes)
         self.results[action] = ActionResult(action.kind, "ran", reason, outcome.seconds)
         self._check_unchanged(action, newer)
-        view.accept(action, resolution)
+        view.accept(action, resolution, ran=True)
 
     def _record(
         self,
@@ -209,9 +218,10 @@ class Rebuilder:
                 if self._context.pins.add(leaf.location, pin) != pin:
                     self._check_unchanged(action, [f"the pin of {leaf.location}"])
                 facts = view.valuer.facts(action)
-        record = Record(outcome.outputs, dict(sorted(outcome.journal.notes.items())))
+        record = Record(outcome.outputs, dict(sorted(outcome.journal.notes.items())), outcome.lazy)
         resolution = Resolution(key_of(action, facts), facts, readings, record, causes, outcome.peak_memory)
         Records(self._store).put(resolution.key, readings, record)
+        self._store.added += sum(self._store.bundle(name).size for name in record.outputs.values())
         self._runs[action] = _Run(resolution, frozenset(outcome.journal.self_changed))
         self.forced.discard(action)
         return resolution

@@ -14,7 +14,7 @@ from modelmake.core.bundle import Blob, StoredFile
 from modelmake.core.errors import DamageError
 from modelmake.core.hashing import encode, hash_json
 from modelmake.core.reads import Readings
-from modelmake.core.store import FORMAT, Store
+from modelmake.core.store import FORMAT, Store, touch
 
 _READ_SETS_KEPT = 256
 
@@ -25,6 +25,12 @@ class Record:
     """The hash of each output's bundle."""
     notes: Mapping[str, str]
     """Why some of the reads were made, for explanations."""
+    lazy: bool = False
+    """It was made elsewhere. Its bundles are in the store, and their blobs come when they are needed."""
+
+
+def record_name(key: str, readings: Readings) -> str:
+    return hash_json([key, readings])
 
 
 class Records:
@@ -38,14 +44,17 @@ class Records:
                 yield json.loads(self._store.read(StoredFile((Blob(*blob),))))
 
     def get(self, key: str, readings: Readings) -> Record | None:
-        body = self._load("records", hash_json([key, readings]))
-        return Record(body["outputs"], body["notes"]) if body else None
+        name = record_name(key, readings)
+        if not (body := self._load("records", name)):
+            return None
+        touch(self._store.path("records", name))
+        return Record(body["outputs"], body["notes"], body.get("lazy", False))
 
     def put(self, key: str, readings: Readings, record: Record) -> None:
-        """The record's bundles and their blobs must be in the store already."""
+        """The record's bundles must be in the store already, and unless it is lazy, their blobs too."""
         names = hash_json(list(readings))
         (blob,) = self._store.put(encode(readings)).pieces
-        self._save("records", hash_json([key, readings]), asdict(record))
+        self._save("records", record_name(key, readings), {"key": key, **asdict(record)})
         others = [entry for entry in self._load("reads", key) or () if entry[0] != names]
         self._save("reads", key, [[names, blob], *others][:_READ_SETS_KEPT])
 

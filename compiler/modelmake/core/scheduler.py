@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from modelmake.core.action import Action
-from modelmake.core.admission import processors
 from modelmake.core.build import Build
 from modelmake.core.goal import Goal
 from modelmake.core.view import actions_for
@@ -43,7 +42,8 @@ def run(build: Build) -> None:
             failed.add(goal)
     if pending and not build.signals.stopped.is_set():
         _schedule(build, list(pending))
-    build.summarize()
+    if build.share():
+        build.summarize()
 
 
 def _schedule(build: Build, goals: Sequence[Goal]) -> None:
@@ -53,7 +53,7 @@ def _schedule(build: Build, goals: Sequence[Goal]) -> None:
     # Imports take seconds, so they start now for the actions that are sure, or all but sure, to run.
     for action in actions:
         if action in checks or all(source in view.resolved for source in action.upstream):
-            build.executor().pool.warm(action.preload)
+            build.executor().warm(action)
 
     from doit.cmd_base import ModuleTaskLoader
     from doit.doit_cmd import DoitMain
@@ -74,7 +74,7 @@ def _schedule(build: Build, goals: Sequence[Goal]) -> None:
         "verbosity": 0,
         "continue": True,
         "par_type": "thread",
-        "num_process": (build.options.jobs or processors()) + _SPARE_THREADS,
+        "num_process": build.executor().jobs + _SPARE_THREADS,
     }
 
     def task_all() -> Iterator[dict[str, Any]]:

@@ -25,14 +25,19 @@ class Store:
         self.folder = folder
         self.root = folder / f"v{FORMAT}"
         self.temporary = temporary or self.root / "tmp"
+        self.added = 0
+        """About how many bytes it may have grown by, through this object or the workers of its build."""
 
     def path(self, section: str, name: str) -> Path:
         return self.root.joinpath(section, name[:2], name)
 
+    def entries(self, section: str) -> list[Path]:
+        return sorted((self.root / section).glob("*/*"))
+
     def put(self, data: Buffer) -> StoredFile:
         view = memoryview(data)
         blob = Blob(hash_bytes(view), view.nbytes)
-        if not self.is_intact(blob.hash):
+        if not self._reuse(blob.hash):
             self.write(self.path("blobs", blob.hash), view)
         return StoredFile((blob,))
 
@@ -43,8 +48,17 @@ class Store:
             head.append(chunk)
             size += len(chunk)
             if size > _HELD_IN_MEMORY:
-                return self._put_stream(chain(head, rest))
+                return self.put_stream(chain(head, rest))
         return self.put(b"".join(head))
+
+    def put_stream(self, chunks: Iterable[bytes]) -> StoredFile:
+        """As `put_chunks`, for content that the store is known to lack."""
+        with self._temporary_file() as temporary:
+            blob = _write_hashing(temporary, chunks, 0o666)
+            if not self._reuse(blob.hash):
+                _move(temporary, self.path("blobs", blob.hash))
+                self.added += blob.size
+        return StoredFile((blob,))
 
     def put_file(self, path: StrPath, offset: int = 0, size: int | None = None) -> StoredFile:
         """Store a file, or `size` of its bytes from `offset`."""
@@ -82,12 +96,15 @@ class Store:
         hashes = {}
         folder.mkdir(parents=True, exist_ok=True)
         for name, file in files.items():
-            if any(part in ("", ".", "..") for part in name.split("/")):
+            if not stays_inside(name):
                 raise StageError(f'refusing to write "{name}": a stored file must stay inside its folder')
             path = folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
             hashes[name] = _write_hashing(path, self.chunks(file), 0o777 if file.executable else 0o666).hash
         return hashes
+
+    def has(self, name: str) -> bool:
+        return self.path("blobs", name).exists()
 
     def is_intact(self, name: str) -> bool:
         try:
@@ -100,13 +117,12 @@ class Store:
         with self._temporary_file() as temporary:
             temporary.write_bytes(data)
             _move(temporary, path)
+        self.added += len(data)
 
-    def _put_stream(self, chunks: Iterable[bytes]) -> StoredFile:
-        with self._temporary_file() as temporary:
-            blob = _write_hashing(temporary, chunks, 0o666)
-            if not self.is_intact(blob.hash):
-                _move(temporary, self.path("blobs", blob.hash))
-        return StoredFile((blob,))
+    def _reuse(self, name: str) -> bool:
+        """Marking it keeps the collector from taking it before the record that will name it is written."""
+        touch(self.path("blobs", name))
+        return self.is_intact(name)
 
     @contextmanager
     def _temporary_file(self) -> Iterator[Path]:
@@ -132,6 +148,16 @@ class Store:
     def _damage(self, name: str) -> DamageError:
         path = self.path("blobs", name)
         return DamageError(f"{path} is missing or damaged.\nRun `compile cache verify`, and check the disk.")
+
+
+def stays_inside(name: str) -> bool:
+    return "\0" not in name and {"", ".", ".."}.isdisjoint(name.split("/"))
+
+
+def touch(path: Path) -> None:
+    """Mark an entry as used now, if that can be done."""
+    with suppress(OSError):
+        os.utime(path)
 
 
 def _write_hashing(path: Path, chunks: Iterable[bytes], mode: int) -> Blob:

@@ -37,9 +37,14 @@ class _Summary(NamedTuple):
 
 
 class Summaries:
-    """`gated` has the goals whose checks this build needs."""
+    """`gated` has the goals whose checks this build needs. A summary holds only for the same `audience`:
+    the remote that the goal's results have been uploaded to.
+    """
 
-    def __init__(self, index: Index, outputs: OutputFolders, view: View, gated: Container[Goal]) -> None:
+    def __init__(
+        self, index: Index, outputs: OutputFolders, view: View, gated: Container[Goal], audience: str
+    ) -> None:
+        self._audience = audience
         self.view = view
         self._index = index
         self._outputs = outputs
@@ -111,7 +116,7 @@ class Summaries:
             goal in self._gated and goal.checks,
         )
         code = self.view.snapshot.value("modelmake:")
-        return hash_bytes(repr((code, ends, actions, states)).encode(errors="surrogatepass"))
+        return hash_bytes(repr((code, self._audience, ends, actions, states)).encode(errors="surrogatepass"))
 
     def _holds(self, goal: Goal, summary: _Summary) -> bool:
         return (

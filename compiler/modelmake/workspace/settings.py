@@ -7,18 +7,25 @@ from pathlib import Path
 from typing import Any
 
 from modelmake.core.config import parse_toml
+from modelmake.core.context import store_folder as store_folder
 from modelmake.core.errors import UsageError, suggest
 from modelmake.core.packages import canonical
 from modelmake.core.text import decode, git_accident
 
 DEFAULT_IGNORED = frozenset({"setuptools", "tqdm"})
+DEFAULT_CACHE_SIZE = "50GB"
 _DEFAULTS: dict[str, Any] = {
     "build_dir": "build",
+    "cache_size": DEFAULT_CACHE_SIZE,
     "ignore_packages": sorted(DEFAULT_IGNORED),
     "memory": "",
     "projects": [],
 }
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+
+
+class NoProjectError(UsageError):
+    """Some commands can do without one."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Settings:
     memory: int | None
     projects: tuple[str, ...]
     """Globs of the member projects' folders."""
+    cache_size: int | None
 
 
 def find_settings(start: Path) -> Settings:
@@ -47,18 +55,10 @@ def find_settings(start: Path) -> Settings:
 
 
 def no_project(folder: Path) -> UsageError:
-    return UsageError(
+    return NoProjectError(
         f"there is no project in {folder} or above it.\n"
         "Run `compile init` to start one, or give its folder with -C."
     )
-
-
-def store_folder() -> Path:
-    if given := os.environ.get("MODELMAKE_CACHE_DIR"):
-        return Path(given).expanduser().resolve()
-    from platformdirs import user_cache_path
-
-    return user_cache_path("modelmake").resolve() / "store"
 
 
 def parse_size(text: str) -> int | None:
@@ -103,13 +103,13 @@ def _settings(root: Path, table: Any) -> Settings:
     build_folder = Path(os.path.normpath(root / os.path.expanduser(values["build_dir"])))
     if root.is_relative_to(build_folder):
         raise refuse(f'build_dir must be a folder of its own, not "{values["build_dir"]}".')
-    memory = parse_size(values["memory"])
-    if values["memory"] and not memory:
-        raise refuse(f'memory must be a size such as "8GB", not "{values["memory"]}".')
+    sizes = {key: parse_size(values[key]) for key in ("memory", "cache_size")}
+    for key, size in sizes.items():
+        if values[key] and not size:
+            raise refuse(f'{key} must be a size such as "8GB", not "{values[key]}".')
     projects = tuple(os.path.normpath(pattern) for pattern in values["projects"])
     for pattern in projects:
         if pattern.split("/")[0] in ("", ".."):
             raise refuse(f'projects must lie inside the workspace, as in "services/*", not "{pattern}".')
-    return Settings(
-        root, build_folder, frozenset(map(canonical, values["ignore_packages"])), memory, projects
-    )
+    ignored = frozenset(map(canonical, values["ignore_packages"]))
+    return Settings(root, build_folder, ignored, sizes["memory"], projects, sizes["cache_size"])

@@ -1,5 +1,6 @@
 """A loaded workspace, and the builds that can be made of it."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -12,6 +13,7 @@ from modelmake.core.errors import UsageError
 from modelmake.core.events import Listener
 from modelmake.core.goal import Goal
 from modelmake.core.locations import base_path
+from modelmake.core.remote.settings import remote_settings
 from modelmake.workspace.lockfile import LockFile
 from modelmake.workspace.projects import find_projects
 from modelmake.workspace.settings import find_settings, store_folder
@@ -34,7 +36,13 @@ class Workspace:
         self.targets = Targets(find_projects(settings, start))
         self.lock_file = LockFile(self.root, settings.build_folder / ".modelmake", locked=locked)
         self.context = Context(
-            self.root, settings.build_folder, store_folder(), self.lock_file, settings.ignore_packages
+            self.root,
+            settings.build_folder,
+            store_folder(),
+            self.lock_file,
+            settings.ignore_packages,
+            remote=remote_settings(os.environ),
+            store_bound=settings.cache_size,
         )
         if offline:
             self.context = self.context.without_network()
@@ -52,7 +60,10 @@ class Workspace:
         options: Options,
         listener: Listener | None = None,
         pool: "Pool | None" = None,
+        *,
+        remote: bool = True,
     ) -> Iterator[Build]:
+        context = self.context if remote else replace(self.context, remote=None)
         options = replace(options, memory=self.settings.memory)
-        with closing(Build(self.context, goals, options, listener, pool)) as build:
+        with closing(Build(context, goals, options, listener, pool)) as build:
             yield build

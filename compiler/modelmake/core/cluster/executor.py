@@ -1,0 +1,151 @@
+"""The caller's side: hand an action to the cluster, and take the result only if it is as good as our own."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import distributed
+
+from modelmake.core.action import Action, output_of
+from modelmake.core.admission import StoppedError
+from modelmake.core.causes import Comparison, summarize
+from modelmake.core.cluster import worker
+from modelmake.core.cluster.errand import Errand, Report
+from modelmake.core.errors import ModelmakeError
+from modelmake.core.executor import Executor
+from modelmake.core.journal import Journal
+from modelmake.core.paths import workspace_path
+from modelmake.core.pool import Outcome
+from modelmake.core.remote.line import UnavailableError
+from modelmake.core.remote.sharing import Sharing
+from modelmake.core.scratch import remove
+from modelmake.core.store import stays_inside
+from modelmake.core.view import View
+
+_SECONDS_TO_CONNECT = 10
+_SECONDS_WITHOUT_WORKERS = 30
+_POLL_SECONDS = 0.5
+
+
+class _NotDoneError(Exception):
+    """The cluster gave no result that counts."""
+
+
+class ClusterExecutor(Executor):
+    """What the cluster cannot do runs here, with a warning. The other arguments are those of Executor."""
+
+    def __init__(self, address: str, sharing: Sharing, jobs: int | None, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._sharing = sharing
+        self._warnings: set[str] = set()
+        self._abandoned = False
+        # Dask logs tracebacks for all that we report in our own words.
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        try:
+            self._client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+            self.jobs = jobs or max(sum(self._client.nthreads().values()), self.jobs)
+        except (OSError, ValueError) as error:
+            raise ModelmakeError(
+                f"cannot reach a Dask scheduler at {address}: {error}\n"
+                "Start one with `dask scheduler`, or leave out --cluster."
+            ) from error
+        self._cleanup.callback(self._client.close)
+        self._turns = threading.Semaphore(self.jobs)
+
+    def warm(self, action: Action) -> None:
+        pass
+
+    @contextmanager
+    def turn(self, action: Action, view: View) -> Iterator[None]:
+        with self._turns:
+            if self._signals.stopped.is_set():
+                raise StoppedError
+            yield
+
+    def run(self, action: Action, view: View) -> Outcome:
+        try:
+            # A failure of the remote has been told already.
+            with suppress(UnavailableError):
+                if self._sharing.cache.line.writable and not self._abandoned:
+                    return self._accept(action, view, self._submit(self._errand(action, view)))
+        except _NotDoneError as error:
+            if str(error) not in self._warnings:
+                self._warnings.add(str(error))
+                self._listener.warning(action, f"{action.kind} runs on this machine, since {error}")
+        with super().turn(action, view):
+            return super().run(action, view)
+
+    def _errand(self, action: Action, view: View) -> Errand:
+        context, settings = view.snapshot.context, self._sharing.settings
+        outputs = filter(None, map(output_of, action.leaves.values()))
+        inputs = {(o.action.target, o.action.label, o.name): view.known(o) for o in outputs}
+        self._sharing.uploader.wait(action.upstream)
+        for source in action.upstream:
+            self._sharing.cache.locate(view.resolved[source])
+        return Errand(
+            action,
+            view.valuer.facts(action),
+            inputs,
+            self._sharing.cache.depot.send(inputs.values()),
+            context.root,
+            Path(workspace_path(context.root, context.build_folder)),
+            context.ignore_packages,
+            context.store_bound,
+            settings.label,
+            strong=bool(settings.key),
+        )
+
+    def _submit(self, errand: Errand) -> Report:
+        """Dask itself gives a lost worker's task to another."""
+        name = f"modelmake-{errand.action.kind}-{os.urandom(8).hex()}"
+        try:
+            future = self._client.submit(worker.run, errand, key=name)
+            manned = time.monotonic()
+            while not self._signals.cancelled.is_set():
+                with suppress(TimeoutError):
+                    report: Report = future.result(_POLL_SECONDS)
+                    return report
+                if self._client.status == "running" and self._client.nthreads():
+                    manned = time.monotonic()
+                elif self._abandoned or time.monotonic() - manned > _SECONDS_WITHOUT_WORKERS:
+                    self._abandoned = True
+                    raise _NotDoneError(f"the cluster has had no worker for {_SECONDS_WITHOUT_WORKERS} s.")
+        except _NotDoneError:
+            raise
+        except distributed.KilledWorker as error:
+            raise _NotDoneError("each worker that tried it was lost.") from error
+        except Exception as error:
+            if not self._signals.cancelled.is_set():
+                self._abandoned |= self._client.status != "running"
+                said = str(error).partition("\n")[0].rstrip(".")
+                raise _NotDoneError(
+                    f"the cluster failed: {type(error).__name__}: {said}.\n"
+                    "Its scheduler and its workers need the same modelmake as this machine."
+                ) from error
+        raise StoppedError
+
+    def _accept(self, action: Action, view: View, report: Report) -> Outcome:
+        if report.outcome is None:
+            raise _NotDoneError(f"a worker could not: {(report.refusal or '').rstrip('.')}.")
+        ours = view.valuer.readings(action, report.readings)
+        if ours != report.readings:
+            comparison = Comparison(action, self.store, lambda _: ())
+            differences = summarize(list(comparison.readings(ours, report.readings, {})))
+            raise _NotDoneError(f"what a worker read differs from ours: {differences}.")
+        if report.parcel:
+            self._sharing.cache.depot.unpack(report.parcel)
+        for text in report.warnings:
+            self._listener.warning(action, text)
+        folder = view.snapshot.context.log_folder(action.target) / action.label
+        remove(folder)
+        for name in filter(stays_inside, report.log):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(report.log[name])
+        # The worker's stamps mean nothing here. These values are checked again, as a local worker's are.
+        return replace(report.outcome, journal=Journal(dict(ours), notes=report.outcome.journal.notes))

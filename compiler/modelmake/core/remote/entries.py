@@ -1,0 +1,129 @@
+"""The remote's documents, sealed against damage and, with a key, against forgery.
+
+reads/<key>       its read sets, each with the names of the records that were made with it
+records/<name>    a record, with the parcel of its outputs
+latest/<action>   the declared inputs of an action's last upload, only to explain a miss
+"""
+
+import hmac
+import json
+import os
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from modelmake.core.hashing import encode, hash_json
+from modelmake.core.keys import Fact, Facts
+from modelmake.core.reads import Readings, parts_of
+from modelmake.core.records import Record
+from modelmake.core.remote.line import FORMAT
+from modelmake.core.remote.parcel import LARGEST_DOCUMENT, Parcel, Part, part_from, require
+
+_PATH_READS = ("file", "module", "listing", "exists", "size", "link")
+_NAME_READS = ("python", "modelmake", "package", "env", "environment")
+# These look like plain files, but reading one can block. Devices are never read: see `reads.observe`.
+_NOT_FILES = ("/proc/", "/sys/")
+
+
+class UnsignedError(Exception):
+    """A document is whole, but was not signed with our key."""
+
+
+def seal(section: str, name: str, body: object, key: str) -> bytes:
+    document = {"format": FORMAT, "check": hash_json([section, name, body]), "body": body}
+    return encode(document | ({"signature": _signature(section, name, body, key)} if key else {}))
+
+
+def unseal(section: str, name: str, data: bytes, key: str) -> Any:
+    """Raises UnsignedError, or one of MALFORMED."""
+    document = json.loads(data)
+    body = document["body"]
+    require(document["format"] == FORMAT and document["check"] == hash_json([section, name, body]))
+    if key and not hmac.compare_digest(document.get("signature", ""), _signature(section, name, body, key)):
+        raise UnsignedError
+    return body
+
+
+def _signature(section: str, name: str, body: object, key: str) -> str:
+    return hmac.new(os.fsencode(key), encode([FORMAT, section, name, body]), "sha256").hexdigest()
+
+
+class ReadSet(NamedTuple):
+    names: str
+    """The hash of its reads, without their values."""
+    readings: Part
+    """With the values that the last run saw."""
+    records: list[str]
+
+
+def read_sets_from(body: Any) -> list[ReadSet]:
+    return [ReadSet(str(n), part_from(part, LARGEST_DOCUMENT), list(records)) for n, part, records in body]
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    readings: str
+    """Their SHA-256. An entry's name is only an xxh3, for which other readings could be made up."""
+    record: Record
+    parcel: Parcel
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {"outputs": self.record.outputs, "notes": self.record.notes}
+        return {"key": self.key, "readings": self.readings, **fields, **self.parcel.to_json()}
+
+    @classmethod
+    def from_json(cls, body: Any) -> "Entry":
+        parcel, outputs = Parcel.from_json(body), _texts(body["outputs"])
+        require(outputs and set(outputs.values()) == parcel.bundles.keys())
+        return cls(
+            str(body["key"]), body["readings"], Record(outputs, _texts(body["notes"]), lazy=True), parcel
+        )
+
+
+def facts_from(body: Any) -> Facts:
+    return {where: Fact(*map(str, fact)) for where, fact in body.items()}
+
+
+def public_facts(facts: Facts) -> Facts:
+    """An argument may hold a password, so only its hash leaves this machine."""
+    return {
+        where: fact._replace(value=f"#{hash_json(fact.value)}") if fact.kind == "data" else fact
+        for where, fact in facts.items()
+    }
+
+
+def readings_from(document: Any, root: str) -> Readings:
+    """We are going to make these reads, so each must be of a kind that a worker records, and be harmless."""
+    readings = _texts(document)
+    require({"python:", "modelmake:"} <= readings.keys())
+    for read in readings:
+        _vet(read, root)
+    return readings
+
+
+def _vet(read: str, root: str) -> None:
+    kind, _, name = read.partition(":")
+    if kind in _PATH_READS:
+        require("\0" not in name)
+        if kind in ("file", "module"):
+            require(not os.path.realpath(os.path.join(root, name)).startswith(_NOT_FILES))
+    elif kind == "twin":
+        original, relative = parts_of(read)
+        require(original.partition(":")[0] in _PATH_READS)
+        _vet(original, root)
+        _vet(original.partition(":")[0] + ":" + relative, root)
+    elif kind == "import":
+        module, search = parts_of(read)
+        require(isinstance(search, list) and "\0" not in "".join([module, *search]))
+    elif kind == "loose":
+        require(name.isidentifier())
+    elif kind == "member":
+        where, member = parts_of(read)
+        require(isinstance(where, str) and isinstance(member, str | None))
+    else:
+        require(kind in _NAME_READS)
+
+
+def _texts(document: Any) -> dict[str, str]:
+    require(all(isinstance(value, str) for value in document.values()))
+    return dict(document)

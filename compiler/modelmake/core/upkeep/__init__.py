@@ -1,0 +1,1 @@
+"""Keeps a store, or a remote that is a folder, within bounds."""

@@ -1,0 +1,85 @@
+"""What a store or a folder remote holds, and the removal of what was used least recently."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Item(NamedTuple):
+    """Something that is kept or dropped whole: a file, and those that it needs, which others may share."""
+
+    path: Path
+    used: float
+    needs: Iterable[Path] = ()
+    in_use: bool = False
+
+
+@dataclass(frozen=True)
+class Collected:
+    files: int
+    size: int
+    size_left: int
+
+
+@dataclass(frozen=True)
+class Inventory:
+    folder: Path
+    files: Mapping[Path, os.stat_result]
+    items: Sequence[Item]
+    records: int
+    busy_since: float
+    """What was written or used after this may belong to a running build, and stays whatever the limits."""
+    loose_since: float
+    """A file that no item needs stays if it is newer than this, since its record may be on the way."""
+
+    @property
+    def size(self) -> int:
+        return sum(status.st_size for status in self.files.values())
+
+    def collect(self, max_size: int | None, max_age: float | None) -> Collected:
+        kept = self._kept(max_size, max_age)
+        # Records go before what they name, so that stopping half-way leaves none that cannot be restored.
+        doomed = dict.fromkeys(p for p in (*(i.path for i in self.items), *self.files) if p not in kept)
+        removed = [self.files[path].st_size for path in doomed if self._remove(path)]
+        return Collected(len(removed), sum(removed), self.size - sum(removed))
+
+    def _kept(self, max_size: int | None, max_age: float | None) -> set[Path]:
+        needed = {path for item in self.items for path in (item.path, *item.needs)}
+        kept = {
+            path
+            for path, status in self.files.items()
+            if status.st_mtime >= (self.busy_since if path in needed else self.loose_since)
+        }
+        size = sum(self.files[path].st_size for path in kept)
+        oldest = 0.0 if max_age is None else time.time() - max_age
+        for item in sorted(self.items, key=lambda item: (self._is_busy(item), item.used), reverse=True):
+            added = {path for path in (item.path, *item.needs) if path in self.files} - kept
+            size += sum(self.files[path].st_size for path in added)
+            if not self._is_busy(item) and (item.used < oldest or (max_size is not None and size > max_size)):
+                break
+            kept |= added
+        return kept
+
+    def _is_busy(self, item: Item) -> bool:
+        return item.in_use or self.files[item.path].st_mtime >= self.busy_since
+
+    def _remove(self, path: Path) -> bool:
+        """A build that has started since the listing marks what it uses, and that is spared."""
+        with suppress(FileNotFoundError):
+            if path.lstat().st_mtime_ns == self.files[path].st_mtime_ns:
+                path.unlink()
+                return True
+        return False
+
+
+def statuses(paths: Iterable[Path]) -> dict[Path, os.stat_result]:
+    found = {}
+    for path in paths:
+        with suppress(OSError):
+            if not path.is_dir():
+                found[path] = path.lstat()
+    return found
