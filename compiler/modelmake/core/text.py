@@ -31,9 +31,14 @@ def source_bytes(data: bytes) -> bytes:
     return decode(data).encode() if data.startswith(tuple(bom for bom, _ in _BOMS)) else data
 
 
+def is_lfs_pointer(head: bytes) -> bool:
+    """Whether a file that starts with `head` only stands for one that Git LFS has not fetched."""
+    return head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"version https://git-lfs")
+
+
 def git_accident(text: str) -> str | None:
     """Say so if git has left something else in place of the file's content."""
-    if text.startswith("version https://git-lfs."):
+    if is_lfs_pointer(text[:64].encode(errors="replace")):
         return "it is a Git LFS pointer, not the file itself.\nRun `git lfs pull`."
     marker = re.search(r"^<{7}(?: .*)?$", text, re.MULTILINE)
     if marker and re.search(r"^(={7}|>{7}( .*)?)$", text[marker.end() :], re.MULTILINE):

@@ -4,10 +4,11 @@ from codecs import BOM_UTF8
 from pathlib import Path
 
 from modelmake.core.errors import StageError
+from modelmake.core.text import is_lfs_pointer
 
 
 def refuse_lfs_pointer(path: Path, label: str) -> None:
-    if _head(path).startswith(b"version https://git-lfs"):
+    if is_lfs_pointer(_head(path)):
         raise StageError(
             f"{label} is a Git LFS pointer, not the file that it stands for.\n"
             "Run `git lfs pull`. For a URL, use the one that downloads the file itself."

@@ -16,6 +16,7 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError, suggest
 from modelmake.core.job import Job
 from modelmake.stages import user_code
+from modelmake.stages.download.impostors import refuse_lfs_pointer
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.signature import parameters
 from modelmake.stages.export.state_dict import Checkpoint, load_weights
@@ -145,13 +146,11 @@ def _from_file(path: Path, trust_pickle: bool) -> Any:
         with ZipFile(path) as archive:
             members = {name.partition("/")[2] or name for name in archive.namelist()}
     except BadZipFile as error:
-        with path.open("rb") as file:
-            is_pointer = b"git-lfs" in file.read(64)
-        problem = "a Git LFS pointer.\nRun `git lfs pull`." if is_pointer else None
-        problem = (
-            problem or "truncated, or no .pt2 or TorchScript file.\nSave it again, or pass it as weights=."
-        )
-        raise StageError(f"{path.name} is {problem}") from error
+        refuse_lfs_pointer(path, path.name)
+        raise StageError(
+            f"{path.name} is truncated, or no .pt2 or TorchScript file.\n"
+            "Save it again, or pass it as weights=."
+        ) from error
     with path.open("rb") as file:
         if "constants.pkl" in members:
             return torch.jit.load(file, map_location="cpu")  # type: ignore[no-untyped-call]

@@ -22,9 +22,9 @@ from modelmake.stages.export.dimensions import Sizes
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.locate import module_boundaries
 from modelmake.stages.export.prepare import accepted_sizes, example_sizes, prepare
-from modelmake.stages.export.simplify import simplify
 from modelmake.stages.export.translations import registry_for
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
+from modelmake.stages.onnx.simplify import simplify
 from modelmake.stages.onnx.slots import Dimension, Graph
 
 

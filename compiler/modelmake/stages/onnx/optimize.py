@@ -15,8 +15,8 @@ from onnxscript.rewriter.rules import common as rules
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
-from modelmake.stages.export.simplify import simplify
 from modelmake.stages.onnx.scopes import all_graphs
+from modelmake.stages.onnx.simplify import simplify
 from modelmake.stages.onnx.slots import Dimension, Graph
 from modelmake.stages.onnx.split import split
 from modelmake.stages.shapes import Dims, fix_shapes

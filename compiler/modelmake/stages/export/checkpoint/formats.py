@@ -14,6 +14,7 @@ import numpy as np
 from modelmake.core.errors import StageError
 from modelmake.core.hashing import CHUNK
 from modelmake.core.job import Job
+from modelmake.core.text import is_lfs_pointer
 from modelmake.stages.export.checkpoint import safetensors_file, torch_file
 from modelmake.stages.export.checkpoint.tensor import LazyTensor, Unreadable, array_chunks, truncated
 
@@ -43,7 +44,7 @@ def _read_file(job: Job, path: Path, label: str, trust_pickle: bool) -> Any:
     with path.open("rb") as file:
         head = file.read(64)
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
-    if text.startswith(b"version https://git-lfs"):
+    if is_lfs_pointer(head):
         raise Unreadable("is a Git LFS pointer, not the weights themselves.\nRun `git lfs pull`.")
     if head[4:9] == b"\0\0\0\0{":
         return safetensors_file.read(path)

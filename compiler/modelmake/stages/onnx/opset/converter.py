@@ -8,17 +8,17 @@ import onnx
 
 from modelmake.stages.onnx.opset.graphs import (
     STANDARD,
-    Names,
     bind,
     rename,
     set_standard_opset,
     standard_opset,
-    subgraphs,
+    unused_names,
 )
 from modelmake.stages.onnx.opset.inference import annotate, without_sizes
 from modelmake.stages.onnx.opset.nodes import convert_node, is_unchanged
 from modelmake.stages.onnx.opset.schemas import Blocked, defaults, schema_at
 from modelmake.stages.onnx.opset.scope import Scope
+from modelmake.stages.onnx.scopes import Names, subgraphs
 
 FunctionId: TypeAlias = tuple[str, str, str]
 
@@ -43,9 +43,7 @@ class Converter:
         self._target = target
         self._obstacles: list[Obstacle] = []
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self._function_names = Names(
-            onnx.GraphProto(node=[onnx.NodeProto(name=f.name) for f in model.functions])
-        )
+        self._function_names = Names(function.name for function in model.functions)
         self._variants: dict[FunctionId, list[onnx.FunctionProto]] = {key: [] for key in self._functions}
         self._calls: dict[tuple[object, ...], str] = {}
 
@@ -53,7 +51,7 @@ class Converter:
         """The converted model, which is of no use unless the list of obstacles is empty."""
         model = deepcopy(self._model)
         opset = standard_opset(model) or self._target
-        scope = Scope(annotated, Names(model.graph))
+        scope = Scope(annotated, unused_names(model.graph))
         self._graph(model.graph, annotated, opset, scope, "")
         scope.write(model.graph)
         obstacles = list(self._obstacles)
@@ -69,10 +67,10 @@ class Converter:
         self, graph: onnx.GraphProto, annotated: onnx.GraphProto, opset: int, scope: Scope, where: str
     ) -> None:
         for node, twin in zip(graph.node, annotated.node, strict=True):
-            twins = dict(subgraphs(twin))
-            for name, inner in subgraphs(node):
-                inner_scope = Scope(twins[name], scope.names, scope)
-                self._graph(inner, twins[name], opset, inner_scope, f", in {name} of {_label(node)}{where}")
+            for inner, inner_twin in zip(subgraphs(node), subgraphs(twin), strict=True):
+                inner_scope = Scope(inner_twin, scope.names, scope)
+                place = f", in {_holder(node, inner)} of {_label(node)}{where}"
+                self._graph(inner, inner_twin, opset, inner_scope, place)
                 inner_scope.write(inner, node)
             key = (node.domain, node.op_type, node.overload)
             is_standard = node.domain in STANDARD
@@ -146,7 +144,7 @@ class Converter:
         imports = {entry.domain: entry for entry in (*self._model.opset_import, *function.opset_import)}
         twin = annotate(twin, imports.values(), self._model.functions)
         opset = standard_opset(function) or standard_opset(self._model) or self._target
-        scope = Scope(twin, Names(body))
+        scope = Scope(twin, unused_names(body))
         self._graph(body, twin, opset, scope, f', in the function "{function.name}"')
         scope.write(body)
 
@@ -166,6 +164,11 @@ class Converter:
             function.name = self._function_names.fresh(function.name)
         variants.append(function)
         return function.name
+
+
+def _holder(node: onnx.NodeProto, graph: onnx.GraphProto) -> str:
+    """The name of the attribute that holds `graph`."""
+    return next(a.name for a in node.attribute if any(held is graph for held in (a.g, *a.graphs)))
 
 
 def _label(node: onnx.NodeProto) -> str:

@@ -1,9 +1,10 @@
-"""Walks over graphs and their subgraphs, and the plain edits that know no operator."""
+"""The plain edits of a conversion, which know no operator."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import onnx
 
+from modelmake.stages.onnx.scopes import Names, all_graphs, all_nodes, defined_names, subgraphs
 from modelmake.stages.onnx.slots import slot_of
 
 STANDARD = ("", "ai.onnx")
@@ -20,33 +21,10 @@ def set_standard_opset(owner: onnx.ModelProto | onnx.FunctionProto, opset: int) 
             entry.version = opset
 
 
-def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
-    """Each graph that the node holds, with the name of its attribute."""
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.name, attribute.g
-        for graph in attribute.graphs:
-            yield attribute.name, graph
-
-
-def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for _, graph in subgraphs(node):
-            yield from all_nodes(graph.node)
-
-
-def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for _, inner in subgraphs(node):
-            yield from all_graphs(inner)
-
-
 def reads(node: onnx.NodeProto) -> Iterator[str]:
     """The values that a node reads, itself or in its subgraphs."""
     yield from node.input
-    for _, graph in subgraphs(node):
+    for graph in subgraphs(node):
         yield from graph_reads(graph)
 
 
@@ -58,7 +36,7 @@ def rename(nodes: Iterable[onnx.NodeProto], new_name: Callable[[str], str]) -> N
     for node in all_nodes(nodes):
         node.input[:] = [name and new_name(name) for name in node.input]
         node.output[:] = [name and new_name(name) for name in node.output]
-        for _, graph in subgraphs(node):
+        for graph in subgraphs(node):
             for values in (graph.input, graph.output, graph.value_info, graph.initializer):
                 for value in values:
                     value.name = new_name(value.name)
@@ -100,22 +78,10 @@ def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto], were_read
             del values[index]
 
 
-class Names:
-    """Hands out names that no value or node of a graph has."""
-
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self._counts: dict[str, int] = {}
-        self._taken: set[str] = set()
-        for part in all_graphs(graph):
-            for values in (part.input, part.output, part.value_info, part.initializer, part.node):
-                self._taken.update(value.name for value in values)
-            self._taken.update(tensor.values.name for tensor in part.sparse_initializer)
-            self._taken.update(name for node in part.node for name in node.output)
-
-    def fresh(self, stem: str) -> str:
-        name = stem
-        while name in self._taken:
-            self._counts[stem] = self._counts.get(stem, 1) + 1
-            name = f"{stem}_{self._counts[stem]}"
-        self._taken.add(name)
-        return name
+def unused_names(graph: onnx.GraphProto) -> Names:
+    """Hands out names that no value or node of `graph` has."""
+    taken: list[str] = []
+    for part in all_graphs(graph):
+        taken += defined_names(part)
+        taken += (named.name for named in (*part.output, *part.value_info, *part.node))
+    return Names(taken)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import onnx
 
 from modelmake.core.errors import StageError
-from modelmake.stages.onnx.opset.graphs import STANDARD, all_graphs
+from modelmake.stages.onnx.opset.graphs import STANDARD
+from modelmake.stages.onnx.scopes import all_graphs
 
 # Before it, every initializer had to be listed as an input, though it could not be fed.
 _FREE_INITIALIZERS = 4

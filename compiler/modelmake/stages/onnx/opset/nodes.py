@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 
 import modelmake.stages.onnx.opset.adapters  # noqa: F401  (fills the registry)
 from modelmake.stages.onnx.opset.expansion import expand, has_body, is_stranded
-from modelmake.stages.onnx.opset.graphs import rename, subgraphs
+from modelmake.stages.onnx.opset.graphs import rename
 from modelmake.stages.onnx.opset.kernels import has_kernel, is_runtime_operator
 from modelmake.stages.onnx.opset.registry import LOWERING, RAISING, Replacement
 from modelmake.stages.onnx.opset.schemas import (
@@ -28,6 +28,7 @@ from modelmake.stages.onnx.opset.schemas import (
 from modelmake.stages.onnx.opset.scope import Scope
 from modelmake.stages.onnx.opset.site import Site, Value
 from modelmake.stages.onnx.opset.widening import widen, wider_types
+from modelmake.stages.onnx.scopes import subgraphs
 
 Types: TypeAlias = list[tuple[str, str]]
 
@@ -150,7 +151,7 @@ class _Placer:
         self, graph: onnx.GraphProto, annotated: onnx.GraphProto, opset: int, scope: Scope
     ) -> None:
         for node, twin in zip(graph.node, annotated.node, strict=True):
-            for (_, inner), (_, inner_twin) in zip(subgraphs(node), subgraphs(twin), strict=True):
+            for inner, inner_twin in zip(subgraphs(node), subgraphs(twin), strict=True):
                 inner_scope = Scope(inner_twin, scope.names, scope)
                 self._place_all(inner, inner_twin, opset, inner_scope)
                 inner_scope.write(inner, node)

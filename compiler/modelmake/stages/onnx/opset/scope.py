@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from onnx.helper import make_tensor_type_proto
 from onnx.numpy_helper import from_array, to_array
 
-from modelmake.stages.onnx.opset.graphs import STANDARD, Names, graph_reads, replace_nodes, subgraphs
+from modelmake.stages.onnx.opset.graphs import STANDARD, graph_reads, replace_nodes
 from modelmake.stages.onnx.opset.inference import without_sizes
 from modelmake.stages.onnx.opset.schemas import Blocked, attribute_value, schema_at, type_text, variables
+from modelmake.stages.onnx.scopes import Names, subgraphs
 
 Array: TypeAlias = NDArray[Any]
 

@@ -1,4 +1,4 @@
-"""Tidies an exported graph with those of onnxscript's rewrites that cannot change a result.
+"""Tidies a graph with those of onnxscript's rewrites that cannot change a result.
 
 Its default set can: it takes `x + 1e-10` for `x` and `x * 1.000001` for `x`, merges clips whose bounds
 cross, and trusts shapes that held only at the example. ONNX Runtime fuses the rest when it loads a model.
