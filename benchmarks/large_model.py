@@ -26,7 +26,7 @@ from modelmake.api import carry_out
 from modelmake.core.build import Options
 from modelmake.workspace.workspace import Workspace
 
-WIDTH = 2048
+WIDTH = 1024
 TARGETS = ("net", "pipeline", "opset17", "opset13", "renamed", "twice")
 RULES = """
 from modelmake import convert, merge, onnx_file, prefix
@@ -51,7 +51,10 @@ def save(path: Path, nodes: list[onnx.NodeProto], weights: list[onnx.TensorProto
 
 
 def write_project(folder: Path, layers: int) -> None:
-    """Each layer has 16 MiB of weights that no other has, and operators that opset 13 lacks."""
+    """Each layer has 4 MiB of weights that no other has, and two operators that opset 13 lacks.
+
+    At 3 GiB that gives as many nodes as a transformer of that size has, and far more to rewrite.
+    """
     rng = np.random.default_rng(0)
     nodes, weights = [], []
     with (folder / "net.data").open("wb") as data:
@@ -106,7 +109,7 @@ def peer(folder: Path, kind: str) -> tuple[float, int, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gib", type=float, default=3.0, help="the size of the weights")
-    layers = round(parser.parse_args().gib * 64)
+    layers = round(parser.parse_args().gib * 256)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary).resolve()
         os.environ["MODELMAKE_CACHE_DIR"] = str(store := folder / "store")

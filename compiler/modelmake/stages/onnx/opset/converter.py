@@ -16,6 +16,7 @@ from modelmake.stages.onnx.opset.graphs import (
 )
 from modelmake.stages.onnx.opset.inference import annotate, without_sizes
 from modelmake.stages.onnx.opset.nodes import convert_node, is_unchanged
+from modelmake.stages.onnx.opset.repeats import Repeats
 from modelmake.stages.onnx.opset.schemas import Blocked, defaults, schema_at
 from modelmake.stages.onnx.opset.scope import Scope
 from modelmake.stages.onnx.scopes import Names, subgraphs
@@ -66,6 +67,7 @@ class Converter:
     def _graph(
         self, graph: onnx.GraphProto, annotated: onnx.GraphProto, opset: int, scope: Scope, where: str
     ) -> None:
+        repeats = Repeats(scope, opset, self._target)
         for node, twin in zip(graph.node, annotated.node, strict=True):
             for inner, inner_twin in zip(subgraphs(node), subgraphs(twin), strict=True):
                 inner_scope = Scope(inner_twin, scope.names, scope)
@@ -83,16 +85,17 @@ class Converter:
                 scope.add(node)
             else:
                 try:
-                    self._node(node, twin, opset, scope)
+                    if node.input == twin.input and not any(a.ref_attr_name for a in node.attribute):
+                        repeats.convert(node)
+                    else:
+                        self._bound_node(node, twin, opset, scope)
                 except Blocked as blocked:
                     self._obstacles.append(Obstacle(node.op_type, _label(node) + where, str(blocked)))
                     scope.add(node)
 
-    def _node(self, node: onnx.NodeProto, twin: onnx.NodeProto, opset: int, scope: Scope) -> None:
+    def _bound_node(self, node: onnx.NodeProto, twin: onnx.NodeProto, opset: int, scope: Scope) -> None:
+        """Convert a node of a function that takes attributes, or absent inputs, from the call."""
         references = {attribute.name: attribute for attribute in node.attribute if attribute.ref_attr_name}
-        if not references and node.input == twin.input:
-            convert_node(node, opset, self._target, scope)
-            return
         values = {attribute.name: attribute for attribute in twin.attribute if attribute.name in references}
         bound = deepcopy(node)
         bound.input[:] = twin.input

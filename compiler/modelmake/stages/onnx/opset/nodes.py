@@ -47,14 +47,18 @@ def convert_node(node: onnx.NodeProto, opset: int, target: int, scope: Scope) ->
     """Add to `scope` the nodes that do in `target` what `node` does in `opset`, or raise `Blocked`."""
     schema = _schema(node, opset)
     runs = has_kernel(schema, _types(node, schema, scope))
-    stem = next(filter(None, node.output), node.op_type)
     try:
         with scope.attempt():
-            _Placer(target, stem, runs).place(node, opset, scope)
+            _Placer(target, stem_of(node), runs).place(node, opset, scope)
     except Blocked as blocked:
         if blocked.operator in (None, node.op_type):
             raise
         raise Blocked(f"it would be rewritten with {blocked.operator}, but {blocked}") from blocked
+
+
+def stem_of(node: onnx.NodeProto) -> str:
+    """What the names of all that is written for `node` start with."""
+    return next(filter(None, node.output), node.op_type)
 
 
 @dataclass(frozen=True)
@@ -145,7 +149,7 @@ class _Placer:
             if schema_at(schema.name, self.target):
                 raise blocked from None
             raise
-        _inherit(site.scope.nodes[start:], site.node)
+        inherit(site.scope.nodes[start:], site.node)
 
     def _place_all(
         self, graph: onnx.GraphProto, annotated: onnx.GraphProto, opset: int, scope: Scope
@@ -177,7 +181,7 @@ def _substitute(site: Site, replacement: Replacement, start: int) -> None:
     rename(written, lambda name: renamed.get(name, name))
     for new in written:
         scope.add(new)
-    _inherit(written, site.node)
+    inherit(written, site.node)
 
 
 def _schema(node: onnx.NodeProto, opset: int) -> OpSchema:
@@ -194,7 +198,7 @@ def _types(node: onnx.NodeProto, schema: OpSchema, scope: Scope) -> Types:
     return [(variable, kind) for variable, name in pairs if (kind := type_text(scope.types.get(name)))]
 
 
-def _inherit(written: list[onnx.NodeProto], node: onnx.NodeProto) -> None:
+def inherit(written: list[onnx.NodeProto], node: onnx.NodeProto) -> None:
     """The node that now gives the first output takes over the name and the notes of the one it replaces."""
     first = next(filter(None, node.output), None)
     for new in written:

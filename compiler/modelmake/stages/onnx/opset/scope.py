@@ -49,6 +49,8 @@ class Scope:
         self.nodes: list[onnx.NodeProto] = []
         self.literals: dict[bytes, str] = {}
         """The constants that adapters have added here, by their encoding."""
+        self.looks_upstream = 0
+        """How often a value's producer was asked for. What was written from that fits only its place."""
         self.types: ChainMap[str, onnx.TypeProto] = outer.types.new_child() if outer else ChainMap()
         self._origins: ChainMap[str, onnx.TensorProto | onnx.NodeProto | None] = (
             outer._origins.new_child() if outer else ChainMap()
@@ -140,15 +142,16 @@ class Scope:
             raise
 
     def producer(self, name: str) -> onnx.NodeProto | None:
+        self.looks_upstream += 1
         origin = self._origins.get(name)
         return origin if isinstance(origin, onnx.NodeProto) and origin.domain in STANDARD else None
 
     def constant(self, name: str, depth: int = 0) -> Array | None:
         """The value of a short tensor that is the same in every run. A slot has none."""
-        if isinstance(origin := self._origins.get(name), onnx.TensorProto):
-            return _short(origin)
-        node = self.producer(name)
-        if node is None or depth > _CHAIN or any(attribute.ref_attr_name for attribute in node.attribute):
+        node = self._origins.get(name)
+        if not isinstance(node, onnx.NodeProto):
+            return _short(node)
+        if node.domain not in STANDARD or depth > _CHAIN or any(a.ref_attr_name for a in node.attribute):
             return None
         if node.op_type == "Constant":
             return _short(constant_tensor(node))
