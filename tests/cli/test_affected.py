@@ -111,6 +111,19 @@ def test_with_nothing_recorded_every_target_is_in_doubt(clone, tmp_path, monkeyp
     assert reached(clone, "README.md") == EVERY
 
 
+def test_a_fresh_runner_learns_dependencies_from_the_remote_unless_it_is_offline(
+    clone, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MODELMAKE_REMOTE", str(tmp_path / "remote"))
+    (tmp_path / "remote").mkdir()
+    clone.build()
+    runner = clone.clone(share_store=False)
+    monkeypatch.setenv("MODELMAKE_CACHE_DIR", str(runner.store))
+    assert sorted(runner.compile("affected", "README.md", "--offline").stdout.split()) == EVERY
+    assert reached(runner, "README.md") == []
+    assert reached(runner, "services/vision/models/layers.py") == VISION
+
+
 def test_a_dependency_that_no_build_has_seen_yet_is_not_missed(clone):
     clone.build()
     clone.write("services/speech/models/layers.py", "from models.new import WORDS")
