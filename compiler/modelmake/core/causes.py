@@ -7,7 +7,7 @@ from typing import Any
 from modelmake.core.action import Action, Output, output_of
 from modelmake.core.errors import DamageError
 from modelmake.core.keys import Fact, Facts
-from modelmake.core.reads import MISSING, Readings, parts_of
+from modelmake.core.reads import MISSING, Readings, parse_python, parts_of
 from modelmake.core.store import Store
 
 _ABSENT = object()
@@ -73,7 +73,8 @@ def _fact(where: str, old: Fact | None, new: Fact | None) -> Iterator[str]:
         from ast import literal_eval
 
         try:
-            changes = list(_data("" if new.name else where, literal_eval(old.value), literal_eval(new.value)))
+            before, after = (literal_eval(parse_python(side.value, "eval")) for side in (old, new))
+            changes = list(_data("" if new.name else where, before, after))
         except (ValueError, SyntaxError):
             changes = []
         prefix = f"{new.name}: " if new.name else ""

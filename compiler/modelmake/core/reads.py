@@ -20,6 +20,7 @@ import json
 import os
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from modelmake.core.hashing import hash_bytes, hash_file, hash_json
@@ -28,6 +29,7 @@ from modelmake.core.text import source_bytes
 Readings: TypeAlias = dict[str, str]
 
 MISSING = "missing"
+_PARSE_ATTEMPTS = 10
 
 
 def compound(kind: str, *parts: object) -> str:
@@ -47,6 +49,16 @@ def twin(read: str, root: str) -> str:
     return compound("twin", read, os.path.relpath(read.partition(":")[2], root))
 
 
+def parse_python(source: str | bytes, mode: str) -> Any:
+    """Python 3.11 counts a tree's depth once for all threads, and raises if another parses meanwhile."""
+    import ast
+
+    for _ in range(_PARSE_ATTEMPTS - 1):
+        with suppress(SystemError):
+            return ast.parse(source, mode=mode)
+    return ast.parse(source, mode=mode)
+
+
 def syntax_hash(source: bytes) -> str:
     """The same for two sources that differ only in comments and layout."""
     import ast
@@ -54,7 +66,7 @@ def syntax_hash(source: bytes) -> str:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            return hash_bytes(ast.dump(ast.parse(source_bytes(source))).encode())
+            return hash_bytes(ast.dump(parse_python(source_bytes(source), "exec")).encode())
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return hash_bytes(source)
 
