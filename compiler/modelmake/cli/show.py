@@ -13,6 +13,8 @@ from modelmake.cli import terminal
 from modelmake.core.manifest import read_manifest
 from modelmake.core.result import SCHEMA
 
+_OF_ENGINES = ("backend", "precision", "builder", "architectures")
+
 
 @click.command("show", epilog="Example: compile show net")
 @click.argument("target")
@@ -29,7 +31,7 @@ def command(folder: Path, target: str, as_json: bool) -> None:
 
 
 def _facts(path: Path) -> dict[str, Any]:
-    from modelmake.runtime import CannotRunHere, load_model
+    from modelmake.runtime import CannotRunHere, ModelError, load_model
 
     manifest = read_manifest(path if path.is_dir() else path.parent) or {}
     if not path.is_dir() and path.name not in manifest.get("files", ()):
@@ -38,8 +40,9 @@ def _facts(path: Path) -> dict[str, Any]:
         return manifest
     try:
         model = load_model(path)
-    except CannotRunHere:
-        if not manifest:
+    except ModelError as error:
+        # An engine may not load without its plugins.
+        if not (manifest and (isinstance(error, CannotRunHere) or "backend" in manifest)):
             raise
         return manifest
     signature = {"inputs": list(map(asdict, model.inputs)), "outputs": list(map(asdict, model.outputs))}
@@ -56,6 +59,12 @@ def _rows(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             side: [f"{spec['name']}: {TensorSpec(**spec)}" for spec in facts.get(side, ())]
             for side in ("inputs", "outputs")
         },
+        "engine": _entries({key: facts[key] for key in _OF_ENGINES if key in facts}),
+        "ranges": [
+            f"{n}: {d['low'] or 1} to {d['high']}"
+            for n, d in facts.get("dimensions", {}).items()
+            if d["high"]
+        ],
         "opsets": _entries(facts.get("opsets")),
         "IR version": [str(facts["ir_version"])] if "ir_version" in facts else [],
         "files": [f"{name}: {terminal.size(file['size'])}" for name, file in facts["files"].items()],

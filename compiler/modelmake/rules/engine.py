@@ -126,7 +126,7 @@ def _ranges(rule: Rule, ranges: Mapping[str, int | Sequence[int]] | None) -> dic
     for name, value in (
         rule.expect("ranges", ranges, Mapping, 'a dict like {"batch": (1, 8)}') or {}
     ).items():
-        sizes = list(value) if isinstance(value, list | tuple) else [value, value]
+        sizes: list[Any] = list(value) if isinstance(value, list | tuple) else [value, value]
         are_sizes = all(type(size) is int and 0 <= size < 1 << 31 for size in sizes)
         if not isinstance(name, str) or len(sizes) not in (2, 3) or not are_sizes:
             raise rule.error(

@@ -8,7 +8,6 @@ load an empty library that has the one name and depends on the other.
 import ctypes
 import os
 import struct
-import sys
 
 _HEADER, _SEGMENT, _ENTRY = struct.Struct("<20sIQQQIHHHHHH"), struct.Struct("<IIQQQQQQ"), struct.Struct("<qQ")
 _LOAD, _DYNAMIC, _STACK = 1, 2, 0x6474E551
@@ -31,8 +30,8 @@ def add_alias(alias: str, library: str) -> None:
 
 def _empty_library(name: str, dependency: str) -> bytes:
     """A 64-bit ELF file: its header, three segments, the dynamic entries, two empty tables and the names."""
-    with open(sys.executable, "rb") as python:
-        identity = bytearray(python.read(20))  # The class, the byte order and the processor.
+    with open("/proc/self/exe", "rb") as program:
+        identity = bytearray(program.read(20))  # The class, the byte order and the processor.
     identity[16:18] = (3).to_bytes(2, "little")  # A shared object.
     names = f"\0{name}\0{dependency}\0".encode()
     dynamic, dynamic_size = _HEADER.size + 3 * _SEGMENT.size, 8 * _ENTRY.size

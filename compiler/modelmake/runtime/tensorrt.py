@@ -72,7 +72,7 @@ class TensorRt:
 
     def faults(self) -> str:
         """The errors that it has logged since the last call, each on a line of its own."""
-        lines = dict.fromkeys(re.sub(r"\(?In \w+ at /\S+:\d+ ?", "", line) for line in self.logger.errors)
+        lines = dict.fromkeys(re.sub(r"In \w+ at /\S+:\d+ ?", "", line) for line in self.logger.errors)
         self.logger.errors.clear()
         return "".join(f"\n  {line.strip()}" for line in list(lines)[:_SHOWN_FAULTS])
 
@@ -138,6 +138,8 @@ class TensorRtModel(DescribedModel):
             validity, reasons = self._runtime.get_engine_validity(serialized[:size])
             kinds = library.module.EngineInvalidityDiagnostics.__members__
             named = [name.lower().replace("_", " ") for name, bit in kinds.items() if int(reasons) & int(bit)]
+            # Where CUDA itself fails, as with a driver that is too old, it names no reason and only logs.
+            named += re.findall(r"cudaError \d+: ([^)]*)", library.faults())
             if (
                 validity == library.module.EngineValidity.INVALID
                 and named

@@ -128,6 +128,7 @@ def test_a_library_of_operators_is_loaded_with_the_model(project):
     loaded = build(project, "onnxruntime", model, plugins=get_library_path())
     assert project.manifest("fast")["verification"]["status"] == "passed"
     assert [r.tolist() for r in loaded(np.float32([[-1, 2]]))] == [[[-1, 0]], [[0, 2]]]
+    assert "backend: onnxruntime" in project.compile("show", "fast").stdout
 
 
 @needs_openvino

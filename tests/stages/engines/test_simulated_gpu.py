@@ -1,18 +1,24 @@
 """The code that only a GPU reaches, against stand-ins for the driver and for the `tensorrt` package."""
 
+import os
 import shutil
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from modelmake.core import machine
 from tests.projects import REPOSITORY, search
 from tests.stages.onnx.small_models import floats, parse
 
 pytest.importorskip("tensorrt_rtx_bindings", reason='needs the extra "tensorrt"')
-pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler"),
+    pytest.mark.skipif(bool(machine.describe("gpu", os.environ)), reason="is for a machine without a GPU"),
+]
 
 SIMULATION = Path(__file__).with_name("simulation")
 TEXT = """g (float[batch,4] x) => (float[batch,4] y, int64[4,batch] signs) {
@@ -67,6 +73,18 @@ def test_an_engine_is_verified_once_there_is_a_gpu(project, driver):
     wrong = project.compile("build", status=1, **installed, SIMULATED_SM="120", SIMULATED_FAULT="1")
     assert 'output "y" differs from the source' in wrong.stderr
     assert project.manifest("trt") == manifest
+
+
+@pytest.mark.skipif(bool(find_spec("tensorrt")), reason="is about TensorRT-RTX")
+def test_a_driver_that_tensorrt_cannot_use_is_no_fault_of_the_engine(project, driver):
+    """The real TensorRT-RTX takes the stand-in for a driver that is too old."""
+    project.write("net.onnx", parse(TEXT, w=floats(4, 4)).SerializeToString())
+    project.rules('engine("trt", "net.onnx", backend="tensorrt", ranges={"batch": 2}, architectures="sm_86")')
+    project.build()
+    assert project.compile_json(**driver, SIMULATED_SM="86").ran() == ["trt:verify"]
+    verification = project.manifest("trt")["verification"]
+    assert verification["status"] == "not run"
+    assert "CUDA driver" in verification["reason"]
 
 
 def test_the_demo_plugin_computes_what_its_pattern_replaces(project, driver):

@@ -60,7 +60,8 @@ def test_without_a_gpu_it_is_built_and_reported_as_not_run(project):
     assert project.path("trt", "model.engine").read_bytes()[1:4] == b"trt"
     assert project.build().statuses == {"trt": "fresh"}
     assert "needs an NVIDIA GPU" in project.failure(require_verified=True)
-    assert "float32[batch,3,8,8]" in project.compile("show", "trt").stdout
+    shown = project.compile("show", "trt").stdout
+    assert all(words in shown for words in ("float32[batch,3,8,8]", "backend: tensorrt", "batch: 1 to 32"))
     with pytest.raises(CannotRunHere, match="needs an NVIDIA GPU"):
         modelmake.load("trt", project.root)
 

@@ -15,17 +15,20 @@ _QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear"}
 
 
 class OnnxInput:
-    def __init__(self, job: Job, graph: Bundle, model: Bundle, ranges: Ranges) -> None:
+    def __init__(
+        self, job: Job, *, graph: Bundle, model: Bundle, ranges: Ranges, precision: str, system: str
+    ) -> None:
+        """`system` is there only to be in the key."""
+        self.ranges, self.precision = ranges, precision
         self._job = job
         source = Graph.load(job.store, graph)
         self.profile = Profile(GraphFacts(source).interface(), ranges)
         self.facts = self.profile.facts(signature(source.model))
         self.path = extract(job, model)
-        self.graph = source.model
+        self._is_quantized = any(node.op_type in _QUANTIZING for node in model_nodes(source.model))
 
-    def finished(self, backend: str, precision: str, *files: Path, **facts: Any) -> Outputs:
+    def finished(self, backend: str, *files: Path, **facts: Any) -> Outputs:
         """`files` has the model file first."""
-        if any(node.op_type in _QUANTIZING for node in model_nodes(self.graph)):
-            precision = "quantized"
+        precision = "quantized" if self._is_quantized else self.precision
         data = self.facts | {"backend": backend, "precision": precision} | facts
         return {"model": Bundle({file.name: self._job.store.put_file(file) for file in files}, data)}

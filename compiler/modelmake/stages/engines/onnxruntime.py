@@ -2,32 +2,22 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, ModelError, OnnxRuntimeModel
 from modelmake.stages.engines.onnx_input import OnnxInput
-from modelmake.stages.engines.profile import Ranges
 
 _FLATBUFFER_LIMIT = (1 << 31) - 1
 
 
-def run(
-    job: Job,
-    *,
-    graph: Bundle,
-    model: Bundle,
-    ranges: Ranges,
-    precision: str,
-    plugins: Sequence[Path],
-    system: str,
-) -> Outputs:
+def run(job: Job, *, plugins: Sequence[Path], **given: Any) -> Outputs:
     import onnxruntime
 
-    if model.size > _FLATBUFFER_LIMIT:
+    if given["model"].size > _FLATBUFFER_LIMIT:
         raise StageError("the model is over 2 GiB, which an .ort file cannot hold.\nQuantize it first.")
-    source = OnnxInput(job, graph, model, ranges)
+    source = OnnxInput(job, **given)
     result = job.scratch / "model.ort"
     options = onnxruntime.SessionOptions()
     # The level above this one lays weights out for the processor that it runs on.
@@ -42,4 +32,4 @@ def run(
         lacks_kernel = isinstance(error, CannotRunHere) or "No Op registered for" in str(error)
         remedy = "\nGive the library that has this operator in plugins=, or leave it unreplaced."
         raise StageError(f"{error}{remedy if lacks_kernel else ''}") from error
-    return source.finished("onnxruntime", precision, result)
+    return source.finished("onnxruntime", result)

@@ -7,7 +7,6 @@ from typing import Any
 
 import onnx
 
-from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
 from modelmake.runtime.model import DESCRIPTION
@@ -16,23 +15,14 @@ from modelmake.stages.engines.onnx_input import OnnxInput
 from modelmake.stages.engines.profile import Profile, Ranges
 
 
-def run(
-    job: Job,
-    *,
-    graph: Bundle,
-    model: Bundle,
-    ranges: Ranges,
-    precision: str,
-    plugins: Sequence[Path],
-    system: str,
-) -> Outputs:
-    source = OnnxInput(job, graph, model, ranges)
+def run(job: Job, *, plugins: Sequence[Path], **given: Any) -> Outputs:
+    source = OnnxInput(job, **given)
     openvino = import_openvino()
     core = new_core(plugins)
     try:
         network = core.read_model(source.path)
-        if ranges:
-            _bound(openvino, network, source.profile, ranges)
+        if source.ranges:
+            _bound(openvino, network, source.profile, source.ranges)
     except RuntimeError as error:
         raise StageError(
             f"OpenVINO cannot convert the model: {plain_words(error)}\n"
@@ -42,8 +32,8 @@ def run(
     description = source.facts | {"metadata": {entry.key: entry.value for entry in metadata}}
     network.set_rt_info(json.dumps(description), DESCRIPTION)
     result = job.scratch / "model.xml"
-    openvino.save_model(network, result, compress_to_fp16=precision == "fp16")
-    return source.finished("openvino", precision, result, result.with_suffix(".bin"))
+    openvino.save_model(network, result, compress_to_fp16=source.precision == "fp16")
+    return source.finished("openvino", result, result.with_suffix(".bin"))
 
 
 def _bound(openvino: Any, network: Any, profile: Profile, ranges: Ranges) -> None:

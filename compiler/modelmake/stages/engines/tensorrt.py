@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError, suggest
 from modelmake.core.job import Job, Outputs
 from modelmake.runtime.tensorrt import TensorRt
 from modelmake.stages.engines.onnx_input import OnnxInput
-from modelmake.stages.engines.profile import Profile, Ranges
+from modelmake.stages.engines.profile import Profile
 from modelmake.stages.user_code import Script
 
 _SHOWN_FAULTS = 5
@@ -19,18 +18,14 @@ _SHOWN_FAULTS = 5
 def run(
     job: Job,
     *,
-    graph: Bundle,
-    model: Bundle,
-    ranges: Ranges,
-    precision: str,
     plugins: Sequence[str | Path],
     package: str,
     architectures: Sequence[str],
     gpu: str,
-    system: str,
+    **given: Any,
 ) -> Outputs:
     """`gpu` is the one to build for, as `machine.describe` gives it, unless `architectures` names some."""
-    source = OnnxInput(job, graph, model, ranges)
+    source = OnnxInput(job, **given)
     source.profile.require_bounds("TensorRT")
     library = TensorRt(package, verbose=True)
     trt = library.module
@@ -40,7 +35,7 @@ def run(
     config = builder.create_builder_config()
     built_for = _choose_gpus(library, config, architectures, gpu)
     # It is on by default, and rounds what a product takes to ten bits.
-    (config.set_flag if precision == "tf32" else config.clear_flag)(trt.BuilderFlag.TF32)
+    (config.set_flag if source.precision == "tf32" else config.clear_flag)(trt.BuilderFlag.TF32)
 
     job.progress("parsing")
     parser = trt.OnnxParser(network, library.logger)  # It owns the weights until the engine is built.
@@ -52,14 +47,15 @@ def run(
     job.progress("building")
     serialized = builder.build_serialized_network(network, config)
     if serialized is None:
-        raise StageError(
-            f"{library.name} cannot build the engine:{library.faults()}\n"
-            "Check that the model holds at every size of its ranges. `compile log` has the builder's log."
-        )
+        faults = library.faults()
+        remedy = "Check that the model holds at every size of its ranges."
+        if "cudaError" in faults:
+            remedy = "Check the GPU and its driver. With architectures=, TensorRT-RTX builds without them."
+        raise StageError(f"{library.name} cannot build the engine:{faults}\n{remedy}")
     result = job.scratch / "model.engine"
     result.write_bytes(serialized)
     builder_name = f"{library.name} {trt.__version__}"
-    return source.finished("tensorrt", precision, result, builder=builder_name, architectures=built_for)
+    return source.finished("tensorrt", result, builder=builder_name, architectures=built_for)
 
 
 def run_script(path: Path) -> object:
