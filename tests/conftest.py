@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from modelmake.core.job import Job
@@ -24,6 +26,9 @@ def pool():
 
 @pytest.fixture
 def project(tmp_path, pool, monkeypatch):
+    # Tests must never reach the remote cache of whoever runs them.
+    for name in [name for name in os.environ if name.startswith("MODELMAKE_REMOTE")]:
+        monkeypatch.delenv(name)
     project = Project(tmp_path / "project", tmp_path / "store", pool)
     monkeypatch.setenv("MODELMAKE_CACHE_DIR", str(project.store))
     return project

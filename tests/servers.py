@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-import urllib3
+from obstore.store import S3Store
 
 from tests.projects import REPOSITORY, wait_for
 
@@ -52,7 +52,7 @@ def is_open(port):
 
 
 def program(name):
-    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", str(REPOSITORY / ".tools/bin")])
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", str(REPOSITORY / ".tools/seaweedfs/bin")])
     return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed; .ci/run installs it")
 
 
@@ -94,10 +94,12 @@ def seaweedfs(folder: Path):
     endpoint = f"http://127.0.0.1:{ports['s3.port']}"
     with running(argv, folder / "log", cwd=folder, env={"PATH": os.environ["PATH"], **KEYS}):
         wait_for(lambda: is_open(ports["s3.port"]))
-        bucket = f"http://127.0.0.1:{ports['filer.port']}/buckets/models/"
-        urllib3.request("POST", bucket)
-        # It answers long before its first volume is ready.
-        wait_for(lambda: urllib3.request("PUT", f"{bucket}first", body=bytes(1 << 20)).status == 201)
+        config = {name.lower(): value for name, value in s3_variables(endpoint).items()}
+        del config["aws_endpoint_url_s3"]
+        bucket = S3Store("models", config=config, client_options={"allow_http": True})
+        # The first write makes the bucket. The second hangs until the server is 15 seconds old.
+        for name in ("first", "second"):
+            bucket.put(name, b"ready?")
         yield {"MODELMAKE_REMOTE": "s3://models/team/cache", **s3_variables(endpoint)}
     for port in ports.values():
         for leftover in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
@@ -174,7 +176,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         if request.method == "PUT":
             self.server.objects[request.path] = request.body
-            request.answer(201)
+            request.answer(201, ETag='"1"')
         elif request.path in self.server.objects:
             request.answer(200, self.server.objects[request.path])
         else:

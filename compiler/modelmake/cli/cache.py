@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -15,7 +14,7 @@ from modelmake.core.remote.settings import RemoteSettings, remote_settings
 from modelmake.core.result import SCHEMA
 from modelmake.core.store import Store
 from modelmake.core.upkeep import local, shared
-from modelmake.workspace.settings import DEFAULT_CACHE_SIZE, NoProjectError, find_settings, parse_size
+from modelmake.workspace.settings import parse_size, store_bound
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -36,7 +35,7 @@ def command() -> None:
 def stats(folder: Path, remote: bool, as_json: bool) -> None:
     """Say where the store is, and how much it holds."""
     found = shared.inventory(Path(_remote().address)) if remote else local.inventory(Store(store_folder()))
-    bound = None if remote else _bound(folder)
+    bound = None if remote else store_bound(folder)
     if as_json:
         counts = {"size": found.size, "max_size": bound, "records": found.records, "files": len(found.files)}
         terminal.document({"schema": SCHEMA, "ok": True, "error": None, "path": str(found.folder), **counts})
@@ -57,7 +56,7 @@ def gc(folder: Path, max_size: str | None, older_than: str | None, remote: bool,
     size, age = _size(max_size), _age(older_than)
     if not remote:
         place = store_folder()
-        collected = local.collect(Store(place), _bound(folder) if size is None else size, age)
+        collected = local.collect(Store(place), store_bound(folder) if size is None else size, age)
     elif (settings := _remote()).writable:
         place = Path(settings.address)
         collected = shared.inventory(place).collect(size, age)
@@ -107,12 +106,6 @@ def _remote() -> RemoteSettings:
             "Let the server expire its entries. Any of them may go at any time."
         )
     return settings
-
-
-def _bound(folder: Path) -> int | None:
-    with suppress(NoProjectError):
-        return find_settings(folder).cache_size
-    return parse_size(DEFAULT_CACHE_SIZE)
 
 
 def _size(text: str | None) -> int | None:

@@ -30,6 +30,7 @@ def command(folder: Path, targets: tuple[str, ...]) -> int:
         for action in downloads:
             preflight.check(workspace.targets.goals[action.target], [], build.rebuilder.view.snapshot)
             build.run_action(action)
+        build.share()
         result = build.result()
     failed = any(target.error for target in result.targets.values())
     projects = workspace.targets.projects

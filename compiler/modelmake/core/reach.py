@@ -16,6 +16,7 @@ def reached(build: Build, change: Change, redeclared: Callable[[Goal], str | Non
     """Each goal that is reached, with a reason. `redeclared` says why a goal's rule may have changed."""
     view = build.rebuilder.view
     files = [goal.files for goal in build.goals]
+    view.find_ahead(files)
     view.find(files)
     making = set(actions_for(files))
     own: defaultdict[str, list[Action]] = defaultdict(list)

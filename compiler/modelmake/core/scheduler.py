@@ -30,6 +30,7 @@ def run(build: Build) -> None:
     """Finish every goal. Only what has to run is scheduled, so a no-op or a restore does not import doit."""
     build.skip_fresh()
     build.preflight()
+    build.rebuilder.view.find_ahead(output for goal in build.open for output in build.needs(goal))
     known = {goal: build.is_known(goal) for goal in build.open}
     pending: dict[Goal, None] = {}
     failed: set[Goal] = set()

@@ -67,13 +67,15 @@ class View:
     def find(self, outputs: Sequence[Output]) -> bool:
         """Resolve what can be without running anything, and tell whether that is all of `outputs`."""
         for action in actions_for(outputs, self.resolved):
-            if all(source in self.resolved for source in action.upstream):
-                try:
-                    self.look_up(action, self.valuer.facts(action))
-                except (ModelmakeError, OSError):
-                    # It is met again, and repaired or reported, when the action's turn comes.
-                    continue
+            self._try(action)
         return all(output.action in self.resolved for output in outputs)
+
+    def find_ahead(self, outputs: Iterable[Output]) -> None:
+        """With a remote, look up side by side what `find` is going to. It only saves time."""
+        if self._sharing and (actions := actions_for(outputs, self.resolved)):
+            from modelmake.core.remote.waves import in_waves
+
+            in_waves(actions, self._try)
 
     def look_up(self, action: Action, facts: Facts) -> Resolution | None:
         if action in self._forced or any(fact.kind == "pin" and not fact.value for fact in facts.values()):
@@ -149,6 +151,12 @@ class View:
             differences = [list(comparison.facts(latest, public_facts(facts)))]
         nearest = min(differences, key=len) if differences else []
         return list(dict.fromkeys(nearest))
+
+    def _try(self, action: Action) -> None:
+        # An error is met again, and repaired or reported, when the action's turn comes.
+        with suppress(ModelmakeError, OSError):
+            if all(source in self.resolved for source in action.upstream):
+                self.look_up(action, self.valuer.facts(action))
 
     def _sources(self) -> Iterator["Records | RemoteCache"]:
         yield self._records

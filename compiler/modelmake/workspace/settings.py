@@ -2,21 +2,20 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from modelmake.core.config import parse_toml
-from modelmake.core.context import store_folder as store_folder
 from modelmake.core.errors import UsageError, suggest
 from modelmake.core.packages import canonical
 from modelmake.core.text import decode, git_accident
 
 DEFAULT_IGNORED = frozenset({"setuptools", "tqdm"})
-DEFAULT_CACHE_SIZE = "50GB"
 _DEFAULTS: dict[str, Any] = {
     "build_dir": "build",
-    "cache_size": DEFAULT_CACHE_SIZE,
+    "cache_size": "50GB",
     "ignore_packages": sorted(DEFAULT_IGNORED),
     "memory": "",
     "projects": [],
@@ -24,7 +23,7 @@ _DEFAULTS: dict[str, Any] = {
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
-class NoProjectError(UsageError):
+class _NoProjectError(UsageError):
     """Some commands can do without one."""
 
 
@@ -55,10 +54,17 @@ def find_settings(start: Path) -> Settings:
 
 
 def no_project(folder: Path) -> UsageError:
-    return NoProjectError(
+    return _NoProjectError(
         f"there is no project in {folder} or above it.\n"
         "Run `compile init` to start one, or give its folder with -C."
     )
+
+
+def store_bound(start: Path) -> int | None:
+    """The setting cache_size, for a command that needs no project."""
+    with suppress(_NoProjectError):
+        return find_settings(start).cache_size
+    return parse_size(_DEFAULTS["cache_size"])
 
 
 def parse_size(text: str) -> int | None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from modelmake.core.build import Build, Options
-from modelmake.core.context import Context
+from modelmake.core.context import Context, store_folder
 from modelmake.core.events import Listener
 from modelmake.core.locations import Locator, base_path
 from modelmake.rules.declaration import Options as RuleOptions
@@ -16,7 +16,7 @@ from modelmake.rules.declaration import Rule, Scope, current_scope
 from modelmake.rules.target import Artifact, Target
 from modelmake.workspace.lockfile import LockFile
 from modelmake.workspace.projects import Projects
-from modelmake.workspace.settings import DEFAULT_IGNORED, store_folder
+from modelmake.workspace.settings import DEFAULT_IGNORED, store_bound
 from modelmake.workspace.targets import Targets
 
 
@@ -38,7 +38,8 @@ def standalone_build(
         current_scope.reset(token)
     goals = targets.plan([target.name])
     temporary = Path(tempfile.mkdtemp(prefix="modelmake-")).resolve()
-    context = Context(root, temporary, store_folder(), LockFile(temporary, temporary), DEFAULT_IGNORED)
+    pins, bound = LockFile(temporary, temporary), store_bound(root)
+    context = Context(root, temporary, store_folder(), pins, DEFAULT_IGNORED, store_bound=bound)
     build = Build(context, goals, options, listener)
     try:
         yield build

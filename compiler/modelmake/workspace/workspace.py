@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from modelmake.core.build import Build, Options
-from modelmake.core.context import Context
+from modelmake.core.context import Context, store_folder
 from modelmake.core.errors import UsageError
 from modelmake.core.events import Listener
 from modelmake.core.goal import Goal
@@ -16,7 +16,7 @@ from modelmake.core.locations import base_path
 from modelmake.core.remote.settings import remote_settings
 from modelmake.workspace.lockfile import LockFile
 from modelmake.workspace.projects import find_projects
-from modelmake.workspace.settings import find_settings, store_folder
+from modelmake.workspace.settings import find_settings
 from modelmake.workspace.targets import Targets
 
 if TYPE_CHECKING:

@@ -16,8 +16,10 @@ STEPS = """
         (out / "loud").write_text(text.read_text().upper())
 
     def environment(out):
-        with open("/proc/self/environ") as inherited:
-            (out / "all").write_text(inherited.read() + os.popen("env").read())
+        inherited = Path("/proc/self/environ")
+        at_start = inherited.read_bytes().split(b"\\0") if inherited.exists() else []
+        names = [entry.partition(b"=")[0].decode() for entry in at_start]
+        (out / "names").write_text(" ".join([*names, *os.environ]))
 """
 
 
@@ -36,7 +38,7 @@ def chain(project):
 
 
 @pytest.fixture
-def server(monkeypatch):
+def server(project, monkeypatch):
     with Server() as server:
         monkeypatch.setenv("MODELMAKE_REMOTE", f"{server.url}/cache")
         yield server

@@ -18,8 +18,8 @@ from tests.projects import search
 RESTORED = {"base": "restored", "loud": "restored"}
 
 
-@pytest.fixture(params=["folder", "nginx", "seaweedfs"])
-def backend(request, tmp_path, monkeypatch):
+@pytest.fixture(params=["folder", "nginx", pytest.param("seaweedfs", marks=pytest.mark.slow)])
+def backend(request, project, tmp_path, monkeypatch):
     if request.param == "folder":
         monkeypatch.setenv("MODELMAKE_REMOTE", str(tmp_path / "not made yet"))
         yield

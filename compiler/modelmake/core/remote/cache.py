@@ -51,7 +51,7 @@ class RemoteCache:
         self._lists: dict[str, list[ReadSet]] = {}
         self._readings: dict[Part, Readings] = {}
         self._entries: dict[str, Entry | None] = {}
-        self._list_locks: dict[str, threading.Lock] = {}
+        self._locks: dict[str | Part, threading.Lock] = {}
         self._warned = threading.Lock()
 
     def close(self) -> None:
@@ -116,7 +116,7 @@ class RemoteCache:
 
     def _enlist(self, key: str, readings: Readings, name: str) -> None:
         names = hash_json(list(readings))
-        with self._list_locks.setdefault(key, threading.Lock()):
+        with self._locks.setdefault(key, threading.Lock()):
             part = self.depot.put(encode(readings))
             # Read at the last moment, since what another writer adds from now until our write is lost.
             old = self._load("reads", key, entries.read_sets_from) or []
@@ -132,12 +132,13 @@ class RemoteCache:
         return self._lists[key]
 
     def _read_set(self, part: Part) -> Readings | None:
-        if part not in self._readings and (data := self.depot.get(part)) is not None:
-            try:
-                self._readings[part] = entries.readings_from(json.loads(data), self._root)
-            except MALFORMED:
-                self._readings[part] = {}
-                self._damaged()
+        with self._locks.setdefault(part, threading.Lock()):
+            if part not in self._readings and (data := self.depot.get(part)) is not None:
+                try:
+                    self._readings[part] = entries.readings_from(json.loads(data), self._root)
+                except MALFORMED:
+                    self._readings[part] = {}
+                    self._damaged()
         return self._readings.get(part)
 
     def _entry(self, key: str, readings: Readings) -> Entry | None:

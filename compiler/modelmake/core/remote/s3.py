@@ -56,7 +56,8 @@ def _translated() -> Iterator[None]:
     except (BaseError, OSError) as error:
         status = re.search(r"status code: ((\d{3})[A-Za-z ]*)", str(error))
         if status is None:
-            raise PassingError(str(error).partition("\n")[0].rpartition(" - ")[2]) from error
+            said = str(error).partition("\n")[0].rpartition(" - ")[2]
+            raise PassingError(f"{said}. Check the AWS_* variables") from error
         if status[2] in ("408", "429") or status[2].startswith("5"):
             raise PassingError(f"it answered {status[1]}") from error
         raise BackendError(f"it answered {status[1]}. Check the AWS_* variables") from error

@@ -1,0 +1,193 @@
+"""A remote that is down, slow, refusing or damaged costs a warning, and never a build."""
+
+import random
+import signal
+from collections import Counter
+
+import pytest
+
+from tests import servers
+from tests.projects import wait_for
+
+
+def warnings(caplog):
+    taken = [record.getMessage() for record in caplog.records if record.name == "modelmake"]
+    caplog.clear()
+    return taken
+
+
+def test_a_remote_that_is_down_costs_one_warning_and_is_filled_later(chain, server):
+    (port,) = servers.free_ports()
+    down = f"http://user:hunter2@127.0.0.1:{port}/cache"
+    said = chain.compile("build", MODELMAKE_REMOTE=down).stderr
+    assert said.count("warning:") == 1 and "Connection refused" in said and "hunter2" not in said
+    report = chain.compile_json("--require-remote", status=1, MODELMAKE_REMOTE=down)
+    assert not report.ok and "Connection refused" in report.error
+
+    server.fault = lambda request: request.answer(403)
+    chain.build()
+    server.fault = lambda request: False
+    assert chain.build().ran() == []
+    assert chain.clone(share_store=False).build().ran() == []
+
+
+def test_require_remote_needs_a_remote(chain):
+    assert "Set MODELMAKE_REMOTE" in chain.compile("build", "--require-remote", status=2).stderr
+
+
+def hang(request):
+    return request.handler.server.closing.wait()
+
+
+def trickle(request):
+    request.handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1000000\r\n\r\n")
+    while not request.handler.server.closing.wait(0.01):
+        request.handler.wfile.write(b" ")
+
+
+def dawdle(request):
+    request.handler.server.closing.wait(0.4)
+
+
+def hang_up(request):
+    request.handler.close_connection = True
+    return True
+
+
+FAULTS = {
+    "hangs": (hang, "too slow"),
+    "trickles": (trickle, "too slow"),
+    "dawdles": (dawdle, "too slow"),
+    "hangs up": (hang_up, "failed"),
+    "refuses": (lambda request: request.answer(401), "Check MODELMAKE_REMOTE_TOKEN"),
+    "is busy": (lambda request: request.answer(429, **{"Retry-After": 3600}), "429 Too Many"),
+    "is full": (lambda request: request.method == "PUT" and request.answer(507), "507 Insufficient"),
+    "loops": (lambda request: request.answer(307, Location=request.path), "redirects without end"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_failing_remote_is_given_up(chain, server, fault, caplog, monkeypatch):
+    monkeypatch.setenv("MODELMAKE_REMOTE_TIMEOUT", "10" if fault in ("is full", "refuses", "loops") else "1")
+    server.fault, message = FAULTS[fault]
+    assert len(chain.build().ran()) == 2
+    (warning,) = warnings(caplog)
+    assert message in warning
+
+
+def test_a_remote_that_dies_during_a_restore_leaves_the_work_to_us(chain, server, caplog):
+    chain.build()
+    server.fault = lambda request: (
+        len(server.objects.get(request.path, "")) == 600_000 and request.answer(400)
+    )
+    clone = chain.clone(share_store=False)
+    assert "base:custom" in clone.build().ran()
+    assert clone.output("base") == chain.output("base") and len(warnings(caplog)) == 1
+
+
+def test_a_folder_that_cannot_be_used_costs_one_warning(chain, monkeypatch, caplog):
+    monkeypatch.setenv("MODELMAKE_REMOTE", str(chain.write("a file", "")))
+    chain.build()
+    (warning,) = warnings(caplog)
+    assert "Not a directory" in warning
+
+
+@pytest.mark.parametrize("scheme", ["http", "s3"])
+def test_429_and_5xx_are_retried(chain, server, scheme, caplog, monkeypatch):
+    if scheme == "s3":
+        for name, value in (servers.s3_variables(server.url) | {"MODELMAKE_REMOTE": "s3://bucket"}).items():
+            monkeypatch.setenv(name, value)
+    statuses = {"GET": [429, 500], "PUT": [503, 502]}
+    server.fault = lambda request: (
+        statuses.get(request.method) and request.answer(statuses[request.method].pop())
+    )
+    chain.build(require_remote=True)
+    assert statuses == {"GET": [], "PUT": []}
+    assert chain.clone(share_store=False).build().ran() == [] and warnings(caplog) == []
+
+
+def test_a_remote_that_refuses_uploads_is_still_read(chain, server, caplog):
+    chain.build("loud")
+    server.fault = lambda request: request.method == "PUT" and request.answer(403)
+    clone = chain.clone(share_store=False)
+    clone.write("source.txt", "sugar")
+    clone.build()
+    (warning,) = warnings(caplog)
+    assert "MODELMAKE_REMOTE_MODE=read" in warning
+    clone.write("source.txt", "salt")
+    assert clone.build().ran() == []
+
+
+def test_ctrl_c_does_not_wait_for_a_remote_that_hangs(chain, server):
+    server.fault = lambda request: request.method == "PUT" and hang(request)
+    process = chain.start("build", MODELMAKE_REMOTE_TIMEOUT="3600")
+    try:
+        wait_for(lambda: any(request.method == "PUT" for request in server.requests))
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60)[1] == "error: interrupted\n" and process.returncode == 130
+    finally:
+        process.kill()
+
+
+def flip(data):
+    middle = len(data) // 2
+    return data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :] if data else b"x"
+
+
+HARMS = {"flipped": flip, "cut": lambda data: data[: len(data) // 2], "gone": None}
+
+
+def harm(server, path, how):
+    if HARMS[how]:
+        server.objects[path] = HARMS[how](server.objects[path])
+    else:
+        del server.objects[path]
+
+
+def assert_missed_then_repaired(chain):
+    for is_repaired in (False, True):
+        clone = chain.clone(share_store=False)
+        ran = clone.build().ran()
+        assert [clone.output(name) for name in ("base", "loud")] == [
+            chain.output(n) for n in ("base", "loud")
+        ]
+        assert not (is_repaired and ran)
+
+
+@pytest.mark.parametrize("how", HARMS)
+def test_each_damaged_entry_is_a_miss_and_is_repaired(chain, server, how):
+    chain.build()
+    whole = dict(server.objects)
+    assert Counter(path.split("/")[3] for path in whole).keys() == {"data", "records", "reads", "latest"}
+    for path in whole:
+        server.objects = dict(whole)
+        harm(server, path, how)
+        assert_missed_then_repaired(chain)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_damage_in_many_places_is_repaired_by_one_build(chain, server, seed):
+    chain.edit("rules/main.py", "600_000", "9_000_000")
+    chain.build()
+    for path in sorted(server.objects):
+        if seed == 0 or ("/data/" in path and random.Random(path + str(seed)).random() < 0.6):
+            harm(server, path, "flipped")
+    assert_missed_then_repaired(chain)
+
+
+def test_read_mode_does_not_repair(chain, server, monkeypatch, caplog):
+    chain.build()
+    for path in server.paths("records"):
+        harm(server, path, "flipped")
+    monkeypatch.setenv("MODELMAKE_REMOTE_MODE", "read")
+    server.take()
+    assert len(chain.clone(share_store=False).build().ran()) == 2
+    assert server.take("PUT") == [] and len(warnings(caplog)) == 1
+
+
+def test_a_damaged_local_blob_is_fetched_and_not_made_again(chain, server):
+    chain.build()
+    blob = max(chain.store.glob("v1/blobs/*/*"), key=lambda path: path.stat().st_size)
+    blob.write_bytes(flip(blob.read_bytes()))
+    clone = chain.clone(share_store=True)
+    assert clone.build().ran() == [] and clone.output("base") == chain.output("base")

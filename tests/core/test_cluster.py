@@ -1,0 +1,182 @@
+"""`--cluster`, on a real scheduler and two workers, each with its own store and its own clone."""
+
+import json
+import os
+import shutil
+import signal
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+from tests import servers
+from tests.projects import PROGRAMS, search, wait_for
+
+pytestmark = pytest.mark.slow
+
+STEPS = """
+    import os, subprocess
+    from pathlib import Path
+
+    def shell(command):
+        # Through a shell, so that it is not recorded as a read.
+        return subprocess.check_output(command, shell=True, text=True).strip()
+
+    def first(out, source, n):
+        (out / "text").write_text(f"{source.read_text()} {Path('seasoning.txt').read_text()} {n}")
+        (out / "where").write_text(shell("echo $MACHINE"))
+
+    def second(out, **parts):
+        (out / "text").write_text("; ".join((part / "text").read_text() for part in parts.values()))
+        (out / "where").write_text(shell("echo $MACHINE"))
+
+    def fail(out):
+        print("said before failing on", shell("echo $MACHINE"))
+        raise ValueError("no good")
+
+    def stall(out, marker):
+        tell = f"echo $MACHINE $$ > {marker}.new; mv {marker}.new {marker}"
+        shell(f"[ -e {marker} ] || {{ {tell}; exec sleep 600; }}")
+        (out / "where").write_text(shell("echo $MACHINE"))
+"""
+RULES = """
+    for n in range(2):
+        custom(f"p{n}", "steps.py:first", inputs={"source": "source.txt"}, params={"n": n})
+    custom("all", "steps.py:second", inputs={"a": "//p0", "b": "//p1"})
+"""
+
+
+@dataclass
+class Cluster:
+    folder: Path
+    address: str
+    stack: ExitStack
+    workers: dict = field(default_factory=dict)
+
+    def start(self, name, *arguments, **variables):
+        (home := self.folder / name).mkdir(exist_ok=True)
+        argv = [PROGRAMS / "dask", *arguments, "--host=127.0.0.1", "--protocol=tcp://"]
+        argv += ["--dashboard-address=127.0.0.1:0", "--no-dashboard"]
+        return self.stack.enter_context(
+            servers.running(argv, home / "log", cwd=home, env=os.environ | variables)
+        )
+
+    def add_worker(self, name):
+        arguments = ["worker", self.address, "--nthreads=1", "--no-nanny", f"--local-directory={self.folder}"]
+        store = str(self.folder / name / "store")
+        self.workers[name] = self.start(name, *arguments, MACHINE=name, MODELMAKE_CACHE_DIR=store)
+
+    def check_out(self, project):
+        for name in self.workers:
+            shutil.copytree(project.root, self.folder / name, dirs_exist_ok=True)
+
+
+@pytest.fixture(scope="module")
+def running_cluster(tmp_path_factory):
+    (port,) = servers.free_ports()
+    with ExitStack() as stack:
+        cluster = Cluster(tmp_path_factory.mktemp("cluster"), f"tcp://127.0.0.1:{port}", stack)
+        cluster.start("scheduler", "scheduler", f"--port={port}")
+        cluster.add_worker("one")
+        cluster.add_worker("two")
+        yield cluster
+
+
+@pytest.fixture
+def cluster(running_cluster, project, tmp_path, monkeypatch):
+    monkeypatch.setenv("MODELMAKE_REMOTE", str(tmp_path / "remote"))
+    monkeypatch.setenv("MACHINE", "caller")
+    project.write("steps.py", STEPS)
+    project.write("source.txt", "salt")
+    project.write("seasoning.txt", "pepper")
+    project.rules(RULES)
+    running_cluster.check_out(project)
+    logs = [running_cluster.folder / name / "log" for name in running_cluster.workers]
+    wait_for(lambda: all("Registered to" in log.read_text() for log in logs), 120)
+    return running_cluster
+
+
+def where(project, target):
+    return project.output(target)["where"].decode()
+
+
+def test_actions_run_on_the_workers_and_their_results_are_shared(project, cluster, monkeypatch):
+    monkeypatch.setenv("MODELMAKE_REMOTE_KEY", "only the caller has it")
+    done = project.compile("build", "--json", "--cluster", cluster.address)
+    assert done.stderr == "" and json.loads(done.stdout)["targets"]["all"]["status"] == "built"
+    assert project.output("all")["text"] == b"salt pepper 0; salt pepper 1"
+    assert {where(project, name) for name in ("p0", "p1", "all")} <= {"one", "two"}
+    assert project.build().ran() == project.clone(share_store=False).build().ran() == []
+    project.write("seasoning.txt", "lime")
+    assert len(project.build().ran()) == 3
+
+
+def test_workers_without_a_clone_use_the_callers_checkout(project, cluster):
+    for name in cluster.workers:
+        shutil.rmtree(cluster.folder / name / "rules")
+    project.write("source.txt", "not committed")
+    project.build("p0", cluster=cluster.address)
+    assert where(project, "p0") != "caller" and project.output("p0")["text"].startswith(b"not committed")
+
+
+@pytest.mark.parametrize("name", ["source.txt", "seasoning.txt", "steps.py"])
+def test_a_result_from_a_clone_that_differs_does_not_count(project, cluster, name):
+    project.write(name, (project / name).read_text() + "\nnewer = True")
+    said = project.compile("build", "p0", "--cluster", cluster.address).stderr
+    assert f"differ{'' if name == 'source.txt' else 's'} from ours: {name} changed" in said
+    assert where(project, "p0") == "caller"
+
+
+def test_a_result_from_another_package_version_does_not_count(project, cluster, tmp_path):
+    (metadata := tmp_path / "site-packages/filelock-0.1.dist-info").mkdir(parents=True)
+    (metadata / "METADATA").write_text("Name: filelock\nVersion: 0.1\n")
+    project.edit("steps.py", "import os,", "import filelock, os,")
+    cluster.check_out(project)
+    said = project.compile(
+        "build", "p0", "--cluster", cluster.address, PYTHONPATH=search(metadata.parent)
+    ).stderr
+    assert "differs from ours: filelock 0.1 → " in said and where(project, "p0") == "caller"
+
+
+def test_a_failure_comes_back_with_its_log(project, cluster):
+    project.rules('custom("bad", "steps.py:fail")')
+    assert "ValueError: no good" in project.failure(cluster=cluster.address)
+    assert project.compile("log", "bad").stdout.partition("failing on ")[2].startswith(("one", "two"))
+
+
+def is_gone(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    status = Path(f"/proc/{pid}/stat")
+    return status.exists() and ") Z" in status.read_text()
+
+
+@pytest.mark.parametrize("lost", ["caller", "worker"])
+def test_a_lost_worker_is_replaced_and_a_lost_caller_ends_its_work(project, cluster, tmp_path, lost):
+    project.rules(f'custom("slow", "steps.py:stall", params={{"marker": "{tmp_path}/marker"}})')
+    process = project.start("build", "--cluster", cluster.address)
+    try:
+        wait_for((tmp_path / "marker").exists, 120)
+        machine, pid = (tmp_path / "marker").read_text().split()
+        if lost == "caller":
+            process.send_signal(signal.SIGINT)
+            assert process.communicate()[1] == "error: interrupted\n"
+        else:
+            cluster.workers[machine].kill()
+            assert process.communicate()[1] == "" and process.returncode == 0
+            assert {where(project, "slow"), machine} == {"one", "two"}
+            shutil.rmtree(cluster.folder / machine)
+            cluster.add_worker(machine)
+        wait_for(lambda: is_gone(int(pid)))
+    finally:
+        process.kill()
+
+
+def test_a_cluster_needs_a_remote_and_an_address(project, tmp_path):
+    project.rules("")
+    assert "Set MODELMAKE_REMOTE" in project.compile("build", "--cluster", "127.0.0.1:1", status=2).stderr
+    said = project.compile("build", "--cluster", "big", status=2, MODELMAKE_REMOTE=str(tmp_path)).stderr
+    assert "must be like tcp://HOST:PORT" in said
