@@ -26,6 +26,7 @@ _PRECISIONS = {
 }
 # Spelled out so that the planning process need not import the runtime. A test compares the two.
 TENSORRT_PACKAGES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
+_HALVING = {"mode": "fp16", "per_channel": False, "exclude": [], "must_change": False}
 _MEMORY = Memory(600 << 20, per_input_byte=4.0)
 
 
@@ -105,7 +106,7 @@ def engine(
             gpu = "" if gpus else running["gpu"]
             building |= {"package": running["package"], "architectures": gpus, "gpu": gpu}
             if precision == "fp16":  # Its networks are strongly typed: the graph says what is in float16.
-                halved = narrow(rule, model, {"mode": "fp16", "per_channel": False, "exclude": []})[0]
+                halved = narrow(rule, model, _HALVING)[0]
                 graph, weights = halved["graph"], (Weights(halved["slots"]),)
         linked = link(rule, graph, weights, metadata=model.metadata)["model"]
         files = build({"graph": model.graph, "model": linked, **building})

@@ -82,6 +82,20 @@ def test_odd_interfaces_keep_their_names_and_types(project, backend):
 
 
 @both
+def test_local_functions_and_bfloat16(project, backend):
+    text = """g (bfloat16[n] x) => (bfloat16[n] y) {
+        wide = Cast<to=1>(x)
+        doubled = local.Twice(wide)
+        y = Cast<to=16>(doubled)
+    }
+    <domain: "local", opset_import: ["": 18]>
+    Twice (a) => (b) { b = Add(a, a) }"""
+    (y,) = build(project, backend, parse(text, domains={"local": 1}))(np.float32([1.5, -3e30]))
+    assert y.dtype.name == "bfloat16"
+    np.testing.assert_allclose(y.astype(np.float32), [3, -6e30], rtol=1e-2)
+
+
+@both
 def test_ties_are_no_false_alarm(project, backend):
     text = """g (float[n,64] x) => (float[n,5] top, int64[n,5] which) {
         r = Round(x)

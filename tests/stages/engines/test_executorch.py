@@ -94,6 +94,18 @@ def test_a_range_of_one_size_fixes_a_dimension(lower):
     assert "(x: float32[1,4]) -> (output: float32[4])" in repr(model)
 
 
+def test_a_program_from_elsewhere_loads(tmp_path):
+    import torch
+    from executorch.exir import to_edge
+
+    program = to_edge(torch.export.export(torch.nn.ReLU(), (torch.ones(2),))).to_executorch()
+    (tmp_path / "relu.pte").write_bytes(program.buffer)
+    assert modelmake.load(tmp_path / "relu.pte")(input_0=np.float32([-1, 2]))[0].tolist() == [0, 2]
+    (tmp_path / "cut.pte").write_bytes(program.buffer[:20])
+    with pytest.raises(modelmake.ModelmakeError, match=r"cannot load cut\.pte"):
+        modelmake.load(tmp_path / "cut.pte")
+
+
 CUSTOM = """
     library = torch.library.Library("{0}", "DEF")
     library.define("twice(Tensor x) -> Tensor")

@@ -123,6 +123,13 @@ def test_float16_halves_the_weights_around_a_plugin(project):
     assert sizes["fp16"] < 0.7 * sizes["fp32"]
 
 
+def test_float16_takes_a_model_that_is_in_float16_already(project):
+    project.write("net.onnx", unary("Softmax", "float16[batch,3]").SerializeToString())
+    declare(project, precision="fp16")
+    project.build()
+    assert project.manifest("trt")["inputs"][0]["dtype"] == "float16"
+
+
 @needs_rtx
 def test_architectures_are_in_the_key(project):
     project.write("net.onnx", unary("Relu").SerializeToString())

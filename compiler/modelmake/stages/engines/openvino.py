@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+from onnx.inliner import inline_local_functions
 
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
@@ -17,6 +18,7 @@ from modelmake.stages.engines.profile import Profile, Ranges
 
 def run(job: Job, *, plugins: Sequence[Path], **given: Any) -> Outputs:
     source = OnnxInput(job, **given)
+    metadata = _inline_functions(source.path)
     openvino = import_openvino()
     core = new_core(plugins)
     try:
@@ -28,12 +30,19 @@ def run(job: Job, *, plugins: Sequence[Path], **given: Any) -> Outputs:
             f"OpenVINO cannot convert the model: {plain_words(error)}\n"
             "Use other operators, another opset through convert(), or an extension in plugins=."
         ) from error
-    metadata = onnx.load(source.path, load_external_data=False).metadata_props
-    description = source.facts | {"metadata": {entry.key: entry.value for entry in metadata}}
+    description = source.facts | {"metadata": metadata}
     network.set_rt_info(json.dumps(description), DESCRIPTION)
     result = job.scratch / "model.xml"
     openvino.save_model(network, result, compress_to_fp16=source.precision == "fp16")
     return source.finished("openvino", result, result.with_suffix(".bin"))
+
+
+def _inline_functions(path: Path) -> dict[str, str]:
+    """OpenVINO takes a local function for an unknown operator. Returns the model's metadata."""
+    model = onnx.load(path, load_external_data=False)
+    if model.functions:
+        path.write_bytes(inline_local_functions(model).SerializeToString())
+    return {entry.key: entry.value for entry in model.metadata_props}
 
 
 def _bound(openvino: Any, network: Any, profile: Profile, ranges: Ranges) -> None:

@@ -36,6 +36,7 @@ def run(
     mode: str,
     per_channel: bool,
     exclude: Sequence[str],
+    must_change: bool = True,
 ) -> Outputs:
     source = Graph.load(job.store, graph)
     main = source.model.graph
@@ -50,7 +51,7 @@ def run(
     else:
         _to_static_int8(path, result, static_nodes(main, excluded), per_channel, ranges)
     narrowed, slots = split(job.store, result)
-    if _count_narrow(narrowed.model.graph, mode) <= _count_narrow(main, mode):
+    if must_change and _count_narrow(narrowed.model.graph, mode) <= _count_narrow(main, mode):
         raise _nothing(mode, exclude)
     # The quantizer leaves notes of its own there.
     onnx.helper.set_model_props(narrowed.model, {p.key: p.value for p in source.model.metadata_props})
