@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+from doit.dependency import UptodateCalculator
 from doit.exceptions import TaskFailed
 
 from modelmake.core import preflight
@@ -18,7 +19,7 @@ from modelmake.core.action import Action
 from modelmake.core.build import Build, Options
 from modelmake.core.errors import ModelmakeError, UsageError
 from modelmake.core.goal import Goal
-from modelmake.core.scheduler import task, task_name
+from modelmake.core.scheduler import OURS, task, task_name
 from modelmake.core.view import actions_for
 from modelmake.workspace.workspace import Workspace
 
@@ -60,7 +61,7 @@ def _publishing(build: Build, goal: Goal) -> dict[str, Any]:
     step = partial(_reporting, build, goal, lambda: _shared(build, build.finish(goal)))
     return task(goal.name, step, [f"_{goal.name}@", task_name(goal.files.action)]) | {
         "doc": f"{goal.rule}, to {build.outputs.label(goal.name)}",
-        "uptodate": [lambda: _shared(build, _is_current(build, goal))],
+        "uptodate": [_Current(build, goal)],
         "clean": [lambda: _clean(build, goal)],
     }
 
@@ -84,11 +85,26 @@ def _shared(build: Build, done: bool) -> bool:
     return done
 
 
-def _is_current(build: Build, goal: Goal) -> bool:
-    try:
-        return build.is_known(goal) and build.current(goal) is not None
-    except (ModelmakeError, OSError):
-        return False
+class _Current(UptodateCalculator):  # type: ignore[misc]
+    """Whether a target is up to date. doit gives this class its tasks, the user's among them."""
+
+    _theirs: ClassVar[list[Any] | None] = None
+
+    def __init__(self, build: Build, goal: Goal) -> None:
+        super().__init__()
+        self._build, self._goal = build, goal
+
+    def __call__(self) -> bool:
+        build, goal = self._build, self._goal
+        if _Current._theirs is None:
+            _Current._theirs = [task for task in self.tasks_dict.values() if task.meta != OURS]
+        # One of the user's tasks may have written an input since we last looked.
+        if any(task.executed for task in _Current._theirs):
+            build.rebuilder.look_again()
+        try:
+            return _shared(build, build.is_known(goal) and build.current(goal) is not None)
+        except (ModelmakeError, OSError):
+            return False
 
 
 def _clean(build: Build, goal: Goal) -> None:

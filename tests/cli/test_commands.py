@@ -182,3 +182,18 @@ def test_doit_does_the_same_work_on_the_same_store(project):
     assert [path.name for path in (project / "build").iterdir()] == [".modelmake"]
     project.rules("custom()")
     assert "rules/main.py:2" in doit("list", status=2).stderr
+
+
+def test_doit_sees_what_the_users_own_task_wrote(project):
+    project.build()
+    project.write(
+        "dodo.py",
+        """
+        from modelmake.dodo import DOIT_CONFIG, task_targets
+
+        def task_edit():
+            return {"actions": ["echo -1 > 'data/[bold]n.txt'"]}
+        """,
+    )
+    project.compile("first", "edit", "second", program="doit")
+    assert project.path("second", "n").read_text() == "-1"

@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -201,6 +202,22 @@ def test_a_timeout_stops_a_stage_and_what_it_started(project):
     project.rules('command("hang", ["sh", "-c", "sleep 600 & echo $! > pid; wait"], timeout=0.5)')
     assert "longer than timeout=0.5 seconds" in project.failure()
     wait_for(lambda: not alive([int((project / "pid").read_text())]))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can find a process that left its group")
+def test_a_process_in_a_session_of_its_own_ends_with_its_stage(project):
+    start = "subprocess.Popen(['sleep', '600'], start_new_session=True)"
+    project.write("x.py", f"import subprocess\ndef make(out): (out / 'pid').write_text(str({start}.pid))")
+    project.rules('custom("a", "x.py:make")')
+    project.build()
+    assert not alive([int(project.path("a", "pid").read_text())])
+
+
+def test_a_truncated_manifest_needs_no_index_to_be_replaced(pair):
+    pair.build()
+    truncate(pair.path("first", "manifest.json"))
+    shutil.rmtree(pair / "build/.modelmake")
+    assert pair.build().statuses["first"] == "restored"
 
 
 @pytest.mark.parametrize("edits", [["new"], ["new", "old"]])

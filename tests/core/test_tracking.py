@@ -148,6 +148,9 @@ def test_a_module_that_another_action_imported_first_is_tracked_for_both(project
         "from pathlib import Path; return (Path(__file__).resolve().parents[1] / 'data/n.txt').read_text()",
         "import os; return os.read(os.open('data/n.txt', os.O_RDONLY), 9).decode()",
         "import os; os.chdir('data'); return open('n.txt').read()",
+        "import linecache; return linecache.getline('data/n.txt', 1).strip()",
+        "import pkgutil; return pkgutil.get_data('tools.make', '../data/n.txt').decode()",
+        "try:\n    open('data/n.txt', 'x')\nexcept OSError:\n    return open('data/n.txt').read()",
         "import numpy; return int(numpy.loadtxt('data/n.txt'))",
         "import numpy; return chr(numpy.fromfile('data/n.txt', 'u1')[0])",
         """
@@ -291,7 +294,13 @@ def test_another_clone_reads_the_outside_file_beside_itself(project, tmp_path, p
 
 
 @pytest.mark.parametrize(
-    "read", ["os.environ.get('WIDTH', 1)", "os.getenv('WIDTH', 1)", "1 + ('WIDTH' in os.environ)"]
+    "read",
+    [
+        "os.environ.get('WIDTH', 1)",
+        "os.getenv('WIDTH', 1)",
+        "eval('os.getenv(\"WIDTH\", 1)')",
+        "1 + ('WIDTH' in os.environ)",
+    ],
 )
 def test_only_the_variables_that_are_read_matter(project, monkeypatch, read):
     define(project, f"import os; return {read}")
@@ -343,6 +352,27 @@ def test_an_action_that_updates_what_it_read_runs_once_a_build(project):
     assert [value(project) for _ in range(3)] == ["1", "2", "3"]
 
 
+def test_a_database_that_was_written_meanwhile_is_not_cached_under_its_old_content(project):
+    save_sqlite(project / "f", 1)
+    old = (project / "f").read_bytes()
+    save_sqlite(project / "new", 2)
+    body = """
+        import os, sqlite3
+        database = sqlite3.connect("f")
+        os.system("test -e new && cat new > f && rm new")
+        return database.execute("select n from t").fetchone()[0]
+    """
+    define(project, body)
+    assert value(project) == "2"
+    project.write("f", old)
+    assert value(project) == "1"
+
+
+def test_a_search_of_the_whole_project_does_not_follow_the_build_folder(project):
+    define(project, "import pathlib; return len(list(pathlib.Path().rglob('*.csv')))")
+    follows(project, lambda: project.write("tools/a.csv", ""), "0", "1")
+
+
 def test_depends_covers_what_a_subprocess_reads(project):
     project.write("data/a.txt", "1")
     body = "import subprocess; return subprocess.getoutput('cat data/*.txt')"
@@ -376,6 +406,15 @@ def test_a_package_is_tracked_by_its_public_version(project, tmp_path):
     project.compile_json(PYTHONPATH=search(site))
     install(site, "1.2", "N = 22")
     assert project.compile_json(PYTHONPATH=search(site)).ran() == []
+
+
+def test_a_version_that_is_asked_for_is_tracked(project, tmp_path):
+    site = tmp_path / "site-packages"
+    define(project, "import importlib.metadata; return importlib.metadata.version('gizmo-kit')")
+    for version in ("1.0", "1.1"):
+        install(site, version, "")
+        project.compile_json(PYTHONPATH=search(site))
+    assert project.path("t", "v").read_text() == "1.1"
 
 
 def test_a_git_install_is_tracked_by_its_code(project, tmp_path):

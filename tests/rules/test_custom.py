@@ -1,5 +1,6 @@
 """`custom` and `command`."""
 
+import gzip
 import os
 import sys
 
@@ -86,3 +87,48 @@ def test_the_programs_own_file_is_a_dependency(project, monkeypatch, word):
 def test_a_failing_program_shows_its_status_and_last_lines(project):
     project.rules('command("a", ["sh", "-c", "echo no space in the widget >&2; exit 3"])')
     assert "sh exited with status 3.\nno space in the widget" in project.failure()
+
+
+def test_writes_that_python_would_finish_at_exit_are_in_the_output(project):
+    project.write(
+        "x.py",
+        """
+        import gzip, multiprocessing, threading, time
+        KEPT = []
+
+        def late(path):
+            time.sleep(0.1)
+            path.write_text("whole")
+
+        def make(out):
+            KEPT.extend([open(out / "open", "w"), gzip.open(out / "packed", "wt")])
+            for file in KEPT:
+                file.write("whole")
+            multiprocessing.get_context("fork").Process(target=late, args=[out / "process"]).start()
+            threading.Thread(target=late, args=[out / "thread"]).start()
+        """,
+    )
+    project.rules('custom("a", "x.py:make")')
+    project.build()
+    files = project.output("a")
+    assert [files["open"], gzip.decompress(files["packed"]), files["process"], files["thread"]] == [
+        b"whole"
+    ] * 4
+
+
+def test_a_first_operand_and_env_are_tracked(project):
+    project.write("tools/gen", 'echo 1 $WORD > "$1/f"')
+    project.rules('command("a", ["sh", "-e", "tools/gen", "{out}"], env={"WORD": "x"})')
+    project.build()
+    project.edit("tools/gen", "echo 1", "echo 2")
+    project.edit("rules/main.py", '"x"', '"y"')
+    assert project.build().reason("a", "command") == "tools/gen changed; env.WORD 'x' → 'y'"
+    assert project.path("a", "f").read_text() == "2 y\n"
+
+
+def test_a_path_into_another_targets_folder_is_refused(project):
+    first = 'command("a", ["touch", "{out}/f"])'
+    project.rules(first)
+    project.build()
+    project.rules(first + '; command("b", ["cp", "{f}", "{out}"], inputs={"f": "build/a/f"})')
+    assert 'as target.file("f")' in project.compile("build", status=2).stderr

@@ -28,12 +28,12 @@ class _Loader(_Base):
             seen = set()
             for key, _ in node.value:
                 if isinstance(key, yaml.ScalarNode) and key.tag != "tag:yaml.org,2002:merge":
-                    if (key.tag, key.value) in seen:
+                    if (value := self.construct_object(key)) in seen:
                         line = key.start_mark.line + 1
                         raise ValueError(
                             f'line {line} has the duplicate key "{key.value}".\nKeep one of them.'
                         )
-                    seen.add((key.tag, key.value))
+                    seen.add(value)
         super().flatten_mapping(node)
 
 
@@ -68,6 +68,9 @@ def _parse(text: str, load: Callable[[str], Any]) -> Any:
     # libyaml refuses a tab before a comment or on an empty line, though YAML allows both.
     if not re.search(r"[|>][-+0-9]*[ \t]*(#.*)?$", text, re.MULTILINE):
         text = re.sub(r"^[ \t]+(?=#|$)", "", text, flags=re.MULTILINE)
+    if pasted := re.search("^ *\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, pasted.start()) + 1
+        raise ValueError(f"line {line} is indented with no-break spaces.\nIndent it with plain ones.")
     try:
         _check_limits(text)
         return load(text)
@@ -81,6 +84,10 @@ def _parse(text: str, load: Callable[[str], Any]) -> Any:
         raise ValueError(f"line {line + 1} is not valid YAML: {problem}.{hint}") from None
     except yaml.YAMLError as error:
         raise ValueError(f"it is not valid YAML: {str(error).splitlines()[0]}.") from None
+    except (LookupError, AttributeError):
+        raise ValueError(
+            "a value does not fit its tag, such as !!bool.\nCorrect it, or drop the tag."
+        ) from None
 
 
 def _check_limits(text: str) -> None:

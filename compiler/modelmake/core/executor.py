@@ -127,6 +127,7 @@ class Executor:
             self.store.folder,
             folder / "scratch",
             log_folder,
+            context.build_folder,
         )
 
         def tell(kind: str, text: str) -> None:

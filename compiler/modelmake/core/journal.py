@@ -15,7 +15,7 @@ class Journal:
     notes: dict[str, str] = field(default_factory=dict)
     modules: set[str] = field(default_factory=set)
     self_changed: set[str] = field(default_factory=set)
-    """Reads of what the action went on to write. It is keyed on what it found, and voids nothing by that."""
+    """Reads of what the action went on to write. A change to them voids nothing."""
 
     def read(self, read: str, value: str | None, stamp: str | None, why: str) -> None:
         if read not in self.values:
@@ -44,7 +44,9 @@ class Journal:
             if read.startswith("member:"):
                 readings[read] = member(read) or ""
             elif read in self.self_changed and seen is not None:
-                readings[read] = seen
+                # Whose write it was cannot be told, nor what the action read after it. No build may hit that.
+                is_unsure = read.startswith("file:") and now.value(read) != seen
+                readings[read] = "written meanwhile" if is_unsure else seen
             else:
                 readings[read] = now.value(read)
                 stamp = now.stamps.get(read.partition(":")[2])

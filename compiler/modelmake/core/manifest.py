@@ -50,6 +50,13 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     return None
 
 
+def is_damaged_manifest(folder: Path) -> bool:
+    """Whether a manifest that cannot be read still starts as ours do."""
+    with suppress(OSError):
+        return f'"made_by": "{_MAKER}"'.encode() in (folder / MANIFEST).read_bytes()[:64]
+    return False
+
+
 def _sources(goal: Goal, made_by: list[Resolution]) -> dict[str, object]:
     files, downloads = set(), {}
     for resolution in made_by:

@@ -13,7 +13,7 @@ from modelmake.core.errors import StageError
 from modelmake.core.goal import Goal
 from modelmake.core.hashing import StrPath, hash_bytes, hash_file
 from modelmake.core.index import Index
-from modelmake.core.manifest import MANIFEST, read_manifest
+from modelmake.core.manifest import MANIFEST, is_damaged_manifest, read_manifest
 from modelmake.core.paths import files_under, workspace_path
 from modelmake.core.stamps import is_recent, settled_stamp, stamp, stamp_of, tick
 from modelmake.core.store import Store
@@ -142,9 +142,11 @@ class OutputFolders:
             return False
         if manifest := read_manifest(folder):
             return manifest.get("target") == target
-        # With the manifest lost, it is ours if it is the very folder that holds only what we put there.
-        entry = self._index.output(target)
-        return isinstance(entry, dict) and set(files_under(folder, skip=())) <= {*entry["files"], MANIFEST}
+        # With the manifest lost, it is ours if it holds all that we put there, or nothing else.
+        if not isinstance(entry := self._index.output(target), dict):
+            return is_damaged_manifest(folder)
+        present = set(files_under(folder, skip=())) - {MANIFEST}
+        return present <= entry["files"].keys() or present >= entry["files"].keys()
 
     def remove(self, target: str) -> bool:
         """Remove the target's folder, if modelmake made it."""

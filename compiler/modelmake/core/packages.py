@@ -19,6 +19,10 @@ def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def name_of(metadata_folder: str) -> str:
+    return canonical(metadata_folder.rpartition(".")[0].partition("-")[0])
+
+
 class Packages:
     """What is installed at the moment when it is first asked."""
 
@@ -30,12 +34,11 @@ class Packages:
             with suppress(OSError):
                 for entry in sorted(os.listdir(site)):
                     if entry.endswith((".dist-info", ".egg-info")):
-                        name = canonical(entry.rpartition(".")[0].partition("-")[0])
-                        folders.setdefault(name, os.path.join(site, entry))
+                        folders.setdefault(name_of(entry), os.path.join(site, entry))
         return folders
 
     def version(self, name: str) -> str:
-        """The public version. A package built from source can change and keep it, so its files count too."""
+        """The public version. One from git, a path or a URL can change and keep it, so its files count."""
         folder = self.folders.get(name)
         if folder is None:
             return MISSING
@@ -45,8 +48,7 @@ class Packages:
         version = found[1] if found else "unknown"
         with suppress(ValueError):
             origin = json.loads(_head(folder, "direct_url.json"))
-            editable = origin.get("dir_info", {}).get("editable")
-            if "vcs_info" in origin or (origin.get("url", "").startswith("file:") and not editable):
+            if not origin.get("dir_info", {}).get("editable"):
                 return f"{version} ({hash_json(sorted(_recorded_files(folder)))[:16]})"
         return version
 

@@ -10,6 +10,7 @@ from modelmake.core.action import Action, Code, Config, File, Glob, Pin, Program
 from modelmake.core.context import Context
 from modelmake.core.errors import UsageError, suggest
 from modelmake.core.goal import Goal
+from modelmake.core.manifest import read_manifest
 from modelmake.core.snapshot import Snapshot
 
 
@@ -39,6 +40,8 @@ def check_sharing(context: Context, require_remote: bool, cluster: str | None) -
 
 def _check_input(action: Action, leaf: object, snapshot: Snapshot) -> None:
     root = snapshot.context.root
+    if isinstance(leaf, File | Config | Glob):
+        _refuse_output(snapshot.context, leaf.pattern if isinstance(leaf, Glob) else leaf.path)
     match leaf:
         case File(path) | Program(path) | Code(_, str(path)):
             _require(root, path)
@@ -52,6 +55,18 @@ def _check_input(action: Action, leaf: object, snapshot: Snapshot) -> None:
         # Files that a target depends on may come later. Data that it takes must be there.
         case Glob(pattern) if leaf not in action.depends and not snapshot.files(pattern):
             raise UsageError(f"no file matches {pattern}.\nPaths are relative to the project's folder.")
+
+
+def _refuse_output(context: Context, path: str) -> None:
+    """As a path, another target's file would be read before it was brought up to date."""
+    full = context.root / path
+    for folder in (full, *full.parents) if full.is_relative_to(context.build_folder) else ():
+        if manifest := read_manifest(folder):
+            inner = "" if folder == full else f'.file("{full.relative_to(folder)}")'
+            raise UsageError(
+                f'{path} is an output of "{manifest.get("target")}".\n'
+                f"Give what its rule returns, as target{inner}, so that it is built first."
+            )
 
 
 def _require(root: Path, path: str) -> None:

@@ -3,7 +3,7 @@
 A read is spelled "<kind>:<name>", and its value is a short string. These spellings are the stored format.
 
     python:, modelmake:     the interpreter's minor version; the hash of modelmake's code
-    package:<name>          its public version, and a hash of its files if it came from git or a local path
+    package:<name>          its public version, and a hash of its files if it came from git, a path or a URL
     loose:<name>            the hash of a module that lies among the installed ones and belongs to no package
     module:<path>           the hash of its syntax tree
     import:[name, search]   where that name is found, looking in those folders; "*" is the installed ones

@@ -106,6 +106,10 @@ class Rebuilder:
                 if action not in view.resolved:
                     self._resolve_or_fail(view, action)
 
+    def look_again(self) -> None:
+        """Start a new view, since something outside the build may have changed its inputs."""
+        self._renew(self.view, wary=self.view.wary)
+
     def _renew(self, old: View, *, wary: bool) -> None:
         with self._guard:
             if self.view is old or (wary and not self.view.wary):

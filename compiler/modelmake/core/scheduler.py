@@ -16,10 +16,18 @@ from modelmake.core.view import actions_for
 _SPARE_THREADS = 8
 _SECONDS_TO_STOP = 1.0
 
+OURS = {"maker": "modelmake"}
+
 
 def task(name: str, step: Callable[[], object], after: Sequence[str]) -> dict[str, Any]:
     """No `file_dep`: doit hashes those after the action has run, and so misses an edit made meanwhile."""
-    return {"basename": name, "actions": [lambda: step()], "task_dep": list(after), "io": {"capture": False}}
+    return {
+        "basename": name,
+        "actions": [lambda: step()],
+        "task_dep": list(after),
+        "io": {"capture": False},
+        "meta": OURS,
+    }
 
 
 def task_name(action: Action) -> str:

@@ -55,19 +55,21 @@ def command(
     argv: Sequence[str | os.PathLike[str]],
     *,
     inputs: Inputs | None = None,
+    env: Mapping[str, str] | None = None,
     **options: Unpack[Options],
 ) -> Target:
     """Declare what a program writes in the folder `{out}`.
 
     `argv` is a list, and never goes through a shell. `{out}` and each `{key}` of `inputs` in it become
-    paths. The program's own file is tracked, and so is a script named in `argv`. What else it reads
-    cannot be seen: list that in `inputs` or `depends`.
+    paths. The program's own file is tracked, and so are its first operand and any script in `argv`. What
+    else it reads cannot be seen: list files in `inputs` or `depends`, and give variables in `env`.
     """
     rule = Rule(command, name, options, Options)
     given = _checked_inputs(rule, inputs)
     if not isinstance(argv, list | tuple) or not argv:
         raise rule.error(f'argv must be a list such as ["python", "tools/x.py", "{{out}}"], not {argv!r}.')
     words = rule.plain("argv", list(argv))
+    variables = rule.plain("env", rule.expect("env", env, Mapping, "a dict") or {})
     for word in words:
         if not isinstance(word, str) or "\0" in word:
             raise rule.error(f"each word of argv must be a string, not {word!r}.")
@@ -79,12 +81,16 @@ def command(
 
     def plan() -> Artifact:
         is_input = any(f"{{{key}}}" in words[0] for key in given)
-        scripts = (rule.path("argv", word) for word in words[1:] if word.lower().endswith(_SCRIPT_SUFFIXES))
+        # Any other file that argv names may be one that the program writes, such as a log.
+        operands = [word for word in words[1:] if word and not word.startswith("-")]
+        named = [*operands[:1], *(word for word in operands[1:] if word.lower().endswith(_SCRIPT_SUFFIXES))]
+        scripts = (rule.path("argv", word) for word in named)
         args = {
             "program": None if is_input else _program(rule, words[0]),
             "argv": [words[0] if is_input else os.path.basename(words[0]), *words[1:]],
             "inputs": _inputs(rule, given),
             "scripts": [Glob(path) for path in scripts if os.path.isfile(rule.scope.root / path)],
+            "env": dict(sorted((str(key), str(value)) for key, value in variables.items())),
             "project": rule.scope.project,
         }
         return Artifact(rule.action("command", "custom:execute", args)["files"])

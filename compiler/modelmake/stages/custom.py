@@ -1,9 +1,15 @@
 """Runs the user's own function or program, and stores the folder that it wrote."""
 
+import atexit
+import gc
+import io
 import os
 import re
 import subprocess
+import sys
+import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +31,20 @@ def call(job: Job, *, function: str, inputs: Mapping[str, Path], params: Mapping
     if not callable(callee):
         raise StageError(f"{function} is a {type(callee).__name__}, not a function.")
     callee(out, **inputs, **params)
+    _wind_up()
     return _collect(
         job, out, f"{function} wrote no file.\nWrite inside the folder that is its first argument."
     )
 
 
 def execute(
-    job: Job, *, program: Path | None, argv: Sequence[str], inputs: Mapping[str, Path], **_in_key: object
+    job: Job,
+    *,
+    program: Path | None,
+    argv: Sequence[str],
+    inputs: Mapping[str, Path],
+    env: Mapping[str, str],
+    **_in_key: object,
 ) -> Outputs:
     out = _out(job)
     paths = {**inputs, "out": out}
@@ -41,7 +54,7 @@ def execute(
 
     words = [re.sub(r"\{\{([\w-]+)\}\}|\{([\w-]+)\}", fill, word) for word in argv]
     try:
-        status = subprocess.call([program or words[0], *words[1:]])
+        status = subprocess.call([program or words[0], *words[1:]], env=os.environ | env)
     except OSError as error:
         hint = "A script needs a #! line with Unix line ends, and `chmod +x`."
         raise StageError(f"cannot run {argv[0]}: {error.strerror}.\n{hint}") from None
@@ -49,6 +62,21 @@ def execute(
         ending = f"exited with status {status}." if status > 0 else f"was {killed_by(-status)}"
         raise StageError("\n".join([f"{argv[0]} {ending}", *_last_lines(job.log_folder / LOG_FILE)]))
     return _collect(job, out, f"{argv[0]} wrote no file.\nPass it {{out}} in argv, and have it write there.")
+
+
+def _wind_up() -> None:
+    """Do what Python does as a script ends, since until then a file may be short of its last writes."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    gc.collect()
+    files = [found for found in gc.get_objects() if issubclass(type(found), io.IOBase)]
+    # Text may lie over gzip, and that over a buffer. Each writes its end into the one below.
+    files.sort(key=lambda f: (not isinstance(f, io.TextIOBase), type(f).__module__ == "_io"))
+    for file in files:
+        # ValueError is for one that is closed or detached already.
+        with suppress(ValueError):
+            if file.writable() and file not in (sys.__stdout__, sys.__stderr__):
+                file.close()
 
 
 def _out(job: Job) -> Path:

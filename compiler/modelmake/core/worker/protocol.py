@@ -38,6 +38,7 @@ class Order:
     store_folder: Path
     scratch: Path
     log_folder: Path
+    build_folder: Path
 
 
 def send_order(channel: socket.socket, order: Order | str) -> None:

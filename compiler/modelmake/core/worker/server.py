@@ -17,6 +17,7 @@ from typing import NamedTuple, NoReturn
 
 from modelmake.core.worker.protocol import FORK_SERVER, line, receive_order
 from modelmake.core.worker.run import work
+from modelmake.core.worker.strays import adopt_orphans, end_strays
 from modelmake.core.worker.tracker import Preloaded
 
 
@@ -89,6 +90,8 @@ class Server:
 
     def _become_child(self, is_server: bool, channel: socket.socket) -> None:
         os.setpgid(0, 0)
+        # What a running worker has started stays its own. It comes to this server when the worker ends.
+        adopt_orphans()
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
@@ -127,6 +130,7 @@ class Server:
             if pid in self._children:
                 self._kill(pid)
                 self._killed.remove(pid)
+                end_strays(self._children)
                 peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
                 with self._children.pop(pid).status as report, suppress(OSError):
                     report.sendall(line("exit", os.waitstatus_to_exitcode(status), peak))
@@ -138,6 +142,7 @@ class Server:
         for pid in self._children:
             with suppress(OSError):
                 os.waitpid(pid, 0)
+        end_strays(())
         os._exit(0)
 
 
@@ -145,6 +150,7 @@ def main(descriptor: int, at_boot: frozenset[str]) -> NoReturn:
     """`at_boot` names the modules that Python and `.pth` files had loaded, which no stage asked for."""
     # Imports make many objects and little garbage, so collecting during them is a tenth of their time.
     gc.disable()
+    adopt_orphans()
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
     Server(socket.socket(fileno=descriptor), at_boot, None).serve()

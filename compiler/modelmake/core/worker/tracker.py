@@ -5,6 +5,7 @@ a file's content, its stamp. If the witness no longer holds when the action ends
 """
 
 import os
+import re
 import sys
 import threading
 import time
@@ -20,9 +21,10 @@ from modelmake.core.locations import is_installed, is_user_file
 from modelmake.core.paths import workspace_path
 from modelmake.core.reads import compound, observe, syntax_hash, twin
 from modelmake.core.stamps import settled_stamp
+from modelmake.core.store import Store
 from modelmake.core.worker.protocol import Order
 
-_NOT_FILES = ("/proc/", "/sys/", "/dev/")
+_NOT_FILES = re.compile(r"/(proc|sys|dev(?!/shm/))/")
 _VARIABLES_AT_BOOT = frozenset(os.environ)
 
 
@@ -60,8 +62,9 @@ class Tracker(ImportWatcher):
         self._seen: set[str] = set()
         self._tops = set(preloaded.modules)
         self._own_files: set[str] = set()
-        self._own_folders = (*_NOT_FILES, f"{order.scratch.parent}/", f"{order.log_folder}/")
-        self._own_folders += (f"{order.store_folder}/v",)
+        ours = (order.scratch.parent, order.log_folder, Store(order.store_folder).root)
+        self._own_folders = tuple(f"{folder}/" for folder in ours)
+        self._outputs = f"{order.build_folder}/"
         self._thread = threading.local()
         self._started = time.time_ns()
         send("imported", preloaded.modules)
@@ -89,9 +92,12 @@ class Tracker(ImportWatcher):
 
     def matters(self, path: str) -> bool:
         """Whether an absolute path can be an input at all."""
-        return not (
-            path in self._own_files or (path + "/").startswith(self._own_folders) or is_installed(path)
-        )
+        is_own = path in self._own_files or (path + "/").startswith(self._own_folders)
+        return not (is_own or _NOT_FILES.match(path) or is_installed(path))
+
+    def exists(self, path: str) -> bool:
+        with self._busy():
+            return os.path.lexists(path)
 
     def read(self, kind: str, path: StrPath) -> None:
         """Record a read that is about to be made."""
@@ -101,7 +107,8 @@ class Tracker(ImportWatcher):
                 return
             if kind == "file":
                 self._note_path(kind, full, stamp=settled_stamp(full))
-            else:
+            # A search of the whole project also walks the build folder, which every build changes.
+            elif not f"{full}/".startswith(self._outputs):
                 self._note_path(kind, full, observe(kind, full))
 
     def changing(self, path: str, *, replaced: bool) -> None:

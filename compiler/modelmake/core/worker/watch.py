@@ -8,10 +8,12 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from itertools import filterfalse
 from types import FrameType
 from typing import Any, NamedTuple
 
 from modelmake.core.locations import OWN_FOLDER, STANDARD_LIBRARY, is_site_path, is_user_file
+from modelmake.core.packages import name_of
 from modelmake.core.worker.tracker import Tracker
 
 # Modules that read files to find or to show code. What they read is recorded as modules and packages.
@@ -20,10 +22,13 @@ _MACHINERY = frozenset(
     | {"inspect", "linecache", "traceback", "tempfile"}
 )
 # Modules that read the environment only because their caller asked for just that.
-_ENVIRONMENT_ACCESS = frozenset({"os", "posixpath", "pathlib", "pathlib._local", "collections.abc", "string"})
+_ENVIRONMENT_ACCESS = frozenset(
+    {"os", "posixpath", "pathlib", "pathlib._local", "collections.abc", "string", "runpy"}
+)
 _ASKS_EXISTENCE = frozenset(
     {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "samefile", "copystat"}
 )
+_ASKS_TEXT = frozenset({"getline", "getlines", "getsource", "getsourcelines"})
 _ASKS_LINK = frozenset({"islink", "is_symlink", "realpath"})
 _ASKS_NOTHING = frozenset({"makedirs", "mkdir", "rmtree", "resolve"})
 
@@ -82,7 +87,12 @@ class _Watcher:
 
     def opened(self, path: object, _mode: object, flags: int) -> None:
         if (full := self._path(path)) is None:
+            self._metadata(str(path))
             return
+        if flags & os.O_EXCL:
+            self._read("exists", full, _caller())
+            if self._tracker.exists(full):
+                return
         access = flags & os.O_ACCMODE
         replaced = bool(flags & (os.O_TRUNC | os.O_EXCL))
         if access != os.O_WRONLY and not replaced and not flags & os.O_DIRECTORY:
@@ -132,6 +142,12 @@ class _Watcher:
         self.changing(source, replaced=True)
         self.changing(destination, replaced=True)
 
+    def _metadata(self, path: str) -> None:
+        """The user's code may ask for the version of a package that it never imports."""
+        frame = _caller().frame if path.endswith(".dist-info/METADATA") else None
+        if frame and is_user_file(frame.f_code.co_filename):
+            self._tracker.note(f"package:{name_of(os.path.basename(os.path.dirname(path)))}")
+
     def _path(self, path: object) -> str | None:
         if not isinstance(path, str | bytes | os.PathLike) or "\0" in (text := os.fsdecode(path)) or not text:
             return None
@@ -144,10 +160,10 @@ class _Watcher:
 
     def _counts(self, kind: str, path: str, caller: _Caller) -> bool:
         filename = caller.frame.f_code.co_filename if caller.frame else ""
-        if is_user_file(filename):
-            return not caller.modules & _MACHINERY or (
-                kind == "file" and "getsourcelines" in caller.functions
-            )
+        is_data = kind == "file" and "pkgutil" in caller.modules and caller.functions[0] == "get_data"
+        if is_data or is_user_file(filename):
+            asked_for_text = kind == "file" and _ASKS_TEXT.intersection(caller.functions[-1:])
+            return bool(is_data or asked_for_text) or not caller.modules & _MACHINERY
         # The exporter reopens the model's source, and looks around it, for its messages.
         if caller.modules & _MACHINERY or path in self._tracker.sources or filename.startswith(_CORE):
             return False
@@ -261,13 +277,19 @@ def _wrap_scandir() -> None:
     _replace("scandir", scandir)
 
 
+def _acts_for_caller(frame: FrameType) -> bool:
+    """Text that `exec` or `runpy` runs has no file of its own to tell whose it is."""
+    is_text = not frame.f_code.co_filename.startswith(("/", "<frozen "))
+    return is_text or frame.f_globals.get("__name__") in _ENVIRONMENT_ACCESS
+
+
 def _wrap_environment(tracker: Tracker) -> None:
     def wrap(method: str, read: Callable[..., str]) -> None:
         original = getattr(type(os.environ), method)
 
         def access(self: Any, *args: Any) -> Any:
             frames = _frames(sys._getframe(1))
-            asker = next((f for f in frames if f.f_globals.get("__name__") not in _ENVIRONMENT_ACCESS), None)
+            asker = next(filterfalse(_acts_for_caller, frames), None)
             if asker and is_user_file(asker.f_code.co_filename) and tracker.listening:
                 tracker.note(read(*args))
             return original(self, *args)
