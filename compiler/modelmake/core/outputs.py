@@ -145,8 +145,8 @@ class OutputFolders:
         # With the manifest lost, it is ours if it holds all that we put there, or nothing else.
         if not isinstance(entry := self._index.output(target), dict):
             return is_damaged_manifest(folder)
-        present = set(files_under(folder, skip=())) - {MANIFEST}
-        return present <= entry["files"].keys() or present >= entry["files"].keys()
+        present, written = set(files_under(folder, skip=())) - {MANIFEST}, set(entry["files"])
+        return present <= written or present >= written
 
     def remove(self, target: str) -> bool:
         """Remove the target's folder, if modelmake made it."""

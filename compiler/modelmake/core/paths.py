@@ -57,7 +57,7 @@ def matching_files(root: Path, pattern: str) -> list[str]:
     from glob import glob
 
     matches = [pattern] if (root / pattern).exists() else glob(pattern, root_dir=root, recursive=True)
-    files = set()
+    files: set[str] = set()
     for match in matches:
         if (root / match).is_dir():
             files.update(os.path.join(match, name) for name in files_under(root / match))

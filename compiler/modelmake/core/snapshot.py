@@ -54,7 +54,7 @@ class Snapshot:
 
     def package_reads(self, modules: Iterable[str]) -> set[str]:
         """The reads that stand for having imported these top-level modules."""
-        reads = set()
+        reads: set[str] = set()
         for module in set(modules) - {"modelmake"}:
             if owners := self._owners.get(module):
                 reads.update(f"package:{owner}" for owner in owners)
@@ -65,11 +65,8 @@ class Snapshot:
     @cached_property
     def _owners(self) -> dict[str, list[str]]:
         installed = hash_json([(folder, stamp(folder)) for folder in self.packages.folders.values()])
-        owners: dict[str, list[str]]
-        owners = json.loads(
-            self._index.derived("owners:", installed, lambda: json.dumps(self.packages.owners()))
-        )
-        return owners
+        owners = self._index.derived("owners:", installed, lambda: json.dumps(self.packages.owners()))
+        return dict(json.loads(owners))
 
     def _observe(self, read: str) -> str:
         kind, _, name = read.partition(":")

@@ -154,7 +154,12 @@ class Tracker(ImportWatcher):
             self.read("file", origin)
         if name in self.on_import and spec.loader:
             execute, then = spec.loader.exec_module, self.on_import.pop(name)
-            spec.loader.exec_module = lambda module: execute(module) or then(module)  # type: ignore[method-assign,func-returns-value]
+
+            def execute_then(module: Any) -> None:
+                execute(module)
+                then(module)
+
+            spec.loader.exec_module = execute_then  # type: ignore[method-assign]
 
     def _note_path(
         self, kind: str, path: str, value: str | None = None, *, stamp: str | None = None, why: str = ""
