@@ -14,17 +14,20 @@ def stored(path, dtype):
 
 
 @pytest.mark.parametrize(
-    ("mode", "dtype", "ratio"),
-    [("fp16", np.float16, 0.55), ("int8-dynamic", np.uint8, 0.3), ("int8", np.int8, 0.3)],
+    ("mode", "dtypes", "ratio"),
+    [
+        ("fp16", {"float16": 3}, 0.55),
+        ("int8-dynamic", {"uint8": 3}, 0.3),
+        ("int8", {"int8": 1, "uint8": 2}, 0.3),
+    ],
 )
-def test_each_mode_narrows_every_weight_and_reports_its_quality(project, mode, dtype, ratio):
+def test_each_mode_narrows_every_weight_and_reports_its_quality(project, mode, dtypes, ratio):
     set_up(project, opset=11)
     project.rules(f'quantize("small", "net.onnx", mode="{mode}", calibration="data/*.npz")')
     project.build()
-    narrowed = stored(project.path("small"), dtype)
-    assert len(narrowed) == 3
+    assert {dtype: len(stored(project.path("small"), dtype)) for dtype in dtypes} == dtypes
     # Signed weights of more than seven bits overflow on processors without VNNI.
-    assert dtype != np.int8 or max(np.abs(array).max() for array in narrowed) <= 64
+    assert all(np.abs(array).max() <= 64 for array in stored(project.path("small"), np.int8))
     onnx.checker.check_model(project.path("small"), full_check=True)
 
     cosines = []
@@ -99,6 +102,33 @@ def test_one_large_token_does_not_cost_the_others_their_precision(project, opset
     np.testing.assert_allclose(ours[0, 1:], tokens[0, 1:] @ floats(32, 16), atol=0.2)
 
 
+def test_one_large_channel_costs_the_others_less_of_their_precision(project):
+    text = "g (float[b,s,32] x) => (float[b,s,16] y, float[b,s,16] z) { y = MatMul(x, w)\n z = MatMul(x, v) }"
+    x, w, v = floats(4, 9, 32), floats(32, 16), floats(32, 16, seed=1)
+    x[..., 3] *= 60
+    w[3] = v[3] = 0.01
+    project.write("dense.onnx", parse(text, w=w, v=v).SerializeToString())
+    np.savez(project / "x.npz", x=x)
+    project.rules('quantize("small", "dense.onnx", mode="int8", calibration="x.npz")')
+    project.build()
+    assert operators(project.path("small"))["Mul"] == 1
+    project.edit("rules/main.py", '"x.npz"', '"x.npz", per_channel=False')
+    assert "min_cosine is 0.99" in project.failure()
+
+
+@pytest.mark.parametrize("mode", ["int8-dynamic", "int8"])
+def test_weights_that_are_vectors_or_stacks_of_matrices_are_quantized(project, mode):
+    text = """g (float[4,b,32] x) => (float[4,b,8] p, float[4,b,8] q, float[4,b] r) {
+        p = MatMul(x, matrix)\n q = MatMul(x, stack)\n r = MatMul(x, vector) }"""
+    model = parse(text, matrix=floats(32, 8), stack=floats(4, 32, 8), vector=floats(32))
+    project.write("net.onnx", model.SerializeToString())
+    np.savez(project / "x.npz", x=floats(4, 5, 32))
+    project.rules(f'quantize("small", "net.onnx", mode="{mode}", calibration="x.npz")')
+    project.build()
+    assert project.manifest("small")["verification"]["cosine"] > 0.999
+    assert stored(project.path("small"), np.float32) == []
+
+
 def test_a_residual_path_is_not_rounded_with_the_layer_beside_it(project):
     text = "g (float[b,32] x) => (float[b,32] y) { r = Tanh(x)\n p = MatMul(r, w)\n y = Add(r, p) }"
     project.write("block.onnx", parse(text, w=floats(32, 32) * 1e-4).SerializeToString())
@@ -119,6 +149,8 @@ def test_calibration_data_that_is_not_finite_is_named(project):
     np.savez(project / "data/2.npz", image=np.full((1, 3, 8, 8), np.nan))
     project.rules('quantize("small", "net.onnx", mode="int8", calibration="data/*.npz")')
     assert "data/2.npz holds NaN" in project.failure()
+    np.savez(project / "data/2.npz", image=np.full((1, 3, 8, 8), np.inf))
+    assert 'data/2.npz, "image" is NaN or infinite' in project.failure()
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,13 @@ import onnx
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
+from modelmake.core.store import Store
 from modelmake.runtime import CannotRunHere
+from modelmake.runtime.model import Array
 from modelmake.stages.calibration import REMEDY, calibration_runs
 from modelmake.stages.onnx.quantize.layers import static_nodes
+from modelmake.stages.onnx.quantize.nodes import Nodes
+from modelmake.stages.onnx.scopes import Names, defined_names
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.verify.onnx_graph import GraphFacts
 from modelmake.stages.verify.reference import extract, open_copy
@@ -26,24 +30,43 @@ def run(job: Job, *, model: Bundle, graph: Bundle, samples: Bundle) -> Outputs:
         for name in (*(() if node.op_type == "Gather" else node.input), node.output[0])
     )
     tensors = [name for name in dict.fromkeys(touched) if name and name not in stored]
-    # Reduced inside the graph, so that the activations are not all kept until the end of a run.
-    bounds = [[f"{name}/{reduction}" for name in tensors] for reduction in _REDUCTIONS]
-    for reduction, results in zip(_REDUCTIONS, bounds, strict=True):
-        for name, result in zip(tensors, results, strict=True):
-            proto.graph.node.append(onnx.helper.make_node(reduction, [name], [result], keepdims=0))
+    multiplied = {node.input[0] for node in static_nodes(proto.graph) if node.op_type == "MatMul"}
+    names = Names(defined_names(proto.graph))
+    results = {name: _reduce(proto, name, names, by_channel=name in multiplied) for name in tensors}
     try:
-        measuring = open_copy(proto, path, [*bounds[0], *bounds[1]])
+        measuring = open_copy(proto, path, [result for pair in results.values() for result in pair])
     except CannotRunHere as error:
         raise StageError(
             f"calibration must run its source. {error}\nIf that is a plugin, quantize first and replace last."
         ) from error
 
-    lows, highs = np.zeros((2, len(tensors)), np.float32)
+    bounds = dict.fromkeys(tensors, np.zeros(2, np.float32))
     interface = GraphFacts(Graph.load(job.store, graph)).interface()
     for label, values in calibration_runs(job, samples, interface, measuring.run):
-        lows = np.minimum(lows, [values[name] for name in bounds[0]])
-        highs = np.maximum(highs, [values[name] for name in bounds[1]])
-        if not (finite := np.isfinite(lows) & np.isfinite(highs)).all():
-            name = tensors[int(finite.argmin())]
-            raise StageError(f'on the calibration sample {label}, "{name}" is NaN or infinite.\n{REMEDY}')
-    return {"ranges": Bundle(data=dict(zip(tensors, np.stack([lows, highs], 1).tolist(), strict=True)))}
+        for name, (low, high) in results.items():
+            seen = bounds[name]
+            bounds[name] = np.stack([np.minimum(seen[0], values[low]), np.maximum(seen[1], values[high])])
+            if not np.isfinite(bounds[name]).all():
+                raise StageError(f'on the calibration sample {label}, "{name}" is NaN or infinite.\n{REMEDY}')
+    files = {str(index): job.store.put(array.tobytes()) for index, array in enumerate(bounds.values())}
+    return {"ranges": Bundle(files, {"names": tensors})}
+
+
+def stored_ranges(store: Store, ranges: Bundle) -> dict[str, Array]:
+    """For each value, a row of lowest numbers and a row of highest: for each channel, or for the whole."""
+    return {
+        name: np.frombuffer(store.read(ranges.files[str(index)]), np.float32).reshape(2, -1)
+        for index, name in enumerate(ranges.data["names"])
+    }
+
+
+def _reduce(model: onnx.ModelProto, value: str, names: Names, *, by_channel: bool) -> list[str]:
+    """Add the nodes that give the bounds of `value`, so that a run need not keep it until its end."""
+    nodes = Nodes(model, names)
+    if by_channel:
+        rows = nodes.add("Flatten", value, axis=-1)
+        results = [nodes.reduce(operator, rows, 0, keepdims=0) for operator in _REDUCTIONS]
+    else:
+        results = [nodes.add(operator, value, keepdims=0) for operator in _REDUCTIONS]
+    model.graph.node.extend(nodes.written)
+    return results

@@ -57,6 +57,13 @@ def static_nodes(graph: onnx.GraphProto, excluded: Collection[str] = ()) -> list
     return chosen
 
 
+def takes_channel_scales(node: onnx.NodeProto, graph: onnx.GraphProto) -> bool:
+    """The quantizer gives them to a vector or a stack of matrices too, which the kernels then refuse."""
+    return node.op_type != "MatMul" or any(
+        tensor.name == node.input[1] and len(tensor.dims) == 2 for tensor in graph.initializer
+    )
+
+
 def excluded_nodes(graph: onnx.GraphProto, layers: Layers, patterns: Sequence[str]) -> set[str]:
     aliases = {node.name: _aliases(node, layers) for node in all_nodes(graph.node)}
     excluded: set[str] = set()

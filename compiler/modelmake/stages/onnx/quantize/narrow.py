@@ -1,6 +1,6 @@
 """Rewrites a folded model in float16 or 8-bit integers, with ONNX Runtime's tools."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,17 @@ import onnx
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
+from modelmake.runtime.model import Array
+from modelmake.stages.onnx.quantize.calibrate import stored_ranges
 from modelmake.stages.onnx.quantize.half import to_float16
-from modelmake.stages.onnx.quantize.layers import FLOAT_RESULTS, excluded_nodes, static_nodes, weighted_nodes
+from modelmake.stages.onnx.quantize.layers import (
+    FLOAT_RESULTS,
+    excluded_nodes,
+    static_nodes,
+    takes_channel_scales,
+    weighted_nodes,
+)
+from modelmake.stages.onnx.quantize.outliers import shrink_outliers
 from modelmake.stages.onnx.quantize.rows import scale_rows
 from modelmake.stages.onnx.scopes import Names, defined_names, used_names
 from modelmake.stages.onnx.slots import Graph
@@ -47,9 +56,17 @@ def run(
     if mode == "fp16":
         to_float16(path, result, excluded)
     elif ranges is None:
-        _to_dynamic_int8(path, result, weighted_nodes(main, mode, excluded), per_channel)
+        nodes = weighted_nodes(main, mode, excluded)
+        whole = [node for node in nodes if per_channel and not takes_channel_scales(node, main)]
+        by_channel = [node for node in nodes if node not in whole]
+        if whole and by_channel:
+            partly = job.scratch / "partly.onnx"
+            _to_dynamic_int8(path, partly, by_channel, per_channel)
+            path = partly
+        _to_dynamic_int8(path, result, whole or nodes, per_channel and not whole)
     else:
-        _to_static_int8(path, result, static_nodes(main, excluded), per_channel, ranges)
+        bounds = stored_ranges(job.store, ranges)
+        _to_static_int8(path, result, static_nodes(main, excluded), per_channel, bounds)
     narrowed, slots = split(job.store, result)
     if must_change and _count_narrow(narrowed.model.graph, mode) <= _count_narrow(main, mode):
         raise _nothing(mode, exclude)
@@ -70,7 +87,7 @@ def _count_narrow(graph: onnx.GraphProto, mode: str) -> int:
 
 def _nothing(mode: str, exclude: Sequence[str]) -> StageError:
     wanted = (
-        "no float32 layer" if mode == "fp16" else "no Conv, Gemm, MatMul or embedding with float32 weights"
+        "no float32 layer" if mode == "fp16" else "no Conv, embedding or plain x @ W with float32 weights"
     )
     remedy = (
         "Exclude fewer layers." if exclude else "If it is quantized already, start from the float32 model."
@@ -104,14 +121,14 @@ def _to_dynamic_int8(path: Path, result: Path, nodes: Sequence[onnx.NodeProto], 
 
 
 def _to_static_int8(
-    path: Path, result: Path, nodes: Sequence[onnx.NodeProto], per_channel: bool, ranges: Bundle
+    path: Path, result: Path, nodes: Sequence[onnx.NodeProto], per_channel: bool, ranges: Mapping[str, Array]
 ) -> None:
     from onnxruntime import quantization
 
     cache = result.with_name("ranges.json")
-    bounds = {
-        name: tuple(np.array(bound, np.float32) for bound in pair) for name, pair in ranges.data.items()
-    }
+    if per_channel:
+        ranges = {**ranges, **shrink_outliers(path, {node.name for node in nodes}, ranges)}
+    bounds = {name: (np.array(lows.min()), np.array(highs.max())) for name, (lows, highs) in ranges.items()}
     bounds |= {copy: bounds[name] for name, copy in _copy_shared_inputs(path, nodes).items()}
     quantization.save_tensors_data(
         quantization.TensorsData(quantization.CalibrationMethod.MinMax, bounds), cache
@@ -125,9 +142,31 @@ def _to_static_int8(
         weight_type=quantization.QuantType.QInt8,
         reduce_range=True,
         per_channel=per_channel,
-        extra_options={"OpTypesToExcludeOutputQuantization": list(FLOAT_RESULTS)},
+        extra_options={
+            "OpTypesToExcludeOutputQuantization": list(FLOAT_RESULTS),
+            "TensorQuantOverrides": _unsigned_weights(path, nodes, per_channel),
+        },
         **_selection(nodes),
     )
+
+
+def _unsigned_weights(path: Path, nodes: Sequence[onnx.NodeProto], per_channel: bool) -> dict[str, Any]:
+    """Matrices keep all eight bits, which a transformer needs. Unsigned, they cannot overflow either."""
+    from onnxruntime.quantization import QuantType
+
+    graph = onnx.load(path, load_external_data=False).graph
+    unsigned = {"quant_type": QuantType.QUInt8, "symmetric": False, "reduce_range": False}
+    overrides = {node.input[0]: [unsigned] for node in nodes if node.op_type == "Gather"}
+    for node in nodes:
+        if node.op_type in FLOAT_RESULTS:
+            is_transposed = any(a.name == "transB" and a.i for a in node.attribute)
+            axis = (
+                {"axis": 0 if is_transposed else 1}
+                if per_channel and takes_channel_scales(node, graph)
+                else {}
+            )
+            overrides.setdefault(node.input[1], [unsigned | axis])
+    return overrides
 
 
 def _copy_shared_inputs(path: Path, nodes: Sequence[onnx.NodeProto]) -> dict[str, str]:

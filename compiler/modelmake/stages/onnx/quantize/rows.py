@@ -8,12 +8,10 @@ from collections.abc import Collection
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
-from modelmake.stages.onnx.opset.graphs import standard_opset
+from modelmake.stages.onnx.quantize.nodes import Nodes
 from modelmake.stages.onnx.scopes import Names, all_graphs, defined_names
-
-_AXES_ARE_AN_INPUT = 18
 
 
 def scale_rows(model: onnx.ModelProto, chosen: Collection[str]) -> None:
@@ -24,24 +22,13 @@ def scale_rows(model: onnx.ModelProto, chosen: Collection[str]) -> None:
         v.name: len(v.type.tensor_type.shape.dim) for v in (*graph.input, *graph.value_info, *graph.output)
     }
     matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2}
-    nodes: list[onnx.NodeProto] = []
-
-    def add(operator: str, near: str, *inputs: str, **attributes: object) -> str:
-        result = names.fresh(f"{near}/{operator}")
-        nodes.append(helper.make_node(operator, inputs, [result], **attributes))  # type: ignore[arg-type]
-        return result
-
-    def constant(near: str, value: np.ndarray) -> str:
-        return add("Constant", near, value=numpy_helper.from_array(value))
+    new = Nodes(model, names)
+    nodes = new.written
 
     def normalized(rows: str) -> tuple[str, str]:
-        magnitudes = add("Abs", rows, rows)
-        if (standard_opset(model) or 0) >= _AXES_ARE_AN_INPUT:
-            peak = add("ReduceMax", rows, magnitudes, constant(rows, np.array([-1])))
-        else:
-            peak = add("ReduceMax", rows, magnitudes, axes=[-1])
-        scale = add("Max", rows, peak, constant(rows, np.array(1e-30, np.float32)))
-        return add("Div", rows, rows, scale), scale
+        peak = new.reduce("ReduceMax", new.add("Abs", rows), -1)
+        scale = new.add("Max", peak, np.array(1e-30, np.float32))
+        return new.add("Div", rows, scale), scale
 
     done: dict[str, tuple[str, str]] = {}
     for original in graph.node:
