@@ -54,6 +54,11 @@ def test_awkward_graphs_keep_their_results_and_their_names(project):
             w=floats(8, 3, 3, 3),
             **norm,
         ),
+        "old-softmax": parse(
+            "g (float[3] x) => (float[1,2,3] y) { s = Softmax<axis=1>(w)\n y = Add(x, s) }",
+            11,
+            w=floats(1, 2, 3),
+        ),
         "sparse": parse("g (float[3] x) => (float[3] y) { y = Add(x, w) }"),
     }
     values, indices = (

@@ -16,7 +16,7 @@ from onnxscript.rewriter.rules import common as rules
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
 from modelmake.stages.onnx.scopes import all_graphs
-from modelmake.stages.onnx.simplify import simplify
+from modelmake.stages.onnx.simplify import PLAIN, simplify
 from modelmake.stages.onnx.slots import Dimension, Graph
 from modelmake.stages.onnx.split import split
 from modelmake.stages.shapes import Dims, fix_shapes
@@ -29,8 +29,15 @@ _FUSIONS = (
     rules.fuse_pad_into_conv_rule,
     rules.successive_relu_rule,
 )
-# Folding these would undo a quantization.
-_KEPT = ("QuantizeLinear", "DequantizeLinear")
+# What weights are computed with. onnx's reference implementation gets others wrong, as Softmax before
+# opset 13, and folding DequantizeLinear would undo a quantization.
+_FOLDED = {
+    *PLAIN,
+    *("ConstantOfShape", "Flatten", "Split", "GatherElements", "GatherND", "ScatterND", "CumSum", "Mod"),
+    *("MatMul", "Gemm", "Einsum", "Sum", "Pow", "Exp", "Log", "Sin", "Cos", "Tanh", "Sigmoid", "Erf"),
+    *("Relu", "Clip", "Round", "Sign", "Xor"),
+    *("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMin", "ReduceMax", "ReduceL2", "ReduceSumSquare"),
+}
 
 
 def run(job: Job, *, model: Bundle, graph: Bundle, shapes: Mapping[str, int | Sequence[int]]) -> Outputs:
@@ -73,7 +80,7 @@ def fold_and_fuse(model: ir.Model, *, every_transpose: bool = False) -> None:
             model,
             onnx_shape_inference=True,
             input_size_limit=sys.maxsize,
-            should_fold=lambda node: False if node.op_type in _KEPT else None,
+            should_fold=lambda node: None if node.op_type in _FOLDED else False,
         )
         passes.RemoveUnusedNodesPass()(model)
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)

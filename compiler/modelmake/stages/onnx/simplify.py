@@ -25,7 +25,7 @@ _EXACT_RULES = (
 
 
 # Folding runs onnx's reference implementation, which is sure to agree with a runtime only on plain operators.
-_FOLDED = {
+PLAIN = {
     *("Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
     *("Concat", "Slice", "Gather", "Shape", "Size", "Range", "Where", "Trilu"),
     *("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Min", "Max", "Floor", "Ceil", "Sqrt", "Reciprocal"),
@@ -35,7 +35,7 @@ _FOLDED = {
 
 def _may_fold(node: ir.Node) -> bool | None:
     """None leaves it to the folder's limits on size."""
-    return None if node.op_type in _FOLDED else False
+    return None if node.op_type in PLAIN else False
 
 
 def simplify(model: ir.Model) -> None:
