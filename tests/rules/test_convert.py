@@ -75,6 +75,19 @@ def test_the_rule_takes_the_versions_that_the_stage_can_write():
     assert IR_VERSIONS[-1] == onnx.IR_VERSION
 
 
+def test_a_fault_of_the_source_is_laid_at_the_source(project):
+    for name, opset, body in (("new", 29, "Relu(x)"), ("broken", 18, "Add(x, missing)")):
+        model = parse(opset, f"g (float[3] x) => (float[3] y) {{ y = {body} }}")
+        project.write(f"{name}.onnx", model.SerializeToString())
+    project.rules('convert("old", "new.onnx", opset=17)')
+    project.build()
+    assert project.manifest("old")["verification"]["reason"] == (
+        "ONNX Runtime cannot load its source: it has opset 29, and this version loads only those up to 28."
+    )
+    project.edit("rules/main.py", "new.onnx", "broken.onnx")
+    assert "cannot load its source: Invalid model. Node input 'missing'" in project.failure()
+
+
 @pytest.mark.models
 @pytest.mark.parametrize(
     "declaration",

@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 import modelmake
-from modelmake.runtime import CannotRunHere, InputError, TensorSpec
+from modelmake.runtime import CannotRunHere, InputError, Model, TensorSpec
 from tests.stages.onnx.small_models import floats, parse, unary
 
 A, B = floats(2, 3), floats(2, 3, seed=1)
@@ -72,6 +72,15 @@ def test_a_provider_that_is_not_there_is_an_error(path):
     with pytest.raises(CannotRunHere, match="CUDAExecutionProvider"):
         modelmake.load(path, providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
     np.testing.assert_array_equal(model(A, B)[0], A - B)
+
+
+def test_another_format_says_that_it_has_no_providers(tmp_path):
+    class Other(Model):
+        path, inputs, outputs, metadata, run = tmp_path / "model.pte", (), (), None, None
+
+    assert not hasattr(Other(), "session")
+    with pytest.raises(modelmake.UsageError, match=r"model\.pte cannot change its provider"):
+        Other().as_cuda()
 
 
 def test_a_file_that_is_no_model_is_explained(path):

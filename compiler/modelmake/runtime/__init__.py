@@ -7,8 +7,8 @@ from typing import Any
 
 from modelmake.core.errors import UsageError
 from modelmake.runtime.executorch import ExecuTorchModel
-from modelmake.runtime.model import CannotRunHere, InputError, Model, ModelError, TensorSpec
-from modelmake.runtime.onnx import OnnxRuntimeModel, Provider
+from modelmake.runtime.model import CannotRunHere, InputError, Model, ModelError, Provider, TensorSpec
+from modelmake.runtime.onnx import OnnxRuntimeModel
 from modelmake.runtime.openvino import OpenVinoModel
 from modelmake.runtime.tensorrt import TensorRtModel
 from modelmake.runtime.tflite import LiteRTModel

@@ -1,11 +1,11 @@
 """What every format has in common: a signature, and a call that is checked against it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -16,13 +16,20 @@ from modelmake.core.errors import ModelmakeError, UsageError, suggest
 Array: TypeAlias = NDArray[Any]
 Values: TypeAlias = Mapping[str, Any]
 """Inputs or outputs by name. They are arrays, but for ONNX's sequences and maps."""
+Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
+"""An execution provider's name, alone or with its options."""
 
+CPU = "CPUExecutionProvider"
 DESCRIPTION = "modelmake_description"
 """The name under which a format with no room for a whole signature holds one. See `DescribedModel`."""
 
 
 class InputError(UsageError, ValueError):
     """The arguments do not fit the model's inputs."""
+
+
+class NotOnnx(UsageError, AttributeError):
+    """What was asked for needs a model that ONNX Runtime runs."""
 
 
 class ModelError(ModelmakeError, RuntimeError):
@@ -151,6 +158,40 @@ class Model(ABC):
     @abstractmethod
     def run(self, feeds: Values) -> dict[str, Any]:
         """The outputs by name, for inputs that are known to fit."""
+
+    @property
+    def session(self) -> Any:
+        """For an ONNX model, the `onnxruntime.InferenceSession`. Set it to run another."""
+        raise self._not_onnx("has no session")
+
+    @session.setter
+    def session(self, session: Any) -> None:
+        raise self._not_onnx("has no session")
+
+    def as_cpu(self, **options: Any) -> Self:
+        """Run an ONNX model on the CPU from now on. Here and below, keywords are the provider's options."""
+        return self._open([(CPU, options)])
+
+    def as_cuda(self, device_id: int = 0, **options: Any) -> Self:
+        """Run an ONNX model on an NVIDIA GPU from now on."""
+        return self._open([("CUDAExecutionProvider", {"device_id": device_id, **options})])
+
+    def as_tensorrt(self, device_id: int = 0, **options: Any) -> Self:
+        """Run an ONNX model with TensorRT from now on. CUDA takes the nodes that it cannot."""
+        device = {"device_id": device_id}
+        return self._open(
+            [("TensorrtExecutionProvider", device | options), ("CUDAExecutionProvider", device)]
+        )
+
+    def as_openvino(self, device_type: str = "GPU", **options: Any) -> Self:
+        """Run an ONNX model with OpenVINO from now on, on its "CPU", "GPU" or "NPU"."""
+        return self._open([("OpenVINOExecutionProvider", {"device_type": device_type, **options})])
+
+    def _open(self, providers: Sequence[Provider]) -> Self:
+        raise self._not_onnx("cannot change its provider")
+
+    def _not_onnx(self, what: str) -> NotOnnx:
+        return NotOnnx(f"{self.path.name} {what}, since ONNX Runtime does not run it.\nLoad its ONNX source.")
 
     def __call__(self, /, *arrays: Any, **named: Any) -> list[Any]:
         return list(self.run(self._bind(arrays, named)).values())

@@ -2,19 +2,15 @@
 
 import ctypes
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
 from modelmake.core.errors import StageError, suggest
-from modelmake.runtime.model import CannotRunHere, Model, ModelError, TensorSpec, Values
+from modelmake.runtime.model import CPU, CannotRunHere, Model, ModelError, Provider, TensorSpec, Values
 
-Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
-"""An execution provider's name, alone or with its options."""
-
-_CPU = "CPUExecutionProvider"
 _PACKAGES = {
     "CUDAExecutionProvider": "onnxruntime-gpu",
     "TensorrtExecutionProvider": "onnxruntime-gpu",
@@ -25,6 +21,8 @@ _BFLOAT16 = 16
 _NO_KERNEL = re.compile(
     r"NOT_IMPLEMENTED|is not a registered function/op|Unsupported model IR|under development"
 )
+
+_TOO_NEW = re.compile(r"Opset (\d+) is under development.* ai\.onnx is till opset (\d+)", re.DOTALL)
 
 
 class OnnxRuntimeModel(Model):
@@ -40,11 +38,10 @@ class OnnxRuntimeModel(Model):
     ) -> None:
         self.path = path
         self._options = _with_libraries(session_options, plugins) if plugins else session_options
-        self._open([providers] if isinstance(providers, str) else providers or [_CPU])
+        self._open([providers] if isinstance(providers, str) else providers or [CPU])
 
     @property
     def session(self) -> Any:
-        """The `onnxruntime.InferenceSession`. Set it to run another."""
         return self._session
 
     @session.setter
@@ -69,25 +66,6 @@ class OnnxRuntimeModel(Model):
     @property
     def metadata(self) -> dict[str, str]:
         return dict(sorted(self._session.get_modelmeta().custom_metadata_map.items()))
-
-    def as_cpu(self, **options: Any) -> Self:
-        """Run on the CPU from now on. Here and below, keywords are the provider's options."""
-        return self._open([(_CPU, options)])
-
-    def as_cuda(self, device_id: int = 0, **options: Any) -> Self:
-        """Run on an NVIDIA GPU from now on."""
-        return self._open([("CUDAExecutionProvider", {"device_id": device_id, **options})])
-
-    def as_tensorrt(self, device_id: int = 0, **options: Any) -> Self:
-        """Run with TensorRT from now on. CUDA takes the nodes that it cannot."""
-        device = {"device_id": device_id}
-        return self._open(
-            [("TensorrtExecutionProvider", device | options), ("CUDAExecutionProvider", device)]
-        )
-
-    def as_openvino(self, device_type: str = "GPU", **options: Any) -> Self:
-        """Run with OpenVINO from now on, on its "CPU", "GPU" or "NPU"."""
-        return self._open([("OpenVINOExecutionProvider", {"device_type": device_type, **options})])
 
     def run(self, feeds: Values) -> dict[str, Any]:
         try:
@@ -146,6 +124,8 @@ def _with_libraries(options: Any, libraries: Sequence[Path]) -> Any:
 def _translated(error: Exception, what: str) -> ModelError:
     kind = CannotRunHere if _NO_KERNEL.search(str(error)) else ModelError
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?", "", str(error))
+    if new := _TOO_NEW.search(text):
+        text = "it has opset {}, and this version loads only those up to {}.".format(*new.groups())
     # The place in ONNX Runtime's own source, with a C++ signature, says nothing to a user.
     text = re.sub(r"/\S+\.(?:cc|h):\d+ .*?\)(?: const)?(?: \[with .*?\])? ", "", text)
     return kind(f"{what}: {text.strip()}")

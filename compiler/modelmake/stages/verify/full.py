@@ -7,7 +7,7 @@ from typing import Any
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import DamageError, StageError
 from modelmake.core.job import Job, Outputs
-from modelmake.runtime import CannotRunHere
+from modelmake.runtime import ModelError
 from modelmake.stages.verify.candidate import Candidate, Report
 from modelmake.stages.verify.check import Judge, Mismatch, check
 from modelmake.stages.verify.compare import Tolerance
@@ -43,8 +43,8 @@ def run(
         try:
             # Without fusion, a QDQ model would only be simulated in float32.
             subject = artifact.open(as_deployed=min_cosine is not None)
-        except CannotRunHere as error:
-            # A rewrite must not lose a kernel. Loading raises the same error if the source lacks one too.
+        except ModelError as error:
+            # A rewrite must not lose a kernel. If the source has the same fault, loading it says so.
             if error.__cause__ and isinstance(reference.get("model"), Bundle):
                 load_source(job, **reference)
                 raise StageError(f"its source runs here, but the artifact does not.\n  {error}") from error

@@ -32,12 +32,17 @@ class ModelReference:
 
 
 def load_model(job: Job, *, model: Bundle, libraries: Sequence[Path] = ()) -> ModelReference:
+    path = extract(job, model)
     try:
-        return ModelReference(open_model(extract(job, model), libraries=libraries))
-    except CannotRunHere:
-        raise
+        return ModelReference(open_model(path, libraries=libraries))
     except ModelError as error:
-        raise StageError(f"its source is not a valid model.\n  {error}") from error
+        # The artifact's file has the same name.
+        reason = str(error).replace(f"cannot load {path.name}", "cannot load its source", 1)
+        if isinstance(error, CannotRunHere):
+            raise CannotRunHere(reason) from error
+        raise StageError(
+            f"{reason}\nThe source is not a valid model. Repair it, or export it again."
+        ) from error
 
 
 def extract(job: Job, model: Bundle) -> Path:
