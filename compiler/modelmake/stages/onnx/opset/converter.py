@@ -171,7 +171,7 @@ class Converter:
 
 def _holder(node: onnx.NodeProto, graph: onnx.GraphProto) -> str:
     """The name of the attribute that holds `graph`."""
-    return next(a.name for a in node.attribute if any(held is graph for held in (a.g, *a.graphs)))
+    return next(str(a.name) for a in node.attribute if any(held is graph for held in (a.g, *a.graphs)))
 
 
 def _label(node: onnx.NodeProto) -> str:

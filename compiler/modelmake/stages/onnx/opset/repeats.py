@@ -109,4 +109,4 @@ def _nameless(node: onnx.NodeProto) -> bytes:
     bare = deepcopy(node)
     for field in ("name", "input", "output", "doc_string", "metadata_props"):
         bare.ClearField(field)
-    return bare.SerializeToString()
+    return bytes(bare.SerializeToString())
