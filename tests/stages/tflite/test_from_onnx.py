@@ -50,8 +50,7 @@ def test_an_operator_that_onnx2tf_lacks_is_named(project):
     model = parse('g (string[2] x) => (bool[2] y) { y = RegexFullMatch<pattern="a">(x) }', opset=20)
     project.write("net.onnx", model.SerializeToString())
     project.rules('tflite("mobile", "net.onnx")')
-    error = project.failure()
-    assert "onnx2tf cannot convert the model" in error and "RegexFullMatch" in error
+    assert "TFLite has no built-in operator for ONNX_REGEXFULLMATCH" in project.failure(verify="off")
 
 
 def test_a_failed_install_leaves_no_environment(project, tmp_path):

@@ -9,7 +9,7 @@ from tests.stages.tflite.tiny import SIZES, save_model
 
 pytestmark = pytest.mark.slow
 
-IN_CI = {"deberta-v2", "resnet", "multiple-choice"}
+IN_CI = {"xlm", "resnet", "multiple-choice"}
 TASKS = {
     "feature-extraction": (
         "AutoModel",

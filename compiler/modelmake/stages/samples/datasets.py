@@ -48,7 +48,8 @@ def _library(job: Job, label: str) -> Iterator[Any]:
     datasets.disable_progress_bars()
     # Its cache would be a hidden input.
     datasets.config.HF_DATASETS_CACHE = job.scratch / "datasets"
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    # These would call other hosts than the hub, for nothing that is needed here.
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = datasets.config.USE_PARQUET_EXPORT = False
     try:
         yield datasets
     except ModelmakeError:

@@ -9,7 +9,7 @@ from modelmake.core.job import Job, Outputs
 from modelmake.runtime.model import TensorSpec
 from modelmake.stages.tflite.inputs import TO_CHANNELS_FIRST, fixed_inputs
 from modelmake.stages.tflite.keras_source import KerasSource
-from modelmake.stages.tflite.signature import converted, stand_ins
+from modelmake.stages.tflite.signature import converted, lacking_operators, stand_ins
 
 
 def run(job: Job, *, source: Mapping[str, Any], fixing: Mapping[str, Any]) -> Outputs:
@@ -47,10 +47,7 @@ def run(job: Job, *, source: Mapping[str, Any], fixing: Mapping[str, Any]) -> Ou
 
 def _explained(text: str) -> StageError:
     if lacking := re.findall(r"(?:TF Select|Custom) ops: (.*)", text):
-        return StageError(
-            f"TFLite has no built-in operator for {', '.join(lacking).strip()}.\n"
-            "Write those steps with other operators, or keep them outside the model."
-        )
+        return lacking_operators([names.strip() for names in lacking])
     reason = next((line for line in text.splitlines() if "error: " in line), text.strip().partition("\n")[0])
     return StageError(
         f"TensorFlow cannot convert the model: {reason[-400:]}\n"

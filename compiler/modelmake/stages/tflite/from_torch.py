@@ -19,6 +19,12 @@ from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.tflite.inputs import TO_CHANNELS_FIRST, FixedInputs, fixed_inputs
 from modelmake.stages.tflite.signature import converted
 
+_ASSERTIONS = (
+    torch.ops.aten._assert_scalar.default,
+    torch.ops.aten._assert_async.msg,
+    torch.ops.aten.sym_constrain_range_for_size.default,
+)
+
 
 class _LaidOut(torch.nn.Module):
     def __init__(self, flat: FlatModule, fixed: FixedInputs) -> None:
@@ -43,10 +49,35 @@ def run(job: Job, *, model: Mapping[str, Any], call: Mapping[str, Any], fixing: 
     litert_torch.config.show_progress = False
     examples = tuple(map(_ones, fixed.as_laid_out()))
     try:
-        content = litert_torch.convert(_LaidOut(flat, fixed), examples, enable_x64=True).model_content()
+        content = _convert(_LaidOut(flat, fixed), examples)
     except Exception as error:  # It passes on whatever torch, JAX and MLIR raise.
         raise failures.own_error(error) or _explained(error) from error
     return converted(job, content, fixed, outputs)
+
+
+def _convert(module: torch.nn.Module, examples: tuple[torch.Tensor, ...]) -> Any:
+    try:
+        return litert_torch.convert(module, examples, enable_x64=True).model_content()
+    except Exception:
+        # Only now, since it takes two more traces.
+        unchecked = _without_assertions(module, examples)
+        if unchecked is None:
+            raise
+    return litert_torch.convert(unchecked, examples, enable_x64=True).model_content()
+
+
+def _without_assertions(
+    module: torch.nn.Module, examples: tuple[torch.Tensor, ...]
+) -> torch.nn.Module | None:
+    """TFLite cannot assert, and litert-torch fails on the `item()` that XLM's assertions read."""
+    traced = torch.export.export(module, examples).module(check_guards=False)
+    assertions = [node for node in traced.graph.nodes if node.target in _ASSERTIONS]
+    for node in assertions:
+        traced.graph.erase_node(node)
+    traced.graph.eliminate_dead_code()
+    traced.recompile()
+    traced.training = False
+    return traced if assertions else None
 
 
 def _fixed(flat: FlatModule, fixing: dict[str, Any]) -> FixedInputs:

@@ -27,6 +27,8 @@ def converted(job: Job, content: Any, fixed: FixedInputs, outputs: Sequence[Tens
     `interface` is the model as samples see it. It stays the same when only the weights change.
     """
     file = Flatbuffer(content)
+    if custom := sorted(code.customCode.decode() for code in file.model.operatorCodes if code.customCode):
+        raise lacking_operators(custom)
     (signature,) = file.model.signatureDefs
     indices = {entry.name.decode(): entry.tensorIndex for entry in signature.inputs + signature.outputs}
     inputs = fixed.as_laid_out()
@@ -40,6 +42,13 @@ def converted(job: Job, content: Any, fixed: FixedInputs, outputs: Sequence[Tens
     names = {"inputs": [spec.name for spec in inputs], "outputs": [spec.name for spec in outputs]}
     model = saved(job, file, names, {"channels_last": fixed.channels_last})
     return {"model": model, "interface": Bundle(data=fixed.described() | {"outputs": model.data["outputs"]})}
+
+
+def lacking_operators(names: Sequence[str]) -> StageError:
+    return StageError(
+        f"TFLite has no built-in operator for {', '.join(names)}.\n"
+        "Write those steps with other operators, or keep them outside the model."
+    )
 
 
 def saved(job: Job, file: Flatbuffer, names: Mapping[str, Sequence[str]], facts: Mapping[str, Any]) -> Bundle:
