@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -39,13 +40,17 @@ class Handler(BaseHTTPRequestHandler):
         content = server.files.get(path)
         if isinstance(fault, int) or content is None:
             code = "RevisionNotFound" if "/revision/" in path else "RepoNotFound"
+            in_commit = re.match(r".*/(resolve|tree)/\w+", path)
+            if in_commit and any(name.startswith(in_commit[0]) for name in server.files):
+                code = "EntryNotFound"
             return self.answer(fault or 404, {"X-Error-Code": code}, b"")
         headers = {"ETag": f'"{sha256(content)}"', "X-Repo-Commit": path.partition("/resolve/")[2][:40]}
         asked = self.headers["Range"]
         if asked and server.takes_ranges and self.headers["If-Range"] in (None, headers["ETag"]):
-            start = int(asked.removeprefix("bytes=").removesuffix("-"))
-            headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
-            return self.answer(206 if start < len(content) else 416, headers, content[start:], fault)
+            first, _, last = asked.removeprefix("bytes=").partition("-")
+            start, end = int(first), min(int(last or len(content)) + 1, len(content))
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(content)}"
+            return self.answer(206 if start < len(content) else 416, headers, content[start:end], fault)
         return self.answer(200, headers, content, fault)
 
     do_HEAD = do_GET

@@ -23,7 +23,10 @@ def publish(server, name, files):
 
 def test_a_data_set_on_the_hub_is_pinned_and_read_once(project, tmp_path):
     model = parse(
-        "g (int64[batch,seq] input_ids) => (float[batch,seq,32] y) { e = Gather(table, input_ids) y = MatMul(e, w) }",
+        """g (int64[batch,seq] input_ids) => (float[batch,seq,32] y) {
+            embedded = Gather(table, input_ids)
+            y = MatMul(embedded, w)
+        }""",
         table=floats(len(WORDS), 32),
         w=floats(32, 32),
     )

@@ -47,6 +47,8 @@ def run(
             f'ai-edge-quantizer cannot make it {mode}: {error}\nTry another mode, such as "int8-dynamic".'
         ) from error
     file = Flatbuffer(result.quantized_model)
+    if mode == "int8-dynamic":
+        _match_xnnpack(file)
     facts = {"channels_last": model.data["channels_last"], "quantize": mode}
     if ranges is not None:
         facts["float_operators"] = _float_operators(file, mode, fallback_to_float)
@@ -74,6 +76,14 @@ def _set_recipe(quantizing: Any, mode: str, edges: dict[Any, str | None]) -> Non
                 quantizing.add_static_config(_EVERYWHERE, edge, 8, 8)
             else:
                 quantizing.update_quantization_recipe(_EVERYWHERE, edge, algorithm_key=_Algorithm.NO_QUANTIZE)
+
+
+def _match_xnnpack(file: Flatbuffer) -> None:
+    """XNNPACK, which runs the check, gives activations a zero point. Other kernels must be told to."""
+    for subgraph in file.model.subgraphs:
+        for operator in subgraph.operators:
+            if file.kind(operator) == "FULLY_CONNECTED" and operator.builtinOptions:
+                operator.builtinOptions.asymmetricQuantizeInputs = True
 
 
 def _float_operators(file: Flatbuffer, mode: str, allowed: bool) -> dict[str, int]:

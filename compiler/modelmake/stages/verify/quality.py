@@ -35,6 +35,8 @@ class QualityJudge:
             return
         if self._bounds:
             self._bounds.judge(case, name, actual, expected, traits)
+        if (kept := _unpadded(case, name, expected)) is not None:
+            actual, expected = actual[kept].ravel(), expected[kept].ravel()
         cosine = compare.cosine(actual, expected)
         if self._worst is None or cosine < self._worst[0]:
             self._worst = cosine, name, case
@@ -76,6 +78,18 @@ class QualityJudge:
             reason = "there is no real data, so its figures are from seeded inputs; give `samples`"
             return report | {"status": "quality not checked", "reason": reason}
         return report
+
+
+def _unpadded(case: Case, name: str, output: Array) -> Array | None:
+    """Where an output that has an entry for each token has real ones.
+
+    A text model is never trained on what it gives for padding, and the least rounding can change that a lot.
+    """
+    mask = case.feeds.get("attention_mask")
+    if mask is None or mask.ndim != 2 or mask.dtype.kind not in "iu" or output.shape[:2] != mask.shape:
+        return None
+    is_by_token = output.ndim > 2 or name in ("start_logits", "end_logits")
+    return np.asarray(mask != 0) if is_by_token and mask.any() and not mask.all() else None
 
 
 def _tally(agrees: Array) -> Array:
