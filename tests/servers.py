@@ -52,7 +52,8 @@ def is_open(port):
 
 
 def program(name):
-    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", str(REPOSITORY / ".tools/seaweedfs/bin")])
+    unpacked = [f"{REPOSITORY}/.tools/{folder}" for folder in ("nginx/usr/sbin", "seaweedfs/bin")]
+    path = os.pathsep.join([os.environ["PATH"], *unpacked, "/usr/sbin"])
     return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed; .ci/run installs it")
 
 

@@ -145,6 +145,17 @@ def test_a_failure_comes_back_with_its_log(project, cluster):
     assert project.compile("log", "bad").stdout.partition("failing on ")[2].startswith(("one", "two"))
 
 
+def test_a_damaged_remote_does_not_fail_the_build(project, cluster, tmp_path):
+    project.build("p0")
+    (pack,) = (p for p in tmp_path.glob("remote/*/data/*/*") if p.read_bytes().startswith(b"salt pepper 0"))
+    project.edit("steps.py", 'shell("echo $MACHINE")', '"caller"')
+    cluster.check_out(project)
+    pack.write_bytes(pack.read_bytes().upper())
+    clone = project.clone(share_store=False)
+    clone.build("p0", cluster=cluster.address)
+    assert clone.output("p0")["text"] == b"salt pepper 0" and pack.read_bytes().startswith(b"salt")
+
+
 def is_gone(pid):
     try:
         os.kill(pid, 0)

@@ -58,7 +58,7 @@ def cache(project, *arguments, **keywords):
 def test_gc_removes_the_least_recently_used_and_a_no_op_is_a_use(three):
     build_on_successive_days(three, "abca", three.store)
     before = cache(three, "stats")
-    assert before["records"] == 3 and 3 * MB < before["size"] < 3.1 * MB and before["max_size"] == 50 << 30
+    assert before["records"] == 3 and 3 * MB < before["size"] < 3.1 * MB and before["max_size"] == 50 * 10**9
     collected = cache(three, "gc", "--max-size", "2.5MB")
     assert collected["size"] == before["size"] - collected["removed_size"] == cache(three, "stats")["size"]
     assert cached(three) == "ac" and not audit(Store(three.store)).faults

@@ -20,7 +20,7 @@ _DEFAULTS: dict[str, Any] = {
     "memory": "",
     "projects": [],
 }
-_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 class _NoProjectError(UsageError):
@@ -68,9 +68,9 @@ def store_bound(start: Path) -> int | None:
 
 
 def parse_size(text: str) -> int | None:
-    """The bytes in "512MB" or "1.5 GiB", where a kilobyte has 1024."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)i?b?", text.strip().lower())
-    return int(float(match[1]) * _UNITS[match[2]]) if match else None
+    """The bytes in "512MB" or "1.5 GiB". A kB has 1000, as in what we print, and a KiB 1024."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)(i?)b?", text.strip().lower())
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** _POWERS[match[2]]) if match else None
 
 
 def settings_table(path: Path) -> Any:

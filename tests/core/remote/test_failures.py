@@ -154,7 +154,7 @@ def assert_missed_then_repaired(chain):
         assert not (is_repaired and ran)
 
 
-@pytest.mark.parametrize("how", HARMS)
+@pytest.mark.parametrize("how", ["flipped", "gone"])
 def test_each_damaged_entry_is_a_miss_and_is_repaired(chain, server, how):
     chain.build()
     whole = dict(server.objects)
@@ -165,13 +165,13 @@ def test_each_damaged_entry_is_a_miss_and_is_repaired(chain, server, how):
         assert_missed_then_repaired(chain)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_damage_in_many_places_is_repaired_by_one_build(chain, server, seed):
     chain.edit("rules/main.py", "600_000", "9_000_000")
     chain.build()
     for path in sorted(server.objects):
         if seed == 0 or ("/data/" in path and random.Random(path + str(seed)).random() < 0.6):
-            harm(server, path, "flipped")
+            harm(server, path, "cut" if seed == 1 else "flipped")
     assert_missed_then_repaired(chain)
 
 

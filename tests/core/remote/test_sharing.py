@@ -200,6 +200,7 @@ def test_after_a_fine_tune_little_moves_and_the_verification_travels(project, se
     size = save_model(project, last_layer=100)
     project.build()
     packed = [put for put in server.take("PUT") if "/data/" in put.path]
+    assert len({put.handler for put in packed}) <= 16, "connections are not reused"
     assert len(packed) < 40 and moved(packed) < 1.05 * size
     runner = project.clone(share_store=False)
     runner.build()

@@ -23,6 +23,7 @@ from modelmake.core.journal import Journal
 from modelmake.core.paths import workspace_path
 from modelmake.core.pool import Outcome
 from modelmake.core.remote.line import UnavailableError
+from modelmake.core.remote.parcel import Parcel
 from modelmake.core.remote.sharing import Sharing
 from modelmake.core.scratch import remove
 from modelmake.core.store import stays_inside
@@ -73,6 +74,7 @@ class ClusterExecutor(Executor):
             # A failure of the remote has been told already.
             with suppress(UnavailableError):
                 if self._sharing.cache.line.writable and not self._abandoned:
+                    remove(view.snapshot.context.log_folder(action.target) / action.label)
                     return self._accept(action, view, self._submit(self._errand(action, view)))
         except _NotDoneError as error:
             if str(error) not in self._warnings:
@@ -139,13 +141,21 @@ class ClusterExecutor(Executor):
             differences = summarize(list(comparison.readings(ours, report.readings, {})))
             raise _NotDoneError(f"what a worker read differs from ours: {differences}.")
         if report.parcel:
-            self._sharing.cache.depot.unpack(report.parcel)
+            self._receive(report.parcel, wary=view.wary)
         for text in report.warnings:
             self._listener.warning(action, text)
         folder = view.snapshot.context.log_folder(action.target) / action.label
-        remove(folder)
         for name in filter(stays_inside, report.log):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(report.log[name])
         # The worker's stamps mean nothing here. These values are checked again, as a local worker's are.
         return replace(report.outcome, journal=Journal(dict(ours), notes=report.outcome.journal.notes))
+
+    def _receive(self, parcel: Parcel, *, wary: bool) -> None:
+        """A worker takes a part of the right size for a sound one, so it cannot mend a damaged remote."""
+        depot = self._sharing.cache.depot
+        depot.unpack(parcel)
+        blobs = {blob for name in parcel.bundles for blob in self.store.bundle(name).blobs()} if wary else ()
+        depot.fetch(blobs, self.store.is_intact)
+        if not all(self.store.is_intact(blob.hash) for blob in blobs):
+            raise _NotDoneError("a worker's result is damaged on the remote cache.")
