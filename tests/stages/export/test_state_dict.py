@@ -70,6 +70,11 @@ def test_two_ways_are_listed_and_weights_key_chooses(torch, make, load):
     assert torch.equal(load(make(), content, "model")[0].weight, content["model"]["0.weight"])
 
 
+def test_the_best_weights_beside_the_last_are_a_second_way(make, load):
+    with pytest.raises(StageError, match='weights_key="best_net"'):
+        load(make(), {"net": make().state_dict(), "best_net": make().state_dict()})
+
+
 def test_every_misfit_is_listed(torch, make, load):
     state = make().state_dict() | {"head.weight": torch.ones(2), "0.weight": torch.ones(3, 5)}
     del state["0.bias"]

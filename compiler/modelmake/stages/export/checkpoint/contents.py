@@ -87,7 +87,9 @@ def _collected(checkpoint: Any, sift: bool) -> Contents:
 def _is_training_state(name: str, part: Any) -> bool:
     if isinstance(part, Mapping) and "param_groups" in part:
         return True
-    if name.lower().startswith("best_") and re.search("model|state|weights", name):
+    # Beside "net", "best_net" is a second way to fit the model, and must not be passed over in silence.
+    is_state_dict = any("." in key for key, _ in _items(part)) or re.search("model|state|weights", name)
+    if name.lower().startswith("best_") and is_state_dict:
         return False
     return bool(_TRAINING_STATE.fullmatch(name)) or not any(tensor.shape for tensor in _tensors(part))
 

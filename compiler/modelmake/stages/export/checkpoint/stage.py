@@ -36,7 +36,8 @@ def run(job: Job, *, path: Path, label: str, key: str | None, trust_pickle: bool
     if with_nan:
         raise StageError(
             f"{label} has NaN in {len(with_nan)} of its {len(tensors)} tensors: {listed(with_nan)}.\n"
-            "Training probably diverged. Use an earlier checkpoint."
+            "Training probably diverged. Use an earlier checkpoint. "
+            "If the model does not load those tensors, choose its own part with weights_key=."
         )
     facts = {name: {"dtype": tensor.dtype, "shape": list(tensor.shape)} for name, tensor in tensors.items()}
     return {
