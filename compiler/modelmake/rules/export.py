@@ -150,7 +150,7 @@ def export(
         trace = rule.action(
             "trace",
             "export.trace:run",
-            {"model": dict(loadable.graph_args), "call": calling, "opset": traced, **exporter},
+            {"model": dict(loadable.args), "call": calling, "opset": traced, **exporter},
             preload=(*loadable.preload, _EXPORTER),
             memory=Memory(700 << 20, per_input_byte=2.0),
         )

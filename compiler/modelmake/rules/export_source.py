@@ -32,18 +32,11 @@ _TRANSFORMERS = (*preload.TORCH, "modelmake.stages.export.pretrained.model")
 @dataclass(frozen=True)
 class LoadableModel:
     args: Mapping[str, Any]
-    """The fields of the stage's `Source`, keyed on all the weights."""
+    """The fields of the stage's `Source`. Of the weights, only those that it consults are in its key."""
     preload: tuple[str, ...]
     tensors: Output | None
     companions: Output | None
     """Files that go beside the artifact."""
-
-    @property
-    def graph_args(self) -> Mapping[str, Any]:
-        """The same, keyed only on the weights whose values the stage consults."""
-        if self.tensors is None:
-            return self.args
-        return {**self.args, "checkpoint": {**self.args["checkpoint"], "tensors": Consulted(self.tensors)}}
 
 
 @dataclass(frozen=True)
@@ -127,7 +120,7 @@ class TorchSource:
             args["checkpoint"] = self._checkpoint(path, data_label(rule, "weights", self.weights))
         elif self.weights_key is not None and kind != "pretrained":
             raise rule.error("weights_key chooses a part of weights, which is not given.")
-        tensors = args.get("checkpoint", {}).get("tensors")
+        tensors = args["checkpoint"]["tensors"].output if "checkpoint" in args else None
         return LoadableModel(
             args, _TRANSFORMERS if kind == "pretrained" else preload.TORCH, tensors, companions
         )
@@ -178,7 +171,7 @@ class TorchSource:
         )
         return {
             "skeleton": Output(action, "skeleton", label=f"the names, shapes or dtypes in {label}"),
-            "tensors": Output(action, "tensors", label=label, unit="tensors"),
+            "tensors": Consulted(Output(action, "tensors", label=label, unit="tensors")),
             "versions": Consulted(action["versions"]),
             "label": Label(label),
             "strict": self.strict,

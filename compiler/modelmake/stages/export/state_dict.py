@@ -33,7 +33,11 @@ class Checkpoint:
     """`weights_key` has picked a part already."""
 
     def state(self, job: Job, prefix: str, audit: Audit | None) -> "OrderedDict[str, Any]":
-        """The entries under `prefix`, as a state dict."""
+        """The entries under `prefix`, as a state dict. With no audit to tell which values count, all do."""
+        entries = below(self.skeleton.data, prefix)
+        is_whole = len(entries) == len(self.skeleton.data)
+        if is_whole and not audit:
+            job.consult(self.tensors)
 
         def decode(encoded: Mapping[str, Any]) -> Any:
             if "tensor" not in encoded:
@@ -42,9 +46,10 @@ class Checkpoint:
             tensor = from_store(job.store, self.tensors.files[name], encoded["dtype"], encoded["shape"])
             if audit:
                 audit.admit(name, tensor)
+            elif not is_whole:
+                job.consult(self.tensors, name)
             return tensor
 
-        entries = below(self.skeleton.data, prefix)
         return OrderedDict((name.replace(_COMPILED, ""), decode(entry)) for name, entry in entries.items())
 
     def prefix_for(self, job: Job, expected: Mapping[str, Any]) -> str:
