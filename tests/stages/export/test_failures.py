@@ -57,6 +57,17 @@ def test_an_untranslated_operator_shows_its_out_arguments_and_its_caller(exports
         assert part in error
 
 
+def test_a_model_on_the_meta_device_is_told(exports):
+    exports.code("def Net(): return nn.Linear(4, 4, device='meta')")
+    assert "on the meta device, where they hold no values: weight, bias" in exports.failure()
+
+
+@pytest.mark.parametrize("value", ["torch.rand_like(self.bias)", "(self.bias * 1).add_(x[0])"])
+def test_a_branch_on_more_than_the_weights_is_not_frozen(exports, value):
+    exports.code(f"class Net(nn.Linear):\n    def forward(self, x): return x if {value}.sum() > 0 else -x")
+    assert "torch.cond" in exports.failure(config={"in_features": 4, "out_features": 4})
+
+
 def test_inputs_that_the_model_refuses(exports):
     exports.forward("return x @ torch.ones(5, 2)")
     error = exports.failure()

@@ -19,7 +19,7 @@ PLAIN = """
             self.drop = nn.Dropout(0.5)
 
         def forward(self, x):
-            return self.drop(self.twin(self.norm(self.fc(x))) * self.gain + self.table.mean(0))
+            return self.drop(self.twin(self.norm(self.fc(x))) * self.gain.data + self.table.mean(0))
 """
 
 
@@ -73,6 +73,19 @@ def test_only_the_reading_runs_for_new_optimizer_state(exports, project):
     optimizer.step()
     exports.save({"model": dict(module.state_dict()), "optimizer": optimizer.state_dict(), "epoch": 1})
     assert project.build().ran() == ["net:checkpoint"]
+
+
+def test_a_part_that_is_not_loaded_is_not_verified_again(exports, project):
+    import torch
+
+    exports.code(LINEAR)
+    content = {"generator": exports.state(1), "critic": {"head.weight": torch.ones(2)}}
+    exports.build(weights=exports.save(content))
+    content["critic"]["head.weight"] += 1
+    exports.save(content)
+    assert project.build().ran() == ["net:checkpoint", "net:link"]
+    exports.save(content | {"generator": exports.state(2)})
+    assert project.build().ran() == ["net:checkpoint", "net:link", "net:verify"]
 
 
 def test_another_file_of_the_same_skeleton_is_only_linked(exports, project):
@@ -181,6 +194,17 @@ DEPENDENT = {
         def forward(self, x):
             return super().forward(x) * (2 if self.width.item() == 4 else 3)
     """,
+    "a branch and a size computed from values": """
+        def forward(self, x):
+            y = super().forward(x)[:, : int(self.fc.bias.data[1:].max(0).values) + 1]
+            return y * (2 if self.width == 4 else 3)
+    """,
+    "a list that holds a weight": """
+        def set_up(self):
+            self.biases = [self.fc.bias]
+        def forward(self, x):
+            return super().forward(x) * self.biases[0].data
+    """,
 }
 
 
@@ -199,6 +223,15 @@ def test_a_graph_that_depends_on_values_is_traced_again(exports, project, method
     assert "the graph depends on the weight" in project.build(verify="off").reason("net", "trace")
     exports.assert_matches(exports.eager(state))
     assert project.output("net") == project.clean_build(verify="off").output("net")
+
+
+def test_a_signature_that_depends_on_values_is_traced_again(exports):
+    import torch
+
+    exports.code(BASE + "\n        def example_arguments(self): return (torch.ones(int(self.width), 4),), {}")
+    for rows in (2, 3):
+        exports.build(inputs=None, weights=exports.save(exports.state(1) | {"width": torch.tensor(rows)}))
+    assert exports.interface[0] == "x: float32[3,4]"
 
 
 def test_weights_that_the_graph_does_not_depend_on_are_still_relinked(exports, project):

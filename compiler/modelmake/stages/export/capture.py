@@ -3,32 +3,25 @@
 The exporter's private entry point is used, since the public one builds its registry anew on each call.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 import torch
 import torch._dynamo
 import torch.export._trace
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export._patches import (
     register_gru_while_loop_decomposition,
     register_lstm_while_loop_decomposition,
 )
 from torch.onnx._internal.exporter import _core
 from torch.onnx._internal.exporter._registration import ONNXRegistry
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.dimensions import Sizes
 from modelmake.stages.export.flat import FlatModule
-from modelmake.stages.export.wording import Line, running_line
-
-_TO_PYTHON = {"__bool__", "__int__", "__index__", "__float__", "item", "tolist", "numpy", "__array__"}
-_NO_VALUES = {"__get__", "size", "dim", "numel", "stride", "is_floating_point", "__len__", "__hash__"}
+from modelmake.stages.export.weight_reads import WeightReads
+from modelmake.stages.export.wording import Line
 
 
 class Capture:
@@ -68,9 +61,8 @@ class Capture:
 
     def _forward(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         self._sizes.watch(tensors)
-        fakes = _state(self._flat.model)
-        stand_ins = {id(fake): (self._real[name], fake._version) for name, fake in fakes.items()}
-        with _WeightReads(self._audit, stand_ins, self.callers):
+        weights = [(fake, self._real[name]) for name, fake in _state(self._flat.model).items()]
+        with WeightReads(self._audit, weights, self.callers):
             outputs = self._flat.named_outputs(tensors)
         self.output_names = list(outputs)
         return tuple(outputs.values())
@@ -90,36 +82,3 @@ def _state(module: torch.nn.Module) -> dict[str, torch.Tensor]:
         **dict(module.named_parameters(remove_duplicate=False)),
         **dict(module.named_buffers(remove_duplicate=False)),
     }
-
-
-class _WeightReads(TorchFunctionMode):
-    """While tracing, registered weights are stand-ins without values, so their use is safe to relink.
-
-    Two things are not. A real weight can be reached by another way, such as a closure. And where Python
-    needs a weight's value, for a branch or a size, the real one is given here, though torch would give up.
-    """
-
-    def __init__(
-        self, audit: Audit, stand_ins: Mapping[int, tuple[torch.Tensor, int]], callers: dict[str, list[Line]]
-    ) -> None:
-        self._audit, self._stand_ins, self._callers = audit, stand_ins, callers
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if torch.compiler.is_dynamo_compiling():
-            return func(*args, **kwargs)
-        name = getattr(func, "__name__", "")
-        if name in _TO_PYTHON and (real := self._real(args[0])) is not None:
-            self._audit.read(real)
-            with unset_fake_temporarily(), _disable_current_modes(), torch._C.DisableTorchFunction():
-                return func(real.detach(), *args[1:], **kwargs)
-        if name not in _NO_VALUES:
-            for leaf in tree_leaves((args, kwargs)):
-                self._audit.read(leaf)
-            if line := running_line():
-                self._callers.setdefault(name, []).append(line)
-        return func(*args, **kwargs)
-
-    def _real(self, tensor: torch.Tensor) -> torch.Tensor | None:
-        real, version = self._stand_ins.get(id(tensor), (None, 0))
-        return real if real is not None and tensor._version == version else None

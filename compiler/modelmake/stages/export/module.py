@@ -21,6 +21,7 @@ from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.signature import parameters
 from modelmake.stages.export.state_dict import Checkpoint, load_weights
 from modelmake.stages.export.tensors import torch_dtype
+from modelmake.stages.export.wording import listed
 
 _MODELS = (torch.nn.Module, torch.export.ExportedProgram, torch.jit.ScriptFunction)
 
@@ -72,6 +73,11 @@ def load_module(
         )
     if checkpoint:
         load_weights(job, module, checkpoint, audit)
+    if empty := [name for name, t in (*module.named_parameters(), *module.named_buffers()) if t.is_meta]:
+        raise StageError(
+            f"these weights are on the meta device, where they hold no values: {listed(empty)}.\n"
+            "Make the model on the CPU."
+        )
     with audit.watching() if audit else nullcontext():
         # A program's mode was settled when it was exported.
         if program is None:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,10 +55,13 @@ def prepare(
     source, asked = Source(**model), Call(**call)
     module, program = load_module(job, source, audit)
     method = _method(module, asked.method)
-    signature = _signature(job, module, program, method, asked, source.dtype)
+    # A module may describe itself by the values of its weights.
+    with audit.watching() if audit else nullcontext():
+        signature = _signature(job, module, program, method, asked, source.dtype)
+        metadata = dict(getattr(module, "ADDITIONAL_METADATA", ()))
+        signature.metadata = {str(key): str(value) for key, value in metadata.items()}
     _apply_options(signature, method, asked)
     check_call(method, f"{type(module).__name__}.{asked.method}", signature)
-    signature.metadata = {str(k): str(v) for k, v in dict(getattr(module, "ADDITIONAL_METADATA", ())).items()}
     flat = FlatModule(module, asked.method, signature, torch_dtype(source.dtype) if source.dtype else None)
     if any(map(torch.nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
         if audit:
