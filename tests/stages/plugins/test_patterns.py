@@ -270,3 +270,59 @@ def test_a_custom_replacement_changes_a_weight_for_itself_alone(plugins, change,
 def test_bad_custom_replacements(plugins, steps, message):
     plugins.add("fused", fixed((["x", "w"], ["y"])), custom(*steps))
     assert message in plugins.refusal(graph("y = Add(x, w)", w=floats(4)))
+
+
+CENTRED = "w = Constant<value=float[4] {1, 2, 3, 4}>()\na = Sub(x, w)\ny = Relu(a)"
+
+
+def test_a_pattern_finds_the_constant_nodes_of_the_file(plugins):
+    matching = """
+    import onnx_graphsurgeon as gs
+
+    def get_matching_subgraphs(graph):
+        pattern = gs.GraphPattern()
+        mean = pattern.add("mean", "Constant")
+        pattern.set_output_tensors([pattern.add("sub", "Sub", inputs=[pattern.variable(), mean])])
+        return [
+            {"inputs": ["x"], "outputs": ["a"], "attributes": {"mean": m["mean"].onnx_node.attrs["value"]}}
+            for m in pattern.match_all(graph)
+        ]
+    """
+    plugins.add("fused", fixed(), matching)
+    model = plugins.replace(graph(CENTRED)).model
+    assert attributes(model) == [{"mean": [1, 2, 3, 4]}, {}]
+    assert not model.graph.initializer
+
+
+@pytest.mark.parametrize(("change", "factor"), [("pass", 1), ("w.values = 2 * w.values", 2)])
+def test_a_custom_replacement_finds_the_constant_node_of_an_input(plugins, change, factor):
+    steps = (
+        "w = input_tensors[1].inputs[0].attrs['value']",
+        change,
+        "graph.layer(op=op, inputs=input_tensors, outputs=output_tensors)",
+    )
+    plugins.add("fused", fixed((["x", "w"], ["y"]), op="Mul"), custom(*CUT, *steps))
+    model, x = plugins.replace(graph(CENTRED)).model, floats(2, 4)
+    assert (operators(model), len(model.graph.initializer)) == (["Mul"], 1)
+    np.testing.assert_allclose(run(model, x=x)["y"], x * [1, 2, 3, 4] * factor, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [("graph.nodes[-1].attrs['alpha'] = 0.25", -0.25), ("input_tensors[1].values[:] *= 4", -2)],
+)
+def test_a_custom_replacement_may_change_only_an_attribute_or_a_value(plugins, change, expected):
+    plugins.add("fused", fixed((["x", "w"], ["y"])), custom(change))
+    source = graph("a = Mul(x, w)\ny = LeakyRelu<alpha=0.5>(a)", w=np.ones(4, np.float32))
+    assert (run(plugins.replace(source).model, x=-np.ones((1, 4), np.float32))["y"] == expected).all()
+
+
+def test_a_new_constant_has_the_dtype_that_it_asks_for(plugins):
+    steps = (
+        "import numpy, onnx_graphsurgeon as gs",
+        "k = gs.Constant('k', numpy.float32([1.5]), export_dtype=16)",
+        "graph.layer(op=op, inputs=[*input_tensors, k], outputs=output_tensors)",
+    )
+    plugins.add("fused", fixed((["x"], ["y"])), custom(*CUT, *steps))
+    (tensor,) = plugins.replace(SOURCE).model.graph.initializer
+    assert (tensor.data_type, tensor.raw_data) == (onnx.TensorProto.BFLOAT16, b"\xc0\x3f")

@@ -20,6 +20,9 @@ import onnx
 from modelmake.core.bundle import Bundle
 from modelmake.core.store import Store
 
+CONSTANT_NODES = "constant_nodes"
+"""In the data of a graph that comes straight from a file: the slots that were Constant nodes there."""
+
 
 class Slot(NamedTuple):
     table: int

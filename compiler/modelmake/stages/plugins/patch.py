@@ -1,13 +1,14 @@
 """Makes the nodes that take the place of one instance."""
 
 from collections.abc import Collection, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
-from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter
+from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter, dtype_to_onnx
 
 from modelmake.stages.onnx.scopes import Names
 from modelmake.stages.plugins.plugin import Plugin
@@ -73,14 +74,15 @@ class _Custom:
                 graph=view.graph,
                 input_tensors=[view.tensor(name) for name in instance.inputs],
                 output_tensors=[view.tensor(name) for name in instance.outputs],
-                attrs=dict(instance.attributes) or None,
+                attrs=deepcopy(dict(instance.attributes)) or None,
                 op=plugin.metadata.op,
             )
         finally:
             self._reader.check()
-        live = self._live_nodes()
-        if _outline(live) == before:
+        if _outline(self._live_nodes()) == before and not self._has_new_values():
             return None
+        self._fold_literals()
+        live = self._live_nodes()
         initializers = list(self._rename(live))
         try:
             nodes = [OnnxExporter.export_node(node) for node in live]
@@ -92,6 +94,27 @@ class _Custom:
         for node in nodes:
             node.name = "" if node.name.startswith("onnx_graphsurgeon_") else node.name
         return Patch(plugin, self._region, nodes, calls, initializers, self._reader.read)
+
+    def _has_new_values(self) -> bool:
+        constants = [(name, t) for name, t in self._view.tensors.items() if isinstance(t, gs.Constant)]
+        constants += [(self._sources[id(tensor)], value) for tensor, value in self._literals()]
+        return not all(self._is_as_given(name, tensor) for name, tensor in constants)
+
+    def _literals(self) -> list[tuple[Any, Any]]:
+        """The tensors that the view's own Constant nodes still give, each with its value."""
+        return [
+            (tensor, node.attrs["value"])
+            for node in self._view.literals
+            if node.op == "Constant" and isinstance(node.attrs.get("value"), gs.Constant)
+            for tensor in node.outputs
+            if id(tensor) in self._sources
+        ]
+
+    def _fold_literals(self) -> None:
+        """The model has their values already. Exported as nodes, they would be there twice."""
+        for tensor, value in self._literals():
+            tensor.inputs.clear()
+            tensor.to_constant(value._values)
 
     def _live_nodes(self) -> list[Any]:
         """The nodes that the outputs come from, in the graph's order."""
@@ -124,7 +147,8 @@ class _Custom:
                 tensor.name = source
             elif isinstance(tensor, gs.Constant):
                 tensor.name = self._values.fresh(tensor.name)
-                yield onnx.numpy_helper.from_array(np.asarray(tensor.values), tensor.name)
+                dtype = onnx.helper.tensor_dtype_to_np_dtype(dtype_to_onnx(tensor.export_dtype))
+                yield onnx.numpy_helper.from_array(np.asarray(tensor.values).astype(dtype), tensor.name)
             else:
                 raise self._error(f'uses "{tensor.name}", which is no input, and which no node gives.')
 
@@ -132,8 +156,10 @@ class _Custom:
         place = self._region.scope.find(name)
         if place is None or name not in place.scope.constants:
             return name in self._instance.inputs
-        if not isinstance(tensor, gs.Constant) or isinstance(tensor._values, LazyConstant):
+        if not isinstance(tensor, gs.Constant):
             return True
+        if isinstance(tensor._values, LazyConstant):
+            return tensor._values.place == place
         given, values = onnx.numpy_helper.to_array(self._reader.load(place)), np.asarray(tensor.values)
         return given.dtype == values.dtype and np.array_equal(given, values)
 
@@ -149,4 +175,17 @@ class _Custom:
 
 
 def _outline(nodes: Sequence[Any]) -> set[object]:
-    return {(id(node), node.op, node.domain, *map(id, node.inputs)) for node in nodes}
+    """Lists and numbers count by value, and all else by identity, so that no weight is read for it."""
+    return {
+        (
+            id(node),
+            node.op,
+            node.domain,
+            *map(id, node.inputs),
+            *(
+                (k, repr(v) if isinstance(v, list | int | float | str) else id(v))
+                for k, v in node.attrs.items()
+            ),
+        )
+        for node in nodes
+    }

@@ -10,7 +10,7 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError, suggest
 from modelmake.core.job import Job, Outputs
 from modelmake.stages.onnx.link import Table
-from modelmake.stages.onnx.slots import Graph, checker_fault
+from modelmake.stages.onnx.slots import CONSTANT_NODES, Graph, checker_fault
 from modelmake.stages.plugins.config import CONFIG_FILE, Entry, Instance, Metadata, config_text, read_config
 from modelmake.stages.plugins.pattern import Pattern, check_selection, find_patterns, no_patterns
 from modelmake.stages.plugins.plugin import Plugin
@@ -42,7 +42,7 @@ def run(
     # GraphPattern prints several lines for each node that it tries.
     G_LOGGER.severity = G_LOGGER.WARNING
     source = Graph.load(job.store, graph)
-    model, main = source.model, Scope(source.model.graph)
+    model, main = source.model, Scope(source.model.graph, hoisted=graph.data.get(CONSTANT_NODES, ()))
 
     def start(name: str, pattern: Pattern | None, listed: Metadata | None) -> Plugin:
         job.progress(name)

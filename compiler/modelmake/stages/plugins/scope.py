@@ -1,6 +1,6 @@
 """An index of one graph of a model: the main one, or the body of an If, a Loop or a Scan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,11 @@ class Scope:
     """Nodes are known by their position, which is in the order that they run."""
 
     def __init__(
-        self, graph: onnx.GraphProto, holder: tuple["Scope", int] | None = None, path: str = ""
+        self,
+        graph: onnx.GraphProto,
+        holder: tuple["Scope", int] | None = None,
+        path: str = "",
+        hoisted: Iterable[str] = (),
     ) -> None:
         self.graph = graph
         self.holder = holder
@@ -35,6 +39,8 @@ class Scope:
         self.types = {value.name: value for value in (*graph.value_info, *graph.output, *graph.input)}
         self.constants = {tensor.name: tensor for tensor in graph.initializer}
         """The initializers, and what Constant nodes give."""
+        self.hoisted = set(hoisted)
+        """The initializers that were Constant nodes in the user's file."""
         self.sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
         self.producers: dict[str, int] = {}
         self.fixed: set[int] = set()

@@ -88,10 +88,16 @@ class View:
         self._reader = reader
         self._scope = scope
         self.tensors: dict[str, Any] = {}
+        self.literals: list[Any] = []
+        """The Constant nodes that the user's file has, and that are not among `nodes`."""
+        self._nodes: list[Any] = []
+        for index in nodes:
+            self._nodes.append(self._node(index))
+        given, results = ([self.tensor(name) for name in names if name] for names in (inputs, outputs))
         self.graph = gs.Graph(
-            [self._node(index) for index in nodes],
-            [tensor for name in inputs if name and isinstance(tensor := self.tensor(name), gs.Variable)],
-            [self.tensor(name) for name in outputs],
+            self._nodes,
+            [tensor for tensor in given if isinstance(tensor, gs.Variable) and not tensor.inputs],
+            results,
             name=scope.graph.name,
             opset=_IMPORTER.get_opset(model),
             import_domains=list(model.opset_import),
@@ -113,11 +119,23 @@ class View:
         if name not in self.tensors:
             owner = (self._scope.find(name) or Place(self._scope, name)).scope
             if name in owner.constants and not computed:
-                self.tensors[name] = gs.Constant(name, LazyConstant(self._reader, Place(owner, name)))
+                self.tensors[name] = self._constant(Place(owner, name))
             else:
                 known = owner.sparse.get(name) or owner.types.get(name)
                 self.tensors[name] = _IMPORTER.import_tensor(known) if known else gs.Variable(name)
         return self.tensors[name]
+
+    def _constant(self, place: Place) -> Any:
+        """Patterns are written for the user's file, and tell an initializer from a Constant node."""
+        owner, name = place
+        values = LazyConstant(self._reader, place)
+        if name not in owner.hoisted and name not in owner.producers:
+            return gs.Constant(name, values)
+        tensor = gs.Variable(name, values.dtype, values.shape)
+        node = gs.Node("Constant", attrs={"value": gs.Constant(name, values)}, outputs=[tensor])
+        self.literals.append(node)
+        self._nodes.append(node)
+        return tensor
 
     def _node(self, index: int) -> Any:
         node = self._scope.nodes[index]

@@ -8,7 +8,7 @@ from modelmake.core.job import Job, Outputs
 from modelmake.core.store import Store
 from modelmake.stages.download.digest import check_sha256
 from modelmake.stages.onnx.link import MODEL_FILE
-from modelmake.stages.onnx.slots import Graph, Slot, signature
+from modelmake.stages.onnx.slots import CONSTANT_NODES, Graph, Slot, signature
 from modelmake.stages.onnx.split.hoist import hoist_weights
 from modelmake.stages.onnx.split.order import sort_nodes
 from modelmake.stages.onnx.split.reader import OnnxFile
@@ -21,21 +21,24 @@ def run(job: Job, *, path: Path, label: str, sha256: str | None) -> Outputs:
     if sha256:
         check_sha256(path, label, sha256)
     original = Bundle(file.files(MODEL_FILE), signature(file.model))
-    graph, slots = _split(file)
-    return {"graph": graph.save(job.store), "slots": slots, "original": original}
+    graph, slots, from_nodes = _split(file)
+    saved = graph.save(job.store)
+    if from_nodes:
+        saved = Bundle(saved.files, {**saved.data, CONSTANT_NODES: from_nodes})
+    return {"graph": saved, "slots": slots, "original": original}
 
 
 def split(store: Store, path: Path) -> tuple[Graph, Bundle]:
     """The slot graph of the model at `path`, and its one table of slots."""
-    return _split(OnnxFile(store, path, path.name))
+    return _split(OnnxFile(store, path, path.name))[:2]
 
 
-def _split(file: OnnxFile) -> tuple[Graph, Bundle]:
+def _split(file: OnnxFile) -> tuple[Graph, Bundle, list[str]]:
     sort_nodes(file.model.graph, file.label)
-    weights = hoist_weights(file.model, Structure(file.model))
+    weights, from_nodes = hoist_weights(file.model, Structure(file.model))
     values = {tensor.name: file.take(tensor) for tensor in weights}
     file.embed_the_rest()
     for tensor in weights:
         tensor.data_location = tensor.EXTERNAL
         tensor.external_data.add(key="location", value=Slot(0, tensor.name).location)
-    return Graph(file.model), Bundle(values)
+    return Graph(file.model), Bundle(values), from_nodes

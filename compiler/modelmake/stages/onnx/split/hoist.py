@@ -8,15 +8,17 @@ from modelmake.stages.onnx.scopes import Names, all_graphs, defined_names, renam
 from modelmake.stages.onnx.split.structure import Structure
 
 
-def hoist_weights(model: onnx.ModelProto, structure: Structure) -> list[onnx.TensorProto]:
-    """Return the main graph's weights, the moved ones last."""
+def hoist_weights(model: onnx.ModelProto, structure: Structure) -> tuple[list[onnx.TensorProto], list[str]]:
+    """Return the main graph's weights, the moved ones last, and the names of those from Constant nodes."""
     main = model.graph
     weights = [tensor for tensor in main.initializer if structure.is_weight(tensor.name, tensor)]
     graphs = all_graphs(main)
     definitions = Counter(name for graph in graphs for name in defined_names(graph))
     names = Names(definitions)
+    from_nodes: list[str] = []
     for graph in graphs:
         found = _remove_constants(graph, structure)
+        constants = [tensor.name for tensor in found]
         returned: set[str] = set()
         if graph is not main:
             found += _remove_initializers(graph, structure)
@@ -27,6 +29,7 @@ def hoist_weights(model: onnx.ModelProto, structure: Structure) -> list[onnx.Ten
         }
         if renamed:
             _rename_inside(graph, renamed)
+        from_nodes += [renamed.get(name, name) for name in constants]
         for tensor in found:
             tensor.name = renamed.get(tensor.name, tensor.name)
             main.initializer.append(tensor)
@@ -35,7 +38,7 @@ def hoist_weights(model: onnx.ModelProto, structure: Structure) -> list[onnx.Ten
                 main.input.append(
                     onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
                 )
-    return weights
+    return weights, from_nodes
 
 
 def _rename_inside(graph: onnx.GraphProto, renamed: dict[str, str]) -> None:
