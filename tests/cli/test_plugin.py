@@ -69,3 +69,9 @@ def test_external_data_is_named_after_the_output(job, tmp_path):
     np.testing.assert_array_equal(
         run(tmp_path / "replaced.onnx", input=x)["output"], run(dense(0), input=x)["output"]
     )
+
+
+def test_a_match_is_written_if_replace_would_take_it_from_a_config(folder):
+    folder.write("plugins/gate/pattern.py", gate("1.702", **QUICK_GELU))
+    folder.compile("plugin", "match", *ARGUMENTS, "--include", "gate")
+    assert len(yaml.safe_load((folder / "nets/config.yaml").read_text())["instances"]) == 2

@@ -14,7 +14,7 @@ from tests.stages.onnx.small_models import unary
     [
         ('backend="tensorRT"', 'Did you mean "tensorrt"?'),
         ('precision="fp16"', "Build it from a quantize()"),
-        ('backend="tensorrt", precision="int8"', 'no precision "int8"'),
+        ('backend="tensorrt", precision="int8"', 'no precision "int8".\nUse "fp16"'),
         ('backend="tensorrt", precision="half"', 'one of "fp32", "tf32", "fp16"'),
         ("ranges=[1, 8]", "ranges must be a dict"),
         ('ranges={"batch": (1, None)}', "(lowest, usual, highest)"),
@@ -57,3 +57,9 @@ def test_a_profile_takes_the_rules_ranges_over_the_sources():
     assert (lowest["mask"], usual["mask"], highest["mask"]) == ((4, 5), (4, 17), (8, 513))
     with pytest.raises(StageError, match="the source holds only from 4 to 512"):
         Profile(source, {"past": [1, None, 128]})
+
+
+def test_the_range_that_is_suggested_is_one_that_the_source_holds():
+    source = Interface([TensorSpec("x", "float32", ("side",))], {"side": Dimension(224, 32)})
+    with pytest.raises(StageError, match=r'ranges=\{"side": \(32, 224\)\}'):
+        Profile(source, {}).require_bounds("TensorRT")

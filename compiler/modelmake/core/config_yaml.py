@@ -1,7 +1,7 @@
 """YAML as config files use it. It stands apart because PyYAML is slow to import."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -55,9 +55,29 @@ def parse_yaml(text: str) -> Any:
     return _parse(text, lambda text: yaml.load(text, _Loader))
 
 
-def parse_documents(text: str) -> list[Any]:
-    """The values of a file of several documents. Raises ValueError."""
-    return list(_parse(text, lambda text: list(yaml.load_all(text, _Loader))))
+def parse_documents(text: str, verbatim: Iterable[Sequence[str]] = ()) -> list[Any]:
+    """The values of a file of several documents. Raises ValueError.
+
+    `verbatim` has the paths of keys under which 010, 1.10 and `on` are text. They pass through lists.
+    """
+
+    class Loader(_Loader):
+        def construct_document(self, node: yaml.Node) -> Any:
+            for path in verbatim:
+                _keep_as_text(node, path)
+            return super().construct_document(node)  # type: ignore[no-untyped-call]
+
+    return list(_parse(text, lambda text: list(yaml.load_all(text, Loader))))
+
+
+def _keep_as_text(node: yaml.Node, path: Sequence[str]) -> None:
+    for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+        if path and isinstance(item, yaml.MappingNode):
+            for key, value in item.value:
+                if key.value == path[0]:
+                    _keep_as_text(value, path[1:])
+        elif not path and isinstance(item, yaml.ScalarNode) and not item.tag.endswith(":null"):
+            item.tag = "tag:yaml.org,2002:str"
 
 
 def dump_documents(documents: Iterable[Any]) -> str:

@@ -24,6 +24,10 @@ _PRECISIONS = {
     "openvino": ("fp32", "fp16"),
     "executorch": ("fp32",),
 }
+_LOWER_PRECISION = {
+    "tensorrt": 'Use "fp16", or start from a model with symmetric int8 QuantizeLinear nodes.',
+    "executorch": 'Give its export dtype="float16".',
+}
 # Spelled out so that the planning process need not import the runtime. A test compares the two.
 TENSORRT_PACKAGES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
 _HALVING = {"mode": "fp16", "per_channel": False, "exclude": [], "must_change": False}
@@ -61,14 +65,8 @@ def engine(
     label = source_label(rule, source)
     rule.choice("backend", backend, _PRECISIONS)
     if precision not in _PRECISIONS[backend] and str(precision).startswith(("int", "fp16")):
-        raise rule.error(
-            f'the "{backend}" backend has no precision "{precision}".\n'
-            + (
-                'Give its export dtype="float16".'
-                if backend == "executorch"
-                else "Build it from a quantize()."
-            )
-        )
+        remedy = _LOWER_PRECISION.get(backend, "Build it from a quantize().")
+        raise rule.error(f'the "{backend}" backend has no precision "{precision}".\n{remedy}')
     rule.choice("precision", precision, _PRECISIONS[backend])
     bounds = _ranges(rule, ranges)
     plugin_files = _plugin_files(rule, backend, plugins)

@@ -83,7 +83,7 @@ def match_plugins(
 ) -> Target:
     """The `config.yaml` alone, for `compile plugin list` and `match`."""
     rule = Rule(match_plugins, name, {}, Options)
-    surgery = _surgery(rule, source, plugin_dir, None, include, exclude, allow_no_match)
+    surgery = _surgery(rule, source, plugin_dir, None, include, exclude, allow_no_match, for_config=True)
     return rule.declare(lambda: Artifact(surgery()[1]["config"]))
 
 
@@ -95,6 +95,8 @@ def _surgery(
     include: PluginNames,
     exclude: PluginNames,
     allow_no_match: bool,
+    *,
+    for_config: bool = False,
 ) -> Callable[[], tuple[OnnxModel, Action]]:
     """Check the arguments. What is returned declares the action, from `plan`."""
     source_label(rule, source)
@@ -105,6 +107,7 @@ def _surgery(
         "include": _names(rule, "include", include),
         "exclude": _names(rule, "exclude", exclude) or [],
         "allow_no_match": bool(rule.expect("allow_no_match", allow_no_match, bool, "True or False")),
+        "for_config": for_config,
     }
     if config is not None:
         args["config_label"] = Label(data_label(rule, "config", config))

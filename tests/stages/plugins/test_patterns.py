@@ -112,6 +112,7 @@ def test_a_faulty_pattern_is_never_passed_over(plugins, config, fault, message):
         ("return [{'inputs': ['x'], 'outputs': []}]", "needs outputs"),
         ("return [{'inputs': ['x'], 'outputs': ['b'], 'attrs': {}}]", 'Did you mean "attributes"?'),
         ("return [{'inputs': ['x'], 'outputs': ['b'], 'attributes': {'k': None}}]", 'attribute "k" must be'),
+        ("return [{'inputs': ['x'], 'outputs': ['b'], 'attributes': {'k': len}}]", 'attribute "k" must be'),
         ("return [{'inputs': ['x'], 'outputs': ['b'], 'attributes': {'k': 2**70}}]", 'attribute "k" must be'),
     ],
 )
@@ -326,3 +327,29 @@ def test_a_new_constant_has_the_dtype_that_it_asks_for(plugins):
     plugins.add("fused", fixed((["x"], ["y"])), custom(*CUT, *steps))
     (tensor,) = plugins.replace(SOURCE).model.graph.initializer
     assert (tensor.data_type, tensor.raw_data) == (onnx.TensorProto.BFLOAT16, b"\xc0\x3f")
+
+
+def test_a_custom_replacement_takes_attributes_that_no_node_could_hold(plugins):
+    steps = (
+        "import numpy",
+        "by = numpy.float32(attrs['by']['rows'])",
+        "graph.layer(op='MatMul', inputs=[*input_tensors, by], outputs=output_tensors)",
+    )
+    matching = SHIFT.replace('graph.tensors()["w"].values', '{"rows": graph.tensors()["w"].values.tolist()}')
+    plugins.add("shift", matching, custom(*CUT, *steps))
+    w, x = floats(4, 4), floats(2, 4)
+    source = graph("y = Gemm(x, w)", w=w)
+    result = plugins.replace(source)
+    np.testing.assert_allclose(run(result.model, x=x)["y"], x @ w, rtol=1e-5)
+    assert plugins.replace(source, result.config_text).model == result.model
+
+
+def test_names_and_versions_in_a_config_are_as_they_were_typed(plugins):
+    source = graph("a = Neg(x)\nb = Abs(a)\nc = Sin(b)\ny = Exp(c)")
+    for node in source.graph.node:
+        for side in (node.input, node.output):
+            side[:] = [{"a": "8", "b": "010", "c": "1.10"}.get(name, name) for name in side]
+    instance = "{inputs: [010], outputs: [1.10], attributes: {version: 2}}"
+    model = plugins.replace(source, f"{{name: f, op: Fused, version: 1.10, instances: [{instance}]}}").model
+    assert operators(model) == ["Neg", "Abs", "Fused", "Exp"]
+    assert attributes(model)[2] == {"version": 2, "plugin_version": b"1.10"}

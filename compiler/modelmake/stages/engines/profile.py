@@ -36,12 +36,16 @@ class Profile:
 
     def require_bounds(self, runtime: str) -> None:
         if unbounded := [name for name, facts in self.dimensions.items() if facts.high is None]:
-            entries = ", ".join(f'"{n}": (1, {max(self.usual[n], _SUGGESTED_HIGH)})' for n in unbounded)
+            entries = ", ".join(f'"{name}": {self._suggested(name)}' for name in unbounded)
             quoted = " and ".join(f'"{name}"' for name in unbounded)
             raise StageError(
                 f"{runtime} plans its memory ahead, so it needs the highest size of {quoted}.\n"
                 f"Give the engine a range, as in ranges={{{entries}}}, or one size in place of a pair."
             )
+
+    def _suggested(self, name: str) -> tuple[int, int]:
+        low = self.dimensions[name].low or 1
+        return low, max(low, self.usual[name], _SUGGESTED_HIGH)
 
     def shapes(self) -> tuple[Shapes, Shapes, Shapes]:
         """The lowest, usual and highest shape of each input. Without a bound, the highest is the usual."""

@@ -17,6 +17,9 @@ from modelmake.core.text import decode, git_accident
 CONFIG_FILE = "config.yaml"
 
 _INT64 = range(-(1 << 63), 1 << 63)
+_METADATA = ("name", "op", "domain", "version", "namespace")
+# Older exporters number their tensors, and YAML would take the name 010 for 8.
+_TEXTS = [*((key,) for key in _METADATA), ("instances", "inputs"), ("instances", "outputs")]
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,14 @@ class Instance:
         if not isinstance(attributes, Mapping):
             raise ValueError(f"attributes must be a dict, not {attributes!r}.")
         plain = {str(name): _plain(value) for name, value in attributes.items()}
-        instance = cls(inputs, outputs, plain, str(given.get("graph") or ""))
-        instance.onnx_attributes()
-        return instance
+        for name, value in plain.items():
+            if not _is_data(value):
+                raise ValueError(f'attribute "{name}" must be made of numbers and strings, not {value!r}.')
+        return cls(inputs, outputs, plain, str(given.get("graph") or ""))
 
-    def onnx_attributes(self) -> dict[str, onnx.AttributeProto]:
-        return {name: attribute(name, value) for name, value in self.attributes.items()}
+    def has_attributes_of(self, other: "Instance") -> bool:
+        """As ONNX would hold them, which is to the precision of float32."""
+        return bool(_rounded(self.attributes) == _rounded(other.attributes))
 
     def document(self) -> dict[str, Any]:
         optional = {"attributes": dict(self.attributes), "graph": self.graph}
@@ -74,15 +79,14 @@ class Metadata:
         """Raises ValueError."""
         if not isinstance(given, Mapping):
             raise ValueError(f'a plugin is a dict with a "name" and an "op", not {given!r}.')
-        keys = ("name", "op", "domain", "version", "namespace")
-        _refuse_typos(given, (*keys, "instances"))
-        for key in keys:
+        _refuse_typos(given, (*_METADATA, "instances"))
+        for key in _METADATA:
             value = given.get(key)
             if key in ("name", "op") and value in (None, ""):
                 raise ValueError(f'a plugin needs "{key}".')
             if value is not None and not isinstance(value, str | int | float):
                 raise ValueError(f'"{key}" must be text, not {value!r}.')
-        return cls(**{key: str(given[key]) for key in keys if given.get(key) is not None})
+        return cls(**{key: str(given[key]) for key in _METADATA if given.get(key) is not None})
 
     def document(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value is not None}
@@ -103,7 +107,7 @@ def read_config(path: Path, label: str) -> list[Entry]:
         text = decode(path.read_bytes())
         if accident := git_accident(text):
             raise ValueError(accident)
-        return [_entry(document) for document in parse_documents(text) if document is not None]
+        return [_entry(document) for document in parse_documents(text, _TEXTS) if document is not None]
     except ValueError as error:
         raise StageError(f"{label}: {error}") from None
 
@@ -143,7 +147,6 @@ def _refuse_typos(given: Mapping[Any, Any], known: Sequence[str]) -> None:
 
 def _names(given: Mapping[Any, Any], key: str) -> tuple[str, ...]:
     names = given.get(key)
-    # YAML takes a name such as 123, which older exporters give, for a number.
     if not isinstance(names, list | tuple) or not all(isinstance(n, str | int | gs.Tensor) for n in names):
         raise ValueError(f'an instance needs "{key}", a list of tensor names, not {names!r}.')
     return tuple(name.name if isinstance(name, gs.Tensor) else str(name) for name in names)
@@ -155,4 +158,21 @@ def _plain(value: Any) -> Any:
         value = value.values
     if isinstance(value, np.ndarray | np.generic):
         return np.ravel(value).tolist() if value.ndim else value.item()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _is_data(value: Any) -> bool:
+    """`replace_with_plugin` may take more than a node's attribute can hold, such as the rows of a matrix."""
+    if isinstance(value, list | dict):
+        return all(map(_is_data, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, int | float | str | bytes)
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_rounded(item) for item in value]
+    return np.float32(value).tobytes() if isinstance(value, float) else value

@@ -58,7 +58,10 @@ class Plugin:
 
     def node(self, instance: Instance) -> onnx.NodeProto:
         node = onnx.helper.make_node(self.metadata.op, instance.inputs, instance.outputs)
-        node.attribute.extend(instance.onnx_attributes().values())
+        try:
+            node.attribute.extend([attribute(name, value) for name, value in instance.attributes.items()])
+        except ValueError as error:
+            raise self.error(instance, str(error)) from None
         self.mark(node)
         return node
 

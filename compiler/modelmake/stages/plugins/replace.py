@@ -37,6 +37,7 @@ def run(
     include: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
     allow_no_match: bool = False,
+    for_config: bool = False,
 ) -> Outputs:
     """Give the new "graph", the "config" that was used with the counts as its data, and a "record"."""
     # GraphPattern prints several lines for each node that it tries.
@@ -53,7 +54,7 @@ def run(
         found = _listed(job, start, read_config(config, config_label), patterns, include, exclude)
     else:
         found = _matched(start, patterns, include, exclude)
-    selection = Selection(model, main, from_config=config is not None)
+    selection = Selection(model, main, from_config=config is not None, for_config=for_config)
     outcomes = selection.choose(dict(sorted(found.items(), key=lambda item: item[0].name)))
     _report(job, outcomes)
     patches = [patch for outcome in outcomes.values() for patch in outcome.patches]

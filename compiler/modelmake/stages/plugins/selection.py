@@ -26,9 +26,11 @@ class Outcome:
 
 
 class Selection:
-    def __init__(self, model: onnx.ModelProto, main: Scope, *, from_config: bool) -> None:
+    def __init__(self, model: onnx.ModelProto, main: Scope, *, from_config: bool, for_config: bool) -> None:
+        """`for_config` is for matches that only go into a config, and are judged as they will be there."""
         self._model = model
         self._from_config = from_config
+        self._exempts_scalars = from_config or for_config
         self._regions = Regions(main)
         self.values = Names(name for scope in main.walk() for name in scope.defined)
         self._node_names = Names(node.name for scope in main.walk() for node in scope.nodes)
@@ -81,16 +83,21 @@ class Selection:
                 continue
             tensor = place.scope.constants[place.name]
             spelled = f"{onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name}{list(tensor.dims)}"
+            built_in = (
+                "\nIf the plugin has that number built in, read its .values in the pattern, to check it."
+                if math.prod(tensor.dims) == 1
+                else ""
+            )
             raise plugin.error(
                 instance,
                 f'its subgraph uses the weight "{place.name}" ({spelled}), which the plugin would not get.\n'
-                "List it among the inputs, or have the pattern put its values in the attributes.",
+                f"List it among the inputs, or have the pattern put its values in the attributes.{built_in}",
             )
 
     def _is_weight(self, place: Place) -> bool:
         """Shapes and axes are not weights, and neither is a number that is written into a Constant node."""
         tensor = place.scope.constants[place.name]
-        if math.prod(tensor.dims) == 1 and (self._from_config or place.name in place.scope.producers):
+        if math.prod(tensor.dims) == 1 and (self._exempts_scalars or place.name in place.scope.producers):
             return False
         return slot_of(tensor) is not None or self._structure.is_weight(place.name, tensor)
 
@@ -102,7 +109,7 @@ class Selection:
         twin = self._matches(plugin).get((patch.region.scope.path, instance.outputs))
         if twin is None or place not in plugin.reader.read:
             return False
-        if twin.onnx_attributes() != instance.onnx_attributes():
+        if not twin.has_attributes_of(instance):
             raise plugin.error(
                 instance,
                 f'its attributes are not those that the pattern now makes from the weight "{place.name}".\n'
