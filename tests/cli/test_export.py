@@ -31,12 +31,11 @@ def test_optimums_command_line_needs_no_project(project):
         5,
     ]
     quantized = ["--quantize", "int8x16", "--calibration_dataset", "reviews.csv", "--primary_key", "sentence"]
-    assert "Set --fallback_to_float to run" in project.compile(*command, *quantized, "out", status=1).stderr
+    said = project.compile(*command, *quantized, "--min_cosine", 1, "out", status=1).stderr
+    assert "run in float: EMBEDDING_LOOKUP" in said and "or lower --min_cosine" in said
     assert not (project / "out").exists()
 
-    said = project.compile(
-        *command, *quantized, "--fallback_to_float", "--outputs_type", "uint8", "out"
-    ).stdout
+    said = project.compile(*command, *quantized, "--outputs_type", "uint8", "out").stdout
     assert "quantize done" in said and "convert" not in said and "calibrate" not in said
     written = {path.name for path in (project / "out").iterdir()}
     assert written == {"model.tflite", "manifest.json", "config.json", "tokenizer_config.json", "vocab.txt"}

@@ -50,7 +50,7 @@ def command() -> None:
 
 
 def _subcommand(name: str, *flags: Callable[[Any], Any]) -> Callable[[Callable[..., int]], click.Command]:
-    options = (
+    options: tuple[Callable[[Any], Any], ...] = (
         click.argument("output", metavar="OUTPUT_DIR", type=click.Path(file_okay=False, path_type=Path)),
         click.option(
             "-m", "--model", required=True, metavar="ID", help="owner/name on the hub, or a folder."
@@ -97,7 +97,7 @@ def to_tflite(folder: Path, model: str, task: str, **keywords: Any) -> int:
     A size that the model does not have is ignored. The batch size is 1 unless it is given.
     """
     shapes = {"batch_size": 1} | {name: size for name in _SIZES if (size := keywords.pop(name))}
-    fixed = {"shapes": shapes, "strict_shapes": False, "task": _OLDER_TASKS.get(task, task)}
+    fixed: dict[str, Any] = {"shapes": shapes, "strict_shapes": False, "task": _OLDER_TASKS.get(task, task)}
     return _run(folder, partial(tflite, "model", _location(folder, model), **fixed), **keywords)
 
 

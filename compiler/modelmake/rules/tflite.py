@@ -84,8 +84,9 @@ def tflite(
         converted = TfliteSource(rule, source, fixing, task, trust_remote_code, trust_pickle).declare()
         model, described = converted.action["model"], {"interface": converted.action["interface"]}
         data = calibration_input(rule, calibration, described, model)
-        own = options.get("samples")
-        samples = own and samples_input(rule, "samples", own, reading_for(rule, described, model))
+        samples = None
+        if (own := options.get("samples")) is not None:
+            samples = samples_input(rule, "samples", own, reading_for(rule, described, model))
         origin = converted.origin
         subject = {
             "graph": origin and origin.graph,

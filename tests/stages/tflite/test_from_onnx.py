@@ -58,6 +58,7 @@ def test_a_failed_install_leaves_no_environment(project, tmp_path):
     project.rules('tflite("mobile", "net.onnx", shapes={"batch": 1})')
     # With an empty cache and no network, uv can make the environment but not fill it.
     empty = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "UV_NO_CACHE": "1", "UV_OFFLINE": "1"}
+    assert "--offline was given" in project.compile("build", "--offline", status=1, **empty).stderr
     said = project.compile("build", status=1, **empty).stderr
     assert "installing onnx2tf" in said and "cannot install onnx2tf" in said
     assert "compile setup onnx2tf" in said

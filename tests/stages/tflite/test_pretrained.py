@@ -82,12 +82,12 @@ def test_minilm_in_float_and_quantized(project):
 
         minilm("float", samples="texts.tsv", atol=1e-4)
         minilm("dynamic", quantize="int8-dynamic", calibration="texts.tsv")
-        minilm("int8x16", quantize="int8x16", calibration="texts.tsv", fallback_to_float=True)
+        minilm("int8x16", quantize="int8x16", calibration="texts.tsv")
     """)
     assert len(project.build().ran("convert")) == 1
     assert project.manifest("float")["verification"]["max_error"] <= 1e-4
     assert project.manifest("dynamic")["verification"]["cosine"] >= 0.99
-    assert size(project, "dynamic") <= 0.3 * size(project, "float")
+    assert max(size(project, "dynamic"), size(project, "int8x16")) <= 0.3 * size(project, "float")
 
 
 @pytest.mark.models

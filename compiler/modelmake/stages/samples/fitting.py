@@ -35,7 +35,7 @@ class Fitter:
         self._declared, self._channels_last = declared, channels_last
         leading = {(*declared[spec.name][:1], *(spec.shape or ())[:1]) for spec in self._inputs}
         only = next(iter(leading)) if len(leading) == 1 else ()
-        self._batch = only[1] if only and not isinstance(only[0], int) else None
+        self._batch = int(only[1] or 1) if only and not isinstance(only[0], int) else None
 
     def samples(self, samples: Iterable[Sample]) -> Iterator[Sample]:
         if not self._inputs:

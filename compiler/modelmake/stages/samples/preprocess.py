@@ -50,7 +50,7 @@ class Preprocessor:
             )
         # Rows fill every axis before the text's own: the batch, and the choices of a multiple choice.
         leading = [size if isinstance(size, int) else 1 for size in (shape[:-1] if is_text else shape[:1])]
-        filled = self._texts(rows) if is_text else self._images(rows)
+        filled: Iterator[tuple[str, Any]] = self._texts(rows) if is_text else self._images(rows)
         for batch in batches(filled, math.prod(leading)):
             values = [value for _, value in batch]
             arrays = self._tokenized(values) if is_text else {self._inputs[0].name: np.stack(values)}
@@ -121,11 +121,12 @@ class Preprocessor:
         ]
         if wanted != list(planes.shape[1:]):
             size = (wanted[1], wanted[0])
-            planes = np.stack([Image.fromarray(p).resize(size, Image.Resampling.BILINEAR) for p in planes])
+            resized = (Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR) for plane in planes)
+            planes = np.stack([np.asarray(plane) for plane in resized])
         return np.asarray(planes.transpose(1, 2, 0) if is_last else planes)
 
     def _opened(self, row: Row, value: Any, mode: str) -> Any:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
 
         value = value["bytes"] or value["path"] if isinstance(value, dict) and "bytes" in value else value
         label = row.label
@@ -142,7 +143,7 @@ class Preprocessor:
                     upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
                 return upright.convert(mode)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            unknown = isinstance(error, Image.UnidentifiedImageError)
+            unknown = isinstance(error, UnidentifiedImageError)
             reason = (
                 "it is in no format that Pillow knows"
                 if unknown

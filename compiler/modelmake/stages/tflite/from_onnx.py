@@ -13,6 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from modelmake.core.bundle import Bundle
+from modelmake.core.context import OFFLINE
 from modelmake.core.errors import StageError
 from modelmake.core.failures import killed_by
 from modelmake.core.job import Job, Outputs
@@ -74,6 +75,10 @@ def _python(job: Job) -> Path:
     if Tracker.current:
         Tracker.current.own_folder(str(environment.home()))
     if not environment.python().exists():
+        if OFFLINE in os.environ:
+            raise StageError(
+                "onnx2tf must be installed, but --offline was given.\nRun `compile setup onnx2tf`."
+            )
         job.warn(f"installing onnx2tf in {environment.home()}; this happens once")
         job.progress("installing onnx2tf")
         command = [sys.executable, "-m", "modelmake", "setup", "onnx2tf"]

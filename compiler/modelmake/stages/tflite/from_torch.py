@@ -95,8 +95,8 @@ def _fixed(flat: FlatModule, fixing: dict[str, Any]) -> FixedInputs:
             if channels != spec.dims[1]:
                 raise StageError(f"num_channels is {channels}, but the model takes {spec}.\nLeave it out.")
     dimensions = {name: Dimension(d.example, d.low, d.high) for name, d in signature.dimensions.items()}
-    given = {name: size for name, size in shapes.items() if size is not None}
-    return fixed_inputs(inputs, dimensions, **fixing | {"shapes": given})
+    fixing["shapes"] = {name: size for name, size in shapes.items() if size is not None}
+    return fixed_inputs(inputs, dimensions, **fixing)
 
 
 def _outputs(flat: FlatModule, fixed: FixedInputs) -> list[TensorSpec]:

@@ -35,7 +35,7 @@ def run(
         bounds = {name: list(pair) for name, pair in ranges.data.items()}
         Masks(file).soften(bounds)
         statistics = {
-            name: {"min": np.float32([low]), "max": np.float32([high])}
+            name: {"min": np.array([low], "f"), "max": np.array([high], "f")}
             for name, (low, high) in bounds.items()
         }
     quantizing = quantizer.Quantizer(file.serialized())
@@ -51,7 +51,7 @@ def run(
         _match_xnnpack(file)
     facts = {"channels_last": model.data["channels_last"], "quantize": mode}
     if ranges is not None:
-        facts["float_operators"] = _float_operators(file, mode, fallback_to_float)
+        facts["float_operators"] = _float_operators(job, file, mode, fallback_to_float)
     elif not any(dtype_of(t) in ("int8", "float16") and file.is_constant(t) for t in file.main.tensors):
         job.warn(f"{mode} changes nothing here: the model has no weights of a convolution or a linear layer")
     for side, dtype in (("inputs", inputs_dtype), ("outputs", outputs_dtype)):
@@ -71,6 +71,9 @@ def _set_recipe(quantizing: Any, mode: str, edges: dict[Any, str | None]) -> Non
         quantizing.add_dynamic_config(_EVERYWHERE, every, 8)
     else:
         quantizing.add_static_config(_EVERYWHERE, every, 16 if mode == "int8x16" else 8, 8)
+        if mode == "int8x16":
+            # It has no int16 form, but its table can still be small.
+            quantizing.add_dynamic_config(_EVERYWHERE, _Operator.EMBEDDING_LOOKUP, 8)
         for edge, dtype in edges.items():
             if dtype:
                 quantizing.add_static_config(_EVERYWHERE, edge, 8, 8)
@@ -86,9 +89,9 @@ def _match_xnnpack(file: Flatbuffer) -> None:
                 operator.builtinOptions.asymmetricQuantizeInputs = True
 
 
-def _float_operators(file: Flatbuffer, mode: str, allowed: bool) -> dict[str, int]:
+def _float_operators(job: Job, file: Flatbuffer, mode: str, allowed: bool) -> dict[str, int]:
     counts: Counter[str] = Counter()
-    places = {}
+    places: dict[str, str] = {}
     for subgraph in file.model.subgraphs:
         for operator in subgraph.operators:
             indices = (*(operator.outputs or ()), *(operator.inputs or ()))
@@ -97,7 +100,10 @@ def _float_operators(file: Flatbuffer, mode: str, allowed: bool) -> dict[str, in
             if kind not in ("QUANTIZE", "DEQUANTIZE") and any("float" in dtype_of(t) for t in tensors):
                 counts[kind] += 1
                 places.setdefault(kind, tensors[0].name.decode().rstrip(";").rpartition(";")[2][-120:])
-    if counts and not allowed:
+    if counts and not allowed and mode == "int8x16":
+        # Every transformer has some, and this is the mode to turn to when int8 loses too much.
+        job.warn(f"these have no int8x16 form, and run in float: {', '.join(sorted(counts))}")
+    elif counts and not allowed:
         lines = [f'  {kind} × {count}, such as "{places[kind]}"' for kind, count in sorted(counts.items())]
         remedy = "Set fallback_to_float=True to run them in float. An integer-only device cannot do that."
         raise StageError("\n".join([f"these operators have no {mode} form:", *lines, remedy]))

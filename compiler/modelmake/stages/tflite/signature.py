@@ -118,7 +118,8 @@ def _entry(name: str, index: int) -> Any:
 
 def _described(name: str, tensor: Any) -> dict[str, Any]:
     sizes = tensor.shapeSignature or shape_of(tensor)
-    entry = {"name": name, "dtype": dtype_of(tensor), "shape": [None if n < 0 else int(n) for n in sizes]}
+    shape = [None if size < 0 else int(size) for size in sizes]
+    entry: dict[str, Any] = {"name": name, "dtype": dtype_of(tensor), "shape": shape}
     if tensor.quantization and tensor.quantization.scale is not None and len(tensor.quantization.scale):
         scale, zero_point = tensor.quantization.scale[0], tensor.quantization.zeroPoint[0]
         entry |= {"scale": float(np.float32(scale)), "zero_point": int(zero_point)}

@@ -34,8 +34,8 @@ def run_full(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:
 
 def run_quantized(job: Job, **args: Any) -> Outputs:
     """The tolerances were for the float model, whose report goes into this one."""
-    gated = args | {"atol": None, "rtol": None, "cosine_remedy": _REMEDIES[args["model"].data["quantize"]]}
-    report = run_full(job, **gated)["report"].data
+    args.update(atol=None, rtol=None, cosine_remedy=_REMEDIES[args["model"].data["quantize"]])
+    report = run_full(job, **args)["report"].data
     return {"report": Bundle(data={**report, "float_model": args["reference"]["report"].data})}
 
 
