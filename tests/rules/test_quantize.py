@@ -65,6 +65,15 @@ def test_a_miss_of_the_gate_names_the_layer_and_excluding_it_passes(project):
     assert 'Did you mean "hidden"?' in project.failure()
 
 
+def test_a_miss_on_a_padded_sample_says_that_padding_counts(project):
+    text = "g (float[b,s,32] x, int64[b,s] attention_mask) => (float[b,s,8] y) { y = MatMul(x, w) }"
+    project.write("dense.onnx", parse(text, w=floats(32, 8)).SerializeToString())
+    project.rules('quantize("small", "dense.onnx", samples="x.npz", min_cosine=1)')
+    for last in (0, 1):
+        np.savez(project / "x.npz", x=floats(1, 3, 32), attention_mask=[[1, 1, last]])
+        assert ("This sample is padded" in project.failure()) == (not last)
+
+
 def test_without_real_data_quality_is_reported_as_not_checked(project):
     set_up(project)
     project.rules('quantize("small", "net.onnx", min_cosine=1, exclude="Conv", per_channel=False)')

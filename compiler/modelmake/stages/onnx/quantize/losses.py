@@ -14,6 +14,7 @@ from modelmake.stages.verify.reference import ModelReference, extract, load_mode
 _LISTED = 5
 _NEGLIGIBLE = 1e-9
 _OWN = "/as computed"
+_PADDED = "  This sample is padded. Padding counts too, and often loses most: try samples without it."
 
 
 class UnquantizedModel(ModelReference):
@@ -48,7 +49,11 @@ class UnquantizedModel(ModelReference):
                 losses.append((1 - cosine(actual[counterparts[name] + _OWN], expected[name]), layer))
         worst = sorted(losses, key=lambda entry: -entry[0])[:_LISTED]
         lines = [f"    {loss:.2g} in {self._describe(node)}" for loss, node in worst if loss > _NEGLIGIBLE]
-        return "\n".join(["the layers that lose most cosine:", *lines]) if lines else None
+        if not lines:
+            return None
+        if any(name.endswith("attention_mask") and not array.all() for name, array in feeds.items()):
+            lines.append(_PADDED)
+        return "\n".join(["the layers that lose most cosine:", *lines])
 
     def _describe(self, node: onnx.NodeProto) -> str:
         return f'"{node.name}" ({", ".join([node.op_type, *self._layers.get(node.name, ())[:1]])})'
