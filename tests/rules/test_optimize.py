@@ -59,6 +59,13 @@ def test_awkward_graphs_keep_their_results_and_their_names(project):
             11,
             w=floats(1, 2, 3),
         ),
+        "batch-statistics": parse(
+            """g (float[2,3,5,5] x) => (float[2,8,3,3] y) {
+                a = Conv(x, w)
+                y, m, v = BatchNormalization<training_mode=1>(a, gain, shift, mean, variance) }""",
+            w=floats(8, 3, 3, 3),
+            **norm,
+        ),
         "sparse": parse("g (float[3] x) => (float[3] y) { y = Add(x, w) }"),
     }
     values, indices = (

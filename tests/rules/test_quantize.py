@@ -138,6 +138,15 @@ def test_weights_that_are_vectors_or_stacks_of_matrices_are_quantized(project, m
     assert stored(project.path("small"), np.float32) == []
 
 
+def test_a_transposed_convolution_with_groups_is_quantized(project):
+    text = "g (float[b,4,5,5] x) => (float[b,4,6,6] y) { y = ConvTranspose<group=2>(x, w, bias) }"
+    project.write("up.onnx", parse(text, w=floats(4, 2, 2, 2), bias=floats(4)).SerializeToString())
+    np.savez(project / "x.npz", x=floats(2, 4, 5, 5))
+    project.rules('quantize("small", "up.onnx", mode="int8", calibration="x.npz")')
+    project.build()
+    assert [np.abs(array).max() for array in stored(project.path("small"), np.int8)] == [64]
+
+
 def test_a_residual_path_is_not_rounded_with_the_layer_beside_it(project):
     text = "g (float[b,32] x) => (float[b,32] y) { r = Tanh(x)\n p = MatMul(r, w)\n y = Add(r, p) }"
     project.write("block.onnx", parse(text, w=floats(32, 32) * 1e-4).SerializeToString())

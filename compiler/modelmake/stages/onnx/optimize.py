@@ -84,7 +84,7 @@ def fold_and_fuse(model: ir.Model, *, every_transpose: bool = False) -> None:
         )
         passes.RemoveUnusedNodesPass()(model)
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-        rewriter.RewritePass(_FUSIONS)(model)
+        _fuse(model)
     simplify(model)
     ir.passes.Sequential(
         passes.RemoveUnusedNodesPass(), passes.RemoveUnusedOpsetsPass(), passes.NameFixPass()
@@ -97,6 +97,20 @@ def store_ir(job: Job, model: ir.Model, dimensions: Mapping[str, Dimension]) -> 
     ir.save(model, path, external_data="result.data")
     graph, slots = split(job.store, path)
     return {"graph": replace(graph, dimensions=dimensions).save(job.store), "slots": slots}
+
+
+def _fuse(model: ir.Model) -> None:
+    """A BatchNormalization in training mode is hidden, or the rules would fuse its running statistics."""
+    hidden = [
+        node
+        for node in model.graph.all_nodes()
+        if node.op_type == "BatchNormalization" and node.attributes.get_int("training_mode")
+    ]
+    for node in hidden:
+        node.op_type = "Hidden"
+    rewriter.RewritePass(_FUSIONS)(model)
+    for node in hidden:
+        node.op_type = "BatchNormalization"
 
 
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:

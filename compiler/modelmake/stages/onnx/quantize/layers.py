@@ -58,7 +58,9 @@ def static_nodes(graph: onnx.GraphProto, excluded: Collection[str] = ()) -> list
 
 
 def takes_channel_scales(node: onnx.NodeProto, graph: onnx.GraphProto) -> bool:
-    """The quantizer gives them to a vector or a stack of matrices too, which the kernels then refuse."""
+    """The quantizer would give them to other weights too, and then it fails, or the kernels do."""
+    if node.op_type == "ConvTranspose":
+        return all(attribute.i == 1 for attribute in node.attribute if attribute.name == "group")
     return node.op_type != "MatMul" or any(
         tensor.name == node.input[1] and len(tensor.dims) == 2 for tensor in graph.initializer
     )

@@ -144,18 +144,19 @@ def _to_static_int8(
         per_channel=per_channel,
         extra_options={
             "OpTypesToExcludeOutputQuantization": list(FLOAT_RESULTS),
-            "TensorQuantOverrides": _unsigned_weights(path, nodes, per_channel),
+            "TensorQuantOverrides": _weight_overrides(path, nodes, per_channel),
         },
         **_selection(nodes),
     )
 
 
-def _unsigned_weights(path: Path, nodes: Sequence[onnx.NodeProto], per_channel: bool) -> dict[str, Any]:
+def _weight_overrides(path: Path, nodes: Sequence[onnx.NodeProto], per_channel: bool) -> dict[str, Any]:
     """Matrices keep all eight bits, which a transformer needs. Unsigned, they cannot overflow either."""
     from onnxruntime.quantization import QuantType
 
     graph = onnx.load(path, load_external_data=False).graph
     unsigned = {"quant_type": QuantType.QUInt8, "symmetric": False, "reduce_range": False}
+    signed = {"quant_type": QuantType.QInt8, "symmetric": True, "reduce_range": True}
     overrides = {node.input[0]: [unsigned] for node in nodes if node.op_type == "Gather"}
     for node in nodes:
         if node.op_type in FLOAT_RESULTS:
@@ -166,6 +167,8 @@ def _unsigned_weights(path: Path, nodes: Sequence[onnx.NodeProto], per_channel: 
                 else {}
             )
             overrides.setdefault(node.input[1], [unsigned | axis])
+        elif not takes_channel_scales(node, graph):
+            overrides[node.input[1]] = [signed]
     return overrides
 
 
