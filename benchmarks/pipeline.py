@@ -146,9 +146,7 @@ def engine_costs(bench: Bench, rounds: int) -> None:
     declaration = 'modelmake.custom(f"t{n}", "step.py:step", params={"n": n})'
     bench.write("trivial/rules/all.py", f"import modelmake\nfor n in range({TRIVIAL_ACTIONS}): {declaration}")
     (seconds,) = medians(rounds, lambda: bench.cold("-j1", "trivial", "custom"))
-    print(
-        f"a trivial custom action costs {seconds / TRIVIAL_ACTIONS * 1000:.1f} ms, with -j1 and start-up included"
-    )
+    print(f"a trivial custom action costs {seconds / TRIVIAL_ACTIONS * 1000:.1f} ms, with start-up")
 
 
 def main() -> None:

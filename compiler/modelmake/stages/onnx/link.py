@@ -132,9 +132,10 @@ def _splice(message: Message, field: str, entries: Sequence[Pieces]) -> Pieces:
     before = type(message)(**{f.name: value for f, value in present if f.number < number})
     after = type(message)(**{f.name: value for f, value in present if f.number > number})
     pieces: Pieces = [before.SerializeToString()]
+    length_delimited = _varint(number << 3 | 2)
     for entry in entries:
-        length_delimited = number << 3 | 2
-        pieces += [_varint(length_delimited) + _varint(StoredFile(tuple(entry)).size), *entry]
+        pieces.append(length_delimited + _varint(StoredFile(tuple(entry)).size))
+        pieces.extend(entry)
     return [*pieces, after.SerializeToString()]
 
 
