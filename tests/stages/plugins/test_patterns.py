@@ -310,7 +310,7 @@ def test_a_custom_replacement_finds_the_constant_node_of_an_input(plugins, chang
 
 @pytest.mark.parametrize(
     ("change", "expected"),
-    [("graph.nodes[-1].attrs['alpha'] = 0.25", -0.25), ("input_tensors[1].values[:] *= 4", -2)],
+    [("output_tensors[0].inputs[0].attrs['alpha'] = 0.25", -0.25), ("input_tensors[1].values[:] *= 4", -2)],
 )
 def test_a_custom_replacement_may_change_only_an_attribute_or_a_value(plugins, change, expected):
     plugins.add("fused", fixed((["x", "w"], ["y"])), custom(change))
@@ -353,3 +353,22 @@ def test_names_and_versions_in_a_config_are_as_they_were_typed(plugins):
     model = plugins.replace(source, f"{{name: f, op: Fused, version: 1.10, instances: [{instance}]}}").model
     assert operators(model) == ["Neg", "Abs", "Fused", "Exp"]
     assert attributes(model)[2] == {"version": 2, "plugin_version": b"1.10"}
+
+
+@pytest.mark.parametrize(
+    "rewiring",
+    [
+        "for user in list(old.outputs): user.inputs[user.inputs.index(old)] = new",
+        "graph.outputs = [new if tensor is old else tensor for tensor in graph.outputs]",
+    ],
+)
+def test_a_custom_replacement_may_move_the_users_of_an_output_to_a_new_tensor(plugins, rewiring):
+    steps = (
+        "(old,), (new,) = output_tensors, graph.layer(op=op, inputs=input_tensors, outputs=['new'])",
+        rewiring,
+        "graph.cleanup().toposort()",
+    )
+    plugins.add("fused", fixed((["x"], ["b"]), op="Abs"), custom(*steps))
+    model, x = plugins.replace(SOURCE).model, floats(2, 4)
+    assert operators(model) == ["Abs", "Exp"]
+    np.testing.assert_allclose(run(model, x=x)["y"], np.exp(abs(x)), rtol=1e-6)

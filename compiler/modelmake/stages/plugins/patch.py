@@ -63,6 +63,16 @@ class _Custom:
             instance.outputs,
         )
         self._sources = {id(tensor): name for name, tensor in self._view.tensors.items()}
+        # These stand for the rest of the model, which a function may move over to new tensors of its own.
+        graph = self._view.graph
+        self._results = list(graph.outputs)
+        self._consumers = [
+            gs.Node("Identity", inputs=[tensor], outputs=[gs.Variable(f"{tensor.name}/used")])
+            for tensor in self._results
+        ]
+        self._ends = [node.outputs[0] for node in self._consumers]
+        graph.nodes += self._consumers
+        graph.outputs = [*self._results, *self._ends]
 
     def patch(self) -> Patch | None:
         plugin, instance, view = self._plugin, self._instance, self._view
@@ -79,6 +89,7 @@ class _Custom:
             )
         finally:
             self._reader.check()
+        self._follow_outputs()
         if _outline(self._live_nodes()) == before and not self._has_new_values():
             return None
         self._fold_literals()
@@ -94,6 +105,16 @@ class _Custom:
         for node in nodes:
             node.name = "" if node.name.startswith("onnx_graphsurgeon_") else node.name
         return Patch(plugin, self._region, nodes, calls, initializers, self._reader.read)
+
+    def _follow_outputs(self) -> None:
+        ends = set(map(id, self._ends))
+        outputs = [tensor for tensor in self._view.graph.outputs if id(tensor) not in ends]
+        if len(outputs) != len(self._results):
+            raise self._error("must leave a node that gives each of the outputs.")
+        self._results = [
+            consumer.inputs[0] if consumer.inputs and consumer.inputs[0] is not old else output
+            for consumer, old, output in zip(self._consumers, self._results, outputs, strict=True)
+        ]
 
     def _has_new_values(self) -> bool:
         constants = [(name, t) for name, t in self._view.tensors.items() if isinstance(t, gs.Constant)]
@@ -119,7 +140,7 @@ class _Custom:
     def _live_nodes(self) -> list[Any]:
         """The nodes that the outputs come from, in the graph's order."""
         live: dict[int, Any] = {}
-        pending = list(self._view.graph.outputs)
+        pending = list(self._results)
         while pending:
             tensor = pending.pop()
             if len(tensor.inputs) > 1:
@@ -133,8 +154,8 @@ class _Custom:
 
     def _rename(self, live: Sequence[Any]) -> Iterator[onnx.TensorProto]:
         """Give each tensor its name in the model, and yield the constants that the model lacks."""
-        outputs = self._view.graph.outputs
-        if len(outputs) != len(self._instance.outputs) or not all(tensor.inputs for tensor in outputs):
+        outputs = self._results
+        if len(set(map(id, outputs))) < len(outputs) or not all(tensor.inputs for tensor in outputs):
             raise self._error("must leave a node that gives each of the outputs.")
         kept = {id(tensor): name for tensor, name in zip(outputs, self._instance.outputs, strict=True)}
         for tensor in {id(t): t for node in live for t in (*node.inputs, *node.outputs) if t.name}.values():
