@@ -8,11 +8,12 @@ import json
 import os
 import re
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from modelmake.core.hashing import hash_json
 from modelmake.core.locations import base_path
 from modelmake.core.reads import MISSING
+from modelmake.core.stamps import settled_stamp, stamp
 
 
 def canonical(name: str) -> str:
@@ -23,19 +24,29 @@ def name_of(metadata_folder: str) -> str:
     return canonical(metadata_folder.rpartition(".")[0].partition("-")[0])
 
 
-class Packages:
-    """What is installed at the moment when it is first asked."""
+def installed() -> "Packages":
+    """What is installed now. It is asked around every action, so it is listed anew only if a folder moved."""
+    return _listed(tuple(map(settled_stamp, base_path())))
 
-    @cached_property
-    def folders(self) -> dict[str, str]:
+
+@lru_cache(maxsize=1)
+def _listed(_stamps: tuple[str, ...]) -> "Packages":
+    return Packages()
+
+
+class Packages:
+    def __init__(self) -> None:
+        self.folders: dict[str, str] = {}
         """The metadata folder of each package."""
-        folders: dict[str, str] = {}
         for site in base_path():
             with suppress(OSError):
                 for entry in sorted(os.listdir(site)):
                     if entry.endswith((".dist-info", ".egg-info")):
-                        folders.setdefault(name_of(entry), os.path.join(site, entry))
-        return folders
+                        self.folders.setdefault(name_of(entry), os.path.join(site, entry))
+
+    @cached_property
+    def stamp(self) -> str:
+        return hash_json([(folder, stamp(folder)) for folder in self.folders.values()])
 
     def version(self, name: str) -> str:
         """The public version. One from git, a path or a URL can change and keep it, so its files count."""

@@ -10,7 +10,7 @@ from modelmake.core.context import Context
 from modelmake.core.hashing import hash_bytes, hash_file, hash_json
 from modelmake.core.index import Index
 from modelmake.core.locations import BASE, OWN_FOLDER, Locator, is_site_path
-from modelmake.core.packages import Packages
+from modelmake.core.packages import installed
 from modelmake.core.paths import files_under, matching_files, workspace_path
 from modelmake.core.reads import MISSING, observe, parts_of
 from modelmake.core.stamps import settled_stamp, stamp
@@ -22,7 +22,7 @@ class Snapshot:
         self.values: dict[str, str] = {}
         self.stamps: dict[str, str] = {}
         """The stamp that each file had when it was first read."""
-        self.packages = Packages()
+        self.packages = installed()
         self._index = index
         self._root = str(context.root)
         self._matches: dict[str, list[str]] = {}
@@ -64,9 +64,10 @@ class Snapshot:
 
     @cached_property
     def _owners(self) -> dict[str, list[str]]:
-        installed = hash_json([(folder, stamp(folder)) for folder in self.packages.folders.values()])
-        owners = self._index.derived("owners:", installed, lambda: json.dumps(self.packages.owners()))
-        return dict(json.loads(owners))
+        packages = self.packages
+        return dict(
+            json.loads(self._index.derived("owners:", packages.stamp, lambda: json.dumps(packages.owners())))
+        )
 
     def _observe(self, read: str) -> str:
         kind, _, name = read.partition(":")
@@ -125,12 +126,9 @@ class Snapshot:
         return literal(load_config(self.context.root / name, name))
 
     def _code(self, read: str, place: str) -> str:
-        names = list(files_under(place)) if os.path.isdir(place) else [""]
-        paths = {name: os.path.join(place, name).rstrip("/") for name in names}
-        stamps = hash_json([(name, settled_stamp(path)) for name, path in paths.items()])
-        return self._index.derived(
-            read, stamps, lambda: hash_json({n: hash_file(p) for n, p in paths.items()})
-        )
+        names = [f"/{name}" for name in files_under(place)] if os.path.isdir(place) else [""]
+        stamps = hash_json([name + settled_stamp(place + name) for name in names])
+        return self._index.derived(read, stamps, lambda: hash_json({n: hash_file(place + n) for n in names}))
 
     def _loose_path(self, module: str) -> str | None:
         spec = self._locator.find(module, [BASE])
