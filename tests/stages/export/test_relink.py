@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.stages.export.exports import LINEAR
+from tests.stages.download.server import serving
+from tests.stages.export.exports import LINEAR, ROWS
 
 pytestmark = pytest.mark.slow
 
@@ -93,6 +94,20 @@ def test_another_file_of_the_same_skeleton_is_only_linked(exports, project):
     exports.build(weights=exports.save(exports.state(1), "models/first.pt"))
     assert exports.build(weights=exports.save(exports.state(2), "models/second.pt")).ran("trace") == []
     exports.assert_matches(exports.eager(exports.state(2)))
+
+
+def test_weights_from_a_training_target_and_from_a_url_share_one_trace(exports, project):
+    exports.code(LINEAR, "def train(out): torch.save({'model': Net().state_dict()}, out / 'best.pt')")
+    state = exports.state(1)
+    with serving() as server:
+        server.files["/net.pt"] = (project / exports.save({"model": state})).read_bytes()
+        project.rules(f"""
+            best = custom("train", "models/net.py:train").file("best.pt")
+            export("trained", model="models/net.py:Net", weights=best, inputs={ROWS})
+            export("net", model="models/net.py:Net", weights="{server.url}/net.pt", inputs={ROWS})
+        """)
+        assert len(project.build().ran("trace")) == 1
+    exports.assert_matches(exports.eager(state))
 
 
 BASE = """
