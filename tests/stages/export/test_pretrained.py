@@ -29,6 +29,30 @@ def saved(exports, project):
     return save
 
 
+@pytest.fixture
+def eager_names(project, job):
+    """The inputs and outputs of the saved model, with no trace: other tests trace the same `BertModel`."""
+    from modelmake.stages.export.checkpoint import stage
+    from modelmake.stages.export.prepare import prepare
+    from modelmake.stages.export.pretrained import files
+
+    def eager_names():
+        folder = project / "models/saved"
+        read = stage.run(job, path=folder, label="saved", key=None, trust_pickle=False)
+        model = {
+            "architecture": files.run(job, folder=folder, label="saved", trust_remote_code=False)[
+                "architecture"
+            ],
+            "checkpoint": {**read, "label": "saved", "strict": True, "is_chosen": False},
+            "has_own_weights": True,
+        }
+        flat = prepare(job, model, {})
+        examples = flat.signature.examples(dict.fromkeys(flat.signature.dimensions, 2))
+        return [*(spec.name for spec in flat.signature.inputs), *flat.named_outputs(examples)]
+
+    return eager_names
+
+
 def names(interface):
     return [value.partition(":")[0] for value in interface]
 
@@ -46,7 +70,6 @@ def test_the_rule_knows_the_stages_tasks():
         ("RobertaForMaskedLM", ["input_ids", "attention_mask", "logits"]),
         ("BertForQuestionAnswering", [*names(BERT_INPUTS), "start_logits", "end_logits"]),
         ("BertForMultipleChoice", [*names(BERT_INPUTS), "logits"]),
-        ("BertForPreTraining", [*names(BERT_INPUTS), "last_hidden_state", "pooler_output"]),
         ("LlamaForCausalLM", ["input_ids", "attention_mask", "logits"]),
     ],
 )
@@ -54,6 +77,11 @@ def test_the_task_and_the_names_come_from_the_model(saved, exports, project, kin
     saved(kind, vocab_size=200, max_position_embeddings=40, type_vocab_size=1 if "Roberta" in kind else 2)
     project.build()
     assert names(exports.interface) == expected
+
+
+def test_a_pretraining_checkpoint_gives_its_features(saved, eager_names):
+    saved("BertForPreTraining", vocab_size=200)
+    assert eager_names() == [*names(BERT_INPUTS), "last_hidden_state", "pooler_output"]
 
 
 def test_a_second_fine_tune_is_only_linked(saved, exports, project):
@@ -102,14 +130,13 @@ def test_other_weights_for_a_folder(saved, exports, project):
     assert "missing: classifier.1.weight\n  unexpected: stray" in project.failure().replace("    ", "  ")
 
 
-def test_a_head_that_the_checkpoint_lacks_is_never_exported(saved, exports, project):
+def test_a_head_that_the_checkpoint_lacks_is_never_exported(saved, exports, project, eager_names):
     saved("BertForMaskedLM", vocab_size=200)
     assert "classifier.weight" in exports.failure(
         model="models/saved", inputs=None, task="text-classification"
     )
     project.edit("models/saved/config.json", "BertForMaskedLM", "BertForTokenClassification")
-    exports.build(model="models/saved", inputs=None)
-    assert names(exports.interface)[3:] == ["last_hidden_state"]
+    assert eager_names()[3:] == ["last_hidden_state"]
 
 
 def test_a_config_with_too_few_layers_is_refused(saved, project):
