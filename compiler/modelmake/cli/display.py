@@ -66,10 +66,11 @@ class Lines(Display):
     def __init__(self, verbose: bool) -> None:
         super().__init__(verbose)
         self._waiting: set[Action] = set()
-        self._told = time.monotonic()
+        self._told: float | None = None
 
     def moved(self, down: int, up: int) -> None:
         super().moved(down, up)
+        self._told = self._told or time.monotonic()
         if time.monotonic() - self._told > _SECONDS_BETWEEN_TRAFFIC:
             self._told = time.monotonic()
             terminal.say(f"remote cache: {self.traffic} so far")

@@ -47,7 +47,8 @@ class ClusterExecutor(Executor):
         self._warnings: set[str] = set()
         self._abandoned = False
         # Dask logs tracebacks for all that we report in our own words.
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        for name in ("distributed", "distributed.client"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             self._client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
             self.jobs = jobs or max(sum(self._client.nthreads().values()), self.jobs)
@@ -124,7 +125,9 @@ class ClusterExecutor(Executor):
             raise _NotDoneError("each worker that tried it was lost.") from error
         except Exception as error:
             if not self._signals.cancelled.is_set():
-                self._abandoned |= self._client.status != "running"
+                if self._client.status != "running":
+                    self._abandoned = True
+                    raise _NotDoneError("the cluster's scheduler was lost.") from error
                 said = str(error).partition("\n")[0].rstrip(".")
                 raise _NotDoneError(
                     f"the cluster failed: {type(error).__name__}: {said}.\n"
