@@ -17,6 +17,7 @@ class LiteRTModel(Model):
     """`session_options` is a dict of keywords for LiteRT's `Interpreter`, such as `num_threads`."""
 
     def __init__(self, path: Path, *, session_options: Any = None) -> None:
+        self.path = path
         try:
             from ai_edge_litert.interpreter import Interpreter
         except ImportError as error:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from modelmake.stages.tflite import environment
-from tests.stages.onnx.small_models import floats, parse, run, unary
+from tests.stages.onnx.small_models import dense, floats, parse, run, unary
 from tests.stages.tflite.litert import call, edges, operators
 
 pytestmark = pytest.mark.slow
@@ -44,6 +44,18 @@ def test_names_order_dtypes_and_layout_survive_onnx2tf(project):
     for name, expected in run(model, **feeds).items():
         np.testing.assert_allclose(results[name], expected, atol=1e-4)
     assert project.output("first") == project.clean_build("first").output("first")
+
+
+def test_a_matmul_with_weights_survives_every_mode(project):
+    project.write("net.onnx", dense(0).SerializeToString())
+    np.savez(project / "rows.npz", input=floats(8, 32))
+    project.rules("""
+        for mode in ("int8-dynamic", "int8", "int8x16"):
+            tflite(mode, "net.onnx", shapes={"batch": 1}, quantize=mode, calibration="rows.npz")
+    """)
+    for name in project.build().targets:
+        assert project.manifest(name)["verification"]["cosine"] > 0.995
+    assert "float32[1,32]" in project.compile("show", "int8").stdout
 
 
 def test_an_operator_that_onnx2tf_lacks_is_named(project):

@@ -17,6 +17,8 @@ from modelmake.stages.tflite.signature import saved
 _EVERYWHERE = ".*"
 _Operator = qtyping.TFLOperationName
 _Algorithm = quantizer.AlgorithmName
+# Given a scale for each channel, LiteRT's BATCH_MATMUL computes nonsense, and raises no error.
+_ONE_SCALE = qtyping.QuantGranularity.TENSORWISE
 
 
 def run(
@@ -69,8 +71,11 @@ def _set_recipe(quantizing: Any, mode: str, edges: dict[Any, str | None]) -> Non
         quantizing.add_weight_only_config(_EVERYWHERE, every, 16, algorithm_key=_Algorithm.FLOAT_CASTING)
     elif mode == "int8-dynamic":
         quantizing.add_dynamic_config(_EVERYWHERE, every, 8)
+        quantizing.add_dynamic_config(_EVERYWHERE, _Operator.BATCH_MATMUL, 8, _ONE_SCALE)
     else:
-        quantizing.add_static_config(_EVERYWHERE, every, 16 if mode == "int8x16" else 8, 8)
+        bits = 16 if mode == "int8x16" else 8
+        quantizing.add_static_config(_EVERYWHERE, every, bits, 8)
+        quantizing.add_static_config(_EVERYWHERE, _Operator.BATCH_MATMUL, bits, 8, _ONE_SCALE)
         if mode == "int8x16":
             # It has no int16 form, but its table can still be small.
             quantizing.add_dynamic_config(_EVERYWHERE, _Operator.EMBEDDING_LOOKUP, 8)
