@@ -56,7 +56,9 @@ def _rows(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     sections = {
         "target": [f"{facts['target']} ({facts['rule']})"] if "target" in facts else [],
         **{
-            side: [f"{spec['name']}: {TensorSpec(**spec)}" for spec in facts.get(side, ())]
+            side: [
+                f"{spec['name']}: {TensorSpec.described(spec)}{_scale(spec)}" for spec in facts.get(side, ())
+            ]
             for side in ("inputs", "outputs")
         },
         "engine": _entries({key: facts[key] for key in _OF_ENGINES if key in facts}),
@@ -76,6 +78,10 @@ def _rows(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for title, lines in sections.items():
         for index, line in enumerate(lines):
             yield ("" if index else title), line
+
+
+def _scale(spec: Mapping[str, Any]) -> str:
+    return f", scale {spec['scale']:.6g}, zero point {spec['zero_point']}" if "scale" in spec else ""
 
 
 def _entries(values: Mapping[str, Any] | None) -> list[str]:

@@ -51,11 +51,12 @@ def test_a_matmul_with_weights_survives_every_mode(project):
     np.savez(project / "rows.npz", input=floats(8, 32))
     project.rules("""
         for mode in ("int8-dynamic", "int8", "int8x16"):
-            tflite(mode, "net.onnx", shapes={"batch": 1}, quantize=mode, calibration="rows.npz")
+            tflite(mode, "net.onnx", shapes={"batch": 1}, quantize=mode, calibration="rows.npz",
+                   inputs_dtype="uint8" if mode == "int8" else None)
     """)
     for name in project.build().targets:
         assert project.manifest(name)["verification"]["cosine"] > 0.995
-    assert "float32[1,32]" in project.compile("show", "int8").stdout
+    assert "input: uint8[1,32], scale 0.0" in project.compile("show", "int8").stdout
 
 
 def test_an_operator_that_onnx2tf_lacks_is_named(project):
