@@ -46,20 +46,20 @@ class History:
         identity = hash_json(resolution.readings)
         record = resolution.record
         fields = [resolution.facts, identity, record.outputs, record.notes, resolution.causes]
-        document = [resolution.key, *fields, resolution.peak_memory]
+        document = [resolution.key, *fields, resolution.peak_memory, record.seconds]
         self._index.save_action(action.target, name_of(action), document, identity, resolution.readings)
 
     def _load(self, action: Action) -> Resolution | None:
         try:
-            key, facts, identity, outputs, notes, causes, peak_memory = self._index.action(name_of(action))
+            document = self._index.action(name_of(action))
+            key, facts, identity, outputs, notes, causes, peak_memory, seconds = document
             if identity not in self._readings:
                 readings = self._index.readings(identity)
                 self._readings[identity] = readings if hash_json(readings) == identity else None
             if (readings := self._readings[identity]) is None:
                 return None
-            return Resolution(
-                key, _facts(facts), readings, Record(outputs, notes), tuple(causes), peak_memory
-            )
+            record = Record(outputs, notes, seconds=float(seconds))
+            return Resolution(key, _facts(facts), readings, record, tuple(causes), peak_memory)
         except (TypeError, ValueError, AttributeError):
             return None
 

@@ -222,7 +222,8 @@ class Rebuilder:
                 if self._context.pins.add(leaf.location, pin) != pin:
                     self._check_unchanged(action, [f"the pin of {leaf.location}"])
                 facts = view.valuer.facts(action)
-        record = Record(outcome.outputs, dict(sorted(outcome.journal.notes.items())), outcome.lazy)
+        notes = dict(sorted(outcome.journal.notes.items()))
+        record = Record(outcome.outputs, notes, outcome.lazy, outcome.seconds)
         resolution = Resolution(key_of(action, facts), facts, readings, record, causes, outcome.peak_memory)
         Records(self._store).put(resolution.key, readings, record)
         self._store.added += sum(self._store.bundle(name).size for name in record.outputs.values())

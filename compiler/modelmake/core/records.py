@@ -7,7 +7,7 @@ values of one read set name a record of outputs. A lost update to the list costs
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from modelmake.core.bundle import Blob, StoredFile
@@ -27,6 +27,8 @@ class Record:
     """Why some of the reads were made, for explanations."""
     lazy: bool = False
     """It was made elsewhere. Its bundles are in the store, and their blobs come when they are needed."""
+    seconds: float = field(default=0.0, compare=False)
+    """How long the action took when it ran, wherever that was. It is no part of the result."""
 
 
 def record_name(key: str, readings: Readings) -> str:
@@ -48,7 +50,7 @@ class Records:
         if not (body := self._load("records", name)):
             return None
         touch(self._store.path("records", name))
-        return Record(body["outputs"], body["notes"], body.get("lazy", False))
+        return Record(body["outputs"], body["notes"], body.get("lazy", False), body.get("seconds", 0.0))
 
     def put(self, key: str, readings: Readings, record: Record) -> None:
         """The record's bundles must be in the store already, and unless it is lazy, their blobs too."""

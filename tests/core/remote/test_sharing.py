@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from contextlib import closing
 
 import numpy as np
 import onnx
@@ -10,8 +11,11 @@ from onnx import helper, numpy_helper
 
 from modelmake.core.bundle import Blob
 from modelmake.core.errors import UsageError
+from modelmake.core.history import History
+from modelmake.core.index import Index
 from modelmake.core.remote import packs
 from modelmake.core.remote.settings import remote_settings
+from modelmake.workspace.workspace import Workspace
 from tests import servers
 from tests.projects import search
 
@@ -44,6 +48,19 @@ def test_a_fresh_clone_restores_what_another_built(chain, backend):
     clone = chain.clone(share_store=False)
     assert clone.compile_json("--require-remote").statuses == RESTORED
     assert [clone.output(name) for name in RESTORED] == [chain.output(name) for name in RESTORED]
+
+
+def test_a_result_remembers_how_long_it_took(chain, server):
+    def remembered(project):
+        (action,) = Workspace(project.root).targets.select(["loud"])[0].actions
+        with closing(Index(project / "build/.modelmake")) as index:
+            return History(index, remember=False).last(action).record.seconds
+
+    (action,) = chain.build().targets["loud"]["actions"]
+    assert round(remembered(chain), 3) == action["seconds"] > 0
+    for clone in (chain.clone(share_store=True), chain.clone(share_store=False)):
+        assert clone.build().statuses == RESTORED
+        assert remembered(clone) == remembered(chain)
 
 
 def test_only_what_is_needed_comes_down(chain, server):

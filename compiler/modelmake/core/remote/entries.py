@@ -22,6 +22,7 @@ _PATH_READS = ("file", "module", "listing", "exists", "size", "link")
 _NAME_READS = ("python", "modelmake", "package", "env", "environment")
 # These look like plain files, but reading one can block. Devices are never read: see `reads.observe`.
 _NOT_FILES = ("/proc/", "/sys/")
+_LONGEST_ACTION = 1e9
 
 
 class UnsignedError(Exception):
@@ -68,16 +69,17 @@ class Entry:
     parcel: Parcel
 
     def to_json(self) -> dict[str, Any]:
-        fields = {"outputs": self.record.outputs, "notes": self.record.notes}
+        fields = {"outputs": self.record.outputs, "notes": self.record.notes, "seconds": self.record.seconds}
         return {"key": self.key, "readings": self.readings, **fields, **self.parcel.to_json()}
 
     @classmethod
     def from_json(cls, body: Any) -> "Entry":
         parcel, outputs = Parcel.from_json(body), _texts(body["outputs"])
         require(outputs and set(outputs.values()) == parcel.bundles.keys())
-        return cls(
-            str(body["key"]), body["readings"], Record(outputs, _texts(body["notes"]), lazy=True), parcel
-        )
+        seconds = body.get("seconds", 0.0)
+        require(0 <= seconds <= _LONGEST_ACTION)
+        record = Record(outputs, _texts(body["notes"]), lazy=True, seconds=float(seconds))
+        return cls(str(body["key"]), body["readings"], record, parcel)
 
 
 def facts_from(body: Any) -> Facts:
