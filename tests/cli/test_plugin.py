@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -75,3 +77,13 @@ def test_a_match_is_written_if_replace_would_take_it_from_a_config(folder):
     folder.write("plugins/gate/pattern.py", gate("1.702", **QUICK_GELU))
     folder.compile("plugin", "match", *ARGUMENTS, "--include", "gate")
     assert len(yaml.safe_load((folder / "nets/config.yaml").read_text())["instances"]) == 2
+
+
+def test_the_commands_use_the_remote_cache(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("MODELMAKE_REMOTE", str(tmp_path / "remote"))
+    colleague = folder.clone(share_store=False)
+    for machine in (folder, colleague):
+        machine.compile("plugin", "match", *ARGUMENTS)
+    records = [json.loads(path.read_bytes())["body"] for path in colleague.store.glob("v1/records/*/*")]
+    assert records and all(record["lazy"] for record in records)
+    assert (colleague / "nets/config.yaml").read_text() == (folder / "nets/config.yaml").read_text()

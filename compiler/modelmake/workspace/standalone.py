@@ -1,5 +1,6 @@
 """Builds one target with no project, for the commands that take their inputs as arguments."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from modelmake.core.build import Build, Options
 from modelmake.core.context import Context, store_folder
 from modelmake.core.events import Listener
 from modelmake.core.locations import Locator, base_path
+from modelmake.core.remote.settings import remote_settings
 from modelmake.rules.declaration import Options as RuleOptions
 from modelmake.rules.declaration import Rule, Scope, current_scope
 from modelmake.rules.target import Artifact, Target
@@ -26,8 +28,8 @@ def standalone_build(
 ) -> Iterator[Build]:
     """A build of the target that `declare` returns, whose paths are relative to `folder`.
 
-    It uses the store as any other build does. Its outputs and logs are in a temporary folder, which stays
-    only if a target failed.
+    It uses the store and the remote cache as any other build does. Its outputs and logs are in a temporary
+    folder, which stays only if a target failed.
     """
     base_path()  # A relative PYTHONPATH is settled now, before stages run in another folder.
     root, targets = folder.resolve(), Targets(Projects(folder))
@@ -37,9 +39,12 @@ def standalone_build(
     finally:
         current_scope.reset(token)
     goals = targets.plan([target.name])
+    remote, bound = remote_settings(os.environ), store_bound(root)
     temporary = Path(tempfile.mkdtemp(prefix="modelmake-")).resolve()
-    pins, bound = LockFile(temporary, temporary), store_bound(root)
-    context = Context(root, temporary, store_folder(), pins, DEFAULT_IGNORED, store_bound=bound)
+    pins = LockFile(temporary, temporary)
+    context = Context(
+        root, temporary, store_folder(), pins, DEFAULT_IGNORED, remote=remote, store_bound=bound
+    )
     build = Build(context, goals, options, listener)
     try:
         yield build
