@@ -29,13 +29,18 @@ http {{
     scgi_temp_path body;
     uwsgi_temp_path body;
     server {{
-        listen 127.0.0.1:{port};
+        listen 127.0.0.1:{port}{tls};
         root data;
         dav_methods PUT;
         create_full_put_path on;
         client_max_body_size 0;
     }}
 }}
+"""
+TLS = " ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem"
+CERTIFY = """
+    req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem
+    -subj /CN=cache -addext subjectAltName=IP:127.0.0.1
 """
 
 
@@ -69,15 +74,21 @@ def running(argv, log, *, gently=False, **keywords):
 
 
 @contextmanager
-def nginx(folder: Path):
-    """Gives its address. `folder`/access.log gets the method and the bytes in and out of each request."""
+def nginx(folder: Path, *, tls=False):
+    """Gives its address. `folder`/access.log gets the method and the bytes in and out of each request.
+
+    With `tls`, `folder`/cert.pem is its certificate, which it signed itself.
+    """
     (port,) = free_ports()
     (folder / "data").mkdir(parents=True)
-    (folder / "nginx.conf").write_text(NGINX.format(port=port, user="" if os.getuid() else "user root;"))
+    if tls:
+        subprocess.run([program("openssl"), *CERTIFY.split()], cwd=folder, check=True, capture_output=True)
+    settings = NGINX.format(port=port, user="" if os.getuid() else "user root;", tls=TLS if tls else "")
+    (folder / "nginx.conf").write_text(settings)
     argv = [program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
     with running(argv, folder / "log", gently=True):
         wait_for(lambda: is_open(port))
-        yield f"http://127.0.0.1:{port}/cache"
+        yield f"{'https' if tls else 'http'}://127.0.0.1:{port}/cache"
 
 
 @contextmanager

@@ -76,7 +76,7 @@ def command(
     try:
         with terminal.stdout_reserved():
             workspace = Workspace(folder, locked=locked, offline=offline)
-            goals = _select(workspace, targets, affected_since)
+            goals = _select(workspace, targets, affected_since, require_remote)
         with ExitStack() as stack:
             display = stack.enter_context(_display(as_json, verbose))
             build = stack.enter_context(workspace.build(goals, options, display))
@@ -94,12 +94,15 @@ def command(
     return 0 if result.ok else status
 
 
-def _select(workspace: Workspace, patterns: tuple[str, ...], since: str | None) -> list[Goal]:
+def _select(
+    workspace: Workspace, patterns: tuple[str, ...], since: str | None, require_remote: bool
+) -> list[Goal]:
     if since is None:
         return workspace.targets.select(patterns)
     from modelmake.workspace.affected import affected, find_change
 
-    return list(affected(workspace, patterns, find_change(workspace, [], since), Display(verbose=False)))
+    change, display = find_change(workspace, [], since), Display(verbose=False)
+    return list(affected(workspace, patterns, change, display, require_remote=require_remote))
 
 
 def _tell_ci(result: BuildResult, junit: Path | None) -> None:

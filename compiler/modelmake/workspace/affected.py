@@ -56,7 +56,12 @@ def find_change(workspace: Workspace, paths: Sequence[Path], since: str | None) 
 
 
 def affected(
-    workspace: Workspace, patterns: Sequence[str] | None, change: Change, listener: Listener
+    workspace: Workspace,
+    patterns: Sequence[str] | None,
+    change: Change,
+    listener: Listener,
+    *,
+    require_remote: bool = False,
 ) -> dict[Goal, str]:
     """Those of the selected targets that are reached, each with a reason. None selects every target.
 
@@ -73,7 +78,8 @@ def affected(
         """Rules files share modules and so state. Any of them could alter any target of their project."""
         return next(filter(None, map(change.cause, [*_setup(project), *rules_reads[project]])), None)
 
-    with workspace.build(goals, Options(verify="off", dry_run=True), listener) as build:
+    options = Options(verify="off", dry_run=True, require_remote=require_remote)
+    with workspace.build(goals, options, listener) as build:
         reasons = reached(build, change, lambda goal: redeclared(project_of(goal.name)))
     return {goal: reasons[goal] for goal in goals if goal in reasons}
 

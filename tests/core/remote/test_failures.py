@@ -2,12 +2,14 @@
 
 import random
 import signal
+import threading
 from collections import Counter
 
 import pytest
 
 from tests import servers
 from tests.projects import wait_for
+from tests.workspace.members import commit, git
 
 
 def warnings(caplog):
@@ -62,17 +64,80 @@ FAULTS = {
     "refuses": (lambda request: request.answer(401), "Check MODELMAKE_REMOTE_TOKEN"),
     "is busy": (lambda request: request.answer(429, **{"Retry-After": 3600}), "429 Too Many"),
     "is full": (lambda request: request.method == "PUT" and request.answer(507), "507 Insufficient"),
+    "misleads": (lambda request: request.answer(307, Location="http://["), "is not valid"),
     "loops": (lambda request: request.answer(307, Location=request.path), "redirects without end"),
 }
+TIME_WASTERS = ("hangs", "trickles", "dawdles", "hangs up", "is busy")
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_failing_remote_is_given_up(chain, server, fault, caplog, monkeypatch):
-    monkeypatch.setenv("MODELMAKE_REMOTE_TIMEOUT", "10" if fault in ("is full", "refuses", "loops") else "1")
+    monkeypatch.setenv("MODELMAKE_REMOTE_TIMEOUT", "1" if fault in TIME_WASTERS else "10")
     server.fault, message = FAULTS[fault]
     assert len(chain.build().ran()) == 2
     (warning,) = warnings(caplog)
     assert message in warning
+
+
+@pytest.mark.slow
+def test_late_answers_do_not_make_up_for_each_other(project, server, monkeypatch):
+    monkeypatch.setenv("MODELMAKE_REMOTE_TIMEOUT", "1")
+    project.write("x.py", "def make(out, n): pass")
+    project.rules('for n in range(80): custom(f"t{n}", "x.py:make", params={"n": n})')
+    server.fault = dawdle
+    project.compile("affected", "unread.txt")
+    # Three rounds of eight pass the second.
+    assert 0 < len(server.requests) <= 32
+
+
+@pytest.mark.slow
+def test_a_late_answer_that_saves_an_action_is_worth_its_time(chain, server, caplog, monkeypatch):
+    chain.edit("steps.py", "    seed =", "    time.sleep(1.5); seed =")
+    chain.edit("steps.py", "import os,", "import time, os,")
+    chain.build()
+    monkeypatch.setenv("MODELMAKE_REMOTE_TIMEOUT", "2.3")
+    server.fault = dawdle
+    assert chain.clone(share_store=False).build("loud").ran() == [] and warnings(caplog) == []
+
+
+@pytest.mark.slow
+def test_an_upload_costs_nothing_while_the_build_goes_on(chain, server, tmp_path, caplog, monkeypatch):
+    def hold_up_once(request):
+        if request.method == "PUT" and first.acquire(blocking=False):
+            server.closing.wait(1.5)
+            (tmp_path / "go").touch()
+
+    monkeypatch.setenv("MODELMAKE_REMOTE_TIMEOUT", "1")
+    first, server.fault = threading.Lock(), hold_up_once
+    wait = f"os.system('until [ -e {tmp_path}/go ]; do sleep 0.02; done')"
+    chain.edit("steps.py", '(out / "loud")', f'{wait}; (out / "loud")')
+    chain.build()
+    assert warnings(caplog) == [] and chain.clone(share_store=False).build().ran() == []
+
+
+def test_building_what_is_affected_pays_for_a_failing_remote_once(chain, server):
+    git(chain, "init")
+    commit(chain)
+    server.fault = lambda request: request.answer(401)
+    said = chain.compile("build", "--affected-since", "HEAD").stderr
+    assert said.count("warning:") == len(server.take()) == 1
+    chain.write("source.txt", "sugar")
+    said = chain.compile("build", "--affected-since", "HEAD", "--require-remote", status=1).stderr
+    assert said.startswith("error:") and chain.output("loud")["loud"] == b"SALT, PEPPER"
+
+
+def test_https_to_a_plain_server_is_explained(chain, tmp_path, caplog, monkeypatch):
+    with servers.nginx(tmp_path / "nginx") as address:
+        monkeypatch.setenv("MODELMAKE_REMOTE", address.replace("http:", "https:"))
+        chain.build()
+    (warning,) = warnings(caplog)
+    assert "does not speak TLS" in warning
+
+
+def test_a_missing_folder_is_a_failure_to_a_reader(chain, tmp_path, monkeypatch):
+    monkeypatch.setenv("MODELMAKE_REMOTE", str(tmp_path / "not mounted"))
+    monkeypatch.setenv("MODELMAKE_REMOTE_MODE", "read")
+    assert "there is no such folder" in chain.failure(require_remote=True)
 
 
 def test_a_remote_that_dies_during_a_restore_leaves_the_work_to_us(chain, server, caplog):

@@ -8,7 +8,7 @@ import pytest
 
 from modelmake.core.hashing import encode, hash_bytes
 from modelmake.core.remote.entries import seal
-from tests.servers import Server
+from tests.servers import Server, nginx
 
 KEY, TOKEN = "the-signing-key", "the-bearer-token"
 
@@ -117,6 +117,26 @@ def test_the_token_is_not_sent_on_to_another_port(chain, server, monkeypatch):
         assert chain.clone(share_store=False).build().ran() == []
     assert {request.headers["Authorization"] for request in server.requests} == {f"Bearer {TOKEN}"}
     assert {request.headers["Authorization"] for request in storage.requests} == {None}
+
+
+def test_an_at_sign_in_the_path_is_no_login(chain, server, monkeypatch):
+    with Server() as other:
+        path = f"/npm/@{other.url.removeprefix('http://')}"
+        monkeypatch.setenv("MODELMAKE_REMOTE", server.url + path)
+        chain.build()
+    assert other.requests == [] and server.objects
+    assert all(r.path.startswith(path) and "Authorization" not in r.headers for r in server.requests)
+
+
+def test_https_is_used_only_with_a_certificate_that_is_trusted(chain, tmp_path, monkeypatch, caplog):
+    with nginx(tmp_path / "nginx", tls=True) as address:
+        monkeypatch.setenv("MODELMAKE_REMOTE", address)
+        chain.build()
+        assert len(caplog.records) == 1 and "certificate is not trusted" in caplog.text
+        assert (tmp_path / "nginx/access.log").read_text() == ""
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "nginx/cert.pem"))
+        chain.build(require_remote=True)
+        assert chain.clone(share_store=False).build().ran() == []
 
 
 def test_secrets_reach_no_stage_no_file_and_no_entry(chain, server, tmp_path):

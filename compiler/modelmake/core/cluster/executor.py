@@ -89,13 +89,15 @@ class ClusterExecutor(Executor):
         outputs = filter(None, map(output_of, action.leaves.values()))
         inputs = {(o.action.target, o.action.label, o.name): view.known(o) for o in outputs}
         self._sharing.uploader.wait(action.upstream)
-        for source in action.upstream:
-            self._sharing.cache.locate(view.resolved[source])
+        with self._sharing.cache.line.awaited():
+            for source in action.upstream:
+                self._sharing.cache.locate(view.resolved[source])
+            parcel = self._sharing.cache.depot.send(inputs.values())
         return Errand(
             action,
             view.valuer.facts(action),
             inputs,
-            self._sharing.cache.depot.send(inputs.values()),
+            parcel,
             context.root,
             Path(workspace_path(context.root, context.build_folder)),
             context.ignore_packages,
@@ -159,6 +161,7 @@ class ClusterExecutor(Executor):
         depot = self._sharing.cache.depot
         depot.unpack(parcel)
         blobs = {blob for name in parcel.bundles for blob in self.store.bundle(name).blobs()} if wary else ()
-        depot.fetch(blobs, self.store.is_intact)
+        with self._sharing.cache.line.awaited():
+            depot.fetch(blobs, self.store.is_intact)
         if not all(self.store.is_intact(blob.hash) for blob in blobs):
             raise _NotDoneError("a worker's result is damaged on the remote cache.")

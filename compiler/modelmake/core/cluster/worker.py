@@ -68,6 +68,7 @@ class _Attempt:
                 stack.callback(enforce_bound, store, errand.store_bound)
             index = stack.enter_context(closing(Index(self._context.state_folder, create=False)))
             line = stack.enter_context(closing(Line(settings, lambda why: setattr(report, "refusal", why))))
+            stack.enter_context(line.awaited())
             depot = stack.enter_context(closing(Depot(store, line, strong=errand.strong)))
             depot.unpack(errand.parcel)
             before = Snapshot(self._context, index)

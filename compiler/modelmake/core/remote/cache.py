@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -52,37 +52,37 @@ class RemoteCache:
         self._readings: dict[Part, Readings] = {}
         self._entries: dict[str, Entry | None] = {}
         self._locks: dict[str | Part, threading.Lock] = {}
-        self._warned = threading.Lock()
+        self._warning = threading.Lock()
 
     def close(self) -> None:
         self.line.close()
         self.depot.close()
 
     def probe(self) -> None:
-        with suppress(UnavailableError):
+        with self._asking():
             self.line.has("reads", hash_json(None), 0)
 
     def read_sets(self, key: str) -> Iterator[Readings]:
         """As `Records.read_sets`."""
-        with suppress(UnavailableError):
-            for read_set in self._list(key):
-                if readings := self._read_set(read_set.readings):
-                    yield readings
+        for read_set in self._list(key):
+            if readings := self._read_set(read_set.readings):
+                yield readings
 
     def get(self, key: str, readings: Readings) -> Record | None:
         """As `Records.get`. The record and its bundles go into the store, but not yet their blobs."""
         name = record_name(key, readings)
-        with suppress(UnavailableError):
+        with self._asking():
             # The name is made from values of this machine, which a forged read set must not get us to tell.
             listed = any(name in read_set.records for read_set in self._list(key))
             if listed and (entry := self._entry(key, readings)):
                 self.depot.unpack(entry.parcel)
                 Records(self._store).put(key, readings, entry.record)
+                self.line.repay(entry.record.seconds)
                 return entry.record
         return None
 
     def latest_facts(self, action: Action) -> Facts | None:
-        with suppress(UnavailableError):
+        with self._asking():
             return self._load("latest", _identity(action), entries.facts_from)
         return None
 
@@ -92,7 +92,7 @@ class RemoteCache:
 
     def fetch(self, resolution: Resolution, blobs: Collection[Blob], has: Callable[[str], bool]) -> None:
         """Try to get some blobs of a result. `has` tells those that need not be fetched."""
-        with suppress(UnavailableError):
+        with self._asking():
             if not self.depot.knows(blobs):
                 self.locate(resolution)
             self.depot.fetch(blobs, has)
@@ -114,6 +114,11 @@ class RemoteCache:
             self._entries[name] = entry
         self._enlist(key, readings, name)
 
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        with suppress(UnavailableError), self.line.awaited():
+            yield
+
     def _enlist(self, key: str, readings: Readings, name: str) -> None:
         names = hash_json(list(readings))
         with self._locks.setdefault(key, threading.Lock()):
@@ -127,12 +132,13 @@ class RemoteCache:
                 self._save("reads", key, new[:_READ_SETS_KEPT])
 
     def _list(self, key: str) -> list[ReadSet]:
-        if key not in self._lists:
-            self._lists[key] = (self._load("reads", key, entries.read_sets_from) or [])[:_READ_SETS_KEPT]
-        return self._lists[key]
+        with self._asking():
+            if key not in self._lists:
+                self._lists[key] = (self._load("reads", key, entries.read_sets_from) or [])[:_READ_SETS_KEPT]
+        return self._lists.get(key, [])
 
     def _read_set(self, part: Part) -> Readings | None:
-        with self._locks.setdefault(part, threading.Lock()):
+        with self._asking(), self._locks.setdefault(part, threading.Lock()):
             if part not in self._readings and (data := self.depot.get(part)) is not None:
                 try:
                     self._readings[part] = entries.readings_from(json.loads(data), self._root)
@@ -170,7 +176,10 @@ class RemoteCache:
         self._warn("a damaged or altered entry")
 
     def _warn(self, what: str) -> None:
-        if self._warned.acquire(blocking=False):
+        standing = self._settings.standing
+        with self._warning:
+            warned, standing.warned_of_entry = standing.warned_of_entry, True
+        if not warned:
             self._listener.notice(
                 f"the remote cache at {self._settings.label} has {what}. Such entries count as misses."
             )

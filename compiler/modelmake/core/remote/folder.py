@@ -19,16 +19,23 @@ class FolderBackend:
     def get(self, name: str, limit: int) -> bytes | None:
         with self._using(name) as path, suppress(FileNotFoundError):
             return gather(read_chunks(path), limit)
+        self._check_present()
         return None
 
     def has(self, name: str, size: int) -> bool:
         with self._using(name) as path, suppress(FileNotFoundError):
             return os.stat(path).st_size == size
+        self._check_present()
         return False
 
     def put(self, name: str, data: bytes) -> None:
         with self._using(name) as path:
             Store(self._folder, temporary=path.parent).write(path, data)
+
+    def _check_present(self) -> None:
+        """A writer makes the folder. For a reader, a typo or a missing mount would pass for misses."""
+        if not (self._writable or os.path.isdir(self._folder)):
+            raise BackendError("there is no such folder")
 
     @contextmanager
     def _using(self, name: str) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """A remote that is an HTTP server which takes GET, HEAD and PUT."""
 
+import ssl
 from http.client import responses
 from urllib.parse import unquote, urljoin
 
@@ -15,6 +16,7 @@ _MOST_REDIRECTS = 5
 _CONNECTIONS = 16
 _ABSENT = (404, 410)
 _NO_SPACE = 507
+_INVALID = "its address, or one that it redirects to, is not valid"
 
 
 class HttpBackend:
@@ -49,7 +51,10 @@ class HttpBackend:
             if not (location := response.get_redirect_location()):
                 self._check(method, response)
                 return response, body
-            url = urljoin(url, location)
+            try:
+                url = urljoin(url, location)
+            except ValueError as error:
+                raise BackendError(_INVALID) from error
         raise BackendError("it redirects without end")
 
     def _exchange(
@@ -69,9 +74,9 @@ class HttpBackend:
             reason = getattr(error.__cause__, "strerror", None) or "no answer"
             raise BackendError(f"cannot connect ({reason})") from error
         except exceptions.SSLError as error:
-            raise BackendError(f"{error}. For a private authority, set SSL_CERT_FILE") from error
+            raise _tls_failure(error.args[0]) from error
         except exceptions.LocationValueError as error:
-            raise BackendError("its address, or one that it redirects to, is not valid") from error
+            raise BackendError(_INVALID) from error
         except exceptions.HTTPError as error:
             raise PassingError("the connection broke") from error
 
@@ -88,7 +93,20 @@ class HttpBackend:
             message += ". Check MODELMAKE_REMOTE_TOKEN"
         if status in (401, 403, 405) and method == "PUT":
             message += ". To only read from it, set MODELMAKE_REMOTE_MODE=read"
+        if status == 413:
+            message += ". Let it take bodies of 64 MB"
         raise BackendError(message)
+
+
+def _tls_failure(cause: object) -> BackendError:
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return BackendError(
+            f"its certificate is not trusted ({cause.verify_message.rstrip('.')}). "
+            "For a private authority, set SSL_CERT_FILE"
+        )
+    if getattr(cause, "reason", None) == "WRONG_VERSION_NUMBER":
+        return BackendError("it does not speak TLS. Check its port, or use http://")
+    return PassingError(f"the connection broke ({cause})")
 
 
 def _origin(url: str) -> tuple[object, ...]:

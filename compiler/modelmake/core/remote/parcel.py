@@ -55,7 +55,7 @@ class Parcel:
             for parts, blobs in document["crates"]
         )
         for crate in crates:
-            require(1 in (len(crate.parts), len(crate.blobs)))
+            require(crate.parts and 1 in (len(crate.parts), len(crate.blobs)))
             require(sum(part.size for part in crate.parts) == sum(blob.size for blob in crate.blobs))
         held = {blob for crate in crates for blob in crate.blobs}
         bundles = {hash_bytes(encoded): encoded for encoded in map(str.encode, document["bundles"])}

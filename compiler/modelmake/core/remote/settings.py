@@ -11,6 +11,17 @@ _MODES = ("readwrite", "read")
 _PATIENCE = 12.0
 
 
+@dataclass
+class Standing:
+    """How the remote has done so far. A command that makes two builds must not pay, or warn, twice."""
+
+    seconds_lost: float = 0.0
+    failure: str | None = None
+    """After any failure, nothing more is written."""
+    readable: bool = True
+    warned_of_entry: bool = False
+
+
 @dataclass(frozen=True)
 class RemoteSettings:
     scheme: str
@@ -21,12 +32,13 @@ class RemoteSettings:
     token: str = field(default="", repr=False)
     key: str = field(default="", repr=False)
     patience: float = _PATIENCE
-    """The seconds that a build may lose to it."""
+    """The seconds that a command may lose to it."""
+    standing: Standing = field(default_factory=Standing, compare=False)
 
     @property
     def label(self) -> str:
         """The address as it may be shown."""
-        return re.sub(r"(?<=://).*@", "", self.address)
+        return re.sub(r"(?<=://)[^/]*@", "", self.address)
 
 
 def remote_settings(variables: Mapping[str, str]) -> RemoteSettings | None:

@@ -35,7 +35,6 @@ class Sharing:
         upload: bool,
     ) -> None:
         self.settings = settings
-        self.failure: str | None = None
         self.audience = _audience(settings)
         """Names those who can use our uploads. It is empty if there are none."""
         self._root = root
@@ -48,6 +47,8 @@ class Sharing:
         self._guard = threading.RLock()
         self._cache: RemoteCache | None = None
         self._uploader: Uploader | None = None
+        if self.error:
+            signals.stopped.set()
 
     @property
     def cache(self) -> "RemoteCache":
@@ -71,8 +72,8 @@ class Sharing:
 
     @property
     def error(self) -> str | None:
-        if self.failure and self._required:
-            return f"{self.failure}\nThat is an error, since --require-remote was given."
+        if self._required and (failure := self.settings.standing.failure):
+            return f"{failure}\nThat is an error, since --require-remote was given."
         return None
 
     def offer(
@@ -91,7 +92,7 @@ class Sharing:
             self._uploader.wait()
         if self._required:
             self.cache.probe()
-        return not (self.failure and self._upload)
+        return not (self.settings.standing.failure and self._upload)
 
     def close(self) -> None:
         for part in (self._cache, self._uploader):
@@ -99,7 +100,6 @@ class Sharing:
                 part.close()
 
     def _failed(self, message: str) -> None:
-        self.failure = message
         if self._required:
             self._signals.stopped.set()
         else:

@@ -57,8 +57,9 @@ class Uploader:
                 self._unfinished = uploads = [u for u in self._unfinished if not u.done() or u.exception()]
             else:
                 uploads = [self._latest[action] for action in actions if action in self._latest]
-        for upload in list(uploads):
-            upload.result()
+        with self._cache.line.awaited():
+            for upload in list(uploads):
+                upload.result()
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)
