@@ -90,14 +90,14 @@ def reading_for(rule: Rule, inputs: Mapping[str, Output], model: Output) -> dict
         )
     given = rule.options.get("preprocessor")
     if given is None:
-        return {**inputs, "keys": keys, "preprocessor": _own_preprocessor(model.action)}
+        return {**inputs, "keys": keys, **_own_preprocessor(model.action)}
     if is_remote(given) and is_repository(given):
         files = Extracted(hub_snapshot(rule, given))
         return {**inputs, "keys": keys, "preprocessor": files}
     return {**inputs, "keys": keys, "preprocessor": data_input(rule, "preprocessor", given)}
 
 
-def _own_preprocessor(action: Action) -> Output | None:
+def _own_preprocessor(action: Action) -> dict[str, Any]:
     """The files that came with the transformers model that `action` descends from, if there is just one."""
     ancestors, pending = {action}, [action]
     while pending:
@@ -105,7 +105,10 @@ def _own_preprocessor(action: Action) -> Output | None:
         ancestors |= new
         pending += new
     found = [ancestor for ancestor in ancestors if ancestor.kind == "architecture"]
-    return found[0]["companions"] if len(found) == 1 else None
+    return {
+        "preprocessor": found[0]["companions"] if len(found) == 1 else None,
+        "is_composite": any(ancestor.kind == "merge" for ancestor in ancestors),
+    }
 
 
 def _name(rule: Rule, keyword: str) -> str | None:

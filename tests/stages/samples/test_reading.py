@@ -110,6 +110,30 @@ def test_a_folder_of_images(read, tmp_path):
         read("photos", PIXELS)
 
 
+def test_a_logo_is_not_the_data_of_a_folder_and_nor_are_labels(read, tmp_path):
+    import pyarrow
+    from pyarrow import parquet
+
+    paint(tmp_path / "set/logo.png", (9, 9, 9))
+    paint(tmp_path / "inner.png", (1, 2, 3))
+    table = pyarrow.table({"image": [(tmp_path / "inner.png").read_bytes()]})
+    parquet.write_table(table, tmp_path / "set/data.parquet")
+    assert colours(read("set", PIXELS)) == [[1, 2, 3]]
+    paint(tmp_path / "set/photo.bmp", (4, 5, 6))
+    parquet.write_table(pyarrow.table({"label": [1]}), tmp_path / "set/data.parquet")
+    assert colours(read("set", PIXELS)) == [[9, 9, 9], [4, 5, 6]]
+
+
+def test_a_split_that_cannot_apply_is_not_dropped_in_silence(read, job, tmp_path):
+    warnings = []
+    job.warn = warnings.append
+    paint(tmp_path / "a.png", (1, 2, 3))
+    assert colours(read("a.png", PIXELS, split="test")) == [[1, 2, 3]]
+    assert warnings == ["calibration_split is for a data set or a folder, so all of a.png is used"]
+    with pytest.raises(StageError, match=r"a\.xlsx is a spreadsheet or an archive"):
+        read("a.xlsx", TEXT)
+
+
 def test_a_table_of_image_paths(read, tmp_path):
     paint(tmp_path / "data/images/a.png", (1, 2, 3))
     (tmp_path / "data/list.csv").write_text("file,caption\nimages\\a.png,a dark one\n")
@@ -126,6 +150,9 @@ def test_images_go_through_the_image_processor(read, own, tmp_path):
         (sample,) = read("photos", interface("float32", [2, 3, side, side], "pixel_values"), **own).values()
         expected = np.broadcast_to(np.float32([2, -2, -1.2])[:, None, None], (2, 3, side, side))
         np.testing.assert_allclose(sample["pixel_values"], expected, atol=1e-5)
+    assert read("photos", interface("float32", [1, 3, 8, 8], "pixel_values"), is_composite=True, **own)
+    with pytest.raises(StageError, match="the model has no image processor"):
+        read("photos", interface("float32", [1, 3, 8, 8], "raw"), is_composite=True, **own)
 
 
 @pytest.mark.slow
@@ -140,6 +167,11 @@ def test_texts_go_through_the_tokenizer(read, own, tmp_path):
     pair = read("a.csv", answering, **own)["a.csv, line 2"]
     assert words(pair) == ["[CLS] what [SEP] good film [SEP] [PAD]"]
     assert pair["token_type_ids"].tolist() == [[0, 0, 0, 1, 1, 1, 0]]
+
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set/texts.jsonl").write_text('{"text": "good"}')
+    paint(tmp_path / "set/logo.png", (9, 9, 9))
+    assert words(read("set", TEXT, **own)["set/texts.jsonl, line 1"])[0].startswith("[CLS] good [SEP]")
 
     choices = interface("int64", [1, 2, 7], "input_ids")
     (both,) = read("a.csv", choices, keys={"primary_key": "context"}, **own).values()

@@ -37,6 +37,20 @@ def texts(job, tmp_path):
         ("joined.csv", "id,text,label\n" + CLEAN),
         ("tabs.csv", TABS),
         ("list.csv", "\n".join(["text", *TEXTS])),
+        ("titled-list.csv", "\n".join(["Reviews of 2026", '""', "text", *TEXTS])),
+        ("padded.csv", CLEAN.replace("what", "what\0")),
+        (
+            "dated.csv",
+            CLEAN.replace("id,", "seen,").replace("\n1,", "\n1 Mar 2026,").replace("\n2,", "\n2-Apr-26,"),
+        ),
+        (
+            "linked.csv",
+            CLEAN.replace("id,", "page,")
+            .replace("\n1,", "\nhttps://a.example/b,")
+            .replace("\n2,", "\nhttp://c.example,"),
+        ),
+        ("plain.txt", "\r\n\r\n".join(TEXTS)),
+        ("unicode.txt", TABS.encode("utf-16")),
         ("lines.jsonl", LINES.encode("utf-8-sig")),
         ("array.json", '[\n{"text": "a good, long film"},\n"it is \\"bad\\"; très bad", {"text": "what"}]'),
     ],
@@ -81,6 +95,7 @@ def test_a_pair_of_columns_is_never_guessed(texts):
         ("a.csv", CLEAN + "4,one, two,neg\n", {}, "a.csv, line 5 has 4 cells, and the header has 3"),
         ("a.csv", CLEAN + '4,"open,neg\n5,b,pos\n', {}, "a.csv, line 5 opens a quote that never closes"),
         ("a.csv", b"PK\3\4\0\0", {}, "a.csv is not a text file"),
+        ("a.csv", CLEAN.encode("utf-16-le"), {}, "a.csv is not a text file"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', {}, "a.jsonl, line 2 is not JSON"),
         ("a.jsonl", "[1, 2]\n", {}, "a.jsonl, line 1 is no object"),
     ],

@@ -11,6 +11,10 @@ from modelmake.stages.samples.row import IMAGE_SUFFIXES, Row
 _NO_INPUT = re.compile(
     r"(.*_)?(labels?|ids?|idx|index|class|category|target|sentiment|split|url|lang|language)|label_.*"
 )
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_NO_TEXT = re.compile(
+    rf"true|false|nan|null|na|https?://\S+|[\d\W]*{_MONTH}\W*\d[\d\W]*|(?=.*\d)[\da-f-]{{16,}}", re.IGNORECASE
+)
 
 
 def plain(name: str) -> str:
@@ -82,7 +86,7 @@ def _is_text(value: Any) -> bool:
     if isinstance(value, list):
         return bool(value) and all(isinstance(word, str) for word in value) and _is_text(" ".join(value))
     has_words = isinstance(value, str) and re.search(r"[^\W\d_]{2}|[^\W\d_\x00-\x7f]", value) is not None
-    return has_words and not _is_image(value) and value.lower() not in ("true", "false", "nan", "null", "na")
+    return has_words and not _is_image(value) and not _NO_TEXT.fullmatch(value)
 
 
 def _is_image(value: Any) -> bool:

@@ -76,4 +76,5 @@ def _rows(datasets: Any, loaded: Any, label: str, split: str | None) -> Iterator
         if isinstance(feature, datasets.Image):
             loaded = loaded.cast_column(column, datasets.Image(decode=False))
     for number, cells in enumerate(loaded, 1):
-        yield Row(label, f"{label}, row {number}", cells)
+        if not (row := Row(label, f"{label}, row {number}", cells)).is_empty:
+            yield row

@@ -27,6 +27,11 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _OTHERWISE = 'Or prepare the arrays yourself in "file.py:fn", which yields a dict of them for each sample.'
 
 
+def takes_texts(inputs: Sequence[TensorSpec]) -> bool:
+    names = {spec.name for spec in inputs}
+    return "input_ids" in names and names <= _TOKENS and len(inputs[0].shape or ()) > 1
+
+
 class Preprocessor:
     def __init__(
         self,
@@ -39,10 +44,9 @@ class Preprocessor:
         self._job, self._inputs, self._outputs, self._files, self._keys = job, inputs, outputs, files, keys
 
     def samples(self, rows: Iterable[Row]) -> Iterator[Sample]:
-        names = {spec.name for spec in self._inputs}
         shape = self._inputs[0].shape or () if self._inputs else ()
-        is_text = "input_ids" in names and names <= _TOKENS and len(shape) > 1
-        if not is_text and not (len(names) == 1 and len(shape) == 4):
+        is_text = takes_texts(self._inputs)
+        if not is_text and not (len(self._inputs) == 1 and len(shape) == 4):
             takes = ", ".join(f"{spec.name}: {spec}" for spec in self._inputs)
             raise StageError(
                 f"{next(iter(rows)).source} cannot be made into the model's inputs, {takes}.\n"

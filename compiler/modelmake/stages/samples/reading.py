@@ -15,7 +15,7 @@ from modelmake.runtime.model import TensorSpec
 from modelmake.stages.onnx.slots import Graph, signature
 from modelmake.stages.samples.arrays import Sample
 from modelmake.stages.samples.fitting import Fitter
-from modelmake.stages.samples.preprocess import Preprocessor
+from modelmake.stages.samples.preprocess import Preprocessor, takes_texts
 from modelmake.stages.samples.row import Item, Row
 from modelmake.stages.samples.sources import Sources
 
@@ -27,6 +27,8 @@ class Reading:
     graph: Bundle | None = None
     interface: Bundle | None = None
     preprocessor: Bundle | Path | None = None
+    is_composite: bool = False
+    """The preprocessor is that of one part, which other parts may come before."""
     keys: Mapping[str, str] = field(default_factory=dict)
     count: int | None = None
     split: str | None = None
@@ -36,13 +38,16 @@ class Reading:
         described: Mapping[str, Any] = self.interface.data if self.interface else {}
         if self.graph:
             described = signature(Graph.load(job.store, self.graph).model)
-        found = Sources(job, self.split, self.config, takes_rows=bool(described))
+        inputs = [TensorSpec.described(entry) for entry in described.get("inputs", ())]
+        found = Sources(job, self.split, self.config, bool(described), takes_texts(inputs))
         items: Iterable[Item] = (item for source in sources for item in found.items(source))
         if self.count is not None:
             items = _chosen(items, self.count, job.scratch)
-        inputs = [TensorSpec.described(entry) for entry in described.get("inputs", ())]
         outputs = [entry["name"] for entry in described.get("outputs", ())]
-        preprocessor = Preprocessor(job, inputs, outputs, self.preprocessor, self.keys)
+        # A part in front of the model does its own scaling, and the model's processor would scale twice.
+        is_exposed = any(spec.name.endswith(("pixel_values", "input_ids")) for spec in inputs)
+        files = self.preprocessor if is_exposed or not self.is_composite else None
+        preprocessor = Preprocessor(job, inputs, outputs, files, self.keys)
         fitter = Fitter(inputs, described.get("declared", {}), described.get("channels_last", ()))
         for are_rows, group in groupby(items, lambda item: isinstance(item, Row)):
             run: Any = group

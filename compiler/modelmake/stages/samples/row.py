@@ -22,5 +22,11 @@ class Row:
     beside: Path | None = None
     """The file that the paths in its cells are relative to."""
 
+    @property
+    def is_empty(self) -> bool:
+        return all(
+            value is None or (isinstance(value, str) and not value.strip()) for value in self.cells.values()
+        )
+
 
 Item: TypeAlias = Row | Sample

@@ -16,6 +16,9 @@ from modelmake.stages.samples.row import IMAGE_SUFFIXES, Item, Row
 from modelmake.stages.samples.tables import TABLE_SUFFIXES, read_table
 
 _SAVED_DATASET = {"dataset_dict.json", "state.json"}
+_PACKED = (".xlsx", ".xls", ".ods", ".zip", ".gz", ".tgz", ".tar", ".zst")
+# In a folder, a .json or .txt file is more often a note or a config than the data.
+_FOLDER_TABLES = tuple(suffix for suffix in TABLE_SUFFIXES if suffix not in (".json", ".txt"))
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Sources:
     split: str | None
     config: str | None
     takes_rows: bool
+    takes_texts: bool
 
     def items(self, source: Mapping[str, Any]) -> Iterator[Item]:
         is_empty = True
@@ -35,6 +39,8 @@ class Sources:
 
     def _items(self, source: Mapping[str, Any]) -> Iterator[Item]:
         label = source["label"]
+        if "dataset" not in source and not any(path.is_dir() for path in source.get("paths", ())):
+            self._warn_unused(label or "the glob")
         if "code" in source:
             yield from call_function(source["code"])
         elif "dataset" in source:
@@ -43,8 +49,18 @@ class Sources:
             name = label or os.path.relpath(path)
             yield from self._folder(path, name) if path.is_dir() else self._file(path, name, label)
 
+    def _warn_unused(self, label: str) -> None:
+        options = {"calibration_split": self.split, "calibration_dataset_config_name": self.config}
+        for keyword in filter(options.get, options):
+            self.job.warn(f"{keyword} is for a data set or a folder, so all of {label} is used")
+
     def _file(self, path: Path, label: str, source: str | None) -> Iterator[Item]:
         suffix = path.suffix.lower()
+        if self.takes_rows and suffix in _PACKED:
+            raise StageError(
+                f"{label} is a spreadsheet or an archive, which is not read.\n"
+                "Save it as CSV, or unpack it and name the table or the folder."
+            )
         if suffix not in (*TABLE_SUFFIXES, *IMAGE_SUFFIXES):
             yield label, read_npz(path, label)
         elif not self.takes_rows:
@@ -66,10 +82,22 @@ class Sources:
                 saved = bool(_SAVED_DATASET & set(names))
                 yield from datasets.from_folder(self.job, path, label, self.split, self.config, saved=saved)
                 return
-            kinds += [IMAGE_SUFFIXES, tuple(suffix for suffix in TABLE_SUFFIXES if suffix != ".json")]
+            kinds += self._kinds_of_rows(path, names)
         found = ([name for name in names if name.lower().endswith(suffixes)] for suffixes in kinds)
         for name in self._of_split(next(filter(None, found), []), label):
             yield from self._file(path / name, f"{label}/{name}", label)
+
+    def _kinds_of_rows(self, path: Path, names: Sequence[str]) -> list[tuple[str, ...]]:
+        """The first that the folder has is its data. A data set's logo is not, nor is a table of labels."""
+
+        def size(suffixes: tuple[str, ...]) -> int:
+            return sum((path / name).stat().st_size for name in names if name.lower().endswith(suffixes))
+
+        if self.takes_texts:
+            return [_FOLDER_TABLES]
+        if (packed := size((".parquet",))) and packed > size(IMAGE_SUFFIXES):
+            return [(".parquet",)]
+        return [IMAGE_SUFFIXES, _FOLDER_TABLES]
 
     def _of_split(self, names: Sequence[str], label: str) -> Sequence[str]:
         """A file belongs to a split if that is a word of its path, as in train/a.png or train-0.parquet."""

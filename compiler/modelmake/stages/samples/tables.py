@@ -1,4 +1,4 @@
-"""Rows from CSV, TSV, JSON Lines and Parquet files, as people and spreadsheets save them."""
+"""Rows from CSV, TSV, JSON Lines, Parquet and text files, as people and spreadsheets save them."""
 
 import codecs
 import csv
@@ -18,10 +18,11 @@ from modelmake.core.text import encoding_of
 from modelmake.stages.download.impostors import refuse_lfs_pointer, refuse_web_page
 from modelmake.stages.samples.row import Row
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt")
 
 _DELIMITERS = ",;\t|"
 _LINES_SNIFFED = 200
+_MOST_TITLES = 4
 
 _Placed = Iterator[tuple[str, dict[str, Any]]]
 
@@ -34,17 +35,22 @@ def read_table(job: Job, path: Path, label: str) -> Iterator[Row]:
         rows = _parquet(path, label)
     else:
         lines = _lines(path, _encoding(job, path, label), label)
-        rows = _json(lines, label) if "json" in suffix else _delimited(lines, label, suffix)
+        if suffix == ".txt":
+            rows = _plain(lines, label)
+        else:
+            rows = _json(lines, label) if "json" in suffix else _delimited(lines, label, suffix)
     for place, cells in rows:
-        if any(value is not None and value != "" for value in cells.values()):
-            yield Row(label, f"{label}, {place}", cells, path)
+        if not (row := Row(label, f"{label}, {place}", cells, path)).is_empty:
+            yield row
 
 
 def _encoding(job: Job, path: Path, label: str) -> str:
     with path.open("rb") as file:
         head = file.read(4096)
     encoding = encoding_of(head)
-    if encoding == "utf-8-sig" and b"\0" in head:
+    # Fixed-width exports leave a few NULs after their texts.
+    is_binary = b"\0" in head and (4 * head.count(0) > len(head) or re.search(rb"[\x01-\x08]", head))
+    if encoding == "utf-8-sig" and is_binary:
         raise StageError(f"{label} is not a text file.\nSave it as UTF-8 text.")
     decoder = codecs.getincrementaldecoder(encoding)()
     try:
@@ -61,7 +67,7 @@ def _lines(path: Path, encoding: str, label: str) -> Iterator[str]:
         for number, line in enumerate(file, 1):
             if line.startswith("<<<<<<< "):
                 raise StageError(f"{label}, line {number}: a merge conflict marker.\nResolve the conflict.")
-            yield line.lstrip("\ufeff").rstrip("\x1a")
+            yield line.lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
 
 
 def _json(lines: Iterator[str], label: str) -> _Placed:
@@ -81,6 +87,15 @@ def _json(lines: Iterator[str], label: str) -> _Placed:
             if not isinstance(cells, dict | str):
                 raise StageError(f'{label}, {place} is no object.\nWrite each row like {{"text": "..."}}.')
             yield place, {"text": cells} if isinstance(cells, str) else cells
+
+
+def _plain(lines: Iterator[str], label: str) -> _Placed:
+    """One text a line, with no header. But spreadsheets save their tables with tabs under this suffix too."""
+    first = next(lines, "")
+    every = chain([first], lines)
+    if "\t" in first.strip():
+        return _delimited(every, label, ".tsv")
+    return ((f"line {number}", {"text": line.strip()}) for number, line in enumerate(every, 1))
 
 
 def _parquet(path: Path, label: str) -> _Placed:
@@ -109,6 +124,8 @@ def _delimited(lines: Iterator[str], label: str, suffix: str) -> _Placed:
     else:
         delimiter = max(delimiter + _DELIMITERS, key=lambda candidate: _fit(head, candidate))
     width = _width(head, delimiter)
+    if width == 1:
+        _blank_titles(head)
     header: list[str] = []
     for number, cells in _records(chain(head, lines), delimiter, label, has_columns=width > 1):
         filled = _filled(cells)
@@ -127,6 +144,15 @@ def _delimited(lines: Iterator[str], label: str, suffix: str) -> _Placed:
             row = dict(zip(header, chain((cell.strip() for cell in cells), [""] * len(header)), strict=False))
             if list(row.values()) != header:
                 yield f"line {number}", row
+
+
+def _blank_titles(head: list[str]) -> None:
+    """Over a single column, titles are as wide as the table. An empty line parts them from its heading."""
+    words = [len(line.strip(f'"{_DELIMITERS}\n').split()) for line in head[: _MOST_TITLES + 2]]
+    if words and words[0] > 1 and 0 in words:
+        gap = words.index(0)
+        if next(filter(None, words[gap:]), 0) == 1:
+            head[:gap] = ["\n"] * gap
 
 
 def _records(
