@@ -48,9 +48,19 @@ def test_optimums_command_line_needs_no_project(project):
 @pytest.mark.slow
 def test_its_twin_writes_onnx(project):
     save_model(project / "saved", "resnet")
-    project.compile("export", "onnx", "-m", "saved", "--opset", 18, "--batch_size", 4, "out")
+    for name in ("tokenizer.json", "vocab.txt"):
+        project.write(f"saved/{name}", "{}")
+    command = ["export", "onnx", "-m", "saved", "--opset", 18, "--batch_size", 4, "out"]
+    project.compile(*command)
     assert (project / "out/preprocessor_config.json").exists()
     assert load(project / "out/model.onnx").inputs[0].shape[:2] == ("batch_size", 3)
+
+    for name in ("tokenizer.json", "vocab.txt"):
+        (project / "saved" / name).unlink()
+    project.write("out/vocab.txt", "edited")
+    project.compile(*command)
+    assert not (project / "out/tokenizer.json").exists(), "it was the earlier model's"
+    assert (project / "out/vocab.txt").read_text() == "edited"
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """`compile export tflite|onnx`: Optimum's commands, with its flags. They need no project."""
 
+import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from modelmake.cli.display import Lines
 from modelmake.core.build import Options
 from modelmake.core.errors import UsageError
 from modelmake.core.goal import Level
+from modelmake.core.hashing import hash_file
 from modelmake.core.paths import files_under
 from modelmake.rules.export import export
 from modelmake.rules.target import Target
@@ -147,12 +149,29 @@ def _run(
             made = build.outputs.folder("model")
             # The model goes last, so that it is never there without its data.
             names = sorted(files_under(made), key=lambda name: name.endswith((".onnx", ".tflite")))
+            _remove_leftovers(folder / output, names)
             for name in names:
                 deliver(made / name, folder / output / name)
     except UsageError as error:
         raise UsageError(_in_flags(str(error))) from error
     terminal.say(f"wrote {', '.join(reversed(names))} in {output}")
     return 0
+
+
+def _remove_leftovers(output: Path, names: Collection[str]) -> None:
+    """Another model's tokenizer.json would win over this one's vocab.txt. Files that were edited stay."""
+    try:
+        written = {
+            name: file["hash"]
+            for name, file in json.loads((output / "manifest.json").read_bytes())["files"].items()
+        }
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return
+    for path in output.iterdir():
+        # The other command's model may share the folder.
+        is_left = path.name in written and path.name not in names and not path.name.startswith("model.")
+        if is_left and path.is_file() and hash_file(path) == written[path.name]:
+            path.unlink()
 
 
 def _in_flags(message: str) -> str:
