@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from modelmake.api import carry_out
 from modelmake.core.build import Options
@@ -30,6 +31,18 @@ for count in {counts}:
 WORDS = "the a bank river price model cat rose fell reads builds quickly never green old city music of in"
 
 
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peaks: dict[str, int]
+    """The peak memory of each kind of action that ran."""
+
+
+def cpu_seconds() -> float:
+    """Of this process, and of the workers that have ended."""
+    return sum(os.times()[:4])
+
+
 def write_project(folder: Path, counts: list[int], length: int) -> None:
     draw = random.Random(0)
     texts = (" ".join(draw.choices(WORDS.split(), k=draw.randint(3, length))) for _ in range(max(counts)))
@@ -38,9 +51,9 @@ def write_project(folder: Path, counts: list[int], length: int) -> None:
     (folder / "rules/main.py").write_text(RULES.format(counts=counts, length=length))
 
 
-def build(folder: Path, target: str, verify: Level) -> tuple[float, dict[str, int]]:
-    """The seconds of a build on new workers, and the peak memory of each kind of action that ran."""
-    start = time.perf_counter()
+def build(folder: Path, target: str, verify: Level) -> Cost:
+    """On new workers."""
+    start, used = time.perf_counter(), cpu_seconds()
     workspace = Workspace(folder)
     with workspace.build(workspace.targets.select([target]), Options(verify=verify)) as started:
         result = carry_out(started)
@@ -48,7 +61,7 @@ def build(folder: Path, target: str, verify: Level) -> tuple[float, dict[str, in
             sys.exit("\n".join(target.error for target in result.targets.values() if target.error))
         ran, resolved = started.rebuilder.results, started.rebuilder.view.resolved
         peaks = {action.kind: resolved[action].peak_memory for action in ran if ran[action].status == "ran"}
-    return time.perf_counter() - start, peaks
+    return Cost(time.perf_counter() - start, cpu_seconds() - used, peaks)
 
 
 def main() -> None:
@@ -65,9 +78,12 @@ def main() -> None:
         folder.mkdir()
         os.environ["MODELMAKE_CACHE_DIR"] = f"{temporary}/store"
         write_project(folder, arguments.samples, arguments.length)
-        (first, _), (second, _) = (build(folder, mode, "full") for mode in ("int8-dynamic", "fp16"))
-        print(f"first mode {first:.1f} s, second mode {second:.1f} s: {second / first:.2f}×")
-        few, many = (build(folder, f"calibrated-{count}", "off")[1] for count in arguments.samples)
+        # The cheaper mode goes first, so that the order does not flatter the ratio.
+        costs = [build(folder, mode, "full") for mode in ("fp16", "int8-dynamic")]
+        for clock in ("seconds", "cpu_seconds"):
+            first, second = (getattr(cost, clock) for cost in costs)
+            print(f"{clock}: first mode {first:.1f}, second mode {second:.1f}: {second / first:.2f}×")
+        few, many = (build(folder, f"calibrated-{count}", "off").peaks for count in arguments.samples)
         for kind in ("samples", "calibrate"):
             sizes = [f"{peaks[kind] >> 20} MiB" for peaks in (few, many)]
             counts = " → ".join(map(str, arguments.samples))

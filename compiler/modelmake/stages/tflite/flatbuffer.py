@@ -33,6 +33,15 @@ def shape_of(tensor: Any) -> list[int]:
     return [] if tensor.shape is None else [int(size) for size in tensor.shape]
 
 
+def as_steps(tensor: Any, dtype: str, scale: float = 1.0, zero_point: int = 0) -> None:
+    """Make it quantized. By default its integers stand for themselves."""
+    tensor.type, tensor.quantization = (
+        getattr(schema.TensorType, dtype.upper()),
+        schema.QuantizationParametersT(),
+    )
+    tensor.quantization.scale, tensor.quantization.zeroPoint = [scale], [zero_point]
+
+
 class Flatbuffer:
     """Tensors are named by their index in the main subgraph."""
 
@@ -40,7 +49,7 @@ class Flatbuffer:
         self.model = flatbuffer_utils.read_model_from_bytearray(content)
         self.model.operatorCodes = self.model.operatorCodes or []
         self.main = self.model.subgraphs[0]
-        self.main.inputs = list(self.main.inputs or ())
+        self.main.inputs, self.main.outputs = list(self.main.inputs or ()), list(self.main.outputs or ())
 
     @classmethod
     def load(cls, store: Store, model: Bundle) -> "Flatbuffer":
@@ -51,6 +60,10 @@ class Flatbuffer:
         code = self.model.operatorCodes[operator.opcodeIndex]
         kind = _OPERATORS[flatbuffer_utils.get_builtin_code_from_operator_code(code)]
         return str(code.customCode.decode() if kind == "CUSTOM" else kind)
+
+    def tensors(self) -> list[Any]:
+        """Those of every subgraph."""
+        return [tensor for subgraph in self.model.subgraphs for tensor in subgraph.tensors]
 
     def consumers(self) -> dict[int, list[Any]]:
         found: dict[int, list[Any]] = {}
@@ -72,33 +85,52 @@ class Flatbuffer:
         tensor.buffer = len(self.model.buffers)
         self.model.buffers.append(buffer)
 
-    def add_tensor(self, dtype: str, shape: Sequence[int], values: Array | None = None) -> int:
+    def add_tensor(
+        self, dtype: str, shape: Sequence[int], values: Array | None = None, subgraph: Any = None
+    ) -> int:
         tensor = schema.TensorT()
         tensor.type, tensor.shape = getattr(schema.TensorType, dtype.upper()), list(shape)
-        tensor.name, tensor.hasRank = b"edge", True
+        tensor.name, tensor.hasRank = b"added", True
         if values is not None and values.size:
             self.set_values(tensor, values)
-        self.main.tensors.append(tensor)
-        return len(self.main.tensors) - 1
+        tensors = (subgraph or self.main).tensors
+        tensors.append(tensor)
+        return len(tensors) - 1
 
     def add_operator(self, kind: str, inputs: list[int], output: int, *, first: bool = False) -> None:
+        position = 0 if first else len(self.main.operators)
+        self.main.operators.insert(position, self.operator(kind, inputs, output))
+
+    def operator(
+        self, kind: str, inputs: list[int], output: int, options: Any = None, *, version: int = 1
+    ) -> Any:
+        """One that is in no subgraph yet."""
+        operator = schema.OperatorT()
+        operator.opcodeIndex, operator.inputs, operator.outputs = self.code(kind, version), inputs, [output]
+        if options is not None:
+            operator.builtinOptions = options
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__[:-1])
+        return operator
+
+    def code(self, kind: str, version: int) -> int:
+        """The index of an operator's code, which then has that version or a later one."""
         builtin = getattr(schema.BuiltinOperator, kind)
         codes = self.model.operatorCodes
         known = [flatbuffer_utils.get_builtin_code_from_operator_code(code) for code in codes]
         if builtin not in known:
-            code = schema.OperatorCodeT()
-            code.builtinCode, code.deprecatedBuiltinCode = builtin, min(builtin, 127)
-            codes.append(code)
-        operator = schema.OperatorT()
-        operator.opcodeIndex = [*known, builtin].index(builtin)
-        operator.inputs, operator.outputs = inputs, [output]
-        self.main.operators.insert(0 if first else len(self.main.operators), operator)
+            codes.append(schema.OperatorCodeT())
+            codes[-1].builtinCode, codes[-1].deprecatedBuiltinCode = builtin, min(builtin, 127)
+        index = [*known, builtin].index(builtin)
+        codes[index].version = max(codes[index].version, version)
+        return index
 
     def serialized(self) -> bytearray:
         buffers = self.model.buffers
-        self.model.buffers = [_AlignedBuffer(buffer.data) for buffer in buffers]
+        used = {owner.buffer for owner in (*self.tensors(), *(self.model.metadata or ()))}
+        contents = [buffer.data if index in used else None for index, buffer in enumerate(buffers)]
+        self.model.buffers = list(map(_AlignedBuffer, contents))
         # A builder that must grow doubles its memory each time.
-        size = sum(len(buffer.data) for buffer in buffers if buffer.data is not None) + (4 << 20)
+        size = sum(len(data) for data in contents if data is not None) + (4 << 20)
         try:
             builder = flatbuffers.Builder(size)
             builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")

@@ -23,6 +23,8 @@ class FixedInputs:
     """In the source's layout, with no dynamic dimension."""
     channels_last: list[str]
     """The inputs whose channels are moved to the end."""
+    doubts: list[str]
+    """Warnings about what was guessed."""
 
     def as_laid_out(self) -> list[TensorSpec]:
         return [
@@ -63,8 +65,11 @@ def fixed_inputs(
         raise StageError(
             f'layout="nhwc" is for images, and no input is one: {_listed(specs)}.\nLeave layout out.'
         )
-    moved = [spec.name for spec in images if not _is_channels_last(spec, images_are_last)]
-    return FixedInputs(declared, specs, moved)
+    unusual = [spec for spec in images if _breaks_habit(spec, images_are_last)]
+    moved = [spec.name for spec in images if (spec in unusual) == images_are_last]
+    verdict = "channels-first, and is moved" if images_are_last else "channels-last already, and is left"
+    doubts = [f'layout="nhwc": by its sizes, {_listed([spec])} is {verdict}' for spec in unusual]
+    return FixedInputs(declared, specs, moved, doubts)
 
 
 def _named(spec: TensorSpec, shapes: Mapping[str, Any]) -> TensorSpec:
@@ -116,10 +121,10 @@ def _is_image(spec: TensorSpec) -> bool:
     return is_pixels and len(spec.shape or ()) == 4 and "mask" not in spec.name.lower()
 
 
-def _is_channels_last(spec: TensorSpec, by_default: bool) -> bool:
-    assert spec.shape
-    first, last = (int(spec.shape[axis] or 0) <= _MOST_COLOURS for axis in (1, 3))
-    return by_default if first == last else last
+def _breaks_habit(spec: TensorSpec, images_are_last: bool) -> bool:
+    """Whether only the axis at the other end can be the colours. In a small board, several could be."""
+    is_few = [int(size or 0) <= _MOST_COLOURS for size in (spec.shape or ())[1:]]
+    return is_few == [images_are_last, False, not images_are_last]
 
 
 def _listed(specs: Sequence[TensorSpec]) -> str:

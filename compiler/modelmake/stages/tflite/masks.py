@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from modelmake.runtime.model import Array
 from modelmake.stages.tflite.flatbuffer import Flatbuffer, dtype_of
 
 FILL = -5e3
@@ -18,6 +19,10 @@ _CARRYING = {
 }
 
 
+def is_fill(values: Array) -> bool:
+    return bool(values.any() and ((values == 0) | (values <= FILL)).all())
+
+
 class Masks:
     def __init__(self, file: Flatbuffer) -> None:
         self._file = file
@@ -27,10 +32,9 @@ class Masks:
         users = file.consumers()
         for index, tensor in enumerate(file.main.tensors):
             is_float = dtype_of(tensor) == "float32" and file.is_constant(tensor)
-            if is_float and index in users and all(file.kind(user) in _CARRYING for user in users[index]):
-                values = file.values(tensor)
-                if values.any() and ((values == 0) | (values <= FILL)).all():
-                    self._follow(index, users)
+            is_carried = index in users and all(file.kind(user) in _CARRYING for user in users[index])
+            if is_float and is_carried and is_fill(file.values(tensor)):
+                self._follow(index, users)
 
     def soften(self, ranges: MutableMapping[str, list[float]]) -> None:
         """Raise the fills to just below the scores, and widen the carriers' `ranges` to hold them."""

@@ -1,6 +1,5 @@
 """Quantizes a float TFLite model with ai-edge-quantizer, with the dtypes that were asked for at its edges."""
 
-import copy
 from collections import Counter
 from typing import Any
 
@@ -10,7 +9,8 @@ from ai_edge_quantizer import qtyping, quantizer
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
-from modelmake.stages.tflite.flatbuffer import Flatbuffer, dtype_of, shape_of
+from modelmake.stages.tflite import integers, weights
+from modelmake.stages.tflite.flatbuffer import Flatbuffer, dtype_of
 from modelmake.stages.tflite.masks import Masks
 from modelmake.stages.tflite.signature import saved
 
@@ -32,44 +32,74 @@ def run(
     outputs_dtype: str | None,
 ) -> Outputs:
     file = Flatbuffer.load(job.store, model)
+    if mode != "fp16":
+        edges = {_Operator.INPUT: inputs_dtype, _Operator.OUTPUT: outputs_dtype}
+        file = _in_integers(file, mode, ranges, edges)
+    elif count := weights.halve(file):
+        job.warn(f"{count} of its weights lie outside the range of float16, and stay float32")
+    facts = {"channels_last": model.data["channels_last"], "quantize": mode}
+    if ranges is not None:
+        facts["float_operators"] = _float_operators(job, file, mode, fallback_to_float)
+    elif not any(dtype_of(t) in ("int8", "float16") and file.is_constant(t) for t in file.tensors()):
+        job.warn(f"{mode} changes nothing here: the model has no weights that it can make smaller")
+    for side, dtype in (("inputs", inputs_dtype), ("outputs", outputs_dtype)):
+        if dtype == "uint8":
+            integers.make_unsigned(file, side)
+        _check_edges(job, file, side, dtype, model.data[side])
+    names = {side: [entry["name"] for entry in model.data[side]] for side in ("inputs", "outputs")}
+    return {"model": saved(job, file, names, facts)}
+
+
+def _in_integers(
+    file: Flatbuffer, mode: str, ranges: Bundle | None, edges: dict[Any, str | None]
+) -> Flatbuffer:
+    bounds = {name: list(pair) for name, pair in ranges.data.items()} if ranges else {}
+    outputs = [bounds.get(file.main.tensors[index].name.decode()) for index in file.main.outputs]
+    _rename_twins(file, bounds)
     statistics = None
     if ranges is not None:
-        bounds = {name: list(pair) for name, pair in ranges.data.items()}
         Masks(file).soften(bounds)
         statistics = {
             name: {"min": np.array([low], "f"), "max": np.array([high], "f")}
             for name, (low, high) in bounds.items()
         }
+    weights.make_linear(file)
     quantizing = quantizer.Quantizer(file.serialized())
-    _set_recipe(quantizing, mode, {_Operator.INPUT: inputs_dtype, _Operator.OUTPUT: outputs_dtype})
+    _set_recipe(quantizing, mode, edges)
     try:
         result = quantizing.quantize(statistics, enable_progress_bar=False, enable_progress_report=False)
     except (ValueError, RuntimeError) as error:
+        other = "fp16" if mode == "int8-dynamic" else "int8-dynamic"
         raise StageError(
-            f'ai-edge-quantizer cannot make it {mode}: {error}\nTry another mode, such as "int8-dynamic".'
+            f'ai-edge-quantizer cannot make it {mode}: {error}\nTry another mode, such as "{other}".'
         ) from error
     file = Flatbuffer(result.quantized_model)
-    if mode == "int8-dynamic":
+    if ranges is None:
         _match_xnnpack(file)
-    facts = {"channels_last": model.data["channels_last"], "quantize": mode}
-    if ranges is not None:
-        facts["float_operators"] = _float_operators(job, file, mode, fallback_to_float)
-    elif not any(dtype_of(t) in ("int8", "float16") and file.is_constant(t) for t in file.main.tensors):
-        job.warn(f"{mode} changes nothing here: the model has no weights of a convolution or a linear layer")
-    for side, dtype in (("inputs", inputs_dtype), ("outputs", outputs_dtype)):
-        if dtype and not any(entry["dtype"] == "float32" for entry in model.data[side]):
-            job.warn(f"{side}_dtype changes nothing here: none of the {side} is float32")
-        elif dtype == "uint8":
-            _make_unsigned(file, side)
-    names = {side: [entry["name"] for entry in model.data[side]] for side in ("inputs", "outputs")}
-    return {"model": saved(job, file, names, facts)}
+        weights.shrink_tables(file)
+        return file
+    if edges[_Operator.INPUT]:
+        integers.quantize_unused_inputs(file)
+    if edges[_Operator.OUTPUT]:
+        integers.quantize_outputs(file, outputs)
+    integers.rank_steps(file)
+    integers.cast_to_steps(file)
+    return file
+
+
+def _rename_twins(file: Flatbuffer, bounds: dict[str, list[float]]) -> None:
+    """An output may have an input's name, and the quantizer needs every name to be unique."""
+    inputs = {file.main.tensors[index].name for index in file.main.inputs}
+    for tensor in (file.main.tensors[index] for index in file.main.outputs):
+        if tensor.name in inputs:
+            name, tensor.name = tensor.name.decode(), tensor.name + b" (output)"
+            if name in bounds:
+                bounds[tensor.name.decode()] = list(bounds[name])
 
 
 def _set_recipe(quantizing: Any, mode: str, edges: dict[Any, str | None]) -> None:
     every = _Operator.ALL_SUPPORTED
-    if mode == "fp16":
-        quantizing.add_weight_only_config(_EVERYWHERE, every, 16, algorithm_key=_Algorithm.FLOAT_CASTING)
-    elif mode == "int8-dynamic":
+    if mode == "int8-dynamic":
         quantizing.add_dynamic_config(_EVERYWHERE, every, 8)
         quantizing.add_dynamic_config(_EVERYWHERE, _Operator.BATCH_MATMUL, 8, _ONE_SCALE)
     else:
@@ -115,16 +145,13 @@ def _float_operators(job: Job, file: Flatbuffer, mode: str, allowed: bool) -> di
     return dict(sorted(counts.items()))
 
 
-def _make_unsigned(file: Flatbuffer, side: str) -> None:
-    """The quantizer knows only int8. uint8 has the same scale, with every number 128 higher."""
-    edges = getattr(file.main, side)
-    for position, inner in enumerate(edges):
-        tensor = file.main.tensors[inner]
-        if dtype_of(tensor) == "int8" and tensor.quantization and tensor.quantization.scale is not None:
-            edges[position] = outer = file.add_tensor("uint8", shape_of(tensor))
-            file.main.tensors[outer].quantization = shifted = copy.copy(tensor.quantization)
-            shifted.zeroPoint = [int(tensor.quantization.zeroPoint[0]) + 128]
-            if side == "inputs":
-                file.add_operator("QUANTIZE", [outer], inner, first=True)
-            else:
-                file.add_operator("QUANTIZE", [inner], outer)
+def _check_edges(job: Job, file: Flatbuffer, side: str, dtype: str | None, source: list[Any]) -> None:
+    """Verification cannot see this, since the runtime makes every quantized edge float32."""
+    pairs = zip(source, getattr(file.main, side), strict=True)
+    floats = {e["name"]: dtype_of(file.main.tensors[index]) for e, index in pairs if e["dtype"] == "float32"}
+    if dtype and not floats:
+        job.warn(f"{side}_dtype changes nothing here: none of the {side} is float32")
+    for name, found in floats.items():
+        if found != (dtype or "float32"):
+            remedy = f"Leave {side}_dtype out." if dtype else f'Set {side}_dtype="int8".'
+            raise StageError(f'ai-edge-quantizer makes "{name}" {found}, not {dtype or "float32"}.\n{remedy}')

@@ -26,6 +26,8 @@ def converted(job: Job, content: Any, fixed: FixedInputs, outputs: Sequence[Tens
 
     `interface` is the model as samples see it. It stays the same when only the weights change.
     """
+    for doubt in fixed.doubts:
+        job.warn(doubt)
     file = Flatbuffer(content)
     if custom := sorted(code.customCode.decode() for code in file.model.operatorCodes if code.customCode):
         raise lacking_operators(custom)
