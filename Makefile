@@ -25,7 +25,8 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 
 bench: .venv/dev.stamp
-	$(BIN)/python -m benchmarks.pipeline
+	$(BIN)/python -m benchmarks $(BENCH)
+	$(BIN)/python -m benchmarks.report
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

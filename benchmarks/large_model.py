@@ -9,9 +9,7 @@ the model's size on disk.
 import argparse
 import multiprocessing
 import os
-import resource
 import shutil
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -22,9 +20,7 @@ import onnx
 import onnx.version_converter
 from onnx.helper import make_node
 
-from modelmake.api import carry_out
-from modelmake.core.build import Options
-from modelmake.workspace.workspace import Workspace
+from benchmarks.actions import action_costs, own_peak
 
 WIDTH = 1024
 TARGETS = ("net", "pipeline", "opset17", "opset13", "renamed", "twice")
@@ -77,19 +73,6 @@ def write_project(folder: Path, layers: int) -> None:
     (folder / "rules/main.py").write_text(RULES)
 
 
-def build(folder: Path, target: str) -> list[tuple[str, float, int]]:
-    """The kind, the seconds and the peak memory of each of the target's actions."""
-    workspace = Workspace(folder)
-    with workspace.build(workspace.targets.select([target]), Options(verify="off")) as started:
-        result = carry_out(started).targets[target]
-        if result.error:
-            sys.exit(result.error)
-        ran, resolved = started.rebuilder.results, started.rebuilder.view.resolved
-        costs = [(action.kind, ran[action].seconds, resolved[action].peak_memory) for action in ran]
-    shutil.rmtree(folder / "build" / target)
-    return costs
-
-
 def peer(folder: Path, kind: str) -> tuple[float, int, str]:
     start, outcome = time.perf_counter(), ""
     net = onnx.load(folder / "net.onnx")
@@ -102,8 +85,7 @@ def peer(folder: Path, kind: str) -> tuple[float, int, str]:
             onnx.version_converter.convert_version(net, 21)
     except Exception as error:
         outcome = f", then fails with {type(error).__name__}"
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - start, peak, outcome
+    return time.perf_counter() - start, own_peak(), outcome
 
 
 def main() -> None:
@@ -118,9 +100,10 @@ def main() -> None:
         print(f"{size / 2**30:.2f} GiB of weights, {3 * layers} nodes")
         ours: dict[str, tuple[float, int]] = {}
         for target in TARGETS:
-            for kind, seconds, peak in build(folder, target):
+            for kind, seconds, peak in action_costs(folder, target):
                 print(f"  {target:9}{kind:8}{seconds:7.2f} s{peak / 1e6:7.0f} MB")
                 ours.setdefault(kind, (seconds, peak))
+            shutil.rmtree(folder / "build" / target)
         stored = sum(path.stat().st_blocks * 512 for path in store.rglob("*"))
         print(f"the store holds {stored / size:.3f} times the weights, for {len(TARGETS)} targets")
         for kind, tool in (("merge", "onnx.compose"), ("convert", "onnx.version_converter (to 21)")):

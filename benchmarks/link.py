@@ -9,16 +9,13 @@ model's size on disk, and twice its size in memory for the first trace.
 import argparse
 import json
 import os
-import resource
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from modelmake.api import carry_out
-from modelmake.core.build import Options
-from modelmake.workspace.workspace import Workspace
+from benchmarks.actions import action_costs, own_peak
+from benchmarks.harness import run
 
 WIDTH = 4096
 LAYER_BYTES = 4 * WIDTH * WIDTH
@@ -59,22 +56,12 @@ def timed_build(folder: Path) -> tuple[float, dict[str, int]]:
     """The seconds, and the peak memory of each action that ran."""
     os.sync()
     start = time.perf_counter()
-    workspace = Workspace(folder)
-    with workspace.build(workspace.targets.select([]), Options(verify="off")) as build:
-        result = carry_out(build).targets["net"]
-        if result.error:
-            sys.exit(result.error)
-        ran = {action.kind for action in result.actions if action.status == "ran"}
-        resolved = build.rebuilder.view.resolved
-        peaks = {action.kind: resolved[action].peak_memory for action in resolved if action.kind in ran}
+    peaks = {cost.kind: cost.peak for cost in action_costs(folder, "net")}
     return time.perf_counter() - start, peaks
 
 
 def timed_copy(path: Path) -> float:
-    os.sync()
-    start = time.perf_counter()
-    subprocess.run(["cp", path, copy := path.with_name("copy")], check=True)
-    seconds = time.perf_counter() - start
+    seconds = run(path.parent, "cp", path, copy := path.with_name("copy")).seconds
     copy.unlink()
     return seconds
 
@@ -98,8 +85,7 @@ def main() -> None:
             seconds, peaks = timed_build(folder)
             if peaks.keys() != expected:
                 sys.exit(f"expected {sorted(expected)} to run, but {sorted(peaks)} ran")
-            own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            peaks["the build itself"] = own * (1 if sys.platform == "darwin" else 1024)
+            peaks["the build itself"] = own_peak()
             memory = ", ".join(f"{kind} {peak / 1e6:.0f} MB" for kind, peak in peaks.items())
             print(f"{title}: {seconds:.2f} s, {seconds / copy:.1f} times cp ({copy:.2f} s); peaks: {memory}")
 

@@ -1,163 +1,165 @@
-"""The ResNet-50 pipeline beside a plain script and plain doit, and what the engine itself costs.
+"""The ResNet-50 pipeline in every tool, through one day's edits.
 
-python -m benchmarks.pipeline [--rounds 3]
-
-Every figure is the wall time of a whole command. Each round runs ours and the peer in turn.
+A round takes all tools through each scenario in turn, and each scenario starts where the last one ended.
 """
 
-import argparse
-import json
-import os
 import shutil
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-from huggingface_hub import snapshot_download
-from safetensors.numpy import load_file, save_file
+from benchmarks.bench import Bench
+from benchmarks.harness import BenchError, run
+from benchmarks.judge import Judge
+from benchmarks.sources import WEIGHTS, lay_out, retrain
+from benchmarks.tools import TOOLS, programs_of
 
-REPOSITORY = Path(__file__).parent.parent
-PROGRAMS = Path(sys.executable).parent
-TRIVIAL_ACTIONS = 100
-
-SIX_TASKS = """
-def task_step():
-    for n in range(6):
-        yield dict(name=str(n), actions=[f"cp {n} {n + 1}"], file_dep=[str(n)], targets=[str(n + 1)])
-"""
-
-# Python imports this in each process that it starts, so the workers run their stages unwatched.
-UNTRACKED = """
-import contextlib
-from modelmake.core.worker import run
-run.watch = lambda tracker: None
-run.Tracker.tracking = lambda tracker: contextlib.nullcontext()
-"""
+# A scenario that can be repeated is, until a tool has had this many turns or seconds in the round.
+TURNS, SECONDS = 7, 5
 
 
-class Bench:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.environment = os.environ | {"MODELMAKE_CACHE_DIR": str(folder / "store")}
-        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        self.rng = np.random.default_rng(0)
-        shutil.copytree(REPOSITORY / "models", folder / "resnet/models")
-        hub = snapshot_download("microsoft/resnet-50", allow_patterns=["*.json", "*.safetensors"])
-        shutil.copytree(hub, folder / "resnet/checkpoint")
-        rules = (REPOSITORY / "rules/resnet.py").read_text()
-        self.write("resnet/rules/resnet.py", rules.replace("hf://microsoft/resnet-50", "./checkpoint"))
+class State(NamedTuple):
+    """What the results depend on."""
 
-    def write(self, name: str, text: str) -> Path:
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-        return path
+    percent: bool = False
+    retrained: bool = False
 
-    def time(self, project: str, *argv: str | Path, **variables: str) -> tuple[float, str]:
-        environment = self.environment | variables
-        start = time.perf_counter()
-        done = subprocess.run(
-            argv, cwd=self.folder / project, env=environment, capture_output=True, text=True
+
+class Sources:
+    def __init__(self, bench: Bench) -> None:
+        self._checkpoint = bench.checkpoint("resnet")
+        self._retrained = retrain(self._checkpoint, 1, bench.scratch / "retrained.safetensors")
+
+    def lay_out(self, folder: Path, state: State) -> Path:
+        lay_out("resnet", folder, self._checkpoint)
+        self.change(folder, State(), state)
+        return folder
+
+    def change(self, folder: Path, old: State, new: State) -> None:
+        """As git would: a file that differs is made anew, and no other is touched."""
+        if new.percent != old.percent:
+            edit_head(folder, "return scores,", "return 100 * scores,")
+        if new.retrained != old.retrained:
+            (folder / WEIGHTS).unlink()
+            weights = self._retrained if new.retrained else self._checkpoint / "model.safetensors"
+            shutil.copyfile(weights, folder / WEIGHTS)
+
+
+def edit_head(folder: Path, old: str, new: str) -> None:
+    head = folder / "models/head.py"
+    if old not in (text := head.read_text()):
+        raise BenchError(f"models/head.py no longer has {old!r}, which the benchmark edits")
+    head.write_text(text.replace(old, new, 1))
+
+
+@dataclass
+class Desk:
+    """One tool's checkout, beside its cache."""
+
+    tool: str
+    programs: Path
+    sources: Sources
+    folder: Path
+    state: State
+
+    def start_cold(self) -> None:
+        shutil.rmtree(self.folder.parent, ignore_errors=True)
+        (self.folder.parent / "cache").mkdir(parents=True)
+        self.sources.lay_out(self.folder, self.state)
+
+    def leave_alone(self) -> None:
+        pass
+
+    def add_comment(self) -> None:
+        edit_head(self.folder, "class TopK", "# Five is what ImageNet's rules ask for.\nclass TopK")
+
+    def give_percentages(self) -> None:
+        self._move(self.state._replace(percent=True))
+
+    def switch_weights(self) -> None:
+        self._move(self.state._replace(retrained=not self.state.retrained))
+
+    def clone(self) -> None:
+        old, self.folder = self.folder, self.folder.with_name(self.folder.name + "+")
+        self.sources.lay_out(self.folder, self.state)
+        for name in ("models/head.py", *TOOLS[self.tool].committed):
+            shutil.copyfile(old / name, self.folder / name)
+        shutil.rmtree(old)
+
+    def _move(self, state: State) -> None:
+        self.sources.change(self.folder, self.state, state)
+        self.state = state
+
+
+class Scenario(NamedTuple):
+    title: str
+    prepare: Callable[[Desk], None]
+    repeats: bool = False
+
+
+SCENARIOS = {
+    "cold": Scenario("cold", Desk.start_cold),
+    "no-op": Scenario("no-op", Desk.leave_alone, repeats=True),
+    "comment": Scenario("a comment edit", Desk.add_comment),
+    "head": Scenario("a head edit", Desk.give_percentages),
+    "weights": Scenario("new weights", Desk.switch_weights),
+    "back": Scenario("a branch and back", Desk.switch_weights, repeats=True),
+    "clone": Scenario("a fresh clone", Desk.clone, repeats=True),
+}
+
+
+def same_as_cold(tool: str, scenario: str) -> bool:
+    """Such a build starts with nothing that the tool could use, so it is not timed again."""
+    return scenario != "cold" and (tool == "script" or (scenario == "clone" and not TOOLS[tool].remembers))
+
+
+def takes_part(bench: Bench, tool: str, scenario: str, number: int) -> bool:
+    # doit is the fastest peer in these two, so the ratios rest on it.
+    every_round = tool == "modelmake" or (tool == "doit" and scenario in ("cold", "no-op"))
+    return (every_round or number < bench.peer_rounds) and not same_as_cold(tool, scenario)
+
+
+def take_turn(bench: Bench, judge: Judge, desk: Desk, scenario: str) -> float:
+    tool = TOOLS[desk.tool]
+    SCENARIOS[scenario].prepare(desk)
+    ran = tool.build(desk.programs, desk.folder)
+    outputs = [desk.folder / name for name in (tool.converted, tool.int8) if name]
+    verdicts = {judge(path, desk.state, int8=path == outputs[-1]) for path in outputs}
+    bench.record(
+        f"{scenario}/{desk.tool}", ran, next(v for v in ("wrong", "stale", "right") if v in verdicts)
+    )
+    if desk.tool == "modelmake" and scenario in ("back", "clone"):
+        copies = bench.scratch / "copies"
+        copies.mkdir()
+        bench.record(
+            f"{scenario}/cp", run(desk.folder, "cp", "-R", *(path.parent for path in outputs), copies)
         )
-        if done.returncode:
-            sys.exit(done.stdout + done.stderr)
-        return time.perf_counter() - start, done.stdout
-
-    def build(self, *arguments: str, expect: set[str], project: str = "resnet", **variables: str) -> float:
-        """`expect` names kinds of action that must run. A trace that is not among them must not."""
-        seconds, output = self.time(project, PROGRAMS / "compile", "build", "--json", *arguments, **variables)
-        actions = [
-            action for target in json.loads(output)["targets"].values() for action in target["actions"]
-        ]
-        ran = {action["kind"] for action in actions if action["status"] == "ran"}
-        if not (expect <= ran and ("trace" in ran) == ("trace" in expect) and bool(ran) == bool(expect)):
-            sys.exit(f"expected {expect} to run, but {ran} did")
-        return seconds
-
-    def script(self) -> float:
-        script = REPOSITORY / "benchmarks/plain_script.py"
-        return self.time("resnet", sys.executable, script, "checkpoint", PYTHONPATH=".")[0]
-
-    def relink(self, level: str) -> float:
-        """Every float tensor changes, as after more training."""
-        path = self.folder / "resnet/checkpoint/model.safetensors"
-        tensors = {
-            name: value * np.float32(1 + self.rng.normal() * 1e-3) if value.dtype == np.float32 else value
-            for name, value in load_file(path).items()
-        }
-        save_file(tensors, path, metadata={"format": "pt"})
-        return self.build("resnet", "--verify", level, expect={"link", "verify"})
-
-    def cold(self, target: str, project: str = "resnet", kind: str = "trace", **variables: str) -> float:
-        shutil.rmtree(self.folder / "store", ignore_errors=True)
-        shutil.rmtree(self.folder / project / "build", ignore_errors=True)
-        return self.build(target, expect={kind}, project=project, **variables)
+        shutil.rmtree(copies)
+    return ran.seconds
 
 
-def medians(rounds: int, *contenders: Callable[[], float]) -> list[float]:
-    times = [[contender() for contender in contenders] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+def play(bench: Bench, judge: Judge, desks: list[Desk], scenario: str) -> None:
+    spent: Counter[str] = Counter()
+    for _ in range(TURNS if SCENARIOS[scenario].repeats else 1):
+        for desk in desks:
+            if spent[desk.tool] < SECONDS and f"pipeline/{desk.tool}" not in bench.failures:
+                with bench.attempt(f"pipeline/{desk.tool}"):
+                    spent[desk.tool] += take_turn(bench, judge, desk, scenario)
 
 
-def show(scenario: str, ours: float, peer: str, theirs: float) -> None:
-    print(f"{scenario:<28} {ours:7.3f} s   {peer:<22} {theirs:7.3f} s   {theirs / ours:5.2f} times as fast")
-
-
-def edit_loop(bench: Bench, rounds: int) -> None:
-    script, cold, full, quick = medians(
-        rounds,
-        bench.script,
-        lambda: bench.cold("resnet"),
-        lambda: bench.relink("full"),
-        lambda: bench.relink("quick"),
-    )
-    show("cold build", cold, "plain script", script)
-    show("new weights, --verify full", full, "plain script", script)
-    show("new weights, --verify quick", quick, "plain script", script)
-
-    bench.build("resnet", expect={"verify"})
-    bench.write("doit/dodo.py", SIX_TASKS)
-    bench.write("doit/0", "data")
-    bench.time("doit", PROGRAMS / "doit")
-    ours, doit = medians(
-        7 * rounds,
-        lambda: bench.build("resnet", expect=set()),
-        lambda: bench.time("doit", PROGRAMS / "doit")[0],
-    )
-    show("no-op", ours, "plain doit, six tasks", doit)
-
-
-def engine_costs(bench: Bench, rounds: int) -> None:
-    hooks = bench.write("hooks/sitecustomize.py", UNTRACKED).parent
-    path = os.pathsep.join(filter(None, [str(hooks), os.environ.get("PYTHONPATH")]))
-    tracked, untracked = medians(
-        rounds, lambda: bench.cold("resnet-net"), lambda: bench.cold("resnet-net", PYTHONPATH=path)
-    )
-    print(
-        f"tracking adds {tracked / untracked - 1:+.1%} to a cold export ({tracked:.2f} s, {untracked:.2f} s)"
-    )
-
-    bench.write("trivial/step.py", "def step(out, n): (out / 'n').write_text(str(n))")
-    declaration = 'modelmake.custom(f"t{n}", "step.py:step", params={"n": n})'
-    bench.write("trivial/rules/all.py", f"import modelmake\nfor n in range({TRIVIAL_ACTIONS}): {declaration}")
-    (seconds,) = medians(rounds, lambda: bench.cold("-j1", "trivial", "custom"))
-    print(f"a trivial custom action costs {seconds / TRIVIAL_ACTIONS * 1000:.1f} ms, with start-up")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
-    with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder))
-        edit_loop(bench, rounds)
-        engine_costs(bench, rounds)
-
-
-if __name__ == "__main__":
-    main()
+def measure(bench: Bench) -> None:
+    home, sources, programs = bench.scratch / "pipeline", Sources(bench), {}
+    for tool in bench.tools:
+        with bench.attempt(f"pipeline/{tool}"):
+            programs[tool] = programs_of(tool, bench.kept)
+    states = [State(), State(percent=True), State(percent=True, retrained=True)]
+    judge = Judge({state: sources.lay_out(home / f"torch/{n}", state) for n, state in enumerate(states)})
+    for number in range(bench.rounds):
+        desks = [Desk(tool, programs[tool], sources, home / tool / "clone", State()) for tool in programs]
+        if number % 2:
+            desks.reverse()
+        for scenario in SCENARIOS:
+            play(bench, judge, [d for d in desks if takes_part(bench, d.tool, scenario, number)], scenario)
+    shutil.rmtree(home)

@@ -8,17 +8,17 @@ with an empty store. Polygraphy needs minutes at the default size.
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx.helper import make_node
 
-from benchmarks.large_model import WIDTH, build, save
+from benchmarks.actions import action_costs
+from benchmarks.harness import run
+from benchmarks.large_model import WIDTH, save
 
 PATTERN = """
 def get_plugin_metadata():
@@ -65,25 +65,13 @@ def write_project(folder: Path, instances: int, mib: int = 0) -> Path:
 
 def stage(folder: Path) -> tuple[float, int]:
     """The seconds and the peak memory of matching and replacing."""
-    return next((seconds, peak) for kind, seconds, peak in build(folder, "fused") if kind == "plugins")
+    return next((seconds, peak) for kind, seconds, peak in action_costs(folder, "fused") if kind == "plugins")
 
 
 def command(folder: Path, program: str, verb: str, *options: str) -> float:
-    arguments = [
-        Path(sys.executable).with_name(program),
-        "plugin",
-        verb,
-        "model.onnx",
-        "--plugin-dir",
-        "plugins",
-    ]
+    argv = [program, "plugin", verb, "model.onnx", "--plugin-dir", "plugins", *options]
     with tempfile.TemporaryDirectory() as store:
-        start = time.perf_counter()
-        environment = {**os.environ, "MODELMAKE_CACHE_DIR": store}
-        subprocess.run(
-            [*arguments, *options], cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL
-        )
-        return time.perf_counter() - start
+        return run(folder, *argv, MODELMAKE_CACHE_DIR=store).seconds
 
 
 def wiring(path: Path) -> list[tuple[str, ...]]:

@@ -15,32 +15,21 @@ from pathlib import Path
 
 from safetensors.numpy import load_file, save_file
 
-from benchmarks.pipeline import PROGRAMS, Bench, show
+from benchmarks.harness import Checkout, kinds_run
+from benchmarks.sources import WEIGHTS, lay_out, pretrained
 from tests.servers import nginx
-
-WEIGHTS = "checkpoint/model.safetensors"
-
-# A child's peak starts from its parent's, so a small process stands between this one and the build.
-MEASURED = """
-import json, resource, subprocess, sys, time
-start = time.perf_counter()
-report = json.loads(subprocess.check_output(sys.argv[1:]))
-seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-ran = [a["kind"] for t in report["targets"].values() for a in t["actions"] if a["status"] != "cached"]
-print(json.dumps([seconds, peak * (1 if sys.platform == "darwin" else 1024), ran]))
-"""
 
 
 class Team:
     """Machines that each have a clone and a store of their own, and share one remote."""
 
-    def __init__(self, bench: Bench, variables: dict[str, str]) -> None:
-        self._bench = bench
+    def __init__(self, folder: Path, variables: dict[str, str]) -> None:
+        self._folder = folder
         self._variables = variables
-        self._log = bench.folder / "nginx/access.log"
+        self._log = folder / "nginx/access.log"
 
     def clone(self, machine: str) -> None:
-        folder = self._bench.folder
+        folder = self._folder
         for old in (machine, f"{machine}-store"):
             shutil.rmtree(folder / old, ignore_errors=True)
         shutil.copytree(folder / "resnet", folder / machine, ignore=shutil.ignore_patterns("build"))
@@ -48,10 +37,10 @@ class Team:
     def build(self, machine: str, *, restores: bool) -> tuple[float, int]:
         """Its seconds, and its peak memory."""
         self._log.write_text("")
-        argv = [PROGRAMS / "compile", "build", "resnet", "--json", "--require-remote"]
-        variables = self._variables | {"MODELMAKE_CACHE_DIR": str(self._bench.folder / f"{machine}-store")}
-        _, output = self._bench.time(machine, sys.executable, "-c", MEASURED, *argv, **variables)
-        seconds, peak, ran = json.loads(output)
+        checkout = Checkout(self._folder / machine, self._folder / f"{machine}-store")
+        arguments = ("build", "converted", "--json", "--require-remote")
+        seconds, peak, output = checkout.compile(*arguments, **self._variables)
+        ran = kinds_run(json.loads(output))
         if bool(ran) == restores:
             sys.exit(f"on {machine}, {ran or 'nothing'} ran")
         return seconds, peak
@@ -70,30 +59,33 @@ def fine_tune(path: Path) -> None:
     save_file(tensors | last, path, metadata={"format": "pt"})
 
 
-def measure(bench: Bench, team: Team, rounds: int) -> None:
+def measure(folder: Path, team: Team, rounds: int) -> None:
     team.clone("author")
     team.build("author", restores=False)
-    size = (bench.folder / "author/build/resnet/model.onnx").stat().st_size
+    size = (folder / "author/build/converted/model.onnx").stat().st_size
     team.traffic("first build", size)
 
     colds, restores = [], []
     for _ in range(rounds):
-        colds.append(bench.cold("resnet"))
+        colds.append(Checkout(folder / "resnet", folder / "store").cold("converted").seconds)
         team.clone("runner")
         restores.append(team.build("runner", restores=True))
     team.traffic("restore in a fresh clone", size)
-    show("restore", statistics.median(s for s, _ in restores), "cold build", statistics.median(colds))
+    restore, cold = statistics.median(s for s, _ in restores), statistics.median(colds)
+    print(
+        f"a restore takes {restore:.2f} s and a cold build {cold:.2f} s: {cold / restore:.1f} times as fast"
+    )
     print(f"a restore's peak memory is {max(peak for _, peak in restores) / 1e6:.0f} MB")
 
-    fine_tune(bench.folder / "author" / WEIGHTS)
+    fine_tune(folder / "author" / WEIGHTS)
     team.build("author", restores=False)
     team.traffic("last layer fine-tuned", size)
-    shutil.copy(bench.folder / "author" / WEIGHTS, bench.folder / "runner" / WEIGHTS)
+    shutil.copy(folder / "author" / WEIGHTS, folder / "runner" / WEIGHTS)
     team.build("runner", restores=True)
     team.traffic("restore where the old version is", size)
     team.clone("newcomer")
-    fine_tune(bench.folder / "newcomer" / WEIGHTS)
-    fine_tune(bench.folder / "newcomer" / WEIGHTS)
+    fine_tune(folder / "newcomer" / WEIGHTS)
+    fine_tune(folder / "newcomer" / WEIGHTS)
     team.build("newcomer", restores=False)
     team.traffic("fine-tuned again, with an empty store", size)
 
@@ -104,10 +96,9 @@ def main() -> None:
     parser.add_argument("--signed", action="store_true", help="sign entries, and name blobs by SHA-256")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, nginx(Path(folder) / "nginx") as address:
-        bench = Bench(Path(folder))
-        bench.environment.pop("MODELMAKE_REMOTE", None)
+        lay_out("resnet", Path(folder) / "resnet", pretrained("resnet"))
         variables = {"MODELMAKE_REMOTE": address, "MODELMAKE_REMOTE_KEY": "a key" if arguments.signed else ""}
-        measure(bench, Team(bench, variables), arguments.rounds)
+        measure(Path(folder), Team(Path(folder), variables), arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,90 @@
+"""The ratios that modelmake is held to."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchmarks.engine import WARM_AFTER, WATCHED_REBUILDS
+
+
+class Ratio(NamedTuple):
+    """Each side names series, and a function of their medians gives its figure."""
+
+    scenario: str
+    ours: tuple[str, ...]
+    peer: str
+    theirs: tuple[str, ...]
+    faster: float | None = None
+    """Theirs over ours must be at least this."""
+    at_most: float | None = None
+    """Or ours over theirs must be at most this."""
+    our_figure: Callable[..., float] = float
+    their_figure: Callable[..., float] = float
+    in_bytes: bool = False
+
+
+def _no_op(tool: str, title: str, faster: float) -> Ratio:
+    return Ratio("no-op", ("no-op/modelmake",), title, (f"no-op/{tool}",), faster)
+
+
+def _new_weights(model: str, title: str, *targets: float | None) -> list[Ratio]:
+    ways = {"full": "full verification", "quick": "`--verify quick`", "watch": "under `watch`"}
+    return [
+        Ratio(
+            f"{title}, new weights, {way}", (f"{model}/{name}",), "the script", (f"{model}/script",), target
+        )
+        for (name, way), target in zip(ways.items(), targets, strict=True)
+    ]
+
+
+def _restore(scenario: str, title: str) -> Ratio:
+    theirs = ("no-op/modelmake", f"{scenario}/cp")
+    return Ratio(
+        title,
+        (f"{scenario}/modelmake",),
+        "a no-op and 3 `cp` of the outputs",
+        theirs,
+        at_most=1,
+        their_figure=lambda no_op, copy: no_op + 3 * copy,
+    )
+
+
+def _latency(model: str, title: str) -> Ratio:
+    ours, theirs = (f"latency-{model}/modelmake",), (f"latency-{model}/stock",)
+    return Ratio(f"{title}, latency in ONNX Runtime", ours, "the stock export", theirs, at_most=1.03)
+
+
+RATIOS = [
+    _no_op("doit", "doit", 1),
+    _no_op("dvc", "DVC", 5),
+    _no_op("olive", "Olive", 30),
+    *_new_weights("resnet", "ResNet-50", 2.5, 15, 8),
+    *_new_weights("minilm", "MiniLM", None, None, None),
+    Ratio("cold, the whole pipeline", ("cold/modelmake",), "doit", ("cold/doit",), 1.5),
+    Ratio("cold, the whole pipeline", ("cold/modelmake",), "DVC", ("cold/dvc",), 1.5),
+    Ratio(
+        "cold, 12 small exports", ("small/modelmake",), "a script each, two at once", ("small/scripts",), 4
+    ),
+    _restore("back", "a branch and back"),
+    _restore("clone", "a fresh clone"),
+    Ratio(
+        "hashing 3 GiB",
+        ("hashing/touched", "hashing/no-op"),
+        "`cat`",
+        ("hashing/cat",),
+        at_most=1.5,
+        our_figure=lambda touched, no_op: touched - no_op,
+    ),
+    _latency("resnet", "ResNet-50"),
+    _latency("minilm", "MiniLM"),
+    Ratio(
+        f"memory of `watch` after {WATCHED_REBUILDS} rebuilds",
+        (f"watch-memory/{WATCHED_REBUILDS}",),
+        f"after {WARM_AFTER}",
+        (f"watch-memory/{WARM_AFTER}",),
+        at_most=1.05,
+        in_bytes=True,
+    ),
+    Ratio(
+        "cold export of ResNet-50", ("tracking/on",), "with no reads tracked", ("tracking/off",), at_most=1.05
+    ),
+]

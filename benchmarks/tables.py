@@ -1,0 +1,104 @@
+"""The results as Markdown tables."""
+
+from collections.abc import Iterable, Sequence
+
+from benchmarks.pipeline import SCENARIOS, same_as_cold
+from benchmarks.ratios import RATIOS, Ratio
+from benchmarks.results import Results, Series
+from benchmarks.tools import TOOLS
+
+NOT_MEASURED = "Not measured yet."
+
+
+def seconds(value: float) -> str:
+    return f"{value * 1000:.3g} ms" if abs(value) < 0.1 else f"{value:.3g} s"
+
+
+def megabytes(value: float) -> str:
+    return f"{value / 1e6:,.0f} MB"
+
+
+def spread(series: Series) -> str:
+    count, reach = len(series.values), (max(series.values) - min(series.values)) / 2
+    return "once" if count == 1 else f"±{reach / series.median:.0%} of {count}"
+
+
+def fault(series: Series) -> str | None:
+    return next((verdict for verdict in ("wrong", "stale") if verdict in series.verdicts), None)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Padded, so that it reads in a terminal too."""
+    rows = [header, *rows]
+    if len(rows) == 1:
+        return NOT_MEASURED
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
+def pipeline(results: Results) -> str:
+    def cell(scenario: str, tool: str) -> str:
+        if same_as_cold(tool, scenario):
+            return "as cold"
+        if not (series := results.series.get(f"{scenario}/{tool}")):
+            return "not run"
+        figures = f"{seconds(series.median)} ({spread(series)}), {megabytes(max(series.peaks))}"
+        return f"{figures}, **{fault(series)}**" if fault(series) else figures
+
+    tools = [tool for tool in TOOLS if f"cold/{tool}" in results.series]
+    rows = [
+        [title, *(cell(name, tool) for tool in tools)] for name, (title, *_) in SCENARIOS.items() if tools
+    ]
+    return table(["scenario", *(TOOLS[tool].title for tool in tools)], rows)
+
+
+def ratio_row(ratio: Ratio, results: Results) -> list[str]:
+    sides = [[results.series[name] for name in names] for names in (ratio.ours, ratio.theirs)]
+    ours, theirs = (
+        figure(*(series.median for series in side))
+        for figure, side in zip((ratio.our_figure, ratio.their_figure), sides, strict=True)
+    )
+
+    def shown(value: float, side: list[Series]) -> str:
+        if ratio.in_bytes:
+            return megabytes(value)
+        if len(side) > 1:
+            return seconds(value)
+        return f"{seconds(value)} ({spread(side[0])})" + (
+            f", {megabytes(max(side[0].peaks))}" if side[0].peaks else ""
+        )
+
+    if ratio.at_most:
+        reached, target = f"{ours / theirs:.3f}× as much", f"at most {ratio.at_most:g}×"
+        met = "yes" if ours <= ratio.at_most * theirs else "**no**"
+    else:
+        reached, target = f"{theirs / ours:.2f}× as fast", f"{ratio.faster:g}×" if ratio.faster else ""
+        met = "" if not ratio.faster else "yes" if theirs >= ratio.faster * ours else "**no**"
+    if len({series.run for side in sides for series in side}) > 1:
+        reached += ", in two runs"
+    if faults := [fault(series) for series in sides[0] if fault(series)]:
+        met = f"**no: {faults[0]}**"
+    return [ratio.scenario, shown(ours, sides[0]), ratio.peer, shown(theirs, sides[1]), reached, target, met]
+
+
+def ratios(results: Results) -> str:
+    measured = [ratio for ratio in RATIOS if {*ratio.ours, *ratio.theirs} <= results.series.keys()]
+    header = ["scenario", "modelmake", "against", "which takes", "ratio", "target", "met"]
+    text = table(header, [ratio_row(ratio, results) for ratio in measured])
+    if measured and len(measured) < len(RATIOS):
+        text += f"\n\n{len(RATIOS) - len(measured)} more have not been measured."
+    return text
+
+
+def trivial(results: Results) -> str:
+    if not (series := results.series.get("trivial/action")):
+        return NOT_MEASURED
+    return f"A trivial `custom` action costs {seconds(series.median)} ({spread(series)})."
+
+
+def machine(results: Results) -> str:
+    return f"Measured on {results.machine}." if results.machine else NOT_MEASURED
+
+
+TABLES = {"machine": machine, "pipeline": pipeline, "ratios": ratios, "trivial": trivial}
