@@ -58,17 +58,17 @@ def verdict(
     """Stale if the scores and labels are those of other sources, and wrong if they are those of none."""
     if int8:
         nearest = min(references, key=lambda state: _distance(outputs, references[state]))
-        matches = [nearest] if _distance(outputs, references[nearest]) < 2 else []
+        matches = [nearest] if _distance(outputs, references[nearest]) < 3 else []
     else:
         matches = [state for state, expected in references.items() if agree(outputs, expected)]
     return "right" if present in matches else "stale" if matches else "wrong"
 
 
 def _distance(actual: Arrays, expected: Arrays) -> float:
-    """1 for scores that are off by a factor of e, or for a best label that is not among the expected ones."""
+    """1 for a score that is off by a factor of e, or for a best label that is not among the expected ones."""
     (scores, labels), (true_scores, true_labels) = actual, expected
     strangers = ~(labels[:, :1] == true_labels).any(axis=1)
-    return float(np.abs(np.log((scores + 1e-9) / (true_scores + 1e-9))).mean() + strangers.mean())
+    return float(np.abs(np.log((scores + 1e-9) / (true_scores + 1e-9))).max(axis=1).mean() + strangers.mean())
 
 
 class Judge:

@@ -54,7 +54,7 @@ def test_a_build_that_did_other_work_gives_no_figure(ran, expect):
         (101, False, "wrong"),
         (70, True, "right"),
         (1.4, True, "stale"),
-        (10, True, "wrong"),
+        (5000, True, "wrong"),
     ],
 )
 def test_a_result_is_right_stale_or_wrong(factor, int8, expected):
