@@ -88,6 +88,8 @@ def hook(event, args):
     writes = event in ("os.rename", "os.mkdir", "os.utime", "shutil.rmtree", "sqlite3.connect") or (
         event == "open" and args[2] & os.O_ACCMODE
     )
+    if event == "os.mkdir" and os.path.isdir(args[0]):
+        return
     if writes and str(args[0]).startswith(places) and (victim == "main" or os.getpid() != main):
         os.write(counter, b"x")
         if os.lseek(counter, 0, os.SEEK_CUR) == point:
