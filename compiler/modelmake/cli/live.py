@@ -50,8 +50,11 @@ class Live(Display):
         if action not in self._running:
             self._show(action, _Running("", "being done elsewhere; waiting for it"))
 
+    def loading(self, action: Action) -> None:
+        self._show(action, _Running("", "loading libraries"))
+
     def started(self, action: Action, reason: str) -> None:
-        self._show(action, _Running(reason, "loading libraries" if action.preload else ""))
+        self._show(action, _Running(reason, ""))
 
     def progress(self, action: Action, text: str) -> None:
         self._running[action].progress = text

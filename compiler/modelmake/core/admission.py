@@ -1,10 +1,14 @@
-"""Decides when a worker may start: by the number of jobs, and by memory."""
+"""Decides when a worker may start: by the number of jobs, by memory, and by priority."""
 
 import os
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+# How long a place is kept for work that is on its way. If that takes longer, it is hashing or fetching.
+_SECONDS_KEPT = 0.1
 
 
 class StoppedError(Exception):
@@ -17,17 +21,29 @@ class Admission:
         self._memory = memory
         self._stopped = stopped
         self._running: list[int] = []
-        self._waiting: list[object] = []
+        self._waiting: dict[Hashable, float] = {}
+        self._expected: dict[Hashable, tuple[float, float]] = {}
         self._changed = threading.Condition()
 
-    @contextmanager
-    def turn(self, memory: int) -> Iterator[None]:
-        """First come, first served. Work that needs more than there is runs too, but alone."""
+    def expect(self, work: Hashable, priority: float) -> None:
+        """`work` is about to ask for its turn, so nothing of lower priority should take its place."""
         with self._changed:
-            self._waiting.append(ticket := object())
-            while not (self._stopped.is_set() or (self._waiting[0] is ticket and self._fits(memory))):
-                self._changed.wait(0.1)
-            self._waiting.remove(ticket)
+            self._expected[work] = (priority, time.monotonic() + _SECONDS_KEPT)
+
+    def forget(self, work: Hashable) -> None:
+        with self._changed:
+            if self._expected.pop(work, None):
+                self._changed.notify_all()
+
+    @contextmanager
+    def turn(self, work: Hashable, priority: float, memory: int) -> Iterator[None]:
+        """Equals go in the order that they came. Work that needs more than there is runs too, but alone."""
+        with self._changed:
+            self._expected.pop(work, None)
+            self._waiting[work] = priority
+            while not (self._stopped.is_set() or self._may_start(work, memory)):
+                self._changed.wait(_SECONDS_KEPT / 2)
+            del self._waiting[work]
             self._changed.notify_all()
             if self._stopped.is_set():
                 raise StoppedError
@@ -39,10 +55,14 @@ class Admission:
                 self._running.remove(memory)
                 self._changed.notify_all()
 
-    def _fits(self, memory: int) -> bool:
-        return not self._running or (
-            len(self._running) < self._jobs and sum(self._running) + memory <= self._memory
-        )
+    def _may_start(self, work: Hashable, memory: int) -> bool:
+        if max(self._waiting, key=self._waiting.__getitem__) != work:
+            return False
+        now = time.monotonic()
+        self._expected = {other: kept for other, kept in self._expected.items() if kept[1] > now}
+        ahead = sum(priority > self._waiting[work] for priority, _ in self._expected.values())
+        fits = not self._running or sum(self._running) + memory <= self._memory
+        return fits and len(self._running) + ahead < self._jobs
 
 
 def processors() -> int:

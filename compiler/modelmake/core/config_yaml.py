@@ -65,7 +65,7 @@ def parse_documents(text: str, verbatim: Iterable[Sequence[str]] = ()) -> list[A
         def construct_document(self, node: yaml.Node) -> Any:
             for path in verbatim:
                 _keep_as_text(node, path)
-            return super().construct_document(node)  # type: ignore[no-untyped-call]
+            return super().construct_document(node)
 
     return list(_parse(text, lambda text: list(yaml.load_all(text, Loader))))
 

@@ -13,6 +13,9 @@ class Listener:
     def waiting(self, action: Action) -> None:
         """The same work is being done elsewhere."""
 
+    def loading(self, action: Action) -> None:
+        """It will start when the libraries that it needs have been imported."""
+
     def started(self, action: Action, reason: str) -> None: ...
 
     def progress(self, action: Action, text: str) -> None: ...

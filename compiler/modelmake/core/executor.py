@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -28,11 +28,14 @@ from modelmake.core.config import load_config
 from modelmake.core.errors import StageError
 from modelmake.core.events import Listener, Signals
 from modelmake.core.pool import Outcome, Pool
+from modelmake.core.priorities import Priorities
 from modelmake.core.scratch import Scratch, remove
 from modelmake.core.snapshot import Snapshot
 from modelmake.core.store import Store
 from modelmake.core.view import View
 from modelmake.core.worker.protocol import Delivery, Order
+
+_BYTES_A_THREAD = 16 << 20
 
 
 class Executor:
@@ -54,6 +57,8 @@ class Executor:
         self._cleanup = ExitStack()
         self._guard = threading.Lock()
         self._scratch: Scratch | None = None
+        self._priorities: Priorities | None = None
+        self._borrowed: dict[Action, tuple[str, ...]] = {}
         self.store = store
         self.pool = pool or Pool()
         if pool is None:
@@ -65,9 +70,34 @@ class Executor:
             self._scratch.close()
             self.store.temporary = self._scratch.path.parent
 
-    def warm(self, action: Action) -> None:
-        """It is going to run."""
-        self.pool.warm(action.preload)
+    def plan(self, actions: Sequence[Action], checks: Container[Action], view: View) -> list[Action]:
+        """Get ready for `actions`, which have no result yet, and return them with the most urgent first."""
+        self._priorities = priorities = Priorities(actions, view.history)
+        by_urgency = sorted(actions, key=priorities.of, reverse=True)
+        ready = [action for action in by_urgency if _is_ready(action, view)]
+        for action in ready[: self.jobs]:
+            self._admission.expect(action, priorities.of(action))
+        # Imports take seconds, so they start now for the actions that are sure, or all but sure, to run.
+        likely = [action for action in by_urgency if action in checks or not view.history.last(action)]
+        self.warm([*ready, *likely], checks)
+        return by_urgency
+
+    def warm(self, actions: Sequence[Action], checks: Container[Action]) -> None:
+        """A check may use a server that has imported more than it needs, as no manifest lists its reads."""
+        preloads = dict.fromkeys([*self.pool.preloads, *(action.preload for action in actions)])
+        for action in actions:
+            if action in checks:
+                self._borrowed[action] = next(_wider(action.preload, preloads), action.preload)
+        for preload in dict.fromkeys(map(self._preload, actions)):
+            self.pool.warm(preload)
+
+    def passed(self, action: Action, view: View) -> None:
+        """`action` needs no turn any more, and what follows from it is on its way."""
+        if self._priorities:
+            for consumer in self._priorities.consumers[action]:
+                if _is_ready(consumer, view):
+                    self._admission.expect(consumer, self._priorities.of(consumer))
+        self._admission.forget(action)
 
     @contextmanager
     def lock(self, action: Action, key: str) -> Iterator[None]:
@@ -96,8 +126,18 @@ class Executor:
 
     @contextmanager
     def turn(self, action: Action, view: View) -> Iterator[None]:
-        with self._admission.turn(self._expected_memory(action, view)):
+        # While its server is importing, an action leaves its place to those that can use it.
+        if not self.pool.is_warm(self._preload(action), 0):
+            self._admission.forget(action)
+            self._listener.loading(action)
+            while not (self._signals.stopped.is_set() or self.pool.is_warm(self._preload(action), 0.1)):
+                pass
+        last, memory = view.history.last(action), action.memory
+        guess = memory.base + int(memory.per_input_byte * self._input_size(action, view.snapshot, view.known))
+        priority = self._priorities.of(action) if self._priorities else 0.0
+        with self._admission.turn(action, priority, max(guess, last.peak_memory if last else 0)):
             yield
+            self.passed(action, view)
 
     def run(self, action: Action, view: View) -> Outcome:
         taken = [(output, leaf) for leaf in action.leaves.values() if (output := output_of(leaf))]
@@ -128,13 +168,16 @@ class Executor:
             folder / "scratch",
             log_folder,
             context.build_folder,
+            _threads(self._input_size(action, snapshot, known)) if action.memory.per_input_byte else None,
         )
 
         def tell(kind: str, text: str) -> None:
             (self._listener.progress if kind == "progress" else self._listener.warning)(action, text)
 
         try:
-            outcome = self.pool.run(order, action.preload, action.timeout, tell, self._signals.cancelled)
+            outcome = self.pool.run(
+                order, self._preload(action), action.timeout, tell, self._signals.cancelled
+            )
         finally:
             remove(folder)
         if outcome.outputs is None and self._signals.cancelled.is_set():
@@ -148,18 +191,35 @@ class Executor:
                 self.store.temporary = self._scratch.path
             return self._scratch
 
-    def _expected_memory(self, action: Action, view: View) -> int:
+    def _preload(self, action: Action) -> tuple[str, ...]:
+        return self._borrowed.get(action, action.preload)
+
+    def _input_size(self, action: Action, snapshot: Snapshot, known: Callable[[Output], str]) -> int:
+        """It is worked out only for an action whose needs grow with it."""
         size = 0
-        if action.memory.per_input_byte:
-            for value in dict(_values(action, view.snapshot, view.known)).values():
-                if isinstance(value, Delivery):
-                    size += self.store.bundle(value.bundle).size
-                elif isinstance(value, os.PathLike) and os.path.isfile(value):
-                    size += os.path.getsize(value)
-        last = view.history.last(action)
-        return max(
-            action.memory.base + int(size * action.memory.per_input_byte), last.peak_memory if last else 0
-        )
+        for _, value in _values(action, snapshot, known) if action.memory.per_input_byte else ():
+            if isinstance(value, Delivery):
+                size += self.store.bundle(value.bundle).size
+            elif isinstance(value, os.PathLike) and os.path.isfile(value):
+                size += os.path.getsize(value)
+        return size
+
+
+def _threads(input_size: int) -> int:
+    """A large model gets every processor, and a small one leaves most of them to the jobs beside it.
+
+    Sums depend on the number of threads, so that must depend on neither -j nor what else is running.
+    """
+    return min(max(input_size // _BYTES_A_THREAD, processors() // 4, 1), processors())
+
+
+def _is_ready(action: Action, view: View) -> bool:
+    return action not in view.resolved and all(source in view.resolved for source in action.upstream)
+
+
+def _wider(preload: tuple[str, ...], others: Iterable[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
+    """Those that import more on their way to the same module, and so would import that a second time."""
+    return (other for other in others if other[-1:] == preload[-1:] and set(other) > set(preload))
 
 
 def _values(action: Action, snapshot: Snapshot, known: Callable[[Output], str]) -> Iterator[tuple[str, Any]]:

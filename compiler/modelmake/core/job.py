@@ -1,5 +1,6 @@
 """What a stage is given besides its arguments."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,15 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.store import Store
 
 Outputs: TypeAlias = Mapping[str, Bundle]
+
+THREADS = "OMP_NUM_THREADS"
+"""The variable that holds a worker's share of the processors, unless the user has set it."""
+
+
+def thread_share() -> int:
+    """The number of threads that a stage should give its libraries, or 0 for their own default."""
+    given = os.environ.get(THREADS, "")
+    return int(given) if given.isdecimal() else 0
 
 
 @dataclass

@@ -51,8 +51,7 @@ class _Server:
     status: socket.socket | None
 
     def is_alive(self) -> bool:
-        """A server never writes to its control socket, so anything to read there is its end."""
-        return not _readable([self.control], 0)
+        return not _polled([self.control], select.POLLHUP, 0)
 
     def close(self) -> None:
         self.control.close()
@@ -66,12 +65,26 @@ class Pool:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._servers: dict[tuple[str, ...], _Server] = {}
+        self._retired: list[_Server] = []
         self._roots: list[subprocess.Popen[bytes]] = []
+        self._running = 0
+
+    @property
+    def preloads(self) -> list[tuple[str, ...]]:
+        """Those that have a server."""
+        return list(self._servers)
 
     def warm(self, preload: tuple[str, ...]) -> None:
         """Start importing now, for an action that is going to run."""
         with self._lock, suppress(OSError):
             self._server(preload)
+
+    def is_warm(self, preload: tuple[str, ...], seconds: float) -> bool:
+        """Wait that long for its server to finish importing. If it dies, `run` is the one to say so."""
+        with self._lock:
+            control = (self._servers.get(preload) or self._server(preload)).control.dup()
+        with control:
+            return bool(_readable([control], seconds))
 
     def run(
         self,
@@ -82,20 +95,36 @@ class Pool:
         cancelled: threading.Event,
     ) -> Outcome:
         """`tell` is given the stage's "progress" and "warning" messages."""
-        with self._lock:
-            channel, status = _request(self._server(preload), FORK_WORKER)
-        # Sending blocks until the server has finished importing, and waiting must stay cancellable.
-        threading.Thread(target=_send, args=(channel, order), daemon=True).start()
-        with channel, status:
-            return _Conversation(channel, status, tell).follow(timeout, cancelled)
+        while True:
+            with self._lock:
+                channel, status = _request(server := self._server(preload), FORK_WORKER)
+                self._running += 1
+            # Sending blocks until the server has finished importing, and waiting must stay cancellable.
+            threading.Thread(target=_send, args=(channel, order), daemon=True).start()
+            with channel, status:
+                conversation = _Conversation(channel, status, tell)
+                outcome = conversation.follow(timeout, cancelled)
+            with self._lock:
+                self._running -= 1
+                if conversation.is_outdated and self._servers.get(preload) is server:
+                    self._retire()
+                # Closing a server ends its workers too.
+                while self._retired and not self._running:
+                    self._retired.pop().close()
+            if not conversation.is_outdated:
+                return outcome
 
     def close(self) -> None:
         with self._lock:
-            for server in self._servers.values():
-                server.close()
-            self._servers.clear()
+            self._retire()
+            while self._retired:
+                self._retired.pop().close()
             while self._roots:
                 self._roots.pop().wait()
+
+    def _retire(self) -> None:
+        self._retired += self._servers.values()
+        self._servers.clear()
 
     def _server(self, preload: tuple[str, ...]) -> _Server:
         if preload in self._servers and not self._servers[preload].is_alive():
@@ -140,9 +169,13 @@ def _send(channel: socket.socket, order: Order) -> None:
 
 
 def _readable(sockets: list[socket.socket], seconds: float) -> list[socket.socket]:
+    return _polled(sockets, select.POLLIN, seconds)
+
+
+def _polled(sockets: list[socket.socket], event: int, seconds: float) -> list[socket.socket]:
     poll = select.poll()
     for connection in sockets:
-        poll.register(connection, select.POLLIN)
+        poll.register(connection, event)
     ready = dict(poll.poll(seconds * 1000))
     return [connection for connection in sockets if connection.fileno() in ready]
 
@@ -160,6 +193,8 @@ class _Conversation:
         self._pid: int | None = None
         self._started: float | None = None
         self._exit: int | None = None
+        self.is_outdated = False
+        """The worker did nothing, since its server had imported code that has been replaced since."""
 
     def follow(self, timeout: float | None, cancelled: threading.Event) -> Outcome:
         outcome, stopped = self._outcome, None
@@ -200,6 +235,8 @@ class _Conversation:
                 (self._pid,) = values
             case "exit":
                 self._exit, outcome.peak_memory = values
+            case "outdated":
+                self.is_outdated = True
             case "started":
                 self._started = time.monotonic()
                 self._tell("progress", "")

@@ -59,17 +59,21 @@ def _schedule(build: Build, goals: Sequence[Goal]) -> None:
     view = build.rebuilder.view
     actions = actions_for((output for goal in goals for output in build.needs(goal)), view.resolved)
     checks = {check.action for goal in goals for check in goal.checks.values()}
-    # Imports take seconds, so they start now for the actions that are sure, or all but sure, to run.
-    for action in actions:
-        if action in checks or all(source in view.resolved for source in action.upstream):
-            build.executor().warm(action)
+    executor = build.executor()
+    actions = executor.plan(actions, checks, view)
+
+    def step(action: Action) -> bool:
+        try:
+            return build.run_action(action)
+        finally:
+            executor.passed(action, build.rebuilder.view)
 
     from doit.cmd_base import ModuleTaskLoader
     from doit.doit_cmd import DoitMain
 
     waiting = {*actions, *goals}
     tasks = [
-        task(task_name(a), partial(build.run_action, a), [task_name(u) for u in a.upstream if u in waiting])
+        task(task_name(a), partial(step, a), [task_name(u) for u in a.upstream if u in waiting])
         for a in actions
     ]
     for goal in goals:
@@ -83,7 +87,7 @@ def _schedule(build: Build, goals: Sequence[Goal]) -> None:
         "verbosity": 0,
         "continue": True,
         "par_type": "thread",
-        "num_process": build.executor().jobs + _SPARE_THREADS,
+        "num_process": executor.jobs + _SPARE_THREADS,
     }
 
     def task_all() -> Iterator[dict[str, Any]]:

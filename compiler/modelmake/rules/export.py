@@ -151,7 +151,8 @@ def export(
             "trace",
             "export.trace:run",
             {"model": dict(loadable.args), "call": calling, "opset": traced, **exporter},
-            preload=(*loadable.preload, _EXPORTER),
+            # The exporter comes first, so that models of every kind share it and its registry.
+            preload=(*preload.TORCH, _EXPORTER, *loadable.preload[len(preload.TORCH) :]),
             memory=Memory(700 << 20, per_input_byte=2.0),
         )
         tables = [Weights(trace["slots"], loadable.tensors)]

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -60,7 +60,7 @@ class ClusterExecutor(Executor):
         self._cleanup.callback(self._client.close)
         self._turns = threading.Semaphore(self.jobs)
 
-    def warm(self, action: Action) -> None:
+    def warm(self, actions: Sequence[Action], checks: Container[Action]) -> None:
         pass
 
     @contextmanager

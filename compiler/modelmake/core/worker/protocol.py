@@ -2,7 +2,8 @@
 
 A request to a server is one byte and two sockets. The child that it forks reads a pickled order from the
 first, the channel, and answers there in JSON lines. On the second the server reports the child's process
-id and then its exit; closing that one makes the server kill the child.
+id and then its exit; closing that one makes the server kill the child. A server writes one byte to its own
+socket, when it has done its imports.
 """
 
 import json
@@ -39,6 +40,8 @@ class Order:
     scratch: Path
     log_folder: Path
     build_folder: Path
+    threads: int | None
+    """Its share of the processors. None leaves that to its libraries."""
 
 
 def send_order(channel: socket.socket, order: Order | str) -> None:

@@ -16,12 +16,13 @@ from modelmake.core.action import substitute
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import DamageError
 from modelmake.core.failures import describe
-from modelmake.core.job import Job
+from modelmake.core.job import THREADS, Job
 from modelmake.core.keys import members
 from modelmake.core.reads import compound
 from modelmake.core.store import Store
+from modelmake.core.worker.preloaded import Preloaded
 from modelmake.core.worker.protocol import LOG_FILE, Delivery, Order, line
-from modelmake.core.worker.tracker import Preloaded, Tracker
+from modelmake.core.worker.tracker import Tracker
 from modelmake.core.worker.watch import watch
 
 
@@ -81,6 +82,9 @@ class _TrackedJob(Job):
 
 def work(connection: socket.socket, order: Order, preloaded: Preloaded) -> None:
     channel = _Channel(connection)
+    if preloaded.is_outdated():
+        channel.send("outdated")
+        return
     channel.send("started")
     outcome: tuple[object, ...]
     try:
@@ -111,6 +115,8 @@ def _enter(order: Order, preloaded: Preloaded) -> None:
     for name in os.environ.keys() - order.environment.keys() - preloaded.variables:
         del os.environ[name]
     os.environ.update(order.environment, PWD=os.getcwd())
+    if order.threads:
+        os.environ.setdefault(THREADS, str(order.threads))
     sys.argv[:] = ["modelmake"]
 
 

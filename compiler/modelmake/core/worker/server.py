@@ -15,10 +15,11 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
+from modelmake.core.packages import installed
+from modelmake.core.worker.preloaded import Preloaded
 from modelmake.core.worker.protocol import FORK_SERVER, line, receive_order
 from modelmake.core.worker.run import work
 from modelmake.core.worker.strays import adopt_orphans, end_strays
-from modelmake.core.worker.tracker import Preloaded
 
 
 class _Child(NamedTuple):
@@ -27,12 +28,9 @@ class _Child(NamedTuple):
 
 
 class Server:
-    def __init__(
-        self, control: socket.socket, at_boot: frozenset[str], failure: BaseException | None
-    ) -> None:
+    def __init__(self, control: socket.socket, preloaded: Preloaded) -> None:
         self._control = control
-        self._at_boot = at_boot
-        self._preloaded = Preloaded.now(at_boot, failure)
+        self._preloaded = preloaded
         self._children: dict[int, _Child] = {}
         self._killed: set[int] = set()
         self._wake, self._waker = socket.socketpair()
@@ -45,6 +43,7 @@ class Server:
         # Otherwise each child's first collection walks, and so copies, all that was imported.
         gc.freeze()
         try:
+            self._control.sendall(b"!")
             while self._step():
                 pass
         finally:
@@ -109,12 +108,12 @@ class Server:
             gc.enable()
             work(channel, order, self._preloaded)
             os._exit(0)
-        failure = self._preloaded.failure
+        failure = None
         try:
             importlib.import_module(order)
         except BaseException as error:
-            failure = failure or error
-        Server(channel, self._at_boot, failure).serve()
+            failure = error
+        Server(channel, self._preloaded.extended(failure)).serve()
 
     def _kill(self, pid: int) -> None:
         """A worker's group holds whatever it started. A server gets the chance to end its own children."""
@@ -147,10 +146,11 @@ class Server:
 
 
 def main(descriptor: int, at_boot: frozenset[str]) -> NoReturn:
-    """`at_boot` names the modules that Python and `.pth` files had loaded, which no stage asked for."""
     # Imports make many objects and little garbage, so collecting during them is a tenth of their time.
     gc.disable()
     adopt_orphans()
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
-    Server(socket.socket(fileno=descriptor), at_boot, None).serve()
+    # By default OpenMP's idle threads spin, and take the time that the stages beside them need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    Server(socket.socket(fileno=descriptor), Preloaded(at_boot, installed().stamp).extended(None)).serve()

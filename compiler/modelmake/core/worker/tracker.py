@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from typing import Any, ClassVar
 
@@ -22,29 +21,10 @@ from modelmake.core.paths import workspace_path
 from modelmake.core.reads import compound, observe, syntax_hash, twin
 from modelmake.core.stamps import settled_stamp
 from modelmake.core.store import Store
+from modelmake.core.worker.preloaded import Preloaded
 from modelmake.core.worker.protocol import Order
 
 _NOT_FILES = re.compile(r"/(proc|sys|dev(?!/shm/))/")
-_VARIABLES_AT_BOOT = frozenset(os.environ)
-
-
-@dataclass(frozen=True)
-class Preloaded:
-    """What a fork server has imported. It counts as read by every worker that the server forks."""
-
-    modules: tuple[str, ...]
-    files: tuple[str, ...]
-    variables: frozenset[str]
-    """The environment variables that those imports set. All others come from the order."""
-    failure: BaseException | None
-
-    @classmethod
-    def now(cls, at_boot: frozenset[str], failure: BaseException | None) -> "Preloaded":
-        modules = {name: module for name, module in sys.modules.items() if name not in at_boot}
-        tops = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
-        files = (getattr(module, "__dict__", {}).get("__file__") for module in modules.values())
-        own_files = tuple(file for file in files if isinstance(file, str) and is_user_file(file))
-        return cls(tuple(tops), own_files, frozenset(os.environ.keys() - _VARIABLES_AT_BOOT), failure)
 
 
 class Tracker(ImportWatcher):

@@ -11,7 +11,7 @@ import torch
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import ModelmakeError, StageError, suggest
-from modelmake.core.job import Job
+from modelmake.core.job import Job, thread_share
 from modelmake.stages.export import descriptions, failures
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.deep_stack import allow_deep_recursion
@@ -52,6 +52,8 @@ def prepare(
 ) -> FlatModule:
     """`model` has the fields of `Source`, and `call` those of `Call`."""
     allow_deep_recursion()
+    if threads := thread_share():
+        torch.set_num_threads(threads)
     source, asked = Source(**model), Call(**call)
     module, program = load_module(job, source, audit)
     method = _method(module, asked.method)

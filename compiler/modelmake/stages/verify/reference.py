@@ -9,7 +9,7 @@ import onnx
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
-from modelmake.core.job import Job
+from modelmake.core.job import Job, thread_share
 from modelmake.runtime import CannotRunHere, ModelError, OnnxRuntimeModel
 from modelmake.runtime.model import Values
 
@@ -60,9 +60,9 @@ def open_model(
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Each error also arrives as an exception.
-    # Other checks run beside this one. By default the threads are the machine's, as sums may depend on that.
+    # Other checks run beside this one.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = threads or thread_share()
     # A plan of memory is made for one shape, and each run here has another.
     options.enable_mem_pattern = False
     if not as_deployed:

@@ -1,0 +1,44 @@
+"""What a fork server has imported. It counts as read by every worker that the server forks."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from modelmake.core.locations import is_user_file
+from modelmake.core.packages import installed
+from modelmake.core.stamps import stamp
+
+_VARIABLES_AT_BOOT = frozenset(os.environ)
+
+
+@dataclass(frozen=True)
+class Preloaded:
+    at_boot: frozenset[str]
+    """The modules that Python and `.pth` files had loaded, which no stage asked for."""
+    packages: str
+    """The stamp of the installed packages, from before anything was imported."""
+    modules: tuple[str, ...] = ()
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The files of editable installs, with their stamps."""
+    variables: frozenset[str] = frozenset()
+    """The environment variables that those imports set. All others come from the order."""
+    failure: BaseException | None = None
+
+    def extended(self, failure: BaseException | None) -> "Preloaded":
+        """With all that this process has imported since."""
+        modules = {name: module for name, module in sys.modules.items() if name not in self.at_boot}
+        tops = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
+        files = (getattr(module, "__dict__", {}).get("__file__") for module in modules.values())
+        stamps = {file: stamp(file) for file in files if isinstance(file, str) and is_user_file(file)}
+        return replace(
+            self,
+            modules=tuple(tops),
+            files={**stamps, **self.files},
+            variables=frozenset(os.environ.keys() - _VARIABLES_AT_BOOT),
+            failure=self.failure or failure,
+        )
+
+    def is_outdated(self) -> bool:
+        """Whether a worker would run old code, and have its result recorded for the new."""
+        return installed().stamp != self.packages or any(stamp(f) != old for f, old in self.files.items())

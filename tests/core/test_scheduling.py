@@ -1,0 +1,105 @@
+import threading
+from contextlib import closing
+
+import pytest
+
+from modelmake.core import executor
+from modelmake.core.locations import base_path
+from modelmake.core.pool import Pool
+from modelmake.core.worker.protocol import Order
+from tests.projects import search
+
+STEP = """
+    import subprocess, time
+
+    def step(out, name, seconds, version, source=None):
+        subprocess.run(f"echo {name} >> order.txt", shell=True)
+        time.sleep(seconds)
+        (out / "version").write_text(version)
+"""
+
+
+@pytest.mark.slow
+def test_the_longest_known_path_starts_first(project):
+    project.write("steps.py", STEP)
+    project.rules("""
+        def step(name, seconds, **inputs):
+            params = {"name": name, "seconds": seconds, "version": "one"}
+            return custom(name, "steps.py:step", params=params, inputs=inputs)
+
+        for n in range(20):
+            step(f"short{n}", 0)
+        step("last", 1, source=step("first", 0))
+    """)
+    project.build(jobs=1)
+    (project / "order.txt").unlink()
+    project.edit("rules/main.py", '"one"', '"two"')
+    project.build(jobs=1)
+    order = (project / "order.txt").read_text().split()
+    assert order.index("first") < order.index("last") < 8 < len(order)
+
+
+@pytest.mark.parametrize(
+    ("processors", "megabytes", "threads"), [(2, 1, 1), (2, 100, 2), (64, 1, 16), (64, 2000, 64)]
+)
+def test_threads_are_shared_out_by_the_size_of_the_model(monkeypatch, processors, megabytes, threads):
+    monkeypatch.setattr(executor, "processors", lambda: processors)
+    assert executor._threads(megabytes << 20) == threads
+
+
+@pytest.mark.parametrize("folder", ["site-packages", "editable"])
+def test_a_warm_server_never_runs_code_that_has_been_replaced(tmp_path, monkeypatch, folder):
+    site = tmp_path / folder
+    site.mkdir()
+    path = (str(site), *base_path())
+    monkeypatch.setattr("modelmake.core.pool.base_path", lambda: path)
+    monkeypatch.setenv("PYTHONPATH", search(site))
+
+    def install_and_run(version):
+        if folder == "site-packages":
+            for old in site.glob("*.dist-info"):
+                old.rmdir()
+            (site / f"team-{version}.dist-info").mkdir()
+        (site / "team.py").write_text(f"def run(job): raise ValueError('version {version}')")
+        places = [tmp_path / version / name for name in ("store", "scratch", "log", "build")]
+        order = Order("team:run", {}, {}, tmp_path, ".", {}, *places, None)
+        return pool.run(order, ("team",), None, print, threading.Event()).error
+
+    with closing(Pool()) as pool:
+        assert "version 1" in install_and_run("1")
+        assert "version 22" in install_and_run("22")
+
+
+@pytest.mark.slow
+def test_each_framework_is_imported_once_and_small_models_share_the_processors(project, tmp_path):
+    from transformers import ResNetConfig, ResNetModel
+
+    ResNetModel(ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])).save_pretrained(
+        project / "tiny"
+    )
+    imports = tmp_path / "imports.txt"
+    project.write(
+        "hooks/sitecustomize.py",
+        f"""
+        import sys
+
+        class Spy:
+            def find_spec(self, name, *_):
+                is_import = sys._getframe(3).f_code.co_name == "_find_and_load"
+                if is_import and name in ("torch", "onnxscript", "transformers.modeling_utils"):
+                    with open({str(imports)!r}, "a") as file:
+                        print(name, file=file)
+
+        sys.meta_path.insert(0, Spy())
+        """,
+    )
+    project.write("net.py", "import torch\ndef net(): print(torch.get_num_threads()); return torch.nn.ReLU()")
+    project.rules("""
+        export("tiny", model="./tiny")
+        for n in (1, 2):
+            export(f"net{n}", model="net.py:net", inputs={"x": f"float32[{n}]"})
+    """)
+    project.compile("build", PYTHONPATH=search(project / "hooks"))
+    assert sorted(imports.read_text().split()) == ["onnxscript", "torch", "transformers.modeling_utils"]
+    log = (project / "build/.modelmake/logs/net1/verify/log.txt").read_text()
+    assert int(log.split()[0]) == max(executor.processors() // 4, 1)
