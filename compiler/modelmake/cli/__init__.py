@@ -16,6 +16,7 @@ from modelmake.core.version import __version__
 
 COMMANDS = (
     "build",
+    "watch",
     "explain",
     "list",
     "graph",

@@ -16,6 +16,10 @@ from modelmake.core.goal import LEVELS, Goal, Level
 from modelmake.core.result import BuildResult
 from modelmake.workspace.workspace import Workspace
 
+jobs_option = click.option(
+    "-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Stages at once. [default: processors]"
+)
+verbose_option = click.option("-v", "--verbose", is_flag=True, help="Show whole tracebacks.")
 verify_option = click.option(
     "--verify",
     type=click.Choice(LEVELS),
@@ -27,9 +31,7 @@ verify_option = click.option(
 
 @click.command("build", epilog="Example: compile build 'resnet*' --verify quick")
 @click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...")
-@click.option(
-    "-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Stages at once. [default: processors]"
-)
+@jobs_option
 @click.option(
     "-k", "--keep-going", is_flag=True, help="After a failure, build all that does not depend on it."
 )
@@ -48,7 +50,7 @@ verify_option = click.option(
     "--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write the result there as JUnit XML."
 )
 @terminal.json_option
-@click.option("-v", "--verbose", is_flag=True, help="Show whole tracebacks.")
+@verbose_option
 @click.pass_obj
 def command(
     folder: Path,
@@ -78,7 +80,7 @@ def command(
             workspace = Workspace(folder, locked=locked, offline=offline)
             goals = _select(workspace, targets, affected_since, require_remote)
         with ExitStack() as stack:
-            display = stack.enter_context(_display(as_json, verbose))
+            display = stack.enter_context(display_for(as_json, verbose))
             build = stack.enter_context(workspace.build(goals, options, display))
             try:
                 result, status = carry_out(build), 1
@@ -123,7 +125,7 @@ def _tell_ci(result: BuildResult, junit: Path | None) -> None:
         raise UsageError(f"cannot write {junit}: {error.strerror}.\nGive --junit another path.") from None
 
 
-def _display(as_json: bool, verbose: bool) -> Display:
+def display_for(as_json: bool, verbose: bool) -> Display:
     if as_json:
         return Display(verbose)
     if not sys.stdout.isatty():

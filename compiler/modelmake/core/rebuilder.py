@@ -70,6 +70,9 @@ class Rebuilder:
         self.failures: dict[Action, ActionError] = {}
         self.forced: set[Action] = set()
         """Actions to run whatever is cached. Each leaves the set when it has run."""
+        self.self_changed: set[str] = set()
+        """The reads of what actions went on to write."""
+        self._seen_before: Readings = {}
         self._context = context
         self._index = index
         self._store = store
@@ -110,9 +113,14 @@ class Rebuilder:
         """Start a new view, since something outside the build may have changed its inputs."""
         self._renew(self.view, wary=self.view.wary)
 
+    def seen(self) -> Readings:
+        """Every read that was looked at, with the first value that it had."""
+        return self.view.snapshot.values | self._seen_before
+
     def _renew(self, old: View, *, wary: bool) -> None:
         with self._guard:
             if self.view is old or (wary and not self.view.wary):
+                self._seen_before = self.seen()
                 self.view = View(
                     self._context,
                     self._store,
@@ -184,6 +192,7 @@ class Rebuilder:
         if outcome.damaged:
             raise DamageError(outcome.error)
 
+        self.self_changed |= outcome.journal.self_changed
         now = Snapshot(self._context, self._index)
         changed = self._changed_inputs(view, action, facts, now)
         changed += [name for name, stamp in before.stamps.items() if now.stamps.get(name) != stamp]

@@ -126,9 +126,11 @@ class Summaries:
         )
 
     def _files_hold(self, files: Mapping[str, tuple[str | None, str]]) -> bool:
+        snapshot = self.view.snapshot
         for name, (taken, value) in files.items():
-            path = name if name.startswith("/") else self._prefix + name
-            if stamp(path) != taken and self.view.snapshot.value(f"file:{name}") != value:
+            if stamp(name if name.startswith("/") else self._prefix + name) == taken:
+                snapshot.values.setdefault(f"file:{name}", value)
+            elif snapshot.value(f"file:{name}") != value:
                 return False
         return True
 

@@ -1,7 +1,7 @@
 """The targets that a change to some paths, or the work on a branch, reaches."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -69,7 +69,7 @@ def affected(
     """
     targets = workspace.targets
     assert not targets.declared
-    rules_reads: dict[str, Collection[str]] = {}
+    rules_reads: dict[str, dict[str, str | None]] = {}
     targets.rules_reads = rules_reads
     goals = targets.select_all() if patterns is None else targets.select(patterns)
 

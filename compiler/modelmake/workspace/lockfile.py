@@ -36,6 +36,7 @@ class LockFile:
         self._path = root / NAME
         self._state_folder = state_folder
         self._released: set[str] = set()
+        self.is_written = False
 
     @cached_property
     def pins(self) -> dict[str, str]:
@@ -87,4 +88,4 @@ class LockFile:
             temporary = self._path.with_name(f".{NAME}.tmp")
             temporary.write_text(json.dumps({"format": FORMAT, "pins": pins}, indent=2) + "\n")
             temporary.replace(self._path)
-            self.pins = pins
+            self.pins, self.is_written = pins, True

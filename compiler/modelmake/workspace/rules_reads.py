@@ -1,12 +1,12 @@
 """Sees what rules files read as they run, since a list of models in a YAML file declares targets too.
 
-Builds have no need of this: they run the rules files anew.
+A build has no need of this, since it runs the rules files anew. `affected` and `watch` do.
 """
 
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,39 +15,49 @@ from modelmake.core.importer import ImportWatcher
 from modelmake.core.locations import is_installed
 from modelmake.core.paths import workspace_path
 from modelmake.core.reads import compound
+from modelmake.core.stamps import stamp_of
 
 _KINDS = {"open": "file", "sqlite3.connect": "file", "os.listdir": "listing", "os.scandir": "listing"}
+_plain_stat = os.stat
 
 
 class RulesReads(ImportWatcher):
     _current: ClassVar["RulesReads | None"] = None
 
     def __init__(self, root: Path) -> None:
-        self.reads: dict[str, None] = {}
+        self.reads: dict[str, str | None] = {}
+        """A file that was only read has the stamp that it had then."""
         self._root = root
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         def stat(path: Any, **options: Any) -> os.stat_result:
             self._note("size", path)
-            return plain_stat(path, **options)
+            return _plain_stat(path, **options)
 
         _add_hook()
-        plain_stat, os.stat = os.stat, stat
+        os.stat = stat
         RulesReads._current = self
         try:
             yield
         finally:
-            RulesReads._current, os.stat = None, plain_stat
+            RulesReads._current, os.stat = None, _plain_stat
 
     def looked_for(self, name: str, search: Sequence[str], found: str) -> None:
         self.reads[compound("import", name, search)] = None
 
-    def _note(self, kind: str, path: object) -> None:
+    def _note(self, kind: str, path: object, flags: int | None = None) -> None:
+        """`flags` are those that it is opened with."""
         if isinstance(path, str | bytes | os.PathLike):
             full = os.path.join(os.getcwd(), os.fsdecode(path))
             if "\0" not in full and not is_installed(full):
-                self.reads[f"{kind}:{workspace_path(self._root, full)}"] = None
+                read = f"{kind}:{workspace_path(self._root, full)}"
+                if flags is None or flags & os.O_ACCMODE != os.O_RDONLY:
+                    self.reads[read] = None
+                elif read not in self.reads:
+                    self.reads[read] = ""
+                    with suppress(OSError):
+                        self.reads[read] = stamp_of(_plain_stat(full))
 
     @staticmethod
     def audit(event: str, args: tuple[Any, ...]) -> None:
@@ -55,7 +65,8 @@ class RulesReads(ImportWatcher):
         if event in _KINDS and RulesReads._current:
             kind = _KINDS[event]
             if kind == "file" or not sys._getframe(1).f_code.co_filename.startswith("<frozen importlib"):
-                RulesReads._current._note(kind, "." if args[0] is None else args[0])
+                flags = args[2] if event == "open" else None
+                RulesReads._current._note(kind, "." if args[0] is None else args[0], flags)
 
 
 @cache

@@ -5,7 +5,7 @@ needed. So a mistake stops only the requests that reach it.
 """
 
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from modelmake.core.errors import UsageError, suggest
@@ -20,6 +20,10 @@ MAX_TARGETS = 100_000
 _FRAMES_PER_TARGET = 12
 
 
+class NoTargetError(UsageError):
+    """A name or a glob that was asked for stands for nothing."""
+
+
 class Targets:
     def __init__(self, projects: Projects) -> None:
         self.projects = projects
@@ -27,7 +31,7 @@ class Targets:
         """Those of the projects that have been loaded."""
         self.goals: dict[str, Goal] = {}
         """Those that have been planned."""
-        self.rules_reads: dict[str, Collection[str]] | None = None
+        self.rules_reads: dict[str, dict[str, str | None]] | None = None
         """Set it to a dict, to be told there what the rules files of each project read."""
         self._locator = Locator(projects.root)
         self._loaded: dict[str, list[str]] = {}
@@ -103,10 +107,13 @@ class Targets:
         from modelmake.workspace.rules_reads import RulesReads
 
         watcher = RulesReads(scope.root)
-        with watcher.watching():
-            run_rules(scope, watcher)
-        # Which of its entries count is told better by a pattern.
-        self.rules_reads[scope.project] = [r for r in watcher.reads if r != f"listing:{scope.prefix}rules"]
+        self.rules_reads[scope.project] = watcher.reads
+        try:
+            with watcher.watching():
+                run_rules(scope, watcher)
+        finally:
+            # Which of its entries count is told better by a pattern.
+            watcher.reads.pop(f"listing:{scope.prefix}rules", None)
 
     def _names(self, pattern: str) -> list[str]:
         """A pattern is taken in the current project first, and then from the workspace's root."""
@@ -119,7 +126,7 @@ class Targets:
                 return found
         whole = readings[-1 if "/" in pattern else 0]
         hint = self._hint(whole) or " `compile list` shows them all."
-        raise UsageError(f'there is no target "{whole}".{hint}')
+        raise NoTargetError(f'there is no target "{whole}".{hint}')
 
     def _hint(self, name: str) -> str:
         return self.projects.hint(name) or suggest(name, self.declared)

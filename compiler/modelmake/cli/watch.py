@@ -1,0 +1,63 @@
+"""`compile watch`."""
+
+import json
+import os
+import sys
+from contextlib import closing, nullcontext
+from pathlib import Path
+
+import click
+
+from modelmake.cli import terminal
+from modelmake.cli.build import display_for, jobs_option, verbose_option, verify_option
+from modelmake.core.build import Options
+from modelmake.core.errors import ModelmakeError
+from modelmake.core.failures import describe
+from modelmake.core.goal import Level
+from modelmake.core.result import BuildResult
+from modelmake.workspace.followed import TOOLCHAIN
+from modelmake.workspace.targets import NoTargetError
+from modelmake.workspace.watch import Watch
+
+
+@click.command("watch", epilog="Example: compile watch resnet --verify quick")
+@click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...")
+@jobs_option
+@verify_option
+@click.option("--json", "as_json", is_flag=True, help="Print one line of JSON for each build.")
+@verbose_option
+@click.pass_obj
+def command(
+    folder: Path, targets: tuple[str, ...], jobs: int | None, verify: Level, as_json: bool, verbose: bool
+) -> int:
+    """Build targets, and again on each change, with warm workers. Ctrl-C ends it."""
+
+    def tell(name: str) -> None:
+        terminal.note(f"Waiting for {name}, which is still being written.")
+
+    try:
+        with closing(Watch(folder, targets, Options(verify, keep_going=True, jobs=jobs), tell)) as watch:
+            _build(watch, as_json, verbose, fatal=NoTargetError)
+            while set(TOOLCHAIN).isdisjoint(watch.wait()):
+                _build(watch, as_json, verbose)
+    except KeyboardInterrupt:
+        return 130
+    terminal.note("Starting anew, since the installed packages have changed.")
+    return os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+def _build(watch: Watch, as_json: bool, verbose: bool, fatal: type[Exception] | tuple[()] = ()) -> None:
+    display = display_for(as_json, verbose)
+    try:
+        with terminal.stdout_reserved() if as_json else nullcontext(), display:
+            result = watch.build(display)
+        display.conclude(result)
+    except fatal:
+        raise
+    except (ModelmakeError, OSError) as error:
+        result = BuildResult(error=describe(error, Path.cwd()))
+        terminal.error(result.error or "")
+    if as_json:
+        terminal.say(json.dumps(result.to_json()))
+    else:
+        terminal.say("Watching for changes.\n")
