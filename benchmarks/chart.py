@@ -9,7 +9,7 @@ from benchmarks.tools import TOOLS
 
 INK = "#767d86"
 COLOURS = dict(zip(TOOLS, ("#2f81f7", INK, "#1a9e77", "#a371f7", "#c98a00", "#e5534b"), strict=True))
-WIDTH, LEFT, RIGHT, TOP = 720, 130, 90, 34
+WIDTH, LEFT, RIGHT, TOP = 720, 145, 90, 34
 BAR, STEP, GAP = 8, 11, 12
 
 
@@ -47,7 +47,7 @@ def chart(results: Results) -> str | None:
         parts.append(_text(x, bottom + 17, f"{10**power:g} s", "middle"))
     parts.append(_text(LEFT - 10, bottom + 17, "time, log scale", "end"))
     for place, tool in enumerate(tools):
-        x = LEFT + place * 100
+        x = 50 + place * 112
         parts += [_box(x, 8, 12, COLOURS[tool]), _text(x + 17, 16, TOOLS[tool].title)]
     for row, (scenario, (title, *_)) in enumerate(SCENARIOS.items()):
         top = TOP + row * group

@@ -1,6 +1,7 @@
 """Checkpoints, and the projects in `benchmarks/projects` laid out around them."""
 
 import shutil
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ MODELS = {"resnet": "microsoft/resnet-50", "minilm": "sentence-transformers/all-
 WEIGHTS = "checkpoint/model.safetensors"
 
 
+@cache
 def pretrained(model: str) -> Path:
     from huggingface_hub import snapshot_download
 
