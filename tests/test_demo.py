@@ -181,3 +181,4 @@ def test_an_installed_copy_builds_a_project_elsewhere(demo, tmp_path, route):
     program = tmp_path / "env/bin/compile"
     assert demo.compile_json("digits", program=program, PYTHONPATH="").statuses == {"digits": "built"}
     assert demo.compile_json("digits", program=program, PYTHONPATH="").statuses == {"digits": "fresh"}
+    assert demo.compile("report", program=program, PYTHONPATH="").stdout == "wrote build/report.html\n"

@@ -52,8 +52,7 @@ def build(
 
 def carry_out(started: Build) -> BuildResult:
     if not started.options.dry_run:
-        scheduler.run(started)
-        return started.result()
+        return scheduler.run(started)
     from modelmake.core.forecast import forecast
 
     started.skip_fresh()

@@ -14,11 +14,13 @@ from typing import Any, ClassVar
 from doit.dependency import UptodateCalculator
 from doit.exceptions import TaskFailed
 
-from modelmake.core import preflight
+from modelmake.core import chronicle, preflight
 from modelmake.core.action import Action
-from modelmake.core.build import Build, Options
+from modelmake.core.build import Build, Finish, Options
 from modelmake.core.errors import ModelmakeError, UsageError
 from modelmake.core.goal import Goal
+from modelmake.core.order import in_order
+from modelmake.core.result import BuildResult, TargetResult
 from modelmake.core.scheduler import OURS, task, task_name
 from modelmake.core.view import actions_for
 from modelmake.workspace.workspace import Workspace
@@ -41,9 +43,11 @@ def task_targets() -> Iterator[dict[str, Any]]:
     atexit.register(cleanup.close)
     # doit itself decides whether to go on after a failure.
     build = cleanup.enter_context(workspace.build(goals, Options(keep_going=True)))
+    tried: set[Action] = set()
+    cleanup.callback(_keep_chronicle, build, tried)
     by_name = {goal.name: goal for goal in build.goals}
     for action in actions_for(output for goal in build.goals for output in build.needs(goal)):
-        step = partial(_run_action, build, by_name[action.target], action)
+        step = partial(_run_action, build, by_name[action.target], action, tried)
         yield task(task_name(action), step, [task_name(source) for source in action.upstream])
     for goal in build.goals:
         # A target waits for its sources to be checked, not written: only what is asked for goes to build/.
@@ -66,12 +70,31 @@ def _publishing(build: Build, goal: Goal) -> dict[str, Any]:
     }
 
 
-def _run_action(build: Build, goal: Goal, action: Action) -> object:
+def _run_action(build: Build, goal: Goal, action: Action, tried: set[Action]) -> object:
+    tried.add(action)
+    build.note_used([action])
     try:
         preflight.check(goal, [action], build.rebuilder.view.snapshot)
     except UsageError as error:
         return TaskFailed(str(error))
     return _reporting(build, goal, partial(build.run_action, action))
+
+
+def _keep_chronicle(build: Build, tried: set[Action]) -> None:
+    """doit does not tell which targets it was asked for, so go by the actions that it came to."""
+    names, resolved = {action.target for action in tried}, build.rebuilder.view.resolved
+    results: dict[str, TargetResult] = {}
+    for goal in in_order((goal for goal in build.goals if goal.name in names), lambda goal: goal.sources):
+        result = build.target_result(goal)
+        # One that was up to date, or only a source, never came to the step that finishes it.
+        checks = [output.action for output in build.needs(goal) if output is not goal.files]
+        passed = all(results[source.name].status not in ("failed", "skipped") for source in goal.gates)
+        if result.status == "skipped" and passed and all(action in resolved for action in checks):
+            result = build.target_result(goal, Finish(None))
+        results[goal.name] = result
+    if results:
+        asked = {goal.name for goal in build.goals if goal.files.action in tried}
+        chronicle.keep(build, BuildResult(results, build.error), asked)
 
 
 def _reporting(build: Build, goal: Goal, step: Callable[[], bool]) -> object:

@@ -1,14 +1,11 @@
 """The real `compile` and `doit` commands."""
 
 import json
-import os
-import pty
 import re
-import subprocess
 
 import pytest
 
-from tests.projects import PROGRAMS
+from tests.cli.terminals import on_terminal, plain
 
 
 @pytest.fixture
@@ -31,24 +28,6 @@ def project(project):
     return project
 
 
-def on_terminal(project, *arguments):
-    ours, theirs = pty.openpty()
-    environment = project.environment(COLUMNS="140", TERM="xterm")
-    process = subprocess.Popen(
-        [PROGRAMS / "compile", *arguments], cwd=project.root, env=environment, stdout=theirs
-    )
-    os.close(theirs)
-    shown = b""
-    with open(ours, "rb", buffering=0) as screen:
-        try:
-            while chunk := screen.read(4096):
-                shown += chunk
-        except OSError:
-            pass
-    assert process.wait() == 0
-    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", shown.decode())
-
-
 def test_a_pipe_gets_plain_lines_and_chatter_goes_to_the_log(project):
     done = project.compile("build")
     assert "first: built (first build; 1 B)\n" in done.stdout
@@ -66,7 +45,7 @@ def test_a_terminal_gets_progress_and_a_table_with_paths_as_typed(project):
         "steps.py", "def copy(out, source):", "def copy(out, source):\n    __import__('time').sleep(0.3)"
     )
     project.write("data/[bold]n.txt", "-1")
-    shown = on_terminal(project, "build")
+    shown = plain(on_terminal(project, "build"))
     assert re.search(r"first +custom +\d\.\d s", shown)
     assert re.search(r"target +status +why +time +size +worst error", shown)
     assert re.search(r"first +built +data/\[bold\]n.txt changed", shown)

@@ -35,5 +35,6 @@ def test_show_gives_the_facts_of_a_target_or_a_file(built):
     shown = built.compile("show", "net").stdout
     for fact in ("input: float32[batch,3]", "ai.onnx: 18", "owner: vision", "status: passed", "model.onnx"):
         assert fact in shown
+    assert "operators     1 Log\n" in shown
     document = json.loads(built.compile("show", "net.onnx", "--json").stdout)
     assert document["outputs"] == [{"name": "output", "dtype": "float32", "shape": ["batch", 3]}]

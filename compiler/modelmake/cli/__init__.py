@@ -24,6 +24,7 @@ COMMANDS = (
     "show",
     "run",
     "log",
+    "report",
     "plugin",
     "export",
     "setup",
@@ -31,21 +32,29 @@ COMMANDS = (
     "cache",
     "update",
     "init",
+    "doctor",
+    "completion",
 )
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [*COMMANDS]  # Here, `list` is the command's module once that has been imported.
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
             ctx.fail(f'There is no command "{cmd_name}".{suggest(cmd_name, COMMANDS)}')
         command: click.Command = importlib.import_module(f"modelmake.cli.{cmd_name}").command
         return command
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Example: compile init model.onnx && compile build",
+)
 @click.option(
     "-C",
     "folder",

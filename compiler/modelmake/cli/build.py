@@ -9,6 +9,7 @@ import click
 
 from modelmake.api import carry_out
 from modelmake.cli import terminal
+from modelmake.cli.completion import targets_argument
 from modelmake.cli.display import Display, Lines
 from modelmake.core.build import Options
 from modelmake.core.errors import ModelmakeError, UsageError
@@ -30,7 +31,7 @@ verify_option = click.option(
 
 
 @click.command("build", epilog="Example: compile build 'resnet*' --verify quick")
-@click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...")
+@targets_argument
 @jobs_option
 @click.option(
     "-k", "--keep-going", is_flag=True, help="After a failure, build all that does not depend on it."
@@ -70,7 +71,7 @@ def command(
     as_json: bool,
     verbose: bool,
 ) -> int:
-    """Build targets: by default all of them, or in a member project, that project's."""
+    """Build targets, by default all. In a member project, that project's."""
     options = Options(
         verify, require_verified, force, keep_going, dry_run, jobs, None, require_remote, cluster
     )

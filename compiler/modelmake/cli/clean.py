@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from modelmake.cli import terminal
+from modelmake.cli.completion import targets_argument
 from modelmake.core.build import Options
 from modelmake.core.result import SCHEMA
 from modelmake.workspace.projects import project_of
@@ -12,7 +13,7 @@ from modelmake.workspace.workspace import Workspace
 
 
 @click.command("clean", epilog="Example: compile clean 'digits*'")
-@click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...")
+@targets_argument
 @click.option("--dry-run", is_flag=True, help="Say what would be removed.")
 @terminal.json_option
 @click.pass_obj

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import Counter
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 from modelmake.cli import terminal
 from modelmake.core.action import Action
@@ -100,7 +101,11 @@ class Lines(Display):
 
 def checked(target: TargetResult) -> str:
     """The outcome of a target's verification, in a few words."""
-    if not (report := target.verification):
+    return verdict(target.verification)
+
+
+def verdict(report: Mapping[str, Any] | None) -> str:
+    if not report:
         return ""
     if report["status"] == "passed":
         return str(report.get("summary") or "passed")

@@ -6,6 +6,7 @@ import click
 
 from modelmake.cli import terminal
 from modelmake.cli.build import verify_option
+from modelmake.cli.completion import targets_argument
 from modelmake.core.build import Options
 from modelmake.core.forecast import Forecast, Prospect, forecast
 from modelmake.core.goal import Level
@@ -16,7 +17,7 @@ _MOST_CAUSES = 20
 
 
 @click.command("explain", epilog="Example: compile explain resnet")
-@click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...")
+@targets_argument
 @verify_option
 @terminal.json_option
 @click.pass_obj

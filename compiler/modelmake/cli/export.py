@@ -51,7 +51,9 @@ def command() -> None:
     """Export a Hugging Face model in one command."""
 
 
-def _subcommand(name: str, *flags: Callable[[Any], Any]) -> Callable[[Callable[..., int]], click.Command]:
+def _subcommand(
+    name: str, example: str, *flags: Callable[[Any], Any]
+) -> Callable[[Callable[..., int]], click.Command]:
     options: tuple[Callable[[Any], Any], ...] = (
         click.argument("output", metavar="OUTPUT_DIR", type=click.Path(file_okay=False, path_type=Path)),
         click.option(
@@ -70,13 +72,14 @@ def _subcommand(name: str, *flags: Callable[[Any], Any]) -> Callable[[Callable[.
     def decorate(function: Callable[..., int]) -> click.Command:
         for option in reversed(options):
             function = option(function)
-        return command.command(name)(function)
+        return command.command(name, epilog=f"Example: compile export {name} {example}")(function)
 
     return decorate
 
 
 @_subcommand(
     "tflite",
+    "--model owner/name --sequence_length 128 out",
     *map(_size, _SIZES),
     _flag("layout", type=click.Choice(["nhwc"]), help="Take images channels-last."),
     _flag("quantize", type=click.Choice(MODES)),
@@ -94,7 +97,7 @@ def _subcommand(name: str, *flags: Callable[[Any], Any]) -> Callable[[Callable[.
     ),
 )
 def to_tflite(folder: Path, model: str, task: str, **keywords: Any) -> int:
-    """Write model.tflite, with the model's config and preprocessor files.
+    """Write model.tflite, with its config and preprocessor files.
 
     A size that the model does not have is ignored. The batch size is 1 unless it is given.
     """
@@ -103,9 +106,11 @@ def to_tflite(folder: Path, model: str, task: str, **keywords: Any) -> int:
     return _run(folder, partial(tflite, "model", _location(folder, model), **fixed), **keywords)
 
 
-@_subcommand("onnx", *map(_size, _SIZES), _flag("opset", type=int, help="[default: 20]"))
+@_subcommand(
+    "onnx", "--model owner/name out", *map(_size, _SIZES), _flag("opset", type=int, help="[default: 20]")
+)
 def to_onnx(folder: Path, model: str, task: str, **keywords: Any) -> int:
-    """Write model.onnx, with the model's config and preprocessor files.
+    """Write model.onnx, with its config and preprocessor files.
 
     Its dimensions stay dynamic, and are checked at several sizes, so the size flags change nothing.
     """

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from modelmake.cli import terminal
+from modelmake.cli.completion import targets_argument
 from modelmake.core.goal import Goal
 from modelmake.core.order import in_order
 from modelmake.workspace.workspace import Workspace
@@ -40,13 +41,14 @@ _FORMATS: dict[str, Callable[[Sequence[Goal]], Iterator[str]]] = {
 
 
 @click.command("graph", epilog="Example: compile graph --format dot | dot -Tsvg > targets.svg")
-@click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...")
+@targets_argument
 @click.option(
     "--format",
     "form",
     type=click.Choice(list(_FORMATS), case_sensitive=False),
     default="text",
     show_default=True,
+    help="dot is for Graphviz, and mermaid for Markdown.",
 )
 @click.pass_obj
 def command(folder: Path, targets: tuple[str, ...], form: str) -> None:

@@ -6,12 +6,13 @@ import click
 
 from modelmake.api import states
 from modelmake.cli import terminal
+from modelmake.cli.completion import targets_argument
 from modelmake.core.result import SCHEMA
 from modelmake.workspace.workspace import Workspace
 
 
 @click.command("list", epilog="Example: compile list 'resnet*'")
-@click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...")
+@targets_argument
 @terminal.json_option
 @click.pass_obj
 def command(folder: Path, targets: tuple[str, ...], as_json: bool) -> None:

@@ -3,23 +3,25 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, Group
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from modelmake.cli import terminal
 from modelmake.cli.display import Display, checked
 from modelmake.core.action import Action
-from modelmake.core.result import ActionResult, BuildResult
+from modelmake.core.result import ActionResult, BuildResult, TargetResult
 
 _COLOURS = {"built": "green", "restored": "cyan", "fresh": "dim", "failed": "bold red"}
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 # With more targets than this, the table leaves out the fresh ones.
 _MOST_ROWS = 40
+_NARROWEST_TABLE = 72
 
 
 @dataclass
@@ -32,6 +34,42 @@ class _Running:
 def _text(text: str, style: str = "") -> Text:
     """Never markup: a name or a path prints as it was typed."""
     return Text(terminal.printable(text), style)
+
+
+def _row(target: TargetResult) -> list[Text]:
+    return [
+        _text(target.name, "bold" if target.path else ""),
+        _text(target.status, _COLOURS.get(target.status, "yellow")),
+        _text(target.reason or ""),
+        _text(f"{target.seconds:.1f} s" if target.seconds else ""),
+        _text(terminal.size(target.size) if target.size else ""),
+        _text(checked(target)),
+    ]
+
+
+def _table(rows: Sequence[Sequence[Text]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in ("target", "status", "why", "time", "size", "worst error"):
+        numeric = heading in ("time", "size")
+        table.add_column(
+            heading,
+            justify="right" if numeric else "left",
+            no_wrap=numeric or heading == "status",
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def _stacked(rows: Sequence[Sequence[Text]]) -> Group:
+    """For a narrow terminal: each target's details go under its name."""
+    lines: list[Text | Padding] = []
+    for name, status, *details in rows:
+        lines.append(Text("  ").join([name, status]))
+        if said := Text("; ").join(filter(None, details)):
+            lines.append(Padding(said, (0, 0, 0, 2), expand=False))
+    return Group(*lines)
 
 
 class Live(Display):
@@ -74,27 +112,11 @@ class Live(Display):
         self._running.pop(action, None)
 
     def conclude(self, result: BuildResult) -> None:
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for heading in ("target", "status", "why", "time", "size", "worst error"):
-            numeric = heading in ("time", "size")
-            table.add_column(
-                heading,
-                justify="right" if numeric else "left",
-                no_wrap=numeric or heading == "status",
-                overflow="fold",
-            )
-        for target in result.targets.values():
-            if target.status != "fresh" or len(result.targets) <= _MOST_ROWS:
-                table.add_row(
-                    _text(target.name, "bold" if target.path else ""),
-                    _text(target.status, _COLOURS.get(target.status, "yellow")),
-                    _text(target.reason or ""),
-                    _text(f"{target.seconds:.1f} s" if target.seconds else ""),
-                    _text(terminal.size(target.size) if target.size else ""),
-                    _text(checked(target)),
-                )
-        if table.rows:
-            self._console.print(table)
+        everything = len(result.targets) <= _MOST_ROWS
+        if rows := [
+            _row(target) for target in result.targets.values() if everything or target.status != "fresh"
+        ]:
+            self._console.print(_table(rows) if self._console.width >= _NARROWEST_TABLE else _stacked(rows))
         self._console.print(_text(self.tally(result), "dim"))
         super().conclude(result)
 
@@ -120,10 +142,14 @@ class Live(Display):
     def _render(self) -> Table:
         now = time.monotonic()
         grid = Table.grid(padding=(0, 2))
-        for action, running in list(self._running.items()):
+        shown = list(self._running.items())
+        # What the spinner, the names and the time leave.
+        room = self._console.width - 17 - max((len(a.target) for a, _ in shown), default=0)
+        room -= max((len(action.kind) for action, _ in shown), default=0)
+        for action, running in shown:
             seconds = now - running.since
             detail = _text((running.progress or running.reason).partition("\n")[0], "dim")
-            detail.truncate(max(self._console.width - len(action.target) - 28, 10), overflow="ellipsis")
+            detail.truncate(max(room, 1), overflow="ellipsis")
             spinner = _text(_SPINNER[int(seconds * 10) % len(_SPINNER)], "cyan")
             grid.add_row(
                 spinner, _text(action.target, "bold"), _text(action.kind), f"{seconds:.1f} s", detail

@@ -5,12 +5,13 @@ from pathlib import Path
 import click
 
 from modelmake.cli import terminal
+from modelmake.cli.completion import target_argument
 from modelmake.core.worker.protocol import LOG_FILE
 from modelmake.workspace.workspace import Workspace
 
 
 @click.command("log", epilog="Example: compile log resnet")
-@click.argument("target")
+@target_argument
 @click.option(
     "--path", "only_path", is_flag=True, help="Print the log's folder, which has what a failure kept."
 )

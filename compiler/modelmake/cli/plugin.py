@@ -51,7 +51,8 @@ def _subcommand(name: str) -> Callable[[Callable[..., int]], click.Command]:
             click.argument("model", type=_FILE),
         ):
             function = option(function)
-        return command.command(name, cls=_Command)(function)
+        example = f"Example: compile plugin {name} model.onnx --plugin-dir plugins"
+        return command.command(name, cls=_Command, epilog=example)(function)
 
     return decorate
 
@@ -97,7 +98,7 @@ def replace(
     samples: tuple[str, ...],
     **keywords: Any,
 ) -> int:
-    """Replace the instances that a config lists, and verify the result."""
+    """Replace what a config lists, and verify the result."""
     output = output or model.with_name(_REPLACED)
     if config is None and (folder / model.with_name(_CONFIG)).exists():
         config = model.with_name(_CONFIG)

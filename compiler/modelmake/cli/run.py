@@ -8,6 +8,7 @@ import click
 
 from modelmake.api import load
 from modelmake.cli import terminal
+from modelmake.cli.completion import artifact_argument
 from modelmake.core.errors import UsageError
 from modelmake.core.result import SCHEMA
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @click.command("run", epilog="Example: compile run net --input input=image.npy --output result.npz")
-@click.argument("target")
+@artifact_argument
 @click.option(
     "-i",
     "--input",

@@ -4,13 +4,14 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
 import click
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_NARROWEST_COLUMN = 24
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else."
@@ -24,11 +25,11 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    _write(sys.stdout, text)
+    _write(sys.stdout, printable(text))
 
 
 def note(text: str) -> None:
-    _write(sys.stderr, text)
+    _write(sys.stderr, printable(text))
 
 
 def error(message: str, label: str = "error") -> None:
@@ -44,10 +45,39 @@ def document(value: object) -> None:
     say(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
 
 
-def columns(rows: Sequence[Sequence[str]]) -> None:
+def columns(rows: Sequence[Sequence[str]], colours: Mapping[str, str] | None = None) -> None:
+    """A pipe gets a line for each row. A terminal gets rows that fit it, and `colours` for such cells."""
+    rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    room = _width() if sys.stdout.isatty() else sys.maxsize
+    is_plain = not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    palette = {} if is_plain else colours or {}
     for row in rows:
-        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        text = "\n".join(_fitted(row, widths, room))
+        for cell in palette.keys() & row[:-1]:
+            text = text.replace(cell, click.style(cell, palette[cell]), 1)
+        _write(sys.stdout, text)
+
+
+def _width() -> int:
+    from shutil import get_terminal_size
+
+    return get_terminal_size().columns
+
+
+def _fitted(row: Sequence[str], widths: Sequence[int], room: int) -> list[str]:
+    """The last cell wraps in its column. If that is too narrow, the row gives up its alignment and wraps."""
+    lead = "".join(cell.ljust(width + 2) for cell, width in zip(row[:-1], widths, strict=False))
+    if len(lead) + widths[-1] <= room:
+        return [(lead + row[-1]).rstrip()]
+    from textwrap import wrap
+
+    if room - len(lead) >= _NARROWEST_COLUMN:
+        return wrap(
+            row[-1], room, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
+        ) or [lead.rstrip()]
+    text = "  ".join(filter(None, row)) if any(row[:-1]) else f"    {row[-1]}"
+    return wrap(text, room, break_on_hyphens=False, subsequent_indent="    ")
 
 
 def size(count: float) -> str:
@@ -75,7 +105,7 @@ def stdout_reserved() -> Iterator[None]:
 def _write(stream: TextIO, text: str) -> None:
     encoding = stream.encoding or "utf-8"
     try:
-        stream.write(printable(text).encode(encoding, "backslashreplace").decode(encoding) + "\n")
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
         stream.flush()
     except BrokenPipeError:
         # The reader has gone, as `head` does. The build need not fail for that.

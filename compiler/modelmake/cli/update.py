@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from modelmake.cli import terminal
+from modelmake.cli.completion import targets_argument
 from modelmake.cli.display import Display
 from modelmake.core import preflight
 from modelmake.core.action import Pin
@@ -14,7 +15,7 @@ from modelmake.workspace.workspace import Workspace
 
 
 @click.command("update", epilog="Example: compile update resnet")
-@click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...")
+@targets_argument
 @click.pass_obj
 def command(folder: Path, targets: tuple[str, ...]) -> int:
     """Move the pins in modelmake.lock to what each download is now."""

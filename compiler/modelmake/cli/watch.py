@@ -10,6 +10,7 @@ import click
 
 from modelmake.cli import terminal
 from modelmake.cli.build import display_for, jobs_option, verbose_option, verify_option
+from modelmake.cli.completion import targets_argument
 from modelmake.core.build import Options
 from modelmake.core.errors import ModelmakeError
 from modelmake.core.failures import describe
@@ -21,7 +22,7 @@ from modelmake.workspace.watch import Watch
 
 
 @click.command("watch", epilog="Example: compile watch resnet --verify quick")
-@click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...")
+@targets_argument
 @jobs_option
 @verify_option
 @click.option("--json", "as_json", is_flag=True, help="Print one line of JSON for each build.")

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -69,6 +70,7 @@ class Build:
         pool: "Pool | None" = None,
     ) -> None:
         preflight.check_sharing(context, options.require_remote, options.cluster)
+        self.began = time.monotonic()
         self.context = context
         self.options = options
         self.asked = set(asked)

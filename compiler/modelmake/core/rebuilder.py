@@ -1,6 +1,7 @@
 """Brings actions up to date: each is looked up, and run only if no record fits."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -67,6 +68,8 @@ class Rebuilder:
     ) -> None:
         self.results: dict[Action, ActionResult] = {}
         """The actions that ran or failed."""
+        self.spans: dict[Action, tuple[float, float]] = {}
+        """When each was last given to a worker, and when that ended, by the monotonic clock."""
         self.failures: dict[Action, ActionError] = {}
         self.forced: set[Action] = set()
         """Actions to run whatever is cached. Each leaves the set when it has run."""
@@ -188,7 +191,9 @@ class Rebuilder:
         self._check_unchanged(action, self._changed_inputs(view, action, facts, before))
         installed = before.packages.folders
         self._listener.started(action, reason)
+        began = time.monotonic()
         outcome = executor.run(action, view)
+        self.spans[action] = (began, time.monotonic())
         if outcome.damaged:
             raise DamageError(outcome.error)
 

@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from modelmake.core import chronicle
 from modelmake.core.action import Action
 from modelmake.core.build import Build
+from modelmake.core.errors import ModelmakeError
 from modelmake.core.goal import Goal
+from modelmake.core.result import BuildResult
 from modelmake.core.view import actions_for
 
 # A task holds its thread while it waits for a lock or for its turn, so doit gets more than there are jobs.
@@ -34,8 +37,20 @@ def task_name(action: Action) -> str:
     return f"_{action.target}.{action.label}@"
 
 
-def run(build: Build) -> None:
-    """Finish every goal. Only what has to run is scheduled, so a no-op or a restore does not import doit."""
+def run(build: Build) -> BuildResult:
+    """Finish every goal, and leave a chronicle of how that went."""
+    asked = {goal.name for goal in build.asked}
+    try:
+        _finish_all(build)
+    except (KeyboardInterrupt, ModelmakeError) as error:
+        chronicle.keep(build, build.result(str(error) or "interrupted"), asked)
+        raise
+    chronicle.keep(build, result := build.result(), asked)
+    return result
+
+
+def _finish_all(build: Build) -> None:
+    """Only what has to run is scheduled, so a no-op or a restore does not import doit."""
     build.skip_fresh()
     build.preflight()
     build.rebuilder.view.find_ahead(output for goal in build.open for output in build.needs(goal))

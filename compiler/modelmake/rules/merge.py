@@ -59,7 +59,7 @@ def merge(
 
 
 def prefix(name: str, source: Source, prefix: str, **options: Unpack[OnnxOptions]) -> Target:
-    """Put `prefix` before the name of every input, output, node and value of an ONNX model."""
+    """Put `prefix` before the name of every input, output, node and value of the ONNX model `source`."""
     rule = Rule(_PREFIX, name, options, OnnxOptions)
     if not isinstance(prefix, str) or not prefix:
         raise rule.error(f'prefix must be a string such as "pre-", not {prefix!r}.')

@@ -23,7 +23,7 @@ _DEFAULTS: dict[str, Any] = {
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
-class _NoProjectError(UsageError):
+class NoProjectError(UsageError):
     """Some commands can do without one."""
 
 
@@ -54,7 +54,7 @@ def find_settings(start: Path) -> Settings:
 
 
 def no_project(folder: Path) -> UsageError:
-    return _NoProjectError(
+    return NoProjectError(
         f"there is no project in {folder} or above it.\n"
         "Run `compile init` to start one, or give its folder with -C."
     )
@@ -62,7 +62,7 @@ def no_project(folder: Path) -> UsageError:
 
 def store_bound(start: Path) -> int | None:
     """The setting cache_size, for a command that needs no project."""
-    with suppress(_NoProjectError):
+    with suppress(NoProjectError):
         return find_settings(start).cache_size
     return parse_size(_DEFAULTS["cache_size"])
 

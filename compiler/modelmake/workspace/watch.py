@@ -50,7 +50,7 @@ class Watch:
                 followed.wait_for_writers(declared := followed.declared(actions), self._tell)
                 followed.add(declared)
                 try:
-                    scheduler.run(build)
+                    result = scheduler.run(build)
                 finally:
                     followed.add_seen(build.rebuilder.seen())
                     followed.add(build.rebuilder.self_changed)
@@ -59,7 +59,7 @@ class Watch:
                 checks = {check for goal in build.goals if (check := goal.checks.get(self._options.verify))}
                 needed = actions_for([*(goal.files for goal in build.asked), *checks])
                 build.executor().warm(needed, {check.action for check in checks})
-                return build.result()
+                return result
 
     def wait(self) -> Collection[str]:
         """Return the reads that have changed since the last build."""

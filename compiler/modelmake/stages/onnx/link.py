@@ -1,5 +1,6 @@
 """Joins a slot graph with its weights. The result refers to the stored tensors, and copies none."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import TypeAlias, TypeVar
@@ -12,6 +13,7 @@ from modelmake.core.bundle import Blob, Bundle, StoredFile
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
 from modelmake.core.store import Store
+from modelmake.stages.onnx.scopes import model_nodes
 from modelmake.stages.onnx.slots import Graph, Slot, signature, slot_of
 
 MODEL_FILE = "model.onnx"
@@ -23,6 +25,7 @@ _EMBEDDED_BELOW = 1024
 # Runtimes map a tensor straight from the file only if it starts on a page.
 _PAGE = 4096
 _CAST_ELEMENTS = 1 << 20
+_LONGEST_METADATA = 1000
 
 Pieces: TypeAlias = list[Blob | bytes]
 Table: TypeAlias = Mapping[str, Bundle]
@@ -54,10 +57,29 @@ def run(
         raise StageError("the model is over 2 GiB, which one ONNX file cannot hold.\nSet external_data=True.")
     if external_data:
         files[data_file] = _stored(job.store, data)
-    opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
-    facts = {**signature(model), "opsets": opsets, "ir_version": model.ir_version}
     extras = extras or Bundle()
-    return {"model": Bundle({**files, **extras.files}, {**facts, **extras.data})}
+    return {"model": Bundle({**files, **extras.files}, {**_facts(model), **extras.data})}
+
+
+def _facts(model: onnx.ModelProto) -> dict[str, object]:
+    """What the manifest says of it."""
+    kinds = Counter(
+        node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}::{node.op_type}"
+        for node in model_nodes(model)
+    )
+    return {
+        **signature(model),
+        "opsets": {entry.domain or "ai.onnx": entry.version for entry in model.opset_import},
+        "ir_version": model.ir_version,
+        "operators": dict(sorted(kinds.items())),
+        "metadata": {_brief(entry.key): _brief(entry.value) for entry in model.metadata_props},
+    }
+
+
+def _brief(value: str | bytes) -> str:
+    """Metadata can hold a whole vocabulary. protobuf gives bytes for a string that is not UTF-8."""
+    text = value.decode(errors="replace") if isinstance(value, bytes) else value
+    return text if len(text) <= _LONGEST_METADATA else f"{text[:_LONGEST_METADATA]}…"
 
 
 def slot_value(store: Store, weights: Sequence[Table], slot: Slot) -> StoredFile:

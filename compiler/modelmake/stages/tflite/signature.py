@@ -1,6 +1,7 @@
 """Gives a converted model its source's names, order and dtypes, which no converter keeps by itself."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -66,7 +67,9 @@ def saved(job: Job, file: Flatbuffer, names: Mapping[str, Sequence[str]], facts:
         described[side] = [_described(name, file.main.tensors[index]) for name, index in pairs]
     file.model.signatureDefs = [signature]
     _name_tensors(file, edges)
-    return Bundle({MODEL_FILE: job.store.put(file.serialized())}, described | dict(facts))
+    kinds = Counter(file.kind(op) for subgraph in file.model.subgraphs for op in subgraph.operators or ())
+    data = {**described, "operators": dict(sorted(kinds.items())), **facts}
+    return Bundle({MODEL_FILE: job.store.put(file.serialized())}, data)
 
 
 def _input(file: Flatbuffer, index: int | None, spec: TensorSpec) -> int:

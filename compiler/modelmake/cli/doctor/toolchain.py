@@ -1,0 +1,158 @@
+"""Checks what is installed. A framework is tried in a process of its own, since a broken one can crash."""
+
+import platform
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from modelmake.cli.doctor.finding import Finding, Status
+from modelmake.core import machine
+from modelmake.core.context import worker_environment
+from modelmake.core.version import __version__
+from modelmake.stages.tflite import environment as onnx2tf
+
+_TESTED_PYTHONS = SpecifierSet(">=3.11,<3.14")
+# Each installs the same module, with the same version numbers.
+_OTHER_BUILDS = {
+    "onnxruntime": ("onnxruntime-gpu", "onnxruntime-openvino", "onnxruntime-migraphx", "onnxruntime-qnn"),
+    "tensorflow": ("tensorflow-cpu",),
+}
+_PROBES = {
+    "torch": "import torch; print('loads' + f', with CUDA {torch.version.cuda}' * bool(torch.version.cuda))",
+    "onnx": "import onnx; print('loads, with opsets up to', onnx.defs.onnx_opset_version())",
+    "onnxruntime": "import onnxruntime as ort; print('providers:', ', '.join(ort.get_available_providers()))",
+}
+_SECONDS_TO_LOAD = 180
+
+
+def packages() -> Iterator[Finding]:
+    yield Finding("modelmake", "ok", __version__)
+    python, release = f"{platform.python_version()} at {sys.executable}", "{}.{}".format(*sys.version_info)
+    if release in _TESTED_PYTHONS:
+        yield Finding("python", "ok", python)
+    else:
+        remedy = "If a package is missing or fails for it, use a tested Python."
+        yield Finding("python", "warning", f"{python}; tested: {_range(_TESTED_PYTHONS)}", remedy)
+    if _version("modelmake") is None:
+        detail = "modelmake is not installed as a package, so its tested ranges are unknown"
+        yield Finding("versions", "warning", detail, "In a clone of modelmake, run: pip install .")
+    for requirement in _requirements(""):
+        yield _package(requirement, "fault")
+
+
+def extras() -> Iterator[Finding]:
+    """An old package of an extra is only a warning, since it may be there for something else."""
+    offered = metadata.metadata("modelmake").get_all("Provides-Extra", []) if _version("modelmake") else []
+    for extra in sorted(set(offered) - {"dev"}):
+        needed = {r.name: r for r in _requirements(extra)}.values()
+        missing = [requirement.name for requirement in needed if not _builds(requirement.name)]
+        if extra == "tensorrt" and (version := _version("tensorrt")):
+            yield Finding(extra, "ok", f"tensorrt {version}")
+        elif not needed:
+            yield Finding(extra, "absent", f"not for {platform.system()}")
+        elif missing:
+            remedy = f'If you need it, run in a clone of modelmake: pip install ".[{extra}]"'
+            yield Finding(extra, "absent", f"lacks {', '.join(missing)}", remedy)
+        elif wrong := [f for r in needed if (f := _package(r, "warning")).status != "ok"]:
+            yield from (f._replace(name=extra, detail=f"{f.name} {f.detail}") for f in wrong)
+        else:
+            builds = (build for requirement in needed for build in _builds(requirement.name).items())
+            yield Finding(extra, "ok", ", ".join(f"{name} {version}" for name, version in builds))
+    if onnx2tf.python().exists():
+        yield Finding("onnx2tf", "ok", str(onnx2tf.python().parent.parent))
+    else:
+        detail = "it is installed when an ONNX model is first turned into TFLite"
+        yield Finding("onnx2tf", "absent", detail, "To do that now, run: compile setup onnx2tf")
+
+
+def runtimes() -> Iterator[Finding]:
+    with ThreadPoolExecutor(len(_PROBES)) as threads:
+        yield from threads.map(_load, filter(_builds, _PROBES))
+    if gpu := machine.describe("gpu", worker_environment()):
+        yield Finding("gpu", "ok", gpu)
+    else:
+        yield Finding("gpu", "absent", "no CUDA device, so TensorRT engines cannot be run here")
+
+
+def _requirements(extra: str) -> Iterator[Requirement]:
+    """What an extra adds on this platform. With no extra, what modelmake always needs."""
+    for text in (_version("modelmake") and metadata.requires("modelmake")) or ():
+        requirement = Requirement(text)
+        marker = requirement.marker
+        is_always = marker is None or marker.evaluate({"extra": ""})
+        if (marker and not is_always and marker.evaluate({"extra": extra})) if extra else is_always:
+            if canonicalize_name(requirement.name) == "modelmake":
+                yield from (inner for other in sorted(requirement.extras) for inner in _requirements(other))
+            else:
+                yield requirement
+
+
+def _package(requirement: Requirement, if_wrong: Status) -> Finding:
+    name, tested = requirement.name, _range(requirement.specifier)
+    builds = _builds(name)
+    if not builds:
+        return Finding(name, if_wrong, "not installed", f"Run: pip install {shlex.quote(name + tested)}")
+    for build, version in builds.items():
+        if not _is_within(version, requirement.specifier):
+            remedy = f"Run: pip install {shlex.quote(build + tested)}"
+            return Finding(build, if_wrong, f"{version} is outside the tested range, {tested}", remedy)
+    if len(builds) > 1:
+        remedy = f"Run: pip uninstall {' '.join(builds)}. Then install one of them."
+        return Finding(name, "warning", f"{' and '.join(builds)} overwrite each other's files", remedy)
+    return Finding(build, "ok", f"{version} (tested: {tested})")
+
+
+def _is_within(version: str, tested: SpecifierSet) -> bool:
+    try:
+        return tested.contains(Version(version), prereleases=True)
+    except InvalidVersion:
+        return False
+
+
+def _range(specifiers: SpecifierSet) -> str:
+    return ",".join(sorted(map(str, specifiers), reverse=True))
+
+
+def _builds(name: str) -> dict[str, str]:
+    """The version of each installed package that can serve as `name`."""
+    return {build: version for build in (name, *_OTHER_BUILDS.get(name, ())) if (version := _version(build))}
+
+
+def _version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _load(name: str) -> Finding:
+    remedy = f"Install it again: pip install --force-reinstall {next(iter(_builds(name)))}"
+    try:
+        ended = subprocess.run(
+            [sys.executable, "-P", "-c", _PROBES[name]],
+            env=worker_environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS_TO_LOAD,
+        )
+    except subprocess.TimeoutExpired:
+        return Finding(name, "fault", f"it has not loaded after {_SECONDS_TO_LOAD} s", remedy)
+    if ended.returncode < 0:
+        return Finding(
+            name, "fault", f"it crashes as it loads: {signal.strsignal(-ended.returncode)}", remedy
+        )
+    last_line = (ended.stderr if ended.returncode else ended.stdout).strip().rpartition("\n")[2]
+    if ended.returncode:
+        return Finding(name, "fault", f"it does not load: {last_line}", remedy)
+    return Finding(name, "ok", last_line or "loads")

@@ -1,0 +1,48 @@
+"""An artifact's facts, which are as in its manifest, put into words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from modelmake.cli import terminal
+
+_OF_ENGINES = ("backend", "precision", "builder", "architectures")
+
+Entries = list[tuple[str, str]]
+
+
+def sections(facts: Mapping[str, Any]) -> dict[str, Entries]:
+    """Names and values, under titles. A section that has nothing is left out."""
+    dimensions, files = facts.get("dimensions", {}), facts.get("files", {})
+    found = {
+        "inputs": list(map(_tensor, facts.get("inputs", ()))),
+        "outputs": list(map(_tensor, facts.get("outputs", ()))),
+        "engine": _entries({key: facts[key] for key in _OF_ENGINES if key in facts}),
+        "ranges": [(name, f"{d['low'] or 1} to {d['high']}") for name, d in dimensions.items() if d["high"]],
+        "opsets": _entries(facts.get("opsets")),
+        "IR version": [("", str(facts["ir_version"]))] if "ir_version" in facts else [],
+        "files": [(name, terminal.size(file["size"])) for name, file in files.items()],
+        **{key: _entries(facts.get(key)) for key in ("metadata", "verification", "sources", "tools")},
+    }
+    return {title: entries for title, entries in found.items() if entries}
+
+
+def operators(facts: Mapping[str, Any]) -> list[tuple[str, int]]:
+    """Each operator with its count, the most common first."""
+    return sorted(facts.get("operators", {}).items(), key=lambda entry: -entry[1])
+
+
+def _tensor(spec: Mapping[str, Any]) -> tuple[str, str]:
+    from modelmake.runtime import TensorSpec
+
+    scale = f", scale {spec['scale']:.6g}, zero point {spec['zero_point']}" if "scale" in spec else ""
+    return spec["name"], f"{TensorSpec.described(spec)}{scale}"
+
+
+def _entries(values: Mapping[str, Any] | None) -> Entries:
+    return [(key, _text(value)) for key, value in (values or {}).items() if value not in ([], {})]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict):
+        return "; ".join(f"{key} {_text(item)}" for key, item in value.items())
+    return ", ".join(map(_text, value)) if isinstance(value, list) else str(value).replace("\n", " ")

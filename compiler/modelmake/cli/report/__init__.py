@@ -1,0 +1,49 @@
+"""`compile report`."""
+
+from pathlib import Path
+
+import click
+
+from modelmake.cli import terminal
+from modelmake.cli.completion import targets_argument
+from modelmake.cli.report import page
+from modelmake.cli.report.account import account
+from modelmake.core.errors import UsageError
+from modelmake.core.paths import workspace_path
+from modelmake.core.result import SCHEMA
+from modelmake.core.store import Store
+from modelmake.workspace.workspace import Workspace
+
+_FILE = "report.html"
+
+
+@click.command("report", epilog="Example: compile report --open")
+@targets_argument
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help=f"[default: build/{_FILE}]"
+)
+@click.option("--open", "show", is_flag=True, help="Open it in a browser.")
+@terminal.json_option
+@click.pass_obj
+def command(folder: Path, targets: tuple[str, ...], output: Path | None, show: bool, as_json: bool) -> None:
+    """Write one HTML page of the targets and the last build.
+
+    It has the graph, a timeline, and each artifact's facts. It needs no server and no network.
+    """
+    with terminal.stdout_reserved():
+        workspace = Workspace(folder)
+        text = page.render(account(workspace, targets))
+    path = (folder / output).resolve() if output else workspace.context.build_folder / _FILE
+    label = workspace_path(workspace.root, path)
+    if not output and path.exists() and not page.is_ours(path):
+        raise UsageError(f"{label} is in the way, and is not a report.\nMove it, or give --output.")
+    try:
+        Store(path.parent, temporary=path.parent).write(path, text.encode())
+    except OSError as error:
+        raise UsageError(f"cannot write {label}: {error.strerror}.\nGive --output another path.") from None
+    if as_json:
+        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "path": label})
+    else:
+        terminal.say(f"wrote {label}")
+    if show:
+        click.launch(path.as_uri())

@@ -1,0 +1,183 @@
+"""What the page shows, as JSON data: the last build's chronicle, filled in from the history and manifests."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+from modelmake.api import states
+from modelmake.cli import terminal
+from modelmake.cli.display import verdict
+from modelmake.cli.facts import operators, sections
+from modelmake.core.action import Action, Output
+from modelmake.core.bundle import Bundle
+from modelmake.core.causes import summarize
+from modelmake.core.chronicle import Chronicle, Step, last_build
+from modelmake.core.errors import DamageError, UsageError
+from modelmake.core.goal import Goal
+from modelmake.core.history import History, name_of
+from modelmake.core.index import Index
+from modelmake.core.manifest import read_manifest
+from modelmake.core.order import in_order
+from modelmake.core.paths import workspace_path
+from modelmake.core.result import TargetResult
+from modelmake.core.store import Store
+from modelmake.core.version import __version__
+from modelmake.core.view import actions_for
+from modelmake.workspace.projects import project_of
+from modelmake.workspace.workspace import Workspace
+
+_NO_BUILD = Chronicle(0.0, 0.0, "off", None, (), (), {}, {}, ())
+_MOST_ENTRIES = 200
+
+
+def account(workspace: Workspace, patterns: Sequence[str]) -> dict[str, Any]:
+    last = last_build(workspace.context)
+    goals = in_order(_chosen(workspace, patterns, last or _NO_BUILD), lambda goal: goal.sources)
+    present = states(workspace, [f"//{goal.name}" for goal in goals]) if goals else {}
+    with closing(Index(workspace.context.state_folder, create=False)) as index:
+        reader = _Reader(workspace, goals, last or _NO_BUILD, History(index, remember=False))
+        targets = [reader.target(goal, present[goal.name]) for goal in goals]
+    return {
+        "name": workspace.root.name,
+        "version": __version__,
+        "build": last and {"started": last.started, "seconds": last.seconds, "error": last.error},
+        "targets": targets,
+    }
+
+
+def critical_path(actions: Sequence[Action], steps: Mapping[str, Step]) -> set[Action]:
+    """Of the chains of actions that each needed the one before, the one that took longest.
+
+    No number of jobs could have made the build shorter than that. Each of `actions` comes after its sources.
+    """
+    lengths: dict[Action, float] = {}
+    for action in actions:
+        step = steps.get(name_of(action))
+        before = max((lengths[source] for source in action.upstream), default=0.0)
+        lengths[action] = before + (step.end - step.start if step else 0.0)
+    path, candidates = set(), actions
+    while candidates:
+        path.add(longest := max(candidates, key=lengths.__getitem__))
+        candidates = longest.upstream
+    return {action for action in path if name_of(action) in steps}
+
+
+def _chosen(workspace: Workspace, patterns: Sequence[str], last: Chronicle) -> Iterator[Goal]:
+    """With no patterns: the targets that a build would take, and those that the last one did."""
+    targets = workspace.targets
+    if patterns:
+        yield from targets.select(patterns)
+        return
+    names = [*last.asked, *last.sources]
+    built = set(map(project_of, names))
+    for project in dict.fromkeys([*(default := targets.projects.default()), *sorted(built)]):
+        try:
+            declared = targets.load(project)
+            yield from targets.plan(declared if project in default else set(names).intersection(declared))
+        except UsageError as error:
+            # A mistake in one project does not stop a build of another, nor its report.
+            if project in built or not built:
+                raise
+            terminal.error(f"the report leaves out the project {project}.\n{error}", "warning")
+
+
+class _Reader:
+    def __init__(
+        self, workspace: Workspace, goals: Sequence[Goal], last: Chronicle, history: History
+    ) -> None:
+        self._workspace = workspace
+        self._last = last
+        self._history = history
+        self._store = Store(workspace.context.store_folder)
+        self._asked = set(last.asked)
+        self._involved = {*last.asked, *last.sources}
+        self._unreached = set(last.unreached)
+        asked = [goal for goal in goals if goal.name in self._asked]
+        gated = in_order(asked, lambda goal: goal.gates)
+        self._checks = {goal: goal.checks[last.verify] for goal in gated if last.verify in goal.checks}
+        ran = [action[""] for goal in goals for action in goal.actions if name_of(action) in last.steps]
+        actions = actions_for([*(goal.files for goal in asked), *self._checks.values(), *ran])
+        self._critical = critical_path(actions, last.steps)
+        self._needed: defaultdict[str, list[Action]] = defaultdict(list)
+        for action in actions:
+            self._needed[action.target].append(action)
+
+    def target(self, goal: Goal, present: TargetResult) -> dict[str, Any]:
+        context = self._workspace.context
+        folder = context.build_folder / goal.name
+        default = "fresh" if goal.name in self._involved else "not asked for"
+        status, reason, error = self._last.endings.get(goal.name) or (default, None, None)
+        manifest = read_manifest(folder)
+        is_only_stored = goal.name not in self._asked and status in ("fresh", "restored", "built")
+        facts = (is_only_stored and self._stored(goal)) or manifest or {}
+        state = "up to date" if present.status == "fresh" else "out of date" if manifest else "not written"
+        return {
+            "name": goal.name,
+            "rule": goal.rule,
+            "declared": self._workspace.targets.declared[goal.name].rule.where,
+            "sources": [source.name for source in goal.sources],
+            "status": status,
+            "reason": reason,
+            "lastChange": None if reason else self._last_change(goal),
+            "error": error and terminal.printable(error),
+            "folder": workspace_path(context.root, folder),
+            "state": state,
+            "staleBecause": present.reason if state == "out of date" else None,
+            "actions": list(filter(None, map(self._action, self._needed[goal.name]))),
+            **_described(facts),
+        }
+
+    def _action(self, action: Action) -> dict[str, Any] | None:
+        name = name_of(action)
+        if step := self._last.steps.get(name):
+            status, is_critical = "failed" if step.failed else "ran", action in self._critical
+            times = {"start": step.start, "end": step.end, "seconds": step.work}
+            return {
+                "kind": action.kind,
+                "status": status,
+                "reason": step.reason,
+                "critical": is_critical,
+                **times,
+            }
+        if name in self._unreached or (last := self._history.last(action)) is None:
+            return None
+        return {"kind": action.kind, "status": "cached", "seconds": last.record.seconds}
+
+    def _last_change(self, goal: Goal) -> str | None:
+        last = self._history.last(goal.files.action)
+        return summarize(last.causes) if last else None
+
+    def _stored(self, goal: Goal) -> dict[str, Any] | None:
+        """What the manifest would say, of a source that the build made but did not write."""
+        if goal.files.action not in self._needed[goal.name] or not (bundle := self._bundle(goal.files)):
+            return None
+        report = self._bundle(self._checks[goal]) if goal in self._checks else None
+        files = {name: {"size": file.size} for name, file in bundle.files.items()}
+        return {**bundle.data, "files": files, "verification": report and report.data}
+
+    def _bundle(self, output: Output) -> Bundle | None:
+        with suppress(DamageError):
+            if last := self._history.last(output.action):
+                return self._store.bundle(last.record.outputs[output.name])
+        return None
+
+
+def _described(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """A manifest that was edited by hand may lack anything. Its target is then shown without facts."""
+    try:
+        report = facts.get("verification")
+        return {
+            "size": sum(file["size"] for file in facts["files"].values()) if facts else None,
+            "verdict": verdict(report),
+            "checked": bool(report) and facts["verification"]["status"] == "passed",
+            "operators": operators(facts),
+            "sections": {title: _shortened(entries) for title, entries in sections(facts).items()},
+        }
+    except (KeyError, TypeError, AttributeError, ValueError):
+        return _described({})
+
+
+def _shortened(entries: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    more = len(entries) - _MOST_ENTRIES
+    return [*entries[:_MOST_ENTRIES], ("", f"and {more:,} more")] if more > 0 else entries
