@@ -77,7 +77,7 @@ def gc(folder: Path, max_size: str | None, older_than: str | None, remote: bool,
 @command.command("verify", epilog="Example: compile cache verify")
 @terminal.json_option
 def verify(as_json: bool) -> int:
-    """Check everything in the store against its hash, and remove what is damaged."""
+    """Check every hash in the store, and remove what is damaged."""
     store = Store(store_folder())
     found = audit(store)
     faults = [f"{path} {fault}" for path, fault in found.faults.items()]
