@@ -138,8 +138,9 @@ def test_a_long_chain_declared_backwards_needs_no_deep_recursion(project):
         for n in range(1500):
             custom(f"t{n}", "x.py:make", inputs={"source": f"//t{n + 1}"})
         custom("t1500", "x.py:make")
+        custom("top", "x.py:make", inputs={"chain": "//t0"})
     """)
-    assert len(project.build("t0").targets) == 1501
+    assert len(project.build("top").targets) == 1502
 
 
 def test_the_python_interface_returns_typed_results(chain):

@@ -6,7 +6,7 @@ Paths are relative to the workspace, or absolute for what lies outside it.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -77,7 +77,7 @@ class Machine(Input):
 
 @dataclass(frozen=True, repr=False)
 class Label(Input):
-    """A name that a stage uses only in errors, such as a target's. It is in no key. Arrives as that `str`."""
+    """Text that cannot alter the outputs, such as a name for errors. It is in no key. Arrives as a `str`."""
 
     text: str
 
@@ -93,6 +93,10 @@ class Output(Input):
     name: str
     label: str | None = None
     unit: str | None = None
+
+    def __reduce__(self) -> tuple[type["Output"], tuple[object, ...]]:
+        """A worker needs only the action's name. Its arguments would bring all that lies upstream of it."""
+        return Output, (replace(self.action, args={}), self.name, self.label, self.unit)
 
 
 @dataclass(frozen=True, repr=False)
