@@ -83,6 +83,17 @@ def test_locked_and_offline_refuse_a_new_download_and_take_a_cached_one(project,
         modelmake.build(workspace=project.root, locked=True)
 
 
+def test_the_password_of_a_download_is_in_no_key_and_no_report(project, server):
+    project.edit("rules/main.py", "http://", "http://ci:first-secret@")
+    project.build()
+    project.edit("rules/main.py", "first-secret", "second-secret")
+    assert project.build().ran() == []
+    project.edit("rules/main.py", "data.txt", "more.txt")
+    server.files["/more.txt"] = b"more"
+    assert "secret" not in str(project.build().document)
+    assert not [p for p in (project / "build").rglob("*") if p.is_file() and b"-secret" in p.read_bytes()]
+
+
 def test_offline_keeps_away_from_the_hub(project, server):
     server.commit("owner/name", {"data.txt": b"data"})
     project.rules('custom("hub", "x.py:copy", inputs={"data": "hf://owner/name/data.txt"})')

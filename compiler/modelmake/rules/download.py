@@ -3,7 +3,7 @@
 import re
 from typing import TypeGuard
 
-from modelmake.core.action import Extracted, Output, Pin
+from modelmake.core.action import Extracted, Label, Output, Pin
 from modelmake.rules import preload
 from modelmake.rules.declaration import Rule
 
@@ -93,7 +93,7 @@ def _web_file(rule: Rule, keyword: str, url: str, is_onnx: bool, sha256: str | N
     name = unquote(parts.path).rpartition("/")[2].lstrip(".") or "download"
     # With the digest in the location, a new sha256= in the rule is not held to the old pin.
     args = {
-        "url": url,
+        "url": Label(url),  # Its password may change, and must not be shown as a cause.
         "label": label,
         "name": name,
         "is_onnx": is_onnx,
