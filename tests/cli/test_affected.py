@@ -10,6 +10,7 @@ from modelmake.core.events import Listener
 from modelmake.workspace.affected import affected, find_change
 from modelmake.workspace.workspace import Workspace
 from tests.projects import Project
+from tests.stages.plugins.plugin_folders import graph
 from tests.workspace.members import commit, git, make_monorepo
 
 VISION, SPEECH = ["all", "services/vision/net"], ["services/speech/net"]
@@ -191,3 +192,27 @@ def test_the_commands(clone):
     }
     assert clone.compile_json("--affected-since", "main").ran("custom") == VISION
     assert os.listdir(clone / "build/services") == ["vision"]
+
+
+def test_a_file_that_a_rules_file_finds_with_a_glob_counts(project):
+    project.write("x.py", "def make(out, found): (out / 'f').touch()")
+    project.write("zoo/a/notes.txt", "")
+    project.rules("""
+        import glob, os
+        found = [glob.glob("zoo/*/model.yaml"), os.access("flag", os.R_OK)]
+        custom("index", "x.py:make", params={"found": found})
+    """)
+    project.build()
+    assert reached(project, "zoo/a/model.yaml") == reached(project, "flag") == ["index"]
+    assert reached(project, "README.md") == []
+
+
+def test_a_check_that_was_never_made_is_in_doubt_only_if_it_would_run_unseen_code(project):
+    project.write("model.onnx", graph("y = Sin(x)").SerializeToString())
+    project.write("feed.py", "from sizes import samples")
+    project.rules("""
+        onnx_file("plain", "model.onnx")
+        onnx_file("fed", "model.onnx", samples="feed.py:samples")
+    """)
+    project.build(verify="off")
+    assert reached(project, "sizes.py") == ["fed"]

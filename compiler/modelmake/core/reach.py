@@ -18,10 +18,14 @@ def reached(build: Build, change: Change, redeclared: Callable[[Goal], str | Non
     files = [goal.files for goal in build.goals]
     view.find_ahead(files)
     view.find(files)
-    making = set(actions_for(files))
+    actions = actions_for([*files, *(check for goal in build.goals for check in _checks(view, goal))])
     own: defaultdict[str, list[Action]] = defaultdict(list)
-    for action in actions_for([*files, *(check for goal in build.goals for check in _checks(view, goal))]):
+    for action in actions:
         own[action.target].append(action)
+    # A check that was never made is let off, or --verify quick would leave every target affected. But not
+    # if it runs code that no other action has, such as a function that gives samples.
+    seen = {code for action in actions if action in view.resolved for code in _code(action)}
+    required = {*actions_for(files), *(action for action in actions if not seen.issuperset(_code(action)))}
 
     certain: dict[Goal, str] = {}
     reasons: dict[Goal, str] = {}
@@ -33,7 +37,7 @@ def reached(build: Build, change: Change, redeclared: Callable[[Goal], str | Non
             certain[goal] = reasons[goal] = reason
         elif gate := next((gate for gate in goal.gates if gate in reasons), None):
             reasons[goal] = f"it is made from {gate.name}"
-        elif doubt := next((action for action in actions if _in_doubt(view, action, making)), None):
+        elif doubt := next((action for action in actions if _in_doubt(view, action, required)), None):
             reasons[goal] = f"what its {doubt.kind} action reads is not recorded for its present inputs"
     return reasons
 
@@ -46,6 +50,10 @@ def _checks(view: View, goal: Goal) -> Iterator[Output]:
             return
 
 
+def _code(action: Action) -> list[Code]:
+    return [leaf for leaf in action.leaves.values() if isinstance(leaf, Code)]
+
+
 def _reads(view: View, action: Action) -> Iterator[str]:
     declared: Readings = {}
     try:
@@ -53,21 +61,18 @@ def _reads(view: View, action: Action) -> Iterator[str]:
     except (ModelmakeError, OSError):
         facts = {}
     yield from declared
-    yield from (f"module:{c.file}" for c in action.leaves.values() if isinstance(c, Code) and c.file)
+    yield from (f"module:{c.file}" for c in _code(action) if c.file)
     if action in view.resolved:
         yield from view.resolved[action].readings
     else:
         yield from (read for readings in view.earlier_reads(action, facts) for read in readings)
 
 
-def _in_doubt(view: View, action: Action, making: set[Action]) -> bool:
-    """On other inputs than it has run on, an action may read anything.
-
-    A check that has never been made is let off, or --verify quick would leave every target affected.
-    """
+def _in_doubt(view: View, action: Action, required: set[Action]) -> bool:
+    """On other inputs than it has run on, an action may read anything."""
     if action in view.resolved:
         return False
     try:
-        return action in making or any(view.earlier_reads(action, view.valuer.facts(action)))
+        return action in required or any(view.earlier_reads(action, view.valuer.facts(action)))
     except (ModelmakeError, OSError):
         return True

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,7 +18,7 @@ from modelmake.core.reads import compound
 from modelmake.core.stamps import stamp_of
 
 _KINDS = {"open": "file", "sqlite3.connect": "file", "os.listdir": "listing", "os.scandir": "listing"}
-_plain_stat = os.stat
+_UNAUDITED = {name: getattr(os, name) for name in ("stat", "lstat", "access")}
 
 
 class RulesReads(ImportWatcher):
@@ -31,17 +31,18 @@ class RulesReads(ImportWatcher):
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        def stat(path: Any, **options: Any) -> os.stat_result:
+        def ask(name: str, path: Any, *arguments: Any, **options: Any) -> Any:
             self._note("size", path)
-            return _plain_stat(path, **options)
+            return _UNAUDITED[name](path, *arguments, **options)
 
         _add_hook()
-        os.stat = stat
+        vars(os).update({name: partial(ask, name) for name in _UNAUDITED})
         RulesReads._current = self
         try:
             yield
         finally:
-            RulesReads._current, os.stat = None, _plain_stat
+            RulesReads._current = None
+            vars(os).update(_UNAUDITED)
 
     def looked_for(self, name: str, search: Sequence[str], found: str) -> None:
         self.reads[compound("import", name, search)] = None
@@ -57,7 +58,7 @@ class RulesReads(ImportWatcher):
                 elif read not in self.reads:
                     self.reads[read] = ""
                     with suppress(OSError):
-                        self.reads[read] = stamp_of(_plain_stat(full))
+                        self.reads[read] = stamp_of(_UNAUDITED["stat"](full))
 
     @staticmethod
     def audit(event: str, args: tuple[Any, ...]) -> None:
