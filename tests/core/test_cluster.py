@@ -12,6 +12,7 @@ import pytest
 
 from tests import servers
 from tests.projects import PROGRAMS, search, wait_for
+from tests.stages.plugins.plugin_folders import graph
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +30,13 @@ STEPS = """
 
     def second(out, **parts):
         (out / "text").write_text("; ".join((part / "text").read_text() for part in parts.values()))
+        (out / "where").write_text(shell("echo $MACHINE"))
+
+    def relay(out, before=None):
+        (out / "text").write_text("the same")
+
+    def too_big(out):
+        shell('[ $MACHINE = caller ] || kill -9 $PPID')
         (out / "where").write_text(shell("echo $MACHINE"))
 
     def fail(out):
@@ -65,7 +73,10 @@ class Cluster:
     def add_worker(self, name):
         arguments = ["worker", self.address, "--nthreads=1", "--no-nanny", f"--local-directory={self.folder}"]
         store = str(self.folder / name / "store")
-        self.workers[name] = self.start(name, *arguments, MACHINE=name, MODELMAKE_CACHE_DIR=store)
+        (site := self.folder / name / "site-packages").mkdir(parents=True)
+        self.workers[name] = self.start(
+            name, *arguments, MACHINE=name, MODELMAKE_CACHE_DIR=store, PYTHONPATH=search(site)
+        )
 
     def check_out(self, project):
         for name in self.workers:
@@ -137,6 +148,45 @@ def test_a_result_from_another_package_version_does_not_count(project, cluster, 
         "build", "p0", "--cluster", cluster.address, PYTHONPATH=search(metadata.parent)
     ).stderr
     assert "differs from ours: filelock 0.1 → " in said and where(project, "p0") == "caller"
+
+
+def test_a_worker_that_was_started_in_another_project_uses_the_callers_checkout(project, cluster):
+    project.write("other.py", (project / "steps.py").read_text())
+    project.edit("rules/main.py", "steps.py", "other.py")
+    project.build("p0", cluster=cluster.address)
+    assert where(project, "p0") != "caller"
+
+
+def test_the_end_of_a_long_chain_runs_on_a_worker(project, cluster):
+    project.rules("""
+        link = custom("t0", "steps.py:relay")
+        for n in range(1, 300):
+            link = custom(f"t{n}", "steps.py:relay", inputs={"before": link})
+        custom("end", "steps.py:second", inputs={"a": link})
+    """)
+    project.build("end", cluster=cluster.address)
+    assert where(project, "end") != "caller"
+
+
+def test_a_stage_that_is_killed_on_a_worker_runs_here(project, cluster):
+    project.rules('custom("big", "steps.py:too_big")')
+    said = project.compile("build", "--cluster", cluster.address).stderr
+    assert "a worker could not" in said and "SIGKILL" in said and where(project, "big") == "caller"
+
+
+def test_a_package_that_a_worker_lacks_does_not_fail_the_build(project, cluster):
+    project.write("model.onnx", graph("y = Sin(x)").SerializeToString())
+    project.rules('onnx_file("net", "model.onnx")')
+    cluster.check_out(project)
+    broken = [cluster.folder / name / "site-packages/onnx.py" for name in cluster.workers]
+    for path in broken:
+        path.write_text("raise ImportError('built for another processor')")
+    try:
+        said = project.compile("build", "--cluster", cluster.address).stderr
+    finally:
+        for path in broken:
+            path.unlink()
+    assert "another processor" in said and project.manifest("net")["verification"]["status"] == "passed"
 
 
 def test_a_failure_comes_back_with_its_log(project, cluster):

@@ -94,7 +94,7 @@ class ClusterExecutor(Executor):
                 self._sharing.cache.locate(view.resolved[source])
             parcel = self._sharing.cache.depot.send(inputs.values())
         return Errand(
-            action,
+            replace(action),  # Without its cached list of the actions upstream.
             view.valuer.facts(action),
             inputs,
             parcel,

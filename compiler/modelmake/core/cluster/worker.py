@@ -9,7 +9,7 @@ from pathlib import Path
 
 import distributed
 
-from modelmake.core.action import Output
+from modelmake.core.action import Code, Config, File, Output
 from modelmake.core.bundle import Bundle
 from modelmake.core.causes import Comparison, summarize
 from modelmake.core.cluster.errand import Errand, GivenPins, Report
@@ -20,7 +20,7 @@ from modelmake.core.executor import Executor
 from modelmake.core.index import Index
 from modelmake.core.keys import Valuer
 from modelmake.core.paths import files_under
-from modelmake.core.pool import Pool
+from modelmake.core.pool import Outcome, Pool
 from modelmake.core.remote.depot import Depot
 from modelmake.core.remote.line import Line, UnavailableError
 from modelmake.core.remote.settings import remote_settings
@@ -66,7 +66,7 @@ class _Attempt:
             stack.enter_context(closing(Usage(store, self._context.state_folder, ())))
             if errand.store_bound:
                 stack.callback(enforce_bound, store, errand.store_bound)
-            index = stack.enter_context(closing(Index(self._context.state_folder, create=False)))
+            index = stack.enter_context(closing(Index(self._context.state_folder)))
             line = stack.enter_context(closing(Line(settings, lambda why: setattr(report, "refusal", why))))
             stack.enter_context(line.awaited())
             depot = stack.enter_context(closing(Depot(store, line, strong=errand.strong)))
@@ -81,6 +81,8 @@ class _Attempt:
             outcome = executor.run_here(errand.action, before, self._known)
             if outcome.damaged:
                 raise StageError("it could not get the action's inputs from the remote cache")
+            if _is_machine_fault(outcome, errand.action.timeout):
+                raise StageError((outcome.error or "").partition("\n")[0])
 
             now = Snapshot(self._context, index)
             valuer = self._check_inputs(now, index)
@@ -114,10 +116,22 @@ class _Attempt:
 def _checkout(errand: Errand) -> Path:
     """The one that the worker was told of or started in, or else the caller's own, on a shared disk."""
     given = os.environ.get("MODELMAKE_WORKSPACE")
-    for folder in [Path(given).expanduser()] if given else [Path.cwd(), errand.root]:
-        if (folder / errand.action.project / "rules").is_dir():
-            return folder.resolve()
-    raise StageError("it has no checkout of the workspace. Start it in one, or set MODELMAKE_WORKSPACE")
+    places = [Path(given).expanduser()] if given else [Path.cwd(), errand.root]
+    folders = [folder.resolve() for folder in places if (folder / errand.action.project / "rules").is_dir()]
+    if not folders:
+        raise StageError("it has no checkout of the workspace. Start it in one, or set MODELMAKE_WORKSPACE")
+    leaves = errand.action.leaves.values()
+    named = [leaf.path for leaf in leaves if isinstance(leaf, File | Config)]
+    named += [leaf.file for leaf in leaves if isinstance(leaf, Code) and leaf.file]
+    # It may have been started in another project.
+    return min(folders, key=lambda folder: sum(not (folder / name).exists() for name in named))
+
+
+def _is_machine_fault(outcome: Outcome, timeout: float | None) -> bool:
+    """Whether the stage was killed, or its libraries did not load. No read would show why."""
+    if outcome.outputs is not None or (timeout and outcome.seconds > timeout):
+        return False
+    return outcome.traceback is None or not outcome.journal.modules
 
 
 def _pool(snapshot: Snapshot) -> Pool:
