@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import pytest
 
@@ -124,11 +125,14 @@ def test_gc_of_a_folder_remote(three, tmp_path, monkeypatch):
     three.clone(share_store=False).build("a")
     (on_its_way := remote / "remote-v1/data/00/00").parent.mkdir(exist_ok=True)
     on_its_way.write_text("its record is yet to be written")
+    (half_written := next(remote.glob("*/records/*")) / os.urandom(12).hex()).write_text("{")
+    os.utime(half_written, (time.time() - 60,) * 2)
     (foreign := remote / "notes.txt").write_text("not ours")
     assert cache(three, "stats", "--remote")["records"] == 3
     assert cache(three, "gc", "--remote", "--max-size", "2.5MB")["size"] < 2.1 * MB
-    assert on_its_way.exists() and foreign.exists()
     assert three.clone(share_store=False).build().ran() == ["b:custom"]
+    cache(three, "gc", "--remote", "--max-size", "0")
+    assert on_its_way.exists() and half_written.exists() and foreign.exists()
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from modelmake.core.hashing import hash_json
 from modelmake.core.remote import entries
 from modelmake.core.remote.line import path_of
 from modelmake.core.remote.parcel import MALFORMED
@@ -34,6 +35,13 @@ def inventory(folder: Path) -> Inventory:
             yield folder / path_of("reads", entry.key)
             yield from (folder / path_of("data", part.digest) for part in parts)
 
-    items = [Item(path, status.st_mtime, list(needs(path.name))) for path, status in records.items()]
-    items += [Item(path, status.st_mtime) for path, status in latest.items()]
-    return Inventory(folder, records | latest | reads | data, items, len(records), now, now - _LONGEST_UPLOAD)
+    files = records | latest | reads | data
+    items = [Item(p, files[p].st_mtime, list(needs(p.name))) for p in filter(_is_in_place, records)]
+    count = len(items)
+    items += [Item(path, files[path].st_mtime) for path in filter(_is_in_place, latest)]
+    return Inventory(folder, files, items, count, now, now - _LONGEST_UPLOAD)
+
+
+def _is_in_place(path: Path) -> bool:
+    """A document is written beside its place, under a shorter name."""
+    return len(path.name) == len(hash_json(None))
