@@ -4,9 +4,12 @@ import random
 import signal
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from modelmake.core.remote.line import Line, UnavailableError
+from modelmake.core.remote.settings import remote_settings
 from tests import servers
 from tests.projects import wait_for
 from tests.workspace.members import commit, git
@@ -88,6 +91,21 @@ def test_late_answers_do_not_make_up_for_each_other(project, server, monkeypatch
     project.compile("affected", "unread.txt")
     # Three rounds of eight pass the second.
     assert 0 < len(server.requests) <= 32
+
+
+@pytest.mark.slow
+def test_timely_answers_side_by_side_do_not_make_up_for_late_ones(server):
+    def put(size):
+        line.put("data", f"{size:032}", bytes(size))
+
+    failures, server.fault = [], dawdle
+    settings = remote_settings({"MODELMAKE_REMOTE": server.url, "MODELMAKE_REMOTE_TIMEOUT": "2"})
+    line = Line(settings, failures.append)
+    with line.awaited(), ThreadPoolExecutor(3) as threads, pytest.raises(UnavailableError):
+        for _ in range(6):
+            put(1)
+            list(threads.map(put, [1 << 20] * 3))
+    assert "too slow" in failures[0]
 
 
 @pytest.mark.slow

@@ -92,7 +92,8 @@ class Line:
     def _request(self, work: Callable[[Backend], T], size: int, *, writing: bool = False) -> T:
         try:
             backend = self._enter(size, writing)
-            started, under_way, answer = time.monotonic(), self._bytes, Future[T]()
+            started, answer = time.monotonic(), Future[T]()
+            under_way, lost_before = self._bytes, self._standing.seconds_lost
             try:
                 # Nothing can interrupt a hung mount or name look-up, so it gets a thread that we can leave.
                 threading.Thread(target=self._try, args=(partial(work, backend), answer), daemon=True).start()
@@ -110,7 +111,9 @@ class Line:
         # A transfer shares the link with those beside it. A document's size is known only now.
         moved = under_way if size else len(result) if isinstance(result, bytes) else 0
         if seconds <= _FAIR_LATENCY + moved / _FAIR_BYTES_A_SECOND:
-            self.repay(seconds)
+            # Only what was counted meanwhile, so that no second is given back twice.
+            with self._changed:
+                self._standing.seconds_lost = min(self._standing.seconds_lost, lost_before)
         self._check_patience()
         return result
 

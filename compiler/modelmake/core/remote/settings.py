@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from modelmake.core.errors import UsageError, suggest
 
 _MODES = ("readwrite", "read")
-_PATIENCE = 12.0
+_PATIENCE = 10.0
 
 
 @dataclass
