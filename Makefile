@@ -3,8 +3,10 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+CORE_PACKAGES := click doit filelock platformdirs pyyaml rich urllib3 watchfiles xxhash \
+	hypothesis onnx onnx-ir onnxruntime pytest pytest-xdist safetensors
 
-.PHONY: demo test test-fast test-models lint bench
+.PHONY: demo test test-fast test-models test-core lint bench
 
 demo: .venv/demo.stamp
 	$(BIN)/compile build
@@ -17,6 +19,13 @@ test-fast: .venv/dev.stamp
 
 test-models: .venv/dev.stamp
 	$(BIN)/pytest -m models
+
+# The engine alone, on any Python: make test-core PYTHON=python3.13. It installs no PyTorch.
+test-core:
+	$(PYTHON) -m venv --clear .tools/core
+	.tools/core/bin/pip install --quiet --constraint constraints.txt $(CORE_PACKAGES)
+	.tools/core/bin/pip install --quiet --no-deps --editable .
+	.tools/core/bin/pytest --numprocesses 2 --dist worksteal -m "not slow" tests/core tests/workspace
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
