@@ -16,7 +16,7 @@ def blocks(page):
 
 
 def follow(page, project):
-    """Write each block that starts with a file's name, and run each command. What it shows must be printed."""
+    """Write each block that starts with a file name, and run each command. It must print what is shown."""
     variables = {"PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"}
     commands = 0
     for language, text in blocks(page):

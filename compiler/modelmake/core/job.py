@@ -31,6 +31,11 @@ class Job:
     log_folder: Path
     """What is written here stays beside the log, also after a failure."""
 
+    @property
+    def shared(self) -> Path:
+        """A folder for all the actions of a build. Reads there are not tracked, so it may only save time."""
+        return self.scratch.parent / "shared"
+
     def progress(self, text: str) -> None:
         """Say in a few words what the stage is doing now."""
 

@@ -110,7 +110,9 @@ def engine(
         files = build({"graph": model.graph, "model": linked, **building})
         origin = model.without_plugins or model
         libraries = kernels if backend == "onnxruntime" else []
-        reference = Reference("verify.reference:load_model", {"model": origin.linked, "libraries": libraries})
+        reference = Reference(
+            "verify.reference:ModelReference", {"model": origin.linked, "libraries": libraries}
+        )
         artifact = native_artifact(
             rule, files, reference, samples=model.samples, origin=origin, checker=checker(**running)
         )

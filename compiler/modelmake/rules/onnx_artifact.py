@@ -67,7 +67,7 @@ class Checker:
 
 def model_reference(model: OnnxModel) -> Reference:
     """Compare with another ONNX model that has the same inputs and outputs."""
-    return Reference("verify.reference:load_model", {"model": model.linked})
+    return Reference("verify.reference:ModelReference", {"model": model.linked})
 
 
 def eager_reference(model: TorchModel) -> Reference:

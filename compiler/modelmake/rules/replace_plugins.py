@@ -60,7 +60,7 @@ def replace_plugins(
             rule,
             action["graph"],
             model.weights,
-            Reference("verify.reference:load_model", {"model": model.linked, "libraries": kernels}),
+            Reference("verify.reference:ModelReference", {"model": model.linked, "libraries": kernels}),
             samples=model.samples,
             metadata=model.metadata,
             extras=action["config"],

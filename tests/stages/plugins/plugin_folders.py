@@ -164,7 +164,7 @@ class Replacement:
         args = {"graph": self.outputs["graph"], "model": self.files, "samples": None, "plugins": plugins}
         if level == "quick":
             return verify.run_quick(self.job, **args)["report"].data
-        loader = "modelmake.stages.verify.reference:load_model"
+        loader = "modelmake.stages.verify.reference:ModelReference"
         reference = {"model": self.source["original"], "libraries": libraries}
         return verify.run_full(self.job, **args, loader=loader, reference=reference, atol=None, rtol=None)[
             "report"

@@ -44,6 +44,10 @@ class _TrackedJob(Job):
     _bundles: dict[int, tuple[str, Bundle]] = field(default_factory=dict)
     _extracted: dict[Path, tuple[str, Bundle]] = field(default_factory=dict)
 
+    @property
+    def shared(self) -> Path:
+        return self.scratch.parent.parent / "shared"
+
     def progress(self, text: str) -> None:
         self.channel.send("progress", text)
 

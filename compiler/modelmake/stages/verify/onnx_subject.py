@@ -1,16 +1,20 @@
 """An ONNX artifact as both levels of checking see it."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job
 from modelmake.runtime import CannotRunHere
+from modelmake.runtime.model import Values
 from modelmake.stages.onnx.slots import Graph, checker_fault
 from modelmake.stages.verify.candidate import Candidate
 from modelmake.stages.verify.onnx_graph import GraphFacts
 from modelmake.stages.verify.onnx_probe import OnnxProber
 from modelmake.stages.verify.reference import Session, open_model
+from modelmake.stages.verify.runs import Runs
 from modelmake.stages.verify.subject import Subject
 
 
@@ -18,6 +22,7 @@ class OnnxArtifact(Candidate):
     def __init__(self, job: Job, graph: Bundle, model: Bundle) -> None:
         super().__init__(job, model)
         self._graph = Graph.load(job.store, graph)
+        self._runs = Runs(job, model)
 
     def open(self, *, as_deployed: bool = False) -> Subject:
         """Check the graph, and load it."""
@@ -44,4 +49,16 @@ class OnnxArtifact(Candidate):
 
     def load(self, path: Path, *, as_deployed: bool = False) -> Session:
         """Open the artifact, or an altered copy of it."""
-        return open_model(path, as_deployed=as_deployed)
+        session = open_model(path, as_deployed=as_deployed)
+        return session if as_deployed or path != self.path else _Kept(session, self._runs)
+
+
+@dataclass(frozen=True)
+class _Kept:
+    session: Session
+    runs: Runs
+
+    def run(self, feeds: Values) -> dict[str, Any]:
+        results = self.session.run(feeds)
+        self.runs.keep(feeds, results)
+        return results

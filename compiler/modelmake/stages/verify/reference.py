@@ -12,6 +12,7 @@ from modelmake.core.errors import StageError
 from modelmake.core.job import Job, thread_share
 from modelmake.runtime import CannotRunHere, ModelError, OnnxRuntimeModel
 from modelmake.runtime.model import Values
+from modelmake.stages.verify.runs import Runs
 
 
 class Session(Protocol):
@@ -22,27 +23,33 @@ Opener: TypeAlias = Callable[[Path], Session]
 
 
 class ModelReference:
-    """Another ONNX model as the source."""
+    """Another ONNX model as the source. If its own check has just run it, it is loaded only on need."""
 
-    def __init__(self, model: OnnxRuntimeModel) -> None:
-        self.model = model
+    def __init__(self, job: Job, *, model: Bundle, libraries: Sequence[Path] = ()) -> None:
+        self._job = job
+        self._model = model
+        self._libraries = libraries
+        self._runs = None if libraries else Runs(job, model)
+        self._session = None if self._runs and self._runs.exist() else self._load()
 
     def __call__(self, feeds: Values) -> Values:
-        return self.model.run(feeds)
+        if self._runs and (results := self._runs.recall(feeds)) is not None:
+            return results
+        self._session = self._session or self._load()
+        return self._session.run(feeds)
 
-
-def load_model(job: Job, *, model: Bundle, libraries: Sequence[Path] = ()) -> ModelReference:
-    path = extract(job, model)
-    try:
-        return ModelReference(open_model(path, libraries=libraries))
-    except ModelError as error:
-        # The artifact's file has the same name.
-        reason = str(error).replace(f"cannot load {path.name}", "cannot load its source", 1)
-        if isinstance(error, CannotRunHere):
-            raise CannotRunHere(reason) from error
-        raise StageError(
-            f"{reason}\nThe source is not a valid model. Repair it, or export it again."
-        ) from error
+    def _load(self) -> Session:
+        path = extract(self._job, self._model)
+        try:
+            return open_model(path, libraries=self._libraries)
+        except ModelError as error:
+            # The artifact's file has the same name.
+            reason = str(error).replace(f"cannot load {path.name}", "cannot load its source", 1)
+            if isinstance(error, CannotRunHere):
+                raise CannotRunHere(reason) from error
+            raise StageError(
+                f"{reason}\nThe source is not a valid model. Repair it, or export it again."
+            ) from error
 
 
 def extract(job: Job, model: Bundle) -> Path:

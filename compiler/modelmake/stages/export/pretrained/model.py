@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import transformers
 import transformers.modeling_utils
+from transformers import conversion_mapping
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from transformers.models.auto import modeling_auto
 
@@ -33,6 +34,9 @@ AUTO_CLASSES = {
 }
 # What pretraining leaves in a checkpoint, and no task uses.
 _LEFT_OVER = re.compile(r"pooler\.|seq_relationship|position_ids$|masked_bias$")
+
+# The first call compiles a thousand patterns. Here a fork server does that once for all its workers.
+conversion_mapping.get_checkpoint_conversion_mapping("bert")
 
 
 def load_pretrained(job: Job, source: Source, checkpoint: Checkpoint, audit: Audit | None) -> torch.nn.Module:

@@ -8,7 +8,7 @@ import onnx
 from modelmake.core.bundle import Bundle, StoredFile
 from modelmake.core.job import Job
 from modelmake.stages.onnx.merge.wiring import Port, Wiring
-from modelmake.stages.verify.reference import load_model
+from modelmake.stages.verify.reference import ModelReference
 
 Model = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 
@@ -20,7 +20,7 @@ def load(job: Job, *, parts: Sequence[Bundle], wiring: Bundle) -> Model:
     for index, part in enumerate(parts):
         part = _with_outputs(part, wires.taken_from(index))
         if (key := part.encode()) not in loaded:
-            loaded[key] = load_model(job, model=part)
+            loaded[key] = ModelReference(job, model=part)
         models.append(loaded[key])
 
     def run_in_turn(feeds: Mapping[str, Any]) -> dict[str, Any]:

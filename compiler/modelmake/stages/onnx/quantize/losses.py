@@ -9,7 +9,7 @@ from modelmake.core.job import Job
 from modelmake.runtime.model import Values, is_float
 from modelmake.stages.onnx.quantize.layers import FLOAT_RESULTS
 from modelmake.stages.verify.compare import cosine
-from modelmake.stages.verify.reference import ModelReference, extract, load_model, open_copy
+from modelmake.stages.verify.reference import ModelReference, extract, open_copy
 
 _LISTED = 5
 _NEGLIGIBLE = 1e-9
@@ -19,8 +19,7 @@ _PADDED = "  This sample is padded. Padding counts too, and often loses most: tr
 
 class UnquantizedModel(ModelReference):
     def __init__(self, job: Job, *, model: Bundle, folded: Bundle, layers: Bundle) -> None:
-        super().__init__(load_model(job, model=model).model)
-        self._job = job
+        super().__init__(job, model=model)
         self._folded = folded
         self._layers = layers.data
 

@@ -1,0 +1,61 @@
+"""The results of a large model in its own check, kept for the checks that take it as their source.
+
+They last for one build. A result that is not there yet is computed, and is the same, so no key has them.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.hashing import hash_bytes, hash_json
+from modelmake.core.job import Job, thread_share
+from modelmake.runtime.arrays import load_arrays, save_arrays
+from modelmake.runtime.model import Values
+
+# A smaller model runs faster than its inputs are hashed.
+WORTH_KEEPING = 16 << 20
+
+
+class Runs:
+    """Of a model as `open_model` runs it by default."""
+
+    def __init__(self, job: Job, model: Bundle) -> None:
+        self._job = job
+        self._folder = job.shared / hash_json([hash_bytes(model.encode()), thread_share()])
+        self._room = model.size if model.size >= WORTH_KEEPING else 0
+        self._asked: set[Path] = set()
+
+    def exist(self) -> bool:
+        return self._folder.is_dir()
+
+    def keep(self, feeds: Values, results: Values) -> None:
+        if not (self._room and _are_plain(feeds) and _are_plain(results)):
+            return
+        self._room = max(self._room - sum(array.nbytes for array in results.values()), 0)
+        if self._room:
+            with suppress(OSError):
+                save_arrays(unfinished := self._job.scratch / "run.npz", results)
+                self._folder.mkdir(parents=True, exist_ok=True)
+                os.replace(unfinished, self._path(feeds))
+
+    def recall(self, feeds: Values) -> Values | None:
+        """Only once for the same feeds, since a second run is made to see whether the results vary."""
+        if not (self._room and _are_plain(feeds)) or (path := self._path(feeds)) in self._asked:
+            return None
+        self._asked.add(path)
+        results = load_arrays(path, "a kept result") if path.exists() else None
+        return results if isinstance(results, dict) else None
+
+    def _path(self, feeds: Values) -> Path:
+        facts = [(name, a.dtype.str, a.shape, hash_bytes(a.tobytes())) for name, a in sorted(feeds.items())]
+        return self._folder / hash_json(facts)
+
+
+def _are_plain(values: Values) -> bool:
+    return all(
+        isinstance(v, np.ndarray) and v.dtype.kind in "biuf" and v.dtype.isbuiltin == 1
+        for v in values.values()
+    )

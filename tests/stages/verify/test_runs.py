@@ -1,0 +1,49 @@
+import pytest
+
+from modelmake.core.errors import StageError
+from modelmake.stages.onnx import link
+from modelmake.stages.verify import full, reference, runs
+from tests.stages.onnx.small_models import dense, floats, import_model, parse
+
+
+@pytest.fixture
+def check(job, monkeypatch):
+    """Compare two models. Gives the report, and how often the source was loaded."""
+    monkeypatch.setattr(runs, "WORTH_KEEPING", 0)
+    loads, open_model = [], reference.open_model
+    monkeypatch.setattr(reference, "open_model", lambda *a, **k: loads.append(a) or open_model(*a, **k))
+
+    def linked(model):
+        parts = import_model(job, model)
+        options = {"metadata": {}, "external_data": None, "extras": None}
+        return parts["graph"], link.run(job, graph=parts["graph"], weights=[parts], **options)["model"]
+
+    def run(artifact, source):
+        loads.clear()
+        graph, model = linked(artifact)
+        comparison = {"reference": {"model": linked(source)[1]}, "atol": None, "rtol": None}
+        loader = "modelmake.stages.verify.reference:ModelReference"
+        report = full.run(job, graph=graph, model=model, samples=None, loader=loader, **comparison)
+        return report["report"].data, len(loads)
+
+    return run
+
+
+def test_a_source_that_has_just_been_checked_is_not_run_again(check):
+    source, artifact = dense(1, width=512), dense(1, width=512)
+    artifact.opset_import[0].version = 17
+    report, loads = check(artifact, source)
+    check(source, source)
+    assert (loads, check(artifact, source)) == (1, (report, 0))
+    with pytest.raises(StageError, match='output "output"'):
+        check(dense(2, width=512), source)
+
+
+def test_a_random_source_is_still_seen_to_vary(check):
+    def noisy(opset):
+        body = "{ p = MatMul(x, w)\n noise = RandomUniformLike(p)\n y = Add(p, noise) }"
+        return parse(f"g (float[2,512] x) => (float[2,512] y) {body}", opset, w=floats(512, 512))
+
+    check(noisy(18), noisy(18))
+    report, loads = check(noisy(17), noisy(18))
+    assert (report["status"], report["random_outputs"], loads) == ("passed", ["y"], 1)
