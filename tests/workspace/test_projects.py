@@ -84,6 +84,7 @@ def test_a_broken_project_stops_only_the_requests_that_need_it(mono):
         (f"{VISION}/nett", f'Did you mean "{VISION}/net"'),
         ("services/visoin/net", f'Did you mean "{VISION}"'),
         (VISION, f"whose targets are '{VISION}/\\*'"),
+        (f"./{VISION}/", f"whose targets are '{VISION}/\\*'"),
     ],
 )
 def test_an_unknown_name_gets_a_hint(mono, pattern, hint):

@@ -87,8 +87,8 @@ class Projects:
     def hint(self, target: str) -> str:
         """What to say of a name that is unknown because of its project. Otherwise nothing."""
         project, members = project_of(target), [p for p in self.all if p != "."]
-        if target in members:
-            return f" It is a project, whose targets are '{target}/*'."
+        if (folder := os.path.normpath(target)) in members:
+            return f" It is a project, whose targets are '{folder}/*'."
         if project in self.all or WILDCARD.search(project):
             return ""
         if project == "." and members:
