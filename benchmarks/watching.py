@@ -4,6 +4,7 @@ import json
 import os
 import queue
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator, Set
@@ -52,6 +53,8 @@ class Watch:
         return seconds
 
     def memory(self) -> int:
+        """Once it is idle: just after a report, it is still tidying up."""
+        time.sleep(1)
         process = psutil.Process(self._process.pid)
         return memory_of([process, *process.children(recursive=True)])
 
@@ -82,6 +85,8 @@ def watching(checkout: Checkout, target: str) -> Iterator[Watch]:
     finally:
         process.terminate()
         try:
-            process.wait(30)
-        finally:
+            process.wait(10)
+        except subprocess.TimeoutExpired:
+            print("warning: compile watch did not end on SIGTERM, and was killed", file=sys.stderr)
             process.kill()
+            process.wait()
