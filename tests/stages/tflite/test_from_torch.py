@@ -155,6 +155,7 @@ def test_an_operator_left_in_float_is_named(project):
     assert "SIN × 1" in error and "fallback_to_float=True" in error
     project.build("mixed")
     assert project.manifest("mixed")["float_operators"] == {"SIN": 1}
+    assert project.manifest("mixed")["operators"]["SIN"] == 1
 
 
 def test_each_fault_fails_its_own_target_with_its_cause(project):
