@@ -5,6 +5,8 @@ BIN := .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 CORE_PACKAGES := click doit filelock platformdirs pyyaml rich urllib3 watchfiles xxhash \
 	hypothesis onnx onnx-ir onnxruntime pytest pytest-xdist safetensors
+FAST_TESTS := $(addprefix tests/,core/test_build.py core/test_config.py core/test_tracking.py \
+	workspace/test_projects.py rules runtime stages/onnx/split stages/plugins stages/verify)
 
 .PHONY: demo test test-fast test-models test-core lint bench
 
@@ -14,8 +16,9 @@ demo: .venv/demo.stamp
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
+# A part of each layer, in under a minute.
 test-fast: .venv/dev.stamp
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow and not models"
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow and not models" $(FAST_TESTS)
 
 test-models: .venv/dev.stamp
 	$(BIN)/pytest -m models
