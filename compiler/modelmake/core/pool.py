@@ -18,7 +18,7 @@ from modelmake.core.context import worker_environment
 from modelmake.core.failures import killed_by
 from modelmake.core.journal import Journal
 from modelmake.core.locations import OWN_FOLDER, base_path
-from modelmake.core.worker.protocol import FORK_SERVER, FORK_WORKER, Order, send_order
+from modelmake.core.worker.protocol import FORK_SERVER, FORK_WORKER, Order, encode_order
 
 _BOOT = """\
 import sys
@@ -95,12 +95,13 @@ class Pool:
         cancelled: threading.Event,
     ) -> Outcome:
         """`tell` is given the stage's "progress" and "warning" messages."""
+        message = encode_order(order)
         while True:
             with self._lock:
                 channel, status = _request(server := self._server(preload), FORK_WORKER)
                 self._running += 1
             # Sending blocks until the server has finished importing, and waiting must stay cancellable.
-            threading.Thread(target=_send, args=(channel, order), daemon=True).start()
+            threading.Thread(target=_send, args=(channel, message), daemon=True).start()
             with channel, status:
                 conversation = _Conversation(channel, status, tell)
                 outcome = conversation.follow(timeout, cancelled)
@@ -132,7 +133,7 @@ class Pool:
         if preload not in self._servers:
             if preload:
                 channel, status = _request(self._server(preload[:-1]), FORK_SERVER)
-                send_order(channel, preload[-1])
+                channel.sendall(encode_order(preload[-1]))
                 self._servers[preload] = _Server(channel, status)
             else:
                 self._servers[preload] = self._start_root()
@@ -163,9 +164,9 @@ def _request(server: _Server, request: bytes) -> tuple[socket.socket, socket.soc
     return channel, status
 
 
-def _send(channel: socket.socket, order: Order) -> None:
+def _send(channel: socket.socket, message: bytes) -> None:
     with suppress(OSError):
-        send_order(channel, order)
+        channel.sendall(message)
 
 
 def _readable(sockets: list[socket.socket], seconds: float) -> list[socket.socket]:

@@ -44,10 +44,10 @@ class Order:
     """Its share of the processors. None leaves that to its libraries."""
 
 
-def send_order(channel: socket.socket, order: Order | str) -> None:
+def encode_order(order: Order | str) -> bytes:
     """A server's order is the name of the module to import."""
     data = pickle.dumps(order)
-    channel.sendall(len(data).to_bytes(8) + data)
+    return len(data).to_bytes(8) + data
 
 
 def receive_order(channel: socket.socket) -> Any:
