@@ -15,6 +15,8 @@ from modelmake.runtime.tflite import SIGNATURE
 from modelmake.stages.download.impostors import refuse_lfs_pointer, refuse_web_page
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
+# The user's keras.json would be a hidden input: it sets the default dtype, layout and epsilon.
+os.environ["KERAS_HOME"] = os.devnull
 # oneDNN folds constants to other last digits on other processors.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
