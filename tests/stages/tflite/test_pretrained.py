@@ -73,6 +73,16 @@ def test_a_task_has_its_outputs(project, task):
 
 
 @pytest.mark.models
+def test_a_transformer_with_tied_weights_is_wholly_int8(project):
+    save_model(project / "saved", "bert", "AutoModelForMaskedLM")
+    project.write("texts.txt", "a good film\nit is a bad , bad film\nwhat\nwhat is it\n")
+    project.rules(f'tflite("mobile", "./saved", quantize="int8", calibration="texts.txt", {SHAPES})')
+    project.build()
+    assert project.manifest("mobile")["float_operators"] == {}
+    assert project.manifest("mobile")["verification"]["cosine"] > 0.99
+
+
+@pytest.mark.models
 def test_minilm_in_float_and_quantized(project):
     project.write("texts.tsv", "\n".join(["text", *SENTENCES]))
     project.rules("""

@@ -64,6 +64,8 @@ def _in_integers(
             for name, (low, high) in bounds.items()
         }
     weights.make_linear(file)
+    if mode == "int8":
+        weights.make_gathers(file)
     quantizing = quantizer.Quantizer(file.serialized())
     _set_recipe(quantizing, mode, edges)
     try:

@@ -61,6 +61,15 @@ def make_linear(file: Flatbuffer) -> None:
             user.builtinOptions.keepNumDims = True
 
 
+def make_gathers(file: Flatbuffer) -> None:
+    """Turn EMBEDDING_LOOKUP, whose result is always float, into GATHER, which can give int8."""
+    for operator in file.main.operators:
+        if file.kind(operator) == "EMBEDDING_LOOKUP":
+            operator.opcodeIndex, operator.inputs = file.code("GATHER", 2), list(reversed(operator.inputs))
+            operator.builtinOptionsType = schema.BuiltinOptions.GatherOptions
+            operator.builtinOptions = schema.GatherOptionsT()
+
+
 def shrink_tables(file: Flatbuffer) -> None:
     """Store the tables that GATHER reads as int8, with a scale for each row."""
     tensors, operators = file.main.tensors, file.main.operators
