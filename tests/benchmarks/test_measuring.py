@@ -81,3 +81,12 @@ def test_the_page_shows_the_committed_results():
     page = (REPOSITORY / "docs/benchmarks.md").read_text()
     for table in tables.TABLES.values():
         assert table(Results(report.PUBLISHED)) in page, "run `python -m benchmarks.report`"
+
+
+def test_olive_has_our_versions_of_the_libraries():
+    ours, olives = (
+        dict(line.split("==") for line in (REPOSITORY / name).read_text().splitlines() if "==" in line)
+        for name in ("constraints.txt", "benchmarks/peers/olive.txt")
+    )
+    for library in ("torch", "transformers", "onnx", "onnxruntime"):
+        assert olives[library] == ours[library]
