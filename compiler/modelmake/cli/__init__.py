@@ -9,9 +9,9 @@ from typing import NoReturn
 import click
 
 from modelmake.cli import terminal
+from modelmake.cli.interrupts import interruptible
 from modelmake.core.errors import ModelmakeError, UsageError, suggest
 from modelmake.core.result import BuildResult
-from modelmake.core.scheduler import interruptible
 from modelmake.core.version import __version__
 
 COMMANDS = (

@@ -1,9 +1,7 @@
 """A build as doit tasks: each action is a hidden task, and each target a visible one that publishes."""
 
-import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -125,21 +123,3 @@ def _schedule(build: Build, goals: Sequence[Goal]) -> None:
         build.signals.stopped.set()
         build.signals.cancelled.set()
         done.wait(_SECONDS_TO_STOP)
-
-
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """Make SIGTERM raise KeyboardInterrupt, as Ctrl-C does, and ignore a second one of either."""
-    numbers = (signal.SIGINT, signal.SIGTERM)
-
-    def interrupt(*_: object) -> None:
-        for number in numbers:
-            signal.signal(number, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    previous = [signal.signal(number, interrupt) for number in numbers]
-    try:
-        yield
-    finally:
-        for number, handler in zip(numbers, previous, strict=True):
-            signal.signal(number, handler)
