@@ -106,6 +106,11 @@ class OnnxRuntimeModel(Model):
         return self
 
 
+def lacks_kernel(error: ModelError) -> bool:
+    """Also for an operator that the standard domain does not have, which otherwise makes a model invalid."""
+    return isinstance(error, CannotRunHere) or "No Op registered for" in str(error)
+
+
 def _with_libraries(options: Any, libraries: Sequence[Path]) -> Any:
     import onnxruntime
 

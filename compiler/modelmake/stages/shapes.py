@@ -40,7 +40,7 @@ def fix_shapes(
         fixed[name] = list(given)
     for name, size in sizes.items():
         bounds = dimensions.get(name, Dimension())
-        if not (bounds.low or 0) <= size <= (bounds.high or size):
+        if not bounds.allows(size):
             allowed = f"from {bounds.low or 1} " + (f"to {bounds.high}" if bounds.high else "up")
             raise StageError(f'shapes: "{name}" cannot be {size}, since the source takes sizes {allowed}.')
     return {

@@ -7,9 +7,9 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
 from modelmake.stages.engines.profile import Profile, Ranges
 from modelmake.stages.onnx.scopes import model_nodes
+from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph, signature
 from modelmake.stages.verify.onnx_graph import GraphFacts
-from modelmake.stages.verify.reference import extract
 
 _QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear"}
 

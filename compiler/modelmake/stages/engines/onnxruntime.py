@@ -6,7 +6,8 @@ from typing import Any
 
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
-from modelmake.runtime import CannotRunHere, ModelError, OnnxRuntimeModel
+from modelmake.runtime import ModelError, OnnxRuntimeModel
+from modelmake.runtime.onnx import lacks_kernel
 from modelmake.stages.engines.onnx_input import OnnxInput
 
 _FLATBUFFER_LIMIT = (1 << 31) - 1
@@ -29,7 +30,6 @@ def run(job: Job, *, plugins: Sequence[Path], **given: Any) -> Outputs:
     try:
         OnnxRuntimeModel(source.path, session_options=options, plugins=plugins)
     except ModelError as error:
-        lacks_kernel = isinstance(error, CannotRunHere) or "No Op registered for" in str(error)
         remedy = "\nGive the library that has this operator in plugins=, or leave it unreplaced."
-        raise StageError(f"{error}{remedy if lacks_kernel else ''}") from error
+        raise StageError(f"{error}{remedy if lacks_kernel(error) else ''}") from error
     return source.finished("onnxruntime", result)

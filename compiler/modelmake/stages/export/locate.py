@@ -14,6 +14,7 @@ import torch
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.structure import leaves
 from modelmake.stages.export.tensors import from_array, to_array
+from modelmake.stages.onnx.sessions import open_copy
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -97,18 +98,10 @@ def _caller(model: torch.nn.Module, scope: str) -> str:
 
 
 def _inner_values(path: Path, names: set[str], feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    import onnxruntime
-
     model = onnx.load(path, load_external_data=False)
-    outputs = {value.name for value in model.graph.output}
-    inner = [name for node in model.graph.node for name in node.output if name in names - outputs]
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    results = zip(model.graph.output, session.run(None, dict(feeds)), strict=True)
-    return {value.name: result for value, result in results if isinstance(result, np.ndarray)}
+    inner = [name for node in model.graph.node for name in node.output if name in names]
+    results = open_copy(model, path, inner).run(feeds)
+    return {name: result for name, result in results.items() if isinstance(result, np.ndarray)}
 
 
 def _diverges(eager: np.ndarray, exported: Sequence[np.ndarray]) -> bool:

@@ -16,6 +16,7 @@ from modelmake.core.store import Store
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.tensors import raw_bytes
 from modelmake.stages.onnx.link import slot_value
+from modelmake.stages.onnx.protos import keep
 from modelmake.stages.onnx.slots import Slot, slot_tensor
 
 _CONSTANT_BELOW = 1024
@@ -99,9 +100,7 @@ def to_proto(model: ir.Model, weights: Sequence[Weight], as_inputs: Sequence[Wei
     model.producer_version = torch.__version__.partition("+")[0]
     proto = ir.to_proto(model)
     dropped = {weight.value.name for weight in weights} - {weight.value.name for weight in as_inputs}
-    kept = [value for value in proto.graph.input if value.name not in dropped]
-    del proto.graph.input[:]
-    proto.graph.input.extend(kept)
+    keep(proto.graph.input, lambda value: value.name not in dropped)
     for weight in weights:
         value = weight.value
         assert value.name and value.dtype and value.shape is not None

@@ -15,12 +15,13 @@ from onnxscript.rewriter.rules import common as rules
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
+from modelmake.stages.onnx.protos import FREE_INITIALIZERS, drop_stored_inputs
 from modelmake.stages.onnx.scopes import all_graphs
+from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.simplify import PLAIN, simplify
 from modelmake.stages.onnx.slots import Dimension, Graph
 from modelmake.stages.onnx.split import split
 from modelmake.stages.shapes import Dims, fix_shapes
-from modelmake.stages.verify.reference import extract
 
 _FUSIONS = (
     rules.fuse_batchnorm_into_conv_rule,
@@ -51,13 +52,8 @@ def run(job: Job, *, model: Bundle, graph: Bundle, shapes: Mapping[str, int | Se
 
 def open_ir(proto: onnx.ModelProto, folder: Path, *, keep_defaults: bool = True) -> ir.Model:
     """An initializer that is also an input is only a default, and is not folded if `keep_defaults`."""
-    # Before IR version 4 every initializer had to be an input, so that says nothing there.
-    if proto.ir_version < 4 or not keep_defaults:
-        stored = {tensor.name for tensor in proto.graph.initializer}
-        required = [value for value in proto.graph.input if value.name not in stored]
-        del proto.graph.input[:]
-        proto.graph.input.extend(required)
-        proto.ir_version = max(proto.ir_version, 4)
+    if proto.ir_version < FREE_INITIALIZERS or not keep_defaults:
+        drop_stored_inputs(proto)
     for graph in all_graphs(proto.graph):
         # onnx-ir would drop them.
         graph.initializer.extend(map(_dense, graph.sparse_initializer))

@@ -85,3 +85,12 @@ class Names:
             name = f"{wanted}_{self._taken[wanted]}"
         self._taken[name] = 1
         return name
+
+
+def unused_names(graph: onnx.GraphProto) -> Names:
+    """Hands out names that no value or node of `graph` has, in its subgraphs too."""
+    taken: list[str] = []
+    for part in all_graphs(graph):
+        taken += defined_names(part)
+        taken += (named.name for named in (*part.output, *part.value_info, *part.node))
+    return Names(taken)

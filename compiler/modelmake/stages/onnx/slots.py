@@ -19,6 +19,8 @@ import onnx
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.store import Store
+from modelmake.stages.onnx.protos import shape_of
+from modelmake.stages.onnx.scopes import stored_names
 
 CONSTANT_NODES = "constant_nodes"
 """In the data of a graph that comes straight from a file: the slots that were Constant nodes there."""
@@ -58,6 +60,9 @@ class Dimension:
     high: int | None = None
     edges: tuple[int, ...] = ()
     """Sizes at which the source may take another branch than the one that was traced."""
+
+    def allows(self, size: int) -> bool:
+        return (self.low or 0) <= size and (self.high is None or size <= self.high)
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,7 @@ def checker_fault(model: onnx.ModelProto) -> str | None:
 def signature(model: onnx.ModelProto) -> dict[str, list[dict[str, Any]]]:
     """The `inputs` that a caller must give and the `outputs`, each with `name`, `dtype` and `shape`."""
     graph = model.graph
-    defaulted = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    defaulted = set(stored_names(graph))
     return {
         "inputs": [_describe(value) for value in graph.input if value.name not in defaulted],
         "outputs": [_describe(value) for value in graph.output],
@@ -114,8 +119,4 @@ def _describe(value: onnx.ValueInfoProto) -> dict[str, Any]:
         return {"name": value.name, "dtype": kind, "shape": None}
     is_text = tensor.elem_type == onnx.TensorProto.STRING
     dtype = "string" if is_text else onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-    shape = [
-        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None
-        for d in tensor.shape.dim
-    ]
-    return {"name": value.name, "dtype": dtype, "shape": shape if tensor.HasField("shape") else None}
+    return {"name": value.name, "dtype": dtype, "shape": shape_of(value.type)}

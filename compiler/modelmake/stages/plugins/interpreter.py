@@ -13,8 +13,9 @@ from onnx import helper, numpy_helper
 
 from modelmake.runtime import ModelError
 from modelmake.runtime.model import Values
+from modelmake.stages.onnx.protos import FREE_INITIALIZERS
 from modelmake.stages.onnx.scopes import all_nodes, used_names
-from modelmake.stages.verify.reference import Opener, Session, open_copy
+from modelmake.stages.onnx.sessions import Opener, Session, open_copy
 
 Kernel: TypeAlias = Callable[[onnx.NodeProto, Sequence[Any]], Sequence[Any]]
 """Gives a node's outputs from its inputs. An input that is left out is None."""
@@ -160,7 +161,7 @@ class _Stretch:
             initializer=[tensor for tensor in stored if isinstance(tensor, onnx.TensorProto)],
             sparse_initializer=[tensor for tensor in stored if isinstance(tensor, onnx.SparseTensorProto)],
         )
-        version = max(whole.ir_version, onnx.IR_VERSION_2019_1_22)
+        version = max(whole.ir_version, FREE_INITIALIZERS)
         model = onnx.ModelProto(
             graph=graph, ir_version=version, opset_import=whole.opset_import, functions=whole.functions
         )

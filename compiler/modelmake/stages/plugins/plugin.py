@@ -7,6 +7,7 @@ from functools import cached_property
 import onnx
 
 from modelmake.core.errors import StageError
+from modelmake.stages.onnx.protos import standard_opset
 from modelmake.stages.plugins.config import Instance, Metadata, attribute
 from modelmake.stages.plugins.pattern import Pattern
 from modelmake.stages.plugins.scope import Scope
@@ -36,7 +37,7 @@ class Plugin:
         self.metadata = replace(own, **listed.document()) if listed else own
         self.listed = listed or Metadata(own.name, own.op)
         self.name = self.metadata.name
-        self._opset = next((e.version for e in model.opset_import if e.domain in ("", "ai.onnx")), 1)
+        self._opset = standard_opset(model) or 1
         self.domain = self.metadata.domain
         if self.domain is None:
             self.domain = "" if self.is_standard(self.metadata.op) else DEFAULT_DOMAIN

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import numpy as np
 import onnx
-from onnx import numpy_helper
 
+from modelmake.stages.onnx.protos import constant_tensor
 from modelmake.stages.onnx.scopes import defined_names, used_names
 
 
@@ -54,7 +53,7 @@ class Scope:
         self.producers.update(dict.fromkeys(outputs, index))
         if all(map(self.is_fixed, self.uses[index])):
             self.fixed.add(index)
-        if node.op_type == "Constant" and (value := _literal(node)) is not None:
+        if node.op_type == "Constant" and (value := constant_tensor(node)) is not None:
             self.constants[outputs[0]] = value
         for attribute in node.attribute:
             if attribute.HasField("g"):
@@ -79,14 +78,3 @@ class Scope:
 
     def is_fixed(self, name: str) -> bool:
         return self.constant(name) is not None or self.producers.get(name) in self.fixed
-
-
-def _literal(node: onnx.NodeProto) -> onnx.TensorProto | None:
-    for attribute in node.attribute:
-        if attribute.HasField("t"):
-            tensor: onnx.TensorProto = attribute.t
-            return tensor
-        if attribute.name.startswith(("value_float", "value_int")):
-            dtype = np.float32 if "float" in attribute.name else np.int64
-            return numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))
-    return None

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import onnx
 
-from modelmake.stages.onnx.scopes import Names, all_graphs, defined_names, rename_values
+from modelmake.stages.onnx.protos import FREE_INITIALIZERS, assign
+from modelmake.stages.onnx.scopes import Names, all_graphs, defined_names, rename_values, unused_names
 from modelmake.stages.onnx.split.order import sort_nodes
 
 
@@ -24,10 +25,9 @@ def put_back(model: onnx.ModelProto, stand_ins: Iterable[StandIn]) -> None:
     owners = {name: stand_in for stand_in in stand_ins for name in stand_in.nodes}
     if not owners:
         return
-    model.ir_version = max(model.ir_version, onnx.IR_VERSION_2019_1_22)
-    graphs = all_graphs(model.graph)
-    names = Names(name for graph in graphs for name in defined_names(graph))
-    for graph in reversed(graphs):
+    model.ir_version = max(model.ir_version, FREE_INITIALIZERS)
+    names = unused_names(model.graph)
+    for graph in reversed(all_graphs(model.graph)):
         nodes = []
         for node in graph.node:
             if (stand_in := owners.get(node.name)) is None:
@@ -36,8 +36,7 @@ def put_back(model: onnx.ModelProto, stand_ins: Iterable[StandIn]) -> None:
                 subgraph = _wired(stand_in, node, names)
                 nodes += subgraph.node
                 model.graph.initializer.extend(subgraph.initializer)
-        del graph.node[:]
-        graph.node.extend(nodes)
+        assign(graph.node, nodes)
     sort_nodes(model.graph, "the model with its subgraphs put back")
 
 

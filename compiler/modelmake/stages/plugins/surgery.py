@@ -1,12 +1,12 @@
 """Applies all patches to a model at once, in time that grows linearly with it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
 import onnx
 
 from modelmake.core.errors import StageError
+from modelmake.stages.onnx.protos import FREE_INITIALIZERS, assign, keep
 from modelmake.stages.onnx.scopes import Names, all_graphs, used_names
 from modelmake.stages.onnx.split.order import sort_nodes
 from modelmake.stages.plugins.patch import Patch
@@ -64,8 +64,7 @@ def _rewrite(scope: Scope, patches: Sequence[Patch], values: Names, ir_version: 
     given = {name for patch in patches for name in patch.region.instance.outputs}
     added: dict[int, list[onnx.NodeProto]] = {}
     for patch in patches:
-        # Before IR version 4, an initializer would have to be an input of the graph too.
-        if ir_version < onnx.IR_VERSION_2019_1_22:
+        if ir_version < FREE_INITIALIZERS:
             literals = [onnx.helper.make_node("Constant", [], [t.name], value=t) for t in patch.initializers]
         else:
             literals = []
@@ -88,14 +87,14 @@ def _rewrite(scope: Scope, patches: Sequence[Patch], values: Names, ir_version: 
         node.output[:] = [values.fresh(name) if name in given else name for name in node.output]
 
     gone = {name for index in removed for name in scope.nodes[index].output} - given
-    _keep(scope.graph.value_info, lambda value: value.name not in gone)
-    _keep(scope.graph.quantization_annotation, lambda annotation: annotation.tensor_name not in gone)
+    keep(scope.graph.value_info, lambda value: value.name not in gone)
+    keep(scope.graph.quantization_annotation, lambda annotation: annotation.tensor_name not in gone)
     nodes = [
         node
         for index, old in enumerate(scope.nodes)
         for node in (*([] if index in removed else [old]), *added.get(index, ()))
     ]
-    _assign(scope.graph.node, nodes)
+    assign(scope.graph.node, nodes)
 
 
 def _drop_constants(main: onnx.GraphProto, names: set[str]) -> None:
@@ -106,18 +105,8 @@ def _drop_constants(main: onnx.GraphProto, names: set[str]) -> None:
         names.difference_update(name for node in graph.node for name in node.input)
     for graph in graphs:
         unused = {tensor.name for tensor in graph.initializer} & names
-        _keep(graph.initializer, lambda tensor: tensor.name not in names)
-        _keep(graph.value_info, lambda value, unused=unused: value.name not in unused)
-
-
-def _keep(field: Any, wanted: Callable[..., bool]) -> None:
-    if len(kept := [item for item in field if wanted(item)]) < len(field):
-        _assign(field, kept)
-
-
-def _assign(field: Any, items: Iterable[Any]) -> None:
-    del field[:]
-    field.extend(items)
+        keep(graph.initializer, lambda tensor: tensor.name not in names)
+        keep(graph.value_info, lambda value, unused=unused: value.name not in unused)
 
 
 def _cycle(model: onnx.ModelProto, patches: Sequence[Patch]) -> StageError:

@@ -14,8 +14,11 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, ModelError
+from modelmake.runtime.onnx import lacks_kernel
 from modelmake.stages.onnx.link import Table, filled
+from modelmake.stages.onnx.protos import keep
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes
+from modelmake.stages.onnx.sessions import Session, open_copy, open_model
 from modelmake.stages.onnx.slots import Graph, checker_fault, slot_of
 from modelmake.stages.plugins.interpreter import INTERPRETED, Interpreter, Kernel
 from modelmake.stages.plugins.pattern import Pattern
@@ -26,7 +29,6 @@ from modelmake.stages.verify import full, quick
 from modelmake.stages.verify.candidate import Report
 from modelmake.stages.verify.onnx_graph import GraphFacts
 from modelmake.stages.verify.onnx_subject import OnnxArtifact
-from modelmake.stages.verify.reference import Session, open_copy, open_model
 from modelmake.stages.verify.subject import Subject
 
 KERNEL, REFERENCE, WIRING = "kernel", "reference", "wiring only"
@@ -132,12 +134,10 @@ class PluginArtifact(OnnxArtifact):
         inputs = {value.name for value in graph.input}
         slots = (tensor for tensor in graph.initializer if slot_of(tensor) and tensor.name not in inputs)
         graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in slots)
-        kept = [tensor for tensor in graph.initializer if not slot_of(tensor)]
-        del graph.initializer[:]
-        graph.initializer.extend(kept)
+        keep(graph.initializer, lambda tensor: not slot_of(tensor))
         try:
             open_copy(model, self.path, opener=self._open_plainly)
         except ModelError as error:
             # A kernel that refuses its node is there all the same. The real model will show what it says.
-            return not (isinstance(error, CannotRunHere) or "No Op registered for" in str(error))
+            return not lacks_kernel(error)
         return True

@@ -21,11 +21,11 @@ from modelmake.core.worker.tracker import Tracker
 from modelmake.runtime.model import TensorSpec
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
 from modelmake.stages.onnx.optimize import fold_and_fuse, open_ir
+from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph, signature
 from modelmake.stages.tflite import environment
 from modelmake.stages.tflite.inputs import TO_CHANNELS_FIRST, FixedInputs, fixed_inputs
 from modelmake.stages.tflite.signature import converted, stand_ins
-from modelmake.stages.verify.reference import extract
 
 _PROGRAM = "import json, sys, onnx2tf; onnx2tf.convert(**json.loads(sys.argv[1]))"
 # The newest that the onnx in its environment knows.

@@ -13,7 +13,7 @@ from modelmake.core.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.arrays import save_arrays
 from modelmake.runtime.model import Values
-from modelmake.stages.verify.reference import extract
+from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.verify.subject import Subject
 
 Report = dict[str, Any]

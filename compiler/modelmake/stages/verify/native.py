@@ -12,12 +12,12 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, Model, ModelError, TensorSpec, load_model
 from modelmake.runtime.model import Array, Values, is_float
+from modelmake.stages.onnx.sessions import extract, open_model
 from modelmake.stages.onnx.slots import Graph, dimensions_in
 from modelmake.stages.verify import full, quick
 from modelmake.stages.verify.candidate import Candidate
 from modelmake.stages.verify.onnx_graph import GraphFacts
 from modelmake.stages.verify.onnx_probe import OnnxProber
-from modelmake.stages.verify.reference import extract, open_model
 from modelmake.stages.verify.subject import Interface, Runner, Subject, Traits
 
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, numpy_helper
 
 from modelmake.runtime.model import TensorSpec, epsilon
+from modelmake.stages.onnx.protos import FunctionId, attribute, callee, local_functions
 from modelmake.stages.onnx.scopes import all_nodes, subgraphs
 from modelmake.stages.onnx.slots import Graph, signature, slot_of
 from modelmake.stages.verify.subject import Interface, Traits
@@ -38,11 +38,6 @@ _FLOATS = {
 }
 
 
-def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
-    found = (helper.get_attribute_value(a) for a in node.attribute if a.name == name and not a.ref_attr_name)
-    return next(found, default)
-
-
 def ranked_axis(node: NodeProto) -> int:
     return int(attribute(node, "axis", -1 if node.op_type == "TopK" else 0))
 
@@ -51,7 +46,7 @@ class GraphFacts:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._main = main = graph.model.graph
-        self._functions = {(f.domain, f.name): f for f in graph.model.functions}
+        self._functions = local_functions(graph.model)
         self._constants = {tensor.name: tensor for tensor in main.initializer}
         self._producers: dict[str, NodeProto] = {}
         self._consumers: dict[str, list[NodeProto]] = {}
@@ -109,7 +104,7 @@ class GraphFacts:
     def _ancestry(self, output: str) -> tuple[list[NodeProto], set[str]]:
         """The nodes that the values of `output` depend on, and the names of all that they read."""
         nodes: list[NodeProto] = []
-        called: set[tuple[str, str]] = set()
+        called: set[FunctionId] = set()
         seen, pending = set(), [output]
         while pending:
             name = pending.pop()
@@ -122,7 +117,7 @@ class GraphFacts:
             nodes.append(node)
             pending += [*node.input, *(value.name for body in subgraphs(node) for value in body.output)]
         for node in nodes:  # It grows, so that calls within functions are followed too.
-            if (key := (node.domain, node.op_type)) in self._functions and key not in called:
+            if (key := callee(node)) in self._functions and key not in called:
                 called.add(key)
                 nodes += all_nodes(self._functions[key].node)
         return nodes, seen

@@ -10,10 +10,11 @@ import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from modelmake.runtime.model import Array, ModelError, Values, epsilon
+from modelmake.stages.onnx.protos import assign, standard_opset
 from modelmake.stages.onnx.scopes import subgraphs
+from modelmake.stages.onnx.sessions import Opener, Session, open_copy, open_model
 from modelmake.stages.onnx.slots import slot_of
 from modelmake.stages.verify.onnx_graph import RANKING, GraphFacts, ranked_axis
-from modelmake.stages.verify.reference import Opener, Session, open_copy, open_model
 
 _PAIRS = 4
 # How far values are moved, in steps of their type. Long sums round too, but only in the wide types.
@@ -79,13 +80,12 @@ class OnnxProber:
             dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type).name
             if tensor.name in weights and dtype in _STEPS and tensor.dims:
                 front += self._scaled(graph, tensor, dtype)
-        _set_nodes(graph, [*front, *graph.node])
-        opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+        assign(graph.node, [*front, *graph.node])
         graph.input.append(helper.make_tensor_value_info(_FREQUENCY, TensorProto.DOUBLE, []))
         graph.input.append(helper.make_tensor_value_info(_KERNEL_ERROR, TensorProto.FLOAT, []))
         if {traits.precision for traits in self._facts.traits().values()} <= {"float32", None}:
-            _set_nodes(graph, [new for node in graph.node for new in _with_kernel_error(node)])
-        if opset >= 11:
+            assign(graph.node, [new for node in graph.node for new in _with_kernel_error(node)])
+        if (standard_opset(model) or 0) >= 11:
             _break_ties(graph)
         return open_copy(model, self._path, opener=self._opener)
 
@@ -156,7 +156,7 @@ def _break_ties(graph: onnx.GraphProto) -> None:
             values, node.output[0] = node.output[0], f"{_OWN}{indices}/values"
             if values:
                 nodes.append(helper.make_node("GatherElements", [scores, indices], [values], axis=axis))
-    _set_nodes(graph, nodes)
+    assign(graph.node, nodes)
 
 
 def _shaken(scores: str, axis: int, prefix: str) -> list[NodeProto]:
@@ -171,9 +171,3 @@ def _shaken(scores: str, axis: int, prefix: str) -> list[NodeProto]:
     positions = add("CumSum", add("Expand", constant(1.0), add("Shape", finite)), constant(axis))
     add("Add", finite, add("Mul", amplitude, add("Sin", add("Mul", positions, _FREQUENCY))))
     return chain.nodes
-
-
-def _set_nodes(graph: onnx.GraphProto, nodes: list[NodeProto]) -> None:
-    copies = [NodeProto.FromString(node.SerializeToString()) for node in nodes]
-    del graph.node[:]
-    graph.node.extend(copies)

@@ -9,11 +9,11 @@ from modelmake.core.errors import StageError
 from modelmake.core.job import Job
 from modelmake.runtime import CannotRunHere
 from modelmake.runtime.model import Values
+from modelmake.stages.onnx.sessions import Session, open_model
 from modelmake.stages.onnx.slots import Graph, checker_fault
 from modelmake.stages.verify.candidate import Candidate
 from modelmake.stages.verify.onnx_graph import GraphFacts
 from modelmake.stages.verify.onnx_probe import OnnxProber
-from modelmake.stages.verify.reference import Session, open_model
 from modelmake.stages.verify.runs import Runs
 from modelmake.stages.verify.subject import Subject
 

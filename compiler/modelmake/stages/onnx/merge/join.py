@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import onnx
 
 from modelmake.stages.onnx.merge.wiring import Port, Wiring
+from modelmake.stages.onnx.protos import assign, keep
 from modelmake.stages.onnx.scopes import Names, all_nodes, defined_names, rename_values, used_names
 from modelmake.stages.onnx.slots import Slot, slot_of
 
@@ -64,8 +65,7 @@ def join_graphs(
         if (source := names[wiring.origin(port)]) != name:
             joined.node.append(onnx.helper.make_node("Identity", [source], [name]))
     inner = {value.name: value for value in joined.value_info if value.name not in wiring.outputs}
-    del joined.value_info[:]
-    joined.value_info.extend(inner.values())
+    assign(joined.value_info, inner.values())
 
 
 def drop_unused(graph: onnx.GraphProto) -> None:
@@ -77,12 +77,8 @@ def drop_unused(graph: onnx.GraphProto) -> None:
         else:
             needed |= used_names(graph.node[index])
     for entries in (graph.initializer, graph.value_info):
-        for index in reversed(range(len(entries))):
-            if entries[index].name not in needed:
-                del entries[index]
-    for index in reversed(range(len(graph.sparse_initializer))):
-        if graph.sparse_initializer[index].values.name not in needed:
-            del graph.sparse_initializer[index]
+        keep(entries, lambda entry: entry.name in needed)
+    keep(graph.sparse_initializer, lambda tensor: tensor.values.name in needed)
 
 
 def _is_only_use(wiring: Wiring, source: Port | str) -> bool:

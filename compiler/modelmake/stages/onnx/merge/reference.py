@@ -1,21 +1,21 @@
 """What a composite is verified against: its parts, each a model of its own, run in turn."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import onnx
 
 from modelmake.core.bundle import Bundle, StoredFile
 from modelmake.core.job import Job
+from modelmake.runtime.model import Values
 from modelmake.stages.onnx.merge.wiring import Port, Wiring
 from modelmake.stages.verify.reference import ModelReference
+from modelmake.stages.verify.subject import Runner
 
-Model = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 
-
-def load(job: Job, *, parts: Sequence[Bundle], wiring: Bundle) -> Model:
+def load(job: Job, *, parts: Sequence[Bundle], wiring: Bundle) -> Runner:
     wires = Wiring.decode(wiring.data)
-    loaded: dict[bytes, Model] = {}
+    loaded: dict[bytes, Runner] = {}
     models = []
     for index, part in enumerate(parts):
         part = _with_outputs(part, wires.taken_from(index))
@@ -23,7 +23,7 @@ def load(job: Job, *, parts: Sequence[Bundle], wiring: Bundle) -> Model:
             loaded[key] = ModelReference(job, model=part)
         models.append(loaded[key])
 
-    def run_in_turn(feeds: Mapping[str, Any]) -> dict[str, Any]:
+    def run_in_turn(feeds: Values) -> dict[str, Any]:
         values: dict[Port | str, Any] = dict(feeds.items())
         for index in wires.order:
             # What is not among the values is an input that has a default.

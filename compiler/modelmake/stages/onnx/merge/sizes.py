@@ -68,7 +68,7 @@ class Sizes:
         numbers = {first.number, second.number} - {None}
         facts = _intersect(first.facts, second.facts)
         if len(numbers) > 1 or not all(
-            _allows(facts, size) for size in (*numbers, facts.low) if size is not None
+            facts.allows(size) for size in (*numbers, facts.low) if size is not None
         ):
             return False
         first.symbols += second.symbols
@@ -129,12 +129,8 @@ class Sizes:
         return spelled if re.fullmatch(r"\w+", spelled) else f"({spelled})"
 
 
-def _allows(facts: Dimension, size: int) -> bool:
-    return (facts.low or 0) <= size and (facts.high is None or size <= facts.high)
-
-
 def _intersect(first: Dimension, second: Dimension) -> Dimension:
     low = max((facts.low for facts in (first, second) if facts.low is not None), default=None)
     high = min((facts.high for facts in (first, second) if facts.high is not None), default=None)
     examples = (facts.example for facts in (first, second) if facts.example is not None)
-    return Dimension(next((n for n in examples if _allows(Dimension(None, low, high), n)), None), low, high)
+    return Dimension(next((n for n in examples if Dimension(None, low, high).allows(n)), None), low, high)

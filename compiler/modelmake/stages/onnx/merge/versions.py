@@ -7,7 +7,8 @@ import onnx
 from modelmake.core.errors import StageError
 from modelmake.stages.onnx.opset import convert_opset
 from modelmake.stages.onnx.opset.schemas import TARGETS
-from modelmake.stages.onnx.scopes import model_nodes, stored_names
+from modelmake.stages.onnx.protos import FREE_INITIALIZERS, drop_stored_inputs
+from modelmake.stages.onnx.scopes import model_nodes
 
 
 def common_opsets(models: Sequence[onnx.ModelProto], labels: Sequence[str]) -> dict[str, int]:
@@ -23,7 +24,8 @@ def common_opsets(models: Sequence[onnx.ModelProto], labels: Sequence[str]) -> d
         # `make_model` stamps an opset that is too new to convert to, or for ONNX Runtime to load.
         opsets[""] = min(opsets[""], TARGETS[-1])
     for model, label, own in zip(models, labels, used, strict=True):
-        _drop_constant_inputs(model)
+        if model.ir_version < FREE_INITIALIZERS:
+            drop_stored_inputs(model)
         for domain, version in own.items():
             if domain and version != opsets[domain]:
                 _check_unchanged(model, label, domain, version, opsets[domain])
@@ -65,16 +67,6 @@ def _use_one_spelling(model: onnx.ModelProto) -> None:
     for entry in entries:
         if entry.domain == "ai.onnx":
             entry.domain = ""
-
-
-def _drop_constant_inputs(model: onnx.ModelProto) -> None:
-    """Before IR version 4 each initializer had to be an input. From then on, that lets callers replace it."""
-    if model.ir_version < onnx.IR_VERSION_2019_1_22:
-        stored = set(stored_names(model.graph))
-        inputs = [value for value in model.graph.input if value.name not in stored]
-        del model.graph.input[:]
-        model.graph.input.extend(inputs)
-        model.ir_version = onnx.IR_VERSION_2019_1_22
 
 
 def _check_unchanged(model: onnx.ModelProto, label: str, domain: str, old: int, new: int) -> None:

@@ -7,10 +7,10 @@ import onnx
 
 from modelmake.core.errors import StageError
 from modelmake.stages.onnx.opset.converter import Converter, Obstacle
-from modelmake.stages.onnx.opset.graphs import standard_opset
 from modelmake.stages.onnx.opset.inference import annotate_model, without_stale_sizes
 from modelmake.stages.onnx.opset.ir_version import lowest_ir_version, set_ir_version
 from modelmake.stages.onnx.opset.schemas import TARGETS
+from modelmake.stages.onnx.protos import standard_opset
 
 __all__ = ["convert_opset", "lowest_ir_version", "set_ir_version"]
 

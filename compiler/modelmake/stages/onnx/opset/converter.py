@@ -2,26 +2,17 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import onnx
 
-from modelmake.stages.onnx.opset.graphs import (
-    STANDARD,
-    bind,
-    rename,
-    set_standard_opset,
-    standard_opset,
-    unused_names,
-)
+from modelmake.stages.onnx.opset.graphs import bind, rename, set_standard_opset
 from modelmake.stages.onnx.opset.inference import annotate, without_sizes
 from modelmake.stages.onnx.opset.nodes import convert_node, is_unchanged
 from modelmake.stages.onnx.opset.repeats import Repeats
 from modelmake.stages.onnx.opset.schemas import Blocked, defaults, schema_at
 from modelmake.stages.onnx.opset.scope import Scope
-from modelmake.stages.onnx.scopes import Names, subgraphs
-
-FunctionId: TypeAlias = tuple[str, str, str]
+from modelmake.stages.onnx.protos import STANDARD, FunctionId, assign, callee, local_functions, standard_opset
+from modelmake.stages.onnx.scopes import Names, subgraphs, unused_names
 
 
 @dataclass(frozen=True)
@@ -43,7 +34,7 @@ class Converter:
         self._model = model
         self._target = target
         self._obstacles: list[Obstacle] = []
-        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._functions = local_functions(model)
         self._function_names = Names(function.name for function in model.functions)
         self._variants: dict[FunctionId, list[onnx.FunctionProto]] = {key: [] for key in self._functions}
         self._calls: dict[tuple[object, ...], str] = {}
@@ -59,8 +50,7 @@ class Converter:
         for key, function in self._functions.items():
             if not self._variants[key]:
                 self._uncalled(key, function)
-        model.ClearField("functions")
-        model.functions.extend(variant for variants in self._variants.values() for variant in variants)
+        assign(model.functions, (variant for variants in self._variants.values() for variant in variants))
         set_standard_opset(model, self._target)
         return model, obstacles
 
@@ -74,7 +64,7 @@ class Converter:
                 place = f", in {_holder(node, inner)} of {_label(node)}{where}"
                 self._graph(inner, inner_twin, opset, inner_scope, place)
                 inner_scope.write(inner, node)
-            key = (node.domain, node.op_type, node.overload)
+            key = callee(node)
             is_standard = node.domain in STANDARD
             if is_standard:
                 scope.infer(twin, opset)
@@ -99,8 +89,7 @@ class Converter:
         values = {attribute.name: attribute for attribute in twin.attribute if attribute.name in references}
         bound = deepcopy(node)
         bound.input[:] = twin.input
-        bound.ClearField("attribute")
-        bound.attribute.extend([*(a for a in node.attribute if a.name not in references), *values.values()])
+        assign(bound.attribute, [*(a for a in node.attribute if a.name not in references), *values.values()])
         convert_node(bound, opset, self._target, scope)
         # Where a value came through unchanged, refer to it again, so that other calls can share the function.
         result = scope.nodes[-1]
@@ -109,8 +98,7 @@ class Converter:
             for name in defaults(node.op_type, self._target):
                 if name in references and present.get(name) == values.get(name):
                     present[name] = references[name]
-            result.ClearField("attribute")
-            result.attribute.extend(present[name] for name in sorted(present))
+            assign(result.attribute, (present[name] for name in sorted(present)))
 
     def _call(self, key: FunctionId, call: onnx.NodeProto, scope: Scope) -> str:
         """Convert a function for one call, and return the name to call it by."""
@@ -152,9 +140,8 @@ class Converter:
         scope.write(body)
 
         converted = deepcopy(function)
-        for field in ("node", "value_info"):
-            converted.ClearField(field)
-            getattr(converted, field).extend(getattr(body, field))
+        assign(converted.node, body.node)
+        assign(converted.value_info, body.value_info)
         set_standard_opset(converted, self._target)
         return converted
 

@@ -5,11 +5,12 @@ from functools import cache
 import onnx
 from onnx.defs import OpSchema
 
-from modelmake.stages.onnx.opset.graphs import bind, rename, standard_opset
+from modelmake.stages.onnx.opset.graphs import bind, rename
 from modelmake.stages.onnx.opset.inference import annotate
 from modelmake.stages.onnx.opset.kernels import has_kernel
 from modelmake.stages.onnx.opset.schemas import Blocked, defaults, schema_at
 from modelmake.stages.onnx.opset.site import Site
+from modelmake.stages.onnx.protos import standard_opset
 
 
 def has_body(schema: OpSchema) -> bool:

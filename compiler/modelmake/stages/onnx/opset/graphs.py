@@ -1,18 +1,12 @@
 """The plain edits of a conversion, which know no operator."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import onnx
 
-from modelmake.stages.onnx.scopes import Names, all_graphs, all_nodes, defined_names, subgraphs
+from modelmake.stages.onnx.protos import STANDARD, assign, keep
+from modelmake.stages.onnx.scopes import all_nodes, subgraphs, used_names
 from modelmake.stages.onnx.slots import slot_of
-
-STANDARD = ("", "ai.onnx")
-"""Both spellings of the standard operators' domain."""
-
-
-def standard_opset(owner: onnx.ModelProto | onnx.FunctionProto) -> int | None:
-    return next((entry.version for entry in owner.opset_import if entry.domain in STANDARD), None)
 
 
 def set_standard_opset(owner: onnx.ModelProto | onnx.FunctionProto, opset: int) -> None:
@@ -21,15 +15,8 @@ def set_standard_opset(owner: onnx.ModelProto | onnx.FunctionProto, opset: int) 
             entry.version = opset
 
 
-def reads(node: onnx.NodeProto) -> Iterator[str]:
-    """The values that a node reads, itself or in its subgraphs."""
-    yield from node.input
-    for graph in subgraphs(node):
-        yield from graph_reads(graph)
-
-
 def graph_reads(graph: onnx.GraphProto) -> set[str]:
-    return {value.name for value in graph.output}.union(*map(reads, graph.node)) - {""}
+    return {value.name for value in graph.output}.union(*map(used_names, graph.node)) - {""}
 
 
 def rename(nodes: Iterable[onnx.NodeProto], new_name: Callable[[str], str]) -> None:
@@ -61,7 +48,7 @@ def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto], were_read
     # ONNX Runtime loads graphs that are out of order, where a reader comes before its producer.
     made: set[str] = set()
     for node in nodes:
-        needed.update(name for name in reads(node) if name not in made)
+        needed.update(name for name in used_names(node) if name not in made)
         made.update(node.output)
     needed -= {t.name for t in graph.initializer} - {v.name for v in (*graph.input, *graph.output)}
     kept = []
@@ -69,19 +56,8 @@ def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto], were_read
         outputs = set(node.output) - {""}
         if node.domain not in STANDARD or outputs & needed or outputs & never_read:
             kept.append(node)
-            needed.update(reads(node))
+            needed.update(used_names(node))
     gone = were_read - needed - {tensor.name for tensor in graph.initializer if slot_of(tensor)}
-    graph.ClearField("node")
-    graph.node.extend(reversed(kept))
+    assign(graph.node, reversed(kept))
     for values in (graph.initializer, graph.value_info):
-        for index in reversed([index for index, value in enumerate(values) if value.name in gone]):
-            del values[index]
-
-
-def unused_names(graph: onnx.GraphProto) -> Names:
-    """Hands out names that no value or node of `graph` has."""
-    taken: list[str] = []
-    for part in all_graphs(graph):
-        taken += defined_names(part)
-        taken += (named.name for named in (*part.output, *part.value_info, *part.node))
-    return Names(taken)
+        keep(values, lambda value: value.name not in gone)

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 import onnx
 
 from modelmake.core.errors import StageError
-from modelmake.stages.onnx.opset.graphs import STANDARD
+from modelmake.stages.onnx.protos import FREE_INITIALIZERS, STANDARD, drop_stored_inputs
 from modelmake.stages.onnx.scopes import all_graphs
 
-# Before it, every initializer had to be listed as an input, though it could not be fed.
-_FREE_INITIALIZERS = 4
 # Element types are numbered in the order of their arrival: the last of each IR version.
 _LAST_TYPE = {
     3: onnx.TensorProto.COMPLEX128,
@@ -41,12 +39,9 @@ def set_ir_version(model: onnx.ModelProto, requested: int | None) -> None:
             "\n".join([f"IR version {version} is too low for what the model uses:", *unmet])
             + f"\nThe lowest that would work is {lowest}. Leave ir_version out to get it, or lower the opset."
         )
-    if 0 < model.ir_version < _FREE_INITIALIZERS <= version:
+    if 0 < model.ir_version < FREE_INITIALIZERS <= version:
         # Left among the inputs, they would turn from constants into defaults that a caller may replace.
-        constants = {tensor.name for tensor in model.graph.initializer}
-        inputs = [value for value in model.graph.input if value.name not in constants]
-        model.graph.ClearField("input")
-        model.graph.input.extend(inputs)
+        drop_stored_inputs(model)
     model.ir_version = version
 
 
@@ -60,8 +55,8 @@ def _model_needs(model: onnx.ModelProto) -> Iterator[Need]:
             column, what = (2, "opset") if entry.domain in STANDARD else (3, "ai.onnx.ml opset")
             fitting = (row[1] for row in onnx.helper.VERSION_TABLE if int(row[column]) >= entry.version)
             yield next(fitting, onnx.IR_VERSION), f"{what} {entry.version}"
-    if model.ir_version >= _FREE_INITIALIZERS and model.graph.initializer:
-        yield _FREE_INITIALIZERS, "initializers that are not fixed inputs"
+    if model.ir_version >= FREE_INITIALIZERS and model.graph.initializer:
+        yield FREE_INITIALIZERS, "initializers that are not fixed inputs"
     if model.training_info:
         yield 7, "training information"
     if model.configuration:

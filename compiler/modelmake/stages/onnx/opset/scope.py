@@ -5,20 +5,19 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from onnx.helper import make_tensor_type_proto
 from onnx.numpy_helper import from_array, to_array
 
-from modelmake.stages.onnx.opset.graphs import STANDARD, graph_reads, replace_nodes
+from modelmake.runtime.model import Array
+from modelmake.stages.onnx.opset.graphs import graph_reads, replace_nodes
 from modelmake.stages.onnx.opset.inference import without_sizes
 from modelmake.stages.onnx.opset.schemas import Blocked, attribute_value, schema_at, type_text, variables
+from modelmake.stages.onnx.protos import STANDARD, constant_tensor
 from modelmake.stages.onnx.scopes import Names, subgraphs
-
-Array: TypeAlias = NDArray[Any]
 
 # Axes, pads and shapes are short. Leaving the rest unread keeps the time independent of the weights.
 _SHORT = 256
@@ -171,18 +170,6 @@ class Scope:
         except (ValueError, IndexError):
             return None  # The node fails in every run, and may go on doing so.
         return None if folded is None or np.size(folded) > _SHORT else np.asarray(folded)
-
-
-def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
-    """What a Constant node gives, however it is spelled, unless it is sparse."""
-    for attribute in node.attribute:
-        if attribute.name == "value":
-            tensor: onnx.TensorProto = attribute.t
-            return tensor
-        kind = attribute.name.removeprefix("value_").removesuffix("s")
-        if dtype := {"int": np.int64, "float": np.float32, "string": object}.get(kind):
-            return from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))
-    return None
 
 
 def _has_rank(kind: onnx.TypeProto | None) -> bool:

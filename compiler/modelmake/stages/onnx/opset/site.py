@@ -7,8 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
+from modelmake.runtime.model import Array
 from modelmake.stages.onnx.opset.schemas import Blocked, attribute_value, defaults, formal_types, type_text
-from modelmake.stages.onnx.opset.scope import Array, Scope
+from modelmake.stages.onnx.opset.scope import Scope
+from modelmake.stages.onnx.protos import shape_of
 
 DIALECT = 21
 """The opset in which adapters write new nodes. Each is converted to the target in its turn."""
@@ -45,12 +47,7 @@ class Value:
     @property
     def dims(self) -> list[int | str | None] | None:
         """The declared shape. Sizes may be stale, so use them only where a wrong one would fail loudly."""
-        tensor = self.type.tensor_type
-        dims = [
-            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None
-            for d in tensor.shape.dim
-        ]
-        return dims if tensor.HasField("shape") else None
+        return shape_of(self.type)
 
     @property
     def constant(self) -> Array | None:

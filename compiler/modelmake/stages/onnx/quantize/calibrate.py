@@ -12,10 +12,10 @@ from modelmake.runtime.model import Array
 from modelmake.stages.calibration import REMEDY, calibration_runs
 from modelmake.stages.onnx.quantize.layers import static_nodes
 from modelmake.stages.onnx.quantize.nodes import Nodes
-from modelmake.stages.onnx.scopes import Names, defined_names
+from modelmake.stages.onnx.scopes import Names, unused_names
+from modelmake.stages.onnx.sessions import extract, open_copy
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.verify.onnx_graph import GraphFacts
-from modelmake.stages.verify.reference import extract, open_copy
 
 _REDUCTIONS = ("ReduceMin", "ReduceMax")
 
@@ -31,7 +31,7 @@ def run(job: Job, *, model: Bundle, graph: Bundle, samples: Bundle) -> Outputs:
     )
     tensors = [name for name in dict.fromkeys(touched) if name and name not in stored]
     multiplied = {node.input[0] for node in static_nodes(proto.graph) if node.op_type == "MatMul"}
-    names = Names(defined_names(proto.graph))
+    names = unused_names(proto.graph)
     results = {name: _reduce(proto, name, names, by_channel=name in multiplied) for name in tensors}
     try:
         measuring = open_copy(proto, path, [result for pair in results.values() for result in pair])

@@ -6,11 +6,11 @@ import onnx_ir as ir
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
 from modelmake.stages.onnx.opset import convert_opset, lowest_ir_version
-from modelmake.stages.onnx.opset.graphs import standard_opset
 from modelmake.stages.onnx.optimize import fold_and_fuse, open_ir, store_ir
-from modelmake.stages.onnx.scopes import Names, all_nodes
+from modelmake.stages.onnx.protos import standard_opset
+from modelmake.stages.onnx.scopes import Names, all_nodes, unused_names
+from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph
-from modelmake.stages.verify.reference import extract
 
 # DynamicQuantizeLinear came with 11, and a scale for each channel with 13.
 _LOWEST_OPSET = {"int8-dynamic": 11, "int8": 13}
@@ -40,7 +40,7 @@ def run(job: Job, *, model: Bundle, graph: Bundle, mode: str) -> Outputs:
 def _transpose_gemm_weights(graph: onnx.GraphProto) -> None:
     """The quantizer would transpose them in place, once for each use, and so spoil a shared one."""
     weights = {tensor.name for tensor in graph.initializer}
-    names = Names([*weights, *(name for node in all_nodes(graph.node) for name in node.output)])
+    names = unused_names(graph)
     transposed: dict[str, str] = {}
     for node in all_nodes(graph.node):
         flag = next((attribute for attribute in node.attribute if attribute.name == "transB"), None)

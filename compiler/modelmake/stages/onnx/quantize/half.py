@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx
 
+from modelmake.stages.onnx.protos import keep
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes, defined_names
 
 
@@ -49,9 +50,7 @@ def _move_casts_home(main: onnx.GraphProto) -> None:
 def _drop_stale_types(graph: onnx.GraphProto) -> None:
     """It declares every weight float16, also one that it leaves in float32."""
     computed = {name for node in graph.node for name in node.output}
-    declared = [value for value in graph.value_info if value.name in computed]
-    del graph.value_info[:]
-    graph.value_info.extend(declared)
+    keep(graph.value_info, lambda value: value.name in computed)
 
 
 def _takes_float16(node: onnx.NodeProto, model: onnx.ModelProto) -> bool:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import onnx
 
 from modelmake.core.errors import StageError, suggest
+from modelmake.stages.onnx.protos import attribute
 from modelmake.stages.onnx.scopes import all_nodes
 
 Layers: TypeAlias = Mapping[str, Sequence[str]]
@@ -60,7 +61,7 @@ def static_nodes(graph: onnx.GraphProto, excluded: Collection[str] = ()) -> list
 def takes_channel_scales(node: onnx.NodeProto, graph: onnx.GraphProto) -> bool:
     """The quantizer would give them to other weights too, and then it fails, or the kernels do."""
     if node.op_type == "ConvTranspose":
-        return all(attribute.i == 1 for attribute in node.attribute if attribute.name == "group")
+        return bool(attribute(node, "group", 1) == 1)
     return node.op_type != "MatMul" or any(
         tensor.name == node.input[1] and len(tensor.dims) == 2 for tensor in graph.initializer
     )

@@ -8,8 +8,9 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job
 from modelmake.runtime.model import Values, is_float
 from modelmake.stages.onnx.quantize.layers import FLOAT_RESULTS
+from modelmake.stages.onnx.sessions import extract, open_copy
 from modelmake.stages.verify.compare import cosine
-from modelmake.stages.verify.reference import ModelReference, extract, open_copy
+from modelmake.stages.verify.reference import ModelReference
 
 _LISTED = 5
 _NEGLIGIBLE = 1e-9

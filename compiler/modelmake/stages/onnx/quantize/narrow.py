@@ -12,6 +12,7 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
 from modelmake.runtime.model import Array
+from modelmake.stages.onnx.protos import attribute
 from modelmake.stages.onnx.quantize.calibrate import stored_ranges
 from modelmake.stages.onnx.quantize.half import to_float16
 from modelmake.stages.onnx.quantize.layers import (
@@ -23,10 +24,10 @@ from modelmake.stages.onnx.quantize.layers import (
 )
 from modelmake.stages.onnx.quantize.outliers import shrink_outliers
 from modelmake.stages.onnx.quantize.rows import scale_rows
-from modelmake.stages.onnx.scopes import Names, defined_names, used_names
+from modelmake.stages.onnx.scopes import unused_names, used_names
+from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.onnx.split import split
-from modelmake.stages.verify.reference import extract
 
 _NARROW = {
     "fp16": (onnx.TensorProto.FLOAT16,),
@@ -160,12 +161,8 @@ def _weight_overrides(path: Path, nodes: Sequence[onnx.NodeProto], per_channel: 
     overrides = {node.input[0]: [unsigned] for node in nodes if node.op_type == "Gather"}
     for node in nodes:
         if node.op_type in FLOAT_RESULTS:
-            is_transposed = any(a.name == "transB" and a.i for a in node.attribute)
-            axis = (
-                {"axis": 0 if is_transposed else 1}
-                if per_channel and takes_channel_scales(node, graph)
-                else {}
-            )
+            by_channel = per_channel and takes_channel_scales(node, graph)
+            axis = {"axis": 0 if attribute(node, "transB") else 1} if by_channel else {}
             overrides.setdefault(node.input[1], [unsigned | axis])
         elif not takes_channel_scales(node, graph):
             overrides[node.input[1]] = [signed]
@@ -180,7 +177,7 @@ def _copy_shared_inputs(path: Path, nodes: Sequence[onnx.NodeProto]) -> dict[str
     shared = {value.name for value in graph.output}.union(*map(used_names, others))
     shared -= {tensor.name for tensor in graph.initializer}
     shared -= {node.output[0] for node in nodes if node.op_type not in FLOAT_RESULTS}
-    names = Names(defined_names(graph))
+    names = unused_names(graph)
     copies: dict[str, str] = {}
     for node in graph.node:
         if node.name in chosen and (name := node.input[0]) in shared:

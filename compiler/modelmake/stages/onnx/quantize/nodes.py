@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx.numpy_helper import from_array
 
-from modelmake.stages.onnx.opset.graphs import standard_opset
+from modelmake.stages.onnx.protos import standard_opset
 from modelmake.stages.onnx.scopes import Names
 
 _AXES_ARE_AN_INPUT = 18

@@ -13,7 +13,8 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
 from modelmake.runtime.model import Array
-from modelmake.stages.onnx.scopes import Names, defined_names, used_names
+from modelmake.stages.onnx.protos import assign
+from modelmake.stages.onnx.scopes import unused_names, used_names
 
 _OUTLIER = 4
 # The weights lose the precision that the activations gain, so only a part of the excess is moved.
@@ -27,7 +28,7 @@ def shrink_outliers(path: Path, chosen: Collection[str], channels: Mapping[str, 
     `channels` has, for each value, a row of its channels' lowest numbers and a row of their highest.
     """
     model = onnx.load(path, load_external_data=False)
-    graph, names = model.graph, Names(defined_names(model.graph))
+    graph, names = model.graph, unused_names(model.graph)
     readers = Counter(name for node in graph.node for name in used_names(node))
     readers.update(value.name for value in graph.output)
     matrices = {t.name: t for t in graph.initializer if len(t.dims) == 2 and readers[t.name] == 1}
@@ -47,8 +48,7 @@ def shrink_outliers(path: Path, chosen: Collection[str], channels: Mapping[str, 
                 node.input[0] = shrunk[value]
                 _scale_rows(matrices[node.input[1]], divisors, path.parent)
         nodes.append(node)
-    del graph.node[:]
-    graph.node.extend(nodes)
+    assign(graph.node, nodes)
     path.write_bytes(model.SerializeToString())
     return bounds
 

@@ -10,14 +10,15 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from modelmake.stages.onnx.protos import assign
 from modelmake.stages.onnx.quantize.nodes import Nodes
-from modelmake.stages.onnx.scopes import Names, all_graphs, defined_names
+from modelmake.stages.onnx.scopes import unused_names
 
 
 def scale_rows(model: onnx.ModelProto, chosen: Collection[str]) -> None:
     """Rewrite the MatMul nodes named in `chosen` whose input may be a batch of sequences."""
     graph = model.graph
-    names = Names(name for inner in all_graphs(graph) for name in defined_names(inner))
+    names = unused_names(graph)
     ranks = {
         v.name: len(v.type.tensor_type.shape.dim) for v in (*graph.input, *graph.value_info, *graph.output)
     }
@@ -31,8 +32,7 @@ def scale_rows(model: onnx.ModelProto, chosen: Collection[str]) -> None:
         return new.add("Div", rows, scale), scale
 
     done: dict[str, tuple[str, str]] = {}
-    for original in graph.node:
-        node = onnx.NodeProto.FromString(original.SerializeToString())
+    for node in graph.node:
         is_chosen = node.op_type == "MatMul" and node.name in chosen and node.input[1] in matrices
         if not is_chosen or ranks.get(node.input[0]) in (1, 2):
             nodes.append(node)
@@ -43,5 +43,4 @@ def scale_rows(model: onnx.ModelProto, chosen: Collection[str]) -> None:
         node.input[0], scale = done[rows]
         node.output[0] = names.fresh(f"{result}/MatMul")
         nodes += [node, helper.make_node("Mul", [node.output[0], scale], [result])]
-    del graph.node[:]
-    graph.node.extend(nodes)
+    assign(graph.node, nodes)

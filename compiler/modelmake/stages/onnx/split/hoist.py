@@ -4,6 +4,7 @@ from collections import Counter
 
 import onnx
 
+from modelmake.stages.onnx.protos import FREE_INITIALIZERS, STANDARD, constant_tensor
 from modelmake.stages.onnx.scopes import Names, all_graphs, defined_names, rename_values
 from modelmake.stages.onnx.split.structure import Structure
 
@@ -34,7 +35,7 @@ def hoist_weights(model: onnx.ModelProto, structure: Structure) -> tuple[list[on
             tensor.name = renamed.get(tensor.name, tensor.name)
             main.initializer.append(tensor)
             weights.append(main.initializer[-1])
-            if model.ir_version < onnx.IR_VERSION_2019_1_22:
+            if model.ir_version < FREE_INITIALIZERS:
                 main.input.append(
                     onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
                 )
@@ -64,25 +65,10 @@ def _remove_constants(graph: onnx.GraphProto, structure: Structure) -> list[onnx
     """A scalar in a Constant node is a literal of the model's code, and stays."""
     moved = {}
     for index, node in enumerate(graph.node):
-        tensor = _constant(node)
+        tensor = constant_tensor(node) if node.op_type == "Constant" and node.domain in STANDARD else None
         if tensor is not None and tensor.dims and structure.is_weight(node.output[0], tensor):
             tensor.name = node.output[0]
             moved[index] = tensor
     for index in reversed(moved):
         del graph.node[index]
     return list(moved.values())
-
-
-def _constant(node: onnx.NodeProto) -> onnx.TensorProto | None:
-    if node.op_type != "Constant" or node.domain not in ("", "ai.onnx") or len(node.attribute) != 1:
-        return None
-    (value,) = node.attribute
-    if value.floats:
-        return onnx.TensorProto(
-            data_type=onnx.TensorProto.FLOAT, dims=[len(value.floats)], float_data=value.floats
-        )
-    if value.ints:
-        return onnx.TensorProto(
-            data_type=onnx.TensorProto.INT64, dims=[len(value.ints)], int64_data=value.ints
-        )
-    return value.t if value.HasField("t") else None

@@ -3,6 +3,7 @@
 import onnx
 
 from modelmake.core.errors import StageError
+from modelmake.stages.onnx.protos import assign
 from modelmake.stages.onnx.scopes import all_graphs, used_names
 
 
@@ -11,9 +12,7 @@ def sort_nodes(main: onnx.GraphProto, label: str) -> None:
     for graph in reversed(all_graphs(main)):
         order = _order(graph, label)
         if order != sorted(order):
-            nodes = [graph.node[index] for index in order]
-            del graph.node[:]
-            graph.node.extend(nodes)
+            assign(graph.node, [graph.node[index] for index in order])
 
 
 def _order(graph: onnx.GraphProto, label: str) -> list[int]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import onnx
 
+from modelmake.stages.onnx.protos import STANDARD, FunctionId, callee, local_functions
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes, stored_names
 
 # The inputs whose values shape inference or a change of opset must see.
@@ -31,8 +32,8 @@ _LONGEST_SHAPE = 8
 
 class Structure:
     def __init__(self, model: onnx.ModelProto) -> None:
-        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self._called: dict[tuple[str, str, str], list[int]] = {}
+        self._functions = local_functions(model)
+        self._called: dict[FunctionId, list[int]] = {}
         stored = {name for graph in all_graphs(model.graph) for name in stored_names(graph)}
         self._names = self._structural_names(list(all_nodes(model.graph.node)), stored)
 
@@ -63,9 +64,9 @@ class Structure:
         return names
 
     def _positions(self, node: onnx.NodeProto) -> Sequence[int]:
-        key = (node.domain, node.op_type, node.overload)
+        key = callee(node)
         if key not in self._functions:
-            return _POSITIONS.get(node.op_type, ()) if node.domain in ("", "ai.onnx") else ()
+            return _POSITIONS.get(node.op_type, ()) if node.domain in STANDARD else ()
         if key not in self._called:
             self._called[key] = []  # Ends the walk of a function that calls itself.
             function = self._functions[key]

@@ -4,8 +4,8 @@ import numpy as np
 from onnx import TensorProto as T
 
 from modelmake.stages.onnx.opset.registry import Replacement, lowers
-from modelmake.stages.onnx.opset.scope import constant_tensor
 from modelmake.stages.onnx.opset.site import Site
+from modelmake.stages.onnx.protos import constant_tensor
 
 
 @lowers(19, "Cast", "CastLike")

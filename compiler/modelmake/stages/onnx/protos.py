@@ -1,0 +1,77 @@
+"""Reads and edits the fields of ONNX's messages, where one thing has several spellings or no setter."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from modelmake.stages.onnx.scopes import stored_names
+
+STANDARD = ("", "ai.onnx")
+"""Both spellings of the standard operators' domain."""
+FREE_INITIALIZERS = 4
+"""Before this IR version, every initializer had to be listed as an input, though it could not be fed."""
+
+FunctionId: TypeAlias = tuple[str, str, str]
+"""A domain, a name and an overload."""
+
+
+def standard_opset(owner: onnx.ModelProto | onnx.FunctionProto) -> int | None:
+    return next((entry.version for entry in owner.opset_import if entry.domain in STANDARD), None)
+
+
+def local_functions(model: onnx.ModelProto) -> dict[FunctionId, onnx.FunctionProto]:
+    return {(function.domain, function.name, function.overload): function for function in model.functions}
+
+
+def callee(node: onnx.NodeProto) -> FunctionId:
+    return node.domain, node.op_type, node.overload
+
+
+def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
+    found = (helper.get_attribute_value(a) for a in node.attribute if a.name == name and not a.ref_attr_name)
+    return next(found, default)
+
+
+def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    """What a Constant node gives, however it is spelled, unless it is sparse."""
+    for attribute in node.attribute:
+        if attribute.name == "value":
+            tensor: onnx.TensorProto = attribute.t
+            return tensor
+        kind = attribute.name.removeprefix("value_").removesuffix("s")
+        if dtype := {"int": np.int64, "float": np.float32, "string": object}.get(kind):
+            return numpy_helper.from_array(np.array(helper.get_attribute_value(attribute), dtype))
+    return None
+
+
+def shape_of(kind: onnx.TypeProto) -> list[int | str | None] | None:
+    """Each dimension of a tensor as a number, a name or None. The whole is None if the rank is unknown."""
+    if not kind.tensor_type.HasField("shape"):
+        return None
+    return [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None
+        for d in kind.tensor_type.shape.dim
+    ]
+
+
+def drop_stored_inputs(model: onnx.ModelProto) -> None:
+    """Make constants of the initializers that are inputs too, which a caller could otherwise replace."""
+    stored = set(stored_names(model.graph))
+    keep(model.graph.input, lambda value: value.name not in stored)
+    model.ir_version = max(model.ir_version, FREE_INITIALIZERS)
+
+
+def assign(field: Any, items: Iterable[Any]) -> None:
+    """Make a repeated field hold copies of `items`, which may come from that field."""
+    items = list(items)
+    del field[:]
+    field.extend(items)
+
+
+def keep(field: Any, wanted: Callable[..., bool]) -> None:
+    """Remove the rest from a repeated field."""
+    if len(kept := [item for item in field if wanted(item)]) < len(field):
+        assign(field, kept)
