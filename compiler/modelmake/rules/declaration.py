@@ -66,6 +66,11 @@ def is_location(text: str) -> bool:
     return not text.startswith("//") and ("/" in text or text.lower().endswith(_MODEL_SUFFIXES))
 
 
+def as_list(value: object) -> list[Any]:
+    """For a keyword that takes one value or a list of them."""
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
 class Rule:
     """Made first thing by each rule function, which passes itself, its `**options` and their type."""
 
@@ -89,7 +94,8 @@ class Rule:
         if options:
             self._check_keywords(function, known)
             self._timeout = self.positive("timeout", options.get("timeout"))
-            self._depends = tuple(Glob(self.path("depends", entry)) for entry in self.listed("depends"))
+            entries = as_list(options.get("depends"))
+            self._depends = tuple(Glob(self.path("depends", entry)) for entry in entries)
 
     @property
     def title(self) -> str:
@@ -164,14 +170,23 @@ class Rule:
             return Code(reference, None)
         file = self.path(keyword, place)
         if not is_plain(place):
-            place = file if os.path.isabs(file) else os.path.relpath(file, self.scope.project)
+            place = self._from_project(file)
         return Code(f"{place}:{name}", file)
+
+    def script(self, keyword: str, value: object) -> Code:
+        """A whole file or folder of the user's code. What the stage imports there is recorded as it runs."""
+        path = self.path(keyword, value)
+        return Code(self._from_project(path), path)
 
     def expect(self, keyword: str, value: T, kind: type | tuple[type, ...], example: str) -> T:
         """Return `value` if it is None or of `kind`. `example` completes "`keyword` must be ..."."""
         if value is None or (isinstance(value, kind) and (kind is bool or not isinstance(value, bool))):
             return value
         raise self.error(f"{keyword} must be {example}, not {value!r}.")
+
+    def flag(self, keyword: str, value: object, *, default: bool = False) -> bool:
+        """None stands for the default, as it does for every other keyword."""
+        return default if self.expect(keyword, value, bool, "True or False") is None else bool(value)
 
     def positive(self, keyword: str, value: float | None) -> float | None:
         if self.expect(keyword, value, (int, float), "a number") is not None and not (value or 0) > 0:
@@ -185,11 +200,6 @@ class Rule:
                 f"{keyword} must be one of {listed}, not {value!r}.{suggest(str(value), choices)}"
             )
         return value
-
-    def listed(self, keyword: str) -> list[Any]:
-        """An option that takes one value or a list of them."""
-        value = self.options.get(keyword)
-        return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
     def plain(self, keyword: str, value: Any) -> Any:
         """A private copy of `value`, which must be data that a key can be made of."""
@@ -214,13 +224,19 @@ class Rule:
             "Use numbers, strings, lists and dicts, and make other objects from them in your own code."
         )
 
+    def is_installed(self, module: str) -> bool:
+        return self.scope.locator.find(module, [BASE]) is not None
+
     def require(self, extra: str, *modules: str) -> None:
         """Make a build of this target fail unless `modules`, which come with that extra, are installed."""
-        if missing := [module for module in modules if self.scope.locator.find(module, [BASE]) is None]:
+        if missing := [module for module in modules if not self.is_installed(module)]:
             self.unmet = (
                 f'it needs {" and ".join(missing)}, from the extra "{extra}".\n'
                 f'In a clone of modelmake, run: pip install ".[{extra}]"'
             )
+
+    def _from_project(self, path: str) -> str:
+        return path if os.path.isabs(path) else os.path.relpath(path, self.scope.project)
 
     def _check_name(self) -> None:
         if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):

@@ -1,16 +1,14 @@
 """The rule that compiles a model into a runtime's own format."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
-from modelmake.core.action import Code, Machine, Memory, Output
-from modelmake.core.locations import BASE, Locator
+from modelmake.core.action import Machine, Memory, Output
 from modelmake.rules import preload
 from modelmake.rules.data import data_input, data_label
-from modelmake.rules.declaration import Rule
+from modelmake.rules.declaration import Rule, as_list
 from modelmake.rules.download import is_remote
 from modelmake.rules.native_artifact import native_artifact
 from modelmake.rules.onnx_artifact import Checker, ModelOptions, Reference, eager_reference, link
@@ -141,7 +139,7 @@ def _ranges(rule: Rule, ranges: Mapping[str, int | Sequence[int]] | None) -> dic
 
 
 def _architectures(rule: Rule, backend: str, architectures: str | Sequence[str]) -> list[str]:
-    listed = list(architectures) if isinstance(architectures, list | tuple) else [architectures]
+    listed = as_list(architectures)
     if listed and backend != "tensorrt":
         raise rule.error('architectures is for backend="tensorrt". Leave it out.')
     matches = [re.fullmatch(r"(?:sm_?)?([0-9]+)\.?([0-9])", str(entry).lower()) for entry in listed]
@@ -151,7 +149,7 @@ def _architectures(rule: Rule, backend: str, architectures: str | Sequence[str])
 
 
 def _plugin_files(rule: Rule, backend: str, plugins: Data | Sequence[Data]) -> list[Data]:
-    files: list[Any] = list(plugins) if isinstance(plugins, list | tuple) else [plugins]
+    files: list[Data] = as_list(plugins)
     if files and backend == "executorch":
         raise rule.error("ExecuTorch takes no plugins: its kernels are linked into the app. Leave them out.")
     for file in files:
@@ -164,9 +162,9 @@ def _plugin_files(rule: Rule, backend: str, plugins: Data | Sequence[Data]) -> l
 
 def _plugin_input(rule: Rule, file: Data) -> object:
     """A Python file counts as code, so that its comments do not, and its imports do."""
-    if isinstance(file, TargetFile) or not _is_python(path := rule.path("plugins", file)):
+    if isinstance(file, TargetFile) or not _is_python(rule.path("plugins", file)):
         return data_input(rule, "plugins", file)
-    return Code(path if os.path.isabs(path) else os.path.relpath(path, rule.scope.project), path)
+    return rule.script("plugins", file)
 
 
 def _plugin_path(rule: Rule, file: Data) -> str | TargetFile:
@@ -179,8 +177,7 @@ def _is_python(path: str) -> bool:
 
 def _tensorrt_package(rule: Rule) -> str:
     """It is in the key, since installing a preferred one changes nothing that an earlier run has read."""
-    locator = Locator(rule.scope.root)
-    package = next((name for name in TENSORRT_PACKAGES if locator.find(name, [BASE])), None)
+    package = next(filter(rule.is_installed, TENSORRT_PACKAGES), None)
     if package is None:
         rule.require("tensorrt", "tensorrt")
     return package or ""

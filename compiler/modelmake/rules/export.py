@@ -117,23 +117,18 @@ def export(
         "ranges": spelling.ranges,
     }
     spelling.add_ranges(ranges, all_are_known=inputs is not None and not dynamic_axes and not dynamic_shapes)
-    for argument in sorted(call["kwargs"].keys() & (inputs or {}).keys()):
-        raise rule.error(f'"{argument}" is in both inputs and kwargs. Keep it in one of them.')
-    for shared in sorted(
-        {*call["outputs"], *call["output_names"]} & set(call["input_names"] or inputs or ())
-    ):
-        raise rule.error(f'"{shared}" names both an input and an output. Rename one of them.')
+    if twice := sorted(call["kwargs"].keys() & (inputs or {}).keys()):
+        raise rule.error(f'"{twice[0]}" is in both inputs and kwargs. Keep it in one of them.')
+    if twice := sorted({*call["outputs"], *call["output_names"]} & set(call["input_names"] or inputs or ())):
+        raise rule.error(f'"{twice[0]}" names both an input and an output. Rename one of them.')
 
-    switches = {
-        "export_params": export_params,
-        "keep_initializers_as_inputs": keep_initializers_as_inputs,
-        "optimize": optimize,
-        "report": report,
-        "profile": profile,
-        "dump_exported_program": dump_exported_program,
-    }
     exporter: dict[str, Any] = {
-        k: bool(rule.expect(k, v, bool, "True or False")) for k, v in switches.items()
+        "export_params": rule.flag("export_params", export_params, default=True),
+        "keep_initializers_as_inputs": rule.flag("keep_initializers_as_inputs", keep_initializers_as_inputs),
+        "optimize": rule.flag("optimize", optimize, default=True),
+        "report": rule.flag("report", report),
+        "profile": rule.flag("profile", profile),
+        "dump_exported_program": rule.flag("dump_exported_program", dump_exported_program),
     }
     if custom_translation_table is not None:
         exporter["custom_translation_table"] = rule.code("custom_translation_table", custom_translation_table)
@@ -164,7 +159,7 @@ def export(
         )
         assert artifact.onnx
         artifact = replace(artifact, torch=replace(module, samples=artifact.onnx.samples))
-        if export_params:
+        if exporter["export_params"]:
             return artifact
         # The checks stay on the model that has its weights, since random ones would prove little.
         assert artifact.onnx

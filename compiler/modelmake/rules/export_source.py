@@ -39,7 +39,7 @@ class LoadableModel:
     """Files that go beside the artifact."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class TorchSource:
     """The keywords of `export` that say which model it is. Making one checks them."""
 
@@ -67,8 +67,9 @@ class TorchSource:
         )
         rule.expect("weights", self.weights, (str, os.PathLike, TargetFile), "a checkpoint's path or address")
         rule.expect("weights_key", self.weights_key, str, 'a name such as "ema"')
-        for keyword in ("strict", "trust_pickle", "trust_remote_code"):
-            rule.expect(keyword, getattr(self, keyword), bool, "True or False")
+        self.strict = rule.flag("strict", self.strict, default=True)
+        self.trust_pickle = rule.flag("trust_pickle", self.trust_pickle)
+        self.trust_remote_code = rule.flag("trust_remote_code", self.trust_remote_code)
         if self.dtype is not None:
             rule.choice("dtype", str(self.dtype).removeprefix("torch."), FLOATS)
         if self.task is not None:
@@ -77,7 +78,7 @@ class TorchSource:
             if not all(isinstance(key, str) for key in self.config):
                 raise rule.error("the keys of config must be strings, since they become keyword arguments.")
             # A copy, since a rules file may change its dict for the next target.
-            object.__setattr__(self, "config", rule.plain("config", dict(sorted(self.config.items()))))
+            self.config = rule.plain("config", dict(sorted(self.config.items())))
 
     def declare(self) -> LoadableModel:
         """Call it from `plan`."""

@@ -50,7 +50,7 @@ def merge(
     links = wiring.links(io_maps, connect)
     args = {
         "prefixes": _prefixes(rule, keys, prefixes),
-        "prefix_io": bool(rule.expect("prefix_io", prefix_io, bool, "True or False")),
+        "prefix_io": rule.flag("prefix_io", prefix_io),
         "order": wiring.order(links),
         "links": links,
         "outputs": wiring.outputs(outputs),

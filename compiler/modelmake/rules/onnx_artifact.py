@@ -87,7 +87,7 @@ def link(
     """Declare the action whose output "model" is the model's files, followed by those of `extras`."""
     args = {
         "graph": graph,
-        "weights": [{"slots": table.slots, "tensors": table.tensors} for table in weights],
+        "weights": [table.as_input() for table in weights],
         "metadata": dict(sorted((metadata or {}).items())),
         "external_data": external_data,
         "extras": extras,
@@ -146,7 +146,7 @@ def checks(
         "rtol": _tolerance(rule, "rtol"),
         "min_cosine": gate and gate.min_cosine,
     }
-    if rule.expect("verify", rule.options.get("verify"), bool, "True or False") is False:
+    if not rule.flag("verify", rule.options.get("verify"), default=True):
         return {}
     subject = {**subject, **checker.args}
     if gate and gate.calibration:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from modelmake.core.action import Action, Output
-from modelmake.rules.declaration import Rule
+from modelmake.rules.declaration import Rule, as_list
 from modelmake.rules.onnx_artifact import OnnxOptions, QualityGate, Reference, onnx_artifact
 from modelmake.rules.onnx_source import onnx_source, source_label
 from modelmake.rules.optimize import bare, on_values
@@ -51,11 +51,11 @@ def quantize(
             'Give calibration="data/*.npz" or "file.py:fn", or use mode="int8-dynamic", which needs none.'
         )
     cosine = checked_cosine(rule, min_cosine)
-    rule.expect("per_channel", per_channel, bool, "True or False")
-    patterns = list(exclude) if isinstance(exclude, list | tuple | set) else [exclude] * (exclude is not None)
+    per_channel = rule.flag("per_channel", per_channel, default=True)
+    patterns = list(exclude) if isinstance(exclude, set) else as_list(exclude)
     if not all(isinstance(pattern, str) for pattern in patterns):
         raise rule.error(f"exclude must be a list of names, not {exclude!r}.")
-    settings = {"mode": mode, "per_channel": per_channel is not False, "exclude": sorted(map(str, patterns))}
+    settings = {"mode": mode, "per_channel": per_channel, "exclude": sorted(map(str, patterns))}
 
     def plan() -> Artifact:
         model = onnx_source(rule, source)
@@ -93,9 +93,8 @@ def narrow(
     }
     ranges = None
     if mode == "int8":
-        ranges = on_values(rule, "calibrate", "onnx.quantize.calibrate:run", {**folded, "samples": data})[
-            "ranges"
-        ]
+        calibrating = on_values(rule, "calibrate", "onnx.quantize.calibrate:run", {**folded, "samples": data})
+        ranges = calibrating["ranges"]
     layers = {"layers": folding["layers"]}
     action = on_values(
         rule, "quantize", "onnx.quantize.narrow:run", {**folded, **layers, **settings, "ranges": ranges}

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, Unpack
 
-from modelmake.core.action import Action, Code, Consulted, Label, Memory
+from modelmake.core.action import Action, Consulted, Label, Memory
 from modelmake.rules import preload
 from modelmake.rules.data import data_input, data_label
-from modelmake.rules.declaration import Options, Rule
+from modelmake.rules.declaration import Options, Rule, as_list
 from modelmake.rules.onnx_artifact import Checker, OnnxOptions, Reference, onnx_artifact
 from modelmake.rules.onnx_source import onnx_source, source_label
 from modelmake.rules.target import Artifact, Data, OnnxModel, Source, Target
@@ -43,7 +43,7 @@ def replace_plugins(
     """
     rule = Rule(replace_plugins, name, options, OnnxOptions)
     surgery = _surgery(rule, source, plugin_dir, config, include, exclude, allow_no_match)
-    library_files: list[Any] = list(libraries) if isinstance(libraries, list | tuple) else [libraries]
+    library_files = as_list(libraries)
     for library in library_files:
         data_label(rule, "libraries", library)
 
@@ -53,7 +53,7 @@ def replace_plugins(
         plugins = {
             "source": model.graph,
             "record": action["record"],
-            "weights": [{"slots": table.slots, "tensors": table.tensors} for table in model.weights],
+            "weights": [table.as_input() for table in model.weights],
             "libraries": kernels,
         }
         artifact = onnx_artifact(
@@ -103,10 +103,10 @@ def _surgery(
     if plugin_dir is None and config is None:
         raise rule.error("it needs plugin_dir, the folder that holds <plugin>/pattern.py, or a config.")
     args: dict[str, Any] = {
-        "plugin_dir": None if plugin_dir is None else _folder(rule, plugin_dir),
+        "plugin_dir": None if plugin_dir is None else rule.script("plugin_dir", plugin_dir),
         "include": _names(rule, "include", include),
         "exclude": _names(rule, "exclude", exclude) or [],
-        "allow_no_match": bool(rule.expect("allow_no_match", allow_no_match, bool, "True or False")),
+        "allow_no_match": rule.flag("allow_no_match", allow_no_match),
         "for_config": for_config,
     }
     if config is not None:
@@ -127,12 +127,6 @@ def _surgery(
         )
 
     return declare
-
-
-def _folder(rule: Rule, plugin_dir: Folder) -> Code:
-    """Only its name is in the key. What the stage lists and imports there is recorded as it runs."""
-    path = rule.path("plugin_dir", plugin_dir)
-    return Code(path if os.path.isabs(path) else os.path.relpath(path, rule.scope.project), path)
 
 
 def _names(rule: Rule, keyword: str, names: PluginNames) -> list[str] | None:

@@ -19,6 +19,10 @@ class Weights:
     slots: Output
     tensors: Output | None = None
 
+    def as_input(self) -> dict[str, Output | None]:
+        """What reaches a stage as a `link.Table`."""
+        return {"slots": self.slots, "tensors": self.tensors}
+
 
 @dataclass(frozen=True)
 class OnnxModel:

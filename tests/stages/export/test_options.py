@@ -127,6 +127,18 @@ def test_weights_as_inputs(exports):
     )
 
 
+def test_none_leaves_a_switch_at_its_default(exports):
+    exports.code(LINEAR)
+    state = exports.state(1)
+    exports.build(weights=exports.save(state))
+    switches = dict.fromkeys(("strict", "export_params", "optimize", "report", "trust_pickle", "verify"))
+    assert exports.build(weights="models/net.pt", **switches).ran() == []
+    assert len(exports.model.graph.initializer) == 2
+
+    del state["fc.bias"]
+    assert "missing: fc.bias" in exports.failure(weights=exports.save(state), **switches)
+
+
 def test_half_precision(exports):
     exports.code(LINEAR)
     exports.build(inputs={"x": "float16[batch,4]"}, dtype="float16")
