@@ -46,8 +46,8 @@ def load_model(
     """Load a model file, or the one in a target's folder."""
     path = Path(path)
     if path.is_dir():
-        files = [path / f"model{suffix}" for suffix in _FORMATS]
-        path = next((file for file in files if file.is_file()), files[0])
+        models = [path / f"model{suffix}" for suffix in _FORMATS]
+        path = next((file for file in models if file.is_file()), models[0])
     if not path.is_file():
         raise UsageError(f"{path} does not exist.\nGive a target's name, or the path of a model file.")
     if path.suffix.lower() not in _FORMATS:
@@ -57,10 +57,10 @@ def load_model(
     kind, takes = _FORMATS[path.suffix.lower()]
     files = [Path(f).absolute() for f in ([plugins] if isinstance(plugins, str | os.PathLike) else plugins)]
     options = {"providers": providers, "session_options": session_options, "plugins": files}
-    for keyword in (keyword for keyword, value in options.items() if value and keyword not in takes):
-        raise UsageError(f"a {path.suffix} model takes no {keyword}. Leave that out.")
-    for file in (file for file in files if not file.is_file()):
+    if refused := [keyword for keyword, value in options.items() if value and keyword not in takes]:
+        raise UsageError(f"a {path.suffix} model takes no {refused[0]}. Leave that out.")
+    if missing := [file for file in files if not file.is_file()]:
         raise UsageError(
-            f"the plugin {file} does not exist.\nCorrect the path, or build the target that makes it."
+            f"the plugin {missing[0]} does not exist.\nCorrect the path, or build the target that makes it."
         )
     return kind(path, **{keyword: options[keyword] for keyword in takes})

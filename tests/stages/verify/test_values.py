@@ -204,6 +204,15 @@ def test_only_the_random_outputs_go_uncompared(verify):
         verify(NOISY, lambda x: (noise(x)[:, :2], -x))
 
 
+def test_only_the_random_overload_of_a_function_goes_uncompared(verify):
+    text = """g (float[b,3] x) => (float[b,3] noisy, float[b,3] plain) {
+        noisy = own.Step:noisy(x)\n plain = own.Step:plain(x) }
+    <domain: "own", overload: "noisy", opset_import: ["": 18]> Step (x) => (y) { y = RandomNormalLike(x) }
+    <domain: "own", overload: "plain", opset_import: ["": 18]> Step (x) => (y) { y = Neg(x) }"""
+    model = parse(text, ir_version=10, domains={"own": 1})
+    assert verify(model, lambda x: (noise(x), -x))["random_outputs"] == ["noisy"]
+
+
 def test_randomness_on_one_side_only_is_a_fault(verify):
     with pytest.raises(StageError, match="does not vary in the source"):
         verify(NOISY, lambda x: (x, -x))

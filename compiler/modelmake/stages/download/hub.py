@@ -20,14 +20,9 @@ from modelmake.core.job import Job, Outputs
 from modelmake.stages.download.contents import shards, store_download
 from modelmake.stages.download.digest import sha256_of
 from modelmake.stages.download.progress import Progress
+from modelmake.stages.export.checkpoint import USUAL_NAMES
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
-_WEIGHTS = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
 _COMPANION = re.compile(r"[^/]*(\.(json|txt|model|spm|tiktoken|jinja|py|codes|bpe|vocab))")
 
 
@@ -62,13 +57,15 @@ def file(job: Job, *, repository: str, commit: Bundle, name: str, is_onnx: bool)
 def snapshot(job: Job, *, repository: str, commit: Bundle) -> Outputs:
     """What `from_pretrained` needs, with one set of weights."""
     source = _Repository(job, repository, commit.data["pin"])
-    weights = next((name for name in _WEIGHTS if name in source.listing), None)
+    weights = next((name for name in USUAL_NAMES if name in source.listing), None)
     if weights is None:
         models = [name for name in source.listing if name.endswith(".onnx")]
         remedy = (
             f'\nIt has an ONNX model: use onnx_file() with "hf://{repository}/{models[0]}".' if models else ""
         )
-        raise StageError(f"hf://{repository} has no PyTorch weights: none of {', '.join(_WEIGHTS)}.{remedy}")
+        raise StageError(
+            f"hf://{repository} has no PyTorch weights: none of {', '.join(USUAL_NAMES)}.{remedy}"
+        )
     names = {
         name for name in source.listing if _COMPANION.fullmatch(name) and not name.endswith(".index.json")
     }

@@ -20,11 +20,11 @@ class Profile:
     def __init__(self, source: Interface, ranges: Ranges) -> None:
         self.inputs = source.inputs
         names = Dimensions(source).names
-        for name in ranges.keys() - set(names):
+        if stray := [name for name in ranges if name not in names]:
             known = f"The dynamic ones are: {', '.join(names)}." if names else "Its inputs have fixed shapes."
             raise StageError(
-                f'ranges has "{name}", which is no dynamic dimension of the source.{suggest(name, names)}\n'
-                + known
+                f'ranges has "{stray[0]}", which is no dynamic dimension of the source.'
+                f"{suggest(stray[0], names)}\n{known}"
             )
         self.dimensions = {
             name: _narrowed(name, source.dimensions.get(name, Dimension()), ranges.get(name))

@@ -6,7 +6,7 @@ puts that tensor in the trace's key. What was derived from it then needs no foll
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -141,6 +141,11 @@ class Audit:
             if isinstance(tensor, torch.Tensor) and _is_dense(tensor):
                 return self._origins.get(tensor.untyped_storage())
         return None
+
+
+def watched(audit: Audit | None, *, threads: bool = True) -> AbstractContextManager[None]:
+    """Only a trace has an audit. The same loading code runs without one for verification."""
+    return audit.watching(threads) if audit else nullcontext()
 
 
 class _Operators(TorchDispatchMode):

@@ -20,6 +20,7 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.dimensions import Sizes
 from modelmake.stages.export.flat import FlatModule
+from modelmake.stages.export.tensors import registered_tensors
 from modelmake.stages.export.weight_reads import WeightReads
 from modelmake.stages.export.wording import Line
 
@@ -29,7 +30,7 @@ class Capture:
 
     def __init__(self, flat: FlatModule, audit: Audit, sizes: Sizes) -> None:
         self._flat, self._audit, self._sizes = flat, audit, sizes
-        self._real = _state(flat.model)
+        self._real = registered_tensors(flat.model)
         self.output_names: list[str] = []
         self.callers: dict[str, list[Line]] = {}
         """The lines of the model that called each torch function."""
@@ -61,7 +62,7 @@ class Capture:
 
     def _forward(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         self._sizes.watch(tensors)
-        weights = [(fake, self._real[name]) for name, fake in _state(self._flat.model).items()]
+        weights = [(fake, self._real[name]) for name, fake in registered_tensors(self._flat.model).items()]
         with WeightReads(self._audit, weights, self.callers):
             outputs = self._flat.named_outputs(tensors)
         self.output_names = list(outputs)
@@ -75,10 +76,3 @@ class _Watched(FlatModule):
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return super().forward(*tensors) if torch.compiler.is_dynamo_compiling() else self._watched(tensors)
-
-
-def _state(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    return {
-        **dict(module.named_parameters(remove_duplicate=False)),
-        **dict(module.named_buffers(remove_duplicate=False)),
-    }

@@ -7,13 +7,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_unflatten
 
-from modelmake.stages.export.signature import (
-    Dynamic,
-    Input,
-    Signature,
-    apply_dynamic_shapes,
-    from_examples,
-)
+from modelmake.stages.export.arguments import from_examples
+from modelmake.stages.export.dynamic_shapes import apply_dynamic_shapes
+from modelmake.stages.export.signature import Dynamic, Input, Signature
 
 _KORNIA_EXAMPLE = (1, 3, 256, 256)
 

@@ -9,6 +9,9 @@ from modelmake.core.errors import StageError, suggest
 from modelmake.stages.export.signature import Signature, check_unique
 from modelmake.stages.export.structure import Place, leaves, spelled
 
+WRAPPER = "model."
+"""What a `FlatModule` puts before the names of its model's weights and submodules."""
+
 _NUMBERS = {
     torch.bool: (bool, torch.SymBool),
     torch.int64: (int, torch.SymInt),
@@ -17,8 +20,6 @@ _NUMBERS = {
 
 
 class FlatModule(torch.nn.Module):
-    """The weights of `model` appear under its name."""
-
     def __init__(
         self, model: torch.nn.Module, method: str, signature: Signature, dtype: torch.dtype | None
     ) -> None:

@@ -11,15 +11,13 @@ import numpy as np
 import onnx
 import torch
 
-from modelmake.stages.export.flat import FlatModule
+from modelmake.stages.export.flat import WRAPPER, FlatModule
 from modelmake.stages.export.structure import leaves
 from modelmake.stages.export.tensors import from_array, to_array
 from modelmake.stages.onnx.sessions import open_copy
 
 if TYPE_CHECKING:
     import onnx_ir as ir
-
-_WRAPPER = "model."
 
 
 def module_boundaries(model: "ir.Model") -> dict[str, dict[str, list[str]]]:
@@ -86,7 +84,7 @@ def first_divergence(
 def _scopes(node: "ir.Node") -> list[str]:
     """The last of the names is the node's own."""
     names = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))[:-1]
-    return [name.removeprefix(_WRAPPER) for name in names if name.startswith(_WRAPPER)]
+    return [name.removeprefix(WRAPPER) for name in names if name.startswith(WRAPPER)]
 
 
 def _caller(model: torch.nn.Module, scope: str) -> str:

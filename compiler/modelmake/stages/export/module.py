@@ -3,7 +3,6 @@
 import inspect
 import random
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,8 @@ from modelmake.core.errors import StageError, suggest
 from modelmake.core.job import Job
 from modelmake.stages import user_code
 from modelmake.stages.download.impostors import refuse_lfs_pointer
-from modelmake.stages.export.audit import Audit
-from modelmake.stages.export.signature import parameters
+from modelmake.stages.export.arguments import parameters
+from modelmake.stages.export.audit import Audit, watched
 from modelmake.stages.export.state_dict import Checkpoint, load_weights
 from modelmake.stages.export.tensors import torch_dtype
 from modelmake.stages.export.wording import listed
@@ -78,7 +77,7 @@ def load_module(
             f"these weights are on the meta device, where they hold no values: {listed(empty)}.\n"
             "Make the model on the CPU."
         )
-    with audit.watching() if audit else nullcontext():
+    with watched(audit):
         # A program's mode was settled when it was exported.
         if program is None:
             module.eval()

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,19 +12,13 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.errors import ModelmakeError, StageError, suggest
 from modelmake.core.job import Job, thread_share
 from modelmake.stages.export import descriptions, failures
-from modelmake.stages.export.audit import Audit
+from modelmake.stages.export.arguments import check_call, from_declared, parameters
+from modelmake.stages.export.audit import Audit, watched
 from modelmake.stages.export.deep_stack import allow_deep_recursion
+from modelmake.stages.export.dynamic_shapes import apply_dynamic_shapes
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.module import Source, load_module
-from modelmake.stages.export.signature import (
-    Dynamic,
-    Input,
-    Signature,
-    apply_dynamic_shapes,
-    check_call,
-    from_declared,
-    parameters,
-)
+from modelmake.stages.export.signature import Dynamic, Input, Signature
 from modelmake.stages.export.structure import leaves, spelled
 from modelmake.stages.export.tensors import torch_dtype
 
@@ -58,7 +51,7 @@ def prepare(
     module, program = load_module(job, source, audit)
     method = _method(module, asked.method)
     # A module may describe itself by the values of its weights.
-    with audit.watching() if audit else nullcontext():
+    with watched(audit):
         signature = _signature(job, module, program, method, asked, source.dtype)
         metadata = dict(getattr(module, "ADDITIONAL_METADATA", ()))
         signature.metadata = {str(key): str(value) for key, value in metadata.items()}

@@ -14,13 +14,13 @@ from modelmake.core.bundle import Bundle, StoredFile
 from modelmake.core.hashing import hash_bytes
 from modelmake.core.store import Store
 from modelmake.stages.export.audit import Audit
-from modelmake.stages.export.tensors import raw_bytes
+from modelmake.stages.export.flat import WRAPPER
+from modelmake.stages.export.tensors import raw_bytes, registered_tensors
 from modelmake.stages.onnx.link import slot_value
 from modelmake.stages.onnx.protos import keep
 from modelmake.stages.onnx.slots import Slot, slot_tensor
 
 _CONSTANT_BELOW = 1024
-_WRAPPER = "model."
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,7 @@ class Weight:
 def lift_weights(model: ir.Model, module: torch.nn.Module, audit: Audit) -> list[Weight]:
     """Turn the weights into inputs without values. Small constants stay, for folding and for patterns."""
     graph = model.graph
-    registered = dict(
-        [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)]
-    )
+    registered = registered_tensors(module)
     state = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
     weights: dict[int, Weight] = {}
     for name, value in list(graph.initializers.items()):
@@ -53,7 +51,7 @@ def lift_weights(model: ir.Model, module: torch.nn.Module, audit: Audit) -> list
         if id(tensor) in weights:
             value.replace_all_uses_with(weights[id(tensor)].value, replace_graph_outputs=True)
         else:
-            weights[id(tensor)] = Weight(name.removeprefix(_WRAPPER), value, tensor, id(tensor) in state)
+            weights[id(tensor)] = Weight(name.removeprefix(WRAPPER), value, tensor, id(tensor) in state)
             graph.inputs.append(value)
     return list(weights.values())
 

@@ -11,7 +11,7 @@ import torch
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
 from modelmake.core.job import Job
-from modelmake.stages.export.audit import Audit
+from modelmake.stages.export.audit import Audit, watched
 from modelmake.stages.export.checkpoint.contents import below
 from modelmake.stages.export.tensors import from_store
 from modelmake.stages.export.wording import listed
@@ -86,10 +86,7 @@ def load_weights(job: Job, module: torch.nn.Module, checkpoint: Checkpoint, audi
         vars(state)["_metadata"] = {name.removesuffix("."): notes for name, notes in versions.items()}
     given = {name: _shape(value) for name, value in state.items()}
     try:
-        if audit:
-            with audit.watching():
-                result = _load(module, state, checkpoint.strict)
-        else:
+        with watched(audit):
             result = _load(module, state, checkpoint.strict)
     except RuntimeError as error:
         if "in loading state_dict" not in str(error):

@@ -22,6 +22,14 @@ def torch_dtype(name: str) -> torch.dtype:
     return dtype
 
 
+def registered_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """The parameters and buffers, a tied one under each of its names."""
+    return {
+        **dict(module.named_parameters(remove_duplicate=False)),
+        **dict(module.named_buffers(remove_duplicate=False)),
+    }
+
+
 def raw_bytes(tensor: torch.Tensor) -> memoryview:
     dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     # A tensor of one element counts as contiguous whatever its stride, but cannot be viewed as bytes.

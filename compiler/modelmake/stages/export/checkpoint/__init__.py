@@ -1,1 +1,9 @@
 """Takes a checkpoint apart into its skeleton and its tensors. The common formats need no torch."""
+
+USUAL_NAMES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+"""The weights of a model's folder or repository, in the order in which transformers looks for them."""

@@ -3,6 +3,7 @@
 import json
 import re
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -15,16 +16,9 @@ from modelmake.core.errors import StageError
 from modelmake.core.hashing import CHUNK
 from modelmake.core.job import Job
 from modelmake.core.text import is_lfs_pointer
-from modelmake.stages.export.checkpoint import safetensors_file, torch_file
+from modelmake.stages.export.checkpoint import USUAL_NAMES, safetensors_file, torch_file
 from modelmake.stages.export.checkpoint.tensor import LazyTensor, Unreadable, array_chunks, truncated
 
-# In the order in which transformers looks for them.
-_USUAL_NAMES = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
 _SUFFIXES = ((".index.json",), (".safetensors",), (".pt", ".pth", ".bin", ".ckpt", ".npz"))
 _SHARD = re.compile(r".*-\d+-of-(\d+)\.\w+")
 
@@ -43,7 +37,7 @@ def read(job: Job, path: Path, label: str, trust_pickle: bool) -> Any:
 def _read_file(job: Job, path: Path, label: str, trust_pickle: bool) -> Any:
     with path.open("rb") as file:
         head = file.read(64)
-    text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    text = head.removeprefix(BOM_UTF8).lstrip()
     if is_lfs_pointer(head):
         raise Unreadable("is a Git LFS pointer, not the weights themselves.\nRun `git lfs pull`.")
     if head[4:9] == b"\0\0\0\0{":
@@ -70,7 +64,7 @@ def _read_file(job: Job, path: Path, label: str, trust_pickle: bool) -> Any:
 
 def _files_of_folder(folder: Path) -> list[str]:
     names = sorted(path.name for path in folder.iterdir() if path.is_file() and path.name[0] != ".")
-    if usual := [name for name in _USUAL_NAMES if name in names]:
+    if usual := [name for name in USUAL_NAMES if name in names]:
         return usual[:1]
     for suffixes in _SUFFIXES:
         found = [name for name in names if name.lower().endswith(suffixes)]

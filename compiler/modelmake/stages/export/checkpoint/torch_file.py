@@ -32,29 +32,14 @@ _STORAGES = {
     "ComplexFloat": "complex64",
     "ComplexDouble": "complex128",
 }
+_BUILT_IN = ("set", "frozenset", "dict", "list", "int", "long", "float", "bytes", "range", "xrange", "slice")
 # Settings and counters that may be passed over. Anything else could be weights in disguise.
 _BOOKKEEPING = (
     *("argparse.", "collections.", "datetime.", "pathlib.", "types.SimpleNamespace", "typing.", "_codecs."),
     *("numpy.dtype", "numpy.ndarray", "numpy.core.multiarray.", "numpy._core.multiarray.", "numpy.random."),
     *("omegaconf.", "easydict.", "ml_collections.", "yacs.", "torch.device", "torch.torch_version."),
     *("lightning.", "lightning_fabric.", "pytorch_lightning."),
-    *(
-        f"{module}.{kind}"
-        for module in ("builtins", "__builtin__")
-        for kind in (
-            "set",
-            "frozenset",
-            "dict",
-            "list",
-            "int",
-            "long",
-            "float",
-            "bytes",
-            "range",
-            "xrange",
-            "slice",
-        )
-    ),
+    *(f"{module}.{kind}" for module in ("builtins", "__builtin__") for kind in _BUILT_IN),
 )
 _WHOLE_MODEL = (
     "is a whole pickled model, not a state dict, and loading it would run its code.\n"

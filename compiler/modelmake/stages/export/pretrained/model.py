@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Collection
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from transformers.models.auto import modeling_auto
 
 from modelmake.core.errors import StageError, suggest
 from modelmake.core.job import Job
-from modelmake.stages.export.audit import Audit
+from modelmake.stages.export.audit import Audit, watched
 from modelmake.stages.export.module import Source
 from modelmake.stages.export.state_dict import Checkpoint, misfit
 from modelmake.stages.export.tensors import torch_dtype
@@ -51,7 +50,7 @@ def load_pretrained(job: Job, source: Source, checkpoint: Checkpoint, audit: Aud
 
     def load(kind: Any) -> tuple[Any, dict[str, Any]]:
         state = checkpoint.state(job, _prefix(job, kind, config, checkpoint), audit)
-        with audit.watching(threads=False) if audit else nullcontext():
+        with watched(audit, threads=False):
             model, report = kind.from_pretrained(
                 None,
                 config=config,
@@ -88,9 +87,9 @@ def _config(folder: Path, source: Source) -> Any:
     config, unused = transformers.AutoConfig.from_pretrained(
         folder, trust_remote_code=source.trust_remote_code, return_unused_kwargs=True, **(source.config or {})
     )
-    for key in sorted(unused.keys() & (source.config or {}).keys()):
+    if stray := sorted(unused.keys() & (source.config or {}).keys()):
         raise StageError(
-            f'config has "{key}", which {type(config).__name__} lacks.{suggest(key, vars(config))}'
+            f'config has "{stray[0]}", which {type(config).__name__} lacks.{suggest(stray[0], vars(config))}'
         )
     config.use_cache, config.return_dict = False, True
     return config
