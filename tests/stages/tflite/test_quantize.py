@@ -120,3 +120,19 @@ def test_every_float_edge_gets_the_dtype_that_was_asked_for(project):
         results = real(project, target, **feeds)
         for name, expected in run(model, **feeds).items():
             np.testing.assert_allclose(results[name], expected, atol=0.05)
+
+
+def test_a_single_score_is_judged_over_all_samples(project):
+    model = parse("g (float[batch,8] x) => (float[batch,1] y) { y = MatMul(x, w) }", w=np.ones((8, 1), "f"))
+    project.write("net.onnx", model.SerializeToString())
+    rows = np.logspace(-2, 0, 9, dtype="f")[:, None] * np.ones(8, "f")
+    np.savez(project / "rows.npz", x=rows)
+    np.savez(project / "faint.npz", x=rows / 50)
+    project.rules("""
+        for name in ("rows", "faint"):
+            tflite(name, "net.onnx", shapes={"batch": 1}, quantize="int8", calibration=f"{name}.npz",
+                   samples="rows.npz")
+    """)
+    project.build("rows")
+    # Every score is clipped to the same small number, which has the right sign.
+    assert 'output "y" has a cosine of 0.6' in project.failure("faint")

@@ -23,6 +23,7 @@ class QualityJudge:
         self._has_samples = has_samples
         self._worst: tuple[float, str, Case] | None = None
         self._max_error = 0.0
+        self._scores: dict[str, tuple[list[tuple[float, float]], Case]] = {}
         self._top1: dict[str, list[Array]] = {}
         self._equal: dict[str, list[Array]] = {}
 
@@ -37,9 +38,10 @@ class QualityJudge:
             self._bounds.judge(case, name, actual, expected, traits)
         if (kept := _unpadded(case, name, expected)) is not None:
             actual, expected = actual[kept].ravel(), expected[kept].ravel()
-        cosine = compare.cosine(actual, expected)
-        if self._worst is None or cosine < self._worst[0]:
-            self._worst = cosine, name, case
+        if expected.size == 1:
+            self._pool(case, name, float(actual.item()), float(expected.item()))
+        else:
+            self._note(compare.cosine(actual, expected), name, case)
         error = compare.distance(actual, expected)
         self._max_error = max(self._max_error, float(error.max(initial=0, where=np.isfinite(error))))
         # Scores that are sorted, as TopK's are, would always agree on the first.
@@ -55,6 +57,8 @@ class QualityJudge:
     def conclude(self) -> dict[str, Any]:
         report: dict[str, Any] = {"status": "passed", "summary": "", "min_cosine": self._min_cosine}
         words = []
+        for name, (pairs, case) in self._scores.items():
+            self._note(compare.cosine(*np.transpose(pairs)), name, case)
         if self._worst:
             cosine, name, case = self._worst
             if self._has_samples and cosine < self._min_cosine:
@@ -78,6 +82,18 @@ class QualityJudge:
             reason = "there is no real data, so its figures are from seeded inputs; give `samples`"
             return report | {"status": "quality not checked", "reason": reason}
         return report
+
+    def _note(self, cosine: float, name: str, case: Case) -> None:
+        if self._worst is None or cosine < self._worst[0]:
+            self._worst = cosine, name, case
+
+    def _pool(self, case: Case, name: str, actual: float, expected: float) -> None:
+        """The cosine of one number is only its sign, so a score's samples count as one vector."""
+        pairs, furthest = self._scores.get(name, ([], case))
+        if all(abs(actual - expected) > abs(ours - theirs) for ours, theirs in pairs):
+            furthest = case
+        pairs.append((actual, expected))
+        self._scores[name] = pairs, furthest
 
 
 def _unpadded(case: Case, name: str, output: Array) -> Array | None:
