@@ -4,7 +4,7 @@ import pytest
 
 from modelmake import UsageError
 from tests.stages.onnx.classifier import operators, set_up, weights
-from tests.stages.onnx.small_models import floats, parse, run
+from tests.stages.onnx.small_models import dense, floats, parse, run
 
 
 def test_constants_are_folded_nodes_fused_and_shapes_fixed(project):
@@ -95,3 +95,15 @@ def test_bad_shapes_are_explained(project):
     project.rules('optimize("fast", "net.onnx", shapes={"batch": 0})')
     with pytest.raises(UsageError, match="a size of 1 or more"):
         project.attempt()
+
+
+def test_the_standard_domain_may_be_spelled_out(project):
+    model = dense(0)
+    model.opset_import[0].domain = "ai.onnx"
+    project.write("net.onnx", model.SerializeToString())
+    project.rules('optimize("fast", "net.onnx")\nquantize("half", "net.onnx", mode="fp16")')
+    project.build()
+    x = floats(2, 32)
+    for target, error in (("fast", 1e-5), ("half", 0.05)):
+        ours, theirs = (run(path, input=x)["output"] for path in (project.path(target), dense(0)))
+        np.testing.assert_allclose(ours, theirs, atol=error)

@@ -15,7 +15,7 @@ from onnxscript.rewriter.rules import common as rules
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
-from modelmake.stages.onnx.protos import FREE_INITIALIZERS, drop_stored_inputs
+from modelmake.stages.onnx.protos import FREE_INITIALIZERS, drop_stored_inputs, use_one_spelling
 from modelmake.stages.onnx.scopes import all_graphs
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.simplify import PLAIN, simplify
@@ -58,6 +58,8 @@ def open_ir(proto: onnx.ModelProto, folder: Path, *, keep_defaults: bool = True)
         # onnx-ir would drop them.
         graph.initializer.extend(map(_dense, graph.sparse_initializer))
         del graph.sparse_initializer[:]
+    # onnx-ir respells only the nodes, and would then drop the import as unused.
+    use_one_spelling(proto)
     model = ir.from_proto(proto)
     ir.external_data.set_base_dir(model.graph, folder)
     return model

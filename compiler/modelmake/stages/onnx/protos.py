@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from modelmake.stages.onnx.scopes import stored_names
+from modelmake.stages.onnx.scopes import model_nodes, stored_names
 
 STANDARD = ("", "ai.onnx")
 """Both spellings of the standard operators' domain."""
@@ -20,6 +20,19 @@ FunctionId: TypeAlias = tuple[str, str, str]
 
 def standard_opset(owner: onnx.ModelProto | onnx.FunctionProto) -> int | None:
     return next((entry.version for entry in owner.opset_import if entry.domain in STANDARD), None)
+
+
+def opset_imports(model: onnx.ModelProto) -> list[onnx.OperatorSetIdProto]:
+    """Those of its local functions, and then its own."""
+    return [entry for owner in (*model.functions, model) for entry in owner.opset_import]
+
+
+def use_one_spelling(model: onnx.ModelProto) -> None:
+    """Call the standard domain "" throughout."""
+    entries: list[onnx.NodeProto | onnx.OperatorSetIdProto] = [*model_nodes(model), *opset_imports(model)]
+    for entry in entries:
+        if entry.domain == "ai.onnx":
+            entry.domain = ""
 
 
 def local_functions(model: onnx.ModelProto) -> dict[FunctionId, onnx.FunctionProto]:

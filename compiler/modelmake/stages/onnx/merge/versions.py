@@ -7,7 +7,12 @@ import onnx
 from modelmake.core.errors import StageError
 from modelmake.stages.onnx.opset import convert_opset
 from modelmake.stages.onnx.opset.schemas import TARGETS
-from modelmake.stages.onnx.protos import FREE_INITIALIZERS, drop_stored_inputs
+from modelmake.stages.onnx.protos import (
+    FREE_INITIALIZERS,
+    drop_stored_inputs,
+    opset_imports,
+    use_one_spelling,
+)
 from modelmake.stages.onnx.scopes import model_nodes
 
 
@@ -15,7 +20,7 @@ def common_opsets(models: Sequence[onnx.ModelProto], labels: Sequence[str]) -> d
     """Rewrite `models` for the newest version that any of them uses of each domain, and return those."""
     opsets: dict[str, int] = {}
     for model in models:
-        _use_one_spelling(model)
+        use_one_spelling(model)
     used = [_used_opsets(model) for model in models]
     for own in used:
         opsets |= {domain: max(version, opsets.get(domain, 0)) for domain, version in own.items()}
@@ -29,7 +34,9 @@ def common_opsets(models: Sequence[onnx.ModelProto], labels: Sequence[str]) -> d
         for domain, version in own.items():
             if domain and version != opsets[domain]:
                 _check_unchanged(model, label, domain, version, opsets[domain])
-        if "" in own and any(entry.version != opsets[""] for entry in _entries(model) if not entry.domain):
+        if "" in own and any(
+            entry.version != opsets[""] for entry in opset_imports(model) if not entry.domain
+        ):
             _convert(model, label, opsets[""])
     for model in models:
         opsets = _used_opsets(model) | opsets
@@ -49,24 +56,13 @@ def _convert(model: onnx.ModelProto, label: str, opset: int) -> None:
 
 
 def _imports(model: onnx.ModelProto) -> dict[str, int]:
-    return {entry.domain: entry.version for entry in _entries(model)}
-
-
-def _entries(model: onnx.ModelProto) -> list[onnx.OperatorSetIdProto]:
-    return [entry for owner in (*model.functions, model) for entry in owner.opset_import]
+    return {entry.domain: entry.version for entry in opset_imports(model)}
 
 
 def _used_opsets(model: onnx.ModelProto) -> dict[str, int]:
     """ONNX Runtime's tools import every domain that it has, at versions that bind no node."""
     domains = {node.domain for node in model_nodes(model)} | {f.domain for f in model.functions}
     return {domain: version for domain, version in _imports(model).items() if domain in domains}
-
-
-def _use_one_spelling(model: onnx.ModelProto) -> None:
-    entries: list[onnx.NodeProto | onnx.OperatorSetIdProto] = [*model_nodes(model), *_entries(model)]
-    for entry in entries:
-        if entry.domain == "ai.onnx":
-            entry.domain = ""
 
 
 def _check_unchanged(model: onnx.ModelProto, label: str, domain: str, old: int, new: int) -> None:
