@@ -21,11 +21,11 @@ def interruptible() -> Iterator[None]:
     def unraisable(report: Any) -> None:
         """Python drops an exception that lands in a finalizer, so the signal is sent again."""
         if report.exc_type is not KeyboardInterrupt:
-            return plain_hook(report)
+            plain_hook(report)
+            return
         for number in numbers:
             signal.signal(number, interrupt)
         threading.Timer(0.01, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
-        return None
 
     previous = [signal.signal(number, interrupt) for number in numbers]
     plain_hook, sys.unraisablehook = sys.unraisablehook, unraisable

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from modelmake.core.frozen import frozen
+
 
 class Input:
     """An argument whose value is known only when the build runs."""
@@ -19,35 +21,35 @@ class Input:
         return f"{type(self).__name__}{[*vars(self).values()]}"
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class File(Input):
     """A file, keyed on its content, or a folder, keyed on its files. Arrives as a `Path`."""
 
     path: str
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class Program(Input):
     """An executable, keyed on its content but not on where it is installed. Arrives as a `Path`."""
 
     path: str
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class Glob(Input):
     """The files that match, keyed on their paths and content. Arrives as a sorted `list[Path]`."""
 
     pattern: str
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class Config(Input):
     """A YAML, JSON or TOML file, keyed on its parsed value. Arrives as a `dict` sorted by key."""
 
     path: str
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class Code(Input):
     """A reference to the user's code, such as "models/net.py:Net". Arrives as that `str`.
 
@@ -58,7 +60,7 @@ class Code(Input):
     file: str | None
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class Pin(Input):
     """The lock file's pin for a download. Arrives as a `str`, or as None if there is none yet.
 
@@ -68,21 +70,21 @@ class Pin(Input):
     location: str
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class Machine(Input):
     """A fact of this machine, such as "gpu", as `machine.describe` gives it. Arrives as that `str`."""
 
     fact: str
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class Label(Input):
     """Text that cannot alter the outputs, such as a name for errors. It is in no key. Arrives as a `str`."""
 
     text: str
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class Output(Input):
     """Another action's output, keyed on its hash. Arrives as a `Bundle`.
 
@@ -99,14 +101,14 @@ class Output(Input):
         return Output, (replace(self.action, args={}), self.name, self.label, self.unit)
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class Consulted(Input):
     """An output that is keyed only on the parts that the stage passes to `Job.consult`."""
 
     output: Output
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class Extracted(Input):
     """A private copy of one file or folder of an output, keyed on that alone. Arrives as a `Path`.
 
@@ -117,7 +119,7 @@ class Extracted(Input):
     member: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Memory:
     """A first guess at an action's peak memory, until a run has measured it."""
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from modelmake.core import manifest, preflight
@@ -15,6 +15,7 @@ from modelmake.core.causes import summarize
 from modelmake.core.context import Context
 from modelmake.core.errors import ModelmakeError, StageError
 from modelmake.core.events import Listener, Signals
+from modelmake.core.frozen import frozen
 from modelmake.core.goal import LEVELS, Goal, Level
 from modelmake.core.index import Index
 from modelmake.core.order import in_order
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from modelmake.core.pool import Pool
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     verify: Level = "full"
     require_verified: bool = False
@@ -48,7 +49,7 @@ class Options:
     """The address of a Dask scheduler, whose workers are to run the actions."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Finish:
     """How a goal ended. `files` is None for one that was needed, but not asked for."""
 

@@ -3,9 +3,10 @@
 import json
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
+from modelmake.core.frozen import frozen
 from modelmake.core.hashing import encode, hash_json
 
 
@@ -30,7 +31,7 @@ class StoredFile(NamedTuple):
         return sum(piece.size if isinstance(piece, Blob) else len(piece) for piece in self.pieces)
 
 
-@dataclass(frozen=True)
+@frozen
 class Bundle:
     """One output of an action. Its consumers are keyed on the hash of its encoding.
 
@@ -47,10 +48,13 @@ class Bundle:
     def blobs(self) -> set[Blob]:
         return {piece for file in self.files.values() for piece in file.pieces if isinstance(piece, Blob)}
 
+    def member(self, name: str) -> tuple[StoredFile | None, Any]:
+        """All that the bundle holds under one name, in `files` and in `data`."""
+        return self.files.get(name), self.data.get(name)
+
     def member_hash(self, name: str) -> str:
-        """The hash of all that the bundle holds under one name, in `files` and in `data`."""
-        file = self.files.get(name)
-        return hash_json([file and _encode_file(file), self.data.get(name)])
+        file, data = self.member(name)
+        return hash_json([file and _encode_file(file), data])
 
     def encode(self) -> bytes:
         files = {name: _encode_file(file) for name, file in self.files.items()}

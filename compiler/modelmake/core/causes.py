@@ -54,7 +54,7 @@ class Comparison:
             with suppress(DamageError):
                 before, after = self._store.bundle(old), self._store.bundle(new)
                 names = dict.fromkeys([*after.files, *before.files])
-                changed = [name for name in names if before.member_hash(name) != after.member_hash(name)]
+                changed = [name for name in names if before.member(name) != after.member(name)]
                 if changed:
                     return [f"{output.label}: {len(changed)} of {len(names)} {output.unit} changed"]
         return list(self._causes_of(output.action)) or [f"{output.label or output.action.target} changed"]

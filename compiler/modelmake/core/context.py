@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Protocol
 
+from modelmake.core.frozen import frozen
 from modelmake.core.remote.settings import RemoteSettings
 
 # Workers do not get these, which change from one command to the next. So a scan of the rest is repeatable.
@@ -37,7 +38,7 @@ def worker_environment() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if k not in _VOLATILE and not k.startswith("MODELMAKE_")}
 
 
-@dataclass(frozen=True)
+@frozen
 class Context:
     root: Path
     build_folder: Path

@@ -1,9 +1,10 @@
 """How a running build is observed and stopped."""
 
 import threading
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from modelmake.core.action import Action
+from modelmake.core.frozen import frozen
 from modelmake.core.result import ActionResult, TargetResult
 
 
@@ -37,7 +38,7 @@ class Listener:
     def finished(self, target: TargetResult) -> None: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Signals:
     stopped: threading.Event = field(default_factory=threading.Event)
     """No more actions start."""

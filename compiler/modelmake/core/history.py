@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 
 from modelmake.core.action import Action
+from modelmake.core.frozen import frozen
 from modelmake.core.hashing import hash_json
 from modelmake.core.index import Index
 from modelmake.core.keys import Fact, Facts
@@ -12,7 +12,7 @@ from modelmake.core.reads import Readings
 from modelmake.core.records import Record, record_name
 
 
-@dataclass(frozen=True)
+@frozen
 class Resolution:
     """An action's outputs, with all that they were found to depend on."""
 

@@ -4,12 +4,13 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from modelmake.core.context import Context
 from modelmake.core.errors import StageError
+from modelmake.core.flock import locked
 from modelmake.core.goal import Goal
 from modelmake.core.hashing import StrPath, hash_bytes, hash_file
 from modelmake.core.index import Index
@@ -211,12 +212,8 @@ class OutputFolders:
             self._scratch = self._scratch or Scratch(self._context.state_folder / "tmp")
         return self._scratch.new()
 
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        from filelock import FileLock
-
-        with FileLock(self._context.state_folder / "outputs.lock").acquire(poll_interval=0.002):
-            yield
+    def _exclusive(self) -> AbstractContextManager[None]:
+        return locked(self._context.state_folder / "outputs.lock")
 
 
 def _sealed(path: StrPath) -> str:

@@ -4,7 +4,6 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from modelmake.core.action import Action, Output, Pin
@@ -12,6 +11,7 @@ from modelmake.core.causes import summarize
 from modelmake.core.context import Context
 from modelmake.core.errors import DamageError, ModelmakeError
 from modelmake.core.events import Listener
+from modelmake.core.frozen import frozen
 from modelmake.core.history import History, Resolution
 from modelmake.core.index import Index
 from modelmake.core.keys import Facts, Valuer, key_of
@@ -48,7 +48,7 @@ class _OutdatedError(Exception):
     """The inputs are no longer as the view saw them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Run:
     resolution: Resolution
     self_changed: frozenset[str]

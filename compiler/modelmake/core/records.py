@@ -7,11 +7,12 @@ values of one read set name a record of outputs. A lost update to the list costs
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any
 
 from modelmake.core.bundle import Blob, StoredFile
 from modelmake.core.errors import DamageError
+from modelmake.core.frozen import frozen
 from modelmake.core.hashing import encode, hash_json
 from modelmake.core.reads import Readings
 from modelmake.core.store import FORMAT, Store, touch
@@ -19,7 +20,7 @@ from modelmake.core.store import FORMAT, Store, touch
 _READ_SETS_KEPT = 256
 
 
-@dataclass(frozen=True)
+@frozen
 class Record:
     outputs: Mapping[str, str]
     """The hash of each output's bundle."""

@@ -2,10 +2,10 @@
 
 import os
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from filelock import FileLock
+from modelmake.core.flock import locked
 
 
 class Scratch:
@@ -15,8 +15,8 @@ class Scratch:
         parent.mkdir(parents=True, exist_ok=True)
         sweep(parent)
         self.path = parent / os.urandom(8).hex()
-        self._lock = _lock(self.path)
-        self._lock.acquire()
+        self._lock = ExitStack()
+        self._lock.enter_context(locked(self.path.with_suffix(".lock")))
         self.path.mkdir()
 
     def new(self) -> Path:
@@ -25,13 +25,13 @@ class Scratch:
 
     def close(self) -> None:
         _discard(self.path)
-        self._lock.release()
+        self._lock.close()
 
 
 def sweep(parent: Path) -> None:
     for folder in parent.iterdir():
         if folder.is_dir():
-            with suppress(OSError), _lock(folder).acquire(blocking=False):
+            with suppress(OSError), locked(folder.with_suffix(".lock"), wait=False):
                 _discard(folder)
 
 
@@ -43,10 +43,6 @@ def remove(folder: Path) -> None:
             with suppress(OSError):
                 os.chmod(parent, 0o700)
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _lock(folder: Path) -> FileLock:
-    return FileLock(folder.with_suffix(".lock"), thread_local=False)
 
 
 def _discard(folder: Path) -> None:

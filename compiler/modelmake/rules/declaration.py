@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from datetime import date, time
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any, Protocol, TypedDict, TypeVar
 from modelmake.core.action import Action, Code, Glob, Memory
 from modelmake.core.config import check_limits
 from modelmake.core.errors import UsageError, suggest
+from modelmake.core.frozen import frozen
 from modelmake.core.locations import BASE, Locator
 from modelmake.core.paths import is_plain, workspace_path
 from modelmake.rules.target import Artifact, Target, TorchModel
@@ -42,7 +42,7 @@ class Registry(Protocol):
     def artifact(self, source: Target | str, user: "Rule", *, checked: bool = True) -> Artifact: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Scope:
     root: Path
     project: str

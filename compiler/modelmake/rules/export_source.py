@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from modelmake.core.action import Config, Consulted, Extracted, File, Label, Memory, Output
+from modelmake.core.frozen import frozen
 from modelmake.rules import preload
 from modelmake.rules.data import data_input, data_label
 from modelmake.rules.declaration import Rule
@@ -29,7 +30,7 @@ _PROGRAM_SUFFIXES = (".pt2", ".pt", ".pth", ".ts", ".jit", ".torchscript")
 _TRANSFORMERS = (*preload.TORCH, "modelmake.stages.export.pretrained.model")
 
 
-@dataclass(frozen=True)
+@frozen
 class LoadableModel:
     args: Mapping[str, Any]
     """The fields of the stage's `Source`. Of the weights, only those that it consults are in its key."""

@@ -3,10 +3,11 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from modelmake.core.action import Action, Memory, Output
+from modelmake.core.frozen import frozen
 from modelmake.core.goal import Level
 from modelmake.rules import preload
 from modelmake.rules.declaration import Options, Rule
@@ -36,7 +37,7 @@ class OnnxOptions(ModelOptions, total=False):
     """Put the weights in `model.onnx.data`. By default that is done from 1 GiB up."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Reference:
     """What an artifact is compared with. In the worker, `loader(job, **args)` gives something to call."""
 
@@ -46,7 +47,7 @@ class Reference:
     preload: tuple[str, ...] = preload.ONNX
 
 
-@dataclass(frozen=True)
+@frozen
 class QualityGate:
     """What a quantized model is held to, in place of tolerances."""
 
@@ -55,7 +56,7 @@ class QualityGate:
     """Stands in when there are no samples."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Checker:
     """The stages of the two levels, for a model that ONNX Runtime alone may be unable to run."""
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from modelmake.core.action import Output
+from modelmake.core.frozen import frozen
 from modelmake.core.goal import Level
 
 if TYPE_CHECKING:
     from modelmake.rules.declaration import Rule
 
 
-@dataclass(frozen=True)
+@frozen
 class Weights:
     """Where a graph's slots get their values: from `slots` itself, or from the `tensors` that it names."""
 
@@ -24,7 +25,7 @@ class Weights:
         return {"slots": self.slots, "tensors": self.tensors}
 
 
-@dataclass(frozen=True)
+@frozen
 class OnnxModel:
     """An ONNX model as graph stages take it, with its graph and its weights apart."""
 
@@ -39,7 +40,7 @@ class OnnxModel:
     """The model before subgraphs became plugin nodes. It computes the same, and runs anywhere."""
 
 
-@dataclass(frozen=True)
+@frozen
 class TorchModel:
     """A PyTorch model as an exporter takes it: in a stage, `export.prepare.prepare(job, args, call)`."""
 
@@ -51,7 +52,7 @@ class TorchModel:
     """Files that go beside an artifact, such as a tokenizer's."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Artifact:
     """What a target has. A rule depends only on the parts that it uses."""
 

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from modelmake.core.action import Action, Label, Memory, Output
+from modelmake.core.frozen import frozen
 from modelmake.core.hashing import hash_file
 from modelmake.core.locations import OWN_FOLDER
 from modelmake.rules import preload
@@ -25,7 +26,7 @@ _SAVED_MODEL = "saved_model.pb"
 _KORNIA = ("hf://operators/", "hf://models/")
 
 
-@dataclass(frozen=True)
+@frozen
 class Converted:
     action: Action
     """Gives the float `model`, and its `interface`."""
@@ -35,7 +36,7 @@ class Converted:
     companions: Output | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class TfliteSource:
     rule: Rule
     source: Source

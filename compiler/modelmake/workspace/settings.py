@@ -3,12 +3,12 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from modelmake.core.config import parse_toml
 from modelmake.core.errors import UsageError, suggest
+from modelmake.core.frozen import frozen
 from modelmake.core.packages import canonical
 from modelmake.core.text import decode, git_accident
 
@@ -27,7 +27,7 @@ class NoProjectError(UsageError):
     """Some commands can do without one."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     root: Path
     build_folder: Path

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from modelmake.core.errors import UsageError, suggest
+from modelmake.core.frozen import frozen
 
 _MODES = ("readwrite", "read")
 _PATIENCE = 10.0
@@ -22,7 +23,7 @@ class Standing:
     warned_of_entry: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class RemoteSettings:
     scheme: str
     """One of "file", "http", "https" and "s3"."""
