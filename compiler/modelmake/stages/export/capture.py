@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
+import sympy.tensor.tensor  # noqa: F401  (each trace would import it, with its first dynamic size)
 import torch
 import torch._dynamo
 import torch.export._trace
