@@ -29,8 +29,8 @@ def _hash(self: Any) -> int:
     return hash(_values(self))
 
 
-def _values(self: object) -> tuple[object, ...]:
-    return tuple([getattr(self, name) for name in _compared(type(self))])
+def _values(self: Any) -> tuple[object, ...]:
+    return tuple([getattr(self, name) for name in _compared(self.__class__)])
 
 
 @cache
