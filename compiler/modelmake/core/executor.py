@@ -1,5 +1,6 @@
 """Runs one action in a worker, when its lock and its turn have come."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -57,7 +58,7 @@ class Executor:
         self._cleanup = ExitStack()
         self._guard = threading.Lock()
         self._scratch: Scratch | None = None
-        self._priorities: Priorities | None = None
+        self._priorities = Priorities()
         self._borrowed: dict[Action, tuple[str, ...]] = {}
         self.store = store
         self.pool = pool or Pool()
@@ -72,9 +73,12 @@ class Executor:
 
     def plan(self, actions: Sequence[Action], checks: Container[Action], view: View) -> list[Action]:
         """Get ready for `actions`, which have no result yet, and return them with the most urgent first."""
-        self._priorities = priorities = Priorities(actions, view.history)
+        priorities = self._priorities
+        priorities.add(actions, view.history)
         by_urgency = sorted(actions, key=priorities.of, reverse=True)
-        ready = [action for action in by_urgency if _is_ready(action, view)]
+        ready = [
+            action for action in by_urgency if all(source in view.resolved for source in action.upstream)
+        ]
         for action in ready[: self.jobs]:
             self._admission.expect(action, priorities.of(action))
         # Imports take seconds, so they start now for the actions that are sure, or all but sure, to run.
@@ -92,11 +96,9 @@ class Executor:
             self.pool.warm(preload)
 
     def passed(self, action: Action, view: View) -> None:
-        """`action` needs no turn any more, and what follows from it is on its way."""
-        if self._priorities:
-            for consumer in self._priorities.consumers[action]:
-                if _is_ready(consumer, view):
-                    self._admission.expect(consumer, self._priorities.of(consumer))
+        """`action` has been dealt with, whether or not it ran."""
+        if action in view.resolved:
+            self._expect_consumers(action, view)
         self._admission.forget(action)
 
     @contextmanager
@@ -134,10 +136,9 @@ class Executor:
                 pass
         last, memory = view.history.last(action), action.memory
         guess = memory.base + int(memory.per_input_byte * self._input_size(action, view.snapshot, view.known))
-        priority = self._priorities.of(action) if self._priorities else 0.0
+        priority = self._priorities.of(action)
         with self._admission.turn(action, priority, max(guess, last.peak_memory if last else 0)):
             yield
-            self.passed(action, view)
 
     def run(self, action: Action, view: View) -> Outcome:
         taken = [(output, leaf) for leaf in action.leaves.values() if (output := output_of(leaf))]
@@ -149,6 +150,11 @@ class Executor:
             for output, _ in taken:
                 view.fetch(output)
             outcome = self.run_here(action, view.snapshot, view.known)
+        if outcome.outputs is None:
+            # Nothing starts in its place until the build has decided whether to go on.
+            self._admission.expect(action, math.inf)
+        else:
+            self._expect_consumers(action, view)
         return outcome
 
     def run_here(self, action: Action, snapshot: Snapshot, known: Callable[[Output], str]) -> Outcome:
@@ -191,6 +197,11 @@ class Executor:
                 self.store.temporary = self._scratch.path
             return self._scratch
 
+    def _expect_consumers(self, action: Action, view: View) -> None:
+        for consumer in self._priorities.consumers[action]:
+            if all(a is action or a in view.resolved for a in consumer.upstream):
+                self._admission.expect(consumer, self._priorities.of(consumer))
+
     def _preload(self, action: Action) -> tuple[str, ...]:
         return self._borrowed.get(action, action.preload)
 
@@ -211,10 +222,6 @@ def _threads(input_size: int) -> int:
     Sums depend on the number of threads, so that must depend on neither -j nor what else is running.
     """
     return min(max(input_size // _BYTES_A_THREAD, processors() // 4, 1), processors())
-
-
-def _is_ready(action: Action, view: View) -> bool:
-    return action not in view.resolved and all(source in view.resolved for source in action.upstream)
 
 
 def _wider(preload: tuple[str, ...], others: Iterable[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:

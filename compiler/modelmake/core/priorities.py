@@ -11,11 +11,12 @@ _BYTES_A_SECOND = 150 << 20
 
 
 class Priorities:
-    """`actions` are those that have no result yet, each after its upstream ones."""
-
-    def __init__(self, actions: Sequence[Action], history: History) -> None:
+    def __init__(self) -> None:
         self.consumers: defaultdict[Action, list[Action]] = defaultdict(list)
         self._seconds: dict[Action, float] = {}
+
+    def add(self, actions: Sequence[Action], history: History) -> None:
+        """`actions` are those that have no result yet, each after its upstream ones."""
         for action in reversed(actions):
             last = history.last(action)
             own = last.record.seconds if last else action.memory.base / _BYTES_A_SECOND

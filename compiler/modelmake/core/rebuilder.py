@@ -162,8 +162,7 @@ class Rebuilder:
             with executor.lock(action, key_of(action, facts)):
                 facts = view.valuer.facts(action)
                 if not view.look_up(action, facts):
-                    with executor.turn(action, view):
-                        self._run(view, action, facts, executor)
+                    self._run(view, action, facts, executor)
         finally:
             result = self.results.get(action)
             self._listener.ended(action, None if result is before else result)
@@ -187,13 +186,14 @@ class Rebuilder:
     def _run(self, view: View, action: Action, facts: Facts, executor: "Executor") -> None:
         causes = view.causes(action, facts) or ("its stored result is missing or damaged",)
         reason = summarize(causes) or ""
-        before = Snapshot(self._context, self._index)
-        self._check_unchanged(action, self._changed_inputs(view, action, facts, before))
-        installed = before.packages.folders
-        self._listener.started(action, reason)
-        began = time.monotonic()
-        outcome = executor.run(action, view)
-        self.spans[action] = (began, time.monotonic())
+        with executor.turn(action, view):
+            before = Snapshot(self._context, self._index)
+            self._check_unchanged(action, self._changed_inputs(view, action, facts, before))
+            installed = before.packages.folders
+            self._listener.started(action, reason)
+            began = time.monotonic()
+            outcome = executor.run(action, view)
+            self.spans[action] = (began, time.monotonic())
         if outcome.damaged:
             raise DamageError(outcome.error)
 

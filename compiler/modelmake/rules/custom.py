@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, Unpack
 
 from modelmake.core.action import Extracted, File, Glob, Program
 from modelmake.core.errors import suggest
+from modelmake.rules import preload
 from modelmake.rules.data import data_input
 from modelmake.rules.declaration import Options, Rule
 from modelmake.rules.target import Artifact, Data, Target
@@ -45,7 +46,7 @@ def custom(
 
     def plan() -> Artifact:
         args = {"function": code, "inputs": _inputs(rule, given), "params": dict(sorted(values.items()))}
-        return Artifact(rule.action("custom", "custom:call", args)["files"])
+        return Artifact(rule.action("custom", "custom:call", args, preload=preload.CUSTOM)["files"])
 
     return rule.declare(plan)
 
@@ -93,7 +94,7 @@ def command(
             "env": dict(sorted((str(key), str(value)) for key, value in variables.items())),
             "project": rule.scope.project,
         }
-        return Artifact(rule.action("command", "custom:execute", args)["files"])
+        return Artifact(rule.action("command", "custom:execute", args, preload=preload.CUSTOM)["files"])
 
     return rule.declare(plan)
 

@@ -107,7 +107,7 @@ class TorchSource:
                 "trust_remote_code": self.trust_remote_code,
             }
             stage = "export.pretrained.files:run"
-            action = rule.action("architecture", stage, reading, preload=preload.ONNX, inspects=True)
+            action = rule.action("architecture", stage, reading, preload=preload.NUMPY, inspects=True)
             companions = action["companions"]
             args |= {
                 "architecture": action["architecture"],
@@ -167,7 +167,7 @@ class TorchSource:
             "checkpoint",
             "export.checkpoint.stage:run",
             {"path": path, "label": Label(label), "key": self.weights_key, "trust_pickle": self.trust_pickle},
-            preload=preload.ONNX,
+            preload=preload.NUMPY,
             memory=Memory(150 << 20),
             inspects=not self.trust_pickle,
         )

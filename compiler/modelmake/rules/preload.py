@@ -1,4 +1,6 @@
 """The modules that fork servers import ahead of a stage. Sets that start alike share their imports."""
 
-ONNX = ("modelmake.stages.onnx.preload",)
+CUSTOM = ("modelmake.stages.custom",)
+NUMPY = ("modelmake.stages.export.checkpoint.stage",)
+ONNX = (*NUMPY, "modelmake.stages.onnx.preload")
 TORCH = (*ONNX, "modelmake.stages.export.reference")

@@ -106,6 +106,10 @@ class PluginArtifact(OnnxArtifact):
             return Interpreter(model, path, self._kernels, partial(self._open_plainly, threads=threads))
         return open_copy(model, path, opener=self._open_plainly)
 
+    @cached_property
+    def _runnable(self) -> Path:
+        return self.path
+
     def _choose(self, plugin: Replaced) -> str:
         alone = deepcopy(self._graph.model)
         put_back(alone, (s for other in self._plugins if other is not plugin for s in other.stand_ins))

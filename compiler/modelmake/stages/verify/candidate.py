@@ -4,6 +4,7 @@ import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,11 @@ Report = dict[str, Any]
 class Candidate(ABC):
     def __init__(self, job: Job, model: Bundle) -> None:
         self._job = job
-        self.path = extract(job, model)
+        self._model = model
+
+    @cached_property
+    def path(self) -> Path:
+        return extract(self._job, self._model)
 
     @abstractmethod
     def open(self, *, as_deployed: bool = False) -> Subject:

@@ -70,6 +70,17 @@ class Cases:
         if base.style:
             yield from self._other_values(base, base.style)
 
+    def one(self) -> Case:
+        """A single case. A large model gets a batch of one, if it takes that."""
+        sizes = next(self._dimensions.examples())
+        if not (self._samples or self._is_cheap(sizes)):
+            smaller = self._dimensions.unbatched(sizes)
+            if self._within_limit(smaller) and (case := self._attempt(smaller, Style(), None)):
+                return case
+            self._accepted.clear()
+            self._refusals.clear()
+        return next(iter(self))
+
     def restyled(self, case: Case, style: Style) -> Case | None:
         """`case` drawn in another way, even if that was given before."""
         self._accepted.pop(self._key(case.sizes, style), None)

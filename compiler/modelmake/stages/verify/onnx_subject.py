@@ -1,6 +1,7 @@
 """An ONNX artifact as both levels of checking see it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from modelmake.core.errors import StageError
 from modelmake.core.job import Job
 from modelmake.runtime import CannotRunHere
 from modelmake.runtime.model import Values
+from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.sessions import Session, open_model
 from modelmake.stages.onnx.slots import Graph, checker_fault
 from modelmake.stages.verify.candidate import Candidate
@@ -27,8 +29,9 @@ class OnnxArtifact(Candidate):
     def open(self, *, as_deployed: bool = False) -> Subject:
         """Check the graph, and load it."""
         fault = checker_fault(self._graph.model)
+        path = self.path if as_deployed else self._runnable
         try:
-            model = self.load(self.path, as_deployed=as_deployed)
+            model = self.load(path, as_deployed=as_deployed)
         except CannotRunHere as error:
             if fault:
                 raise StageError(f"the graph is not valid ONNX: {fault}") from error
@@ -45,12 +48,16 @@ class OnnxArtifact(Candidate):
                 raise CannotRunHere(
                     f'input "{spec.name}" is of the kind "{spec.dtype}", and only tensors can be made'
                 )
-        return Subject(model.run, interface, facts.traits(), OnnxProber(self.path, facts, self.load))
+        return Subject(model.run, interface, facts.traits(), OnnxProber(path, facts, self.load))
 
     def load(self, path: Path, *, as_deployed: bool = False) -> Session:
         """Open the artifact, or an altered copy of it."""
         session = open_model(path, as_deployed=as_deployed)
-        return session if as_deployed or path != self.path else _Kept(session, self._runs)
+        return session if as_deployed or path != self._runnable else _Kept(session, self._runs)
+
+    @cached_property
+    def _runnable(self) -> Path:
+        return in_place(self._job, self._model)
 
 
 @dataclass(frozen=True)

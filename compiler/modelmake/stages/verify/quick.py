@@ -25,7 +25,7 @@ def run(
     def run_once() -> Report:
         subject = artifact.open()
         real = Samples.first(job.store, samples, calibration, inherited=inherited)
-        next(iter(Cases(subject.run, subject.interface, real, "the artifact")))
+        Cases(subject.run, subject.interface, real, "the artifact").one()
         return {"status": "passed", "summary": "runs"}
 
     return artifact.report("quick", run_once)

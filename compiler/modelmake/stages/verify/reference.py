@@ -8,7 +8,8 @@ from modelmake.core.errors import StageError
 from modelmake.core.job import Job
 from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.model import Values
-from modelmake.stages.onnx.sessions import Session, extract, open_model
+from modelmake.stages.onnx.in_place import in_place
+from modelmake.stages.onnx.sessions import Session, open_model
 from modelmake.stages.verify.runs import Runs
 
 
@@ -29,7 +30,7 @@ class ModelReference:
         return self._session.run(feeds)
 
     def _load(self) -> Session:
-        path = extract(self._job, self._model)
+        path = in_place(self._job, self._model)
         try:
             return open_model(path, libraries=self._libraries)
         except ModelError as error:

@@ -75,6 +75,11 @@ class Dimensions:
         for size in (3, 4, 8):
             yield {name: self._example(name, size, size) for name in self.names}
 
+    def unbatched(self, base: Sizes) -> Sizes:
+        """With the leading dimensions as small as they may be."""
+        leading = [name for name in base if any(axis == 0 for _, axis in self._places[name])]
+        return base | {name: self.bounded(name, 1) for name in leading}
+
     def all_changed(self, base: Sizes) -> Sizes:
         """Each dimension a little off its size in `base`, and no two alike."""
         sizes: Sizes = {}

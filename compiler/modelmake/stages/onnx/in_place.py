@@ -1,0 +1,74 @@
+"""Lets ONNX Runtime map a linked model's large tensors straight from the store.
+
+Copying a model out and parsing it costs a check more than running it. The model that is run here is parsed
+from the artifact's own bytes, and each tensor is the very blob that those bytes hold at its place.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from modelmake.core.bundle import Blob, Bundle, StoredFile
+from modelmake.core.job import Job
+from modelmake.core.store import stays_inside
+from modelmake.stages.onnx.sessions import extract
+from modelmake.stages.onnx.split.wire import ITSELF, read_skeleton
+
+MAPPED_FROM = 1 << 16
+
+_Holes = dict[tuple[str, int, int], Blob]
+
+
+def in_place(job: Job, model: Bundle) -> Path:
+    """A model file that is fit only for ONNX Runtime: its data files are hard links, which onnx refuses."""
+    name, folder = next(iter(model.files)), Path(tempfile.mkdtemp(dir=job.scratch))
+    if not all(stays_inside(file) and "/" not in file for file in model.files):
+        return extract(job, model)
+    holes: _Holes = {}
+    for file, stored in model.files.items():
+        holes |= _write_with_holes(job, stored, folder / file, ITSELF if file == name else file)
+    try:
+        if not holes or _point_at_blobs(job, folder / name, holes):
+            return folder / name
+    except (DecodeError, KeyError, ValueError, OSError):
+        pass  # A hole was not a tensor, or this file system has no hard links.
+    return extract(job, model)
+
+
+def _write_with_holes(job: Job, stored: StoredFile, path: Path, location: str) -> _Holes:
+    """The first and the last piece hold the graph, and are always written."""
+    holes = {}
+    with path.open("wb") as file:
+        for number, piece in enumerate(stored.pieces, 1):
+            if isinstance(piece, Blob) and piece.size >= MAPPED_FROM and 1 < number < len(stored.pieces):
+                holes[location, file.tell(), piece.size] = piece
+                file.seek(piece.size, os.SEEK_CUR)
+            else:
+                file.writelines(job.store.chunks(StoredFile((piece,))))
+    return holes
+
+
+def _point_at_blobs(job: Job, path: Path, holes: _Holes) -> bool:
+    """False unless every hole is exactly a tensor of the main graph."""
+    model, filled = read_skeleton(path), set()
+    with path.open("rb") as file:
+        for tensor in model.graph.initializer:
+            if tensor.data_location != tensor.EXTERNAL:
+                continue
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            location, offset, size = entries["location"], int(entries["offset"]), int(entries["length"])
+            if blob := holes.get((location, offset, size)):
+                if not (link := path.with_name(blob.hash)).exists():
+                    link.hardlink_to(job.store.checked_path(StoredFile((blob,))))
+                filled.add((location, offset, size))
+                tensor.ClearField("external_data")
+                tensor.external_data.add(key="location", value=blob.hash)
+            elif location == ITSELF:
+                tensor.ClearField("external_data")
+                tensor.ClearField("data_location")
+                tensor.raw_data = os.pread(file.fileno(), size, offset)
+    if filled == holes.keys():
+        path.write_bytes(model.SerializeToString())
+    return filled == holes.keys()
