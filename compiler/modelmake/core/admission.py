@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,7 +16,12 @@ class StoppedError(Exception):
 
 
 class Admission:
-    def __init__(self, jobs: int, memory: int, stopped: threading.Event) -> None:
+    """While `is_importing`, a fork server counts as a job. Others wait for it, so it must not be slowed."""
+
+    def __init__(
+        self, jobs: int, memory: int, stopped: threading.Event, is_importing: Callable[[], bool]
+    ) -> None:
+        self._is_importing = is_importing
         self._jobs = jobs
         self._memory = memory
         self._stopped = stopped
@@ -62,7 +67,8 @@ class Admission:
         self._expected = {other: kept for other, kept in self._expected.items() if kept[1] > now}
         ahead = sum(priority > self._waiting[work] for priority, _ in self._expected.values())
         fits = not self._running or sum(self._running) + memory <= self._memory
-        return fits and len(self._running) + ahead < self._jobs
+        places = self._jobs - (self._jobs > 1 and self._is_importing())
+        return fits and len(self._running) + ahead < places
 
 
 def processors() -> int:

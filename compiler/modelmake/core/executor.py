@@ -54,14 +54,15 @@ class Executor:
         self._listener = listener
         self._signals = signals
         self.jobs = jobs or processors()
-        self._admission = Admission(self.jobs, memory or available_memory(), signals.stopped)
+        self.pool = pool or Pool()
+        memory = memory or available_memory()
+        self._admission = Admission(self.jobs, memory, signals.stopped, self.pool.is_importing)
         self._cleanup = ExitStack()
         self._guard = threading.Lock()
         self._scratch: Scratch | None = None
         self._priorities = Priorities()
         self._borrowed: dict[Action, tuple[str, ...]] = {}
         self.store = store
-        self.pool = pool or Pool()
         if pool is None:
             self._cleanup.callback(self.pool.close)
 

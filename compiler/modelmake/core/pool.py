@@ -79,6 +79,11 @@ class Pool:
         with self._lock, suppress(OSError):
             self._server(preload)
 
+    def is_importing(self) -> bool:
+        with self._lock:
+            controls = [server.control for server in self._servers.values()]
+            return len(_readable(controls, 0)) < len(controls)
+
     def is_warm(self, preload: tuple[str, ...], seconds: float) -> bool:
         """Wait that long for its server to finish importing. If it dies, `run` is the one to say so."""
         with self._lock:
