@@ -4,42 +4,14 @@ import os
 import py_compile
 import shutil
 import sqlite3
-import textwrap
 
 import numpy as np
 import onnx
 import pytest
 from safetensors.numpy import save_file
 
-from tests.projects import Project, search
-
-
-def define(project, body, rule=""):
-    """A target "t" whose one file holds what `body` returns."""
-    source = "def value():\n" + textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
-    project.write("tools/make.py", f"{source}\n\ndef make(out):\n    (out / 'v').write_text(str(value()))\n")
-    project.rules(f'custom("t", "tools/make.py:make", {rule})')
-
-
-def value(project):
-    project.build()
-    return project.path("t", "v").read_text()
-
-
-def follows(project, change, before, after, reason=None):
-    assert value(project) == before
-    assert project.build().statuses == {"t": "fresh"}
-    change()
-    report = project.build()
-    assert project.path("t", "v").read_text() == after
-    assert reason is None or report.reason("t", "custom") == reason
-    assert project.build().statuses == {"t": "fresh"}
-
-
-def ignores(project, change):
-    project.build()
-    change()
-    assert project.build().ran() == []
+from tests.core.tracked import define, follows, ignores, value
+from tests.projects import Project
 
 
 @pytest.mark.parametrize(
@@ -378,62 +350,3 @@ def test_depends_covers_what_a_subprocess_reads(project):
     body = "import subprocess; return subprocess.getoutput('cat data/*.txt')"
     define(project, body, 'depends=["data/*.txt"]')
     follows(project, lambda: project.write("data/b.txt", "2"), "1", "12", "data/b.txt was added")
-
-
-def install(site, version, code, origin=None):
-    """Lay a package out as pip does."""
-    shutil.rmtree(site, ignore_errors=True)
-    (information := site / f"gizmo_kit-{version}.dist-info").mkdir(parents=True)
-    (information / "METADATA").write_text(f"Metadata-Version: 2.1\nName: Gizmo-Kit\nVersion: {version}\n")
-    (information / "RECORD").write_text(f"gizmo.py,sha256={code.encode().hex()},{len(code)}\n")
-    (site / "gizmo.py").write_text(code)
-    if origin:
-        (information / "direct_url.json").write_text(origin)
-
-
-def test_a_package_is_tracked_by_its_public_version(project, tmp_path):
-    site = tmp_path / "site-packages"
-    define(project, "import gizmo; return gizmo.N")
-    install(site, "1.0+cpu", "N = 1")
-    project.compile_json(PYTHONPATH=search(site))
-    install(site, "1.0+cu130", "N = 1")
-    assert project.compile_json(PYTHONPATH=search(site)).ran() == []
-    install(site, "1.1", "N = 22")
-    assert project.compile_json(PYTHONPATH=search(site)).reason("t", "custom") == "gizmo-kit 1.0 → 1.1"
-    assert project.path("t", "v").read_text() == "22"
-
-    project.write("pyproject.toml", '[tool.modelmake]\nignore_packages = ["Gizmo_Kit"]')
-    project.compile_json(PYTHONPATH=search(site))
-    install(site, "1.2", "N = 22")
-    assert project.compile_json(PYTHONPATH=search(site)).ran() == []
-
-
-def test_a_version_that_is_asked_for_is_tracked(project, tmp_path):
-    site = tmp_path / "site-packages"
-    define(project, "import importlib.metadata; return importlib.metadata.version('gizmo-kit')")
-    for version in ("1.0", "1.1"):
-        install(site, version, "")
-        project.compile_json(PYTHONPATH=search(site))
-    assert project.path("t", "v").read_text() == "1.1"
-
-
-def test_a_git_install_is_tracked_by_its_code(project, tmp_path):
-    site, origin = (
-        tmp_path / "site-packages",
-        '{"url": "https://example.com/g.git", "vcs_info": {"vcs": "git"}}',
-    )
-    define(project, "import gizmo; return gizmo.N")
-    for code in ("N = 1", "N = 22"):
-        install(site, "1.0", code, origin)
-        project.compile_json(PYTHONPATH=search(site))
-    assert project.path("t", "v").read_text() == "22"
-
-
-def test_an_editable_install_is_tracked_by_its_modules(project, tmp_path):
-    (source := tmp_path / "checkout" / "gizmo").mkdir(parents=True)
-    (source / "__init__.py").write_text("from gizmo.inner import N")
-    define(project, "import gizmo; return gizmo.N")
-    for code in ("N = 1", "N = 2"):
-        (source / "inner.py").write_text(code)
-        project.compile_json(PYTHONPATH=search(source.parent))
-    assert project.path("t", "v").read_text() == "2"

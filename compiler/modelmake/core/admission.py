@@ -22,7 +22,7 @@ class Admission:
         self, jobs: int, memory: int, stopped: threading.Event, is_importing: Callable[[], bool]
     ) -> None:
         self._is_importing = is_importing
-        self._jobs = jobs
+        self.jobs = jobs
         self._memory = memory
         self._stopped = stopped
         self._running: list[int] = []
@@ -67,7 +67,7 @@ class Admission:
         self._expected = {other: kept for other, kept in self._expected.items() if kept[1] > now}
         ahead = sum(priority > self._waiting[work] for priority, _ in self._expected.values())
         fits = not self._running or sum(self._running) + memory <= self._memory
-        places = self._jobs - (self._jobs > 1 and self._is_importing())
+        places = self.jobs - (self.jobs > 1 and self._is_importing())
         return fits and len(self._running) + ahead < places
 
 

@@ -1,9 +1,8 @@
 """Runs one action in a worker, when its lock and its turn have come."""
 
-import math
 import os
 import threading
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -25,11 +24,11 @@ from modelmake.core.action import (
     output_of,
 )
 from modelmake.core.admission import Admission, StoppedError, available_memory, processors
+from modelmake.core.agenda import Agenda
 from modelmake.core.config import load_config
 from modelmake.core.errors import StageError
 from modelmake.core.events import Listener, Signals
 from modelmake.core.pool import Outcome, Pool
-from modelmake.core.priorities import Priorities
 from modelmake.core.scratch import Scratch, remove
 from modelmake.core.snapshot import Snapshot
 from modelmake.core.store import Store
@@ -60,8 +59,7 @@ class Executor:
         self._cleanup = ExitStack()
         self._guard = threading.Lock()
         self._scratch: Scratch | None = None
-        self._priorities = Priorities()
-        self._borrowed: dict[Action, tuple[str, ...]] = {}
+        self.agenda = Agenda(self._admission, self.pool)
         self.store = store
         if pool is None:
             self._cleanup.callback(self.pool.close)
@@ -71,36 +69,6 @@ class Executor:
         if self._scratch:
             self._scratch.close()
             self.store.temporary = self._scratch.path.parent
-
-    def plan(self, actions: Sequence[Action], checks: Container[Action], view: View) -> list[Action]:
-        """Get ready for `actions`, which have no result yet, and return them with the most urgent first."""
-        priorities = self._priorities
-        priorities.add(actions, view.history)
-        by_urgency = sorted(actions, key=priorities.of, reverse=True)
-        ready = [
-            action for action in by_urgency if all(source in view.resolved for source in action.upstream)
-        ]
-        for action in ready[: self.jobs]:
-            self._admission.expect(action, priorities.of(action))
-        # Imports take seconds, so they start now for the actions that are sure, or all but sure, to run.
-        likely = [action for action in by_urgency if action in checks or not view.history.last(action)]
-        self.warm([*ready, *likely], checks)
-        return by_urgency
-
-    def warm(self, actions: Sequence[Action], checks: Container[Action]) -> None:
-        """A check may use a server that has imported more than it needs, as no manifest lists its reads."""
-        preloads = dict.fromkeys([*self.pool.preloads, *(action.preload for action in actions)])
-        for action in actions:
-            if action in checks:
-                self._borrowed[action] = next(_wider(action.preload, preloads), action.preload)
-        for preload in dict.fromkeys(map(self._preload, actions)):
-            self.pool.warm(preload)
-
-    def passed(self, action: Action, view: View) -> None:
-        """`action` has been dealt with, whether or not it ran."""
-        if action in view.resolved:
-            self._expect_consumers(action, view)
-        self._admission.forget(action)
 
     @contextmanager
     def lock(self, action: Action, key: str) -> Iterator[None]:
@@ -130,14 +98,14 @@ class Executor:
     @contextmanager
     def turn(self, action: Action, view: View) -> Iterator[None]:
         # While its server is importing, an action leaves its place to those that can use it.
-        if not self.pool.is_warm(self._preload(action), 0):
+        if not self.pool.is_warm(self.agenda.preload(action), 0):
             self._admission.forget(action)
             self._listener.loading(action)
-            while not (self._signals.stopped.is_set() or self.pool.is_warm(self._preload(action), 0.1)):
+            while not (self._signals.stopped.is_set() or self.pool.is_warm(self.agenda.preload(action), 0.1)):
                 pass
         last, memory = view.history.last(action), action.memory
         guess = memory.base + int(memory.per_input_byte * self._input_size(action, view.snapshot, view.known))
-        priority = self._priorities.of(action)
+        priority = self.agenda.priority(action)
         with self._admission.turn(action, priority, max(guess, last.peak_memory if last else 0)):
             yield
 
@@ -151,11 +119,7 @@ class Executor:
             for output, _ in taken:
                 view.fetch(output)
             outcome = self.run_here(action, view.snapshot, view.known)
-        if outcome.outputs is None:
-            # Nothing starts in its place until the build has decided whether to go on.
-            self._admission.expect(action, math.inf)
-        else:
-            self._expect_consumers(action, view)
+        self.agenda.ran(action, view, failed=outcome.outputs is None)
         return outcome
 
     def run_here(self, action: Action, snapshot: Snapshot, known: Callable[[Output], str]) -> Outcome:
@@ -183,7 +147,7 @@ class Executor:
 
         try:
             outcome = self.pool.run(
-                order, self._preload(action), action.timeout, tell, self._signals.cancelled
+                order, self.agenda.preload(action), action.timeout, tell, self._signals.cancelled
             )
         finally:
             remove(folder)
@@ -197,14 +161,6 @@ class Executor:
                 self._scratch = Scratch(self.store.root / "tmp")
                 self.store.temporary = self._scratch.path
             return self._scratch
-
-    def _expect_consumers(self, action: Action, view: View) -> None:
-        for consumer in self._priorities.consumers[action]:
-            if all(a is action or a in view.resolved for a in consumer.upstream):
-                self._admission.expect(consumer, self._priorities.of(consumer))
-
-    def _preload(self, action: Action) -> tuple[str, ...]:
-        return self._borrowed.get(action, action.preload)
 
     def _input_size(self, action: Action, snapshot: Snapshot, known: Callable[[Output], str]) -> int:
         """It is worked out only for an action whose needs grow with it."""
@@ -223,11 +179,6 @@ def _threads(input_size: int) -> int:
     Sums depend on the number of threads, so that must depend on neither -j nor what else is running.
     """
     return min(max(input_size // _BYTES_A_THREAD, processors() // 4, 1), processors())
-
-
-def _wider(preload: tuple[str, ...], others: Iterable[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
-    """Those that import more on their way to the same module, and so would import that a second time."""
-    return (other for other in others if other[-1:] == preload[-1:] and set(other) > set(preload))
 
 
 def _values(action: Action, snapshot: Snapshot, known: Callable[[Output], str]) -> Iterator[tuple[str, Any]]:

@@ -73,13 +73,15 @@ def _schedule(build: Build, goals: Sequence[Goal]) -> None:
     actions = actions_for((output for goal in goals for output in build.needs(goal)), view.resolved)
     checks = {check.action for goal in goals for check in goal.checks.values()}
     executor = build.executor()
-    actions = executor.plan(actions, checks, view)
+    actions = executor.agenda.order(actions, view)
+    if not build.options.cluster:
+        executor.agenda.warm_likely(actions, checks, view)
 
     def step(action: Action) -> bool:
         try:
             return build.run_action(action)
         finally:
-            executor.passed(action, build.rebuilder.view)
+            executor.agenda.passed(action, build.rebuilder.view)
 
     from doit.cmd_base import ModuleTaskLoader
     from doit.doit_cmd import DoitMain

@@ -58,7 +58,7 @@ class Watch:
                         followed.add([f"file:{lockfile.NAME}"])
                 checks = {check for goal in build.goals if (check := goal.checks.get(self._options.verify))}
                 needed = actions_for([*(goal.files for goal in build.asked), *checks])
-                build.executor().warm(needed, {check.action for check in checks})
+                build.executor().agenda.warm(needed, {check.action for check in checks})
                 return result
 
     def wait(self) -> Collection[str]:

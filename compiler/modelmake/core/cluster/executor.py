@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -59,9 +59,6 @@ class ClusterExecutor(Executor):
             ) from error
         self._cleanup.callback(self._client.close)
         self._turns = threading.Semaphore(self.jobs)
-
-    def warm(self, actions: Sequence[Action], checks: Container[Action]) -> None:
-        pass
 
     @contextmanager
     def turn(self, action: Action, view: View) -> Iterator[None]:
