@@ -86,15 +86,17 @@ def run(folder: Path, *argv: str | Path, **variables: str) -> Ran:
 
 def _follow(launcher: psutil.Popen) -> tuple[int | None, int]:
     """The exit status, or None after too long, and the most memory seen."""
-    peak = resident = 0
+    peak = resident = before = 0
     try:
         for _ in range(int(PATIENCE / _SAMPLE_EVERY)):
             with suppress(psutil.TimeoutExpired):
                 return launcher.wait(_SAMPLE_EVERY), peak
             tree = launcher.children(recursive=True)
             # Counting shared pages once slows the processes down, so it waits for a new high in this sum.
-            if (now := sum(info.rss for info in _ask(tree, "memory_info"))) > resident * 1.03:
+            now = sum(info.rss for info in _ask(tree, "memory_info"))
+            if now > resident * (1 if now == before else 1.03):
                 resident, peak = now, max(peak, memory_of(tree))
+            before = now
         return None, peak
     finally:
         if launcher.is_running():

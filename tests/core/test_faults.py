@@ -177,8 +177,9 @@ def test_killing_the_fork_server_fails_its_action_and_leaves_no_worker(slow):
     process = slow.start("build", "slow")
     wait_for(lambda: started(slow))
     family = descendants(process.pid)
-    os.kill(family[0], signal.SIGKILL)
-    assert "fork server was killed" in process.communicate()[1]
+    server = subprocess.check_output(["ps", "-o", "ppid=", "-p", str(started(slow)[0])])
+    os.kill(int(server), signal.SIGKILL)
+    assert "fork server was killed" in process.communicate(timeout=60)[1]
     wait_for(lambda: not alive(family))
 
 

@@ -2,9 +2,11 @@
 
 import shutil
 import signal
+import subprocess
+import sys
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from modelmake.core import rebuilder
-from tests.projects import Project
+from modelmake.core.pool import Pool
+from tests.projects import REPOSITORY, Project
 
 STEP = """
 import importlib, pathlib
@@ -35,6 +38,8 @@ TARGET = st.tuples(
 
 
 class Machine(RuleBasedStateMachine):
+    checked = 0
+
     def __init__(self, pool):
         super().__init__()
         self.folder = Path(tempfile.mkdtemp())
@@ -130,10 +135,20 @@ class Machine(RuleBasedStateMachine):
         assert self.seen.isdisjoint(ran)
         assert len(ran) + self.__dict__.pop("allowance", 0) == len(set(inputs) - self.seen)
         self.seen.update(inputs)
+        Machine.checked += 1
 
 
 @pytest.mark.slow
-def test_incremental_equals_clean_and_nothing_runs_twice(pool):
+def test_incremental_equals_clean_and_nothing_runs_twice(project):
+    """In a process of its own, since it sends that signals, and other tests load native libraries here."""
+    argv = [sys.executable, "-X", "faulthandler", "-m", "tests.core.test_property"]
+    done = subprocess.run(argv, cwd=REPOSITORY, env=project.environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(done.stdout.split()[-1]) > 100
+
+
+def main():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     options = settings(
         max_examples=15,
         stateful_step_count=12,
@@ -141,4 +156,10 @@ def test_incremental_equals_clean_and_nothing_runs_twice(pool):
         database=None,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(20261225)(lambda: Machine(pool)), settings=options)
+    with closing(Pool()) as pool:
+        run_state_machine_as_test(seed(20261225)(lambda: Machine(pool)), settings=options)
+    print("steps checked:", Machine.checked)
+
+
+if __name__ == "__main__":
+    main()
