@@ -6,7 +6,7 @@ Paths are relative to the workspace, or absolute for what lies outside it.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
 
@@ -127,7 +127,7 @@ class Memory:
     per_input_byte: float = 0.0
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Action:
     """A pure function from `args` to named bundles. Only `stage`, `args` and `depends` are in its key."""
 
@@ -148,6 +148,8 @@ class Action:
     timeout: float | None = None
     inspects: bool = False
     """It only takes a file apart, so `explain` may run it to see what changed inside."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __getitem__(self, name: str) -> Output:
         return Output(self, name)

@@ -140,6 +140,7 @@ class Executor:
             log_folder,
             context.build_folder,
             _threads(self._input_size(action, snapshot, known)) if action.memory.per_input_byte else None,
+            gives_way=bool(action.memory.per_input_byte) and self.pool.is_importing(),
         )
 
         def tell(kind: str, text: str) -> None:

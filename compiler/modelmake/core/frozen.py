@@ -15,7 +15,7 @@ T = TypeVar("T")
 def frozen(cls: type[T]) -> type[T]:
     """Its instances are equal if their fields are."""
     for name, method in (("__eq__", _equal), ("__hash__", _hash), ("__repr__", _shown)):
-        if getattr(cls, name) is getattr(object, name):
+        if name not in vars(cls) and getattr(cls, name) is getattr(object, name):
             setattr(cls, name, method)
     cls.__doc__ = cls.__doc__ or cls.__name__  # Or one is made from its signature, which is slow too.
     return dataclass(eq=False, repr=False)(cls)

@@ -44,6 +44,7 @@ class OutputFolders:
         self._prefix = f"{context.build_folder}/"
         self._guard = threading.Lock()
         self._scratch: Scratch | None = None
+        self._removals: list[threading.Thread] = []
 
     def folder(self, target: str) -> Path:
         return self._context.build_folder / target
@@ -108,8 +109,14 @@ class OutputFolders:
             with self._exclusive():
                 self._make_way(target)
                 swap(staged, target, self._context.build_folder, self._parked)
-        finally:
+        except BaseException:
             remove(staged)
+            raise
+        if staged.exists():
+            # It now holds the old files. Freeing them takes as long as writing the new ones did.
+            (removal := threading.Thread(target=remove, args=(staged,))).start()
+            with self._guard:
+                self._removals = [*filter(threading.Thread.is_alive, self._removals), removal]
         for name, value in (hashes | {MANIFEST: hash_bytes(text)}).items():
             self._index.remember(f"output:{target}/{name}", stamps[name], value)
         self._index.save_output(target, {"bundle": bundle, "files": files})
@@ -167,6 +174,8 @@ class OutputFolders:
                     repair(self._context.build_folder, self._parked)
 
     def close(self) -> None:
+        for removal in self._removals:
+            removal.join()
         if self._scratch:
             self._scratch.close()
 

@@ -42,6 +42,8 @@ class Order:
     build_folder: Path
     threads: int | None
     """Its share of the processors. None leaves that to its libraries."""
+    gives_way: bool = False
+    """A fork server is importing, and others wait for that."""
 
 
 def encode_order(order: Order | str) -> bytes:

@@ -119,6 +119,8 @@ def _enter(order: Order, preloaded: Preloaded) -> None:
     for name in os.environ.keys() - order.environment.keys() - preloaded.variables:
         del os.environ[name]
     os.environ.update(order.environment, PWD=os.getcwd())
+    if order.gives_way:
+        os.nice(10)
     if order.threads:
         os.environ.setdefault(THREADS, str(order.threads))
     sys.argv[:] = ["modelmake"]
