@@ -6,7 +6,8 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --ed
 CORE_PACKAGES := click doit filelock platformdirs pyyaml rich urllib3 watchfiles xxhash \
 	hypothesis obstore onnx onnx-ir onnxruntime pytest pytest-xdist safetensors
 FAST_TESTS := $(addprefix tests/,core/test_build.py core/test_config.py core/test_tracking.py \
-	workspace/test_projects.py rules runtime stages/onnx/split stages/plugins stages/verify)
+	rules/test_custom.py rules/test_export.py rules/test_merge.py \
+	runtime stages/onnx/split stages/plugins stages/verify)
 
 .PHONY: demo test test-fast test-models test-core lint bench
 
