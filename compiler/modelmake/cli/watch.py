@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import closing, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -16,9 +17,10 @@ from modelmake.core.errors import ModelmakeError
 from modelmake.core.failures import describe
 from modelmake.core.goal import Level
 from modelmake.core.result import BuildResult
-from modelmake.workspace.followed import TOOLCHAIN
 from modelmake.workspace.targets import NoTargetError
-from modelmake.workspace.watch import Watch
+
+if TYPE_CHECKING:
+    from modelmake.workspace.watch import Watch
 
 
 @click.command("watch", epilog="Example: compile watch resnet --verify quick")
@@ -32,6 +34,9 @@ def command(
     folder: Path, targets: tuple[str, ...], jobs: int | None, verify: Level, as_json: bool, verbose: bool
 ) -> int:
     """Build targets, and again on each change, with warm workers. Ctrl-C ends it."""
+    # `compile --help` loads every command, and needs neither watchfiles nor the workers.
+    from modelmake.workspace.followed import TOOLCHAIN
+    from modelmake.workspace.watch import Watch
 
     def tell(name: str) -> None:
         terminal.note(f"Waiting for {name}, which is still being written.")
@@ -47,7 +52,7 @@ def command(
     return os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
-def _build(watch: Watch, as_json: bool, verbose: bool, fatal: type[Exception] | tuple[()] = ()) -> None:
+def _build(watch: "Watch", as_json: bool, verbose: bool, fatal: type[Exception] | tuple[()] = ()) -> None:
     display = display_for(as_json, verbose)
     try:
         with terminal.stdout_reserved() if as_json else nullcontext(), display:
