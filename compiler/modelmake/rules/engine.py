@@ -10,10 +10,11 @@ from modelmake.rules import preload
 from modelmake.rules.data import data_input, data_label
 from modelmake.rules.declaration import Rule, as_list
 from modelmake.rules.download import is_remote
+from modelmake.rules.limits import checked_limits
 from modelmake.rules.native_artifact import native_artifact
 from modelmake.rules.onnx_artifact import Checker, ModelOptions, Reference, eager_reference, link
 from modelmake.rules.onnx_source import onnx_source, source_label
-from modelmake.rules.quantize import checked_cosine, narrow
+from modelmake.rules.quantize import narrow
 from modelmake.rules.target import Artifact, Data, Source, Target, TargetFile, Weights
 
 _PRECISIONS = {
@@ -42,6 +43,9 @@ def engine(
     plugins: Data | Sequence[Data] = (),
     architectures: str | Sequence[str] = (),
     min_cosine: float | None = None,
+    min_agreement: float | None = None,
+    min_channel_cosine: float | None = None,
+    judge: str | Sequence[str] | None = None,
     **options: Unpack[ModelOptions],
 ) -> Target:
     """Compile a model for one runtime, and check it there. What cannot run here is reported as not run.
@@ -58,6 +62,11 @@ def engine(
         plugins: Shared libraries of custom operators. For TensorRT, also Python files that register plugins.
         architectures: The GPUs to build for with TensorRT-RTX, such as "sm_89". By default this machine's.
         min_cosine: Takes the place of the tolerances. It is 0.99 for a lower precision or a quantized source.
+        min_agreement: The least share of choices that must equal the source's: integer and boolean outputs,
+            and a classifier's best class. By default 0.8.
+        min_channel_cosine: The least cosine of each channel, over all samples and without its mean.
+        judge: The outputs that these limits apply to, as names or globs. The others must only be finite.
+            By default, all but key-value caches.
     """
     rule = Rule(engine, name, options, ModelOptions)
     label = source_label(rule, source)
@@ -69,14 +78,20 @@ def engine(
     bounds = _ranges(rule, ranges)
     plugin_files = _plugin_files(rule, backend, plugins)
     gpus = _architectures(rule, backend, architectures)
-    cosine = None if min_cosine is None else checked_cosine(rule, min_cosine)
+    limits = checked_limits(
+        rule,
+        min_cosine=min_cosine,
+        min_agreement=min_agreement,
+        min_channel_cosine=min_channel_cosine,
+        judge=judge,
+    )
 
     def build(args: Mapping[str, Any], modules: tuple[str, ...] = preload.ONNX) -> Output:
         args = {**args, "ranges": bounds, "system": Machine("system")}
         return rule.action("engine", f"engines.{backend}:run", args, preload=modules, memory=_MEMORY)["model"]
 
     def checker(**args: Any) -> Checker:
-        running = {"processor": Machine("processor"), "min_cosine": cosine, **args}
+        running = {"processor": Machine("processor"), "limits": limits, **args}
         return Checker("engines.verify:run_full", "engines.verify:run_quick", {"engine": running})
 
     def from_torch() -> Artifact:

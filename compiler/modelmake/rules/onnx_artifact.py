@@ -51,7 +51,8 @@ class Reference:
 class QualityGate:
     """What a quantized model is held to, in place of tolerances."""
 
-    min_cosine: float
+    limits: Mapping[str, Any]
+    """As `checked_limits` gives them."""
     calibration: Output | None
     """Stands in when there are no samples."""
 
@@ -114,8 +115,15 @@ def onnx_artifact(
     external_data = rule.expect("external_data", options.get("external_data"), bool, "True or False")
     linking = link(rule, graph, weights, metadata=metadata, external_data=external_data, extras=extras)
     own_samples = samples_input(rule, "samples", options.get("samples"))
-    model = OnnxModel(graph, tuple(weights), linking["model"], own_samples or samples, metadata)
-    subject = {"graph": graph, "model": model.linked, "samples": model.samples, "inherited": not own_samples}
+    # Calibration data is real data too, so an engine of a quantized model is checked on it.
+    real = own_samples or samples or (gate.calibration if gate else None)
+    model = OnnxModel(graph, tuple(weights), linking["model"], real, metadata)
+    subject = {
+        "graph": graph,
+        "model": model.linked,
+        "samples": own_samples or samples,
+        "inherited": not own_samples,
+    }
     reports = checks(rule, subject, reference, gate, checker or Checker())
     return Artifact(model.linked, reports, model, is_model=True)
 
@@ -145,7 +153,7 @@ def checks(
         "reference": dict(reference.args),
         "atol": _tolerance(rule, "atol"),
         "rtol": _tolerance(rule, "rtol"),
-        "min_cosine": gate and gate.min_cosine,
+        "limits": None if gate is None else dict(gate.limits),
     }
     if not rule.flag("verify", rule.options.get("verify"), default=True):
         return {}

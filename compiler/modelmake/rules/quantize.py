@@ -5,6 +5,7 @@ from typing import Any, Literal, Unpack
 
 from modelmake.core.action import Action, Output
 from modelmake.rules.declaration import Rule, as_list
+from modelmake.rules.limits import checked_limits
 from modelmake.rules.onnx_artifact import OnnxOptions, QualityGate, Reference, onnx_artifact
 from modelmake.rules.onnx_source import onnx_source, source_label
 from modelmake.rules.optimize import bare, on_values
@@ -25,6 +26,9 @@ def quantize(
     mode: Literal["fp16", "int8-dynamic", "int8"] = "int8-dynamic",
     calibration: Data | Sequence[Data] | None = None,
     min_cosine: float = 0.99,
+    min_agreement: float | None = None,
+    min_channel_cosine: float | None = None,
+    judge: str | Sequence[str] | None = None,
     per_channel: bool = True,
     exclude: str | Sequence[str] | None = None,
     **options: Unpack[QuantizeOptions],
@@ -39,6 +43,11 @@ def quantize(
         calibration: Real inputs: `.npz` files, "file.py:fn", a folder of images, a CSV, TSV, JSON Lines or
             Parquet file, or the name or folder of a `datasets` data set.
         min_cosine: The build fails if a float output is further than this from the source's, on any sample.
+        min_agreement: The least share of choices that must equal the source's: integer and boolean outputs,
+            and a classifier's best class. By default 0.8.
+        min_channel_cosine: The least cosine of each channel, over all samples and without its mean.
+        judge: The outputs that these limits apply to, as names or globs. The others must only be finite.
+            By default, all but key-value caches.
         per_channel: One scale for each output channel of a weight, not one for the whole.
         exclude: Layers that stay as they are, by node name, operator, weight name or module. Globs work.
     """
@@ -50,7 +59,13 @@ def quantize(
             'mode="int8" needs calibration data, to find the range of each activation.\n'
             'Give calibration="data/*.npz" or "file.py:fn", or use mode="int8-dynamic", which needs none.'
         )
-    cosine = checked_cosine(rule, min_cosine)
+    limits = checked_limits(
+        rule,
+        min_cosine=min_cosine,
+        min_agreement=min_agreement,
+        min_channel_cosine=min_channel_cosine,
+        judge=judge,
+    )
     per_channel = rule.flag("per_channel", per_channel, default=True)
     patterns = list(exclude) if isinstance(exclude, set) else as_list(exclude)
     if not all(isinstance(pattern, str) for pattern in patterns):
@@ -68,16 +83,10 @@ def quantize(
             unquantized,
             samples=model.samples,
             metadata=model.metadata,
-            gate=QualityGate(cosine, data),
+            gate=QualityGate(limits, data),
         )
 
     return rule.declare(plan)
-
-
-def checked_cosine(rule: Rule, min_cosine: float) -> float:
-    if rule.expect("min_cosine", min_cosine, (int, float), "a number") is None or not -1 <= min_cosine <= 1:
-        raise rule.error(f"min_cosine must be a number from -1 to 1, such as 0.99, not {min_cosine!r}.")
-    return float(min_cosine)
 
 
 def narrow(

@@ -6,10 +6,10 @@ from typing import Literal, Unpack
 
 from modelmake.core.action import Memory, Output
 from modelmake.rules.declaration import Rule
+from modelmake.rules.limits import checked_limits
 from modelmake.rules.onnx_artifact import Checker, ModelOptions, QualityGate, Reference, checks
 from modelmake.rules.onnx_source import source_label
 from modelmake.rules.optimize import checked_shapes
-from modelmake.rules.quantize import checked_cosine
 from modelmake.rules.samples import CalibrationOptions, calibration_input, reading_for, samples_input
 from modelmake.rules.target import Artifact, Data, Source, Target
 from modelmake.rules.tflite_source import LITERT, TfliteSource
@@ -33,6 +33,9 @@ def tflite(
     quantize: Literal["fp16", "int8-dynamic", "int8", "int8x16"] | None = None,
     calibration: Data | Sequence[Data] | None = None,
     min_cosine: float = 0.99,
+    min_agreement: float | None = None,
+    min_channel_cosine: float | None = None,
+    judge: str | Sequence[str] | None = None,
     fallback_to_float: bool = False,
     inputs_dtype: Literal["int8", "uint8"] | None = None,
     outputs_dtype: Literal["int8", "uint8"] | None = None,
@@ -55,6 +58,11 @@ def tflite(
         calibration: Real inputs: `.npz` files, "file.py:fn", a folder of images, a CSV, TSV, JSON Lines or
             Parquet file, or the name or folder of a `datasets` data set.
         min_cosine: A quantized model fails if a float output is further than this from the source's.
+        min_agreement: The least share of choices that must equal the source's: integer and boolean outputs,
+            and a classifier's best class. By default 0.8.
+        min_channel_cosine: The least cosine of each channel, over all samples and without its mean.
+        judge: The outputs that these limits apply to, as names or globs. The others must only be finite.
+            By default, all but key-value caches.
         fallback_to_float: Lets an operator that has no integer form run in float.
         inputs_dtype: Makes the float inputs quantized integers. The manifest has their scales.
         outputs_dtype: The same for the outputs.
@@ -64,7 +72,13 @@ def tflite(
     """
     rule = Rule(tflite, name, options, TfliteOptions)
     source_label(rule, source)
-    least = checked_cosine(rule, min_cosine)
+    limits = checked_limits(
+        rule,
+        min_cosine=min_cosine,
+        min_agreement=min_agreement,
+        min_channel_cosine=min_channel_cosine,
+        judge=judge,
+    )
     for keyword, value in (
         ("strict_shapes", strict_shapes),
         ("fallback_to_float", fallback_to_float),
@@ -78,6 +92,8 @@ def tflite(
     }
     edges = {"inputs_dtype": inputs_dtype, "outputs_dtype": outputs_dtype}
     _check_mode(rule, quantize, calibration, edges)
+    if quantize is None and (unused := sorted(limits.keys() - {"min_cosine"})):
+        raise rule.error(f"{unused[0]} is for a quantized model.\nSet quantize=, or leave it out.")
 
     def plan() -> Artifact:
         rule.require("tflite", "ai_edge_litert", "ai_edge_quantizer")
@@ -110,7 +126,7 @@ def tflite(
             settings = {"mode": quantize, "fallback_to_float": bool(fallback_to_float), **edges}
             model = _on_model(rule, "quantize", {"model": model, "ranges": ranges, **settings}, "model")
             checker = replace(checker, full="tflite.verify:run_quantized")
-            reports = checks(rule, subject | {"model": model}, reference, QualityGate(least, data), checker)
+            reports = checks(rule, subject | {"model": model}, reference, QualityGate(limits, data), checker)
         if converted.companions:
             joined = {"model": model, "companions": converted.companions}
             model = rule.action("link", "tflite.companions:run", joined)["model"]

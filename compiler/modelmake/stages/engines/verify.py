@@ -1,6 +1,6 @@
 """Checks an engine with its plugins loaded, on a machine that can run it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,16 @@ from modelmake.stages.engines.tensorrt import run_script
 from modelmake.stages.verify import full, quick
 from modelmake.stages.verify.native import NativeArtifact
 
-_MIN_COSINE = 0.99
-
 
 def run_full(job: Job, *, engine: dict[str, Any], native: dict[str, Any], **args: Any) -> Outputs:
-    args["min_cosine"] = engine["min_cosine"]
-    if engine["min_cosine"] is None and args["model"].data["precision"] != "fp32":
-        args["min_cosine"] = _MIN_COSINE
+    limits = engine["limits"]
+    if "min_cosine" in limits or args["model"].data["precision"] != "fp32":
+        args["limits"] = limits
+    elif limits:
+        job.warn(
+            f"{' and '.join(limits)} changes nothing here: the engine is float32, and is held to tolerances. "
+            "Set min_cosine to hold it to limits"
+        )
     return full.run(job, kind=partial(EngineArtifact, **native, **engine), **args)
 
 
@@ -38,7 +41,7 @@ class EngineArtifact(NativeArtifact):
         *,
         origin: Bundle | None,
         processor: str,
-        min_cosine: float | None,
+        limits: Mapping[str, Any],
         plugins: Sequence[str | Path] = (),
         package: str | None = None,
         gpu: str = "",

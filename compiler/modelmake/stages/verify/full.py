@@ -29,11 +29,12 @@ def run(
     rtol: float | None,
     inherited: bool = False,
     calibration: Bundle | None = None,
-    min_cosine: float | None = None,
+    limits: Mapping[str, Any] | None = None,
     cosine_remedy: str = "",
     kind: Callable[..., Candidate] = OnnxArtifact,
 ) -> Outputs:
     """With `min_cosine`, that is the gate in place of the default tolerances."""
+    min_cosine = None if limits is None else limits.get("min_cosine", 0.99)
     artifact = kind(job, graph, model)
     real = Samples.first(job.store, samples, calibration, inherited=inherited)
     module, _, function = loader.partition(":")
