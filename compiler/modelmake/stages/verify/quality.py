@@ -10,6 +10,7 @@ from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.check import Mismatch
 from modelmake.stages.verify.compare import Tolerance
 from modelmake.stages.verify.exact import ExactJudge
+from modelmake.stages.verify.padding import real_tokens
 from modelmake.stages.verify.subject import Traits
 
 
@@ -36,7 +37,7 @@ class QualityJudge:
             return
         if self._bounds:
             self._bounds.judge(case, name, actual, expected, traits)
-        if (kept := _unpadded(case, name, expected)) is not None:
+        if (kept := real_tokens(case.feeds, name, expected)) is not None:
             actual, expected = actual[kept].ravel(), expected[kept].ravel()
         if expected.size == 1:
             self._pool(case, name, float(actual.item()), float(expected.item()))
@@ -94,18 +95,6 @@ class QualityJudge:
             furthest = case
         pairs.append((actual, expected))
         self._scores[name] = pairs, furthest
-
-
-def _unpadded(case: Case, name: str, output: Array) -> Array | None:
-    """Where an output that has an entry for each token has real ones.
-
-    A text model is never trained on what it gives for padding, and the least rounding can change that a lot.
-    """
-    mask = case.feeds.get("attention_mask")
-    if mask is None or mask.ndim != 2 or mask.dtype.kind not in "iu" or output.shape[:2] != mask.shape:
-        return None
-    is_by_token = output.ndim > 2 or name in ("start_logits", "end_logits")
-    return np.asarray(mask != 0) if is_by_token and mask.any() and not mask.all() else None
 
 
 def _tally(agrees: Array) -> Array:
