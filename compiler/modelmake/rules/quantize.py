@@ -6,6 +6,7 @@ from typing import Any, Literal, Unpack
 from modelmake.core.action import Action, Output
 from modelmake.rules.declaration import Rule, as_list
 from modelmake.rules.limits import checked_limits
+from modelmake.rules.merge_parts import named_parts, part_labels
 from modelmake.rules.onnx_artifact import OnnxOptions, QualityGate, Reference, onnx_artifact
 from modelmake.rules.onnx_source import onnx_source, source_label
 from modelmake.rules.optimize import bare, on_values
@@ -50,6 +51,7 @@ def quantize(
             By default, all but key-value caches.
         per_channel: One scale for each output channel of a weight, not one for the whole.
         exclude: Layers that stay as they are, by node name, operator, weight name or module. Globs work.
+            After a merge, "part:module" is that module in one part only.
     """
     rule = Rule(quantize, name, options, QuantizeOptions)
     source_label(rule, source)
@@ -105,10 +107,12 @@ def narrow(
         calibrating = on_values(rule, "calibrate", "onnx.quantize.calibrate:run", {**folded, "samples": data})
         ranges = calibrating["ranges"]
     layers = {"layers": folding["layers"]}
+    if parts := named_parts(model.graph, settings["exclude"]):
+        settings = {**settings, "parts": parts}
     action = on_values(
         rule, "quantize", "onnx.quantize.narrow:run", {**folded, **layers, **settings, "ranges": ranges}
     )
     return action, Reference(
         "onnx.quantize.losses:UnquantizedModel",
-        {"model": model.linked, "folded": folded["model"], **layers},
+        {"model": model.linked, "folded": folded["model"], **layers, "parts": part_labels(model.graph)},
     )

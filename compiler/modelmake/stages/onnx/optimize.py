@@ -15,8 +15,9 @@ from onnxscript.rewriter.rules import common as rules
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
+from modelmake.stages.onnx.origins import load_origins, result_of, with_origins
 from modelmake.stages.onnx.protos import FREE_INITIALIZERS, drop_stored_inputs, use_one_spelling
-from modelmake.stages.onnx.scopes import all_graphs
+from modelmake.stages.onnx.scopes import all_graphs, all_nodes
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.simplify import PLAIN, simplify
 from modelmake.stages.onnx.slots import Dimension, Graph
@@ -44,10 +45,15 @@ _FOLDED = {
 def run(job: Job, *, model: Bundle, graph: Bundle, shapes: Mapping[str, int | Sequence[int]]) -> Outputs:
     path = extract(job, model)
     proto = onnx.load(path, load_external_data=False)
-    dimensions = _fix_shapes(proto.graph, Graph.load(job.store, graph).dimensions, shapes)
+    source = Graph.load(job.store, graph)
+    dimensions = _fix_shapes(proto.graph, source.dimensions, shapes)
     optimized = open_ir(proto, path.parent)
     fold_and_fuse(optimized)
-    return store_ir(job, optimized, dimensions)
+    outputs = store_ir(job, optimized, dimensions)
+    origins = load_origins(job.store, graph, source.model.graph)
+    originals = original_nodes(optimized, source.model.graph)
+    kept = {_first_result(node): origins[result_of(was)] for node, was in originals.items()}
+    return outputs | {"graph": with_origins(job.store, outputs["graph"], kept)}
 
 
 def open_ir(proto: onnx.ModelProto, folder: Path, *, keep_defaults: bool = True) -> ir.Model:
@@ -88,6 +94,25 @@ def fold_and_fuse(model: ir.Model, *, every_transpose: bool = False) -> None:
         passes.RemoveUnusedNodesPass(), passes.RemoveUnusedOpsetsPass(), passes.NameFixPass()
     )(model)
     passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+
+
+def original_nodes(model: ir.Model, source: onnx.GraphProto) -> dict[ir.Node, onnx.NodeProto]:
+    """What the nodes of `model` were in `source`, before `fold_and_fuse`. A few are new, and left out."""
+    producers = {name: node for node in all_nodes(source.node) for name in node.output if name}
+    originals = {}
+    for node in model.graph.all_nodes():
+        # A fused node gives the value that the last of its parts gave.
+        fused = {"BatchNormalization", "Identity"} - {node.op_type}
+        original = producers.get(_first_result(node))
+        while original and original.op_type in fused:
+            original = producers.get(original.input[0])
+        if original:
+            originals[node] = original
+    return originals
+
+
+def _first_result(node: ir.Node) -> str:
+    return next((value.name for value in node.outputs if value.name), "")
 
 
 def store_ir(job: Job, model: ir.Model, dimensions: Mapping[str, Dimension]) -> dict[str, Bundle]:

@@ -11,6 +11,8 @@ from modelmake.stages.onnx.merge.functions import join_functions
 from modelmake.stages.onnx.merge.join import drop_unused, join_graphs
 from modelmake.stages.onnx.merge.versions import common_opsets
 from modelmake.stages.onnx.merge.wiring import Part, Reference, wire
+from modelmake.stages.onnx.origins import load_origins, result_of, with_origins
+from modelmake.stages.onnx.scopes import all_nodes
 from modelmake.stages.onnx.slots import Graph
 
 
@@ -43,10 +45,16 @@ def run(
         graph=onnx.GraphProto(name="merged", input=connections.inputs, output=connections.outputs),
     )
     onnx.helper.set_model_props(merged, {p.key: p.value for model in models for p in model.metadata_props})
+    origins = []
+    for position, (part, main, prefix) in enumerate(zip(parts, mains, prefixes, strict=True)):
+        own, place = load_origins(job.store, part, main), position if len(parts) > 1 else None
+        origins += [(node, own[result_of(node)].merged(place, prefix)) for node in all_nodes(main.node)]
     join_graphs(merged.graph, mains, prefixes, tables, wiring)
+    # Joining has renamed those nodes' outputs in place.
+    renamed = {result_of(node): origin for node, origin in origins}
     if outputs is not None:
         drop_unused(merged.graph)
     return {
-        "graph": Graph(merged, connections.dimensions).save(job.store),
+        "graph": with_origins(job.store, Graph(merged, connections.dimensions).save(job.store), renamed),
         "wiring": Bundle(data=wiring.encode()),
     }

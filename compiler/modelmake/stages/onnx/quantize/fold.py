@@ -1,13 +1,17 @@
 """Prepares a model for the quantizer, which silently passes over a weight that is not a plain initializer."""
 
+from typing import Any
+
 import onnx
 import onnx_ir as ir
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
 from modelmake.stages.onnx.opset import convert_opset, lowest_ir_version
-from modelmake.stages.onnx.optimize import fold_and_fuse, open_ir, store_ir
+from modelmake.stages.onnx.optimize import fold_and_fuse, open_ir, original_nodes, store_ir
+from modelmake.stages.onnx.origins import Origin, Origins, load_origins, result_of
 from modelmake.stages.onnx.protos import standard_opset
+from modelmake.stages.onnx.quantize.layers import Layer
 from modelmake.stages.onnx.scopes import Names, all_nodes, unused_names
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph
@@ -24,7 +28,7 @@ def run(job: Job, *, model: Bundle, graph: Bundle, mode: str) -> Outputs:
         _transpose_gemm_weights(proto.graph)
     folded = open_ir(proto, path.parent, keep_defaults=False)
     fold_and_fuse(folded, every_transpose=mode != "fp16")
-    layers = _name_nodes(folded, source.model.graph)
+    layers = _name_nodes(folded, source.model.graph, load_origins(job.store, graph, source.model.graph))
     outputs = store_ir(job, folded, source.dimensions)
     lowest = _LOWEST_OPSET.get(mode, 0)
     if (standard_opset(proto) or lowest) < lowest:
@@ -52,25 +56,24 @@ def _transpose_gemm_weights(graph: onnx.GraphProto) -> None:
         graph.node.insert(0, onnx.helper.make_node("Transpose", [weight], [name], perm=[1, 0]))
 
 
-def _name_nodes(model: ir.Model, source: onnx.GraphProto) -> dict[str, list[str]]:
+def _name_nodes(model: ir.Model, source: onnx.GraphProto, origins: Origins) -> dict[str, Any]:
     """Give each node a name of its own, its name in `source` if it had one. Return the `Layers`."""
     producers = {name: node for node in all_nodes(source.node) for name in node.output}
     weights = {tensor.name for tensor in source.initializer if tensor.dims}
 
-    def upstream(name: str, through: tuple[str, ...]) -> str:
-        while name in producers and producers[name].op_type in through:
+    def upstream(name: str) -> str:
+        while name in producers and producers[name].op_type in ("Transpose", "Cast", "Identity"):
             name = producers[name].input[0]
         return name
 
+    originals = original_nodes(model, source)
     names, layers = Names(), {}
     for node in model.graph.all_nodes():
-        # A fused node gives the value that the last of its parts gave.
-        fused = tuple(op for op in ("BatchNormalization", "Identity") if op != node.op_type)
-        original = producers.get(upstream(node.outputs[0].name or "", fused))
+        original = originals.get(node)
         node.name = names.fresh((original and original.name) or node.name or node.op_type)
-        operands = (
-            upstream(name, ("Transpose", "Cast", "Identity")) for name in (original.input if original else ())
-        )
-        if found := [name for name in operands if name in weights]:
-            layers[node.name] = found
+        if original:
+            found = tuple(name for name in map(upstream, original.input) if name in weights)
+            layer = Layer(found, origins[result_of(original)])
+            if layer != Layer((), Origin(node.name)):
+                layers[node.name] = layer.encode()
     return layers

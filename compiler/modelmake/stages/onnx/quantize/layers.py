@@ -4,16 +4,17 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 
 from modelmake.core.errors import StageError, suggest
+from modelmake.stages.onnx.origins import Origin
 from modelmake.stages.onnx.protos import attribute
 from modelmake.stages.onnx.scopes import all_nodes
 
-Layers: TypeAlias = Mapping[str, Sequence[str]]
-"""For each node, by name, what its weights were called before they were folded."""
+Layers: TypeAlias = Mapping[str, Sequence[Any]]
+"""An encoded `Layer` for each node of a folded graph that has other names than its own."""
 
 # Their integer kernels can give floats, which spares logits and attention a rounding.
 FLOAT_RESULTS = ("Gemm", "MatMul")
@@ -28,6 +29,24 @@ _FOLLOWING = ("Relu", "Clip", "MaxPool", "AveragePool", "GlobalAveragePool", "Ad
 _LEAST_EMBEDDING = 1024
 # Tables of positions and token types save little, and have outliers that one scale serves badly.
 _LEAST_SHARE = 0.05
+
+
+class Layer(NamedTuple):
+    """The other names of a folded node."""
+
+    weights: tuple[str, ...] = ()
+    """Its weights' names in the model that is being quantized."""
+    origin: Origin = Origin()
+
+    @classmethod
+    def of(cls, node: onnx.NodeProto, layers: Layers) -> "Layer":
+        if node.name not in layers:
+            return cls()
+        weights, origin = layers[node.name]
+        return cls(tuple(weights), Origin.decode(origin))
+
+    def encode(self) -> list[Any]:
+        return [list(self.weights), self.origin.encode()]
 
 
 def weighted_nodes(graph: onnx.GraphProto, mode: str, excluded: Collection[str] = ()) -> list[onnx.NodeProto]:
@@ -67,8 +86,18 @@ def takes_channel_scales(node: onnx.NodeProto, graph: onnx.GraphProto) -> bool:
     )
 
 
-def excluded_nodes(graph: onnx.GraphProto, layers: Layers, patterns: Sequence[str]) -> set[str]:
-    aliases = {node.name: _aliases(node, layers) for node in all_nodes(graph.node)}
+def layer_name(node: onnx.NodeProto, layers: Layers, parts: Mapping[str, str]) -> str:
+    """Of the names that `exclude` takes for `node`, the one that a person is likeliest to know."""
+    origin = Layer.of(node, layers).origin
+    name = origin.layer() or origin.node
+    return origin.in_part(name, parts) if name else node.name
+
+
+def excluded_nodes(
+    graph: onnx.GraphProto, layers: Layers, patterns: Sequence[str], parts: Mapping[str, str] | None = None
+) -> set[str]:
+    """`parts` has the names of a merge's parts, by their positions."""
+    aliases = {node.name: _aliases(node, layers, parts or {}) for node in all_nodes(graph.node)}
     excluded: set[str] = set()
     for pattern in patterns:
         matched = {
@@ -86,11 +115,21 @@ def excluded_nodes(graph: onnx.GraphProto, layers: Layers, patterns: Sequence[st
     return excluded
 
 
-def _aliases(node: onnx.NodeProto, layers: Layers) -> set[str]:
-    names = {node.name, node.op_type}
-    for weight in layers.get(node.name, ()):
-        # With or without the prefix that a merge gave it.
-        for spelling in (weight, re.sub(r"^(K\d+-)+", "", weight)):
-            words = spelling.split(".")
-            names.update(".".join(words[:end]) for end in range(1, len(words) + 1))
-    return names
+def _aliases(node: onnx.NodeProto, layers: Layers, parts: Mapping[str, str]) -> set[str]:
+    weights, origin = Layer.of(node, layers)
+    own = {origin.node, *_modules([*origin.weights, origin.scope() or ""])} - {""}
+    return {
+        node.name,
+        node.op_type,
+        # A file that was merged elsewhere has no origins, but its default prefixes are plain to see.
+        *_modules([*weights, *(re.sub(r"^(K\d+-)+", "", weight) for weight in weights)]),
+        *own,
+        *(origin.prefix + name for name in own),
+        *(origin.in_part(name, parts) for name in (*own, node.op_type)),
+    }
+
+
+def _modules(paths: Sequence[str]) -> set[str]:
+    """Each dotted path, and the modules that it lies in."""
+    steps = [path.split(".") for path in paths]
+    return {".".join(words[:end]) for words in steps for end in range(1, len(words) + 1)}

@@ -1,5 +1,6 @@
 """The source of a quantized model, which can say in which layers quality is lost."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx
@@ -7,22 +8,22 @@ import onnx
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job
 from modelmake.runtime.model import Values, is_float
-from modelmake.stages.onnx.quantize.layers import FLOAT_RESULTS
+from modelmake.stages.layer_loss import Loss, layer_loss, worst_layers
+from modelmake.stages.onnx.quantize.layers import FLOAT_RESULTS, Layer, layer_name
 from modelmake.stages.onnx.sessions import extract, open_copy
-from modelmake.stages.verify.compare import cosine
 from modelmake.stages.verify.reference import ModelReference
 
-_LISTED = 5
-_NEGLIGIBLE = 1e-9
 _OWN = "/as computed"
-_PADDED = "  This sample is padded. Padding counts too, and often loses most: try samples without it."
 
 
 class UnquantizedModel(ModelReference):
-    def __init__(self, job: Job, *, model: Bundle, folded: Bundle, layers: Bundle) -> None:
+    def __init__(
+        self, job: Job, *, model: Bundle, folded: Bundle, layers: Bundle, parts: Mapping[str, str]
+    ) -> None:
         super().__init__(job, model=model)
         self._folded = folded
         self._layers = layers.data
+        self._parts = parts
 
     def locate(self, feeds: Values, model_path: Path) -> str | None:
         """Give each layer the source's own values as inputs, so that what it loses is its own doing."""
@@ -38,25 +39,38 @@ class UnquantizedModel(ModelReference):
         }
         _cut(quantized.graph, forced)
         actual = open_copy(quantized, model_path, [name + _OWN for name in forced]).run({**feeds, **forced})
-        # A value with no counterpart hands its node on, as a Conv's does when its Relu has been absorbed.
-        origins: dict[str, onnx.NodeProto] = {}
-        losses = []
-        for node in source.graph.node:
-            name, layer = node.output[0], next((origins[n] for n in node.input if n in origins), node)
-            if name not in counterparts:
-                origins[name] = layer
-            elif counterparts[name] in forced:
-                losses.append((1 - cosine(actual[counterparts[name] + _OWN], expected[name]), layer))
-        worst = sorted(losses, key=lambda entry: -entry[0])[:_LISTED]
-        lines = [f"    {loss:.2g} in {self._describe(node)}" for loss, node in worst if loss > _NEGLIGIBLE]
-        if not lines:
-            return None
-        if any(name.endswith("attention_mask") and not array.all() for name, array in feeds.items()):
-            lines.append(_PADDED)
-        return "\n".join(["the layers that lose most cosine:", *lines])
+        shares = {
+            name: layer_loss(feeds, name, actual[other + _OWN], expected[name])
+            for name, other in counterparts.items()
+            if other in forced
+        }
+        return worst_layers(
+            Loss(shares[name], layer, detail)
+            for name, layer, detail in self._blamed(source.graph, counterparts)
+            if name in shares
+        )
 
-    def _describe(self, node: onnx.NodeProto) -> str:
-        return f'"{node.name}" ({", ".join([node.op_type, *self._layers.get(node.name, ())[:1]])})'
+    def _blamed(
+        self, graph: onnx.GraphProto, counterparts: Mapping[str, str]
+    ) -> Iterator[tuple[str, str, str]]:
+        """Each value that has a counterpart, with the name and a description of the layer that gives it."""
+        # A value with no counterpart hands its node on, as a Conv's does when its Relu has been absorbed.
+        absorbing: dict[str, onnx.NodeProto] = {}
+        # A node without weights has only the exporter's name, so the last layer before it says where it is.
+        places: dict[str, tuple[int, str]] = {}
+        for position, node in enumerate(graph.node):
+            if Layer.of(node, self._layers).origin.layer():
+                place = position, layer_name(node, self._layers, self._parts)
+            else:
+                place = max((places[name] for name in node.input if name in places), default=(-1, ""))
+            places.update(dict.fromkeys(filter(None, node.output), place))
+            value, blamed = node.output[0], next((absorbing[n] for n in node.input if n in absorbing), node)
+            if value not in counterparts:
+                absorbing[value] = blamed
+                continue
+            layer, (_, near) = layer_name(blamed, self._layers, self._parts), place
+            after = f', after "{near}"' if near not in ("", layer) else ""
+            yield value, layer, blamed.op_type + after
 
 
 def _counterparts(source: onnx.GraphProto, quantized: onnx.GraphProto) -> dict[str, str]:

@@ -46,11 +46,12 @@ def run(
     mode: str,
     per_channel: bool,
     exclude: Sequence[str],
+    parts: Mapping[str, str] | None = None,
     must_change: bool = True,
 ) -> Outputs:
     source = Graph.load(job.store, graph)
     main = source.model.graph
-    excluded = excluded_nodes(main, layers.data, exclude)
+    excluded = excluded_nodes(main, layers.data, exclude, parts)
     if mode != "fp16" and not weighted_nodes(main, mode, excluded):
         raise _nothing(mode, exclude)
     path, result = extract(job, model), job.scratch / "result.onnx"
