@@ -7,6 +7,7 @@ from typing import Literal, Unpack
 from modelmake.core.action import Memory, Output
 from modelmake.rules.declaration import Rule
 from modelmake.rules.limits import checked_limits
+from modelmake.rules.merge_parts import part_labels
 from modelmake.rules.onnx_artifact import Checker, ModelOptions, QualityGate, Reference, checks
 from modelmake.rules.onnx_source import source_label
 from modelmake.rules.optimize import checked_shapes
@@ -117,7 +118,8 @@ def tflite(
             # The float model is held to the tolerances once. Then it stands for the source in every mode,
             # whose check so needs no framework.
             checked = {"model": model, **described, "report": reports.get("full")}
-            reference = Reference("tflite.verify:load_float_model", checked, LITERT)
+            names = {"graph": subject["graph"], "parts": part_labels(origin.graph) if origin else {}}
+            reference = Reference("tflite.verify:FloatModel", checked | names, LITERT)
             ranges = None
             if quantize in STATIC_MODES:
                 ranges = _on_model(

@@ -20,7 +20,7 @@ from modelmake.core.job import Job, Outputs
 from modelmake.core.worker.tracker import Tracker
 from modelmake.runtime.model import TensorSpec
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
-from modelmake.stages.onnx.optimize import fold_and_fuse, open_ir
+from modelmake.stages.onnx.optimize import fold_and_fuse, open_ir, original_nodes
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph, signature
 from modelmake.stages.tflite import environment
@@ -115,6 +115,9 @@ def _prepared(path: Path, fixed: FixedInputs) -> onnx.ModelProto:
             value.shape = None  # They still have the dimensions' names.
     ir.external_data.load_to_model(model)
     fold_and_fuse(model, every_transpose=True)
+    # onnx2tf names tensors after nodes, and a fused node's new name would not tell its layer.
+    for node, original in original_nodes(model, proto.graph).items():
+        node.name = original.name or node.name
     _rename_edges(graph)
     proto = ir.to_proto(model)
     if model.opset_imports.get("", 0) > _NEWEST_OPSET:

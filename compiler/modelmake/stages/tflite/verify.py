@@ -1,7 +1,9 @@
 """Checks a TFLite model in the LiteRT interpreter, on inputs in its source's layout."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,12 @@ from modelmake.core.job import Job, Outputs
 from modelmake.runtime import Model
 from modelmake.runtime.model import Values
 from modelmake.runtime.tflite import LiteRTModel
+from modelmake.stages.onnx.origins import load_origins
+from modelmake.stages.onnx.slots import Graph
+from modelmake.stages.tflite import losses
 from modelmake.stages.tflite.flatbuffer import Flatbuffer, shape_of, stored_path
 from modelmake.stages.tflite.inputs import TO_CHANNELS_LAST
+from modelmake.stages.tflite.layer_names import OnnxLayers, traced_layer
 from modelmake.stages.verify import full, quick
 from modelmake.stages.verify.native import NativeArtifact
 from modelmake.stages.verify.subject import Runner, Subject
@@ -43,18 +49,50 @@ def run_quick(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:
     return quick.run(job, kind=partial(_Artifact, **native), **args)
 
 
-def load_float_model(job: Job, *, model: Bundle, interface: Bundle, report: Bundle) -> Runner:
-    """It takes `report` so that it waits for the float model's own check."""
-    return in_source_layout(LiteRTModel(stored_path(job.store, model)).run, interface)
+class FloatModel:
+    """The source of a quantized model, which can say in which layers quality is lost.
+
+    It takes `report` so that it waits for the float model's own check. `graph` is that of the ONNX model
+    that it was converted from, if there is one, and `parts` has the names of that model's parts.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        *,
+        model: Bundle,
+        interface: Bundle,
+        report: Bundle,
+        graph: Bundle | None,
+        parts: Mapping[str, str],
+    ) -> None:
+        self._job = job
+        self._path = stored_path(job.store, model)
+        self._interface = interface
+        self._graph = graph
+        self._parts = parts
+        self._model = LiteRTModel(self._path)
+
+    def __call__(self, feeds: Values) -> Values:
+        return self._model.run(_laid_out(feeds, self._interface))
+
+    def locate(self, feeds: Values, model_path: Path) -> str | None:
+        store = self._job.store
+        namer: losses.Namer = traced_layer
+        if self._graph:
+            graph = Graph.load(store, self._graph).model.graph
+            namer = OnnxLayers(graph, load_origins(store, self._graph, graph), self._parts)
+        feeds = _laid_out(feeds, self._interface)
+        return losses.locate(self._path, model_path, feeds, namer, self._job.scratch)
 
 
 def in_source_layout(run: Runner, interface: Bundle) -> Runner:
+    return lambda feeds: run(_laid_out(feeds, interface))
+
+
+def _laid_out(feeds: Values, interface: Bundle) -> Values:
     moved = interface.data["channels_last"]
-
-    def call(feeds: Values) -> Values:
-        return run({n: np.transpose(a, TO_CHANNELS_LAST) if n in moved else a for n, a in feeds.items()})
-
-    return call
+    return {n: np.transpose(a, TO_CHANNELS_LAST) if n in moved else a for n, a in feeds.items()}
 
 
 class _Artifact(NativeArtifact):
