@@ -4,6 +4,7 @@ import pytest
 
 from modelmake import UsageError
 from tests.stages.onnx.classifier import operators, set_up, weights
+from tests.stages.onnx.lossy import listed
 from tests.stages.onnx.small_models import floats, parse, run, unary
 from tests.stages.tflite.tiny import save_model
 
@@ -55,7 +56,7 @@ def test_a_miss_of_the_gate_names_the_layer_and_excluding_it_passes(project):
     project.rules('quantize("small", "net.onnx", mode="int8", calibration="data")')
     error = project.failure()
     assert "min_cosine is 0.99" in error
-    assert '"project" (MatMul, hidden.weight)' in error.partition("lose most cosine:\n")[2].splitlines()[0]
+    assert listed(error)[0] == "hidden"
 
     project.edit("rules/main.py", '"data"', '"data", exclude=["hidden"]')
     assert project.build().ran() == ["small:link", "small:quantize", "small:verify"]
@@ -65,13 +66,20 @@ def test_a_miss_of_the_gate_names_the_layer_and_excluding_it_passes(project):
     assert 'Did you mean "hidden"?' in project.failure()
 
 
-def test_a_miss_on_a_padded_sample_says_that_padding_counts(project):
-    text = "g (float[b,s,32] x, int64[b,s] attention_mask) => (float[b,s,8] y) { y = MatMul(x, w) }"
-    project.write("dense.onnx", parse(text, w=floats(32, 8)).SerializeToString())
-    project.rules('quantize("small", "dense.onnx", samples="x.npz", min_cosine=1)')
-    for last in (0, 1):
-        np.savez(project / "x.npz", x=floats(1, 3, 32), attention_mask=[[1, 1, last]])
-        assert ("This sample is padded" in project.failure()) == (not last)
+def test_what_a_layer_loses_on_padded_tokens_does_not_count(project):
+    text = """g (float[b,s,32] x, float[b,s,32] z, int64[b,s] attention_mask) => (float[b,s,8] y) {
+        p = MatMul(x, "clipped.weight")\n q = MatMul(z, "coarse.weight")\n y = Add(p, q) }"""
+    weights = {"clipped.weight": floats(32, 8), "coarse.weight": floats(32, 8, seed=1)}
+    project.write("dense.onnx", parse(text, **weights).SerializeToString())
+    x, z = floats(1, 9, 32), floats(1, 9, 32, seed=1)
+    np.savez(project / "calm.npz", x=x, z=z * 10, attention_mask=np.ones((1, 9), np.int64))
+    project.rules("""
+        quantize("small", "dense.onnx", mode="int8", calibration="calm.npz", samples="x.npz", min_cosine=1)
+    """)
+    x[0, -1] *= 100
+    for last, worst in ((1, "clipped"), (0, "coarse")):
+        np.savez(project / "x.npz", x=x, z=z, attention_mask=[[1] * 8 + [last]])
+        assert listed(project.failure())[0] == worst
 
 
 def test_without_real_data_quality_is_reported_as_not_checked(project):
