@@ -10,14 +10,21 @@ def loss(actual, expected, **feeds):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((2, 5, 8, 8), 1), ((2, 8, 8, 5), 3), ((64, 5), 1), ((1, 5), 1), ((1, 5, 1, 1), 1)]
+    ("shape", "axis", "share"),
+    [
+        ((2, 5, 8, 8), 1, 0.2),
+        ((2, 8, 8, 5), 3, 0.2),
+        ((64, 5), 1, 0.2),
+        ((1, 5), 1, 0.04),
+        ((1, 5, 1, 1), 1, 0.04),
+    ],
 )
-def test_a_lost_score_beside_four_coordinates_is_a_fifth_of_the_layer(shape, axis):
+def test_a_lost_score_shows_beside_four_coordinates(shape, axis, share):
     expected = floats(*shape) * 100 + 320
     np.moveaxis(expected, axis, 0)[4] /= 1000
     actual = expected.copy()
     np.moveaxis(actual, axis, 0)[4] = 0
-    assert loss(actual, expected) == pytest.approx(0.2)
+    assert loss(actual, expected) == pytest.approx(share)
 
 
 def test_an_offset_does_not_hide_that_a_channel_has_become_constant():
@@ -31,6 +38,20 @@ def test_nearly_dead_channels_count_for_less_than_noise_in_all():
     expected[0, :4] = 1e-3
     silenced = np.where(np.arange(64) < 8, 0, expected)
     assert 0 < loss(silenced, expected) < loss(expected + floats(400, 64, seed=1) / 50, expected) < 0.01
+
+
+def test_channels_that_a_batchnorm_has_switched_off_lose_nothing():
+    expected = floats(400, 64)
+    expected[:, :2] = expected[:, :2] * [1e-8, 1e-5] + [0, 1]
+    actual = expected.copy()
+    actual[:, :2] = 0, 1.001
+    assert loss(actual, expected) < 1e-6
+
+
+def test_a_single_row_loses_about_as_much_as_many_with_the_same_noise():
+    expected = floats(64, 2048)
+    actual = expected + floats(64, 2048, seed=1) / 100
+    assert 0.2 < loss(actual[:1], expected[:1]) / loss(actual, expected) < 5
 
 
 def test_overflow_is_a_loss_and_a_masks_fill_is_not():

@@ -13,8 +13,9 @@ _LISTED = 5
 _NEGLIGIBLE = 1e-9
 # Only a mask's fill is this low, and a narrow type has a fill of its own.
 _FILL = -1e8
-# A channel whose variance is below this share of its mean square varies only by float32's rounding.
-_CONSTANT = 1e-12
+# Training leaves channels that a BatchNorm has all but switched off. One is constant if its variance is this
+# share of its mean square, and dead if its mean square is this share of the median channel's.
+_CONSTANT, _DEAD = 1e-8, 1e-12
 
 
 class Loss(NamedTuple):
@@ -57,15 +58,18 @@ def _channel_loss(actual: Array, expected: Array, axis: int) -> float:
     )
     counted = np.isfinite(theirs) & (theirs > _FILL)
     ours, theirs = np.where(counted, ours, 0), np.where(counted, theirs, 0)
-    weights = np.count_nonzero(theirs, axis=0)
-    if not weights.any():
-        return 0.0
     means = theirs.sum(0) / np.maximum(counted.sum(0), 1)
     variation, size = np.square((theirs - means) * counted).sum(0), np.square(theirs).sum(0)
+    weights = np.count_nonzero(theirs, axis=0) * (size > _DEAD * np.median(size))
+    if not weights.any():
+        return 0.0
     signal = np.where(variation > _CONSTANT * size, variation, size)
     with np.errstate(divide="ignore", invalid="ignore"):
         shares = np.fmin(np.square(ours - theirs).sum(0) / signal, 1)
-    return float(np.average(shares, weights=weights))
+    loss = float(np.average(shares, weights=weights))
+    # In a single row, noise of relative size r swamps a share of about r of the channels: those that happen
+    # to be near zero. Over many rows the same noise is a loss of r squared.
+    return loss if len(theirs) > 1 else loss**2
 
 
 def _without_padding(feeds: Values, name: str, actual: Array, expected: Array) -> tuple[Array, Array]:
