@@ -92,6 +92,15 @@ def test_a_name_reaches_every_part_unless_it_says_which(project):
     assert 'Did you mean "a:head"' in project.failure("small")
 
 
+def test_a_layer_of_a_part_that_comes_twice_keeps_its_shared_weight_in_float(project):
+    two_heads(project)
+    np.savez(project / "x.npz", p=floats(32, 8), q=floats(32, 8, seed=1))
+    source = 'merge("twins", {"l": "a.onnx", "r": "a.onnx"}, connect={"l.x": "p", "r.x": "q"})'
+    declare(project, source, 'exclude="r:head"')
+    project.build("small")
+    assert quantized_nodes(project) == ["K00-again", "K01-again"]
+
+
 def test_renaming_a_part_rebuilds_only_what_excludes_by_its_name(project):
     two_heads(project)
     declare(project, 'merge("both", {"a": "a.onnx", "b": "b.onnx"})', 'exclude="head"')

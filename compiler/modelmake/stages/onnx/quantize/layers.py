@@ -111,8 +111,17 @@ def excluded_nodes(
                 f"{suggest(pattern, sorted(set().union(*aliases.values())))}\n"
                 "Name a node, an operator, a weight or a module, or use a glob."
             )
-        excluded |= matched
+        is_in_part = any(pattern.startswith(f"{part}:") for part in (parts or {}).values())
+        excluded |= matched | (_sharing_weights(graph, matched) if is_in_part else set())
     return excluded
+
+
+def _sharing_weights(graph: onnx.GraphProto, names: Collection[str]) -> set[str]:
+    """A part that comes twice has each weight once, and the quantizer rounds one for all who read it."""
+    nodes = weighted_nodes(graph, "int8")
+    weights = {node.name: node.input[0 if node.op_type == "Gather" else 1] for node in nodes}
+    kept = {weight for name, weight in weights.items() if name in names}
+    return {name for name, weight in weights.items() if weight in kept}
 
 
 def _aliases(node: onnx.NodeProto, layers: Layers, parts: Mapping[str, str]) -> set[str]:
