@@ -14,8 +14,8 @@ from modelmake.rules.limits import checked_limits
 from modelmake.rules.native_artifact import native_artifact
 from modelmake.rules.onnx_artifact import Checker, ModelOptions, Reference, eager_reference, link
 from modelmake.rules.onnx_source import onnx_source, source_label
-from modelmake.rules.quantize import narrow
-from modelmake.rules.target import Artifact, Data, Source, Target, TargetFile, Weights
+from modelmake.rules.quantize import fold, narrow, survey
+from modelmake.rules.target import Artifact, Data, Source, Target, TargetFile
 
 _PRECISIONS = {
     "onnxruntime": ("fp32",),
@@ -112,13 +112,20 @@ def engine(
         running: dict[str, Any] = {"plugins": kernels}
         if backend == "openvino":
             rule.require("openvino", "openvino")
+            if precision == "fp16":
+                folded = fold(rule, model, "fp16")
+                graph, weights, building["kept"] = (
+                    folded.graph,
+                    (folded.weights,),
+                    survey(rule, model, folded),
+                )
         elif backend == "tensorrt":
             running |= {"package": _tensorrt_package(rule), "gpu": Machine("gpu")}
             gpu = "" if gpus else running["gpu"]
             building |= {"package": running["package"], "architectures": gpus, "gpu": gpu}
             if precision == "fp16":  # Its networks are strongly typed: the graph says what is in float16.
-                halved = narrow(rule, model, _HALVING)[0]
-                graph, weights = halved["graph"], (Weights(halved["slots"]),)
+                halved = narrow(rule, model, _HALVING)
+                graph, weights, building["kept"] = halved.graph, (halved.weights,), halved.kept
         linked = link(rule, graph, weights, metadata=model.metadata)["model"]
         files = build({"graph": model.graph, "model": linked, **building})
         origin = model.without_plugins or model

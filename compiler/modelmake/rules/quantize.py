@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack
 
-from modelmake.core.action import Action, Output
+from modelmake.core.action import Output
+from modelmake.core.frozen import frozen
 from modelmake.rules.declaration import Rule, as_list
 from modelmake.rules.limits import checked_limits
 from modelmake.rules.merge_parts import named_parts, part_labels
 from modelmake.rules.onnx_artifact import OnnxOptions, QualityGate, Reference, onnx_artifact
 from modelmake.rules.onnx_source import onnx_source, source_label
 from modelmake.rules.optimize import bare, on_values
-from modelmake.rules.samples import CalibrationOptions, calibration_input
+from modelmake.rules.samples import CalibrationOptions, calibration_input, samples_input
 from modelmake.rules.target import Artifact, Data, OnnxModel, Source, Target, Weights
 
 _MODES = ("fp16", "int8-dynamic", "int8")
@@ -39,8 +40,8 @@ def quantize(
     Args:
         name: The target's name.
         source: A target, a target's name, or the location of an ONNX file.
-        mode: "fp16"; "int8-dynamic", which finds the range of each activation as it runs; or "int8",
-            which fixes them from `calibration`, in the QDQ format.
+        mode: "fp16", which leaves in float32 what float16 cannot hold; "int8-dynamic", which finds the range
+            of each activation as it runs; or "int8", which fixes them from `calibration`, in the QDQ format.
         calibration: Real inputs: `.npz` files, "file.py:fn", a folder of images, a CSV, TSV, JSON Lines or
             Parquet file, or the name or folder of a `datasets` data set.
         min_cosine: The build fails if a float output is further than this from the source's, on any sample.
@@ -77,42 +78,85 @@ def quantize(
     def plan() -> Artifact:
         model = onnx_source(rule, source)
         data = calibration_input(rule, calibration, {"graph": model.graph}, model.linked)
-        action, unquantized = narrow(rule, model, settings, data)
+        narrowed = narrow(rule, model, settings, data)
         return onnx_artifact(
             rule,
-            action["graph"],
-            [Weights(action["slots"])],
-            unquantized,
+            narrowed.graph,
+            [narrowed.weights],
+            narrowed.source,
             samples=model.samples,
             metadata=model.metadata,
+            extras=narrowed.kept,
             gate=QualityGate(limits, data),
         )
 
     return rule.declare(plan)
 
 
-def narrow(
-    rule: Rule, model: OnnxModel, settings: Mapping[str, Any], data: Output | None = None
-) -> tuple[Action, Reference]:
-    """Declare the action that gives the narrower `graph` and `slots`, and what to compare those with."""
+@frozen
+class Folded:
+    """A model with its constants folded, and a name for each node."""
+
+    graph: Output
+    weights: Weights
+    linked: Output
+    layers: Output
+
+
+@frozen
+class Narrowed:
+    """A model in a narrower type."""
+
+    graph: Output
+    weights: Weights
+    source: Reference
+    kept: Output | None
+    """For "fp16", the nodes that stay in float32."""
+
+
+def narrow(rule: Rule, model: OnnxModel, settings: Mapping[str, Any], data: Output | None = None) -> Narrowed:
+    """Declare the actions that narrow `model`. `data` is the calibration data."""
     mode = settings["mode"]
+    folded = fold(rule, model, mode)
+    given = {"graph": folded.graph, "model": folded.linked}
+    ranges = kept = None
+    if mode == "int8":
+        calibrating = on_values(rule, "calibrate", "onnx.quantize.calibrate:run", {**given, "samples": data})
+        ranges = calibrating["ranges"]
+    elif mode == "fp16":
+        kept = survey(rule, model, folded, data)
+    args = {**given, **settings, "layers": folded.layers, "ranges": ranges, "kept": kept}
+    if parts := named_parts(model.graph, settings["exclude"]):
+        args["parts"] = parts
+    action = on_values(rule, "quantize", "onnx.quantize.narrow:run", args)
+    source = Reference(
+        "onnx.quantize.losses:UnquantizedModel",
+        {
+            "model": model.linked,
+            "folded": folded.linked,
+            "layers": folded.layers,
+            "parts": part_labels(model.graph),
+        },
+    )
+    return Narrowed(action["graph"], Weights(action["slots"]), source, kept)
+
+
+def fold(rule: Rule, model: OnnxModel, mode: str) -> Folded:
     args = {"model": bare(rule, model.graph, model.weights), "graph": model.graph, "mode": mode}
     folding = on_values(rule, "fold", "onnx.quantize.fold:run", args)
-    folded = {
-        "graph": folding["graph"],
-        "model": bare(rule, folding["graph"], [Weights(folding["slots"])]),
+    graph, weights = folding["graph"], Weights(folding["slots"])
+    return Folded(graph, weights, bare(rule, graph, [weights]), folding["layers"])
+
+
+def survey(rule: Rule, model: OnnxModel, folded: Folded, data: Output | None = None) -> Output:
+    """Declare the search for the nodes of the `folded` model that must stay in float32."""
+    own = samples_input(rule, "samples", rule.options.get("samples"))
+    args = {
+        "graph": folded.graph,
+        "model": folded.linked,
+        "without_plugins": model.without_plugins and fold(rule, model.without_plugins, "fp16").linked,
+        "samples": own or model.samples,
+        "inherited": bool(model.samples and not own),
+        "calibration": data,
     }
-    ranges = None
-    if mode == "int8":
-        calibrating = on_values(rule, "calibrate", "onnx.quantize.calibrate:run", {**folded, "samples": data})
-        ranges = calibrating["ranges"]
-    layers = {"layers": folding["layers"]}
-    if parts := named_parts(model.graph, settings["exclude"]):
-        settings = {**settings, "parts": parts}
-    action = on_values(
-        rule, "quantize", "onnx.quantize.narrow:run", {**folded, **layers, **settings, "ranges": ranges}
-    )
-    return action, Reference(
-        "onnx.quantize.losses:UnquantizedModel",
-        {"model": model.linked, "folded": folded["model"], **layers, "parts": part_labels(model.graph)},
-    )
+    return on_values(rule, "calibrate", "onnx.quantize.half.survey:run", args)["kept"]

@@ -16,10 +16,18 @@ _QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear"}
 
 class OnnxInput:
     def __init__(
-        self, job: Job, *, graph: Bundle, model: Bundle, ranges: Ranges, precision: str, system: str
+        self,
+        job: Job,
+        *,
+        graph: Bundle,
+        model: Bundle,
+        ranges: Ranges,
+        precision: str,
+        system: str,
+        kept: Bundle | None = None,
     ) -> None:
-        """`system` is there only to be in the key."""
-        self.ranges, self.precision = ranges, precision
+        """`system` is there only to be in the key. For "fp16", `kept` has the nodes that stay in float32."""
+        self.ranges, self.precision, self.kept = ranges, precision, kept
         self._job = job
         source = Graph.load(job.store, graph)
         self.profile = Profile(GraphFacts(source).interface(), ranges)
@@ -31,4 +39,6 @@ class OnnxInput:
         """`files` has the model file first."""
         precision = "quantized" if self._is_quantized else self.precision
         data = self.facts | {"backend": backend, "precision": precision} | facts
+        if self.kept:
+            data |= self.kept.data
         return {"model": Bundle({file.name: self._job.store.put_file(file) for file in files}, data)}

@@ -1,7 +1,7 @@
 """The OpenVINO backend: its IR, as `model.xml` and `model.bin`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,11 @@ from modelmake.runtime.model import DESCRIPTION
 from modelmake.runtime.openvino import import_openvino, new_core, plain_words
 from modelmake.stages.engines.onnx_input import OnnxInput
 from modelmake.stages.engines.profile import Profile, Ranges
+from modelmake.stages.onnx.quantize.half.survey import kept_nodes
+from modelmake.stages.onnx.scopes import all_nodes
+
+# An operation with this key is not compressed, and is computed in float32 on a device that uses float16.
+_PRECISE = "precise_0"
 
 
 def run(job: Job, *, plugins: Sequence[Path], **given: Any) -> Outputs:
@@ -30,6 +35,8 @@ def run(job: Job, *, plugins: Sequence[Path], **given: Any) -> Outputs:
             f"OpenVINO cannot convert the model: {plain_words(error)}\n"
             "Use other operators, another opset through convert(), or an extension in plugins=."
         ) from error
+    if source.kept:
+        _mark_precise(network, source.path, kept_nodes(source.kept))
     description = source.facts | {"metadata": metadata}
     network.set_rt_info(json.dumps(description), DESCRIPTION)
     result = job.scratch / "model.xml"
@@ -43,6 +50,37 @@ def _inline_functions(path: Path) -> dict[str, str]:
     if model.functions:
         path.write_bytes(inline_local_functions(model).SerializeToString())
     return {entry.key: entry.value for entry in model.metadata_props}
+
+
+def _mark_precise(network: Any, path: Path, kept: Collection[str]) -> None:
+    """Mark the operations that the `kept` ONNX nodes became, and their constants."""
+    nodes = list(all_nodes(onnx.load(path, load_external_data=False).graph.node))
+    computed = {name for node in nodes for name in node.output}
+    results = {name for node in nodes if node.name in kept for name in node.output}
+
+    def names(operation: Any) -> set[str]:
+        return {name for port in operation.outputs() for name in port.names}
+
+    pending = [operation for operation in _operations(network) if names(operation) & results]
+    while pending:
+        operation = pending.pop()
+        if _PRECISE not in operation.rt_info and operation.get_type_name() != "Parameter":
+            operation.rt_info[_PRECISE] = ""
+            # One node may become several operations, of which only the last has the name of its value.
+            sources = (value.get_node() for value in operation.input_values())
+            pending += [source for source in sources if not names(source) & computed]
+
+
+def _operations(network: Any) -> Iterator[Any]:
+    """Those of its subgraphs too."""
+    for operation in network.get_ordered_ops():
+        yield operation
+        if operation.get_type_name() == "If":
+            bodies = [operation.get_then_body(), operation.get_else_body()]
+        else:
+            bodies = [operation.get_function()] if hasattr(operation, "get_function") else []
+        for body in bodies:
+            yield from _operations(body)
 
 
 def _bound(openvino: Any, network: Any, profile: Profile, ranges: Ranges) -> None:

@@ -1,1 +1,1 @@
-"""Quantizes with ONNX Runtime: `fold`, then `calibrate` for static int8, then `narrow`."""
+"""Quantizes a model: `fold`, then `calibrate` for static int8 or `half.survey` for fp16, then `narrow`."""

@@ -1,4 +1,4 @@
-"""Rewrites a folded model in float16 or 8-bit integers, with ONNX Runtime's tools."""
+"""Rewrites a folded model in float16, or with ONNX Runtime's tools in 8-bit integers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +14,8 @@ from modelmake.core.job import Job, Outputs
 from modelmake.runtime.model import Array
 from modelmake.stages.onnx.protos import attribute
 from modelmake.stages.onnx.quantize.calibrate import stored_ranges
-from modelmake.stages.onnx.quantize.half import to_float16
+from modelmake.stages.onnx.quantize.half.convert import to_float16
+from modelmake.stages.onnx.quantize.half.survey import kept_nodes
 from modelmake.stages.onnx.quantize.layers import (
     FLOAT_RESULTS,
     excluded_nodes,
@@ -29,11 +30,7 @@ from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.onnx.split import split
 
-_NARROW = {
-    "fp16": (onnx.TensorProto.FLOAT16,),
-    "int8-dynamic": (onnx.TensorProto.UINT8, onnx.TensorProto.INT8),
-    "int8": (onnx.TensorProto.UINT8, onnx.TensorProto.INT8),
-}
+_BYTES = (onnx.TensorProto.UINT8, onnx.TensorProto.INT8)
 
 
 def run(
@@ -43,20 +40,26 @@ def run(
     graph: Bundle,
     layers: Bundle,
     ranges: Bundle | None,
+    kept: Bundle | None,
     mode: str,
     per_channel: bool,
     exclude: Sequence[str],
     parts: Mapping[str, str] | None = None,
     must_change: bool = True,
 ) -> Outputs:
+    """`ranges` is what `calibrate` gives for "int8", and `kept` what `half.survey` gives for "fp16"."""
     source = Graph.load(job.store, graph)
     main = source.model.graph
     excluded = excluded_nodes(main, layers.data, exclude, parts)
     if mode != "fp16" and not weighted_nodes(main, mode, excluded):
         raise _nothing(mode, exclude)
     path, result = extract(job, model), job.scratch / "result.onnx"
-    if mode == "fp16":
-        to_float16(path, result, excluded)
+    if kept is not None:
+        able, narrow = to_float16(path, result, excluded, kept_nodes(kept))
+        if must_change and not able:
+            raise _nothing(mode, exclude)
+        if able and not narrow:
+            job.warn("fp16 changes nothing here: every layer has values that float16 cannot hold")
     elif ranges is None:
         nodes = weighted_nodes(main, mode, excluded)
         whole = [node for node in nodes if per_channel and not takes_channel_scales(node, main)]
@@ -70,21 +73,15 @@ def run(
         bounds = stored_ranges(job.store, ranges)
         _to_static_int8(path, result, static_nodes(main, excluded), per_channel, bounds)
     narrowed, slots = split(job.store, result)
-    if must_change and _count_narrow(narrowed.model.graph, mode) <= _count_narrow(main, mode):
+    if mode != "fp16" and _count_bytes(narrowed.model.graph) <= _count_bytes(main):
         raise _nothing(mode, exclude)
     # The quantizer leaves notes of its own there.
     onnx.helper.set_model_props(narrowed.model, {p.key: p.value for p in source.model.metadata_props})
     return {"graph": replace(narrowed, dimensions=source.dimensions).save(job.store), "slots": slots}
 
 
-def _count_narrow(graph: onnx.GraphProto, mode: str) -> int:
-    weights = sum(tensor.data_type in _NARROW[mode] for tensor in graph.initializer)
-    # A model with no weights, such as preprocessing, can still compute in float16.
-    computed = {name for node in graph.node if node.op_type != "Cast" for name in node.output}
-    halves = (
-        v.name in computed and v.type.tensor_type.elem_type in _NARROW["fp16"] for v in graph.value_info
-    )
-    return weights + (sum(halves) if mode == "fp16" else 0)
+def _count_bytes(graph: onnx.GraphProto) -> int:
+    return sum(tensor.data_type in _BYTES for tensor in graph.initializer)
 
 
 def _nothing(mode: str, exclude: Sequence[str]) -> StageError:

@@ -21,11 +21,11 @@ class Nodes:
     def add(self, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         """Write a node, named after its first input, and return its output. Arrays become constants."""
         near = str(inputs[0])
-        operands = [
-            given if isinstance(given, str) else self._write("Constant", near, [], value=from_array(given))
-            for given in inputs
-        ]
+        operands = [given if isinstance(given, str) else self.constant(near, given) for given in inputs]
         return self._write(operator, near, operands, **attributes)
+
+    def constant(self, near: str, array: np.ndarray) -> str:
+        return self._write("Constant", near, [], value=from_array(array))
 
     def reduce(self, operator: str, value: str, axis: int, **attributes: Any) -> str:
         if self._opset >= _AXES_ARE_AN_INPUT:

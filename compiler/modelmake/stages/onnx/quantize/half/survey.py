@@ -1,0 +1,103 @@
+"""The stage that runs a folded model in float32, and lists the nodes that cannot be narrowed to float16."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import onnx
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.errors import StageError
+from modelmake.core.job import Job, Outputs
+from modelmake.runtime import CannotRunHere, ModelError
+from modelmake.runtime.model import Values
+from modelmake.stages.calibration import REMEDY
+from modelmake.stages.onnx.quantize.half.choose import float32_nodes
+from modelmake.stages.onnx.quantize.half.divisors import magnified
+from modelmake.stages.onnx.quantize.half.flow import Flow
+from modelmake.stages.onnx.quantize.half.magnitudes import Meter
+from modelmake.stages.onnx.sessions import extract
+from modelmake.stages.onnx.slots import Graph
+from modelmake.stages.samples import Sample
+from modelmake.stages.verify.cases import Cases, has_nan
+from modelmake.stages.verify.feeds import Samples, Style, seeded
+from modelmake.stages.verify.onnx_graph import GraphFacts
+from modelmake.stages.verify.subject import Interface
+
+FLOAT32_NODES = "float32_nodes"
+"""In the result's data and in a manifest: for each reason, the names of the nodes that stay in float32."""
+
+_FURTHER_STYLES = (Style(floats="positive", padded=False), Style(floats="negative"))
+
+
+def run(
+    job: Job,
+    *,
+    model: Bundle,
+    graph: Bundle,
+    without_plugins: Bundle | None,
+    samples: Bundle | None,
+    inherited: bool,
+    calibration: Bundle | None,
+) -> Outputs:
+    """`without_plugins` is run in the model's place. Values that have the same name in both are the same."""
+    path = extract(job, model)
+    flow = runnable = Flow(onnx.load(path, load_external_data=False), path.parent)
+    if without_plugins:
+        path = extract(job, without_plugins)
+        runnable = Flow(onnx.load(path, load_external_data=False), path.parent)
+    interface = GraphFacts(Graph.load(job.store, graph)).interface()
+    real = Samples.first(job.store, samples, calibration, inherited=inherited)
+    try:
+        if not all(spec.is_tensor for spec in interface.inputs):
+            raise CannotRunHere("it has an input that is not a tensor")
+        meter = Meter(runnable, path, {name for n in runnable.nodes if (name := magnified(runnable, n))})
+        if real:
+            _run_samples(job, meter, real.fitted(interface))
+        else:
+            _run_seeded(meter, interface)
+        reasons = float32_nodes(flow, meter.seen, meter.unreached)
+    except (ModelError, CannotRunHere) as error:
+        job.warn(
+            "only the constants were checked against the range of float16, since the model cannot be run "
+            f"here. Check it on its device, and exclude what overflows. {str(error).splitlines()[0]}"
+        )
+        reasons = float32_nodes(flow, {}, ())
+    kept: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        print(f'"{name}" stays in float32: {reason}')
+        kept.setdefault(reason, []).append(name)
+    return {"kept": Bundle(data={FLOAT32_NODES: dict(sorted(kept.items()))})}
+
+
+def kept_nodes(kept: Bundle) -> set[str]:
+    return {name for names in kept.data[FLOAT32_NODES].values() for name in names}
+
+
+def _run_samples(job: Job, meter: Meter, samples: Iterable[Sample]) -> None:
+    for number, (label, feeds) in enumerate(samples, 1):
+        job.progress(f"sample {number}")
+        try:
+            meter.note(meter.run(feeds))
+        except CannotRunHere:
+            raise
+        except ModelError as error:
+            raise StageError(f"the model cannot run on the sample {label}:\n  {error}\n{REMEDY}") from error
+
+
+def _run_seeded(meter: Meter, interface: Interface) -> None:
+    try:
+        first = Cases(meter.run, interface, None, "the model").one()
+    except StageError as error:
+        raise CannotRunHere("It refuses seeded inputs, so give it `samples`") from error
+    runs = [first.expected]
+    shapes = {name: array.shape for name, array in first.feeds.items()}
+    for style in _FURTHER_STYLES:
+        with suppress(ModelError):
+            runs.append(meter.run(seeded(interface, shapes, style)))
+    # Inputs that the model is not meant for, as negative ones under a root, say nothing of its range.
+    for results in [results for results in runs if _has_no_nan(results)] or runs:
+        meter.note(results)
+
+
+def _has_no_nan(results: Values) -> bool:
+    return not any(map(has_nan, results.values()))
