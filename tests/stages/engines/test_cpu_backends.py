@@ -169,6 +169,33 @@ def test_float16_halves_the_weights(project):
 
 
 @needs_openvino
+@pytest.mark.parametrize("in_branch", [False, True])
+def test_openvino_keeps_in_float32_what_float16_cannot_hold(project, in_branch):
+    from modelmake.runtime.openvino import import_openvino
+
+    body = "s = Mul(h, h)\n u = MatMul(s, tiny)\n e = Add(u, eps)\n n = Log(e)"
+    if in_branch:
+        body = f"""total = ReduceL1<keepdims=0>(x)\n flag = Greater(total, eps)\n z = If(flag) <
+            then_branch = yes () => (float[b,32] n) {{ {body} }},
+            else_branch = no () => (float[b,32] o) {{ o = Neg(h) }}>"""
+    text = f"g (float[b,32] x) => (float[b,32] y) {{ h = MatMul(x, w)\n {body}\n y = MatMul({'nz'[in_branch]}, w) }}"
+    # OpenVINO by itself compresses a constant unless most of it is out of range.
+    tiny = np.abs(floats(32, 32)) * np.float32([1e-9] * 8 + [1e-5] * 24)
+    model = parse(text, w=floats(32, 32), tiny=tiny, eps=np.array(1e-12, np.float32))
+    x = floats(4, 32, seed=1) * np.float32([[100], [100], [1], [0]])
+    np.savez(project / "x.npz", x=x[:3])
+    build(project, "openvino", model, precision="fp16", samples="x.npz")
+    assert "large values" in project.manifest("fast")["float32_nodes"]
+
+    core = import_openvino().Core()
+    # Without that capability the hint falls back to float32, which still shows what was stored.
+    compiled = core.compile_model(
+        project.path("fast", "model.xml"), "CPU", {"INFERENCE_PRECISION_HINT": "f16"}
+    )
+    np.testing.assert_allclose(compiled(x)[0], run(model, x=x)["y"], atol=0.5)
+
+
+@needs_openvino
 def test_openvino_files_from_elsewhere_load(tmp_path):
     from modelmake.runtime.openvino import import_openvino
 

@@ -123,6 +123,16 @@ def test_float16_halves_the_weights_around_a_plugin(project):
     assert sizes["fp16"] < 0.7 * sizes["fp32"]
 
 
+def test_float16_finds_an_overflow_behind_a_plugin(project):
+    with_plugin(project, plugins=PLUGIN, precision="fp16", samples="x.npz")
+    text = NORMALIZED.replace("y = MatMul(scaled, w)", "h = MatMul(scaled, w)\n [square] y = Mul(h, h)")
+    weights = {"mean": np.array(1, np.float32), "std": np.array(2, np.float32), "w": floats(4, 4)}
+    project.write("net.onnx", parse(text, **weights).SerializeToString())
+    np.savez(project / "x.npz", x=floats(2, 4) * 1000)
+    project.build("trt")
+    assert project.manifest("trt")["float32_nodes"] == {"large values": ["square"]}
+
+
 def test_float16_takes_a_model_that_is_in_float16_already(project):
     project.write("net.onnx", unary("Softmax", "float16[batch,3]").SerializeToString())
     declare(project, precision="fp16")

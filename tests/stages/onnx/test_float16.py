@@ -177,6 +177,26 @@ def test_a_long_sum_inside_an_operator(job, rows):
     assert_mended(job, source, [], {"x": floats(8192, 32)})
 
 
+def test_a_variance_that_is_the_difference_of_two_means(job):
+    body = """m = ReduceMean<axes=[1]>(h)\n mm = Mul(m, m)\n s = Mul(h, h)\n ms = ReduceMean<axes=[1]>(s)
+        d = Sub(ms, mm)\n e = Add(d, eps)\n n = Sqrt(e)"""
+    head = "g (float[b,32] x) => (float[b,32] y)"
+    source = model_of(
+        f"p = MatMul(x, w)\n h = Add(p, offset)\n {body}\n y = MatMul(n, v)",
+        head,
+        eps=1e-6,
+        offset=28,
+        v=V[:1],
+    )
+    assert_mended(job, source, [{"x": X}], {"x": X})
+
+
+def test_the_scores_inside_an_attention_operator(job):
+    head = "g (float[1,8,32] x) => (float[1,8,32] y)"
+    source = between_layers("n = Attention<q_num_heads=1, kv_num_heads=1>(h, h, h)", head=head, opset=23)
+    assert_mended(job, source, [{"x": X[None] * 300}], {"x": X[None] * 300})
+
+
 def test_a_softmax_over_more_classes_than_float16_counts(job):
     source = model_of("y = Softmax(x)", "g (float[1,70000] x) => (float[1,70000] y)")
     assert_mended(job, source, [], {"x": np.zeros((1, 70000), np.float32)}, halves=())
@@ -221,7 +241,12 @@ BRANCHES = f"""n = If(flag) <
 def test_a_branch_that_the_samples_take_or_do_not(job, sampled):
     source = between_layers(BRANCHES, head="g (float[b,32] x, bool flag) => (float[b,32] y)")
     sample = {"x": X * 300, "flag": np.array(sampled)}
+    job.warn = (warnings := []).append
     assert_mended(job, source, [sample], sample | {"flag": np.array(True)})
+    warnings.clear()
+    narrowed(job, source, sample)
+    # Only the other branch has a weight, and so a node in float16.
+    assert any("no input reached the branch" in text for text in warnings) == sampled
 
 
 def test_a_loop_whose_values_grow(job):

@@ -15,9 +15,9 @@ from modelmake.stages.onnx.protos import assign, attribute
 from modelmake.stages.onnx.quantize.half.flow import MOVING, Flow
 from modelmake.stages.onnx.scopes import all_graphs, subgraphs, unused_names
 
-# They count, rank or accumulate, have scales of their own, or lack a float16 kernel in common runtimes.
+# They count, rank, accumulate, or read bits or scales, or common runtimes have no float16 kernel for them.
 _ALWAYS_FLOAT32 = frozenset(
-    """CumProd CumSum DFT DequantizeLinear Det QuantizeLinear Range ReduceProd RoiAlign STFT TopK
+    """BitCast CumProd CumSum DFT DequantizeLinear Det QuantizeLinear Range ReduceProd RoiAlign STFT TopK
     Upsample""".split()  # noqa: SIM905
 )
 # They take either type as it comes.
@@ -42,6 +42,8 @@ def _narrow_inputs(flow: Flow, node: NodeProto) -> set[int]:
     """The places of the inputs that become float16 with the node. There are none if it cannot."""
     sides = flow.parameters(node)
     if sides is None or node.op_type in (*_ALWAYS_FLOAT32, *_INDIFFERENT) or any(subgraphs(node)):
+        return set()
+    if node.domain not in ("", "com.microsoft"):
         return set()
     if attribute(node, "reduction", b"none") != b"none" and node.op_type.startswith("Scatter"):
         return set()

@@ -6,7 +6,7 @@ from onnx import NodeProto
 
 from modelmake.stages.onnx.protos import attribute
 from modelmake.stages.onnx.quantize.half.extremes import KEEPING_SCALE, Extremes
-from modelmake.stages.onnx.quantize.half.flow import Flow
+from modelmake.stages.onnx.quantize.half.flow import MOVING, Flow
 from modelmake.stages.onnx.quantize.half.limits import LOW, SMALLEST
 from modelmake.stages.onnx.quantize.half.magnitudes import Magnitude
 
@@ -44,9 +44,25 @@ def near_zero(flow: Flow, extremes: Extremes, seen: Mapping[str, Magnitude]) -> 
         if (name := pending.pop()) in sources and name not in visited:
             visited.add(name)
             producer = flow.producers.get(name)
-            if producer and not _is_source(producer):
+            if producer and _is_source(producer):
+                small.update(_mean(flow, producer.input[0]))
+            elif producer:
                 pending += producer.input
     return set(flow.floats(list(small | visited)))
+
+
+def _mean(flow: Flow, name: str) -> list[str]:
+    """If the value is a mean, the values from its sum on. In mean(x²) - mean(x)², most digits cancel."""
+    path = []
+    while producer := flow.producers.get(name):
+        path.append(name)
+        if producer.op_type in ("ReduceSum", "ReduceMean", "GlobalAveragePool"):
+            return path
+        operands = [operand for operand in flow.floats(producer.input) if operand not in flow.constants]
+        if len(operands) != 1 or producer.op_type not in {*MOVING, "Mul", "Div"}:
+            break
+        name = operands[0]
+    return []
 
 
 def _gets_small(flow: Flow, name: str, extremes: Extremes, seen: Mapping[str, Magnitude]) -> bool:

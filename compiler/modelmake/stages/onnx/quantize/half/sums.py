@@ -1,21 +1,23 @@
 """Bounds the sums inside an operator, which no value of the graph shows.
 
-LayerNormalization and its kin are not here: their `stash_type` has them compute in float32.
+LayerNormalization and RMSNormalization need no bound: their `stash_type` has them compute in float32.
 """
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
 from modelmake.stages.onnx.protos import attribute
 from modelmake.stages.onnx.quantize.half.flow import Flow
 from modelmake.stages.onnx.quantize.half.limits import HIGH, LOW, SMALLEST
 from modelmake.stages.onnx.quantize.half.magnitudes import Magnitude
 
-# In float16, 2048 + 1 is 2048, so a running sum of more terms stops growing.
-_MOST_TERMS = 2048
+# A running sum rounds at each step. That of 128 equal terms can err by 2%, and at 2048 it stops growing.
+_MOST_TERMS = 128
+_MOST_CLASSES = 2048
+_USUAL_HEAD = 64
 # The power to which each operator raises its terms.
 _POWERS = {
     **dict.fromkeys(("Softmax", "LogSoftmax", "ReduceLogSumExp"), 0),
@@ -32,6 +34,11 @@ def sum_misfits(flow: Flow, node: NodeProto, seen: Mapping[str, Magnitude]) -> b
         return bool(result.largest > HIGH * abs(attribute(node, "alpha", 1)))
     if node.op_type == "BatchNormalization":
         return _batch_norm_misfits(flow, node, seen)
+    if node.op_type == "Attention" and not node.domain:
+        query, key = (seen.get(name, Magnitude()).largest for name in node.input[:2])
+        return query * key * _USUAL_HEAD**0.5 > HIGH
+    if attribute(node, "stash_type", TensorProto.FLOAT) != TensorProto.FLOAT:
+        return True
     if node.op_type not in _POWERS:
         return False
     power, terms = _POWERS[node.op_type], _terms(flow, node)
@@ -40,7 +47,7 @@ def sum_misfits(flow: Flow, node: NodeProto, seen: Mapping[str, Magnitude]) -> b
     if terms is None:
         # Its length follows the input's size. Attention has too few keys for its sum to overflow.
         return power > 0
-    if terms > _MOST_TERMS or attribute(node, "epsilon", 1e-5) < SMALLEST / 8:
+    if terms > (_MOST_TERMS if power else _MOST_CLASSES) or attribute(node, "epsilon", 1) < SMALLEST:
         return True
     operands = [seen[name] for name in node.input if name in seen]
     return any(

@@ -1,6 +1,6 @@
 """The stage that runs a folded model in float32, and lists the nodes that cannot be narrowed to float16."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 import onnx
@@ -55,7 +55,9 @@ def run(
             _run_samples(job, meter, real.fitted(interface))
         else:
             _run_seeded(meter, interface)
-        reasons = float32_nodes(flow, meter.seen, meter.unreached)
+        unreached = meter.unreached
+        reasons = float32_nodes(flow, meter.seen, unreached)
+        _warn_of_unreached(job, flow, unreached, reasons)
     except (ModelError, CannotRunHere) as error:
         job.warn(
             "only the constants were checked against the range of float16, since the model cannot be run "
@@ -71,6 +73,17 @@ def run(
 
 def kept_nodes(kept: Bundle) -> set[str]:
     return {name for names in kept.data[FLOAT32_NODES].values() for name in names}
+
+
+def _warn_of_unreached(job: Job, flow: Flow, unreached: set[str], kept: Collection[str]) -> None:
+    layers = [
+        node.name for node in flow.nodes if unreached.intersection(node.output) and node.name not in kept
+    ]
+    if layers:
+        job.warn(
+            f'no input reached the branch of "{layers[0]}", so its layers with weights were not checked '
+            "against the range of float16. Give samples that take it"
+        )
 
 
 def _run_samples(job: Job, meter: Meter, samples: Iterable[Sample]) -> None:
