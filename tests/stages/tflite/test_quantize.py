@@ -71,6 +71,20 @@ def test_fp16_leaves_weights_that_it_cannot_hold(project):
     np.testing.assert_allclose(call(project, "half", x=x)["y"], run(model, x=x)["y"], atol=1e-3)
 
 
+def test_fp16_leaves_a_scale_for_each_channel_if_one_would_vanish(project):
+    scales = np.float32([1e-9] + [1] * 63).reshape(1, 1, 64)
+    text = "g (float[1,2,64] x) => (float[1,2,64] y) { a = Mul(x, scales)\n b = Tanh(a)\n y = MatMul(b, w) }"
+    weight = floats(64, 64) / 8
+    weight[0, 0] = 1e-9
+    model = parse(text, scales=scales, w=weight)
+    project.write("net.onnx", model.SerializeToString())
+    project.rules('tflite("half", "net.onnx", quantize="fp16")')
+    project.build()
+    x = floats(1, 2, 64) / scales
+    np.testing.assert_allclose(call(project, "half", x=x)["y"], run(model, x=x)["y"], atol=1e-2)
+    assert operators(project, "half").count("DEQUANTIZE") == 1
+
+
 def test_a_classifier_from_pixels_to_labels_needs_no_float(project):
     model = parse(
         """g (uint8[batch,16] pixels) => (int64[batch] label, float[batch,2] best, int64[batch,2] ranks) {

@@ -13,6 +13,7 @@ _LEAST_HALVED = 64
 _LEAST_TABLE = 1024
 # Rounding to float16 errs by less than this, unless values overflow or vanish.
 _HALF_ERROR = 1e-3
+_SCALE_ERROR = 1e-2
 
 
 def halve(file: Flatbuffer) -> int:
@@ -20,6 +21,10 @@ def halve(file: Flatbuffer) -> int:
     misfits = 0
     for subgraph in file.model.subgraphs:
         used = {index for operator in subgraph.operators or () for index in operator.inputs or ()}
+        products = [
+            operator for operator in subgraph.operators or () if file.kind(operator) in ("MUL", "DIV")
+        ]
+        scaling = {index for operator in products for index in operator.inputs}
         for index, tensor in enumerate(list(subgraph.tensors)):
             if index not in used or not _is_weight(file, tensor, _LEAST_HALVED):
                 continue
@@ -30,6 +35,9 @@ def halve(file: Flatbuffer) -> int:
             with np.errstate(over="ignore", invalid="ignore"):
                 half = values.astype(np.float16)
                 fits = np.abs(half - values).max() <= _HALF_ERROR * np.abs(values).max()
+            # In a matrix, a tiny element is one term of a sum. A tiny scale is all that its channel has.
+            if index in scaling and values.size == max(shape_of(tensor)):
+                fits &= (np.abs(half - values) <= _SCALE_ERROR * np.abs(values)).all()
             misfits += not fits
             if fits:
                 stored = file.add_tensor("float16", shape_of(tensor), half, subgraph)
