@@ -178,9 +178,10 @@ def test_openvino_keeps_in_float32_what_float16_cannot_hold(project, in_branch):
         body = f"""total = ReduceL1<keepdims=0>(x)\n flag = Greater(total, eps)\n z = If(flag) <
             then_branch = yes () => (float[b,32] n) {{ {body} }},
             else_branch = no () => (float[b,32] o) {{ o = Neg(h) }}>"""
-    text = f"g (float[b,32] x) => (float[b,32] y) {{ h = MatMul(x, w)\n {body}\n y = MatMul({'nz'[in_branch]}, w) }}"
+    body += f"\n y = MatMul({'z' if in_branch else 'n'}, w)"
+    text = f"g (float[b,32] x) => (float[b,32] y) {{ h = MatMul(x, w)\n {body} }}"
     # OpenVINO by itself compresses a constant unless most of it is out of range.
-    tiny = np.abs(floats(32, 32)) * np.float32([1e-9] * 8 + [1e-5] * 24)
+    tiny = np.abs(floats(32, 32)) * np.float32([1e-9] * 8 + [1e-3] * 24)
     model = parse(text, w=floats(32, 32), tiny=tiny, eps=np.array(1e-12, np.float32))
     x = floats(4, 32, seed=1) * np.float32([[100], [100], [1], [0]])
     np.savez(project / "x.npz", x=x[:3])
@@ -188,7 +189,7 @@ def test_openvino_keeps_in_float32_what_float16_cannot_hold(project, in_branch):
     assert "large values" in project.manifest("fast")["float32_nodes"]
 
     core = import_openvino().Core()
-    # Without that capability the hint falls back to float32, which still shows what was stored.
+    # On a processor without float16 this computes in float32, which still shows what was stored.
     compiled = core.compile_model(
         project.path("fast", "model.xml"), "CPU", {"INFERENCE_PRECISION_HINT": "f16"}
     )

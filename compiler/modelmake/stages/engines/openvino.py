@@ -35,8 +35,11 @@ def run(job: Job, *, plugins: Sequence[Path], **given: Any) -> Outputs:
             f"OpenVINO cannot convert the model: {plain_words(error)}\n"
             "Use other operators, another opset through convert(), or an extension in plugins=."
         ) from error
-    if source.kept:
-        _mark_precise(network, source.path, kept_nodes(source.kept))
+    if source.kept and (kept := kept_nodes(source.kept)):
+        _mark_precise(network, source.path, kept)
+        # Compression heeds a mark only in the form that it has after being saved and read again.
+        openvino.save_model(network, marked := job.scratch / "marked.xml", compress_to_fp16=False)
+        network = core.read_model(marked)
     description = source.facts | {"metadata": metadata}
     network.set_rt_info(json.dumps(description), DESCRIPTION)
     result = job.scratch / "model.xml"
@@ -64,7 +67,8 @@ def _mark_precise(network: Any, path: Path, kept: Collection[str]) -> None:
     pending = [operation for operation in _operations(network) if names(operation) & results]
     while pending:
         operation = pending.pop()
-        if _PRECISE not in operation.rt_info and operation.get_type_name() != "Parameter":
+        # A marked Result gives its If or Loop a type that the readers lack, and the model does not compile.
+        if _PRECISE not in operation.rt_info and operation.get_type_name() not in ("Parameter", "Result"):
             operation.rt_info[_PRECISE] = ""
             # One node may become several operations, of which only the last has the name of its value.
             sources = (value.get_node() for value in operation.input_values())

@@ -36,7 +36,7 @@ def sum_misfits(flow: Flow, node: NodeProto, seen: Mapping[str, Magnitude]) -> b
         return _batch_norm_misfits(flow, node, seen)
     if node.op_type == "Attention" and not node.domain:
         query, key = (seen.get(name, Magnitude()).largest for name in node.input[:2])
-        return query * key * _USUAL_HEAD**0.5 > HIGH
+        return query * key * math.sqrt(_USUAL_HEAD) > HIGH
     if attribute(node, "stash_type", TensorProto.FLOAT) != TensorProto.FLOAT:
         return True
     if node.op_type not in _POWERS:
