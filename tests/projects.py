@@ -39,6 +39,10 @@ class Report:
         return {name: target["status"] for name, target in self.targets.items()}
 
     @property
+    def warnings(self):
+        return {name: target["warnings"] for name, target in self.targets.items()}
+
+    @property
     def error(self):
         """Every error message, joined."""
         errors = [self.document["error"], *(target["error"] for target in self.targets.values())]

@@ -69,7 +69,7 @@ def states(workspace: Workspace, patterns: Sequence[str]) -> dict[str, TargetRes
     goals = workspace.targets.select(patterns)
     with workspace.build(goals, Options(verify="off", dry_run=True), remote=False) as started:
         started.skip_fresh()
-        forecasts = forecast(started)
+        forecasts = forecast(started, after_fault=True)
     return {goal.name: forecasts[goal.name].result for goal in goals}
 
 

@@ -18,6 +18,7 @@ from modelmake.core import chronicle, preflight
 from modelmake.core.action import Action
 from modelmake.core.build import Build, Finish, Options
 from modelmake.core.errors import ModelmakeError, UsageError
+from modelmake.core.events import Listener
 from modelmake.core.goal import Goal
 from modelmake.core.order import in_order
 from modelmake.core.result import BuildResult, TargetResult
@@ -44,7 +45,7 @@ def task_targets() -> Iterator[dict[str, Any]]:
     # doit itself decides whether to go on after a failure.
     build = cleanup.enter_context(workspace.build(goals, Options(keep_going=True)))
     tried: set[Action] = set()
-    cleanup.callback(_keep_chronicle, build, tried)
+    cleanup.callback(_conclude, build, tried)
     by_name = {goal.name: goal for goal in build.goals}
     for action in actions_for(output for goal in build.goals for output in build.needs(goal)):
         step = partial(_run_action, build, by_name[action.target], action, tried)
@@ -80,8 +81,11 @@ def _run_action(build: Build, goal: Goal, action: Action, tried: set[Action]) ->
     return _reporting(build, goal, partial(build.run_action, action))
 
 
-def _keep_chronicle(build: Build, tried: set[Action]) -> None:
-    """doit does not tell which targets it was asked for, so go by the actions that it came to."""
+def _conclude(build: Build, tried: set[Action]) -> None:
+    """Show the warnings, and keep the chronicle.
+
+    doit does not tell which targets it was asked for, so go by the actions that it came to.
+    """
     names, resolved = {action.target for action in tried}, build.rebuilder.view.resolved
     results: dict[str, TargetResult] = {}
     for goal in in_order((goal for goal in build.goals if goal.name in names), lambda goal: goal.sources):
@@ -94,7 +98,9 @@ def _keep_chronicle(build: Build, tried: set[Action]) -> None:
         results[goal.name] = result
     if results:
         asked = {goal.name for goal in build.goals if goal.files.action in tried}
-        chronicle.keep(build, BuildResult(results, build.error), asked)
+        chronicle.keep(build, outcome := BuildResult(results, build.error), asked)
+        for text in outcome.warnings:
+            Listener().notice(text)
 
 
 def _reporting(build: Build, goal: Goal, step: Callable[[], bool]) -> object:

@@ -12,6 +12,7 @@ from modelmake.cli.report.account import account, critical_path
 from modelmake.core.action import Action
 from modelmake.core.chronicle import Step
 from modelmake.workspace.workspace import Workspace
+from tests.core import warned
 from tests.projects import wait_for
 from tests.servers import program
 from tests.stages.onnx.small_models import dense
@@ -215,6 +216,22 @@ def test_the_page_shows_a_failure_and_each_artifact_with_users_text_as_text(proj
     assert tab.evaluate("getComputedStyle(document.body).backgroundColor") != light
     tab.set_viewport_size({"width": 400, "height": 800})
     assert tab.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+@pytest.mark.slow
+def test_the_page_shows_each_warning_once_and_with_its_targets(project, opened):
+    warned.declare(project).edit("rules/main.py", '["too salty"]', f"[{HOSTILE!r}]")
+    for _ in range(2):
+        project.build("left", "right", "plain")
+    tab = opened()
+    assert tab.locator("#warnings li").all_text_contents() == [f"base: {HOSTILE}"]
+    # "base" was only a source, so it has no manifest.
+    for name, text in (("base", HOSTILE), ("left", f"base: {HOSTILE}")):
+        tab.click(f'.node[data-target="{name}"]')
+        assert tab.locator("#details li").all_text_contents() == [text]
+    tab.fill("#search", "warning")
+    expect(tab.locator("tbody tr")).to_have_count(3)
+    assert tab.locator("img").count() == 0
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
+from tests.core import warned
 from tests.projects import Report, search
 
 pytestmark = pytest.mark.slow
@@ -222,3 +223,21 @@ def test_new_weights_reuse_the_warm_workers(project, watch):
     assert watching.build().ran() == ["net:checkpoint", "net:link", "net:verify"]
     assert log.read_text() == first != ""
     assert project.output("net") == project.clean_build().output("net")
+
+
+def test_each_build_has_its_warnings_and_tries_again_what_met_a_fault(project, watch):
+    warned.declare(project).write("in.txt", "one")
+    project.edit(
+        "steps.py", "    if fail:", "    if 'faulty' in inputs: job().do_not_cache('no luck')\n    if fail:"
+    )
+    project.rules("""
+        custom("base", "steps.py:step", params={"warn": ["too salty"]})
+        custom("faulty", "steps.py:step", params={"faulty": True})
+        custom("edited", "steps.py:step", inputs={"text": "in.txt"})
+    """)
+    watching = watch()
+    assert watching.build().warnings["base"] == ["too salty"]
+    assert watching.is_quiet()
+    project.write("in.txt", "two")
+    report = watching.build()
+    assert (report.ran("custom"), report.warnings["base"]) == (["edited", "faulty"], ["too salty"])

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests import servers
+from tests.core import warned
 from tests.projects import PROGRAMS, search, wait_for
 from tests.stages.plugins.plugin_folders import graph
 
@@ -121,6 +122,34 @@ def test_actions_run_on_the_workers_and_their_results_are_shared(project, cluste
     assert project.build().ran() == project.clone(share_store=False).build().ran() == []
     project.write("seasoning.txt", "lime")
     assert len(project.build().ran()) == 3
+
+
+def test_a_workers_warnings_are_part_of_its_result(project, cluster):
+    cluster.check_out(warned.declare(project))
+    said = project.compile("build", "--cluster", cluster.address).stderr
+    assert said == f"warning: base: heating the pan\n{warned.SHOWN}"
+    for checkout in (project, project.clone(share_store=False)):
+        report = checkout.build()
+        assert (report.ran(), report.warnings) == ([], warned.WARNINGS)
+
+
+def test_what_met_a_fault_on_a_worker_runs_here(project, cluster):
+    project.write("jobs.py", warned.STEPS)
+    project.edit(
+        "steps.py",
+        "def relay(",
+        """def unlucky(out):
+    if shell("echo $MACHINE") != "caller":
+        __import__("jobs").job().do_not_cache("the driver gave error 999")
+    (out / "where").write_text(shell("echo $MACHINE"))
+
+def relay(""",
+    )
+    project.rules('custom("t", "steps.py:unlucky")')
+    cluster.check_out(project)
+    said = project.compile("build", "--cluster", cluster.address).stderr
+    assert "runs on this machine, since a worker could not: the driver gave error 999" in said
+    assert where(project, "t") == "caller" and project.manifest("t")["warnings"] == []
 
 
 def test_workers_without_a_clone_use_the_callers_checkout(project, cluster):

@@ -9,12 +9,15 @@ from xml.etree import ElementTree
 from modelmake.cli import terminal
 from modelmake.cli.display import checked
 from modelmake.core.result import BuildResult, TargetResult
+from modelmake.core.text import printable
 from modelmake.workspace.projects import project_of
 
 # GitHub drops a step's whole summary if it is over 1 MiB.
 _MOST_ROWS = 200
 _MOST_ERRORS = 20
+_MOST_WARNINGS = 50
 _LONGEST_TEXT = 4000
+_LONGEST_WARNING = 1000
 _ORDER = ("failed", "skipped", "stale", "built", "restored", "fresh")
 
 
@@ -32,6 +35,8 @@ def write_junit(result: BuildResult, path: Path) -> None:
             _element(
                 case, "system-out", "; ".join(filter(None, [target.status, target.reason, checked(target)]))
             )
+        if target.warnings:
+            _element(case, "system-err", "\n".join(terminal.labelled("warning", w) for w in target.warnings))
     if result.error:
         case = _element(suite, "testcase", name="(the build)", classname="modelmake", time="0.000")
         _element(case, "error", result.error, message=result.error.partition("\n")[0])
@@ -49,15 +54,21 @@ def append_summary(result: BuildResult, path: Path) -> None:
     targets = sorted(result.targets.values(), key=lambda target: _ORDER.index(target.status))
     counts = Counter(target.status for target in targets)
     tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no targets"
+    if warnings := result.warnings:
+        tally += f"; {len(warnings)} warning{'s' if len(warnings) > 1 else ''}"
     lines = ["", f"### modelmake: {'passed' if result.ok else 'failed'} ({tally})", ""]
     if targets:
         lines += ["| target | status | why | time | size | verification |", "|---|---|---|--:|--:|---|"]
         lines += [*map(_row, targets[:_MOST_ROWS]), ""]
     if len(targets) > _MOST_ROWS:
         lines += [f"And {len(targets) - _MOST_ROWS} more targets.", ""]
+    if warnings:
+        lines += [*(f"- warning: {_cell(text, _LONGEST_WARNING)}" for text in warnings[:_MOST_WARNINGS]), ""]
+    if len(warnings) > _MOST_WARNINGS:
+        lines += [f"And {len(warnings) - _MOST_WARNINGS} more warnings.", ""]
     errors = [error for error in (result.error, *(target.error for target in targets)) if error]
     for error in errors[:_MOST_ERRORS]:
-        text = terminal.printable(error[:_LONGEST_TEXT])
+        text = printable(error[:_LONGEST_TEXT])
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
         lines += [fence, text, fence, ""]
     with open(path, "a", encoding="utf-8") as file:
@@ -72,7 +83,7 @@ def _element(parent: ElementTree.Element, tag: str, text: str = "", **attributes
 
 def _xml(text: str) -> str:
     """ElementTree writes the characters that XML forbids, and then no reader takes the file."""
-    return re.sub("[\ufffe\uffff]", "\ufffd", terminal.printable(text))
+    return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))
 
 
 def _row(target: TargetResult) -> str:
@@ -82,6 +93,6 @@ def _row(target: TargetResult) -> str:
     return "| " + " | ".join([f"`{target.name}`".replace("|", r"\|"), target.status, *words]) + " |"
 
 
-def _cell(text: str) -> str:
-    plain = escape(terminal.printable(text[:300]).replace("\n", " "), quote=False)
+def _cell(text: str, longest: int = 300) -> str:
+    plain = escape(printable(text[:longest]).replace("\n", " "), quote=False)
     return re.sub(r"[\\|`*_~\[\]$]", r"\\\g<0>", plain)

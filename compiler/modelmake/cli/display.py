@@ -29,9 +29,6 @@ class Display(Listener):
     def __exit__(self, *_: object) -> None:
         pass
 
-    def warning(self, action: Action, text: str) -> None:
-        self.notice(f"{action.target}: {text}")
-
     def notice(self, text: str) -> None:
         terminal.error(text, "warning")
 
@@ -46,6 +43,8 @@ class Display(Listener):
         return ", ".join(f"{terminal.size(amount)} {way}" for way, amount in amounts.items() if amount)
 
     def conclude(self, result: BuildResult) -> None:
+        for text in result.warnings:
+            self.notice(text)
         for target in result.targets.values():
             if target.error:
                 terminal.error(target.error)

@@ -14,6 +14,7 @@ def sections(facts: Mapping[str, Any]) -> dict[str, Entries]:
     """Names and values, under titles. A section that has nothing is left out."""
     dimensions, files = facts.get("dimensions", {}), facts.get("files", {})
     found = {
+        "warnings": [("", _text(text)) for text in facts.get("warnings", ())],
         "inputs": list(map(_tensor, facts.get("inputs", ()))),
         "outputs": list(map(_tensor, facts.get("outputs", ()))),
         "engine": _entries({key: facts[key] for key in _OF_ENGINES if key in facts}),

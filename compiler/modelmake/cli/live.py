@@ -16,6 +16,7 @@ from modelmake.cli import terminal
 from modelmake.cli.display import Display, checked
 from modelmake.core.action import Action
 from modelmake.core.result import ActionResult, BuildResult, TargetResult
+from modelmake.core.text import printable
 
 _COLOURS = {"built": "green", "restored": "cyan", "fresh": "dim", "failed": "bold red"}
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -33,17 +34,18 @@ class _Running:
 
 def _text(text: str, style: str = "") -> Text:
     """Never markup: a name or a path prints as it was typed."""
-    return Text(terminal.printable(text), style)
+    return Text(printable(text), style)
 
 
 def _row(target: TargetResult) -> list[Text]:
+    has_passed = not target.verification or target.verification["status"] == "passed"
     return [
         _text(target.name, "bold" if target.path else ""),
         _text(target.status, _COLOURS.get(target.status, "yellow")),
         _text(target.reason or ""),
         _text(f"{target.seconds:.1f} s" if target.seconds else ""),
         _text(terminal.size(target.size) if target.size else ""),
-        _text(checked(target)),
+        _text(checked(target), "" if has_passed else "yellow"),
     ]
 
 

@@ -79,7 +79,10 @@ class Machine(Input):
 
 @frozen
 class Label(Input):
-    """Text that cannot alter the outputs, such as a name for errors. It is in no key. Arrives as a `str`."""
+    """Text that cannot alter the outputs, such as a name for errors. It is in no key. Arrives as a `str`.
+
+    A warning must not quote it: the record that holds the warning also serves actions with another label.
+    """
 
     text: str
 

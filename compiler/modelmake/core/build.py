@@ -174,7 +174,8 @@ class Build:
                 seal = None
                 if finish.files is not None:
                     seal = self.outputs.seal(goal.name, view.known(goal.files), finish.manifest)
-                self._summaries.save(goal, list(self._used[goal.name]), finish.verification, seal)
+                used = list(self._used[goal.name])
+                self._summaries.save(goal, used, finish.verification, self._warnings(view, goal), seal)
 
     def preflight(self) -> None:
         """Raise UsageError if a target that this build needs is declared wrongly."""
@@ -201,16 +202,31 @@ class Build:
         """Whether every action that `goal` needs has a result already."""
         return self.rebuilder.view.find(self.needs(goal))
 
-    def current(self, goal: Goal) -> Finish | None:
-        """How a goal whose actions are all known stands, if its folder needs no writing."""
+    def current(self, goal: Goal, *, after_fault: bool = False) -> Finish | None:
+        """How a goal whose actions are all known stands, if its folder needs no writing.
+
+        With `after_fault`, a folder also counts whose check a fault kept from running, and so from the store.
+        """
         view = self.rebuilder.view
         verification = self._verification(view, goal)
         if goal not in self.asked:
             return Finish(verification)
         files = self.outputs.files(goal.name, view.known(goal.files))
-        if files is None or not self.outputs.has_manifest(goal.name, self._manifest(view, goal, files)):
+        if files is None:
             return None
-        return Finish(verification, files)
+        if self.outputs.has_manifest(goal.name, self._manifest(view, goal, files)):
+            return Finish(verification, files)
+        return self._left_by_fault(view, goal, files) if after_fault else None
+
+    def _left_by_fault(self, view: View, goal: Goal, files: Files) -> Finish | None:
+        if not any(last and last.fault for last in map(view.history.last, goal.actions)):
+            return None
+        written = manifest.read_manifest(self.outputs.folder(goal.name)) or {}
+        report = written.get("verification")
+        if not isinstance(report, dict) or report.get("status") == "passed":
+            return None
+        text = self._render(view, goal, files, report, written.get("warnings", ()))
+        return Finish(report, files) if self.outputs.has_manifest(goal.name, text) else None
 
     def why_written(self, view: View, goal: Goal) -> str:
         last = view.history.last(goal.files.action)
@@ -241,11 +257,17 @@ class Build:
         # Reading a file apart says that it changed. The action after that says how.
         ran = sorted((action for action in used if action in results), key=lambda action: action.inspects)
         result = TargetResult(
-            goal.name, "skipped", actions=actions, reason=results[ran[0]].reason if ran else None
+            goal.name,
+            "skipped",
+            actions=actions,
+            reason=results[ran[0]].reason if ran else None,
+            warnings=self._warnings(self.rebuilder.view, goal),
         )
         if goal in self._errors:
             error, traceback = self._errors[goal]
-            return replace(result, status="failed", error=error, traceback=traceback)
+            failures = filter(None, map(self.rebuilder.failures.get, used))
+            warnings = dict.fromkeys([*result.warnings, *(text for f in failures for text in f.warnings)])
+            return replace(result, status="failed", error=error, traceback=traceback, warnings=(*warnings,))
         if (finish := finish or self._finishes.get(goal)) is None:
             return result
         result = replace(result, status="built" if ran else "fresh", verification=finish.verification)
@@ -301,7 +323,7 @@ class Build:
         if verification and not self._may_publish(verification):
             raise StageError(
                 f'--require-verified was given, but its verification is "{verification["status"]}": '
-                f"{verification.get('reason')}."
+                f"{str(verification.get('reason')).rstrip('.')}."
             )
         self._passed[view].add(goal)
         return verification
@@ -323,13 +345,27 @@ class Build:
         return Finish(verification, files, self._manifest(view, goal, files), reason)
 
     def _manifest(self, view: View, goal: Goal, files: Files) -> bytes:
+        return self._render(view, goal, files, self._verification(view, goal), self._warnings(view, goal))
+
+    def _render(
+        self, view: View, goal: Goal, files: Files, report: dict[str, Any] | None, warnings: Sequence[str]
+    ) -> bytes:
         own = in_order(
             [goal.files.action], lambda action: (a for a in action.upstream if a.target == goal.name)
         )
         made_by = [view.resolved[action] for action in own]
-        return manifest.render(
-            goal, view.valuer.data(goal.files), files, made_by, self._verification(view, goal)
-        )
+        return manifest.render(goal, view.valuer.data(goal.files), files, made_by, report, warnings)
+
+    def _warnings(self, view: View, goal: Goal) -> tuple[str, ...]:
+        """Those of its files and of the check in its manifest. With no files, those of what was used."""
+        if goal in self.asked and goal.files.action in view.resolved:
+            actions = [goal.files.action]
+        else:
+            actions = list(self._used[goal.name])
+        if goal in self._gated:
+            checks = (goal.checks[level].action for level in LEVELS if level in goal.checks)
+            actions += [check for check in checks if check in view.resolved][:1]
+        return view.warnings.of(goal, actions)
 
     def _check(self, goal: Goal) -> Output | None:
         """The check to make: a stronger one than was asked for if that is cached, since it costs nothing."""

@@ -6,6 +6,7 @@ from dataclasses import field
 from modelmake.core.action import Action
 from modelmake.core.frozen import frozen
 from modelmake.core.result import ActionResult, TargetResult
+from modelmake.core.text import printable
 
 
 class Listener:
@@ -21,13 +22,11 @@ class Listener:
 
     def progress(self, action: Action, text: str) -> None: ...
 
-    def warning(self, action: Action, text: str) -> None: ...
-
     def notice(self, text: str) -> None:
-        """A warning about the build as a whole."""
+        """A warning about this run alone. Those that are part of a result come with the target."""
         import logging
 
-        logging.getLogger("modelmake").warning("warning: %s", text)
+        logging.getLogger("modelmake").warning("warning: %s", printable(text))
 
     def moved(self, down: int, up: int) -> None:
         """So many more bytes have come from the remote cache, or gone to it."""

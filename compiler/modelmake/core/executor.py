@@ -144,7 +144,10 @@ class Executor:
         )
 
         def tell(kind: str, text: str) -> None:
-            (self._listener.progress if kind == "progress" else self._listener.warning)(action, text)
+            if kind == "progress":
+                self._listener.progress(action, text)
+            else:
+                self._listener.notice(f"{action.target}: {text}")
 
         try:
             outcome = self.pool.run(

@@ -34,8 +34,11 @@ class Forecast:
     prospects: Sequence[Prospect]
 
 
-def forecast(build: Build, *, inspect: bool = False) -> dict[str, Forecast]:
-    """With `inspect`, changed files are taken apart into the store, to tell what changed inside them."""
+def forecast(build: Build, *, inspect: bool = False, after_fault: bool = False) -> dict[str, Forecast]:
+    """With `inspect`, changed files are taken apart into the store, to tell what changed inside them.
+
+    `after_fault` is as for `Build.current`.
+    """
     needs = [output for goal in build.open for output in build.needs(goal)]
     actions = actions_for(needs)
     build.rebuilder.view.find(needs)
@@ -55,7 +58,7 @@ def forecast(build: Build, *, inspect: bool = False) -> dict[str, Forecast]:
             s.name for s in goal.gates if forecasts[s.name].result.status != "fresh" and not build.is_known(s)
         ]
         forecasts[goal.name] = Forecast(
-            _result(build, goal, prospects[goal.name], stale), prospects[goal.name]
+            _result(build, goal, prospects[goal.name], stale, after_fault), prospects[goal.name]
         )
     return forecasts
 
@@ -76,7 +79,7 @@ def _prospect(view: View, action: Action) -> Prospect:
 
 
 def _result(
-    build: Build, goal: Goal, prospects: Sequence[Prospect], unchecked: Sequence[str]
+    build: Build, goal: Goal, prospects: Sequence[Prospect], unchecked: Sequence[str], after_fault: bool
 ) -> TargetResult:
     actions = tuple(
         ActionResult(p.action.kind, "cached")
@@ -90,6 +93,6 @@ def _result(
     if unchecked:
         return replace(stale, reason=f"{unchecked[0]} has to be checked first")
     with suppress(DamageError):
-        if finish := build.current(goal):
+        if finish := build.current(goal, after_fault=after_fault):
             return replace(build.target_result(goal, finish), status="fresh", reason=None, actions=actions)
     return replace(stale, reason=build.why_written(build.rebuilder.view, goal).replace(" was ", " is ", 1))

@@ -24,7 +24,8 @@ class Goal:
     """The report of each level, whose data goes into the manifest.
 
     A check that finds a fault fails. A report has `level`, and `status`: "passed", or words for what
-    was left unchecked, with a `reason`. Its `summary` is a few characters for the closing table.
+    was left unchecked, such as "inconclusive", with a `reason`.
+    Its `summary` is a few characters for the closing table.
     """
     sources: tuple["Goal", ...]
     """The targets that it is made from."""
@@ -34,3 +35,5 @@ class Goal:
     """All that its rule declared, whether or not a build needs them."""
     unmet: str | None = None
     """Why it cannot be built with what is installed. That stops only a build that needs it."""
+    warnings: tuple[str, ...] = ()
+    """Those that its rule gave. The others are in the records of its actions."""

@@ -23,6 +23,8 @@ class Resolution:
     causes: tuple[str, ...]
     """How it differs from the resolution before it."""
     peak_memory: int = 0
+    fault: str | None = None
+    """The fault of the machine that it came from, if any. It is then never stored, shared or hit."""
 
 
 class History:
@@ -46,20 +48,23 @@ class History:
         identity = hash_json(resolution.readings)
         record = resolution.record
         fields = [resolution.facts, identity, record.outputs, record.notes, resolution.causes]
-        document = [resolution.key, *fields, resolution.peak_memory, record.seconds]
+        optional = {"warnings": record.warnings, "fault": resolution.fault}
+        document = [resolution.key, *fields, resolution.peak_memory, record.seconds, optional]
         self._index.save_action(action.target, name_of(action), document, identity, resolution.readings)
 
     def _load(self, action: Action) -> Resolution | None:
         try:
             document = self._index.action(name_of(action))
-            key, facts, identity, outputs, notes, causes, peak_memory, seconds = document
+            key, facts, identity, outputs, notes, causes, peak_memory, seconds, *rest = document
+            optional = rest[0] if rest else {}
             if identity not in self._readings:
                 readings = self._index.readings(identity)
                 self._readings[identity] = readings if hash_json(readings) == identity else None
             if (readings := self._readings[identity]) is None:
                 return None
-            record = Record(outputs, notes, seconds=float(seconds))
-            return Resolution(key, _facts(facts), readings, record, tuple(causes), peak_memory)
+            warnings, fault = tuple(optional.get("warnings", ())), optional.get("fault")
+            record = Record(outputs, notes, seconds=float(seconds), warnings=warnings)
+            return Resolution(key, _facts(facts), readings, record, tuple(causes), peak_memory, fault)
         except (TypeError, ValueError, AttributeError):
             return None
 

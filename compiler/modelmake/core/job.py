@@ -40,7 +40,16 @@ class Job:
         """Say in a few words what the stage is doing now."""
 
     def warn(self, text: str) -> None:
-        """Tell the user something that does not fail the action. All else that it prints is only logged."""
+        """Add a warning to the result. It is stored, shown on each cache hit, and listed in the manifest.
+
+        So the text must follow from the action's key, and cannot quote a `Label`.
+        """
+
+    def notice(self, text: str) -> None:
+        """Tell the user something about this run alone. All else that the stage prints is only logged."""
+
+    def do_not_cache(self, fault: str) -> None:
+        """Use the result in this build only, since it comes from a `fault` of the machine that may pass."""
 
     def consult(self, bundle: Bundle, member: str | None = None, *, why: str = "") -> None:
         """Make the result depend on a `Consulted` argument, or on one member of it.

@@ -5,7 +5,7 @@ It is the same for every build of the same inputs, so it has no time, no user an
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ def render(
     files: Mapping[str, Mapping[str, object]],
     made_by: list[Resolution],
     verification: Mapping[str, object] | None,
+    warnings: Sequence[str],
 ) -> bytes:
     """`facts` is the data of the goal's bundle, and `made_by` are its own actions that led to it."""
     document = {
@@ -37,6 +38,7 @@ def render(
         "sources": _sources(goal, made_by),
         "tools": _tools(made_by),
         "verification": verification,
+        "warnings": warnings,
     }
     return json.dumps(document, indent=2).encode() + b"\n"
 

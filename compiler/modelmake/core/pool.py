@@ -43,6 +43,9 @@ class Outcome:
     seconds: float = 0.0
     lazy: bool = False
     """It ran on another machine, so the blobs of its outputs are still on the remote."""
+    warnings: list[str] = field(default_factory=list)
+    fault: str | None = None
+    """Why its outputs must not be cached."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ class Pool:
         tell: Callable[[str, str], None],
         cancelled: threading.Event,
     ) -> Outcome:
-        """`tell` is given the stage's "progress" and "warning" messages."""
+        """`tell` is given the stage's "progress" and "notice" messages."""
         message = encode_order(order)
         while True:
             with self._lock:
@@ -246,8 +249,12 @@ class _Conversation:
             case "started":
                 self._started = time.monotonic()
                 self._tell("progress", "")
-            case "progress" | "warning":
+            case "progress" | "notice":
                 self._tell(kind, *values)
+            case "warning":
+                outcome.warnings += values
+            case "fault":
+                (outcome.fault,) = values
             case "outputs":
                 (outcome.outputs,) = values
             case "error" | "damage":

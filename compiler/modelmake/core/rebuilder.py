@@ -16,7 +16,7 @@ from modelmake.core.history import History, Resolution
 from modelmake.core.index import Index
 from modelmake.core.keys import Facts, Valuer, key_of
 from modelmake.core.reads import Readings
-from modelmake.core.records import Record, Records
+from modelmake.core.records import Record, Records, bounded
 from modelmake.core.remote.sharing import Sharing
 from modelmake.core.result import ActionResult
 from modelmake.core.snapshot import Snapshot
@@ -36,12 +36,19 @@ class ActionError(Exception):
     """An action failed. Nothing is cached for it, and it is not tried again in this build."""
 
     def __init__(
-        self, action: Action, message: str, traceback: str | None = None, *, logged: bool = False
+        self,
+        action: Action,
+        message: str,
+        traceback: str | None = None,
+        *,
+        logged: bool = False,
+        warnings: tuple[str, ...] = (),
     ) -> None:
         super().__init__(message)
         self.action = action
         self.traceback = traceback
         self.logged = logged
+        self.warnings = warnings
 
 
 class _OutdatedError(Exception):
@@ -214,7 +221,8 @@ class Rebuilder:
         if outcome.outputs is None:
             self._check_unchanged(action, newer)
             self.results[action] = ActionResult(action.kind, "failed", reason, outcome.seconds)
-            raise ActionError(action, outcome.error or "", outcome.traceback, logged=True)
+            warnings = bounded(outcome.warnings)
+            raise ActionError(action, outcome.error or "", outcome.traceback, logged=True, warnings=warnings)
         resolution = self._record(view, action, facts, readings, outcome, causes)
         self.results[action] = ActionResult(action.kind, "ran", reason, outcome.seconds)
         self._check_unchanged(action, newer)
@@ -237,9 +245,15 @@ class Rebuilder:
                     self._check_unchanged(action, [f"the pin of {leaf.location}"])
                 facts = view.valuer.facts(action)
         notes = dict(sorted(outcome.journal.notes.items()))
-        record = Record(outcome.outputs, notes, outcome.lazy, outcome.seconds)
-        resolution = Resolution(key_of(action, facts), facts, readings, record, causes, outcome.peak_memory)
-        Records(self._store).put(resolution.key, readings, record)
+        record = Record(outcome.outputs, notes, outcome.lazy, outcome.seconds, bounded(outcome.warnings))
+        key = key_of(action, facts)
+        resolution = Resolution(key, facts, readings, record, causes, outcome.peak_memory, outcome.fault)
+        if outcome.fault:
+            self._listener.notice(
+                f"{action.target}: the next build will try {action.kind} again, since {outcome.fault}"
+            )
+        else:
+            Records(self._store).put(key, readings, record)
         self._store.added += sum(self._store.bundle(name).size for name in record.outputs.values())
         self._runs[action] = _Run(resolution, frozenset(outcome.journal.self_changed))
         self.forced.discard(action)

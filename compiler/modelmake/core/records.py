@@ -5,7 +5,7 @@ values of one read set name a record of outputs. A lost update to the list costs
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, field
 from typing import Any
@@ -19,6 +19,9 @@ from modelmake.core.store import FORMAT, Store, touch
 
 _READ_SETS_KEPT = 256
 
+MOST_WARNINGS = 100
+LONGEST_WARNING = 4000
+
 
 @frozen
 class Record:
@@ -30,6 +33,16 @@ class Record:
     """It was made elsewhere. Its bundles are in the store, and their blobs come when they are needed."""
     seconds: float = field(default=0.0, compare=False)
     """How long the action took when it ran, wherever that was. It is no part of the result."""
+    warnings: tuple[str, ...] = ()
+
+
+def bounded(warnings: Iterable[str]) -> tuple[str, ...]:
+    """Warnings as a record holds them: each once, and no more or longer than a remote entry may have."""
+    cut = (text if len(text) <= LONGEST_WARNING else f"{text[: LONGEST_WARNING - 1]}…" for text in warnings)
+    texts = list(dict.fromkeys(cut))
+    if len(texts) > MOST_WARNINGS:
+        texts[MOST_WARNINGS - 1 :] = [f"and {len(texts) - MOST_WARNINGS + 1} more warnings"]
+    return tuple(texts)
 
 
 def record_name(key: str, readings: Readings) -> str:
@@ -51,7 +64,13 @@ class Records:
         if not (body := self._load("records", name)):
             return None
         touch(self._store.path("records", name))
-        return Record(body["outputs"], body["notes"], body.get("lazy", False), body.get("seconds", 0.0))
+        return Record(
+            body["outputs"],
+            body["notes"],
+            lazy=body.get("lazy", False),
+            seconds=body.get("seconds", 0.0),
+            warnings=tuple(body.get("warnings", ())),
+        )
 
     def put(self, key: str, readings: Readings, record: Record) -> None:
         """The record's bundles must be in the store already, and unless it is lazy, their blobs too."""

@@ -36,6 +36,8 @@ class TargetResult:
     verification: Mapping[str, Any] | None = None
     """As in the manifest."""
     traceback: str | None = field(default=None, repr=False)
+    warnings: tuple[str, ...] = ()
+    """As in the manifest. One that comes from another target starts with that target's name."""
 
     @property
     def seconds(self) -> float:
@@ -55,6 +57,16 @@ class BuildResult:
             t.status not in ("failed", "skipped") for t in self.targets.values()
         )
 
+    @property
+    def warnings(self) -> list[str]:
+        """Each warning of the build once, after the name of the target that gave it."""
+        named: dict[str, None] = {}
+        for target in self.targets.values():
+            for text in target.warnings:
+                is_inherited = text.partition(": ")[0] in self.targets
+                named[text if is_inherited else f"{target.name}: {text}"] = None
+        return list(named)
+
     def to_json(self) -> dict[str, Any]:
         targets = {name: self._target_json(target) for name, target in self.targets.items()}
         return {"schema": SCHEMA, "ok": self.ok, "error": self.error, "targets": targets}
@@ -67,6 +79,7 @@ class BuildResult:
             "reason": target.reason,
             "size": target.size,
             "verification": target.verification,
+            "warnings": list(target.warnings),
             "actions": [
                 {"kind": a.kind, "status": a.status, "reason": a.reason, "seconds": round(a.seconds, 3)}
                 for a in target.actions

@@ -34,6 +34,7 @@ class _Summary(NamedTuple):
     verification: dict[str, Any] | None
     seal: Seal | None
     """None if the target was not asked for."""
+    warnings: Sequence[str] = ()
 
 
 class Summaries:
@@ -75,13 +76,20 @@ class Summaries:
         return results
 
     def save(
-        self, goal: Goal, used: Sequence[Action], verification: dict[str, Any] | None, seal: Seal | None
+        self,
+        goal: Goal,
+        used: Sequence[Action],
+        verification: dict[str, Any] | None,
+        warnings: Sequence[str],
+        seal: Seal | None,
     ) -> None:
         """Call it for sources first. `used` are the goal's own actions that any goal of this build needed."""
         resolved = self.view.resolved
         if not all(source in self._states for source in goal.sources):
             return
         if not all(action in resolved and action in goal.actions for action in used):
+            return
+        if any(resolved[action].fault for action in used):
             return
         reads: Readings = {}
         if any(self.view.valuer.facts(action, reads) != resolved[action].facts for action in used):
@@ -93,14 +101,14 @@ class Summaries:
                     return
         declaration = self._declaration(goal)
         outputs = [(action.label, resolved[action].record.outputs) for action in used]
-        state = self._states[goal] = hash_json([declaration, reads, outputs])
+        state = self._states[goal] = hash_json([declaration, reads, outputs, warnings])
         files = {}
         for read in [read for read in reads if read.startswith("file:")]:
             name, value = read.removeprefix("file:"), reads.pop(read)
             taken = self.view.snapshot.stamps.get(name, "")
             files[name] = (taken if self._index.memo(read, taken) == value else None, value)
         kinds = [action.kind for action in used]
-        summary = _Summary(declaration, state, files, hash_json(reads), kinds, verification, seal)
+        summary = _Summary(declaration, state, files, hash_json(reads), kinds, verification, seal, warnings)
         self._index.save_summary(goal.name, summary, summary.shared, reads)
 
     def _declaration(self, goal: Goal) -> str:
@@ -110,6 +118,7 @@ class Summaries:
         ends = (
             goal.rule,
             goal.unmet,
+            goal.warnings,
             goal.is_model,
             goal.files.action,
             goal.files.name,
@@ -143,13 +152,20 @@ class Summaries:
         return self._held[identity]
 
     def _result(self, goal: Goal, summary: _Summary, is_asked: bool) -> TargetResult | None:
-        actions = _cached(*summary.kinds)
-        if not is_asked:
-            return TargetResult(goal.name, "fresh", actions=actions, verification=summary.verification)
-        if summary.seal is None or not self._outputs.is_sealed(goal.name, seal := Seal(*summary.seal)):
-            return None
-        path = self._outputs.path(goal, seal.first)
-        return TargetResult(goal.name, "fresh", path, None, actions, None, seal.size, summary.verification)
+        path = size = None
+        if is_asked:
+            if summary.seal is None or not self._outputs.is_sealed(goal.name, seal := Seal(*summary.seal)):
+                return None
+            path, size = self._outputs.path(goal, seal.first), seal.size
+        return TargetResult(
+            goal.name,
+            "fresh",
+            path,
+            actions=_cached(*summary.kinds),
+            size=size,
+            verification=summary.verification,
+            warnings=tuple(summary.warnings),
+        )
 
 
 @cache

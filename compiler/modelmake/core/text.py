@@ -1,4 +1,4 @@
-"""Reads text files as people save them, and recognises the ones that are not what they seem."""
+"""Reads text files as people save them, recognises the ones that are not text, and escapes text to print."""
 
 import codecs
 import re
@@ -9,6 +9,14 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters escaped, so that a terminal shows them and does not obey them."""
+    return (
+        _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text).encode(errors="backslashreplace").decode()
+    )
 
 
 def encoding_of(head: bytes) -> str:

@@ -19,6 +19,7 @@ from modelmake.core.records import Records
 from modelmake.core.remote.sharing import Sharing
 from modelmake.core.snapshot import Snapshot
 from modelmake.core.store import Store
+from modelmake.core.warnings import Warnings
 
 if TYPE_CHECKING:
     from modelmake.core.remote.cache import RemoteCache
@@ -52,6 +53,7 @@ class View:
         self.history = history
         self.wary = wary
         self.resolved: dict[Action, Resolution] = {}
+        self.warnings = Warnings(self.resolved)
         self._store = store
         self._records = Records(store)
         self._forced = forced
@@ -81,7 +83,7 @@ class View:
         if action in self._forced or any(fact.kind == "pin" and not fact.value for fact in facts.values()):
             return None
         key, last = key_of(action, facts), self.history.last(action)
-        same_key = last is not None and last.key == key and not self.wary
+        same_key = last is not None and last.key == key and not (self.wary or last.fault)
         if last and same_key and self.valuer.readings(action, last.readings) == last.readings:
             return self.accept(action, last)
         for source in self._sources():
@@ -134,6 +136,8 @@ class View:
             causes, notes = [], {}
             old = next(self._records.read_sets(key_of(action, facts)), {})
         causes += comparison.readings(old, self.valuer.readings(action, old), notes)
+        if last and last.fault and not causes:
+            causes.append(f"its last run met a fault: {last.fault}")
         return tuple(dict.fromkeys(causes)) or (() if last else (FIRST_BUILD,))
 
     def remote_mismatch(self, action: Action, facts: Facts) -> list[str]:

@@ -87,6 +87,7 @@ class Rule:
         self.where = scope.origin or _caller(scope.root)
         self.unmet: str | None = None
         self.actions: list[Action] = []
+        self.warnings: list[str] = []
         self._check_name()
         self.name = scope.prefix + name
         self._timeout: float | None = None
@@ -103,6 +104,10 @@ class Rule:
 
     def error(self, message: str) -> UsageError:
         return UsageError(f"{self.title}: {message}")
+
+    def warn(self, text: str) -> None:
+        """Give the target a warning that follows from its declaration. A stage has `Job.warn`."""
+        self.warnings.append(text)
 
     def declare(self, plan: Callable[[], Artifact]) -> Target:
         target = Target(self.name, self, plan)

@@ -148,6 +148,7 @@ class Targets:
                 tuple(self.goals[source] for source, checked in named.items() if checked),
                 tuple(rule.actions),
                 rule.unmet,
+                tuple(rule.warnings),
             )
         return self.artifacts[name]
 

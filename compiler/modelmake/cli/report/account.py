@@ -15,15 +15,17 @@ from modelmake.core.causes import summarize
 from modelmake.core.chronicle import Chronicle, Step, last_build
 from modelmake.core.errors import DamageError, UsageError
 from modelmake.core.goal import Goal
-from modelmake.core.history import History, name_of
+from modelmake.core.history import History, Resolution, name_of
 from modelmake.core.index import Index
 from modelmake.core.manifest import read_manifest
 from modelmake.core.order import in_order
 from modelmake.core.paths import workspace_path
-from modelmake.core.result import TargetResult
+from modelmake.core.result import BuildResult, TargetResult
 from modelmake.core.store import Store
+from modelmake.core.text import printable
 from modelmake.core.version import __version__
 from modelmake.core.view import actions_for
+from modelmake.core.warnings import Warnings
 from modelmake.workspace.projects import project_of
 from modelmake.workspace.workspace import Workspace
 
@@ -43,7 +45,13 @@ def account(workspace: Workspace, patterns: Sequence[str]) -> dict[str, Any]:
         "version": __version__,
         "build": last and {"started": last.started, "seconds": last.seconds, "error": last.error},
         "targets": targets,
+        "warnings": _warnings(targets),
     }
+
+
+def _warnings(targets: Sequence[Mapping[str, Any]]) -> list[str]:
+    results = {t["name"]: TargetResult(t["name"], "fresh", warnings=tuple(t["warnings"])) for t in targets}
+    return BuildResult(results).warnings
 
 
 def critical_path(actions: Sequence[Action], steps: Mapping[str, Step]) -> set[Action]:
@@ -100,8 +108,12 @@ class _Reader:
         actions = actions_for([*(goal.files for goal in asked), *self._checks.values(), *ran])
         self._critical = critical_path(actions, last.steps)
         self._needed: defaultdict[str, list[Action]] = defaultdict(list)
+        known: dict[Action, Resolution] = {}
         for action in actions:
             self._needed[action.target].append(action)
+            if (resolution := history.last(action)) and all(source in known for source in action.upstream):
+                known[action] = resolution
+        self._warnings = Warnings(known)
 
     def target(self, goal: Goal, present: TargetResult) -> dict[str, Any]:
         context = self._workspace.context
@@ -120,7 +132,7 @@ class _Reader:
             "status": status,
             "reason": reason,
             "lastChange": None if reason else self._last_change(goal),
-            "error": error and terminal.printable(error),
+            "error": error and printable(error),
             "folder": workspace_path(context.root, folder),
             "state": state,
             "staleBecause": present.reason if state == "out of date" else None,
@@ -154,7 +166,8 @@ class _Reader:
             return None
         report = self._bundle(self._checks[goal]) if goal in self._checks else None
         files = {name: {"size": file.size} for name, file in bundle.files.items()}
-        return {**bundle.data, "files": files, "verification": report and report.data}
+        warnings = self._warnings.of(goal, self._needed[goal.name])
+        return {**bundle.data, "files": files, "verification": report and report.data, "warnings": warnings}
 
     def _bundle(self, output: Output) -> Bundle | None:
         with suppress(DamageError):
@@ -166,13 +179,14 @@ class _Reader:
 def _described(facts: Mapping[str, Any]) -> dict[str, Any]:
     """A manifest that was edited by hand may lack anything. Its target is then shown without facts."""
     try:
-        report = facts.get("verification")
+        report, titled = facts.get("verification"), sections(facts)
         return {
             "size": sum(file["size"] for file in facts["files"].values()) if facts else None,
             "verdict": verdict(report),
             "checked": bool(report) and facts["verification"]["status"] == "passed",
+            "warnings": [printable(text) for _, text in titled.pop("warnings", ())],
             "operators": operators(facts),
-            "sections": {title: _shortened(entries) for title, entries in sections(facts).items()},
+            "sections": {title: _shortened(entries) for title, entries in titled.items()},
         }
     except (KeyError, TypeError, AttributeError, ValueError):
         return _described({})

@@ -39,11 +39,11 @@ class Report(Listener):
     outcome: Outcome | None = None
     readings: Readings = field(default_factory=dict)
     parcel: Parcel | None = None
-    warnings: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
     log: dict[str, bytes] = field(default_factory=dict)
 
-    def warning(self, action: Action, text: str) -> None:
-        self.warnings.append(text)
+    def notice(self, text: str) -> None:
+        self.notices.append(text)
 
 
 class GivenPins:

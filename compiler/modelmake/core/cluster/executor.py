@@ -77,7 +77,7 @@ class ClusterExecutor(Executor):
         except _NotDoneError as error:
             if str(error) not in self._warnings:
                 self._warnings.add(str(error))
-                self._listener.warning(action, f"{action.kind} runs on this machine, since {error}")
+                self._listener.notice(f"{action.target}: {action.kind} runs on this machine, since {error}")
         with super().turn(action, view):
             return super().run(action, view)
 
@@ -144,8 +144,8 @@ class ClusterExecutor(Executor):
             raise _NotDoneError(f"what a worker read differs from ours: {differences}.")
         if report.parcel:
             self._receive(report.parcel, wary=view.wary)
-        for text in report.warnings:
-            self._listener.warning(action, text)
+        for text in report.notices:
+            self._listener.notice(text)
         folder = view.snapshot.context.log_folder(action.target) / action.label
         for name in filter(stays_inside, report.log):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -81,8 +81,8 @@ class _Attempt:
             outcome = executor.run_here(errand.action, before, self._known)
             if outcome.damaged:
                 raise StageError("it could not get the action's inputs from the remote cache")
-            if _is_machine_fault(outcome, errand.action.timeout):
-                raise StageError((outcome.error or "").partition("\n")[0])
+            if outcome.fault or _is_machine_fault(outcome, errand.action.timeout):
+                raise StageError((outcome.fault or outcome.error or "").partition("\n")[0])
 
             now = Snapshot(self._context, index)
             valuer = self._check_inputs(now, index)

@@ -104,11 +104,16 @@ class RemoteCache:
         """
         key, readings = resolution.key, resolution.readings
         name, there = record_name(key, readings), self._entry(key, readings)
-        if there and replace and there.record.outputs != resolution.record.outputs:
+        ours = resolution.record
+        if (
+            there
+            and replace
+            and (there.record.outputs, there.record.warnings) != (ours.outputs, ours.warnings)
+        ):
             there = None
         if not there or self.depot.present(there.parcel.crates) != set(there.parcel.crates):
-            parcel = self.depot.send(resolution.record.outputs.values())
-            entry = Entry(key, _digest(readings), resolution.record, parcel)
+            parcel = self.depot.send(ours.outputs.values())
+            entry = Entry(key, _digest(readings), ours, parcel)
             self._save("records", name, entry.to_json())
             self._save("latest", _identity(action), entries.public_facts(resolution.facts))
             self._entries[name] = entry

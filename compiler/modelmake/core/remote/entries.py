@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from modelmake.core.hashing import encode, hash_json
 from modelmake.core.keys import Fact, Facts
 from modelmake.core.reads import Readings, parts_of
-from modelmake.core.records import Record
+from modelmake.core.records import Record, bounded
 from modelmake.core.remote.line import FORMAT
 from modelmake.core.remote.parcel import LARGEST_DOCUMENT, Parcel, Part, part_from, require
 
@@ -69,7 +69,13 @@ class Entry:
     parcel: Parcel
 
     def to_json(self) -> dict[str, Any]:
-        fields = {"outputs": self.record.outputs, "notes": self.record.notes, "seconds": self.record.seconds}
+        record = self.record
+        fields = {
+            "outputs": record.outputs,
+            "notes": record.notes,
+            "seconds": record.seconds,
+            "warnings": list(record.warnings),
+        }
         return {"key": self.key, "readings": self.readings, **fields, **self.parcel.to_json()}
 
     @classmethod
@@ -78,7 +84,8 @@ class Entry:
         require(outputs and set(outputs.values()) == parcel.bundles.keys())
         seconds = body.get("seconds", 0.0)
         require(0 <= seconds <= _LONGEST_ACTION)
-        record = Record(outputs, _texts(body["notes"]), lazy=True, seconds=float(seconds))
+        warnings = _warnings(body.get("warnings", []))
+        record = Record(outputs, _texts(body["notes"]), lazy=True, seconds=float(seconds), warnings=warnings)
         return cls(str(body["key"]), body["readings"], record, parcel)
 
 
@@ -124,6 +131,12 @@ def _vet(read: str, root: str) -> None:
         require(isinstance(where, str) and isinstance(member, str | None))
     else:
         require(kind in _NAME_READS)
+
+
+def _warnings(document: Any) -> tuple[str, ...]:
+    require(isinstance(document, list) and all(isinstance(text, str) for text in document))
+    require(bounded(document) == tuple(document))
+    return tuple(document)
 
 
 def _texts(document: Any) -> dict[str, str]:

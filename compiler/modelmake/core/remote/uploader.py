@@ -68,7 +68,7 @@ class Uploader:
         self, action: Action, resolution: Resolution, before: Sequence[Future[None]], ran: bool
     ) -> None:
         wait(before)
-        if self._cache.line.writable:
+        if self._cache.line.writable and not resolution.fault:
             # A result whose blobs have been collected is left to whoever next has to make it.
             with suppress(UnavailableError, DamageError):
                 self._cache.publish(action, resolution, replace=ran)

@@ -20,6 +20,7 @@ from modelmake.core.job import THREADS, Job
 from modelmake.core.keys import members
 from modelmake.core.reads import compound
 from modelmake.core.store import Store
+from modelmake.core.worker.portable import portable
 from modelmake.core.worker.preloaded import Preloaded
 from modelmake.core.worker.protocol import LOG_FILE, Delivery, Order, line
 from modelmake.core.worker.tracker import Tracker
@@ -41,6 +42,7 @@ class _Channel:
 class _TrackedJob(Job):
     channel: _Channel
     tracker: Tracker
+    order: Order
     _bundles: dict[int, tuple[str, Bundle]] = field(default_factory=dict)
     _extracted: dict[Path, tuple[str, Bundle]] = field(default_factory=dict)
 
@@ -53,7 +55,14 @@ class _TrackedJob(Job):
 
     def warn(self, text: str) -> None:
         print(f"warning: {text}")
-        self.channel.send("warning", text)
+        self.channel.send("warning", portable(text, self.order))
+
+    def notice(self, text: str) -> None:
+        print(text)
+        self.channel.send("notice", text)
+
+    def do_not_cache(self, fault: str) -> None:
+        self.channel.send("fault", fault)
 
     def consult(self, bundle: Bundle, member: str | None = None, *, why: str = "") -> None:
         self.tracker.note(compound("member", self._bundles[id(bundle)][0], member), why=why)
@@ -129,7 +138,7 @@ def _enter(order: Order, preloaded: Preloaded) -> None:
 def _call_stage(channel: _Channel, order: Order, preloaded: Preloaded) -> dict[str, str]:
     store = Store(order.store_folder, order.scratch.parent)
     tracker = Tracker(order, channel.send, preloaded)
-    job = _TrackedJob(store, order.scratch, order.log_folder, channel, tracker)
+    job = _TrackedJob(store, order.scratch, order.log_folder, channel, tracker, order)
     values = {where: job.receive(where, value) for where, value in order.values.items()}
     args = {name: substitute(value, name, values) for name, value in order.args.items()}
     with tracker.tracking():

@@ -75,13 +75,12 @@ class PluginArtifact(OnnxArtifact):
 
         report = dict(super().report(level, advised)["report"].data)
         counts = ", ".join(f"{plugin.name} ×{len(plugin.stand_ins)}" for plugin in self._plugins)
-        if report["status"] == "passed":
+        if report["status"] != "not run":
             report["plugins"] = self._methods
-            if unchecked := ", ".join(f'"{name}"' for name, way in self._methods.items() if way == WIRING):
-                reason = (
-                    f"ONNX Runtime has no kernel for {unchecked}, and no reference() can run in its place"
-                )
-                report |= {"status": WIRING, "reason": reason}
+        unchecked = ", ".join(f'"{name}"' for name, way in self._methods.items() if way == WIRING)
+        if unchecked and report["status"] == "passed":
+            reason = f"ONNX Runtime has no kernel for {unchecked}, and no reference() can run in its place"
+            report |= {"status": WIRING, "reason": reason}
         report["summary"] = f"{counts or 'no plugins'}; {report.get('summary') or report['reason']}"
         return {"report": Bundle(data=report)}
 

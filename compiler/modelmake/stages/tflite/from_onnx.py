@@ -79,7 +79,7 @@ def _python(job: Job) -> Path:
             raise StageError(
                 "onnx2tf must be installed, but --offline was given.\nRun `compile setup onnx2tf`."
             )
-        job.warn(f"installing onnx2tf in {environment.home()}; this happens once")
+        job.notice(f"installing onnx2tf in {environment.home()}; this happens once")
         job.progress("installing onnx2tf")
         command = [sys.executable, "-m", "modelmake", "setup", "onnx2tf"]
         ended = subprocess.run(command, cwd=job.scratch, stderr=subprocess.PIPE, text=True, errors="replace")

@@ -10,6 +10,8 @@ const block = (title, ...content) =>
 const pairs = (entries) =>
   element("dl", {}, entries.map(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
 
+const warningList = (texts) => element("ul.warnings", {}, texts.map((text) => element("li", {}, text)));
+
 function links(title, targets) {
   const more = targets.length > MOST_LINKS && element("span.faint", {}, `and ${targets.length - MOST_LINKS} more`);
   const shown = targets.slice(0, MOST_LINKS).map(targetLink);
@@ -57,6 +59,7 @@ function drawDetails(target) {
     links("made from", target.sources),
     links("used by", target.users),
     isEarlier && element("p.earlier", {}, "Below is the last good artifact, which is still in its folder."),
+    target.warnings.length > 0 && block("warnings", warningList(target.warnings)),
     first.map(section),
     operatorChart(target.operators),
     sections.filter((entry) => !first.includes(entry)).map(section),

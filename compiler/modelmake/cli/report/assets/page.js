@@ -3,6 +3,7 @@
 const MOST_NAMED = 80;
 const MOST_TABLE_ROWS = 2000;
 const MOST_FAILURES = 5;
+const MOST_WARNINGS = 10;
 
 const account = JSON.parse(byId("account").textContent);
 const targets = new Map(account.targets.map((target) => [target.name, target]));
@@ -13,9 +14,9 @@ for (const target of targets.values()) {
   for (const action of target.actions) action.target = target;
   target.steps = target.actions.filter((action) => action.status !== "cached");
   target.seconds = total(target.steps, (step) => step.seconds);
-  const { name, rule, status, state, reason, error, verdict, operators } = target;
+  const { name, rule, status, state, reason, error, verdict, warnings, operators } = target;
   const words = [name, rule, status, state, reason, error, verdict, ...operators.map(([kind]) => kind)];
-  target.words = words.join("\n").toLowerCase();
+  target.words = [...words, ...warnings.map((text) => `warning: ${text}`)].join("\n").toLowerCase();
 }
 const all = [...targets.values()];
 const withStatus = (status) => all.filter((target) => target.status === status);
@@ -31,7 +32,10 @@ const COLUMNS = {
   time: { cell: (t) => t.seconds > 0 && duration(t.seconds), rank: (t) => -t.seconds, style: "number" },
   size: { cell: (t) => t.size !== null && bytes(t.size), rank: (t) => -t.size, style: "number" },
   verification: {
-    cell: (t) => isCurrent(t) && element(t.checked ? "span" : "span.unchecked", {}, t.verdict),
+    cell: (t) => isCurrent(t) && [
+      element(t.checked ? "span" : "span.unchecked", {}, t.verdict),
+      t.warnings.length > 0 && element("div.unchecked", {}, counted(t.warnings.length, "warning")),
+    ],
     rank: (t) => (t.verdict ? Number(t.checked) : 2),
   },
 };
@@ -77,6 +81,14 @@ function drawSummary() {
     build?.error && failure(element("b", {}, "The build was stopped"), build.error),
     failed.slice(0, MOST_FAILURES).map((target) => failure([targetLink(target), " failed"], target.error)),
     failed.length > MOST_FAILURES && faint(`And ${failed.length - MOST_FAILURES} more, in the table below.`),
+  );
+  const { warnings } = account;
+  fill(
+    byId("warnings"),
+    warnings.length > 0 &&
+      element("section", {}, element("b", {}, counted(warnings.length, "warning")),
+        warningList(warnings.slice(0, MOST_WARNINGS)),
+        warnings.length > MOST_WARNINGS && faint('Search for "warning" to find the targets that have the rest.')),
   );
 }
 
