@@ -1,9 +1,13 @@
-"""A program that prints the first CUDA device, as "sm_89 NVIDIA L4, CUDA 13.0", or nothing."""
+"""A program that prints the first CUDA device, as "sm_89 NVIDIA L4, CUDA 13.0", or nothing if there is none.
+
+If the driver fails, it prints the error's number alone.
+"""
 
 import ctypes
 import sys
 
 _COMPUTE_MAJOR, _COMPUTE_MINOR = 75, 76
+_NO_DEVICE = 100
 
 
 def first_device(driver: ctypes.CDLL) -> str:
@@ -17,8 +21,10 @@ def first_device(driver: ctypes.CDLL) -> str:
         or driver.cuDeviceGetName(name, len(name), device)
         or driver.cuDriverGetVersion(ctypes.byref(version))
     )
+    if failed:
+        return "" if failed == _NO_DEVICE else str(failed)
     cuda = f"{version.value // 1000}.{version.value % 1000 // 10}"
-    return "" if failed else f"sm_{major.value}{minor.value} {name.value.decode()}, CUDA {cuda}"
+    return f"sm_{major.value}{minor.value} {name.value.decode()}, CUDA {cuda}"
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
 import numpy as np
 
-from modelmake.runtime.model import Array, CannotRunHere, ModelError
+from modelmake.runtime.model import Array, MachineFault, ModelError
 
 
 class Gpu:
@@ -17,12 +17,12 @@ class Gpu:
             self._driver = ctypes.CDLL("libcuda.so.1")
             self._call("cuInit", 0)
             self._call("cuDeviceGet", byref(device), 0)
+            # The primary context is the one that TensorRT, and torch or CuPy beside it, work in.
+            self._call("cuDevicePrimaryCtxRetain", byref(self._context), device)
         except (OSError, ModelError) as error:
-            raise CannotRunHere(
+            raise MachineFault(
                 f"a TensorRT engine needs an NVIDIA GPU, and none is usable: {error}"
             ) from None
-        # The primary context is the one that TensorRT, and torch or CuPy beside it, work in.
-        self._call("cuDevicePrimaryCtxRetain", byref(self._context), device)
 
     @contextmanager
     def in_use(self) -> Iterator[ExitStack]:

@@ -44,6 +44,10 @@ class CannotRunHere(ModelError):
     """The model may be sound, but this machine lacks a provider or a kernel for it."""
 
 
+class MachineFault(CannotRunHere):
+    """A driver or a system library failed. No key covers those, so the next try may succeed."""
+
+
 @dataclass(frozen=True)
 class TensorSpec:
     """One input or output."""
@@ -108,8 +112,8 @@ def dimension_name(tensor: str, axis: int) -> str:
 def import_runtime(module: str, extra: str) -> Any:
     try:
         return import_module(module)
-    except ImportError as error:
-        raise CannotRunHere(
+    except (ImportError, OSError) as error:  # OSError is from a package that opens its libraries itself.
+        raise MachineFault(
             f'this model needs {module}, from the extra "{extra}", which does not import: {error}.\n'
             f'In a clone of modelmake, run: pip install ".[{extra}]"'
         ) from None

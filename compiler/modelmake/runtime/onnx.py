@@ -9,7 +9,16 @@ from typing import Any, Self
 import numpy as np
 
 from modelmake.core.errors import StageError, suggest
-from modelmake.runtime.model import CPU, CannotRunHere, Model, ModelError, Provider, TensorSpec, Values
+from modelmake.runtime.model import (
+    CPU,
+    CannotRunHere,
+    MachineFault,
+    Model,
+    ModelError,
+    Provider,
+    TensorSpec,
+    Values,
+)
 
 _PACKAGES = {
     "CUDAExecutionProvider": "onnxruntime-gpu",
@@ -99,15 +108,15 @@ class OnnxRuntimeModel(Model):
             raise type(reason)(str(reason).replace(str(self.path), self.path.name)) from error
         # A provider whose libraries or device are missing is dropped with no more than a log line.
         if dropped := [name for name in names if name not in session.get_providers()]:
-            raise CannotRunHere(
-                f"{dropped[0]} did not start. Check its driver, its libraries and the device."
-            )
+            raise MachineFault(f"{dropped[0]} did not start. Check its driver, its libraries and the device.")
         self.session = session
         return self
 
 
 def lacks_kernel(error: ModelError) -> bool:
     """Also for an operator that the standard domain does not have, which otherwise makes a model invalid."""
+    if isinstance(error, MachineFault):
+        return False
     return isinstance(error, CannotRunHere) or "No Op registered for" in str(error)
 
 

@@ -17,6 +17,7 @@ from modelmake.runtime.library_alias import add_alias
 from modelmake.runtime.model import (
     CannotRunHere,
     DescribedModel,
+    MachineFault,
     ModelError,
     Values,
     dimension_name,
@@ -139,13 +140,15 @@ class TensorRtModel(DescribedModel):
             kinds = library.module.EngineInvalidityDiagnostics.__members__
             named = [name.lower().replace("_", " ") for name, bit in kinds.items() if int(reasons) & int(bit)]
             # Where CUDA itself fails, as with a driver that is too old, it names no reason and only logs.
-            named += re.findall(r"cudaError \d+: ([^)]*)", library.faults())
+            named += (errors := re.findall(r"cudaError \d+: ([^)]*)", library.faults()))
             if (
                 validity == library.module.EngineValidity.INVALID
                 and named
                 and "malformed engine" not in named
             ):
-                raise CannotRunHere(f"{library.name} cannot run this engine on this GPU: {', '.join(named)}")
+                is_fault = errors or any("cuda" in reason or "memory" in reason for reason in named)
+                kind = MachineFault if is_fault else CannotRunHere
+                raise kind(f"{library.name} cannot run this engine on this GPU: {', '.join(named)}")
         engine = self._runtime.deserialize_cuda_engine(serialized)
         if engine is None:
             raise ModelError(

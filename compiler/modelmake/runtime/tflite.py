@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.runtime.model import Array, CannotRunHere, Model, ModelError, TensorSpec, Values
+from modelmake.runtime.model import Array, Model, ModelError, TensorSpec, Values, import_runtime
 
 SIGNATURE = "serving_default"
 
@@ -18,12 +18,9 @@ class LiteRTModel(Model):
 
     def __init__(self, path: Path, *, session_options: Any = None) -> None:
         self.path = path
+        litert = import_runtime("ai_edge_litert.interpreter", "tflite")
         try:
-            from ai_edge_litert.interpreter import Interpreter
-        except ImportError as error:
-            raise CannotRunHere('it needs ai-edge-litert, from the extra "tflite"') from error
-        try:
-            self.interpreter = Interpreter(str(path), **(session_options or {}))
+            self.interpreter = litert.Interpreter(str(path), **(session_options or {}))
             self.interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
             reason = str(error).replace(str(path), path.name).strip()

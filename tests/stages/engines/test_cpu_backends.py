@@ -1,12 +1,17 @@
 """The backends that take ONNX and run here."""
 
+import os
+import shutil
+import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import modelmake
+from tests.projects import search
 from tests.stages.onnx import classifier
 from tests.stages.onnx.small_models import floats, parse, run, unary
 
@@ -210,3 +215,26 @@ def test_openvino_files_from_elsewhere_load(tmp_path):
     (tmp_path / "neg.xml").write_text("<net")
     with pytest.raises(modelmake.ModelmakeError, match=r"cannot load neg\.xml"):
         modelmake.load(tmp_path / "neg.xml")
+
+
+@needs_openvino
+@pytest.mark.skipif(sys.platform != "linux", reason="takes a library away from Linux's loader")
+def test_a_check_that_lacks_a_shared_library_is_tried_again(project, tmp_path):
+    site, installed = tmp_path / "site-packages", Path(find_spec("openvino").origin).parent.parent
+    for folder in (installed / "openvino", *installed.glob("openvino-*.dist-info")):
+        shutil.copytree(folder, site / folder.name, copy_function=os.symlink)
+    project.write("net.onnx", unary("Exp").SerializeToString())
+    project.rules('engine("fast", "net.onnx", backend="openvino")')
+    project.compile("build", "--verify", "off", PYTHONPATH=search(site))
+
+    (library,) = site.glob("openvino/libs/libtbb.so*")
+    library.rename(site / "away")
+    for _ in range(2):
+        report = project.compile_json(PYTHONPATH=search(site))
+        assert report.ran() == ["fast:verify"]
+    verification = project.manifest("fast")["verification"]
+    assert verification["status"] == "not run" and library.name in verification["reason"]
+    assert report.reason("fast", "verify").startswith("its last run met a fault: ")
+
+    (site / "away").rename(library)
+    assert project.compile_json("--require-verified", PYTHONPATH=search(site)).ran() == ["fast:verify"]

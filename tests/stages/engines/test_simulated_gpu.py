@@ -85,6 +85,30 @@ def test_a_driver_that_tensorrt_cannot_use_is_no_fault_of_the_engine(project, dr
     verification = project.manifest("trt")["verification"]
     assert verification["status"] == "not run"
     assert "CUDA driver" in verification["reason"]
+    assert project.compile_json(**driver, SIMULATED_SM="86").ran() == ["trt:verify"]
+
+
+@pytest.mark.parametrize("function", ["cuInit", "cuDevicePrimaryCtxRetain"])
+def test_a_driver_error_is_not_cached_or_shared_but_having_no_gpu_is(project, driver, tmp_path, function):
+    """The probe of the GPU meets the first error, and only the check meets the second."""
+    project.write("net.onnx", parse(TEXT, w=floats(4, 4)).SerializeToString())
+    project.rules('engine("trt", "net.onnx", backend="tensorrt", ranges={"batch": (1, 6)})')
+    machine = {"PYTHONPATH": search(SIMULATION), "MODELMAKE_REMOTE": str(tmp_path / "remote"), **driver}
+    assert project.compile_json(**machine).targets["trt"]["verification"]["status"] == "not run"
+    assert project.compile_json(**machine).ran() == []
+
+    machine |= {"SIMULATED_SM": "89", "SIMULATED_ERRORS": str(tmp_path)}
+    (tmp_path / function).touch()
+    assert "the next build will try verify again" in project.compile("build", **machine).stderr
+    verification = project.manifest("trt")["verification"]
+    assert verification["status"] == "not run" and "error 999" in verification["reason"]
+    for checkout in (project, project.clone(share_store=True), project.clone(share_store=False)):
+        assert checkout.compile_json(**machine).ran() == ["trt:verify"]
+    assert "not run" in project.compile("show", "trt", **machine).stdout
+
+    (tmp_path / function).unlink()
+    project.compile("build", "--require-verified", **machine)
+    assert project.compile_json(**machine).statuses == {"trt": "fresh"}
 
 
 def test_the_demo_plugin_computes_what_its_pattern_replaces(project, driver):

@@ -77,7 +77,10 @@ def extras() -> Iterator[Finding]:
 def runtimes() -> Iterator[Finding]:
     with ThreadPoolExecutor(len(_PROBES)) as threads:
         yield from threads.map(_load, filter(_builds, _PROBES))
-    if gpu := machine.describe("gpu", worker_environment()):
+    gpu = machine.describe("gpu", worker_environment())
+    if fault := machine.fault_in(gpu):
+        yield Finding("gpu", "warning", fault, "Check the driver with nvidia-smi.")
+    elif gpu:
         yield Finding("gpu", "ok", gpu)
     else:
         yield Finding("gpu", "absent", "no CUDA device, so TensorRT engines cannot be run here")

@@ -7,6 +7,7 @@ from typing import Any
 
 from modelmake.core.errors import StageError, suggest
 from modelmake.core.job import Job, Outputs
+from modelmake.core.machine import fault_in
 from modelmake.runtime.tensorrt import TensorRt
 from modelmake.stages.engines.onnx_input import OnnxInput
 from modelmake.stages.engines.profile import Profile
@@ -25,6 +26,9 @@ def run(
     **given: Any,
 ) -> Outputs:
     """`gpu` is the one to build for, as `machine.describe` gives it, unless `architectures` names some."""
+    if fault := fault_in(gpu):
+        job.warn(f"it is not built for this machine's GPU, since {fault}")
+        gpu = ""
     source = OnnxInput(job, **given)
     source.profile.require_bounds("TensorRT")
     library = TensorRt(package, verbose=True)

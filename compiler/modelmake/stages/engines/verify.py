@@ -7,7 +7,9 @@ from typing import Any
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job, Outputs
+from modelmake.core.machine import fault_in
 from modelmake.runtime import CannotRunHere, Model, load_model
+from modelmake.runtime.model import MachineFault
 from modelmake.runtime.tensorrt import TensorRt, TensorRtModel
 from modelmake.stages.engines.tensorrt import run_script
 from modelmake.stages.verify import full, quick
@@ -54,6 +56,8 @@ class EngineArtifact(NativeArtifact):
     def load(self) -> Model:
         if self._tensorrt_package is None:
             return load_model(self.path, plugins=self._plugins)
+        if fault := fault_in(self._gpu):
+            raise MachineFault(fault)
         if not self._gpu:
             raise CannotRunHere("a TensorRT engine needs an NVIDIA GPU, and this machine has none")
         TensorRt(self._tensorrt_package).add_plugins(self._plugins, run_script)

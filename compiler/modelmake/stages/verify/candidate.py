@@ -1,6 +1,7 @@
 """An artifact of any format as both levels of checking see it."""
 
 import os
+import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -13,7 +14,7 @@ from modelmake.core.errors import StageError
 from modelmake.core.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.arrays import save_arrays
-from modelmake.runtime.model import Values
+from modelmake.runtime.model import MachineFault, Values
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.verify.subject import Subject
 
@@ -38,7 +39,13 @@ class Candidate(ABC):
         try:
             report = check()
         except CannotRunHere as error:
-            report = {"status": "not run", "reason": str(error)}
+            reason = str(error)
+            if _is_machine_fault(error):
+                print(reason)
+                # It names the libraries of this machine, and a manifest has no absolute path.
+                reason = re.sub(r"(?<![\w.])/\S*/", ".../", reason)
+                self._job.do_not_cache(reason.partition("\n")[0].rstrip("."))
+            report = {"status": "not run", "reason": reason}
         except (StageError, ModelError) as error:
             kept = self._job.log_folder / "rejected"
             kept.mkdir(exist_ok=True)
@@ -54,6 +61,13 @@ class Candidate(ABC):
         for name, values in groups.items():
             if values:
                 save_arrays(folder / f"{name}.npz", values)
+
+
+def _is_machine_fault(error: BaseException | None) -> bool:
+    """Whether it is one, or was raised in place of one. `raise ... from None` keeps the context too."""
+    while error and not isinstance(error, MachineFault):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 def _shown(path: Path) -> str:
