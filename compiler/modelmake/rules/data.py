@@ -13,6 +13,15 @@ def data_input(rule: Rule, keyword: str, data: Data) -> File | Extracted:
     return download(rule, keyword, data) if is_remote(data) else File(rule.path(keyword, data))
 
 
+def warn_if_from_step(rule: Rule, model: File | Extracted) -> None:
+    """Warn if `model` is made by a `custom` or `command` step, since no check can look behind that."""
+    if isinstance(model, Extracted) and (step := model.output.action).kind in ("custom", "command"):
+        name = f"{step.target}/{model.member}".rstrip("/.")
+        rule.warn(
+            f"{name} comes from a {step.kind} step, and nothing compared it with that step's own source"
+        )
+
+
 def data_label(rule: Rule, keyword: str, data: Data) -> str:
     """How messages name `data`."""
     if isinstance(data, TargetFile):

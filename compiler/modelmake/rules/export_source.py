@@ -8,7 +8,7 @@ from typing import Any
 from modelmake.core.action import Config, Consulted, Extracted, File, Label, Memory, Output
 from modelmake.core.frozen import frozen
 from modelmake.rules import preload
-from modelmake.rules.data import data_input, data_label
+from modelmake.rules.data import data_input, data_label, warn_if_from_step
 from modelmake.rules.declaration import Rule
 from modelmake.rules.download import hub_snapshot, is_remote, is_repository
 from modelmake.rules.export_call import FLOATS
@@ -97,10 +97,12 @@ class TorchSource:
         if kind == "code":
             args["code"] = rule.code("model", os.fspath(model) if isinstance(model, os.PathLike) else model)
         elif kind == "file":
-            args |= {"file": data_input(rule, "model", model), "trust_pickle": self.trust_pickle}
+            warn_if_from_step(rule, file := data_input(rule, "model", model))
+            args |= {"file": file, "trust_pickle": self.trust_pickle}
         else:
             rule.require("hf", "transformers")
             folder, label = self._checkpoint_input("model", model), data_label(rule, "model", model)
+            warn_if_from_step(rule, folder)
             reading = {
                 "folder": folder.output if isinstance(folder, Extracted) and not folder.member else folder,
                 "label": Label(label),

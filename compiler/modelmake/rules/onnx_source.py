@@ -4,7 +4,7 @@ import os
 
 from modelmake.core.action import Extracted, File, Label, Memory, Output
 from modelmake.rules import preload
-from modelmake.rules.data import data_input, data_label
+from modelmake.rules.data import data_input, data_label, warn_if_from_step
 from modelmake.rules.declaration import Rule, is_location
 from modelmake.rules.download import download, is_remote
 from modelmake.rules.target import Data, OnnxModel, Source, Target, TargetFile, Weights
@@ -47,6 +47,7 @@ def import_file(rule: Rule, keyword: str, location: Data, sha256: str | None = N
 
 
 def _import(rule: Rule, path: File | Extracted, label: str, sha256: str | None) -> OnnxModel:
+    warn_if_from_step(rule, path)
     args = {"path": path, "label": Label(label), "sha256": sha256}
     action = rule.action(
         "import", "onnx.split:run", args, preload=preload.ONNX, memory=Memory(200 << 20), inspects=True

@@ -11,7 +11,7 @@ from modelmake.core.frozen import frozen
 from modelmake.core.hashing import hash_file
 from modelmake.core.locations import OWN_FOLDER
 from modelmake.rules import preload
-from modelmake.rules.data import data_input
+from modelmake.rules.data import data_input, warn_if_from_step
 from modelmake.rules.declaration import Rule, is_location
 from modelmake.rules.download import is_remote, is_repository
 from modelmake.rules.export_source import TorchSource
@@ -102,8 +102,9 @@ class TfliteSource:
     def _from_keras(self, data: Data) -> Converted:
         rule = self.rule
         rule.require("tflite", "tensorflow")
+        warn_if_from_step(rule, path := data_input(rule, "the source", data))
         source = {
-            "path": data_input(rule, "the source", data),
+            "path": path,
             "label": Label(source_label(rule, data)),
             "trust_pickle": bool(self.trust_pickle),
         }
