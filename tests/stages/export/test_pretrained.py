@@ -130,6 +130,17 @@ def test_other_weights_for_a_folder(saved, exports, project):
     assert "missing: classifier.1.weight\n  unexpected: stray" in project.failure().replace("    ", "  ")
 
 
+def test_strict_false_warns_of_a_random_head_and_refuses_weights_that_fit_nowhere(saved, exports, project):
+    state = saved("BertForMaskedLM", vocab_size=200).state_dict()
+    keywords = {"model": "models/saved", "inputs": None, "strict": False}
+    assert exports.build(**keywords).warnings == {"net": []}
+    (warning,) = exports.build(task="text-classification", **keywords).warnings["net"]
+    assert "get random values" in warning and "classifier.weight" in warning
+
+    other = exports.save({"stem.weight": state["cls.predictions.bias"]})
+    assert "No name is shared" in exports.failure(weights=other, **keywords)
+
+
 def test_a_head_that_the_checkpoint_lacks_is_never_exported(saved, exports, project, eager_names):
     saved("BertForMaskedLM", vocab_size=200)
     assert "classifier.weight" in exports.failure(

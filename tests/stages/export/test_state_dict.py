@@ -95,6 +95,8 @@ def test_strict_false_allows_all_but_wrong_shapes_and_no_fit_at_all(torch, make,
         load(make(), {"0.weight": weight.T}, strict=False)
     with pytest.raises(StageError, match="No name is shared"):
         load(make(), {"other": weight}, strict=False)
+    with pytest.raises(StageError, match="No name is shared"):
+        load(make(), {"other": weight, "1.num_batches_tracked": torch.tensor(3)}, strict=False)
 
 
 @pytest.mark.parametrize("stored", ["0.weight", "1.weight"])

@@ -2,7 +2,7 @@
 
 import inspect
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from modelmake.stages import user_code
 from modelmake.stages.download.impostors import refuse_lfs_pointer
 from modelmake.stages.export.arguments import parameters
 from modelmake.stages.export.audit import Audit, watched
+from modelmake.stages.export.random_weights import RandomWeights
 from modelmake.stages.export.state_dict import Checkpoint, load_weights
 from modelmake.stages.export.tensors import torch_dtype
 from modelmake.stages.export.wording import listed
@@ -52,6 +53,16 @@ def load_module(
     job: Job, source: Source, audit: Audit | None
 ) -> tuple[torch.nn.Module, torch.export.ExportedProgram | None]:
     """The module, and the program that it was made from if there is one."""
+    with RandomWeights() as watcher:
+        module, program, missing = _load(job, source, audit)
+    watcher.warn(job, module, known=missing)
+    return module, program
+
+
+def _load(
+    job: Job, source: Source, audit: Audit | None
+) -> tuple[torch.nn.Module, torch.export.ExportedProgram | None, Collection[str]]:
+    """The last part names the weights that the checkpoint lacks, which have had a warning already."""
     # The fused path returns zeros at padded positions, unlike the layers that it stands for.
     torch.backends.mha.set_fastpath_enabled(False)
     _seed()
@@ -60,7 +71,8 @@ def load_module(
         from modelmake.stages.export.pretrained.model import load_pretrained
 
         assert checkpoint
-        return load_pretrained(job, source, checkpoint, audit), None
+        module, missing = load_pretrained(job, source, checkpoint, audit)
+        return module, None, missing
 
     made = _from_file(source.file, source.trust_pickle) if source.file else _from_code(source)
     program = made if isinstance(made, torch.export.ExportedProgram) else None
@@ -70,8 +82,7 @@ def load_module(
             f"{type(module).__name__} says that it cannot be exported: its ONNX_EXPORTABLE is False.\n"
             "Use another module, or keep this step outside the ONNX model."
         )
-    if checkpoint:
-        load_weights(job, module, checkpoint, audit)
+    missing = load_weights(job, module, checkpoint, audit) if checkpoint else []
     if empty := [name for name, t in (*module.named_parameters(), *module.named_buffers()) if t.is_meta]:
         raise StageError(
             f"these weights are on the meta device, where they hold no values: {listed(empty)}.\n"
@@ -83,7 +94,7 @@ def load_module(
             module.eval()
         if source.dtype:
             _cast(module, torch_dtype(source.dtype))
-    return module, program
+    return module, program, missing
 
 
 def _seed() -> None:

@@ -18,6 +18,7 @@ from modelmake.stages.export.deep_stack import allow_deep_recursion
 from modelmake.stages.export.dynamic_shapes import apply_dynamic_shapes
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.module import Source, load_module
+from modelmake.stages.export.random_weights import RandomWeights
 from modelmake.stages.export.signature import Dynamic, Input, Signature
 from modelmake.stages.export.structure import leaves, spelled
 from modelmake.stages.export.tensors import torch_dtype
@@ -61,7 +62,11 @@ def prepare(
     if any(map(torch.nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
         if audit:
             audit.read_all("the model runs once to make its lazy parameters")
-        flat(*signature.examples(next(example_sizes(signature))))
+        with RandomWeights() as watcher:
+            flat(*signature.examples(next(example_sizes(signature))))
+        # A checkpoint that lacks them has had its warning.
+        if not source.checkpoint:
+            watcher.warn(job, module)
     return flat
 
 

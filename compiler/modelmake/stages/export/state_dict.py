@@ -75,7 +75,8 @@ class Checkpoint:
         return best[0]
 
 
-def load_weights(job: Job, module: torch.nn.Module, checkpoint: Checkpoint, audit: Audit | None) -> None:
+def load_weights(job: Job, module: torch.nn.Module, checkpoint: Checkpoint, audit: Audit | None) -> list[str]:
+    """Load the checkpoint into `module`, and return the names that it lacks."""
     expected = module.state_dict(keep_vars=True)
     prefix = checkpoint.prefix_for(job, expected)
     state = _spelled_as(expected, checkpoint.state(job, prefix, audit))
@@ -93,16 +94,25 @@ def load_weights(job: Job, module: torch.nn.Module, checkpoint: Checkpoint, audi
             raise
         raise _explained(checkpoint.label, str(error), given, expected) from error
     missing, unexpected = getattr(result, "missing_keys", []), getattr(result, "unexpected_keys", [])
-    if given and len(unexpected) == len(given):
-        raise misfit(
-            checkpoint.label,
-            missing,
-            unexpected,
-            [],
-            "No name is shared. Check that these are this model's weights.",
-        )
+    require_a_fit(checkpoint.label, expected, given, missing, unexpected)
     if missing:
-        job.warn(f"{checkpoint.label} lacks these, which keep their initial values: {listed(missing)}")
+        job.warn(f"the checkpoint lacks these, which keep their initial values: {listed(missing)}")
+    return missing
+
+
+def require_a_fit(
+    label: str,
+    expected: Iterable[str],
+    given: Collection[str],
+    missing: Collection[str],
+    unexpected: Collection[str],
+) -> None:
+    """Refuse a checkpoint that sets no weight at all, which `strict=False` would let through."""
+    # A batch norm supplies its own counter if there is none, and so never reports it as missing.
+    weights = {name for name in expected if not name.endswith("num_batches_tracked")}
+    if (weights and weights <= set(missing)) or (given and len(unexpected) == len(given)):
+        remedy = "No name is shared. Check that these are this model's weights."
+        raise misfit(label, missing, unexpected, [], remedy)
 
 
 def misfit(

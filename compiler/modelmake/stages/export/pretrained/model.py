@@ -17,7 +17,7 @@ from modelmake.core.errors import StageError, suggest
 from modelmake.core.job import Job
 from modelmake.stages.export.audit import Audit, watched
 from modelmake.stages.export.module import Source
-from modelmake.stages.export.state_dict import Checkpoint, misfit
+from modelmake.stages.export.state_dict import Checkpoint, misfit, require_a_fit
 from modelmake.stages.export.tensors import torch_dtype
 from modelmake.stages.export.wording import listed
 
@@ -38,7 +38,10 @@ _LEFT_OVER = re.compile(r"pooler\.|seq_relationship|position_ids$|masked_bias$")
 conversion_mapping.get_checkpoint_conversion_mapping("bert")
 
 
-def load_pretrained(job: Job, source: Source, checkpoint: Checkpoint, audit: Audit | None) -> torch.nn.Module:
+def load_pretrained(
+    job: Job, source: Source, checkpoint: Checkpoint, audit: Audit | None
+) -> tuple[torch.nn.Module, list[str]]:
+    """The model, and the names of its weights that the checkpoint lacks."""
     assert source.architecture
     # The audit cannot follow tensors into other threads, and reading the store needs none.
     os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
@@ -65,11 +68,10 @@ def load_pretrained(job: Job, source: Source, checkpoint: Checkpoint, audit: Aud
     model, report = load(_class(config, source.task, folder, source.trust_remote_code))
     missing = report["missing_keys"]
     if missing and source.task is None and source.has_own_weights and not _in_body(model, missing):
-        job.warn(f"{checkpoint.label} lacks the head of {type(model).__name__}, so its features are exported")
+        job.warn(f"the checkpoint lacks the head of {type(model).__name__}, so its features are exported")
         model, report = load(_class(config, "feature-extraction", folder, source.trust_remote_code))
     _check(job, model, report, checkpoint, source)
-    module: torch.nn.Module = model
-    return module
+    return model, sorted(report["missing_keys"])
 
 
 def _config(folder: Path, source: Source) -> Any:
@@ -171,5 +173,8 @@ def _check(job: Job, model: Any, report: dict[str, Any], checkpoint: Checkpoint,
         )
         gaps = (missing, unexpected) if strict else ([], [])
         raise misfit(checkpoint.label, *gaps, sorted(report["mismatched_keys"]), remedy)
+    # Of tied weights, only the first name is sure to be reported as missing.
+    weights = [name for name, _ in model.named_parameters()]
+    require_a_fit(checkpoint.label, weights, (), missing, sorted(report["unexpected_keys"]))
     if missing:
-        job.warn(f"{checkpoint.label} lacks these, which get random values: {listed(missing)}")
+        job.warn(f"the checkpoint lacks these, which get random values: {listed(missing)}")
