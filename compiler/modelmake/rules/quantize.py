@@ -87,7 +87,7 @@ def quantize(
             samples=model.samples,
             metadata=model.metadata,
             extras=narrowed.kept,
-            gate=QualityGate(limits, data),
+            gate=QualityGate(limits | {"in_16_bits": mode == "fp16"}, data),
         )
 
     return rule.declare(plan)

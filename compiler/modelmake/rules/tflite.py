@@ -128,7 +128,8 @@ def tflite(
             settings = {"mode": quantize, "fallback_to_float": bool(fallback_to_float), **edges}
             model = _on_model(rule, "quantize", {"model": model, "ranges": ranges, **settings}, "model")
             checker = replace(checker, full="tflite.verify:run_quantized")
-            reports = checks(rule, subject | {"model": model}, reference, QualityGate(limits, data), checker)
+            gate = QualityGate(limits | {"in_16_bits": quantize == "fp16"}, data)
+            reports = checks(rule, subject | {"model": model}, reference, gate, checker)
         if converted.companions:
             joined = {"model": model, "companions": converted.companions}
             model = rule.action("link", "tflite.companions:run", joined)["model"]

@@ -118,8 +118,8 @@ def test_a_boolean_mask_may_mean_hide(verify):
         scores = Where(mask, low, x)\n y = Softmax(scores) }"""
 
     def safe_softmax(x, mask):
-        weights = np.where(mask, 0, np.exp(x))
-        return np.nan_to_num(weights / weights.sum(1, keepdims=True))
+        weights = np.where(mask, 0, np.exp(x.astype(np.float64)))
+        return np.nan_to_num(weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
     assert verify(parse(text, low=np.array(-np.inf, np.float32)), safe_softmax)["status"] == "passed"
 

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from modelmake.stages.verify.cases import Case
-from modelmake.stages.verify.check import Mismatch
 from modelmake.stages.verify.compare import Tolerance
+from modelmake.stages.verify.judge import Mismatch
+from modelmake.stages.verify.limits import Limits
 from modelmake.stages.verify.quality import QualityJudge
 from modelmake.stages.verify.subject import Traits
 
@@ -13,7 +14,7 @@ def judged(name, shape, wrong):
     actual = expected.copy()
     actual[:, wrong] = -1
     case = Case({"attention_mask": np.array([[1, 1, 0]])}, {name: expected}, {}, is_real=True)
-    judge = QualityJudge(0.99, Tolerance(), has_samples=True)
+    judge = QualityJudge(Limits(), Tolerance(), has_samples=True)
     judge.judge(case, name, actual, expected, Traits())
     return judge.conclude()
 

@@ -46,4 +46,4 @@ def test_a_random_source_is_still_seen_to_vary(check):
 
     check(noisy(18), noisy(18))
     report, loads = check(noisy(17), noisy(18))
-    assert (report["status"], report["random_outputs"], loads) == ("passed", ["y"], 1)
+    assert (report["status"], report["random_outputs"], loads) == ("inconclusive", ["y"], 1)

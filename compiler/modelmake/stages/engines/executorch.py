@@ -15,6 +15,7 @@ from modelmake.stages.engines.profile import Profile, Ranges
 from modelmake.stages.export import failures
 from modelmake.stages.export.dimensions import Sizes
 from modelmake.stages.export.flat import FlatModule
+from modelmake.stages.export.other_paths import trace_program, with_edges
 from modelmake.stages.export.prepare import accepted_sizes, example_sizes, prepare
 from modelmake.stages.export.signature import Dynamic, Signature
 from modelmake.stages.export.tensors import dtype_name
@@ -33,9 +34,8 @@ def run(
     profile = _bound(flat.signature, ranges)
     job.progress("tracing")
     program, sizes, output_names = _trace(flat, next(example_sizes(flat.signature)))
-    for name, bounds in profile.dimensions.items():
-        if name in sizes.examples:
-            profile.dimensions[name] = replace(bounds, example=sizes.examples[name], edges=sizes.edges(name))
+    traced = {name: replace(profile.dimensions[name], example=size) for name, size in sizes.examples.items()}
+    profile.dimensions |= with_edges(traced, flat, sizes)
     facts = profile.facts(_signature(flat.signature, program, output_names))
 
     job.progress("lowering to XNNPACK")
@@ -66,38 +66,12 @@ def _bound(signature: Signature, ranges: Ranges) -> Profile:
     return profile
 
 
-class _Watched(torch.nn.Module):
-    def __init__(self, flat: FlatModule, sizes: Sizes, output_names: list[str]) -> None:
-        super().__init__()
-        self.flat = flat
-
-        # A closure, since the exporter undoes changes to attributes.
-        def watched(tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-            sizes.watch(tensors)
-            # An input that the model writes to would become one more output.
-            outputs = flat.named_outputs([tensor.clone() for tensor in tensors])
-            output_names[:] = outputs
-            return tuple(outputs.values())
-
-        self._watched = watched
-
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return self._watched(tensors)
-
-
 def _trace(
     flat: FlatModule, examples: dict[str, int]
 ) -> tuple[torch.export.ExportedProgram, Sizes, list[str]]:
-    signature = flat.signature
-    sizes = Sizes(signature, examples)
-    names: list[str] = []
+    sizes = Sizes(flat.signature, examples)
     try:
-        with torch.no_grad():
-            program = torch.export.export(
-                _Watched(flat, sizes, names),
-                signature.examples(sizes.examples),
-                dynamic_shapes=sizes.dynamic_shapes(),
-            )
+        program, names = trace_program(flat, sizes)
     except Exception as error:  # The model is any code.
         if not failures.own_error(error) and (accepted := accepted_sizes(flat)) != examples:
             return _trace(flat, accepted)

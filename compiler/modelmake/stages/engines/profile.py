@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 from modelmake.core.errors import StageError, suggest
 from modelmake.runtime.model import TensorSpec
 from modelmake.stages.onnx.slots import Dimension, dimensions_data
-from modelmake.stages.verify.sizes import Dimensions, Shapes
-from modelmake.stages.verify.subject import Interface
+from modelmake.stages.verify.sizes import Dimensions
+from modelmake.stages.verify.subject import Interface, Shapes
 
 Ranges: TypeAlias = Mapping[str, Sequence[Any]]
 """The lowest, the usual and the highest size of each dimension. The usual one may be None."""
@@ -76,4 +76,4 @@ def _narrowed(name: str, declared: Dimension, asked: Sequence[Any] | None) -> Di
             f"{f' to {declared.high}' if declared.high else ''}.\nNarrow this range, or widen the source's."
         )
     example = usual or (declared.example and min(max(declared.example, low), high))
-    return Dimension(example, low, high, tuple(size for size in declared.edges if low <= size <= high))
+    return Dimension(example, low, high, tuple(min(max(size, low), high) for size in declared.edges))

@@ -19,7 +19,7 @@ from modelmake.stages.verify.native import NativeArtifact
 def run_full(job: Job, *, engine: dict[str, Any], native: dict[str, Any], **args: Any) -> Outputs:
     limits = engine["limits"]
     if "min_cosine" in limits or args["model"].data["precision"] != "fp32":
-        args["limits"] = limits
+        args["limits"] = limits | {"in_16_bits": args["model"].data["precision"] != "quantized"}
     elif limits:
         job.warn(
             f"{' and '.join(limits)} changes nothing here: the engine is float32, and is held to tolerances. "

@@ -1,8 +1,9 @@
 """Keeps dynamic dimensions dynamic, and learns what the model's code assumes about their sizes."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from itertools import pairwise
 from traceback import walk_stack
 from typing import Any
 
@@ -11,26 +12,18 @@ import sympy
 import torch
 
 from modelmake.core.errors import StageError, suggest
+from modelmake.stages.export.guards import Guard
 from modelmake.stages.export.signature import Signature
-from modelmake.stages.export.wording import Line, at, running_line
+from modelmake.stages.export.wording import Line, at, model_line, running_line
 
 _SYMBOL = re.compile(r"\bs\d+\b")
-_FURTHEST_EDGE = 8200
-
-
-@dataclass(frozen=True)
-class Assumption:
-    """A condition on sizes that held at the example, and that the trace relies on."""
-
-    condition: Any
-    line: Line | None
 
 
 class Sizes:
     def __init__(self, signature: Signature, examples: Mapping[str, int]) -> None:
         self.signature = signature
         self.examples = examples
-        self._assumptions: list[Assumption] = []
+        self.guards: list[Guard] = []
 
     def dynamic_shapes(self) -> Any:
         """`AUTO` lets the model fix a dimension, so that the fault can be told better than torch tells it."""
@@ -61,38 +54,38 @@ class Sizes:
                 and condition.free_symbols <= names.keys()
                 and not _is_choosing_kernel()
             ):
-                self._assumptions.append(Assumption(condition.xreplace(names), running_line()))
+                self.guards.append(Guard(condition.xreplace(names), running_line(), _is_branching()))
             log(prefix, condition, *args, **kwargs)
 
         environment._log_guard = note
 
     def forget(self) -> None:
-        self._assumptions.clear()
+        self.guards.clear()
 
     def fixed(self, shapes: Iterable[Iterable[Any]]) -> dict[str, int]:
         """The dynamic dimensions that came out as constants, given the traced inputs' shapes."""
         fixed = {dim: size for dim, size in self._traced(shapes) if isinstance(size, int)}
         # Torch keeps an input symbolic when it turns an equation into an assertion, and then drops that.
-        for assumption in self._assumptions:
-            if isinstance(assumption.condition, sympy.Eq) and len(_names(assumption)) == 1:
-                (name,) = _names(assumption)
+        for guard in self.guards:
+            if isinstance(guard.condition, sympy.Eq) and len(guard.names) == 1:
+                (name,) = guard.names
                 example = self.examples[name]
                 others = [size for size in (*range(1, example + 65), 2 * example) if size != example]
-                if not any(self._holds(assumption, name, size) for size in others):
+                if not any(self._holds(guard, name, size) for size in others):
                     fixed[name] = example
         return fixed
 
     def fixed_error(self, name: str, size: int) -> StageError:
         related = {name}
-        for assumption in reversed(self._assumptions):
-            if isinstance(assumption.condition, sympy.Eq) and related & _names(assumption):
-                related |= _names(assumption)
-        equations = [a for a in self._assumptions if isinstance(a.condition, sympy.Eq)]
-        direct = [a for a in equations if len(_names(a)) == 1 and _names(a) <= related]
-        causes = direct or [a for a in reversed(self._assumptions) if name in _names(a)]
+        for guard in reversed(self.guards):
+            if isinstance(guard.condition, sympy.Eq) and related & guard.names:
+                related |= guard.names
+        equations = [g for g in self.guards if isinstance(g.condition, sympy.Eq)]
+        direct = [g for g in equations if len(g.names) == 1 and g.names <= related]
+        causes = direct or [g for g in reversed(self.guards) if name in g.names]
         return StageError(
             f'the dimension "{name}" is declared dynamic, but the model fixes it at {size}.'
-            f"{at(next((a.line for a in causes if a.line), None))}\n"
+            f"{at(next((g.line for g in causes if g.line), None))}\n"
             "Keep sizes symbolic there: use x.shape[0] for len(x) or int(...), and do not loop over them. "
             "Or declare the dimension with a number."
         )
@@ -100,25 +93,12 @@ class Sizes:
     def line_about(self, name: str) -> Line | None:
         """A line of the model that assumes what does not hold at the dimension's highest size."""
         high = self.signature.dimensions[name].high or self.examples[name]
-        return next((a.line for a in self._assumptions if a.line and not self._holds(a, name, high)), None)
+        return next((g.line for g in self.guards if g.line and not self._holds(g, name, high)), None)
 
     def constrained(self) -> set[str]:
         """The dimensions that must be a multiple of something, or equal to something."""
-        equations = (a for a in self._assumptions if isinstance(a.condition, sympy.Eq))
-        return {name for assumption in equations for name in _names(assumption)}
-
-    def edges(self, name: str) -> tuple[int, ...]:
-        """Sizes at which an assumption stops holding. If a branch was frozen, the export is wrong there."""
-        example, facts = self.examples[name], self.signature.dimensions[name]
-        low, high = facts.low or 1, min(facts.high or _FURTHEST_EDGE, _FURTHEST_EDGE)
-        edges = set()
-        for assumption in {a.condition: a for a in self._assumptions if name in _names(a)}.values():
-            written = {abs(int(number)) for number in assumption.condition.atoms(sympy.Integer)}
-            near = {*range(example - 32, example + 33), *(n + step for n in written for step in (-1, 0, 1))}
-            sizes = [n for n in near | {example << k for k in range(12)} if low <= n <= high]
-            sizes.sort(key=lambda size: (abs(size - example), -size))
-            edges.add(next((size for size in sizes if not self._holds(assumption, name, size)), example))
-        return tuple(sorted(edges - {example}))
+        equations = (g for g in self.guards if isinstance(g.condition, sympy.Eq))
+        return {name for guard in equations for name in guard.names}
 
     def name(self, model: ir.Model) -> None:
         """Replace torch's symbols with the declared names, throughout."""
@@ -157,14 +137,9 @@ class Sizes:
                     [s if kept[a] else wanted.get(a, s) for a, s in enumerate(shape)]
                 )
 
-    def _holds(self, assumption: Assumption, name: str, size: int) -> bool:
+    def _holds(self, guard: Guard, name: str, size: int) -> bool:
         """With the other dimensions at their examples."""
-        sizes = {**self.examples, name: size}
-        condition = assumption.condition
-        try:
-            return bool(condition.xreplace({s: sympy.Integer(sizes[s.name]) for s in condition.free_symbols}))
-        except (ZeroDivisionError, AssertionError, TypeError):
-            return False
+        return guard.holds({**self.examples, name: size})
 
     def _traced(self, shapes: Iterable[Iterable[Any]]) -> Iterator[tuple[str, Any]]:
         for spec, shape in zip(self.signature.inputs, shapes, strict=False):
@@ -179,5 +154,10 @@ def _is_choosing_kernel() -> bool:
     return any(code.co_name == "conv" and code.co_filename.endswith("fake_impls.py") for code in codes)
 
 
-def _names(assumption: Assumption) -> set[str]:
-    return {symbol.name for symbol in assumption.condition.free_symbols}
+def _is_branching() -> bool:
+    """Whether the model's own code is asking if a condition on sizes is true."""
+    frames = [frame for frame, _ in walk_stack(sys._getframe())]
+    return any(
+        inner.f_code.co_name == "__bool__" and model_line([Line(outer.f_code.co_filename, 0)]) is not None
+        for inner, outer in pairwise(frames)
+    )

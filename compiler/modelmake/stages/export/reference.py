@@ -15,7 +15,8 @@ from modelmake.core.bundle import Bundle
 from modelmake.core.job import Job
 from modelmake.stages.export.locate import first_divergence
 from modelmake.stages.export.prepare import prepare
-from modelmake.stages.export.tensors import from_array, to_array
+from modelmake.stages.export.tensors import dtype_name, from_array, registered_tensors, to_array
+from modelmake.stages.verify.noise import Jitter
 
 
 class EagerModel:
@@ -32,6 +33,21 @@ class EagerModel:
             outputs = self._flat.named_outputs(tensors)
         # Copies, since an output may be a buffer that the next call changes.
         return {name: to_array(tensor).copy() for name, tensor in outputs.items()}
+
+    def run_jittered(self, feeds: Mapping[str, np.ndarray], jitter: Jitter) -> dict[str, np.ndarray]:
+        """Run it with each weight moved by a few steps. Their own memory, maybe mapped, is not written."""
+        tensors = {id(tensor): tensor for tensor in registered_tensors(self._flat).values()}.values()
+        originals = [
+            (t, t.data) for t in tensors if jitter.moves(dtype_name(t.dtype)) and t.layout == torch.strided
+        ]
+        try:
+            for tensor, original in originals:
+                for shape in jitter.weight_axes(original.shape):
+                    tensor.data = tensor.data * from_array(jitter.factors(shape, dtype_name(original.dtype)))
+            return self(feeds)
+        finally:
+            for tensor, original in originals:
+                tensor.data = original
 
     def locate(self, feeds: Mapping[str, np.ndarray], model_path: Path) -> str | None:
         if self._boundaries is None:

@@ -21,6 +21,7 @@ from modelmake.stages.export.capture import Capture
 from modelmake.stages.export.dimensions import Sizes
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.locate import module_boundaries
+from modelmake.stages.export.other_paths import with_edges
 from modelmake.stages.export.prepare import accepted_sizes, example_sizes, prepare
 from modelmake.stages.export.translations import registry_for
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
@@ -68,9 +69,11 @@ def _trace(job: Job, source: Mapping[str, Any], call: Mapping[str, Any], options
     sizes.name(model)
     model.metadata_props.update(signature.metadata)
     dimensions = {
-        name: Dimension(facts.example or sizes.examples[name], facts.low, facts.high, sizes.edges(name))
+        name: Dimension(facts.example or sizes.examples[name], facts.low, facts.high)
         for name, facts in signature.dimensions.items()
     }
+    slots = slot_graph.slot_table(job.store, weights, audit, tensors)
+    dimensions = with_edges(dimensions, flat, sizes)
 
     def saved(proto: onnx.ModelProto) -> Bundle:
         proto = convert_opset(proto, options.opset)
@@ -85,7 +88,7 @@ def _trace(job: Job, source: Mapping[str, Any], call: Mapping[str, Any], options
         outputs["bare"] = saved(
             slot_graph.to_proto(model, [weight for weight in weights if not weight.is_state], ())
         )
-    return outputs | {"slots": slot_graph.slot_table(job.store, weights, audit, tensors)}
+    return outputs | {"slots": slots}
 
 
 def _export(job: Job, flat: FlatModule, audit: Audit, options: Options) -> tuple[ir.Model, list[str], Sizes]:

@@ -59,7 +59,7 @@ class Dimension:
     low: int | None = None
     high: int | None = None
     edges: tuple[int, ...] = ()
-    """Sizes at which the source may take another branch than the one that was traced."""
+    """Its size in each case where the source may take another branch than the one that was traced."""
 
     def allows(self, size: int) -> bool:
         return (self.low or 0) <= size and (self.high is None or size <= self.high)

@@ -24,10 +24,10 @@ from modelmake.stages.verify.native import NativeArtifact
 from modelmake.stages.verify.subject import Runner, Subject
 
 _REMEDIES = {
-    "int8": 'Try quantize="int8x16" or "int8-dynamic", calibrate on more such data, or lower min_cosine.',
-    "int8x16": 'Try quantize="int8-dynamic" or "fp16", calibrate on more such data, or lower min_cosine.',
-    "int8-dynamic": 'Try quantize="fp16", or lower min_cosine.',
-    "fp16": "A weight may be beyond the range of float16. Leave quantize out, or lower min_cosine.",
+    "int8": 'Try quantize="int8x16" or "int8-dynamic", or calibrate on more such data.',
+    "int8x16": 'Try quantize="int8-dynamic" or "fp16", or calibrate on more such data.',
+    "int8-dynamic": 'Try quantize="fp16".',
+    "fp16": "A weight may be beyond the range of float16. Leave quantize out.",
 }
 # For each, the position of the table among its inputs.
 _LOOKUPS = {"EMBEDDING_LOOKUP": 1, "GATHER": 0, "GATHER_ND": 0}
@@ -40,9 +40,11 @@ def run_full(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:
 
 def run_quantized(job: Job, **args: Any) -> Outputs:
     """The tolerances were for the float model, whose report goes into this one."""
-    args.update(atol=None, rtol=None, cosine_remedy=_REMEDIES[args["model"].data["quantize"]])
-    report = run_full(job, **args)["report"].data
-    return {"report": Bundle(data={**report, "float_model": args["reference"]["report"].data})}
+    args.update(atol=None, rtol=None, loss_remedy=_REMEDIES[args["model"].data["quantize"]])
+    report, of_float = dict(run_full(job, **args)["report"].data), args["reference"]["report"].data
+    if report["status"] == "passed" and of_float["status"] == "inconclusive":
+        report |= {"status": "inconclusive", "reason": f"in the float model, {of_float['reason']}"}
+    return {"report": Bundle(data=report | {"float_model": of_float})}
 
 
 def run_quick(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:

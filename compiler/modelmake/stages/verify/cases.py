@@ -1,5 +1,6 @@
 """Finds a few inputs that the source accepts, and that between them would show a wrong artifact."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
@@ -10,13 +11,20 @@ from modelmake.core.errors import DamageError, StageError
 from modelmake.runtime.model import Array, CannotRunHere, Values, describe, is_float
 from modelmake.stages.verify import feeds as arrays
 from modelmake.stages.verify.feeds import Samples, Style
+from modelmake.stages.verify.onnx_forecast import attention_elements
 from modelmake.stages.verify.sizes import Dimensions, Sizes
-from modelmake.stages.verify.subject import Interface, Runner
+from modelmake.stages.verify.subject import Forecast, Interface, Runner
 
 # Input elements times weight bytes, up to which a case is cheap enough to run without a special reason.
 # It is about one image through ResNet-50. Time would be a better guide, but is not repeatable.
 _CHEAP = 1 << 44
 _LEAST_WEIGHT_BYTES = 16 << 20
+# What a size that must be checked may cost: about 120 images through ResNet-50.
+_MOST_OPERATIONS = 1e12
+_LARGEST_TENSOR = 1 << 30
+# Extreme values are drawn until the smallest input has had this many, so that each meets the others.
+_EXTREME_VALUES = 256
+_MOST_DRAWS = 64
 
 _FALLBACK_STYLES = (
     Style(),
@@ -40,15 +48,38 @@ class Case:
     is_real: bool = False
     """It is a sample, at the sample's own sizes."""
 
+    is_altered: bool = False
+    """Its values or sizes were changed so that it takes a certain branch."""
+
+    @property
+    def is_extreme(self) -> bool:
+        return bool(self.style and self.style.extremes)
+
     def __str__(self) -> str:
         origin = f"{self.sample}{'' if self.is_real else ', resized'}" if self.sample else "seeded"
+        if self.is_altered:
+            origin = f"{self.sample or 'seeded'}, changed to take another branch"
+        elif self.is_extreme:
+            origin = "seeded, with zeros and large values"
         return f"{_inputs(self.feeds)} ({origin})"
 
 
 class Cases:
-    """Runs `source` to find them. Only what it refuses is skipped."""
+    """Runs `source` to find them. Only what it refuses is skipped.
 
-    def __init__(self, source: Runner, interface: Interface, samples: Samples | None, who: str) -> None:
+    With `only_defined`, so is a size that ONNX Runtime takes though the operators' definitions do not.
+    """
+
+    def __init__(
+        self,
+        source: Runner,
+        interface: Interface,
+        samples: Samples | None,
+        who: str,
+        *,
+        only_defined: bool = False,
+    ) -> None:
+        self._only_defined = only_defined
         self._source = source
         self._interface = interface
         self._samples = samples
@@ -58,6 +89,9 @@ class Cases:
         self._refusals: list[tuple[str, Exception]] = []
         self.sizes: dict[str, set[int]] = {name: set() for name in self._dimensions.names}
         """The sizes that each dimension has had so far."""
+        self.too_costly: list[Sizes] = []
+        """The sizes that had to be checked, and were not."""
+        self._seen: list[Sizes] = []
 
     def __iter__(self) -> Iterator[Case]:
         """The first case is at the example shape. None is made before it is asked for."""
@@ -80,6 +114,44 @@ class Cases:
             self._accepted.clear()
             self._refusals.clear()
         return next(iter(self))
+
+    def extremes(self, base: Case) -> Iterator[Case]:
+        """Seeded cases with zeros, ±100 and large integers, if the model is small enough for them."""
+        names = [spec.name for spec in self._interface.inputs if arrays.takes_extremes(spec, self._interface)]
+        if base.style != Style() or not names or not self._is_cheap(base.sizes):
+            return
+
+        def fewest(sizes: Sizes) -> int:
+            shapes = self._dimensions.shapes(sizes)
+            return min(max(math.prod(shapes[name]), 1) for name in names)
+
+        sizes = base.sizes
+        if fewest(sizes) < _EXTREME_VALUES:
+            sizes = max(
+                (s for s in self._seen if fewest(s) <= 4 * _EXTREME_VALUES), key=fewest, default=sizes
+            )
+        draws = min(math.ceil(_EXTREME_VALUES / fewest(sizes)), _MOST_DRAWS)
+        draws = min(draws, _MOST_DRAWS * _LEAST_WEIGHT_BYTES // max(self._interface.weight_bytes, 1) + 1)
+        for draw in range(1, draws + 1):
+            if case := self._attempt(sizes, Style(extremes=draw), None):
+                yield case
+
+    def feeds_at(self, sizes: Sizes, base: Case) -> dict[str, Array] | None:
+        """Inputs like those of `base` at other sizes, if those are in range and not too costly."""
+        if not all(self._dimensions.allows(*entry) for entry in sizes.items()) or self._is_costly(sizes):
+            return None
+        return arrays.stretched(self._interface, base.feeds, self._dimensions.shapes(sizes), Style())
+
+    def altered(self, base: Case, feeds: dict[str, Array]) -> Case | None:
+        """A case of `feeds`, which were made from those of `base`, if the source accepts them."""
+        if (expected := self._run(feeds)) is None:
+            return None
+        sizes = self._dimensions.measure({name: array.shape for name, array in feeds.items()})
+        return self._noted(Case(feeds, expected, sizes, sample=base.sample, is_altered=True))
+
+    def may_exceed(self, size: float, *, least: int) -> bool:
+        """Whether `size` is above `least`, and some dimension has no upper bound that keeps it below."""
+        return size > least and any(self._dimensions.allows(name, 1 << 40) for name in self.sizes)
 
     def restyled(self, case: Case, style: Style) -> Case | None:
         """`case` drawn in another way, even if that was given before."""
@@ -104,6 +176,10 @@ class Cases:
                 case := self._attempt(sizes, style, None)
             ):
                 return case
+        if self._only_defined:
+            self._only_defined = False
+            self._accepted.clear()
+            return self._first_seeded()
         inputs, error = self._refusals[0]
         raise StageError(
             f"{self._who} cannot run on seeded inputs, such as {inputs}:\n  {_reason(error)}\n"
@@ -118,13 +194,30 @@ class Cases:
                 yield from self._first_of(dimensions.changed(name, sizes), base)
         for name in sizes:
             yield from self._first_of(dimensions.smallest(name, sizes), base)
-        if len(sizes) > 1 and all(dimensions.allows(name, 1) for name in sizes):
-            yield from self._first_of([dict.fromkeys(sizes, 1)], base)
+        for lowest in dimensions.lowest(sizes):
+            yield from self._first_of(lowest, base)
         for name in sizes:
-            for choices in dimensions.edges(name, sizes):
-                yield from self._first_of(choices, base)
-            for choices in dimensions.further(name, sizes):
-                yield from self._first_of(filter(self._is_cheap, choices), base)
+            for further in dimensions.further(name, sizes):
+                yield from self._first_of(filter(self._is_cheap, further), base)
+        for choices in (*dimensions.edges(sizes), *dimensions.highest(sizes)):
+            yield from self._required(choices, base)
+
+    def _required(self, choices: list[Sizes], base: Case) -> Iterator[Case]:
+        """Like `_first_of`, for a size that is not passed over in silence."""
+        costly = None
+        for sizes in choices:
+            if self._accepted.get(self._key(sizes, base.style)):
+                return
+            # Those that follow an exact size are rounded down only for a source that refuses it.
+            if costly and max(sizes.values()) < max(costly.values()):
+                break
+            if self._is_costly(sizes):
+                costly = costly or sizes
+            elif case := self._attempt(sizes, base.style, base):
+                yield case
+                return
+        if costly and costly not in self.too_costly:
+            self.too_costly.append(costly)
 
     def _other_values(self, base: Case, style: Style) -> Iterator[Case]:
         styles = []
@@ -154,6 +247,8 @@ class Cases:
             return None
         self._accepted[key] = False
         shapes = self._dimensions.shapes(sizes)
+        if self._only_defined and not self._forecast(sizes).is_defined:
+            return None
         if style:
             feeds = arrays.seeded(self._interface, shapes, style)
         else:
@@ -180,6 +275,8 @@ class Cases:
 
     def _noted(self, case: Case) -> Case:
         self._accepted[self._key(case.sizes, case.style)] = True
+        if case.sizes not in self._seen:
+            self._seen.append(case.sizes)
         for name, size in case.sizes.items():
             self.sizes[name].add(size)
         return case
@@ -196,11 +293,33 @@ class Cases:
     def _within_limit(self, sizes: Sizes) -> bool:
         return arrays.size_in_bytes(self._interface, self._dimensions.shapes(sizes)) <= arrays.SAMPLE_LIMIT
 
+    def _forecast(self, sizes: Sizes) -> Forecast:
+        shapes = self._dimensions.shapes(sizes)
+        if self._interface.forecast:
+            return self._interface.forecast(shapes)
+        # With no graph to go by, each weight is taken to meet each token, or each patch of 32×32 pixels.
+        uses = max((_positions(shape) for shape in shapes.values()), default=1)
+        attention = attention_elements(shapes) if self._interface.weight_bytes else 0
+        largest = max(attention, 16 * self._dimensions.elements(sizes))
+        return Forecast(uses * self._interface.weight_bytes / 2, 4 * largest)
+
+    def _is_costly(self, sizes: Sizes) -> bool:
+        if any(all(sizes[name] <= size for name, size in seen.items()) for seen in self._seen):
+            return False
+        if not self._within_limit(sizes):
+            return True
+        cost = self._forecast(sizes)
+        return cost.operations > _MOST_OPERATIONS or cost.largest_bytes > _LARGEST_TENSOR
+
     def _is_cheap(self, sizes: Sizes) -> bool:
         return (
             self._dimensions.elements(sizes) * max(self._interface.weight_bytes, _LEAST_WEIGHT_BYTES)
             <= _CHEAP
         )
+
+
+def _positions(shape: tuple[int, ...]) -> float:
+    return math.prod(shape[:2]) if len(shape) < 4 else math.prod(shape) / 1024
 
 
 def has_nan(value: object) -> bool:

@@ -1,67 +1,102 @@
 """Runs an artifact beside its source. It knows no format: both are just called."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from modelmake.core.errors import StageError
 from modelmake.runtime.arrays import tensors_in
-from modelmake.runtime.model import Array, CannotRunHere, ModelError, Values, describe
+from modelmake.runtime.model import Array, CannotRunHere, ModelError, describe
 from modelmake.stages.verify.cases import Case, Cases, has_nan
-from modelmake.stages.verify.compare import distance
+from modelmake.stages.verify.compare import distance, is_inexact
+from modelmake.stages.verify.coverage import Coverage
 from modelmake.stages.verify.feeds import Samples
+from modelmake.stages.verify.judge import Judge, Mismatch
 from modelmake.stages.verify.subject import Runner, Subject, Traits
 
 # A random output with few possible values can come out the same many times.
 _RERUNS = 64
 
 
-class Mismatch(StageError):
-    """The artifact and the source disagree on `case`."""
-
-    def __init__(self, what: str, case: Case, *details: str, remedy: str = "") -> None:
-        super().__init__("\n  ".join([what, f"on {case}", *details]))
-        self.case = case
-        self.remedy = remedy
-        self.actual: Values = {}
-        self.output = ""
-
-
-class Judge(Protocol):
-    """Decides on the values of outputs whose dtypes and shapes agree."""
-
-    def judge(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> None:
-        """Raise `Mismatch`, or take note of the result."""
-
-    def excuses_shape(self, case: Case, name: str, expected: Array, traits: Traits) -> bool:
-        """Whether an output whose shape depends on values may have another shape than `expected`."""
-
-    def conclude(self) -> dict[str, Any]:
-        """The report's `status`, `summary` and figures. It may raise `Mismatch` too."""
+_MOST_DOUBTS = 3
+_EMPTY = "was empty in every case; give `samples` for which it is not"
+_UNDEFINED = "was NaN or infinite in every case; give `samples` for which it is not"
+_RESHAPED = "never had the source's shape, so its values were not compared; give more `samples`"
+_RANDOM = "is random, so only its dtype and shape were compared; make the noise an input of the model"
 
 
 def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judge) -> dict[str, Any]:
     """Return the report, or raise `Mismatch`."""
-    cases = Cases(source, subject.interface, samples, "the source")
+    cases = Cases(source, subject.interface, samples, "the source", only_defined=subject.is_native)
+    coverage = Coverage(subject.branches, cases, subject.interface) if subject.branches else None
     comparison = _Comparison(subject, source, judge)
-    count = 0
-    for case in cases:
-        count += 1
+    first, count = None, 0
+    for case in _all_cases(cases, coverage, judge):
+        first, count = first or case, count + 1
         try:
             comparison.compare(case)
         except Mismatch as mismatch:
-            substitute = _within_domain(subject, cases, mismatch)
-            if substitute is None:
+            if (substitute := _within_domain(subject, cases, mismatch)) is None:
+                mismatch.remedy = _remedy(mismatch, first)
                 raise
             comparison.compare(substitute)
+        if coverage:
+            coverage.note(case, is_compared=judge.counts(case))
+    assert first
     report = judge.conclude() | {"data": "samples" if samples else "seeded", "cases": count}
     report["sizes"] = {name: sorted(sizes) for name, sizes in cases.sizes.items()}
     if random := [name for name, traits in subject.traits.items() if traits.random]:
         report["random_outputs"] = random
         if len(random) == len(subject.traits) and not report.get("errors"):
             report["summary"] = "random; values not compared"
+    doubts = [*comparison.doubts(first), *judge.doubts, *(coverage.doubts() if coverage else ())]
+    doubts += [
+        f"{_spelled(sizes)} is too costly to run; narrow `ranges` to the sizes that you need"
+        for sizes in cases.too_costly
+    ]
+    if doubts and report["status"] == "passed":
+        more = [f"and {len(doubts) - _MOST_DOUBTS} more"] if len(doubts) > _MOST_DOUBTS else []
+        report |= {"status": "inconclusive", "reason": ". ".join([*doubts[:_MOST_DOUBTS], *more])}
     return report
+
+
+def _all_cases(cases: Cases, coverage: Coverage | None, judge: Judge) -> Iterator[Case]:
+    base = None
+    for case in cases:
+        base = base or case
+        yield case
+    assert base
+    if coverage:
+        yield from coverage.reaching(base)
+    if judge.takes_extremes:
+        yield from cases.extremes(base)
+
+
+def _remedy(mismatch: Mismatch, first: Case) -> str:
+    """Its own, after the news that only an input which the check made up has failed, if that is so."""
+    case = mismatch.case
+    if case.is_real:
+        return mismatch.remedy
+    passed = "The samples pass" if first.is_real else "Seeded inputs at the example size pass"
+    if case is first:
+        news = "These inputs are seeded. If real ones are unlike them, give `samples`."
+    elif case.is_altered or case.is_extreme or case.sizes == first.sizes:
+        news = (
+            f"{passed}, and the check made up these values. If the model never gets such, give `samples`"
+            f"{' that take this branch' if case.is_altered else ''}."
+        )
+    else:
+        changed = {name: size for name, size in case.sizes.items() if size != first.sizes[name]}
+        news = (
+            f"{passed}, and the check made up the size {_spelled(changed)}. "
+            "If the model never gets that, rule it out with `ranges`."
+        )
+    return "\n".join(filter(None, [news, mismatch.remedy]))
+
+
+def _spelled(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 
 def _within_domain(subject: Subject, cases: Cases, mismatch: Mismatch) -> Case | None:
@@ -70,14 +105,14 @@ def _within_domain(subject: Subject, cases: Cases, mismatch: Mismatch) -> Case |
     Runtimes differ in whether Relu or MaxPool pass a NaN on, and in the softmax of a row that is all masked.
     """
     case, style = mismatch.case, mismatch.case.style
-    if style is None:
+    if style is None or case.is_extreme:
         return None
     styles = []
     in_source = any(map(has_nan, case.expected.values()))
     if in_source and style.floats != "positive" and subject.traits.get(mismatch.output, Traits()).drops_nan:
         styles.append(replace(style, floats="positive"))
     uniform = any(array.dtype == bool and array.all() == array.any() for array in case.feeds.values())
-    if uniform and (in_source or any(map(has_nan, mismatch.actual.values()))):
+    if uniform and (in_source or any(map(has_nan, (mismatch.actual or {}).values()))):
         styles.append(replace(style, inverted=True))
     others = filter(None, (cases.restyled(case, other) for other in styles))
     return next((other for other in others if not any(map(has_nan, other.expected.values()))), None)
@@ -89,6 +124,19 @@ class _Comparison:
         self._source = source
         self._judge = judge
         self._varying: set[tuple[str, bool]] = set()
+        self._compared: set[str] = set()
+        """The outputs of which some value was compared."""
+        self._passed_over: dict[str, str] = {}
+        """For the others, the reason."""
+
+    def doubts(self, first: Case) -> Iterator[str]:
+        """What was left uncompared, and what to give."""
+        for name in filter(self._judge.covers, first.expected):
+            traits = self._subject.traits.get(name, Traits())
+            if traits.random and self._varies(first, name, in_shape=False):
+                yield f'output "{name}" {_RANDOM}'
+            elif name not in self._compared and not traits.random and 0 not in (traits.shape or ()):
+                yield f'output "{name}" {self._passed_over.get(name, _EMPTY)}'
 
     def compare(self, case: Case) -> None:
         try:
@@ -96,9 +144,9 @@ class _Comparison:
         except CannotRunHere:
             raise
         except ModelError as error:
-            raise Mismatch(
-                "the artifact fails on an input that its source accepts", case, str(error)
-            ) from error
+            refusal = Mismatch("the artifact fails on an input that its source accepts", case, str(error))
+            refusal.actual = {}
+            raise refusal from error
         if list(actual) != list(case.expected):
             names = (f"the artifact gives {list(actual)}", f"the source gives   {list(case.expected)}")
             raise Mismatch("the outputs have other names than the source's", case, *names)
@@ -121,7 +169,12 @@ class _Comparison:
                 alike = array.dtype == expected.dtype and array.ndim == expected.ndim
                 if alike and traits.random and self._varies(case, name, in_shape=True):
                     continue
-                if alike and not traits.random and self._judge.excuses_shape(case, label, expected, traits):
+                if (
+                    alike
+                    and not traits.random
+                    and self._judge.excuses_shape(case, label, array, expected, traits)
+                ):
+                    self._passed_over[name] = _RESHAPED
                     continue
                 raise Mismatch(
                     f'output "{label}" has another {"shape" if array.dtype == expected.dtype else "dtype"}',
@@ -131,6 +184,10 @@ class _Comparison:
                 )
             if not (traits.random and self._varies(case, name, in_shape=False, runs=1)):
                 self._compare_values(case, name, label, array, expected, traits)
+            if expected.size and is_inexact(expected) and not np.isfinite(expected).any():
+                self._passed_over[name] = _UNDEFINED
+            elif expected.size and self._judge.counts(case):
+                self._compared.add(name)
 
     def _compare_values(
         self, case: Case, name: str, label: str, actual: Array, expected: Array, traits: Traits

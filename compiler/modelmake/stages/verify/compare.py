@@ -1,20 +1,37 @@
-"""Compares one output of an artifact with the source's, and tells rounding from a fault."""
+"""Measures how far one output of an artifact is from the source's, and how far it may be."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from modelmake.runtime.model import Array, is_float
+from modelmake.runtime.model import Array, epsilon, is_float
+from modelmake.stages.verify.subject import Traits
 
-# Relative to an element plus the output's scale. Each is well above what a deep network's rounding
-# comes to, and an ill-conditioned model gets more from `beyond_noise`.
-_RELATIVE = {"float64": 1e-6, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
-_COARSEST = 0.125
+
+class Rounding(NamedTuple):
+    """What the rounding of a deep network stays well below, in one float type."""
+
+    of_size: float
+    """As a share of the size of the values."""
+    of_range: float
+    """As a share of the range that one channel's values cover."""
+    steps: float
+    """For a value that hardly varies, as a share of it: a few steps of the type."""
+
+
+_ROUNDING = {
+    "float64": Rounding(1e-6, 1e-3, 1e-12),
+    "float32": Rounding(1e-4, 2e-2, 8 * epsilon("float32")),
+    "float16": Rounding(4e-3, 0.1, 2 * epsilon("float16")),
+    "bfloat16": Rounding(3e-2, 0.25, 2 * epsilon("bfloat16")),
+}
+_COARSEST = Rounding(0.125, 0.5, 0.125)
 # Masks are filled with -1e4 or less, and such values say nothing of the size of the others.
 _FILL_FROM = 5e3
 _SCALE_SAMPLE = 1 << 16
-_NOISE_MARGIN = 3.0
+_LARGEST_LOGIT = 16.0
+_SQUASHING = ("Softmax", "Sigmoid")
 
 
 @dataclass(frozen=True)
@@ -29,17 +46,47 @@ class Tolerance:
         return self.atol is None and self.rtol is None
 
     def allowed(self, expected: Array, precision: str | None) -> Array:
-        """The error that each element may have."""
-        magnitude = np.nan_to_num(np.abs(widened(expected)), nan=0, posinf=0)
+        """The error that each element may have, on the scale of the whole output."""
+        size = magnitude(expected)
         if self.atol is not None:
-            return np.asarray(self.atol + (self.rtol or 0) * magnitude)
+            return np.asarray(self.atol + (self.rtol or 0) * size)
         if self.rtol is not None:
-            return np.asarray(self.rtol * (magnitude + scale(magnitude)))
-        dtype = expected.real.dtype.name
-        relative = max(_RELATIVE.get(name, _COARSEST) for name in (dtype, precision or dtype))
-        # Below 6e-5, float16 has a fixed step.
-        step = 2.0**-23 if "float16" in (dtype, precision) else 2.0**-126
-        return np.asarray(relative * (magnitude + scale(magnitude)) + step)
+            return np.asarray(self.rtol * (size + scale(size)))
+        share = rounding(expected, precision).of_size
+        return np.asarray(share * (size + scale(size)) + smallest_step(expected, precision))
+
+
+def rounding(expected: Array, precision: str | None) -> Rounding:
+    """That of the narrowest type among the output's own and `precision`."""
+    dtype = expected.real.dtype.name
+    return max(_ROUNDING.get(name, _COARSEST) for name in (dtype, precision or dtype))
+
+
+def smallest_step(expected: Array, precision: str | None) -> float:
+    """Below 6e-5, float16 has a fixed step."""
+    return 2.0**-23 if "float16" in (expected.real.dtype.name, precision) else 2.0**-126
+
+
+def allowed_in_probabilities(expected: Array, traits: Traits) -> Array | None:
+    """If `expected` are probabilities, the errors that come of the default tolerance on their logits."""
+    if not (is_float(expected.dtype) and expected.size):
+        return None
+    chance = widened(expected)
+    is_squashed = traits.last_operator in _SQUASHING and chance.min() >= 0 and chance.max() <= 1
+    if not is_squashed and summing_axis(chance) is None:
+        return None
+    with np.errstate(divide="ignore"):
+        logits = np.abs(np.log(chance) - np.log1p(-chance)).clip(max=_LARGEST_LOGIT)
+    share = rounding(expected, traits.precision).of_size
+    return np.asarray(chance * (1 - chance) * share * (logits + scale(logits)))
+
+
+def summing_axis(values: Array) -> int | None:
+    """The axis, last or second, along which `values` are probabilities that sum to 1."""
+    if not (values.ndim and values.size and values.min() >= 0 and values.max() <= 1):
+        return None
+    axes = (axis for axis in (values.ndim - 1, 1) if axis < values.ndim and values.shape[axis] > 1)
+    return next((axis for axis in axes if np.allclose(values.sum(axis, np.float64), 1, atol=5e-3)), None)
 
 
 def is_inexact(array: Array) -> bool:
@@ -53,9 +100,14 @@ def widened(array: Array) -> Array:
     return array.astype(np.float32 if is_float(array.dtype) else np.float64)
 
 
-def scale(magnitude: Array) -> float:
+def magnitude(array: Array) -> Array:
+    """Absolute values, with 0 for NaN and infinity."""
+    return np.asarray(np.nan_to_num(np.asarray(np.abs(widened(array))), copy=False, nan=0, posinf=0))
+
+
+def scale(sizes: Array) -> float:
     """The size of an output's ordinary values. A few large ones must not hide errors in the rest."""
-    values = magnitude[magnitude > 0]
+    values = sizes[sizes > 0]
     if not values.size:
         return 0.0
     peak = float(values.max())
@@ -81,45 +133,20 @@ def distance(actual: Array, expected: Array) -> Array:
     return error
 
 
-def beyond_noise(
-    actual: Array, error: Array, allowed: Array, jittered: Sequence[Array], *, jumps: bool
-) -> Array:
-    """Which errors are larger than what rounding alone does to the artifact's own result.
-
-    With `jumps`, a float output is picked by indices, and so changes as abruptly as an integer.
-    """
-    noise = np.zeros(actual.shape)
-    for other in jittered:
-        if other.shape == actual.shape:
-            noise = np.maximum(noise, distance(other, actual))
-    if jumps or not is_inexact(actual):
-        # An element that jumps can land anywhere. A few probes cannot flip every one that is on an edge.
-        unsettled = noise > allowed
-        unexplained = (error > allowed + _NOISE_MARGIN * noise) & ~unsettled
-        return np.asarray(unexplained & (unexplained.sum() > unsettled.sum() / 50))
-    finite = np.where(np.isfinite(noise), noise, 0)
-    # A few probes can leave one element nearly still by chance, so each gets at least the typical noise.
-    steady = np.maximum(finite, 2 * np.median(finite / allowed) * allowed)
-    return np.asarray((error > allowed + _NOISE_MARGIN * steady) & ~(np.isinf(error) & np.isinf(noise)))
-
-
-def beyond_ties(expected: Array, ranking: tuple[Array, Array, int], precision: str | None) -> Array:
-    """Where the source's indices pick another score than the artifact's, or repeat one index."""
-    scores, indices, axis = ranking
-    theirs = expected.reshape(indices.shape).astype(np.int64)
-    valid = (theirs >= 0) & (theirs < scores.shape[axis])
-    ours, picked = (np.take_along_axis(scores, at, axis) for at in (indices, np.where(valid, theirs, 0)))
-    allowed = Tolerance().allowed(scores, precision) if is_inexact(scores) else np.zeros(scores.shape)
-    # Each of the two scores may be off, in opposite directions.
-    apart = distance(picked, ours) > 2 * np.take_along_axis(allowed, indices, axis)
-    repeated = (np.diff(np.sort(theirs, axis), axis=axis) == 0).any(axis, keepdims=True)
-    return np.asarray((theirs != indices) & (apart | repeated | ~valid)).reshape(expected.shape)
+def ordinary(actual: Array, expected: Array) -> Array:
+    """Where the source gives a number that is finite, and that is not a mask's fill on both sides."""
+    counted = np.asarray(np.isfinite(expected))
+    if (low := expected <= -_FILL_FROM).any():
+        rest = np.abs(expected[counted & ~low])
+        if rest.size and 30 * rest.max() < _FILL_FROM:
+            counted &= ~(low & (actual <= -_FILL_FROM))
+    return counted
 
 
 def cosine(actual: Array, expected: Array) -> float:
     """Over the elements that the source gives as ordinary numbers. It is 0 if the artifact does not."""
     ours, theirs = (np.asarray(array, np.float64).ravel() for array in (actual, expected))
-    counted = np.isfinite(theirs) & ~((theirs <= -_FILL_FROM) & (ours <= -_FILL_FROM) & _has_fills(theirs))
+    counted = ordinary(ours, theirs)
     ours, theirs = ours[counted], theirs[counted]
     if not np.isfinite(ours).all():
         return 0.0
@@ -127,10 +154,10 @@ def cosine(actual: Array, expected: Array) -> float:
     return min(float(ours @ theirs) / norms, 1.0) if norms else float(np.array_equal(ours, theirs))
 
 
-def _has_fills(values: Array) -> bool:
-    rest = np.abs(values[np.isfinite(values) & (values > -_FILL_FROM)])
-    return bool(rest.size and 30 * rest.max() < _FILL_FROM)
-
-
 def rounded(number: float, digits: int = 2) -> float:
     return float(f"{number:.{digits}g}")
+
+
+def floored(number: float, decimals: int) -> float:
+    """Never rounded up, so that a figure does not seem to meet a bound that it misses."""
+    return float(np.floor(round(number * 10**decimals, 3)) / 10**decimals)

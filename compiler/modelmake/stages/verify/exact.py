@@ -1,67 +1,133 @@
 """The judge of artifacts that must compute what their source does, but for rounding and ties."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from modelmake.runtime.arrays import flattened
-from modelmake.runtime.model import Array
-from modelmake.stages.verify import compare
+from modelmake.runtime.model import Array, Values
+from modelmake.stages.verify import compare, noise
 from modelmake.stages.verify.cases import Case
-from modelmake.stages.verify.check import Mismatch
+from modelmake.stages.verify.channels import ENOUGH_VALUES, Channels, OutputChannels
 from modelmake.stages.verify.compare import Tolerance
-from modelmake.stages.verify.subject import Prober, Traits
+from modelmake.stages.verify.judge import Judge, Mismatch, values_at
+from modelmake.stages.verify.subject import Prober, Ranking, Runner, Traits
+
+# Extreme values look for a wrong sign, infinity or NaN, and round worse than ordinary ones.
+_EXTREME_SHARE = 1e-2
+# The most that an approximated function, such as Sigmoid, is off.
+_KERNEL_ERROR = 1e-5
+# An output is lost in noise if this share of a channel's values are off by that share of its range.
+_DROWNED_VALUES, _DROWNING_ERROR = 1 / 3, 0.05
 
 
-class ExactJudge:
-    def __init__(self, tolerance: Tolerance, prober: Prober | None) -> None:
+@dataclass
+class _Output:
+    """What is known of one output so far."""
+
+    case: Case
+    """The first that it was compared on."""
+    channels: OutputChannels = field(default_factory=lambda: OutputChannels(with_moments=False))
+    drowned: dict[Channels, Array] = field(default_factory=dict)
+    """For each channel, how many values had only noise to excuse a large error."""
+    max_error: float | None = None
+
+
+class ExactJudge(Judge):
+    """Without a `source` to run again, nothing is excused as rounding."""
+
+    def __init__(
+        self, tolerance: Tolerance, source: Runner | None = None, prober: Prober | None = None
+    ) -> None:
+        super().__init__()
         self._tolerance = tolerance
+        self._source = source
         self._prober = prober
-        self._probed: tuple[Case, list[dict[str, Array]]] | None = None
-        self._errors: dict[str, float] = {}
+        self._outputs: dict[str, _Output] = {}
         self._excused: set[str] = set()
+        self._probed: tuple[Case | None, dict[str, list[dict[str, Array]]]] = None, {}
 
     def judge(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> None:
+        if not expected.size:
+            return
+        if case.is_extreme:
+            self._judge_extreme(case, name, actual, expected, traits)
+            return
+        output = self._outputs.setdefault(name, _Output(case))
+        is_number = expected.dtype.kind not in "OUS"
+        channels = output.channels.add(actual, expected, traits) if is_number and not traits.random else []
         error = compare.distance(actual, expected)
-        is_inexact = compare.is_inexact(expected)
-        allowed = np.zeros(())
-        if is_inexact and error.any():
-            allowed = self._tolerance.allowed(expected, traits.precision)
+        if compare.is_inexact(expected):
+            worst = float(error.max(initial=0, where=np.isfinite(error)))
         elif expected.dtype == np.uint8 and (self._tolerance.atol or 0) >= 1:
             # Pixels are measures. Wider integers are labels, which no tolerance meant for floats may excuse.
-            error = np.abs(compare.widened(actual) - compare.widened(expected))
-            allowed = self._tolerance.allowed(expected, None)
-        wrong = np.asarray(error > allowed)
-        if wrong.any() and not traits.random and (self._tolerance.is_default or not is_inexact):
-            wrong &= self._unexplained(case, name, actual, expected, error, allowed, traits)
-            if not wrong.any():
-                self._excused.add(name)
-        if wrong.any():
-            raise _mismatch(case, name, actual, expected, np.where(wrong, error, 0), allowed)
-        if is_inexact:
-            worst = float(error.max(initial=0, where=np.isfinite(error)))
-            self._errors[name] = max(self._errors.get(name, 0.0), worst)
+            error = np.asarray(np.abs(compare.widened(actual) - compare.widened(expected)))
+        if error.any():
+            allowed = self._allowed(expected, error, traits, channels)
+            excused = self._require(case, name, actual, expected, error, allowed, traits, channels)
+            self._note_drowned(output, expected, np.where(excused, error, 0), traits, channels)
+        if compare.is_inexact(expected):
+            output.max_error = max(output.max_error or 0.0, worst)
 
-    def excuses_shape(self, case: Case, name: str, expected: Array, traits: Traits) -> bool:
-        """True when rounding alone gives the artifact that shape, as with a score on a threshold."""
-        excused = traits.selects and any(
-            other.shape == expected.shape for other in self._jittered(case, name)
+    def excuses_shape(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> bool:
+        """True when rounding alone gives the source that shape, as with a score on a threshold."""
+        excused = traits.selects and (
+            any(other.shape == actual.shape for other in self._source_runs(case, name))
+            or any(other.shape == expected.shape for other in self._artifact_runs(case, name, traits))
         )
         if excused:
             self._excused.add(name)
         return excused
 
     def conclude(self) -> dict[str, Any]:
-        worst = compare.rounded(max(self._errors.values(), default=0.0))
+        for name, output in self._outputs.items():
+            self._refuse_collapse(name, output)
+            self._doubt_drowned(name, output)
+        errors = {name: o.max_error for name, o in self._outputs.items() if o.max_error is not None}
+        worst = compare.rounded(max(errors.values(), default=0.0))
         report = {
             "status": "passed",
             "summary": f"{worst:.1e}" if worst else "exact" if not self._excused else "ties differ",
             "max_error": worst,
-            "errors": {name: compare.rounded(error) for name, error in self._errors.items()},
+            "errors": {name: compare.rounded(error) for name, error in errors.items()},
         }
         return report | ({"rounding_or_ties": sorted(self._excused)} if self._excused else {})
 
-    def _unexplained(
+    def _judge_extreme(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> None:
+        """Only a gross error counts, and only where the source gives a number."""
+        if traits.periodic and any(array.dtype.kind in "iu" for array in case.feeds.values()):
+            return
+        error, allowed = compare.distance(actual, expected), np.zeros(())
+        if compare.is_inexact(expected):
+            error = np.where(np.isfinite(compare.widened(expected)), error, 0)
+            share = max(_EXTREME_SHARE, 10 * compare.rounding(expected, traits.precision).of_size)
+            allowed = np.maximum(
+                Tolerance(rtol=share).allowed(expected, None) + _KERNEL_ERROR,
+                self._tolerance.allowed(expected, traits.precision),
+            )
+        elif expected.dtype == np.uint8 or not all(map(_is_finite, flattened(case.expected).values())):
+            # Runtimes differ in what integer they make of NaN, or of a float that the type cannot hold.
+            return
+        self._require(case, name, actual, expected, error, allowed, traits, [])
+
+    def _allowed(self, expected: Array, error: Array, traits: Traits, channels: list[Channels]) -> Array:
+        if not compare.is_inexact(expected):
+            is_measure = expected.dtype == np.uint8 and (self._tolerance.atol or 0) >= 1
+            return self._tolerance.allowed(expected, None) if is_measure else np.zeros(())
+        allowed = self._tolerance.allowed(expected, traits.precision)
+        if not self._tolerance.is_default:
+            return allowed
+        if channels:
+            allowed = np.minimum(allowed, _allowed_by_channel(expected, error, traits, channels))
+        if (error > allowed).any() and (
+            more := compare.allowed_in_probabilities(expected, traits)
+        ) is not None:
+            allowed = allowed + more
+        return np.asarray(allowed)
+
+    def _require(
         self,
         case: Case,
         name: str,
@@ -70,25 +136,122 @@ class ExactJudge:
         error: Array,
         allowed: Array,
         traits: Traits,
+        channels: list[Channels],
     ) -> Array:
-        if self._prober and (ranking := self._prober.ranked(name, case.feeds)):
-            scores, indices, axis = ranking
-            if traits.unordered_axis is not None:
-                # Both are in the order of their indices now. Put them in the order of their scores.
-                expected, indices = (_by_score(scores, side, axis) for side in (expected, indices))
-                return np.asarray(
-                    compare.beyond_ties(expected, (scores, indices, axis), traits.precision).any()
-                )
-            return compare.beyond_ties(expected, ranking, traits.precision)
-        return compare.beyond_noise(
-            actual, error, allowed, self._jittered(case, name), jumps=traits.follows_indices
-        )
+        """Raise `Mismatch` unless each error is allowed or explained. Return those that noise explains."""
+        wrong = np.asarray(error > allowed)
+        noisy = np.zeros_like(wrong)
+        is_inexact = compare.is_inexact(expected)
+        may_excuse = self._tolerance.is_default or case.is_extreme or not is_inexact
+        if wrong.any() and may_excuse and not traits.random:
+            jumps = traits.follows_indices or not is_inexact
+            ranking = self._prober.ranked(name, case.feeds) if self._prober else None
+            if ranking:
+                wrong &= _beyond_ties(expected, ranking, traits)
+            if wrong.any():
+                moves = noise.furthest(self._source_runs(case, name), expected)
+                noisy = wrong & ~noise.beyond_noise(error, allowed, moves, jumps=jumps)
+                if (wrong & ~noisy).any() and not ranking:
+                    own = noise.furthest(self._artifact_runs(case, name, traits), actual)
+                    moves = moves + (own if jumps else own.clip(max=_KERNEL_ERROR))
+                wrong &= noise.beyond_noise(error, allowed, moves, jumps=jumps)
+            if not wrong.any() and not case.is_extreme:
+                self._excused.add(name)
+        if wrong.any():
+            raise _mismatch(case, name, actual, expected, np.where(wrong, error, 0), allowed, channels)
+        return noisy
 
-    def _jittered(self, case: Case, name: str) -> list[Array]:
-        if self._probed is None or self._probed[0] is not case:
-            runs = self._prober.jittered(case.feeds) if self._prober else ()
-            self._probed = case, [flattened(run) for run in runs]
-        return [run[name] for run in self._probed[1] if name in run]
+    def _note_drowned(
+        self, output: _Output, expected: Array, error: Array, traits: Traits, found: list[Channels]
+    ) -> None:
+        if not error.any():
+            return
+        if compare.is_inexact(expected):
+            # A channel that is zero but for the rounding of the others has no signal to lose.
+            steps = compare.rounding(expected, traits.precision).steps
+            error = np.where(error > 4 * steps * compare.scale(compare.magnitude(expected)), error, 0)
+        for channels in found:
+            large = error > 0
+            if compare.is_inexact(expected):
+                large = error > _DROWNING_ERROR * channels.spread(_extent(channels, traits), error.ndim)
+            counts = channels.grouped(np.asarray(large)).sum((0, 2))
+            output.drowned[channels] = output.drowned.get(channels, 0) + counts
+
+    def _doubt_drowned(self, name: str, output: _Output) -> None:
+        for channels, counts in output.drowned.items():
+            enough = (channels.count >= ENOUGH_VALUES) | (channels.axis is None)
+            if (lost := np.flatnonzero((counts > _DROWNED_VALUES * channels.count) & enough)).size:
+                self.doubts.append(
+                    f"{channels.name(lost[0], name)} differs, but rounding alone moves it as far in the "
+                    "source; give `samples` on which the source is stable, or `atol`"
+                )
+                return
+
+    def _refuse_collapse(self, name: str, output: _Output) -> None:
+        for collapse in output.channels.collapses():
+            # What an approximated function or a cancellation leaves of zero may be exactly zero elsewhere.
+            if name not in self._excused or collapse.channels.ranges[0, collapse.index] > _KERNEL_ERROR:
+                raise Mismatch(collapse.describe(name), output.case, over_all=True)
+
+    def _source_runs(self, case: Case, name: str) -> list[Array]:
+        def runs() -> Iterator[Values]:
+            if self._source is None:
+                return
+            # What a source with state or randomness does from run to run is not rounding.
+            again = flattened(self._source({key: array.copy() for key, array in case.feeds.items()}))
+            first = flattened(case.expected)
+            steady = [label for label in first if label in again and _are_equal(again[label], first[label])]
+            for run in map(flattened, noise.jittered_runs(self._source, case.feeds)):
+                yield {label: np.array(run[label]) for label in steady if label in run}
+
+        return self._runs(case, name, "source", runs)
+
+    def _artifact_runs(self, case: Case, name: str, traits: Traits) -> list[Array]:
+        if (prober := self._prober) is None:
+            return []
+        if traits.follows_indices:
+            return self._runs(case, name, "ties", lambda: prober.with_ties_broken(case.feeds))
+        return self._runs(case, name, "kernels", lambda: prober.with_kernel_errors(case.feeds))
+
+    def _runs(self, case: Case, name: str, kind: str, make: Callable[[], Iterator[Values]]) -> list[Array]:
+        """The results for one output. They are made once for all the outputs of a case."""
+        if self._probed[0] is not case:
+            self._probed = case, {}
+        made = self._probed[1]
+        if kind not in made:
+            made[kind] = [flattened(run) for run in make()]
+        return [run[name] for run in made[kind] if name in run]
+
+
+def _allowed_by_channel(expected: Array, error: Array, traits: Traits, found: list[Channels]) -> Array:
+    """The error that each element may have, on the scale of each channel that it is in."""
+    rounding, sizes = compare.rounding(expected, traits.precision), compare.magnitude(expected)
+    scale = compare.scale(sizes)
+    # Channels that are computed together round alike, however small one of them comes out.
+    shared = 4 * float(error.max(initial=0, where=(sizes >= scale / 4) & np.isfinite(error)))
+    least = np.full((), np.inf)
+    for channels in found:
+        of_size = 2 * rounding.of_size * channels.size + shared
+        of_range = rounding.of_range * _extent(channels, traits)
+        floor = np.minimum(rounding.steps * scale, rounding.of_size * channels.size)
+        own = np.where(channels.count > 0, np.minimum(of_size, of_range) + floor, np.inf)
+        least = np.minimum(least, channels.spread(own, expected.ndim).astype(sizes.dtype))
+    return np.asarray(least + rounding.steps * sizes + compare.smallest_step(expected, traits.precision))
+
+
+def _extent(channels: Channels, traits: Traits) -> Array:
+    """The range of each channel's values; or their size, if they are few or do not vary."""
+    is_known = (channels.count >= ENOUGH_VALUES) & channels.varies(traits.precision or "float32")
+    return np.where(is_known, channels.ranges[0], channels.size)
+
+
+def _beyond_ties(expected: Array, ranking: Ranking, traits: Traits) -> Array:
+    if traits.unordered_axis is None:
+        return noise.beyond_ties(expected, ranking, traits.precision)
+    # Both are in the order of their indices now. Put them in the order of their scores.
+    scores, indices, axis = ranking
+    expected, indices = (_by_score(scores, side, axis) for side in (expected, indices))
+    return np.asarray(noise.beyond_ties(expected, Ranking(scores, indices, axis), traits.precision).any())
 
 
 def _by_score(scores: Array, indices: Array, axis: int) -> Array:
@@ -96,13 +259,24 @@ def _by_score(scores: Array, indices: Array, axis: int) -> Array:
     return np.take_along_axis(indices, np.argsort(picked, axis, kind="stable"), axis)
 
 
+def _are_equal(first: Array, second: Array) -> bool:
+    return first.shape == second.shape and not compare.distance(first, second).any()
+
+
+def _is_finite(array: Array) -> bool:
+    return not compare.is_inexact(array) or bool(np.isfinite(array).all())
+
+
 def _mismatch(
-    case: Case, name: str, actual: Array, expected: Array, error: Array, allowed: Array
+    case: Case, name: str, actual: Array, expected: Array, error: Array, allowed: Array, found: list[Channels]
 ) -> Mismatch:
     at = np.unravel_index(np.argmax(error), error.shape)
-    place = f"at [{','.join(map(str, at))}] " if at else ""
-    values = f"{place}the artifact gives {actual[at]!s} and the source {expected[at]!s}"
+    values = values_at(at, actual, expected)
     count = f"{np.count_nonzero(error)} of {error.size} values are wrong"
+    for channels in found:
+        if channels.axis is not None and channels.grouped(error).any((0, 2)).sum() == 1:
+            count += f", all in {channels.name(int(at[channels.axis]), name)}"
+            break
     what = f'output "{name}" differs from the source'
     if not compare.is_inexact(expected) and not allowed.any():
         return Mismatch(what, case, f"{values}, with no tolerance for {expected.dtype}", count)

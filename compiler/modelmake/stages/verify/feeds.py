@@ -14,12 +14,19 @@ from modelmake.core.errors import StageError, suggest
 from modelmake.core.store import Store
 from modelmake.runtime.model import Array, InputError, TensorSpec, is_float, spell
 from modelmake.stages.samples import Sample, stored_samples
-from modelmake.stages.verify.sizes import Dimensions, Shapes
-from modelmake.stages.verify.subject import Interface
+from modelmake.stages.verify.sizes import Dimensions
+from modelmake.stages.verify.subject import Interface, Shapes
 
 SAMPLE_LIMIT = 4 << 30
+_MOST_BATCHES = 256
 
+_LENGTH = r"(\b|_)len(s|gths?)?(\b|_)"
 _WORDS = np.array(["a", "model", "Two words", "été", "42"], dtype=object)
+# Where exponentials saturate or overflow. In 16 bits, a sum of a few squares of those would overflow.
+_EXTREME_FLOATS = np.array([0, 0, 1, -1, 20, -20, 50, -50, 100, -100])
+_EXTREME_HALVES = np.array([0, 0, 1, -1, 12, -12])
+# Past the whole numbers that float32 holds, and past int32.
+_EXTREME_BITS = (25, 27, 31, 33)
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,8 @@ class Style:
     """Whether sequences end in padding."""
     inverted: bool = False
     """Whether boolean masks mean the opposite of what their names suggest."""
+    extremes: int = 0
+    """From 1 up, the number of a draw that has zeros, ±100 and large integers among its values."""
 
 
 def is_mask(spec: TensorSpec, interface: Interface) -> bool:
@@ -60,8 +69,31 @@ def seeded(interface: Interface, shapes: Shapes, style: Style) -> dict[str, Arra
             shape = shapes[spec.name]
             rng = np.random.default_rng([zlib.crc32(spec.name.encode()), *shape])
             values = _draw(rng, spec, interface, shapes, style)
+            if style.extremes and takes_extremes(spec, interface):
+                values = _with_extremes(
+                    np.random.default_rng([int(rng.integers(1 << 32)), style.extremes]), spec, shape
+                )
             feeds[spec.name] = np.asarray(values, None if spec.dtype == "string" else spec.dtype, order="C")
     return feeds
+
+
+def takes_extremes(spec: TensorSpec, interface: Interface) -> bool:
+    """Whether the input is a number of any size, and not a mask, an index, a position or a length."""
+    if is_mask(spec, interface) or spec.name in interface.moderate_inputs:
+        return False
+    is_place = spec.name in interface.index_limits or re.search(f"position|{_LENGTH}", spec.name.lower())
+    return is_float(spec.dtype) or (spec.dtype in ("int32", "int64") and not is_place)
+
+
+def _with_extremes(rng: np.random.Generator, spec: TensorSpec, shape: tuple[int, ...]) -> Array:
+    if is_float(spec.dtype):
+        pool = _EXTREME_FLOATS if np.dtype(spec.dtype).itemsize > 2 else _EXTREME_HALVES
+        return np.where(rng.random(shape) < 0.75, rng.choice(pool, shape), rng.standard_normal(shape))
+    bits = rng.choice([n for n in _EXTREME_BITS if n < np.iinfo(spec.dtype).bits], shape)
+    large = rng.integers(1 << (bits - 1), 1 << bits)
+    return np.asarray(
+        np.where(rng.random(shape) < 0.5, large, rng.integers(1, 10, shape)) * rng.choice([-1, 1], shape)
+    )
 
 
 def _draw(
@@ -93,7 +125,7 @@ def _integers(
         return rng.integers(info.min, info.max, shape, spec.dtype, endpoint=True)
     if shape and "position" in name:
         return np.broadcast_to(np.arange(shape[-1]) % (limit or shape[-1] or 1), shape).copy()
-    if len(shape) == 1 and re.search(r"(\b|_)len(s|gths?)?(\b|_)", name):
+    if len(shape) == 1 and re.search(_LENGTH, name):
         longest = min((other[1] for other in shapes.values() if len(other) > 1), default=1)
         return _lengths(shape[0], longest, style.padded, keep_whole=True)
     if limit is not None:
@@ -179,7 +211,7 @@ class Samples:
     def fitted(self, interface: Interface) -> Iterator[Sample]:
         """Each sample as feeds. An input that an inherited sample lacks is seeded."""
         dimensions = Dimensions(interface)
-        for label, arrays in stored_samples(self.store, self.bundle):
+        for label, arrays in self._in_batches(interface):
             try:
                 feeds = self._fit(interface, arrays)
             except InputError as error:
@@ -188,6 +220,27 @@ class Samples:
             shapes = dimensions.shapes(next(dimensions.examples()) | given)
             lacking = {name: shape for name, shape in shapes.items() if name not in feeds}
             yield label, feeds | seeded(interface, lacking, Style())
+
+    def _in_batches(self, interface: Interface) -> Iterator[Sample]:
+        """An inherited sample with more rows than the model takes becomes several."""
+        bounded = Dimensions(interface).bounded
+        for label, arrays in stored_samples(self.store, self.bundle):
+            taken = {}
+            for spec in interface.inputs if self.inherited else ():
+                if spec.shape and spec.name in arrays and len(spec.shape) == arrays[spec.name].ndim:
+                    rows, size = len(arrays[spec.name]), spec.shape[0]
+                    most = size if isinstance(size, int) else bounded(spec.dimension_names()[0], rows)
+                    taken[spec.name] = rows, most
+            cuts = {(rows, most) for rows, most in taken.values() if 0 < most < rows}
+            if len(cuts) != 1:
+                yield label, arrays
+                continue
+            ((rows, most),) = cuts
+            for start in range(0, min(rows, _MOST_BATCHES * most), most):
+                batch = {
+                    n: arrays[n][start : start + most] for n, cut in taken.items() if cut == (rows, most)
+                }
+                yield f"{label}, from row {start}" if start else label, {**arrays, **batch}
 
     def _fit(self, interface: Interface, arrays: Mapping[str, Array]) -> dict[str, Array]:
         feeds, bounded = {}, Dimensions(interface).bounded

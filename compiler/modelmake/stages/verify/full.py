@@ -9,10 +9,12 @@ from modelmake.core.errors import DamageError, StageError
 from modelmake.core.job import Job, Outputs
 from modelmake.runtime import ModelError
 from modelmake.stages.verify.candidate import Candidate, Report
-from modelmake.stages.verify.check import Judge, Mismatch, check
+from modelmake.stages.verify.check import check
 from modelmake.stages.verify.compare import Tolerance
 from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.feeds import Samples
+from modelmake.stages.verify.judge import Judge, Mismatch
+from modelmake.stages.verify.limits import Limits
 from modelmake.stages.verify.onnx_subject import OnnxArtifact
 from modelmake.stages.verify.quality import QualityJudge
 
@@ -30,11 +32,10 @@ def run(
     inherited: bool = False,
     calibration: Bundle | None = None,
     limits: Mapping[str, Any] | None = None,
-    cosine_remedy: str = "",
+    loss_remedy: str = "",
     kind: Callable[..., Candidate] = OnnxArtifact,
 ) -> Outputs:
-    """With `min_cosine`, that is the gate in place of the default tolerances."""
-    min_cosine = None if limits is None else limits.get("min_cosine", 0.99)
+    """`limits` has fields of `Limits`. They take the place of the default tolerances."""
     artifact = kind(job, graph, model)
     real = Samples.first(job.store, samples, calibration, inherited=inherited)
     module, _, function = loader.partition(":")
@@ -43,7 +44,7 @@ def run(
     def compare() -> Report:
         try:
             # Without fusion, a QDQ model would only be simulated in float32.
-            subject = artifact.open(as_deployed=min_cosine is not None)
+            subject = artifact.open(as_deployed=limits is not None)
         except ModelError as error:
             # A rewrite must not lose a kernel. If the source has the same fault, loading it says so.
             if error.__cause__ and isinstance(reference.get("model"), Bundle):
@@ -52,20 +53,27 @@ def run(
             raise
         job.progress("loading the source")
         source = load_source(job, **reference)
-        judge: Judge = ExactJudge(Tolerance(atol, rtol), subject.prober)
-        if min_cosine is not None:
+        tolerance = Tolerance(atol, rtol)
+        judge: Judge = ExactJudge(tolerance, source, subject.prober)
+        if limits is not None:
+            Limits(**limits).check_names(list(subject.traits))
+            # Near ties are told by the source's scores. An engine's prober has those of its origin.
+            ranker = source if hasattr(source, "ranked") else subject.prober
             judge = QualityJudge(
-                min_cosine, Tolerance(atol, rtol), has_samples=real is not None, remedy=cosine_remedy
+                Limits(**limits), tolerance, has_samples=real is not None, ranker=ranker, remedy=loss_remedy
             )
         job.progress("comparing")
         try:
             report = check(subject, source, real, judge)
         except Mismatch as mismatch:
             case = mismatch.case
-            artifact.keep({"inputs": case.feeds, "expected": case.expected, "actual": mismatch.actual})
+            actual = subject.run(case.feeds) if mismatch.actual is None else mismatch.actual
+            artifact.keep({"inputs": case.feeds, "expected": case.expected, "actual": actual})
             lines = [str(mismatch), _located(source, mismatch, artifact), mismatch.remedy]
             raise StageError("\n".join(filter(None, lines))) from mismatch
-        if min_cosine is not None:
+        if report["status"] == "inconclusive":
+            job.warn(f"its check is inconclusive: {report['reason']}")
+        if limits is not None:
             report |= {"size": model.size}
             if isinstance(reference.get("model"), Bundle):
                 report["source_size"] = reference["model"].size

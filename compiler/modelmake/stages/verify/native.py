@@ -16,9 +16,10 @@ from modelmake.stages.onnx.sessions import extract, open_model
 from modelmake.stages.onnx.slots import Graph, dimensions_in
 from modelmake.stages.verify import full, quick
 from modelmake.stages.verify.candidate import Candidate
-from modelmake.stages.verify.onnx_graph import GraphFacts
+from modelmake.stages.verify.onnx_branches import Branches, has_branches
+from modelmake.stages.verify.onnx_graph import GraphFacts, output_shape
 from modelmake.stages.verify.onnx_probe import OnnxProber
-from modelmake.stages.verify.subject import Interface, Runner, Subject, Traits
+from modelmake.stages.verify.subject import Interface, Ranking, Runner, Subject, Traits
 
 
 def run_full(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:
@@ -48,14 +49,27 @@ class NativeArtifact(Candidate):
             raise CannotRunHere(str(error)) from None
         inputs = [TensorSpec.described(entry) for entry in self._data["inputs"]]
         known = self._facts.interface() if self._facts else Interface(inputs, weight_bytes=self._size)
-        interface = replace(known, inputs=inputs, dimensions=dimensions_in(self._data) or known.dimensions)
-        run, prober = self.runner(model), None
+        # Many runtimes compute int64 in 32 bits, and say so.
+        integers = {spec.name for spec in inputs if "int" in spec.dtype}
+        interface = replace(
+            known,
+            inputs=inputs,
+            dimensions=dimensions_in(self._data) or known.dimensions,
+            moderate_inputs=known.moderate_inputs | integers,
+        )
+        run, prober, branches = self.runner(model), None, None
         if self._facts and (origin := self._origin):
             prober = _BorrowedProber(run, self._job, origin, self._facts)
+            branches = Branches(prober.path) if has_branches(self._facts.graph.model) else None
         known_traits = self._facts.traits() if self._facts else {}
-        # Each runtime has its own way with a NaN, in nearly every operator.
-        traits = {s.name: replace(known_traits.get(s.name, Traits()), drops_nan=True) for s in model.outputs}
-        return Subject(run, interface, traits, prober)
+        traits = {
+            # Each runtime has its own way with a NaN, in nearly every operator.
+            spec.name: replace(
+                known_traits.get(spec.name, Traits()), shape=output_shape(spec, inputs), drops_nan=True
+            )
+            for spec in model.outputs
+        }
+        return Subject(run, interface, traits, prober, branches, is_native=True)
 
     def runner(self, model: Model) -> Runner:
         """Calls the model with its source's inputs."""
@@ -74,31 +88,38 @@ class _BorrowedProber:
         self._origin = origin
         self._facts = facts
 
-    def jittered(self, feeds: Values) -> Iterator[Values]:
+    def with_ties_broken(self, feeds: Values) -> Iterator[Values]:
+        return self._alike(feeds, self._prober.with_ties_broken(feeds))
+
+    def with_kernel_errors(self, feeds: Values) -> Iterator[Values]:
+        return self._alike(feeds, self._prober.with_kernel_errors(feeds))
+
+    def _alike(self, feeds: Values, runs: Iterator[Values]) -> Iterator[Values]:
         try:
-            plain = open_model(self._path).run(feeds)
+            plain = open_model(self.path).run(feeds)
         except ModelError as error:
-            print(f"Its origin cannot be probed for rounding noise, which so excuses nothing: {error}")
+            print(f"Its origin cannot be probed, which so excuses nothing: {error}")
             return
         actual = self._run(feeds)
-        for moved in self._prober.jittered(feeds):
+        for moved in runs:
             yield {name: _moved_alike(actual[name], plain[name], moved[name]) for name in actual}
 
-    def ranked(self, output: str, feeds: Values) -> tuple[Array, Array, int] | None:
+    def ranked(self, output: str, feeds: Values) -> Ranking | None:
         if (ranking := self._prober.ranked(output, feeds)) is None:
             return None
         scores, indices, axis = ranking
         ours = self._run(feeds)[output].reshape(indices.shape).astype(np.int64)
         repeats = (np.diff(np.sort(ours, axis), axis=axis) == 0).any()
-        return None if repeats or ((ours < 0) | (ours >= scores.shape[axis])).any() else (scores, ours, axis)
+        is_outside = ((ours < 0) | (ours >= scores.shape[axis])).any()
+        return None if repeats or is_outside else Ranking(scores, ours, axis)
 
     @cached_property
-    def _path(self) -> Path:
+    def path(self) -> Path:
         return extract(self._job, self._origin)
 
     @cached_property
     def _prober(self) -> OnnxProber:
-        return OnnxProber(self._path, self._facts)
+        return OnnxProber(self.path, self._facts)
 
 
 def _moved_alike(actual: Array, plain: Array, moved: Array) -> Array:

@@ -1,15 +1,17 @@
 """Reads from an ONNX graph what its inputs may hold, and how its outputs are computed."""
 
 import math
-from collections.abc import Iterator
-from functools import cached_property
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 
 from onnx import NodeProto, TensorProto, numpy_helper
 
 from modelmake.runtime.model import TensorSpec, epsilon
 from modelmake.stages.onnx.protos import FunctionId, attribute, callee, local_functions
 from modelmake.stages.onnx.scopes import all_nodes, subgraphs
-from modelmake.stages.onnx.slots import Graph, signature, slot_of
+from modelmake.stages.onnx.slots import Graph, signature
+from modelmake.stages.verify.onnx_forecast import forecast
 from modelmake.stages.verify.subject import Interface, Traits
 
 RANKING = ("TopK", "ArgMax", "ArgMin")
@@ -25,11 +27,25 @@ _RANDOM = {
     "Multinomial",
     "Bernoulli",
 }
-_SELECTING = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "Loop", "If"}
+_FILTERING = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
+_SELECTING = _FILTERING | {"Loop", "If"}
 _DROPPING_NAN = {
     *("Relu", "Clip", "Max", "Min", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "HardSigmoid"),
     *("TopK", "ArgMax", "ArgMin", "Sigmoid", "Tanh", "Erf", "Gelu", "Softmax", "LogSoftmax", "Sign"),
 }
+# The positions of the inputs whose values decide how much memory a run takes, or overflow any integer.
+_SIZING = {
+    **dict.fromkeys(("Expand", "Tile", "Reshape", "Pad", "OneHot", "TopK", "Upsample", "Col2Im"), (1,)),
+    **dict.fromkeys(("ConstantOfShape", "HannWindow", "HammingWindow", "BlackmanWindow"), (0,)),
+    "Range": (0, 1, 2),
+    "Resize": (1, 2, 3),
+    "AffineGrid": (1,),
+    "DFT": (1,),
+    "RoiAlign": (1,),
+}
+_OVERFLOWING = ("Pow", "BitShift")
+# What these give is bounded, whatever they are given.
+_BOUNDING = {"Shape", "Size", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ArgMax", "ArgMin"}
 _FLOATS = {
     TensorProto.DOUBLE: "float64",
     TensorProto.FLOAT: "float32",
@@ -40,6 +56,17 @@ _FLOATS = {
 
 def ranked_axis(node: NodeProto) -> int:
     return int(attribute(node, "axis", -1 if node.op_type == "TopK" else 0))
+
+
+def output_shape(output: TensorSpec, inputs: Sequence[TensorSpec]) -> tuple[int | str | None, ...] | None:
+    """As `Traits.shape` has it. Exporters also name axes whose length they only failed to infer."""
+    if output.shape is None:
+        return None
+    known = {size for spec in inputs for size in spec.shape or () if isinstance(size, str)} - {"?"}
+    return tuple(
+        size if not isinstance(size, str) or known & {size, *re.findall(r"\w+", size)} else None
+        for size in output.shape
+    )
 
 
 class GraphFacts:
@@ -65,17 +92,22 @@ class GraphFacts:
         implied = {(s.name, axis): size for s in inputs if s.shape for axis, size in self._implied_sizes(s)}
         # Counted as float32, so that a quantized model is given the same cases as its source.
         weight_bytes = sum(4 * math.prod(tensor.dims) for tensor in self._main.initializer)
-        return Interface(inputs, self.graph.dimensions, limits, implied, weight_bytes)
+        moderate = frozenset(spec.name for spec in inputs if self._decides_size(spec))
+        cost = partial(forecast, self.graph.model)
+        return Interface(inputs, self.graph.dimensions, limits, implied, weight_bytes, moderate, cost)
 
     def traits(self) -> dict[str, Traits]:
-        return {value.name: self._traits(value.name) for value in self._main.output}
+        sides = signature(self.graph.model)
+        inputs = [TensorSpec.described(entry) for entry in sides["inputs"]]
+        outputs = map(TensorSpec.described, sides["outputs"])
+        return {spec.name: self._traits(spec.name, output_shape(spec, inputs)) for spec in outputs}
 
     def ranking(self, output: str) -> NodeProto | None:
         """The TopK, ArgMax or ArgMin whose indices `output` is."""
         name, node = self._origin(output, _RESHAPING)
         return node if node and node.op_type in RANKING and name == node.output[-1] else None
 
-    def _traits(self, output: str) -> Traits:
+    def _traits(self, output: str, shape: tuple[int | str | None, ...] | None) -> Traits:
         nodes, leaves = self._ancestry(output)
         operators = {node.op_type for node in nodes}
         types = {attribute(node, "to") for node in nodes if node.op_type == "Cast"}
@@ -86,15 +118,37 @@ class GraphFacts:
                 types.add(self._constants[name].data_type)
         _, direct = self._origin(output, {"Identity", "Cast"})
         top_k = direct if direct and direct.op_type == "TopK" else None
+        _, last = self._origin(output, _MOVING)
         return Traits(
+            shape=shape,
+            last_operator=last.op_type if last else None,
+            periodic=bool(operators & {"Sin", "Cos", "Tan"}),
             precision=max((_FLOATS[kind] for kind in types if kind in _FLOATS), key=epsilon, default=None),
             random=any(map(self._is_random, nodes)),
             drops_nan=bool(operators & _DROPPING_NAN),
             selects=bool(operators & _SELECTING),
+            picks_rows=bool(operators & _FILTERING) and None in (shape or (None,)),
             follows_indices=any(n.op_type in RANKING and n.output[-1] in leaves for n in nodes),
             is_ranked=top_k is not None,
             unordered_axis=ranked_axis(top_k) if top_k and not attribute(top_k, "sorted", 1) else None,
         )
+
+    def _decides_size(self, spec: TensorSpec) -> bool:
+        """Whether a large value of this input could make a run huge or endless."""
+        if any(node.op_type == "Loop" for node in self._producers.values()):
+            return True
+        reached = [spec.name]
+        seen = {spec.name}
+        for name in reached:
+            for node in self._consumers.get(name, ()):
+                sizing = (node.input[at] for at in _SIZING.get(node.op_type, ()) if at < len(node.input))
+                overflows = node.op_type in _OVERFLOWING and "int" in spec.dtype
+                if name in sizing or overflows or callee(node) in self._functions:
+                    return True
+                if node.op_type not in _BOUNDING:
+                    reached += (result for result in node.output if result and result not in seen)
+                    seen.update(node.output)
+        return False
 
     def _is_random(self, node: NodeProto) -> bool:
         if node.op_type == "Dropout" and len(node.input) > 2 and node.input[2]:
@@ -137,7 +191,7 @@ class GraphFacts:
 
     def _scalar(self, name: str) -> float | None:
         tensor = self._constants.get(self._origin(name, _RESHAPING)[0])
-        if tensor is None or slot_of(tensor) or math.prod(tensor.dims) != 1:
+        if tensor is None or tensor.data_location == tensor.EXTERNAL or math.prod(tensor.dims) != 1:
             return None
         return float(numpy_helper.to_array(tensor).item())
 

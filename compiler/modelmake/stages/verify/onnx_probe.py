@@ -1,4 +1,4 @@
-"""Runs altered copies of an ONNX model, to see how much of a difference is only rounding or a tie."""
+"""Runs altered copies of an ONNX model, to see what ties and approximated functions do to its results."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -9,16 +9,14 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from modelmake.runtime.model import Array, ModelError, Values, epsilon
+from modelmake.runtime.model import ModelError, Values, epsilon
 from modelmake.stages.onnx.protos import assign, standard_opset
 from modelmake.stages.onnx.scopes import subgraphs
 from modelmake.stages.onnx.sessions import Opener, Session, open_copy, open_model
-from modelmake.stages.onnx.slots import slot_of
+from modelmake.stages.verify.noise import PAIRS
 from modelmake.stages.verify.onnx_graph import RANKING, GraphFacts, ranked_axis
+from modelmake.stages.verify.subject import Ranking
 
-_PAIRS = 4
-# How far values are moved, in steps of their type. Long sums round too, but only in the wide types.
-_STEPS = {"float64": 8, "float32": 8, "float16": 2, "bfloat16": 2}
 _OWN = "modelmake.probe/"
 _FREQUENCY = f"{_OWN}frequency"
 _KERNEL_ERROR = f"{_OWN}kernel error"
@@ -31,36 +29,32 @@ class OnnxProber:
         self._path = path
         self._opener = opener
         self._facts = facts
-        self._factors: dict[str, tuple[list[int], str]] = {}
 
-    def jittered(self, feeds: Values) -> Iterator[Values]:
-        """Moves the inputs and weights by a few steps. Each move is reversed too, to cross any edge."""
-        for seed in range(_PAIRS):
-            for sign in (1, -1):
-                rng = np.random.default_rng(seed)
-                try:
-                    model = self._jittering
-                    moved = {name: _factor(rng, sign, *factor) for name, factor in self._factors.items()}
-                    moved[_FREQUENCY] = np.array(sign * rng.uniform(1, 1000))
-                    moved[_KERNEL_ERROR] = np.array(sign * epsilon("float32"), np.float32)
-                    for name, array in feeds.items():
-                        # Whole numbers in a float input are counts, masks or indices.
-                        is_measure = array.dtype.name in _STEPS and not np.array_equal(array, np.round(array))
-                        factor = _factor(rng, sign, array.shape, array.dtype.name) if is_measure else None
-                        moved[name] = array if factor is None else np.asarray(array * factor)
-                    yield model.run(moved)
-                except ModelError as error:
-                    print(f"A probe for rounding noise failed, and so excuses nothing: {error}")
-                    return
+    def with_ties_broken(self, feeds: Values) -> Iterator[Values]:
+        frequencies = np.random.default_rng(0).uniform(1, 1000, PAIRS)
+        return self._runs(feeds, [(sign * frequency, 0) for frequency in frequencies for sign in (1, -1)])
 
-    def ranked(self, output: str, feeds: Values) -> tuple[Array, Array, int] | None:
+    def with_kernel_errors(self, feeds: Values) -> Iterator[Values]:
+        return self._runs(feeds, [(0, sign * epsilon("float32")) for sign in (1, -1)])
+
+    def _runs(self, feeds: Values, settings: list[tuple[float, float]]) -> Iterator[Values]:
+        try:
+            for frequency, step in settings:
+                own = {_FREQUENCY: np.array(frequency, np.float64), _KERNEL_ERROR: np.array(step, np.float32)}
+                yield self._altered.run({**feeds, **own})
+        except ModelError as error:
+            print(f"A probe of the artifact failed, and so excuses nothing: {error}")
+
+    def ranked(self, output: str, feeds: Values) -> Ranking | None:
         node = self._facts.ranking(output)
         if node is None:
             return None
         results = self._ranking.run(feeds)
         scores, indices = results[node.input[0]], results[node.output[-1]]
         axis = ranked_axis(node) % scores.ndim
-        return scores, indices if indices.ndim == scores.ndim else np.expand_dims(indices, axis), axis
+        return Ranking(
+            scores, indices if indices.ndim == scores.ndim else np.expand_dims(indices, axis), axis
+        )
 
     @cached_property
     def _ranking(self) -> Session:
@@ -70,17 +64,9 @@ class OnnxProber:
         return open_copy(model, self._path, exposed, self._opener)
 
     @cached_property
-    def _jittering(self) -> Session:
+    def _altered(self) -> Session:
         model = onnx.load(self._path, load_external_data=False)
         graph = model.graph
-        weights = {tensor.name for tensor in self._facts.graph.model.graph.initializer if slot_of(tensor)}
-        weights -= {value.name for value in graph.input}
-        front = []
-        for tensor in graph.initializer:
-            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type).name
-            if tensor.name in weights and dtype in _STEPS and tensor.dims:
-                front += self._scaled(graph, tensor, dtype)
-        assign(graph.node, [*front, *graph.node])
         graph.input.append(helper.make_tensor_value_info(_FREQUENCY, TensorProto.DOUBLE, []))
         graph.input.append(helper.make_tensor_value_info(_KERNEL_ERROR, TensorProto.FLOAT, []))
         if {traits.precision for traits in self._facts.traits().values()} <= {"float32", None}:
@@ -88,22 +74,6 @@ class OnnxProber:
         if (standard_opset(model) or 0) >= 11:
             _break_ties(graph)
         return open_copy(model, self._path, opener=self._opener)
-
-    def _scaled(self, graph: onnx.GraphProto, tensor: TensorProto, dtype: str) -> list[NodeProto]:
-        """Scale each row and column of a weight by an input. That acts like rounding on both of its sides."""
-        name, nodes = tensor.name, []
-        value = tensor.name = f"{_OWN}{name}"
-        axes = range(min(2, len(tensor.dims)))
-        for axis in axes:
-            factor = f"{_OWN}{name}/factor{axis}"
-            shape = [size if other == axis else 1 for other, size in enumerate(tensor.dims)]
-            self._factors[factor] = shape, dtype
-            graph.input.append(helper.make_tensor_value_info(factor, tensor.data_type, shape))
-            nodes.append(
-                helper.make_node("Mul", [value, factor], [name if axis == axes[-1] else f"{factor}d"])
-            )
-            value = nodes[-1].output[0]
-        return nodes
 
 
 class _Chain:
@@ -120,10 +90,6 @@ class _Chain:
 
     def constant(self, value: Any) -> str:
         return self.add("Constant", value=numpy_helper.from_array(np.array(value)))
-
-
-def _factor(rng: np.random.Generator, sign: int, shape: Any, dtype: str) -> Array:
-    return np.asarray(1 + sign * _STEPS[dtype] * epsilon(dtype) * rng.uniform(-1, 1, shape), dtype)
 
 
 def _with_kernel_error(node: NodeProto) -> list[NodeProto]:

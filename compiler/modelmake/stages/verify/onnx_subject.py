@@ -14,6 +14,7 @@ from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.sessions import Session, open_model
 from modelmake.stages.onnx.slots import Graph, checker_fault
 from modelmake.stages.verify.candidate import Candidate
+from modelmake.stages.verify.onnx_branches import Branches, has_branches
 from modelmake.stages.verify.onnx_graph import GraphFacts
 from modelmake.stages.verify.onnx_probe import OnnxProber
 from modelmake.stages.verify.runs import Runs
@@ -48,7 +49,9 @@ class OnnxArtifact(Candidate):
                 raise CannotRunHere(
                     f'input "{spec.name}" is of the kind "{spec.dtype}", and only tensors can be made'
                 )
-        return Subject(model.run, interface, facts.traits(), OnnxProber(path, facts, self.load))
+        prober = OnnxProber(path, facts, self.load)
+        branches = Branches(path, self.load) if has_branches(self._graph.model) else None
+        return Subject(model.run, interface, facts.traits(), prober, branches)
 
     def load(self, path: Path, *, as_deployed: bool = False) -> Session:
         """Open the artifact, or an altered copy of it."""

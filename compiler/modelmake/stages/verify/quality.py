@@ -1,111 +1,258 @@
-"""The judge of quantized artifacts, which need only stay close to their source on real data."""
+"""The judge of lossy artifacts, such as quantized ones, which need only stay close to their source."""
 
-from typing import Any
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, Protocol
 
 import numpy as np
 
-from modelmake.runtime.model import Array, is_float
-from modelmake.stages.verify import compare
+from modelmake.runtime.arrays import flattened
+from modelmake.runtime.model import Array, Values, is_float
+from modelmake.stages.verify import channel_limits, choices, compare
 from modelmake.stages.verify.cases import Case
-from modelmake.stages.verify.check import Mismatch
-from modelmake.stages.verify.compare import Tolerance
+from modelmake.stages.verify.channels import ENOUGH_VALUES
+from modelmake.stages.verify.choices import Agreement
+from modelmake.stages.verify.compare import Tolerance, floored
 from modelmake.stages.verify.exact import ExactJudge
+from modelmake.stages.verify.judge import Judge, Mismatch, values_at
+from modelmake.stages.verify.limits import Limits, Loss, Miss
 from modelmake.stages.verify.padding import real_tokens
-from modelmake.stages.verify.subject import Traits
+from modelmake.stages.verify.subject import Ranking, Traits
+
+_REMEDY = "Leave such layers out with exclude=, or use a wider mode."
+# An image has more shades than a map of labels has classes.
+_FEWEST_SHADES = 32
+_MOST_MISSES = 4
 
 
-class QualityJudge:
+class Ranker(Protocol):
+    def ranked(self, output: str, feeds: Values) -> Ranking | None: ...
+
+
+class QualityJudge(Judge):
+    """`ranker` gives the source's scores behind an output of indices."""
+
+    takes_extremes = False
+
     def __init__(
-        self, min_cosine: float, tolerance: Tolerance, *, has_samples: bool, remedy: str = ""
+        self,
+        limits: Limits,
+        tolerance: Tolerance,
+        *,
+        has_samples: bool,
+        ranker: Ranker | None = None,
+        remedy: str = "",
     ) -> None:
-        self._remedy = remedy or "Leave such layers out with exclude=, use a wider mode, or lower min_cosine."
-        self._bounds = None if tolerance.is_default else ExactJudge(tolerance, None)
-        self._min_cosine = min_cosine
+        super().__init__()
+        self._limits = limits
+        self._bounds = None if tolerance.is_default else ExactJudge(tolerance)
         self._has_samples = has_samples
-        self._worst: tuple[float, str, Case] | None = None
-        self._max_error = 0.0
-        self._scores: dict[str, tuple[list[tuple[float, float]], Case]] = {}
-        self._top1: dict[str, list[Array]] = {}
-        self._equal: dict[str, list[Array]] = {}
+        self._ranker = ranker
+        self._remedy = remedy or _REMEDY
+        self._outputs: dict[str, Loss] = {}
+        self._far: Case | None = None
+        """The last case that was made up to take a branch, and came out far from the source."""
+
+    def counts(self, case: Case) -> bool:
+        return self._is_data(case) or (case.is_altered and case is not self._far)
+
+    def covers(self, output: str) -> bool:
+        return self._limits.covers(output)
 
     def judge(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> None:
-        # A resized sample shows that the shapes are right, but it is not real data.
-        if case.is_real != self._has_samples or traits.random or not expected.size:
+        if is_float(expected.dtype):
+            self._require_finite(case, name, actual, expected)
+        if traits.random or not expected.size or not self.covers(_output_of(name, case)):
             return
-        if not is_float(expected.dtype):
-            self._equal.setdefault(name, []).append(_tally(actual == expected))
+        if not self._is_data(case):
+            # A made-up input may lie outside what was calibrated, so a loss there proves no fault.
+            is_judged = case.is_altered and is_float(expected.dtype)
+            if is_judged and compare.cosine(actual, expected) < self._limits.min_cosine:
+                self._far = case
             return
-        if self._bounds:
-            self._bounds.judge(case, name, actual, expected, traits)
-        if (kept := real_tokens(case.feeds, name, expected)) is not None:
-            actual, expected = actual[kept].ravel(), expected[kept].ravel()
-        if expected.size == 1:
-            self._pool(case, name, float(actual.item()), float(expected.item()))
+        output = self._output(case, name, expected, traits)
+        kept = real_tokens(case.feeds, name, expected)
+        if output.is_measure:
+            self._judge_measures(case, name, actual, expected, traits, kept)
         else:
-            self._note(compare.cosine(actual, expected), name, case)
-        error = compare.distance(actual, expected)
-        self._max_error = max(self._max_error, float(error.max(initial=0, where=np.isfinite(error))))
-        # Scores that are sorted, as TopK's are, would always agree on the first.
-        if expected.ndim == 2 and expected.shape[1] > 1 and not traits.is_ranked:
-            self._top1.setdefault(name, []).append(_tally(actual.argmax(1) == expected.argmax(1)))
+            self._judge_choices(case, name, actual, expected, traits, kept)
 
-    def excuses_shape(self, case: Case, name: str, expected: Array, traits: Traits) -> bool:
-        """A detector keeps more or fewer boxes. That counts as disagreement, since there is no cosine."""
-        if traits.selects and case.is_real == self._has_samples:
-            self._equal.setdefault(name, []).append(np.array([0, 1]))
+    def excuses_shape(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> bool:
+        """A detector keeps more or fewer boxes. Those that only one side has count as choices that differ."""
+        if traits.selects and self._is_data(case) and self.covers(_output_of(name, case)):
+            sizes = (actual.size, expected.size)
+            self._output(case, name, expected, traits).agreement.add(
+                case, max(sizes) - min(sizes), max(sizes)
+            )
         return traits.selects
 
     def conclude(self) -> dict[str, Any]:
-        report: dict[str, Any] = {"status": "passed", "summary": "", "min_cosine": self._min_cosine}
-        words = []
-        for name, (pairs, case) in self._scores.items():
-            self._note(compare.cosine(*np.transpose(pairs)), name, case)
-        if self._worst:
-            cosine, name, case = self._worst
-            if self._has_samples and cosine < self._min_cosine:
-                raise Mismatch(
-                    f'output "{name}" has a cosine of {_floored(cosine, 6)} with the source, '
-                    f"and min_cosine is {self._min_cosine}",
-                    case,
-                    remedy=self._remedy,
-                )
-            report |= {"cosine": _floored(cosine, 6), "max_error": compare.rounded(self._max_error)}
-            words.append(f"cosine {_floored(cosine, 4):.4f}")
-        for key, word, tallies in (
-            ("top1_agreement", "top-1", self._top1),
-            ("agreement", "equal", self._equal),
-        ):
-            if shares := {name: _share(counts) for name, counts in tallies.items()}:
-                report[key] = shares
-                words.append(f"{word} {int(min(shares.values()) * 100)}%")
-        report["summary"] = ", ".join(words)
+        misses: list[Miss] = []
+        for name, output in self._outputs.items():
+            self._pool_singles(output)
+            self._doubt_few(name, output)
+            misses += islice(self._collapses(name, output), 1)
+        if self._has_samples:
+            for name, output in sorted(self._outputs.items(), key=lambda entry: entry[1].cosine):
+                misses += self._limits.misses(name, output)
+        if misses:
+            raise self._failure(misses)
+        report: dict[str, Any] = {"status": "passed", "min_cosine": self._limits.min_cosine} | self._figures()
         if not self._has_samples:
             reason = "there is no real data, so its figures are from seeded inputs; give `samples`"
             return report | {"status": "quality not checked", "reason": reason}
         return report
 
-    def _note(self, cosine: float, name: str, case: Case) -> None:
-        if self._worst is None or cosine < self._worst[0]:
-            self._worst = cosine, name, case
+    def _is_data(self, case: Case) -> bool:
+        """A resized sample shows that the shapes are right, but it is not real data."""
+        return case.is_real == self._has_samples and not case.is_altered
 
-    def _pool(self, case: Case, name: str, actual: float, expected: float) -> None:
-        """The cosine of one number is only its sign, so a score's samples count as one vector."""
-        pairs, furthest = self._scores.get(name, ([], case))
-        if all(abs(actual - expected) > abs(ours - theirs) for ours, theirs in pairs):
-            furthest = case
-        pairs.append((actual, expected))
-        self._scores[name] = pairs, furthest
+    def _output(self, case: Case, name: str, expected: Array, traits: Traits) -> Loss:
+        if name not in self._outputs:
+            is_floats = compare.is_inexact(expected)
+            is_image = expected.dtype == np.uint8 and expected.ndim > 2 and not traits.follows_indices
+            is_measure = is_floats or (is_image and len(np.unique(expected)) >= _FEWEST_SHADES)
+            axis = choices.class_axis(name, expected, traits) if is_float(expected.dtype) else None
+            are_scores = axis is not None or traits.is_ranked
+            self._outputs[name] = Loss(is_measure, axis, are_scores, case, Agreement(case), Agreement(case))
+        return self._outputs[name]
+
+    def _require_finite(self, case: Case, name: str, actual: Array, expected: Array) -> None:
+        ours, theirs = compare.widened(actual), compare.widened(expected)
+        if (
+            not np.isfinite(ours).all()
+            and (lost := compare.ordinary(ours, theirs) & ~np.isfinite(ours)).any()
+        ):
+            at = np.unravel_index(np.argmax(lost), lost.shape)
+            raise Mismatch(
+                f'output "{name}" is not finite in the artifact',
+                case,
+                values_at(at, actual, expected),
+                f"{np.count_nonzero(lost)} of {lost.size} values are such",
+                remedy=self._remedy,
+            )
+
+    def _judge_measures(
+        self, case: Case, name: str, actual: Array, expected: Array, traits: Traits, kept: Array | None
+    ) -> None:
+        output = self._outputs[name]
+        if self._bounds and is_float(expected.dtype):
+            self._bounds.judge(case, name, actual, expected, traits)
+        if traits.picks_rows:
+            output.agreement.add(case, 0, expected.size)
+        if (axis := output.class_axis) is not None and axis < expected.ndim:
+            self._add_choices(output, case, *choices.best_classes(actual, expected, axis, kept))
+        output.channels.add(_in_order(actual, traits), _in_order(expected, traits), traits, kept)
+        if kept is not None:
+            actual, expected = actual[kept], expected[kept]
+        error = compare.distance(compare.widened(actual), compare.widened(expected))
+        worst = float(error.max(initial=0, where=np.isfinite(error)))
+        if expected.size == 1:
+            output.singles.append((float(actual.item()), float(expected.item())))
+            output.case = case if worst > output.max_error else output.case
+        elif (cosine := compare.cosine(actual, expected)) < output.cosine:
+            output.cosine, output.case = cosine, case
+        output.max_error = max(output.max_error, worst)
+
+    def _judge_choices(
+        self, case: Case, name: str, actual: Array, expected: Array, traits: Traits, kept: Array | None
+    ) -> None:
+        output = self._outputs[name]
+        if expected.dtype.kind in "biu":
+            output.channels.add(actual, expected, traits)
+        ranking = None
+        if expected.dtype.kind in "iu":
+            ranking = (
+                self._ranker.ranked(name, case.feeds) if self._ranker and traits.follows_indices else None
+            )
+            ranking = ranking or choices.ranking_among(flattened(case.expected), expected)
+        if ranking and ranking.indices.size == expected.size:
+            theirs = expected.reshape(ranking.indices.shape)
+            self._add_choices(output, case, actual, ranking._replace(indices=theirs))
+        elif traits.is_ranked or (traits.last_operator is None and choices.looks_like_sets(expected)):
+            output.agreement.add_sets(case, actual, expected)
+        else:
+            if kept is not None:
+                actual, expected = actual[kept], expected[kept]
+            output.agreement.add(case, int(np.count_nonzero(actual != expected)), expected.size)
+            if expected.ndim > 2:
+                shown = choices.foreground(actual, expected)
+                output.foreground.add(case, int(np.count_nonzero(actual != expected)), int(shown.sum()))
+
+    def _add_choices(self, output: Loss, case: Case, actual: Array, ranking: Ranking) -> None:
+        output.agreement.add_ranked(case, actual, ranking)
+        if ranking.scores.ndim > 2 and ranking.indices.shape[ranking.axis] == 1:
+            shown = choices.foreground(actual.reshape(ranking.indices.shape), ranking.indices)
+            output.foreground.add_ranked(case, actual, ranking, int(shown.sum()))
+
+    def _pool_singles(self, output: Loss) -> None:
+        if output.singles:
+            output.cosine = min(output.cosine, compare.cosine(*np.transpose(output.singles)))
+
+    def _doubt_few(self, name: str, output: Loss) -> None:
+        if not output.is_measure or self._bounds:
+            return
+        if output.channels.whole.count[0] == 1:
+            self.doubts.append(f'output "{name}" is one number on one sample; give more `samples`, or `atol`')
+        elif not output.are_scores and (channel := channel_limits.unjudged(name, output.channels)):
+            self.doubts.append(f"{channel} differs, but has too few values to be judged; give more `samples`")
+
+    def _collapses(self, name: str, output: Loss) -> Iterator[Miss]:
+        for collapse in output.channels.collapses():
+            channels = collapse.channels
+            if not output.is_measure:
+                # A near tie flips a few choices, and on seeded inputs, which are all alike, many.
+                is_firm = channels.axis is None and self._has_samples
+                is_common = channels.weight[collapse.index] >= max(
+                    ENOUGH_VALUES, channels.count[collapse.index] / 10
+                )
+                if output.agreement.share == 1 or not (is_firm or is_common):
+                    continue
+            yield Miss(collapse.describe(name), output.case)
+
+    def _failure(self, misses: list[Miss]) -> Mismatch:
+        first, remedy = misses[0], self._remedy
+        if first.keyword:
+            keywords = " and ".join(dict.fromkeys(str(miss.keyword) for miss in misses))
+            remedy += f" If the loss is acceptable, lower {keywords}."
+        if len(self._outputs) > 1:
+            remedy += " An output that you do not use can be left out of judge=."
+        others = [f"also, {miss.what}" for miss in misses[1:_MOST_MISSES]]
+        return Mismatch(
+            first.what, first.case, *others, remedy=remedy, over_all=first.keyword != "min_cosine"
+        )
+
+    def _figures(self) -> dict[str, Any]:
+        figures: dict[str, Any] = {}
+        words = []
+        if measures := [output for output in self._outputs.values() if output.is_measure]:
+            cosine = min(output.cosine for output in measures)
+            figures["cosine"] = floored(cosine, 6)
+            figures["max_error"] = compare.rounded(max(output.max_error for output in measures))
+            words.append(f"cosine {floored(cosine, 4):.4f}")
+            if (lowest := channel_limits.lowest_cosine(output.channels for output in measures)) is not None:
+                figures["channel_cosine"] = floored(lowest, 4)
+        for key, word, of_classes in (("top1_agreement", "top-1", True), ("agreement", "equal", False)):
+            shares = {
+                name: floored(output.agreement.share, 4)
+                for name, output in self._outputs.items()
+                if output.agreement.total and (output.class_axis is not None) == of_classes
+            }
+            if shares:
+                figures[key] = shares
+                words.append(f"{word} {int(min(shares.values()) * 100)}%")
+        return {"summary": ", ".join(words), **figures}
 
 
-def _tally(agrees: Array) -> Array:
-    return np.array([np.count_nonzero(agrees), np.size(agrees)])
+def _output_of(label: str, case: Case) -> str:
+    """The output that `label` is, or is an element of."""
+    return label if label in case.expected else re.sub(r"(\[\d+\])*(\.keys|\.values)?$", "", label, count=1)
 
 
-def _share(tallies: list[Array]) -> float:
-    agreeing, total = np.sum(tallies, axis=0)
-    return _floored(agreeing / total, 4)
-
-
-def _floored(number: float, decimals: int) -> float:
-    """Never rounded up, so that a figure does not seem to meet a bound that it misses."""
-    return float(np.floor(round(number * 10**decimals, 3)) / 10**decimals)
+def _in_order(values: Array, traits: Traits) -> Array:
+    """Rows that a ranking has picked change places on a near tie, so each channel's values are sorted."""
+    if not (traits.follows_indices or traits.picks_rows) or not values.ndim:
+        return values
+    has_rows = values.ndim > 2 or (values.ndim == 2 and traits.picks_rows)
+    return np.sort(values, -2 if has_rows else -1)

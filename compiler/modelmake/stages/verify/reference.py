@@ -1,7 +1,10 @@
 """Another ONNX model as the source that an artifact is compared with."""
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 from pathlib import Path
+
+import onnx
 
 from modelmake.core.bundle import Bundle
 from modelmake.core.errors import StageError
@@ -10,7 +13,13 @@ from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.model import Values
 from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.sessions import Session, open_model
+from modelmake.stages.onnx.slots import Graph
+from modelmake.stages.verify.noise import Jitter
+from modelmake.stages.verify.onnx_graph import GraphFacts
+from modelmake.stages.verify.onnx_jitter import JitteredModel
+from modelmake.stages.verify.onnx_probe import OnnxProber
 from modelmake.stages.verify.runs import Runs
+from modelmake.stages.verify.subject import Ranking
 
 
 class ModelReference:
@@ -29,8 +38,27 @@ class ModelReference:
         self._session = self._session or self._load()
         return self._session.run(feeds)
 
+    def run_jittered(self, feeds: Values, jitter: Jitter) -> Values:
+        return self._jittered.run(feeds, jitter)
+
+    def ranked(self, output: str, feeds: Values) -> Ranking | None:
+        return self._prober.ranked(output, feeds)
+
+    @cached_property
+    def _path(self) -> Path:
+        return in_place(self._job, self._model)
+
+    @cached_property
+    def _jittered(self) -> JitteredModel:
+        return JitteredModel(self._path, partial(open_model, libraries=self._libraries))
+
+    @cached_property
+    def _prober(self) -> OnnxProber:
+        facts = GraphFacts(Graph(onnx.load(self._path, load_external_data=False)))
+        return OnnxProber(self._path, facts, partial(open_model, libraries=self._libraries))
+
     def _load(self) -> Session:
-        path = in_place(self._job, self._model)
+        path = self._path
         try:
             return open_model(path, libraries=self._libraries)
         except ModelError as error:

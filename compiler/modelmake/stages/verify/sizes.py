@@ -10,10 +10,9 @@ from typing import TypeAlias
 
 from modelmake.runtime.model import dimension_name
 from modelmake.stages.onnx.slots import Dimension
-from modelmake.stages.verify.subject import Interface
+from modelmake.stages.verify.subject import Interface, Shapes
 
 Sizes: TypeAlias = dict[str, int]
-Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -23,8 +22,8 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
 }
 # For a dimension with no example: what strides, patches and fixed position tables commonly need.
 _COMMON_SIZES = (64, 224, 256, 3, 1, 2, 4, 16, 28, 128, 384, 512, 640)
-# Attention costs the square of a length, so a bound beyond this is not tried.
-_HIGHEST_BOUND = 1024
+# For a source that refuses a bound: what strides and patches commonly need a size to be a multiple of.
+_MULTIPLES = (1, 2, 8, 14, 32)
 
 
 class Dimensions:
@@ -45,13 +44,13 @@ class Dimensions:
                 if isinstance(size, str):
                     self._places.setdefault(size, []).append((name, axis))
         plain = {name: 7 for name in self._places if name.isidentifier()}
-        self.names = [name for name in self._places if name in plain or _evaluate(name, plain) is None]
+        self.names = [name for name in self._places if name in plain or evaluate(name, plain) is None]
 
     def shapes(self, sizes: Sizes) -> Shapes:
         def resolve(size: int | str) -> int:
             if isinstance(size, int):
                 return size
-            return sizes[size] if size in sizes else max(_evaluate(size, sizes) or 0, 0)
+            return sizes[size] if size in sizes else max(evaluate(size, sizes) or 0, 0)
 
         return {name: tuple(map(resolve, shape)) for name, shape in self._shapes.items()}
 
@@ -84,7 +83,7 @@ class Dimensions:
         """Each dimension a little off its size in `base`, and no two alike."""
         sizes: Sizes = {}
         for name, size in base.items():
-            near = [size + step for step in (*range(1, 2 * len(base) + 4, 2), -1, -2, -3)]
+            near = [size + step for step in (*range(1, 2 * len(base) + 4, 2), -1, -2, -3) if size + step > 0]
             taken = {*base.values(), *sizes.values(), 0, 1}
             allowed = [other for other in near if self.allows(name, other)]
             sizes[name] = next((other for other in allowed if other not in taken), (*allowed, size)[0])
@@ -99,19 +98,50 @@ class Dimensions:
                 yield from self.resized(name, other, base)
 
     def smallest(self, name: str, base: Sizes) -> Iterator[Sizes]:
-        return self.resized(name, max(1, self._declared(name).low or 1), base)
-
-    def edges(self, name: str, base: Sizes) -> Iterator[Iterator[Sizes]]:
-        """Sizes where the trace saw that a branch would go the other way. Each comes with fallbacks."""
-        return (self.resized(name, size, base) for size in self._declared(name).edges)
+        """With the dimension at 1, or at its lower bound if that is higher."""
+        return self.resized(name, self.bounded(name, 1), base)
 
     def further(self, name: str, base: Sizes) -> Iterator[Iterator[Sizes]]:
         """Sizes far from `base`, where a branch on a size may go the other way. Each comes with fallbacks."""
-        size, high = base[name], self._declared(name).high
+        size = base[name]
         large = [other for other in (67, 64, 19, 16, 9, 8) if other > size + 1] or [2 * size + 1, 2 * size]
-        bound = [high] if high and high <= _HIGHEST_BOUND else []
-        for choices in (large, [2 * size], [size // 2], bound):
-            yield (sizes for other in choices for sizes in self.resized(name, other, base))
+        for choices in (large, [2 * size], [size // 2]):
+            yield (sizes for other in choices if other for sizes in self.resized(name, other, base))
+
+    def lowest(self, base: Sizes) -> Iterator[Iterator[Sizes]]:
+        """All dimensions at their least but for 0; then at a declared bound of 0, each and together."""
+        least = {name: self.bounded(name, 1) for name in base}
+        yield iter([least])
+        empty = [name for name in base if self._declared(name).low == 0]
+        for name in empty:
+            yield self.resized(name, 0, base)
+        if empty:
+            yield iter([least | dict.fromkeys(empty, 0)])
+
+    def highest(self, base: Sizes) -> Iterator[list[Sizes]]:
+        """Each declared upper bound alone, and then all together. Each comes with cheaper fallbacks."""
+        highs = {name: high for name in base if (high := self._declared(name).high)}
+        least = {name: self.bounded(name, 1) for name in base}
+        for name, high in highs.items():
+            sizes = [size for step in _MULTIPLES if (size := high - high % step) and self.allows(name, size)]
+            yield [s for size in sizes for s in (least | {name: size}, *self.resized(name, size, base))]
+        if highs:
+            yield [
+                rest | {name: self.bounded(name, max(high - high % step, 1)) for name, high in highs.items()}
+                for step in _MULTIPLES
+                for rest in (base, self.unbatched(base), least)
+            ]
+
+    def edges(self, base: Sizes) -> Iterator[list[Sizes]]:
+        """The sizes at which the trace saw that a branch would go the other way, each with a fallback."""
+        known = {name: self._declared(name).edges for name in base}
+        for index in range(max(map(len, known.values()), default=0)):
+            edge = {name: self.bounded(name, at[index]) for name, at in known.items() if index < len(at)}
+            moved = {name: size for name, size in edge.items() if size != self._declared(name).example}
+            alone = (
+                sizes for name in moved if len(moved) == 1 for sizes in self.resized(name, edge[name], base)
+            )
+            yield [base | edge, *alone, self.unbatched(base | edge) | moved]
 
     def resized(self, name: str, size: int, base: Sizes) -> Iterator[Sizes]:
         """`base` with one dimension changed; then with those too that may have to equal it."""
@@ -119,11 +149,11 @@ class Dimensions:
         equal = [other for other in base if base[other] == base[name]]
         aligned = [other for other in equal if axes & {axis for _, axis in self._places[other]}]
         for group in ([name], aligned, equal):
-            if size != base[name] and all(self.allows(other, size) for other in group):
+            if all(self.allows(other, size) for other in group):
                 yield base | dict.fromkeys(group, size)
 
     def allows(self, name: str, size: int) -> bool:
-        return size > 0 and self.bounded(name, size) == size
+        return (size > 0 or self._declared(name).low == 0) and self.bounded(name, size) == size
 
     def _declared(self, name: str) -> Dimension:
         return self._interface.dimensions.get(name, Dimension())
@@ -149,7 +179,7 @@ class Dimensions:
         return self.bounded(name, size)
 
 
-def _evaluate(text: str, sizes: Mapping[str, int]) -> int | None:
+def evaluate(text: str, sizes: Mapping[str, int]) -> int | None:
     """The value of a dimension that is named by a formula, such as "past + 1"."""
 
     def value(node: ast.expr) -> int:

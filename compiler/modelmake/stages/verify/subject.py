@@ -2,13 +2,27 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 from modelmake.runtime.model import Array, TensorSpec, Values
 from modelmake.stages.onnx.slots import Dimension
 
+if TYPE_CHECKING:
+    from modelmake.stages.verify.onnx_branches import Branches
+
 Runner: TypeAlias = Callable[[Values], Values]
 """Gives the outputs in order, and raises if it refuses the inputs."""
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
+
+
+class Forecast(NamedTuple):
+    """What a run on inputs of certain shapes would take."""
+
+    operations: float
+    largest_bytes: float
+    """The size of its largest tensor."""
+    is_defined: bool = True
+    """False if a pooling window is larger than its input. ONNX Runtime lets that pass, and others do not."""
 
 
 @dataclass(frozen=True)
@@ -22,19 +36,30 @@ class Interface:
     implied_sizes: Mapping[tuple[str, int], int] = field(default_factory=dict)
     """The size that a weight demands of an input's axis, though it is declared dynamic."""
     weight_bytes: int = 0
+    moderate_inputs: frozenset[str] = frozenset()
+    """Inputs that get no extreme values, as those that decide a tensor's size or a loop's length."""
+    forecast: Callable[[Shapes], Forecast] | None = None
 
 
 @dataclass(frozen=True)
 class Traits:
     """What the way that an output is computed says about how to compare it."""
 
+    shape: tuple[int | str | None, ...] | None = None
+    """As declared. An axis is a name only if its length follows that of an input's."""
     precision: str | None = None
     """The narrowest float type on the way to it."""
+    last_operator: str | None = None
+    """The one that computes it, leaving out those that only move its elements."""
     random: bool = False
     drops_nan: bool = False
     """An operator on the way, such as Relu, may or may not pass a NaN on."""
+    periodic: bool = False
+    """A sine is on the way, which makes anything of the rounding of a large number."""
     selects: bool = False
     """Its shape may depend on values, as after NonZero."""
+    picks_rows: bool = False
+    """It may keep some of a list and drop the others, as a detector does after NonMaxSuppression."""
     follows_indices: bool = False
     """It depends on the indices that a ranking gives."""
     is_ranked: bool = False
@@ -43,14 +68,25 @@ class Traits:
     """The axis of a TopK that was not asked to sort."""
 
 
+class Ranking(NamedTuple):
+    """The scores that a TopK, ArgMax or ArgMin is given, and the indices that it picks along `axis`."""
+
+    scores: Array
+    indices: Array
+    axis: int
+
+
 class Prober(Protocol):
-    """Looks inside an artifact, to tell rounding and ties from faults. Used only after a difference."""
+    """Looks inside an artifact, to tell ties and its kernels' errors from faults."""
 
-    def jittered(self, feeds: Values) -> Iterator[Values]:
-        """The outputs of several runs, each rounded differently and with its ties broken differently."""
+    def with_ties_broken(self, feeds: Values) -> Iterator[Values]:
+        """The outputs of several runs, each of which chooses otherwise among equal scores."""
 
-    def ranked(self, output: str, feeds: Values) -> tuple[Array, Array, int] | None:
-        """If `output` is the indices of a ranking: the scores, those indices as ranked, and the axis."""
+    def with_kernel_errors(self, feeds: Values) -> Iterator[Values]:
+        """The outputs of runs in which approximated functions, such as Sigmoid, are off by their error."""
+
+    def ranked(self, output: str, feeds: Values) -> Ranking | None:
+        """The ranking whose indices `output` is, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -59,3 +95,7 @@ class Subject:
     interface: Interface
     traits: Mapping[str, Traits] = field(default_factory=dict)
     prober: Prober | None = None
+    branches: "Branches | None" = None
+    """Those of its If nodes, if it has any."""
+    is_native: bool = False
+    """It runs in another runtime than its source does."""

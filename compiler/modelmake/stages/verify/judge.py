@@ -1,0 +1,61 @@
+"""What decides whether an artifact's values are right, and the error that it raises when they are not."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from modelmake.core.errors import StageError
+from modelmake.runtime.model import Array, Values
+from modelmake.stages.verify.cases import Case
+from modelmake.stages.verify.subject import Traits
+
+
+class Mismatch(StageError):
+    """The artifact and the source disagree on `case`; or `over_all` cases, of which that is an example."""
+
+    def __init__(
+        self, what: str, case: Case, *details: str, remedy: str = "", over_all: bool = False
+    ) -> None:
+        where = f"over all cases, such as {case}" if over_all else f"on {case}"
+        super().__init__("\n  ".join([what, where, *details]))
+        self.case = case
+        self.remedy = remedy
+        self.actual: Values | None = None
+        """The artifact's outputs for `case`, if they are at hand."""
+        self.output = ""
+
+
+def values_at(at: tuple[Any, ...], actual: Array, expected: Array) -> str:
+    """The line of a mismatch that shows one element of both sides."""
+    place = f"at [{','.join(map(str, at))}] " if at else ""
+    return f"{place}the artifact gives {actual[at]!s} and the source {expected[at]!s}"
+
+
+class Judge(ABC):
+    """Decides on the values of outputs whose dtypes and shapes agree."""
+
+    takes_extremes = True
+    """Whether it wants cases with extreme values."""
+
+    def __init__(self) -> None:
+        self.doubts: list[str] = []
+        """What it could not tell right from wrong, each with what to give. `conclude` adds to them."""
+
+    def counts(self, case: Case) -> bool:
+        """Whether it compares the values of this case."""
+        return True
+
+    def covers(self, output: str) -> bool:
+        """Whether it compares the values of this output."""
+        return True
+
+    @abstractmethod
+    def judge(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> None:
+        """Raise `Mismatch`, or take note of the result."""
+
+    @abstractmethod
+    def excuses_shape(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> bool:
+        """Whether an output whose shape depends on values may have another shape than `expected`."""
+
+    @abstractmethod
+    def conclude(self) -> dict[str, Any]:
+        """The report's `status`, `summary` and figures. It may raise `Mismatch` too."""

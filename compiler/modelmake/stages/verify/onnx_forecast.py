@@ -1,0 +1,100 @@
+"""Works out from an ONNX graph, without running it, what a run on inputs of certain shapes would take."""
+
+import math
+from collections.abc import Mapping
+
+import onnx
+
+from modelmake.stages.onnx.protos import attribute, shape_of
+from modelmake.stages.onnx.scopes import all_graphs, all_nodes
+from modelmake.stages.verify.sizes import evaluate
+from modelmake.stages.verify.subject import Forecast, Shapes
+
+# An input or an output is held twice, and its comparison makes more copies.
+_COPIES_OF_EDGES = 4
+_POOLS = ("MaxPool", "AveragePool", "LpPool")
+_ATTENTION_HEADS = 16
+
+
+def forecast(model: onnx.ModelProto, shapes: Shapes) -> Forecast:
+    known = _inferred(model, shapes)
+    graph = model.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    edges = {value.name for value in (*graph.input, *graph.output)}
+    elements = {name: math.prod(shape) for name, shape in known.items() if name not in weights}
+    largest = max((n * (_COPIES_OF_EDGES if name in edges else 1) for name, n in elements.items()), default=0)
+    operations, is_defined = 0.0, True
+    for node in all_nodes(graph.node):
+        operands = [known.get(name) for name in node.input]
+        operations += 2.0 * elements.get(node.output[0], 0) * _terms(node, operands)
+        if node.op_type in _POOLS and operands[0]:
+            is_defined = is_defined and _window_fits(node, operands[0])
+        is_product = node.op_type in ("MatMul", "Einsum") and weights.isdisjoint(node.input)
+        if node.op_type.endswith("Attention") or (is_product and node.output[0] not in known):
+            largest = max(largest, attention_elements(shapes))
+    return Forecast(operations, 4.0 * largest, is_defined)
+
+
+def attention_elements(shapes: Shapes) -> int:
+    """A guess at the largest tensor where shapes are not known: attention over the longest input."""
+    sequences = [shape[:2] for shape in shapes.values() if len(shape) in (2, 3)]
+    return max((_ATTENTION_HEADS * rows * length**2 for rows, length in sequences), default=0)
+
+
+def _inferred(model: onnx.ModelProto, shapes: Shapes) -> Shapes:
+    """The shape of each value, where all of it can be inferred."""
+    sized = onnx.ModelProto()
+    sized.CopyFrom(model)
+    sizes: dict[str, int] = {}
+    for value in sized.graph.input:
+        for dim, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False):
+            if dim.dim_param.isidentifier():
+                sizes[dim.dim_param] = size
+            dim.dim_value = size
+    for graph in all_graphs(sized.graph):
+        for value in (*graph.value_info, *graph.output):
+            for dim in value.type.tensor_type.shape.dim:
+                if dim.dim_param and (number := _number(dim.dim_param, sizes)) is not None:
+                    dim.dim_value = number
+    try:
+        sized = onnx.shape_inference.infer_shapes(sized, data_prop=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        print(f"Its shapes at {shapes} cannot be inferred: {error}")
+    known: Shapes = {}
+    for graph in all_graphs(sized.graph):
+        known |= {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
+        for value in (*graph.input, *graph.value_info, *graph.output):
+            shape = shape_of(value.type)
+            numbers = tuple(size for size in shape or () if isinstance(size, int))
+            if shape is not None and len(numbers) == len(shape):
+                known[value.name] = numbers
+    return known
+
+
+def _number(name: str, sizes: Mapping[str, int]) -> int | None:
+    size = sizes[name] if name in sizes else evaluate(name, sizes)
+    return size if size is not None and 0 <= size < 1 << 62 else None
+
+
+def _terms(node: onnx.NodeProto, operands: list[tuple[int, ...] | None]) -> int:
+    """How many products are summed for each element of the node's result."""
+    first, second = [*operands, None, None][:2]
+    if node.op_type in ("Conv", "ConvInteger", "ConvTranspose") and second:
+        return math.prod(second[1:])
+    if node.op_type in ("MatMul", "MatMulInteger", "Gemm") and first:
+        return first[-1]
+    if node.op_type in ("LSTM", "GRU", "RNN") and second:
+        return second[1] + second[2]
+    return 1
+
+
+def _window_fits(node: onnx.NodeProto, shape: tuple[int, ...]) -> bool:
+    if attribute(node, "auto_pad", b"").startswith(b"SAME"):
+        return True
+    kernel = attribute(node, "kernel_shape", [])
+    rank = len(kernel)
+    pads, dilations = attribute(node, "pads", [0] * 2 * rank), attribute(node, "dilations", [1] * rank)
+    return all(
+        size + pads[axis] + pads[axis + rank] > (kernel[axis] - 1) * dilations[axis]
+        for axis, size in enumerate(shape[2 : 2 + rank])
+    )
