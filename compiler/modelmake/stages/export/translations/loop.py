@@ -1,0 +1,36 @@
+"""A `Loop` whose body is written like any translation."""
+
+from collections.abc import Callable, Sequence
+
+import onnx_ir as ir
+from onnxscript import evaluator
+from onnxscript import opset18 as op
+from torch.onnx._internal.exporter import _core
+from torch.onnx._internal.exporter._building import OpRecorder
+from torch.onnx._internal.exporter._tensors import SymbolicTensor
+
+from modelmake.stages.export.translations.values import BOOL, INT64, Value, constant, typed
+
+
+def repeat(times: Value, step: Callable[..., Sequence[Value]], start: Sequence[Value]) -> Sequence[Value]:
+    """The values after so many calls of `step`, which must keep their types and shapes."""
+
+    def parameter(dtype: ir.DataType, shape: ir.Shape | None) -> Value:
+        return SymbolicTensor(op, type=ir.TensorType(dtype), shape=shape)
+
+    count, proceed = parameter(INT64, ir.Shape([])), parameter(BOOL, ir.Shape([]))
+    before = [parameter(value.dtype, value.shape) for value in start]
+    with evaluator.default_as(inner := OpRecorder(op, {})):
+        after = [typed(new, old.dtype) for new, old in zip(step(*before), before, strict=True)]
+        outputs = [typed(op.Identity(proceed), BOOL), *after]
+    body = ir.Graph([count, proceed, *before], outputs, nodes=inner.nodes, name="step")
+
+    # `op.Loop` would have one output, however many the body has.
+    results = [parameter(value.dtype, value.shape) for value in start]
+    assert _core.current_tracer is not None
+    _core.current_tracer.nodes.append(
+        ir.Node(
+            "", "Loop", [times, constant(True, BOOL), *start], [ir.AttrGraph("body", body)], outputs=results
+        )
+    )
+    return results
