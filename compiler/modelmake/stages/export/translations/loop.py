@@ -23,6 +23,10 @@ def repeat(times: Value, step: Callable[..., Sequence[Value]], start: Sequence[V
     with evaluator.default_as(inner := OpRecorder(op, {})):
         after = [typed(new, old.dtype) for new, old in zip(step(*before), before, strict=True)]
         outputs = [typed(op.Identity(proceed), BOOL), *after]
+    # Left alone, each graph names its values val_0, val_1, …, and a body may not repeat a name from outside.
+    made = [value for node in inner.nodes for value in node.outputs]
+    for index, value in enumerate([count, proceed, *before, *made]):
+        value.name = f"loop_value_{index}"
     body = ir.Graph([count, proceed, *before], outputs, nodes=inner.nodes, name="step")
 
     # `op.Loop` would have one output, however many the body has.

@@ -13,9 +13,9 @@ from modelmake.stages.export.translations.values import (
     INT64,
     Value,
     accumulated_type,
+    before_casts,
     cast,
     constant,
-    made_by,
     typed,
 )
 
@@ -74,6 +74,5 @@ def _running_sum(x: Value, axis: int) -> Value:
 
 def _was_narrow(x: Value) -> bool:
     """Whether `x` was cast from a mask or from small integers, so that `ReduceSum` is exact."""
-    source = made_by(x, "Cast")
-    dtype: ir.DataType | None = None if source is None else source.dtype
+    dtype: ir.DataType | None = before_casts(x).dtype
     return dtype is not None and not dtype.is_floating_point() and dtype.bitwidth <= 16
