@@ -50,7 +50,7 @@ LEFT_OUT = re.compile(
 
 class Outcome(NamedTuple):
     kind: Literal["right", "refused", "wrong"]
-    """A call is refused if it does not export, or ONNX Runtime does not run it."""
+    """A call is refused if it does not export, or ONNX Runtime does not load it."""
     detail: str = ""
 
 
@@ -223,12 +223,16 @@ def judge(call: Call, model: onnx.ModelProto) -> Outcome:
             return Outcome("refused", node.attribute[0].s.decode())
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    except Exception as error:
+        return Outcome("refused", str(error))
     for tensors, expected in call.cases():
         feeds = {value.name: x.numpy() for value, x in zip(model.graph.input, tensors, strict=True)}
         try:
-            actual = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+            actual = session.run(None, feeds)
         except Exception as error:
-            return Outcome("refused", str(error))
+            return Outcome("wrong", str(error))
         for ours, theirs in zip(actual, expected, strict=True):
             if fault := difference(ours, theirs.numpy(), list(feeds.values())):
                 return Outcome("wrong", fault)

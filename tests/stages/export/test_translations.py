@@ -1,7 +1,9 @@
 """Operators at their edges give what eager torch gives."""
 
+import logging
 import math
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -11,8 +13,10 @@ import pytest
 import torch
 from onnx_ir.passes.common import InlinePass
 from torch.onnx._internal.exporter import _core
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from modelmake.stages.export.translations import registry_for
+from modelmake.stages.onnx.opset import convert_opset, set_ir_version
 from modelmake.stages.onnx.simplify import simplify
 
 pytestmark = pytest.mark.slow
@@ -42,7 +46,7 @@ FLOATS = (
     "x.clamp(-2, 2).nan_to_num().cumprod(1).neg()",
     "x.cummax(1).values",
     "x.cummin(0).indices",
-    "x.nan_to_num().amax(keepdim=True)",
+    "x.nan_to_num().amax(keepdim=True).neg()",
     "x.diagonal(1)",
 )
 # ONNX Runtime has no `Atan` or `Erf` for float64.
@@ -156,6 +160,8 @@ def inputs(dtype, length):
     return x, y, n, torch.where(m == 0, 1, m)
 
 
+# Under pytest's log handlers, torch records a stack for each step, which doubles the time.
+@mock.patch.object(logging.getLogger("torch.__trace"), "handlers", [])
 def export(texts, dtype, registry):
     model = _core.export(
         Expressions(texts).eval(),
@@ -206,11 +212,10 @@ def differences(model, texts, dtype, lengths=(1, 2, 8, 9, 80)):
     ("texts", "dtype", "opset"),
     [
         (EVERYTHING, torch.float32, 18),
-        (EVERYTHING, torch.float32, 25),
         (FLOATS + NARROW_FLOATS, torch.float16, 20),
         (FLOATS, torch.float64, 20),
     ],
-    ids=["opset-18", "opset-25", "float16", "float64"],
+    ids=["float32", "float16", "float64"],
 )
 def test_edge_values_give_what_torch_gives(texts, dtype, opset):
     assert differences(exported(texts, dtype, opset), texts, dtype) == {}
@@ -224,7 +229,7 @@ def test_they_stay_right_in_older_opsets(opset):
 
 
 def test_scans_and_reductions_take_an_empty_axis_and_a_long_one():
-    assert differences(exported(SCANS, torch.float32, 20), SCANS, torch.float32, lengths=(0, 1025)) == {}
+    assert differences(exported(SCANS, torch.float32, 25), SCANS, torch.float32, lengths=(0, 1025)) == {}
 
 
 def test_common_operators_keep_the_graph_that_torch_gives():

@@ -48,6 +48,8 @@ def simplify(model: ir.Model) -> None:
         passes.IdentityEliminationPass(),
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
         passes.LiftSubgraphInitializersToMainGraphPass(),
+        # A constant lifted from one subgraph may have the name of a value in another.
+        passes.NameFixPass(),
         passes.DeduplicateInitializersPass(),
         passes.CommonSubexpressionEliminationPass(),
     )(model)

@@ -69,7 +69,8 @@ def _log1p_exp(x: Value) -> Value:
 
 
 def _logaddexp(x: Value, y: Value) -> Value:
-    return op.Max(x, y) + _log1p_exp(typed(-_distance(x, y), x.dtype))
+    # Not `Max`: ONNX Runtime's float16 converter breaks a `Loop` that holds one.
+    return op.Where(x > y, x, y) + _log1p_exp(typed(-_distance(x, y), x.dtype))
 
 
 def _distance(x: Value, y: Value) -> Value:

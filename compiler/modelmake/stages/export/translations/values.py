@@ -55,7 +55,7 @@ def accumulated_type(x: Value, dtype: int | None) -> ir.DataType:
     """The type of a sum or a product. The exporter passes a `dtype` of None as -1."""
     if dtype is not None and dtype != -1:
         return ir.DataType(dtype)
-    return x.dtype if x.dtype.is_floating_point() else INT64  # type: ignore[no-any-return]
+    return x.dtype if x.dtype.is_floating_point() else INT64
 
 
 def in_floats(formula: Callable[..., Value], *operands: Operand) -> Value:
