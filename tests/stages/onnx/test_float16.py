@@ -129,6 +129,28 @@ def test_inputs_and_outputs_outside_the_range(job, scale):
     assert_mended(job, source, [{"x": X * scale}], {"x": X * scale})
 
 
+def test_a_tiny_feature_that_is_standardized(job):
+    spread = np.float32([1e-9] * 8 + [1] * 24)
+    body = "c = Sub(x, mean)\n a = Div(c, spread)\n n = MatMul(a, w)\n y = MatMul(n, v)"
+    source = model_of(body, mean=spread / 2, spread=spread)
+    assert_mended(job, source, [{"x": X * spread}], {"x": X * spread})
+
+
+@pytest.mark.parametrize(
+    ("head", "constants"),
+    [
+        ("p = MatMul(n, last)\n y = Add(p, bias)", {"last": V * ([1e-9] + [1] * 31), "bias": np.zeros(32)}),
+        ("p = Add(n, bias)\n y = Softmax(p)", {"bias": [-20] + [0] * 31}),
+    ],
+)
+def test_an_output_with_one_tiny_channel(job, head, constants):
+    source = model_of(f"h = MatMul(x, w)\n n = MatMul(h, v)\n {head}", **constants)
+    model = narrowed(job, source, {"x": X})
+    actual, expected = ReferenceEvaluator(model).run(None, {"x": X})[0][:, 0], run(source, x=X)["y"][:, 0]
+    assert np.abs(actual - expected).max() < 0.05 * np.abs(expected).max()
+    assert stored_as_half(model) >= {"w", "v"}
+
+
 @pytest.mark.parametrize("scale", [1e6, 1e-8])
 def test_weights_outside_the_range(job, scale):
     source = between_layers("a = MatMul(h, odd)\n n = Mul(a, back)", odd=W * scale, back=1 / scale)

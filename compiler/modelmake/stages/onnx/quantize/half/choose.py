@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from onnx import NodeProto
 
+from modelmake.stages.onnx.quantize.half.channels import scaled_up, with_origins
 from modelmake.stages.onnx.quantize.half.divisors import COMPARING, near_zero
 from modelmake.stages.onnx.quantize.half.extremes import Extremes
 from modelmake.stages.onnx.quantize.half.flow import Flow
@@ -31,11 +32,18 @@ _BIASES = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, "LSTM": 3, "GRU": 3, "RNN":
 _BOUNDED = {"Softmax", "Sigmoid", "Tanh", "Erf", "Sin", "Cos", "Log", "LayerNormalization", "LSTM", "GRU"}
 
 
-def float32_nodes(flow: Flow, seen: Mapping[str, Magnitude], unreached: Collection[str]) -> dict[str, str]:
-    """The reason for each, by node name. `seen` is empty if the model could not be run."""
+def float32_nodes(
+    flow: Flow, seen: Mapping[str, Magnitude], unreached: Collection[str], vanishing: Collection[str]
+) -> dict[str, str]:
+    """The reason for each, by node name.
+
+    `seen` is empty if the model could not be run. `unreached` has the values of branches that no run took,
+    and `vanishing` the outputs that have a tiny channel.
+    """
     extremes = Extremes(flow, seen)
     wide = dict.fromkeys(_from_sizes(flow), _SIZES)
-    wide |= dict.fromkeys(near_zero(flow, extremes, seen), _TOO_SMALL)
+    uneven = {name for last in (*vanishing, *scaled_up(flow, extremes)) for name in with_origins(flow, last)}
+    wide |= dict.fromkeys(near_zero(flow, extremes, seen, uneven), _TOO_SMALL)
     wide |= {name: _TOO_SMALL for name, magnitude in seen.items() if magnitude.lowest_peak < LOW}
     large = {name for name, magnitude in seen.items() if magnitude.largest > HIGH}
     large |= extremes.large - flow.constants.keys()

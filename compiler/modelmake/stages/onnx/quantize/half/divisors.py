@@ -1,6 +1,6 @@
 """Finds the values whose smallest elements matter: divisors, and the operands of logarithms and roots."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from onnx import NodeProto
 
@@ -26,13 +26,15 @@ def magnified(flow: Flow, node: NodeProto) -> str | None:
     return str(node.input[_MAGNIFYING[node.op_type]])
 
 
-def near_zero(flow: Flow, extremes: Extremes, seen: Mapping[str, Magnitude]) -> set[str]:
-    """The magnified values that can get too small for float16, and those that they are computed from."""
-    small, sources = set(), set(extremes.small)
+def near_zero(
+    flow: Flow, extremes: Extremes, seen: Mapping[str, Magnitude], known: Collection[str]
+) -> set[str]:
+    """The values that are `known` to be too small or are magnified when they are, and their origins."""
+    small, sources = set(known), set(extremes.small)
     for node in flow.nodes:
         if _shrinks(flow, node, sources) or _has_small_floor(node):
             sources.update(node.output)
-    pending: list[str] = []
+    pending = list(known)
     for node in flow.nodes:
         if (name := magnified(flow, node)) and _gets_small(flow, name, extremes, seen):
             small.add(name)

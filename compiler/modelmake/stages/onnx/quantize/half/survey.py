@@ -11,6 +11,7 @@ from modelmake.core.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.model import Values
 from modelmake.stages.calibration import REMEDY
+from modelmake.stages.onnx.quantize.half.channels import OutputChannels
 from modelmake.stages.onnx.quantize.half.choose import float32_nodes
 from modelmake.stages.onnx.quantize.half.divisors import magnified
 from modelmake.stages.onnx.quantize.half.flow import Flow
@@ -51,19 +52,20 @@ def run(
         if not all(spec.is_tensor for spec in interface.inputs):
             raise CannotRunHere("it has an input that is not a tensor")
         meter = Meter(runnable, path, {name for n in runnable.nodes if (name := magnified(runnable, n))})
-        if real:
-            _run_samples(job, meter, real.fitted(interface))
-        else:
-            _run_seeded(meter, interface)
+        channels = OutputChannels(runnable)
+        runs = _sample_runs(job, meter, real.fitted(interface)) if real else _seeded_runs(meter, interface)
+        for results in runs:
+            meter.note(results)
+            channels.note(results)
         unreached = meter.unreached
-        reasons = float32_nodes(flow, meter.seen, unreached)
+        reasons = float32_nodes(flow, meter.seen, unreached, channels.vanishing())
         _warn_of_unreached(job, flow, unreached, reasons)
     except (ModelError, CannotRunHere) as error:
         job.warn(
             "only the constants were checked against the range of float16, since the model cannot be run "
             f"here. Check it on its device, and exclude what overflows. {str(error).splitlines()[0]}"
         )
-        reasons = float32_nodes(flow, {}, ())
+        reasons = float32_nodes(flow, {}, (), ())
     kept: dict[str, list[str]] = {}
     for name, reason in reasons.items():
         print(f'"{name}" stays in float32: {reason}')
@@ -86,18 +88,18 @@ def _warn_of_unreached(job: Job, flow: Flow, unreached: set[str], kept: Collecti
         )
 
 
-def _run_samples(job: Job, meter: Meter, samples: Iterable[Sample]) -> None:
+def _sample_runs(job: Job, meter: Meter, samples: Iterable[Sample]) -> Iterable[Values]:
     for number, (label, feeds) in enumerate(samples, 1):
         job.progress(f"sample {number}")
         try:
-            meter.note(meter.run(feeds))
+            yield meter.run(feeds)
         except CannotRunHere:
             raise
         except ModelError as error:
             raise StageError(f"the model cannot run on the sample {label}:\n  {error}\n{REMEDY}") from error
 
 
-def _run_seeded(meter: Meter, interface: Interface) -> None:
+def _seeded_runs(meter: Meter, interface: Interface) -> Iterable[Values]:
     try:
         first = Cases(meter.run, interface, None, "the model").one()
     except StageError as error:
@@ -108,9 +110,4 @@ def _run_seeded(meter: Meter, interface: Interface) -> None:
         with suppress(ModelError):
             runs.append(meter.run(seeded(interface, shapes, style)))
     # Inputs that the model is not meant for, as negative ones under a root, say nothing of its range.
-    for results in [results for results in runs if _has_no_nan(results)] or runs:
-        meter.note(results)
-
-
-def _has_no_nan(results: Values) -> bool:
-    return not any(map(has_nan, results.values()))
+    return [results for results in runs if not any(map(has_nan, results.values()))] or runs
