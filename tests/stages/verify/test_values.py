@@ -236,7 +236,9 @@ def test_a_coin_toss_gives_the_same_report_each_time(verify):
 
 def test_a_random_shape_is_not_compared(verify):
     text = "g (float[40] x) => (int64[1,n] y) { n = RandomNormalLike(x)\n r = Relu(n)\n y = NonZero(r) }"
-    assert verify(text, lambda x: np.array(np.nonzero(noise(x) > 0)))["summary"].startswith("random")
+    report = verify(text, lambda x: np.array(np.nonzero(noise(x) > 0)))
+    assert report["status"] == "inconclusive"
+    assert report["summary"].startswith('output "y" is random')
 
 
 @pytest.mark.parametrize(

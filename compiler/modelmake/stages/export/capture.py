@@ -67,7 +67,8 @@ class Capture:
         with WeightReads(self._audit, weights, self.callers):
             outputs = self._flat.named_outputs(tensors)
         self.output_names = list(outputs)
-        return tuple(outputs.values())
+        # Torch's type promotion leaves a 16-bit reduction in float32 if it is itself an output.
+        return tuple(x.clone() if x.dtype in (torch.float16, torch.bfloat16) else x for x in outputs.values())
 
 
 class _Watched(FlatModule):

@@ -79,7 +79,12 @@ class Channels:
 
     def varies(self, dtype: str) -> Array:
         """Which channels vary in the source by more than its rounding."""
-        return np.asarray(self.ranges[0] > max(4 * epsilon(dtype), 1e-5) * self.size)
+        share, size = max(4 * epsilon(dtype), 1e-5), self.size
+        varies = self.ranges[0] > share * size
+        # Among constants, one that comes out small has the rounding of the others.
+        if len(size) > 2 and varies.mean() < 0.5:
+            varies &= self.ranges[0] > share * np.minimum(np.median(size), 1e3 * size)
+        return np.asarray(varies)
 
     def in_use(self, dtype: str) -> Array:
         """Which channels vary in the source, and are not one of many that stays near zero.

@@ -23,7 +23,7 @@ _MOST_DOUBTS = 3
 _EMPTY = "was empty in every case; give `samples` for which it is not"
 _UNDEFINED = "was NaN or infinite in every case; give `samples` for which it is not"
 _RESHAPED = "never had the source's shape, so its values were not compared; give more `samples`"
-_RANDOM = "is random, so only its dtype and shape were compared; make the noise an input of the model"
+_RANDOM = "is random, so only its dtype and shape were compared; give the noise as an input"
 
 
 def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judge) -> dict[str, Any]:
@@ -48,8 +48,6 @@ def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judg
     report["sizes"] = {name: sorted(sizes) for name, sizes in cases.sizes.items()}
     if random := [name for name, traits in subject.traits.items() if traits.random]:
         report["random_outputs"] = random
-        if len(random) == len(subject.traits) and not report.get("errors"):
-            report["summary"] = "random; values not compared"
     doubts = [*comparison.doubts(first), *judge.doubts, *(coverage.doubts() if coverage else ())]
     doubts += [
         f"{_spelled(sizes)} is too costly to run; narrow `ranges` to the sizes that you need"
@@ -58,6 +56,7 @@ def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judg
     if doubts and report["status"] == "passed":
         more = [f"and {len(doubts) - _MOST_DOUBTS} more"] if len(doubts) > _MOST_DOUBTS else []
         report |= {"status": "inconclusive", "reason": ". ".join([*doubts[:_MOST_DOUBTS], *more])}
+        report["summary"] = doubts[0].partition("; give")[0].partition("; narrow")[0]
     return report
 
 
