@@ -40,7 +40,7 @@ def lay_out(folder: Path, tasks: Sequence[str]) -> None:
     shutil.copytree(PROJECTS / "mutants", folder, dirs_exist_ok=True)
     for name in ("calibration", "mutants", *(f"samples/{task}" for task in tasks)):
         (folder / name).mkdir(parents=True, exist_ok=True)
-    signatures = {}
+    models = {}
     for task in tasks:
         (training, _), samples, _ = split(task)
         torch.save(train(task).state_dict(), folder / f"{task}.pt")
@@ -48,14 +48,16 @@ def lay_out(folder: Path, tasks: Sequence[str]) -> None:
         for number, batch in enumerate(np.split(samples, 8)):
             np.savez(folder / f"samples/{task}/{number}.npz", x=batch)
         spec = f"{samples.dtype}[batch,{','.join(map(str, samples.shape[1:]))}]"
-        signatures[task] = {"inputs": {"x": spec}, "outputs": TASKS[task].outputs}
-    (folder / "signatures.json").write_text(json.dumps(signatures))
+        exported = {"model": "tasks.py:make", "config": {"task": task}, "weights": f"{task}.pt"}
+        exported |= {"inputs": {"x": spec}, "outputs": TASKS[task].outputs, "samples": f"samples/{task}"}
+        models[task] = {"export": exported, "quantize": {"calibration": f"calibration/{task}.npz"}}
+    (folder / "models.json").write_text(json.dumps(models))
 
 
-def build(folder: Path) -> dict[str, dict]:
+def build(folder: Path, *targets: str) -> dict[str, dict]:
     """Each target's entry in the report of the real command."""
     done = subprocess.run(
-        [PROGRAMS / "compile", "build", "--keep-going", "--json"],
+        [PROGRAMS / "compile", "build", "--keep-going", "--json", *targets],
         cwd=folder,
         env=environment(MODELMAKE_CACHE_DIR=str(folder / "build/store")),
         capture_output=True,
@@ -115,7 +117,7 @@ def measure(folder: Path, tasks: Sequence[str], seeds: range) -> list[Artifact]:
     if failed := [target["error"] for target in build(folder).values() if target["error"]]:
         raise BenchError("an undamaged artifact was refused:\n" + "\n".join(failed))
     artifacts = [a for task, kind in product(tasks, PRECISIONS) for a in mutate(folder, task, kind, seeds)]
-    targets = build(folder)
+    targets = build(folder, *(artifact.name for artifact in artifacts))
     for artifact in artifacts:
         artifact.passes["modelmake"] = has_passed(targets[artifact.name])
     return artifacts

@@ -1,4 +1,4 @@
-"""Each task's artifacts, and each file under mutants/ as one more, checked as the one that it damages."""
+"""The models of models.json in each precision, and each file under mutants/, checked as the one it damages."""
 
 import json
 from pathlib import Path
@@ -18,38 +18,31 @@ from modelmake.rules.target import Artifact
 HERE = Path(__file__).parent.parent
 
 
-def mutant(file: Path) -> Target:
+def mutant(name: str, file: Path, **limits: float) -> Target:
     """No public rule damages a model, so this one stands in for a faulty converter."""
-    task, precision, _ = file.stem.split(".")
-    rule = Rule(mutant, file.stem, {}, OnnxOptions)
+    model, precision, _ = file.stem.split(".")
+    rule = Rule(mutant, name, {}, OnnxOptions)
 
     def plan() -> Artifact:
-        damaged, source = import_file(rule, "file", file), rule.artifact(f"{task}.float")
+        damaged, source = import_file(rule, "file", file), rule.artifact(f"{model}.float")
         is_lossy = precision != "float"
         return onnx_artifact(
             rule,
             damaged.graph,
             damaged.weights,
             model_reference(source.onnx) if is_lossy else eager_reference(source.torch),
-            samples=source.onnx.samples,
-            gate=QualityGate({"in_16_bits": precision == "fp16"}, None) if is_lossy else None,
+            samples=rule.artifact(f"{model}.{precision}").onnx.samples,
+            gate=QualityGate(limits | {"in_16_bits": precision == "fp16"}, None) if is_lossy else None,
         )
 
     return rule.declare(plan)
 
 
-for task, signature in json.loads((HERE / "signatures.json").read_text()).items():
-    samples = f"samples/{task}"
-    source = export(
-        f"{task}.float",
-        model="tasks.py:make",
-        config={"task": task},
-        weights=f"{task}.pt",
-        samples=samples,
-        **signature,
-    )
-    quantize(f"{task}.fp16", source, mode="fp16")
-    quantize(f"{task}.int8-dynamic", source, mode="int8-dynamic")
-    quantize(f"{task}.int8", source, mode="int8", calibration=f"calibration/{task}.npz")
+for name, keywords in json.loads((HERE / "models.json").read_text()).items():
+    source = export(f"{name}.float", **keywords["export"])
+    for mode in ("fp16", "int8-dynamic", "int8"):
+        quantize(f"{name}.{mode}", source, mode=mode, **keywords["quantize"])
 for file in sorted(HERE.glob("mutants/*.onnx")):
-    mutant(file)
+    mutant(file.stem, file)
+    # A target that fails has no figures, and this one fails only if a channel is constant.
+    mutant(f"{file.stem}.figures", file, min_cosine=-1)

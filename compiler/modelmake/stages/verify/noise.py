@@ -85,10 +85,15 @@ def beyond_noise(error: Array, allowed: Array, noise: Array, *, jumps: bool) -> 
         # An element that jumps can land anywhere. A few probes cannot flip every one that is on an edge.
         unsettled = noise > allowed
         unexplained = (error > allowed + _MARGIN * noise) & ~unsettled
-        return np.asarray(unexplained & (unexplained.sum() > unsettled.sum() / 50))
+        missed = unsettled.sum() * max(1 / 50, unsettled.mean() / 5)
+        return np.asarray(unexplained & (unexplained.sum() > missed))
     finite = np.where(np.isfinite(noise), noise, 0)
-    # A few probes can leave one element nearly still by chance, so each gets at least the typical noise.
-    steady = np.maximum(finite, 2 * np.median(finite / allowed) * allowed)
+    # A few probes can leave one element nearly still by chance, so each gets at least the typical noise
+    # of the output, and of its channel.
+    steady, relative = finite, finite / allowed
+    for axis in {None, 1, noise.ndim - 1} if noise.ndim > 1 else {None}:
+        others = tuple(other for other in range(noise.ndim) if other != axis)
+        steady = np.maximum(steady, 2 * np.median(relative, others or None, keepdims=True) * allowed)
     return np.asarray((error > allowed + _MARGIN * steady) & ~(np.isinf(error) & np.isinf(noise)))
 
 
