@@ -7,7 +7,8 @@ from modelmake import UsageError
 from tests.stages.onnx.small_models import floats, parse
 
 DETECTOR = """g (float[b,3,8,8] x) => (float[b,5,8,8] boxes, float[b,16,8,8] features) {
-    c = Conv<pads=[1,1,1,1]>(x, "body.weight")\n features = Relu(c)\n boxes = Conv(features, "head.weight", "head.bias") }"""
+    c = Conv<pads=[1,1,1,1]>(x, "body.weight")\n features = Relu(c)
+    boxes = Conv(features, "head.weight", "head.bias") }"""
 
 
 @pytest.fixture

@@ -43,7 +43,8 @@ def test_frozen_branches_fail_and_one_too_costly_to_run_is_inconclusive(project)
         x = {{"x": "float32[b,n]"}}
         for name in {list(conditions)}:
             export(name, model="models.py:Net", config={{"condition": name}}, inputs=x)
-        export("in-range", model="models.py:Net", config={{"condition": "far"}}, inputs=x, ranges={{"n": (1, 10000)}})
+        short = {{"n": (1, 10000)}}
+        export("in-range", model="models.py:Net", config={{"condition": "far"}}, inputs=x, ranges=short)
         export("bounded", model="models.py:Bounded", inputs=x)
         export("half", model="models.py:Sum", inputs={{"x": "float16[b,n]"}})
     """)

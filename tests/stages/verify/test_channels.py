@@ -100,8 +100,8 @@ def test_noise_that_drowns_the_signal_is_inconclusive(verify):
 
 
 def test_noise_that_drowns_one_channel_is_inconclusive(verify):
-    body = """p = Constant<value_ints=[0]>()\n one = Gather<axis=1>(h60, p)\n k = Constant<value_float=640.0>()
-        wide = Mul(h1, k)\n y = Concat<axis=1>(wide, one)"""
+    body = """p = Constant<value_ints=[0]>()\n one = Gather<axis=1>(h60, p)
+        k = Constant<value_float=640.0>()\n wide = Mul(h1, k)\n y = Concat<axis=1>(wide, one)"""
     model, source = chaos(("float[b,65]", body))
     report = verify(
         model, lambda h0: np.hstack([640 * np.tanh(h0 @ (floats(64, 64) / 2)), -source(h0)[:, :1]])

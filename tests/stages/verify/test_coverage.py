@@ -8,7 +8,8 @@ from modelmake.stages.onnx.slots import Dimension
 from tests.stages.onnx.small_models import floats, parse, unary
 
 F32 = np.float32
-NEGATES = "<then_branch = t () => (float[b,4] p) { p = Neg(x) }, else_branch = e () => (float[b,4] q) { q = Abs(x) }>"
+NEGATES = """<then_branch = t () => (float[b,4] p) { p = Neg(x) },
+    else_branch = e () => (float[b,4] q) { q = Abs(x) }>"""
 
 
 def branching(condition, inputs="", **constants):
@@ -59,8 +60,10 @@ def test_a_branch_that_the_ranges_or_the_shapes_rule_out_is_no_doubt(verify):
 @pytest.mark.parametrize(
     "outer",
     [
-        "y = If(yes) <then_branch = a () => (float[b,4] r) {{ {} }}, else_branch = z () => (float[b,4] s) {{ s = Abs(x) }}>",
-        "y = Loop(one, yes, x) <body = a (int64 i, bool go, float[b,4] v) => (bool on, float[b,4] r) {{ on = Identity(go)\n {} }}>",
+        """y = If(yes) <then_branch = a () => (float[b,4] r) {{ {} }},
+            else_branch = z () => (float[b,4] s) {{ s = Abs(x) }}>""",
+        """y = Loop(one, yes, x) <body = a (int64 i, bool go, float[b,4] v) => (bool on, float[b,4] r) {{
+            on = Identity(go)\n {} }}>""",
     ],
 )
 def test_a_branch_within_a_branch_or_a_loop_is_reached(verify, outer):
@@ -113,7 +116,8 @@ def test_a_bound_that_the_source_refuses_is_rounded_down(verify):
 
 
 def test_a_size_too_costly_to_run_is_inconclusive(verify):
-    text = "g (float[b,n,4] x) => (float[b,n,4] y) { t = Transpose<perm=[0,2,1]>(x)\n s = MatMul(x, t)\n y = MatMul(s, x) }"
+    text = """g (float[b,n,4] x) => (float[b,n,4] y) {
+        t = Transpose<perm=[0,2,1]>(x)\n s = MatMul(x, t)\n y = MatMul(s, x) }"""
 
     def check(high):
         return verify(text, lambda x: x @ x.transpose(0, 2, 1) @ x, dimensions={"n": Dimension(8, 1, high)})

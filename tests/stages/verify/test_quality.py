@@ -38,7 +38,8 @@ def test_only_real_tokens_count(name, shape):
     with pytest.raises(Mismatch):
         wrong_at(1)
     if name == "logits":  # As many classes as tokens.
-        pytest.raises(Mismatch, wrong_at, 2)
+        with pytest.raises(Mismatch):
+            wrong_at(2)
     else:
         assert wrong_at(2)["cosine"] == 1
 

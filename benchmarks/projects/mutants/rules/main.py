@@ -1,4 +1,4 @@
-"""The models of models.json in each precision, and each file under mutants/, checked as the one it damages."""
+"""The models of models.json in each precision, and each file under mutants/, checked as its original."""
 
 import json
 from pathlib import Path
