@@ -87,6 +87,8 @@ def _subcommand(
     _flag("inputs_type", "inputs_dtype", type=click.Choice(EDGE_DTYPES)),
     _flag("outputs_type", "outputs_dtype", type=click.Choice(EDGE_DTYPES)),
     _flag("min_cosine", type=float, default=0.99, show_default=True, help="The bound for a quantized model."),
+    _flag("min_channel_cosine", type=float, help="The bound for each channel of its outputs."),
+    _flag("min_agreement", type=float, help="The bound for its choices. [default: 0.8]"),
     _flag("calibration_dataset", "calibration", metavar="DATA", help="A data set, a table or a folder."),
     _flag("calibration_dataset_config_name", metavar="NAME"),
     _flag("calibration_split", metavar="NAME"),

@@ -347,3 +347,12 @@ def test_other_samples_with_the_same_findings_narrow_nothing_again(project):
         report = project.build()
     assert (report.ran("calibrate"), report.ran("quantize")) == (["half"], [])
     assert project.output("half") == project.clean_build().output("half")
+
+
+def test_a_transposed_batch_before_a_product_loads_in_onnxruntime(project):
+    model = model_of(
+        "t = Transpose<perm=[1,0,2]>(x)\n y = MatMul(t, w)", "g (float[b,n,32] x) => (float[n,b,32] y)"
+    )
+    project.write("net.onnx", model.SerializeToString())
+    project.rules('quantize("half", "net.onnx", mode="fp16")')
+    assert project.build().targets["half"]["verification"]["cosine"] > 0.9999

@@ -43,7 +43,7 @@ def _narrow_inputs(flow: Flow, node: NodeProto) -> set[int]:
     sides = flow.parameters(node)
     if sides is None or node.op_type in (*_ALWAYS_FLOAT32, *_INDIFFERENT) or any(subgraphs(node)):
         return set()
-    if node.domain not in ("", "com.microsoft"):
+    if node.domain not in ("", "com.microsoft") or _crashes_onnxruntime(flow, node):
         return set()
     if attribute(node, "reduction", b"none") != b"none" and node.op_type.startswith("Scatter"):
         return set()
@@ -57,6 +57,13 @@ def _narrow_inputs(flow: Flow, node: NodeProto) -> set[int]:
     if any(flow.is_float32(p.name) and p.variable not in variables for p in outputs):
         return set()
     return places
+
+
+def _crashes_onnxruntime(flow: Flow, node: NodeProto) -> bool:
+    """It dies while it fuses a float16 Transpose of the batch axis into a MatMul, as after an LSTM."""
+    order = attribute(node, "perm", ()) if node.op_type == "Transpose" else ()
+    readers = flow.readers.get(node.output[0], ())
+    return len(order) > 2 and order[0] != 0 and any(reader.op_type == "MatMul" for reader in readers)
 
 
 def _moves_between(flow: Flow, narrow: Collection[str]) -> set[str]:
