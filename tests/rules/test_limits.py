@@ -45,7 +45,9 @@ def test_an_engine_of_a_quantized_model_is_judged_on_its_calibration_data(detect
     detector.rules('engine("half", "net.onnx", backend="openvino", precision="fp16", samples="x.npz")')
     detector.build(require_verified=True)
     detector.edit("rules/main.py", "samples=", "min_channel_cosine=1, samples=")
-    assert "min_channel_cosine is 1" in detector.failure()
+    error = detector.failure()
+    assert "min_channel_cosine is 1" in error
+    assert '"head" (Conv)' in error
 
 
 def test_a_near_tie_between_labels_is_told_by_the_sources_scores(project):

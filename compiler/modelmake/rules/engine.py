@@ -14,7 +14,7 @@ from modelmake.rules.limits import checked_limits
 from modelmake.rules.native_artifact import native_artifact
 from modelmake.rules.onnx_artifact import Checker, ModelOptions, Reference, eager_reference, link
 from modelmake.rules.onnx_source import onnx_source, source_label
-from modelmake.rules.quantize import fold, narrow, survey
+from modelmake.rules.quantize import fold, narrow, survey, unquantized
 from modelmake.rules.target import Artifact, Data, Source, Target, TargetFile
 
 _PRECISIONS = {
@@ -110,15 +110,13 @@ def engine(
         graph, weights = model.graph, model.weights
         building: dict[str, Any] = {"plugins": kernels, "precision": precision}
         running: dict[str, Any] = {"plugins": kernels}
+        folded = None
         if backend == "openvino":
             rule.require("openvino", "openvino")
             if precision == "fp16":
                 folded = fold(rule, model, "fp16")
-                graph, weights, building["kept"] = (
-                    folded.graph,
-                    (folded.weights,),
-                    survey(rule, model, folded),
-                )
+                graph, weights = folded.graph, (folded.weights,)
+                building["kept"] = survey(rule, model, folded)
         elif backend == "tensorrt":
             running |= {"package": _tensorrt_package(rule), "gpu": Machine("gpu")}
             gpu = "" if gpus else running["gpu"]
@@ -126,6 +124,7 @@ def engine(
             if precision == "fp16":  # Its networks are strongly typed: the graph says what is in float16.
                 halved = narrow(rule, model, _HALVING)
                 graph, weights, building["kept"] = halved.graph, (halved.weights,), halved.kept
+                folded = halved.folded
         linked = link(rule, graph, weights, metadata=model.metadata)["model"]
         files = build({"graph": model.graph, "model": linked, **building})
         origin = model.without_plugins or model
@@ -133,6 +132,9 @@ def engine(
         reference = Reference(
             "verify.reference:ModelReference", {"model": origin.linked, "libraries": libraries}
         )
+        if folded:
+            args = {**unquantized(model, folded).args, "model": origin.linked, "kept": building["kept"]}
+            reference = Reference("onnx.quantize.half.losses:EngineSource", args)
         artifact = native_artifact(
             rule, files, reference, samples=model.samples, origin=origin, checker=checker(**running)
         )

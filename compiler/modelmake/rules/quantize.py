@@ -83,7 +83,7 @@ def quantize(
             rule,
             narrowed.graph,
             [narrowed.weights],
-            narrowed.source,
+            unquantized(model, narrowed.folded),
             samples=model.samples,
             metadata=model.metadata,
             extras=narrowed.kept,
@@ -109,7 +109,7 @@ class Narrowed:
 
     graph: Output
     weights: Weights
-    source: Reference
+    folded: Folded
     kept: Output | None
     """For "fp16", the nodes that stay in float32."""
 
@@ -129,16 +129,13 @@ def narrow(rule: Rule, model: OnnxModel, settings: Mapping[str, Any], data: Outp
     if parts := named_parts(model.graph, settings["exclude"]):
         args["parts"] = parts
     action = on_values(rule, "quantize", "onnx.quantize.narrow:run", args)
-    source = Reference(
-        "onnx.quantize.losses:UnquantizedModel",
-        {
-            "model": model.linked,
-            "folded": folded.linked,
-            "layers": folded.layers,
-            "parts": part_labels(model.graph),
-        },
-    )
-    return Narrowed(action["graph"], Weights(action["slots"]), source, kept)
+    return Narrowed(action["graph"], Weights(action["slots"]), folded, kept)
+
+
+def unquantized(model: OnnxModel, folded: Folded) -> Reference:
+    """Compare with `model`, and after a failure list the layers that lose most."""
+    args = {"model": model.linked, "folded": folded.linked, "layers": folded.layers}
+    return Reference("onnx.quantize.losses:UnquantizedModel", args | {"parts": part_labels(model.graph)})
 
 
 def fold(rule: Rule, model: OnnxModel, mode: str) -> Folded:

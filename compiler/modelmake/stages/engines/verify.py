@@ -15,11 +15,14 @@ from modelmake.stages.engines.tensorrt import run_script
 from modelmake.stages.verify import full, quick
 from modelmake.stages.verify.native import NativeArtifact
 
+_REMEDY = 'Use precision="fp32", or another backend.'
+
 
 def run_full(job: Job, *, engine: dict[str, Any], native: dict[str, Any], **args: Any) -> Outputs:
     limits = engine["limits"]
     if "min_cosine" in limits or args["model"].data["precision"] != "fp32":
         args["limits"] = limits | {"in_16_bits": args["model"].data["precision"] != "quantized"}
+        args["loss_remedy"] = _REMEDY
     elif limits:
         job.warn(
             f"{' and '.join(limits)} changes nothing here: the engine is float32, and is held to tolerances. "

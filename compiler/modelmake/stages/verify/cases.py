@@ -10,21 +10,13 @@ import numpy as np
 from modelmake.core.errors import DamageError, StageError
 from modelmake.runtime.model import Array, CannotRunHere, Values, describe, is_float
 from modelmake.stages.verify import feeds as arrays
+from modelmake.stages.verify.cost import Cost
 from modelmake.stages.verify.feeds import Samples, Style
-from modelmake.stages.verify.onnx_forecast import attention_elements
 from modelmake.stages.verify.sizes import Dimensions, Sizes
-from modelmake.stages.verify.subject import Forecast, Interface, Runner
+from modelmake.stages.verify.subject import Interface, Runner
 
-# Input elements times weight bytes, up to which a case is cheap enough to run without a special reason.
-# It is about one image through ResNet-50. Time would be a better guide, but is not repeatable.
-_CHEAP = 1 << 44
-_LEAST_WEIGHT_BYTES = 16 << 20
-# What a size that must be checked may cost: about 120 images through ResNet-50.
-_MOST_OPERATIONS = 1e12
-_LARGEST_TENSOR = 1 << 30
 # Extreme values are drawn until the smallest input has had this many, so that each meets the others.
 _EXTREME_VALUES = 256
-_MOST_DRAWS = 64
 
 _FALLBACK_STYLES = (
     Style(),
@@ -47,7 +39,6 @@ class Case:
     """The label of the sample that it comes from."""
     is_real: bool = False
     """It is a sample, at the sample's own sizes."""
-
     is_altered: bool = False
     """Its values or sizes were changed so that it takes a certain branch."""
 
@@ -85,6 +76,7 @@ class Cases:
         self._samples = samples
         self._who = who
         self._dimensions = Dimensions(interface)
+        self._cost = Cost(interface)
         self._accepted: dict[object, bool] = {}
         self._refusals: list[tuple[str, Exception]] = []
         self.sizes: dict[str, set[int]] = {name: set() for name in self._dimensions.names}
@@ -107,9 +99,9 @@ class Cases:
     def one(self) -> Case:
         """A single case. A large model gets a batch of one, if it takes that."""
         sizes = next(self._dimensions.examples())
-        if not (self._samples or self._is_cheap(sizes)):
+        if not (self._samples or self._cost.is_cheap(sizes)):
             smaller = self._dimensions.unbatched(sizes)
-            if self._within_limit(smaller) and (case := self._attempt(smaller, Style(), None)):
+            if self._cost.can_be_made(smaller) and (case := self._attempt(smaller, Style(), None)):
                 return case
             self._accepted.clear()
             self._refusals.clear()
@@ -118,7 +110,7 @@ class Cases:
     def extremes(self, base: Case) -> Iterator[Case]:
         """Seeded cases with zeros, ±100 and large integers, if the model is small enough for them."""
         names = [spec.name for spec in self._interface.inputs if arrays.takes_extremes(spec, self._interface)]
-        if base.style != Style() or not names or not self._is_cheap(base.sizes):
+        if base.style != Style() or not names or not self._cost.is_cheap(base.sizes):
             return
 
         def fewest(sizes: Sizes) -> int:
@@ -130,8 +122,7 @@ class Cases:
             sizes = max(
                 (s for s in self._seen if fewest(s) <= 4 * _EXTREME_VALUES), key=fewest, default=sizes
             )
-        draws = min(math.ceil(_EXTREME_VALUES / fewest(sizes)), _MOST_DRAWS)
-        draws = min(draws, _MOST_DRAWS * _LEAST_WEIGHT_BYTES // max(self._interface.weight_bytes, 1) + 1)
+        draws = min(math.ceil(_EXTREME_VALUES / fewest(sizes)), self._cost.repeats)
         for draw in range(1, draws + 1):
             if case := self._attempt(sizes, Style(extremes=draw), None):
                 yield case
@@ -148,10 +139,6 @@ class Cases:
             return None
         sizes = self._dimensions.measure({name: array.shape for name, array in feeds.items()})
         return self._noted(Case(feeds, expected, sizes, sample=base.sample, is_altered=True))
-
-    def may_exceed(self, size: float, *, least: int) -> bool:
-        """Whether `size` is above `least`, and some dimension has no upper bound that keeps it below."""
-        return size > least and any(self._dimensions.allows(name, 1 << 40) for name in self.sizes)
 
     def restyled(self, case: Case, style: Style) -> Case | None:
         """`case` drawn in another way, even if that was given before."""
@@ -172,7 +159,7 @@ class Cases:
 
     def _first_seeded(self) -> Case:
         for sizes, style in product(self._dimensions.examples(), _FALLBACK_STYLES):
-            if (not self._accepted or self._within_limit(sizes)) and (
+            if (not self._accepted or self._cost.can_be_made(sizes)) and (
                 case := self._attempt(sizes, style, None)
             ):
                 return case
@@ -198,7 +185,7 @@ class Cases:
             yield from self._first_of(lowest, base)
         for name in sizes:
             for further in dimensions.further(name, sizes):
-                yield from self._first_of(filter(self._is_cheap, further), base)
+                yield from self._first_of(filter(self._cost.is_cheap, further), base)
         for choices in (*dimensions.edges(sizes), *dimensions.highest(sizes)):
             yield from self._required(choices, base)
 
@@ -226,7 +213,7 @@ class Cases:
         # NaN agrees with NaN, which shows nothing. Square roots and logarithms need positive inputs.
         if any(map(has_nan, base.expected.values())):
             styles.append(replace(style, floats="positive"))
-        if self._is_cheap(base.sizes):
+        if self._cost.is_cheap(base.sizes):
             styles.append(replace(style, floats="positive", padded=False))
             if style == Style():
                 styles.append(Style(floats="negative", integers="signed"))
@@ -234,7 +221,7 @@ class Cases:
 
     def _first_of(self, choices: Iterable[Sizes], base: Case) -> Iterator[Case]:
         """The first choice that the source accepts, unless that was given before."""
-        for sizes in filter(self._within_limit, choices):
+        for sizes in filter(self._cost.can_be_made, choices):
             if self._accepted.get(self._key(sizes, base.style)):
                 return
             if case := self._attempt(sizes, base.style, base):
@@ -247,7 +234,7 @@ class Cases:
             return None
         self._accepted[key] = False
         shapes = self._dimensions.shapes(sizes)
-        if self._only_defined and not self._forecast(sizes).is_defined:
+        if self._only_defined and not self._cost.forecast(sizes).is_defined:
             return None
         if style:
             feeds = arrays.seeded(self._interface, shapes, style)
@@ -290,36 +277,10 @@ class Cases:
             style = replace(style, integers="positive")
         return tuple(sorted(sizes.items())), style
 
-    def _within_limit(self, sizes: Sizes) -> bool:
-        return arrays.size_in_bytes(self._interface, self._dimensions.shapes(sizes)) <= arrays.SAMPLE_LIMIT
-
-    def _forecast(self, sizes: Sizes) -> Forecast:
-        shapes = self._dimensions.shapes(sizes)
-        if self._interface.forecast:
-            return self._interface.forecast(shapes)
-        # With no graph to go by, each weight is taken to meet each token, or each patch of 32×32 pixels.
-        uses = max((_positions(shape) for shape in shapes.values()), default=1)
-        attention = attention_elements(shapes) if self._interface.weight_bytes else 0
-        largest = max(attention, 16 * self._dimensions.elements(sizes))
-        return Forecast(uses * self._interface.weight_bytes / 2, 4 * largest)
-
     def _is_costly(self, sizes: Sizes) -> bool:
-        if any(all(sizes[name] <= size for name, size in seen.items()) for seen in self._seen):
-            return False
-        if not self._within_limit(sizes):
-            return True
-        cost = self._forecast(sizes)
-        return cost.operations > _MOST_OPERATIONS or cost.largest_bytes > _LARGEST_TENSOR
-
-    def _is_cheap(self, sizes: Sizes) -> bool:
-        return (
-            self._dimensions.elements(sizes) * max(self._interface.weight_bytes, _LEAST_WEIGHT_BYTES)
-            <= _CHEAP
-        )
-
-
-def _positions(shape: tuple[int, ...]) -> float:
-    return math.prod(shape[:2]) if len(shape) < 4 else math.prod(shape) / 1024
+        """Whether it is too costly, and larger than any that has run."""
+        has_run = any(all(sizes[name] <= size for name, size in seen.items()) for seen in self._seen)
+        return not (has_run or self._cost.is_affordable(sizes))
 
 
 def has_nan(value: object) -> bool:

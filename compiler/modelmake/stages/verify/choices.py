@@ -84,7 +84,7 @@ class Agreement:
 
 def class_axis(name: str, scores: Array, traits: Traits) -> int | None:
     """The axis of the classes, if a float output looks like a classifier's."""
-    if scores.ndim < 2 or traits.follows_indices or traits.is_ranked or traits.picks_rows:
+    if scores.ndim < 2 or traits.is_reordered or traits.picks_rows:
         return None
     name, values = name.lower(), compare.widened(scores)
     if not _CLASSES.search(name) and _FEATURES.search(name):

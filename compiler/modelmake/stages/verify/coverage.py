@@ -48,8 +48,13 @@ class Coverage:
             if branch.inputs:
                 inputs = " and ".join(f'"{name}"' for name in sorted(branch.inputs))
                 yield f"no case compared {branch.label}; give `samples` whose {inputs} take it"
-            elif self._cases.may_exceed(max(branch.constants, default=0), least=_SMALL_SIZE):
+            elif max(branch.constants, default=0) > _SMALL_SIZE and self._has_unbounded_size():
                 yield f"no size took {branch.label}; give `samples` of a size that does, or `ranges`"
+
+    def _has_unbounded_size(self) -> bool:
+        """If not, the upper bounds have run, and a branch that they did not take is out of range."""
+        declared = self._interface.dimensions
+        return any(name not in declared or declared[name].high is None for name in self._cases.sizes)
 
     def _by_values(self, branch: Branch, base: Case) -> Iterator[Case]:
         choices = {

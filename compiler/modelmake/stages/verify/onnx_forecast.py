@@ -13,7 +13,9 @@ from modelmake.stages.verify.subject import Forecast, Shapes
 # An input or an output is held twice, and its comparison makes more copies.
 _COPIES_OF_EDGES = 4
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
+# Guesses, for where a shape cannot be inferred.
 _ATTENTION_HEADS = 16
+_GROWTH_OF_IMAGES = 16
 
 
 def forecast(model: onnx.ModelProto, shapes: Shapes) -> Forecast:
@@ -32,6 +34,8 @@ def forecast(model: onnx.ModelProto, shapes: Shapes) -> Forecast:
         is_product = node.op_type in ("MatMul", "Einsum") and weights.isdisjoint(node.input)
         if node.op_type.endswith("Attention") or (is_product and node.output[0] not in known):
             largest = max(largest, attention_elements(shapes))
+        if node.op_type.startswith("Conv") and node.output[0] not in known:
+            largest = max(largest, _GROWTH_OF_IMAGES * sum(map(math.prod, shapes.values())))
     return Forecast(operations, 4.0 * largest, is_defined)
 
 

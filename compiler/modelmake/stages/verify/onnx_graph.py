@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, partial
 
 from onnx import NodeProto, TensorProto, numpy_helper
@@ -19,6 +19,7 @@ RANKING = ("TopK", "ArgMax", "ArgMin")
 _RESHAPING = {"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "CastLike"}
 # These give some of the elements of their first input.
 _MOVING = _RESHAPING | {"Transpose", "Expand", "Tile", "Slice", "Split", "Gather", "GatherElements", "Pad"}
+_MIXING = ("MatMul", "Gemm", "Conv", "MatMulInteger", "ConvInteger")
 _RANDOM = {
     "RandomNormal",
     "RandomUniform",
@@ -129,6 +130,7 @@ class GraphFacts:
             selects=bool(operators & _SELECTING),
             picks_rows=bool(operators & _FILTERING) and None in (shape or (None,)),
             follows_indices=any(n.op_type in RANKING and n.output[-1] in leaves for n in nodes),
+            is_reordered=any(node.op_type == "TopK" for node in self._ancestry(output, _MIXING)[0]),
             is_ranked=top_k is not None,
             unordered_axis=ranked_axis(top_k) if top_k and not attribute(top_k, "sorted", 1) else None,
         )
@@ -155,7 +157,7 @@ class GraphFacts:
             return self._scalar(node.input[2]) != 0 and self._scalar(node.input[1]) != 0
         return node.op_type in _RANDOM
 
-    def _ancestry(self, output: str) -> tuple[list[NodeProto], set[str]]:
+    def _ancestry(self, output: str, up_to: Collection[str] = ()) -> tuple[list[NodeProto], set[str]]:
         """The nodes that the values of `output` depend on, and the names of all that they read."""
         nodes: list[NodeProto] = []
         called: set[FunctionId] = set()
@@ -166,7 +168,9 @@ class GraphFacts:
                 continue
             seen.add(name)
             node = self._producers.get(name)
-            if node is None or (node.op_type in ("Shape", "Size") and not self._may_be_selected):
+            if node is None or node.op_type in up_to:
+                continue
+            if node.op_type in ("Shape", "Size") and not self._may_be_selected:
                 continue
             nodes.append(node)
             pending += [*node.input, *(value.name for body in subgraphs(node) for value in body.output)]

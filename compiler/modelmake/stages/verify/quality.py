@@ -16,7 +16,7 @@ from modelmake.stages.verify.choices import Agreement
 from modelmake.stages.verify.compare import Tolerance, floored
 from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.judge import Judge, Mismatch, values_at
-from modelmake.stages.verify.limits import Limits, Loss, Miss
+from modelmake.stages.verify.limits import MIN_AGREEMENT, Limits, Loss, Miss
 from modelmake.stages.verify.padding import real_tokens
 from modelmake.stages.verify.subject import Ranking, Traits
 
@@ -67,8 +67,7 @@ class QualityJudge(Judge):
             return
         if not self._is_data(case):
             # A made-up input may lie outside what was calibrated, so a loss there proves no fault.
-            is_judged = case.is_altered and is_float(expected.dtype)
-            if is_judged and compare.cosine(actual, expected) < self._limits.min_cosine:
+            if case.is_altered and not self._is_near(actual, expected):
                 self._far = case
             return
         output = self._output(case, name, expected, traits)
@@ -107,6 +106,11 @@ class QualityJudge(Judge):
     def _is_data(self, case: Case) -> bool:
         """A resized sample shows that the shapes are right, but it is not real data."""
         return case.is_real == self._has_samples and not case.is_altered
+
+    def _is_near(self, actual: Array, expected: Array) -> bool:
+        if is_float(expected.dtype):
+            return compare.cosine(actual, expected) >= self._limits.min_cosine
+        return bool(np.mean(actual == expected) >= MIN_AGREEMENT)
 
     def _output(self, case: Case, name: str, expected: Array, traits: Traits) -> Loss:
         if name not in self._outputs:
@@ -252,7 +256,7 @@ def _output_of(label: str, case: Case) -> str:
 
 def _in_order(values: Array, traits: Traits) -> Array:
     """Rows that a ranking has picked change places on a near tie, so each channel's values are sorted."""
-    if not (traits.follows_indices or traits.picks_rows) or not values.ndim:
+    if not (traits.is_reordered or traits.picks_rows) or not values.ndim:
         return values
     has_rows = values.ndim > 2 or (values.ndim == 2 and traits.picks_rows)
     return np.sort(values, -2 if has_rows else -1)

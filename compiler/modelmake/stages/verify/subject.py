@@ -62,6 +62,8 @@ class Traits:
     """It may keep some of a list and drop the others, as a detector does after NonMaxSuppression."""
     follows_indices: bool = False
     """It depends on the indices that a ranking gives."""
+    is_reordered: bool = False
+    """A TopK has put its rows in order, and no layer has mixed them since."""
     is_ranked: bool = False
     """It comes straight from TopK."""
     unordered_axis: int | None = None

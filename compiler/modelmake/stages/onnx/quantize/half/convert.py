@@ -61,7 +61,7 @@ def _narrow_inputs(flow: Flow, node: NodeProto) -> set[int]:
 
 def _crashes_onnxruntime(flow: Flow, node: NodeProto) -> bool:
     """It dies while it fuses a float16 Transpose of the batch axis into a MatMul, as after an LSTM."""
-    order = attribute(node, "perm", ()) if node.op_type == "Transpose" else ()
+    order = attribute(node, "perm", []) if node.op_type == "Transpose" else []
     readers = flow.readers.get(node.output[0], ())
     return len(order) > 2 and order[0] != 0 and any(reader.op_type == "MatMul" for reader in readers)
 

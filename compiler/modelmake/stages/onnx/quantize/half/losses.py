@@ -1,0 +1,25 @@
+"""The source of a float16 engine, which can say in which layers float16 loses most."""
+
+from pathlib import Path
+from typing import Any
+
+from modelmake.core.bundle import Bundle
+from modelmake.core.job import Job
+from modelmake.runtime.model import Values
+from modelmake.stages.onnx.quantize.half.convert import to_float16
+from modelmake.stages.onnx.quantize.half.survey import kept_nodes
+from modelmake.stages.onnx.quantize.losses import UnquantizedModel
+from modelmake.stages.onnx.sessions import extract
+
+
+class EngineSource(UnquantizedModel):
+    def __init__(self, job: Job, *, kept: Bundle, **others: Any) -> None:
+        super().__init__(job, **others)
+        self._kept = kept
+
+    def locate(self, feeds: Values, model_path: Path) -> str | None:
+        """An engine cannot be looked into, so the ONNX model with the same float16 nodes stands in for it."""
+        path = extract(self._job, self._folded)
+        stand_in = path.with_name("float16.onnx")
+        to_float16(path, stand_in, (), kept_nodes(self._kept))
+        return super().locate(feeds, stand_in)

@@ -1,0 +1,52 @@
+"""Tells which sizes a check can afford. Time would be a better guide, but is not repeatable."""
+
+import math
+
+from modelmake.stages.verify import feeds
+from modelmake.stages.verify.onnx_forecast import attention_elements
+from modelmake.stages.verify.sizes import Dimensions, Sizes
+from modelmake.stages.verify.subject import Forecast, Interface
+
+# Input elements times weight bytes, up to which a case is run without a special reason.
+# It is about one image through ResNet-50.
+_CHEAP = 1 << 44
+_LEAST_WEIGHT_BYTES = 16 << 20
+# What a size that must be checked may cost: about 120 images through ResNet-50.
+_MOST_OPERATIONS = 1e12
+_LARGEST_TENSOR = 1 << 30
+_MOST_REPEATS = 64
+
+
+class Cost:
+    def __init__(self, interface: Interface) -> None:
+        self._interface = interface
+        self._dimensions = Dimensions(interface)
+        self._weight_bytes = max(interface.weight_bytes, _LEAST_WEIGHT_BYTES)
+
+    @property
+    def repeats(self) -> int:
+        """How many times a very small input may be run."""
+        return math.ceil(_MOST_REPEATS * _LEAST_WEIGHT_BYTES / self._weight_bytes)
+
+    def is_cheap(self, sizes: Sizes) -> bool:
+        return self._dimensions.elements(sizes) * self._weight_bytes <= _CHEAP
+
+    def can_be_made(self, sizes: Sizes) -> bool:
+        return feeds.size_in_bytes(self._interface, self._dimensions.shapes(sizes)) <= feeds.SAMPLE_LIMIT
+
+    def is_affordable(self, sizes: Sizes) -> bool:
+        if not self.can_be_made(sizes):
+            return False
+        forecast = self.forecast(sizes)
+        return forecast.operations <= _MOST_OPERATIONS and forecast.largest_bytes <= _LARGEST_TENSOR
+
+    def forecast(self, sizes: Sizes) -> Forecast:
+        shapes = self._dimensions.shapes(sizes)
+        if self._interface.forecast:
+            return self._interface.forecast(shapes)
+        # With no graph to go by, each weight is taken to meet each token, or each patch of 32×32 values.
+        uses = max(
+            (math.prod(s[:2]) if len(s) < 4 else math.prod(s) / 1024 for s in shapes.values()), default=1
+        )
+        largest = max(attention_elements(shapes), 16 * self._dimensions.elements(sizes))
+        return Forecast(uses * self._interface.weight_bytes / 2, 4 * largest)
