@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from benchmarks.harness import RUSAGE_UNIT, BenchError
 from modelmake.api import carry_out
-from modelmake.core.build import Options
+from modelmake.core.settings.options import BuildOptions
 from modelmake.workspace.workspace import Workspace
 
 
@@ -19,7 +19,7 @@ class Cost(NamedTuple):
 def action_costs(folder: Path, target: str) -> list[Cost]:
     """Of the actions that an unverified build runs."""
     workspace = Workspace(folder)
-    with workspace.build(workspace.targets.select([target]), Options(verify="off")) as build:
+    with workspace.build(workspace.targets.select([target]), BuildOptions(verify="off")) as build:
         if errors := [result.error for result in carry_out(build).targets.values() if result.error]:
             raise BenchError("\n".join(errors))
         resolved = build.rebuilder.view.resolved

@@ -15,7 +15,7 @@ import onnx.version_converter
 import onnxruntime
 from onnx.backend.test.case.test_case import TestCase
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
 
 Convert = Callable[[onnx.ModelProto, int], onnx.ModelProto]

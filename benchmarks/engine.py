@@ -22,9 +22,9 @@ def sly(out): (out / "n").write_text(Path("data").read_text())
 # Python imports this in each process that it starts, so the workers run their stages unwatched.
 UNTRACKED = """
 import contextlib
-from modelmake.core.worker import run
-run.watch = lambda tracker: None
-run.Tracker.tracking = lambda tracker: contextlib.nullcontext()
+from modelmake.core.worker import run_stage
+run_stage.watch = lambda tracker: None
+run_stage.Tracker.tracking = lambda tracker: contextlib.nullcontext()
 """
 
 

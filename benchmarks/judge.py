@@ -9,7 +9,7 @@ import onnxruntime
 
 from benchmarks.harness import BenchError, run
 from benchmarks.results import Verdict
-from modelmake.core.hashing import hash_file
+from modelmake.core.base.hashing import hash_file
 
 Arrays = Sequence[np.ndarray]
 

@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from modelmake.api import carry_out
-from modelmake.core.build import Options
-from modelmake.core.goal import Level
+from modelmake.core.settings.options import BuildOptions, Level
 from modelmake.workspace.workspace import Workspace
 
 RULES = """
@@ -55,7 +54,7 @@ def build(folder: Path, target: str, verify: Level) -> Cost:
     """On new workers."""
     start, used = time.perf_counter(), cpu_seconds()
     workspace = Workspace(folder)
-    with workspace.build(workspace.targets.select([target]), Options(verify=verify)) as started:
+    with workspace.build(workspace.targets.select([target]), BuildOptions(verify=verify)) as started:
         result = carry_out(started)
         if not result.ok:
             sys.exit("\n".join(target.error for target in result.targets.values() if target.error))

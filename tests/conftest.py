@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from modelmake.core.job import Job
-from modelmake.core.pool import Pool
-from modelmake.core.store import Store
+from modelmake.core.store.blobs import Store
+from modelmake.core.worker.job import Job
+from modelmake.core.worker.pool import Pool
 from tests.projects import Project
 
 

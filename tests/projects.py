@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from modelmake.api import carry_out
-from modelmake.core.build import Options
+from modelmake.core.settings.options import BuildOptions
 from modelmake.workspace.workspace import Workspace
 
 REPOSITORY = Path(__file__).parent.parent
@@ -92,13 +92,13 @@ class Project:
     def attempt(self, *targets, **options):
         """Build with the real engine, in this process, on workers that stay warm from test to test.
 
-        `options` are those of `core.build.Options`. A bad declaration raises UsageError.
+        `options` are those of `core.build.BuildOptions`. A bad declaration raises UsageError.
         """
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("MODELMAKE_CACHE_DIR", str(self.store))
             workspace = Workspace(self.root)
             goals = workspace.targets.select(targets)
-            with workspace.build(goals, Options(**options), pool=self._pool) as build:
+            with workspace.build(goals, BuildOptions(**options), pool=self._pool) as build:
                 return Report(carry_out(build).to_json())
 
     def build(self, *targets, **options):

@@ -75,8 +75,8 @@ def test_digits_from_first_build_to_new_weights(demo):
 
     imports = demo.compile("build", target, PYTHONPROFILEIMPORTTIME="1").stderr
     imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "modelmake.core.build" in imported
-    assert imported.isdisjoint({"torch", "onnx", "numpy", "doit", "modelmake.core.pool"})
+    assert "modelmake.core.build.build" in imported
+    assert imported.isdisjoint({"torch", "onnx", "numpy", "doit", "modelmake.core.worker.pool"})
 
     (demo / "models/digits.safetensors").touch()
     demo.edit("models/digits.py", "class Digits", "# A comment.\nclass Digits")

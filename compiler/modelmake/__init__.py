@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from modelmake.api import build as build
     from modelmake.api import load as load
-    from modelmake.core.errors import ModelmakeError as ModelmakeError
-    from modelmake.core.errors import UsageError as UsageError
-    from modelmake.core.result import ActionResult as ActionResult
-    from modelmake.core.result import BuildResult as BuildResult
-    from modelmake.core.result import TargetResult as TargetResult
-    from modelmake.core.version import __version__ as __version__
+    from modelmake.core.base.errors import ModelmakeError as ModelmakeError
+    from modelmake.core.base.errors import UsageError as UsageError
+    from modelmake.core.base.version import __version__ as __version__
+    from modelmake.core.graph.results import ActionResult as ActionResult
+    from modelmake.core.graph.results import BuildResult as BuildResult
+    from modelmake.core.graph.results import TargetResult as TargetResult
     from modelmake.rules.convert import convert as convert
     from modelmake.rules.custom import command as command
     from modelmake.rules.custom import custom as custom
@@ -28,13 +28,13 @@ if TYPE_CHECKING:
 
 # Each is imported on first use, so that a build pays only for the rules that it names.
 _HOMES = {
-    "ActionResult": "core.result",
-    "BuildResult": "core.result",
-    "ModelmakeError": "core.errors",
+    "ActionResult": "core.graph.results",
+    "BuildResult": "core.graph.results",
+    "ModelmakeError": "core.base.errors",
     "Target": "rules.target",
-    "TargetResult": "core.result",
-    "UsageError": "core.errors",
-    "__version__": "core.version",
+    "TargetResult": "core.graph.results",
+    "UsageError": "core.base.errors",
+    "__version__": "core.base.version",
     "build": "api",
     "command": "rules.custom",
     "convert": "rules.convert",

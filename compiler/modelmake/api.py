@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from modelmake.core import scheduler
-from modelmake.core.build import Build, Options
-from modelmake.core.errors import ModelmakeError, UsageError
-from modelmake.core.goal import LEVELS, Level
-from modelmake.core.result import BuildResult, TargetResult
+from modelmake.core.base.errors import ModelmakeError, UsageError
+from modelmake.core.build import scheduler
+from modelmake.core.build.build import Build
+from modelmake.core.graph.results import BuildResult, TargetResult
+from modelmake.core.settings.options import LEVELS, BuildOptions, Level
 from modelmake.rules.declaration import is_location
 from modelmake.workspace.projects import project_of
 from modelmake.workspace.workspace import Workspace
@@ -43,7 +43,7 @@ def build(
         raise UsageError(f'verify must be "full", "quick" or "off", not {verify!r}.')
     loaded = Workspace(Path(workspace or "."), locked=locked, offline=offline)
     goals = loaded.targets.select([targets] if isinstance(targets, str) else targets or [])
-    options = Options(
+    options = BuildOptions(
         verify, require_verified, force, keep_going, dry_run, jobs, None, require_remote, cluster
     )
     with loaded.build(goals, options) as started:
@@ -53,7 +53,7 @@ def build(
 def carry_out(started: Build) -> BuildResult:
     if not started.options.dry_run:
         return scheduler.run(started)
-    from modelmake.core.forecast import forecast
+    from modelmake.core.queries.dry_run import forecast
 
     started.skip_fresh()
     started.preflight()
@@ -64,10 +64,10 @@ def carry_out(started: Build) -> BuildResult:
 
 def states(workspace: Workspace, patterns: Sequence[str]) -> dict[str, TargetResult]:
     """Whether each target's output is "fresh" or "stale", at whatever level it was verified."""
-    from modelmake.core.forecast import forecast
+    from modelmake.core.queries.dry_run import forecast
 
     goals = workspace.targets.select(patterns)
-    with workspace.build(goals, Options(verify="off", dry_run=True), remote=False) as started:
+    with workspace.build(goals, BuildOptions(verify="off", dry_run=True), remote=False) as started:
         started.skip_fresh()
         forecasts = forecast(started, after_fault=True)
     return {goal.name: forecasts[goal.name].result for goal in goals}

@@ -14,16 +14,17 @@ from typing import Any, ClassVar
 from doit.dependency import UptodateCalculator
 from doit.exceptions import TaskFailed
 
-from modelmake.core import chronicle, preflight
-from modelmake.core.action import Action
-from modelmake.core.build import Build, Finish, Options
-from modelmake.core.errors import ModelmakeError, UsageError
-from modelmake.core.events import Listener
-from modelmake.core.goal import Goal
-from modelmake.core.order import in_order
-from modelmake.core.result import BuildResult, TargetResult
-from modelmake.core.scheduler import OURS, task, task_name
-from modelmake.core.view import actions_for
+from modelmake.core.base.errors import ModelmakeError, UsageError
+from modelmake.core.base.toposort import toposort
+from modelmake.core.build import last_build, preflight
+from modelmake.core.build.build import Build, Finish
+from modelmake.core.build.scheduler import OURS, task, task_name
+from modelmake.core.cache.lookup import actions_for
+from modelmake.core.graph.action import Action
+from modelmake.core.graph.events import Listener
+from modelmake.core.graph.results import BuildResult, TargetResult
+from modelmake.core.graph.target import TargetNode
+from modelmake.core.settings.options import BuildOptions
 from modelmake.workspace.workspace import Workspace
 
 __all__ = ["DOIT_CONFIG", "task_targets"]
@@ -43,7 +44,7 @@ def task_targets() -> Iterator[dict[str, Any]]:
     cleanup = ExitStack()
     atexit.register(cleanup.close)
     # doit itself decides whether to go on after a failure.
-    build = cleanup.enter_context(workspace.build(goals, Options(keep_going=True)))
+    build = cleanup.enter_context(workspace.build(goals, BuildOptions(keep_going=True)))
     tried: set[Action] = set()
     cleanup.callback(_conclude, build, tried)
     by_name = {goal.name: goal for goal in build.goals}
@@ -62,7 +63,7 @@ def task_targets() -> Iterator[dict[str, Any]]:
             yield alias | {"doc": f"the same as {goal.name}", "clean": publishing["clean"]}
 
 
-def _publishing(build: Build, goal: Goal) -> dict[str, Any]:
+def _publishing(build: Build, goal: TargetNode) -> dict[str, Any]:
     step = partial(_reporting, build, goal, lambda: _shared(build, build.finish(goal)))
     return task(goal.name, step, [f"_{goal.name}@", task_name(goal.files.action)]) | {
         "doc": f"{goal.rule}, to {build.outputs.label(goal.name)}",
@@ -71,11 +72,11 @@ def _publishing(build: Build, goal: Goal) -> dict[str, Any]:
     }
 
 
-def _run_action(build: Build, goal: Goal, action: Action, tried: set[Action]) -> object:
+def _run_action(build: Build, goal: TargetNode, action: Action, tried: set[Action]) -> object:
     tried.add(action)
     build.note_used([action])
     try:
-        preflight.check(goal, [action], build.rebuilder.view.snapshot)
+        preflight.check(goal, [action], build.rebuilder.lookup.snapshot)
     except UsageError as error:
         return TaskFailed(str(error))
     return _reporting(build, goal, partial(build.run_action, action))
@@ -86,9 +87,9 @@ def _conclude(build: Build, tried: set[Action]) -> None:
 
     doit does not tell which targets it was asked for, so go by the actions that it came to.
     """
-    names, resolved = {action.target for action in tried}, build.rebuilder.view.resolved
+    names, resolved = {action.target for action in tried}, build.rebuilder.lookup.resolved
     results: dict[str, TargetResult] = {}
-    for goal in in_order((goal for goal in build.goals if goal.name in names), lambda goal: goal.sources):
+    for goal in toposort((goal for goal in build.goals if goal.name in names), lambda goal: goal.sources):
         result = build.target_result(goal)
         # One that was up to date, or only a source, never came to the step that finishes it.
         checks = [output.action for output in build.needs(goal) if output is not goal.files]
@@ -98,12 +99,12 @@ def _conclude(build: Build, tried: set[Action]) -> None:
         results[goal.name] = result
     if results:
         asked = {goal.name for goal in build.goals if goal.files.action in tried}
-        chronicle.keep(build, outcome := BuildResult(results, build.error), asked)
+        last_build.keep(build, outcome := BuildResult(results, build.error), asked)
         for text in outcome.warnings:
             Listener().notice(text)
 
 
-def _reporting(build: Build, goal: Goal, step: Callable[[], bool]) -> object:
+def _reporting(build: Build, goal: TargetNode, step: Callable[[], bool]) -> object:
     return step() or TaskFailed(build.target_result(goal).error or f'a source of "{goal.name}" failed')
 
 
@@ -119,7 +120,7 @@ class _Current(UptodateCalculator):  # type: ignore[misc]
 
     _theirs: ClassVar[list[Any] | None] = None
 
-    def __init__(self, build: Build, goal: Goal) -> None:
+    def __init__(self, build: Build, goal: TargetNode) -> None:
         super().__init__()
         self._build, self._goal = build, goal
 
@@ -136,5 +137,5 @@ class _Current(UptodateCalculator):  # type: ignore[misc]
             return False
 
 
-def _clean(build: Build, goal: Goal) -> None:
+def _clean(build: Build, goal: TargetNode) -> None:
     build.outputs.remove(goal.name)

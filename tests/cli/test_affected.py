@@ -6,7 +6,7 @@ import os
 import pytest
 
 from modelmake import UsageError
-from modelmake.core.events import Listener
+from modelmake.core.graph.events import Listener
 from modelmake.workspace.affected import affected, find_change
 from modelmake.workspace.workspace import Workspace
 from tests.projects import Project

@@ -9,8 +9,8 @@ from playwright.sync_api import expect, sync_playwright
 import modelmake
 from modelmake.cli.report import page
 from modelmake.cli.report.account import account, critical_path
-from modelmake.core.action import Action
-from modelmake.core.chronicle import Step
+from modelmake.core.build.last_build import Step
+from modelmake.core.graph.action import Action
 from modelmake.workspace.workspace import Workspace
 from tests.core import warned
 from tests.projects import wait_for

@@ -2,8 +2,8 @@
 
 import pytest
 
-from modelmake.core.config import load_config
-from modelmake.core.errors import UsageError
+from modelmake.core.base.errors import UsageError
+from modelmake.core.inputs.config.load import load_config
 
 VALUE = {"layers": {"b": 2, "a": 1}, "name": "café", "rate": 0.001}
 CLEAN = {

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from modelmake.core import swap
+from modelmake.core.build import atomic_swap
 from tests.projects import search, wait_for
 
 STEPS = """
@@ -147,7 +147,7 @@ def test_a_swap_made_of_two_renames_is_repaired(pair, renames_done):
 
 
 def test_two_renames_stand_in_where_the_system_cannot_exchange(pair, monkeypatch):
-    monkeypatch.setattr(swap, "exchange", lambda *_: False)
+    monkeypatch.setattr(atomic_swap, "exchange", lambda *_: False)
     pair.build()
     pair.write("data.txt", "new")
     pair.build()

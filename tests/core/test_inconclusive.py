@@ -11,7 +11,7 @@ REASON = 'output "boxes" was empty in every case'
 
 # A rule of its own, so that the engine is tested apart from any one way to be inconclusive.
 RULES = """
-    from modelmake.core.action import Action
+    from modelmake.core.graph.action import Action
     from modelmake.rules.declaration import Options, Rule
     from modelmake.rules.target import Artifact
 
@@ -32,7 +32,7 @@ RULES = """
     model("net")
 """
 STAGES = f"""
-    from modelmake.core.bundle import Bundle
+    from modelmake.core.store.bundle import Bundle
 
     def make(job):
         return {{"files": Bundle({{"model.bin": job.store.put(b"a model")}})}}

@@ -14,8 +14,8 @@ from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from modelmake.core import rebuilder
-from modelmake.core.pool import Pool
+from modelmake.core.run import rebuilder
+from modelmake.core.worker.pool import Pool
 from tests.projects import REPOSITORY, Project
 
 STEP = """

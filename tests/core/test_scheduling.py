@@ -3,10 +3,10 @@ from contextlib import closing
 
 import pytest
 
-from modelmake.core import executor
-from modelmake.core.locations import base_path
-from modelmake.core.pool import Pool
-from modelmake.core.worker.protocol import Order
+from modelmake.core.inputs.module_paths import base_path
+from modelmake.core.run import executor
+from modelmake.core.worker.pool import Pool
+from modelmake.core.worker.protocol import WorkRequest
 from tests.projects import search
 
 STEP = """
@@ -52,7 +52,7 @@ def test_a_warm_server_never_runs_code_that_has_been_replaced(tmp_path, monkeypa
     site = tmp_path / folder
     site.mkdir()
     path = (str(site), *base_path())
-    monkeypatch.setattr("modelmake.core.pool.base_path", lambda: path)
+    monkeypatch.setattr("modelmake.core.worker.pool.base_path", lambda: path)
     monkeypatch.setenv("PYTHONPATH", search(site))
 
     def install_and_run(version):
@@ -62,7 +62,7 @@ def test_a_warm_server_never_runs_code_that_has_been_replaced(tmp_path, monkeypa
             (site / f"team-{version}.dist-info").mkdir()
         (site / "team.py").write_text(f"def run(job): raise ValueError('version {version}')")
         places = [tmp_path / version / name for name in ("store", "scratch", "log", "build")]
-        order = Order("team:run", {}, {}, tmp_path, ".", {}, *places, None)
+        order = WorkRequest("team:run", {}, {}, tmp_path, ".", {}, *places, None)
         return pool.run(order, ("team",), None, print, threading.Event()).error
 
     with closing(Pool()) as pool:

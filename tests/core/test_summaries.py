@@ -6,7 +6,7 @@ import shutil
 import onnx
 import pytest
 
-from modelmake.core.build import Options
+from modelmake.core.settings.options import BuildOptions
 from modelmake.workspace.workspace import Workspace
 from tests.stages.onnx.small_models import dense
 
@@ -43,7 +43,7 @@ def built(project):
 
 def skipped(project, *targets):
     workspace = Workspace(project.root)
-    with workspace.build(workspace.targets.select(targets), Options(dry_run=True)) as build:
+    with workspace.build(workspace.targets.select(targets), BuildOptions(dry_run=True)) as build:
         build.skip_fresh()
         return {goal.name for goal in build.goals if goal not in build.open}
 

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from modelmake.core.audit import audit
-from modelmake.core.store import Store
-from modelmake.core.upkeep import local
+from modelmake.core.cache.gc import local_store
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.integrity import audit
 from tests.projects import wait_for
 
 MB = 1 << 20
@@ -80,7 +80,7 @@ def test_a_blob_stays_while_any_kept_record_names_it(three):
         'for seed, name in enumerate("ab"): custom(name, "steps.py:make", params={"seed": [7, 7.0][seed]})'
     )
     build_on_successive_days(three, "ab", three.store)
-    assert local.collect(Store(three.store), None, 1.5 * 86_400).size < 10_000
+    assert local_store.collect(Store(three.store), None, 1.5 * 86_400).size < 10_000
     assert three.clone(share_store=True).build("b").ran() == []
 
 
@@ -93,7 +93,7 @@ def test_gc_spares_all_that_a_running_build_uses(three, tmp_path):
         wait_for((tmp_path / "waiting").exists)
         wait_for(three.path("c", "data").exists)
         unnamed = Store(three.store).put(b"its record is yet to be written")
-        local.collect(Store(three.store), 0, None)
+        local_store.collect(Store(three.store), 0, None)
     finally:
         (tmp_path / "go").touch()
     assert process.communicate()[1] == "" and process.returncode == 0
@@ -106,7 +106,7 @@ def test_gc_takes_abandoned_downloads_and_temporary_files(project):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text("x")
     age(root, 40)
-    local.collect(Store(project.store), None, 30 * 86_400)
+    local_store.collect(Store(project.store), None, 30 * 86_400)
     assert [path.name for path in root.rglob("*") if path.is_file()] == ["size"]
 
 

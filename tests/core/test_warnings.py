@@ -9,9 +9,9 @@ from xml.etree import ElementTree
 import pytest
 
 import modelmake
-from modelmake.core.hashing import encode, hash_json
-from modelmake.core.records import LONGEST_WARNING, MOST_WARNINGS
-from modelmake.core.remote.entries import seal
+from modelmake.core.base.hashing import encode, hash_json
+from modelmake.core.remote.record_format import encode_document
+from modelmake.core.store.records import LONGEST_WARNING, MOST_WARNINGS
 from tests.core import warned
 from tests.core.warned import SHOWN, WARNINGS
 
@@ -37,7 +37,7 @@ def rewrite_remote(remote, change):
     for path, document in documents(remote).items():
         change(document["body"])
         path.unlink()
-        path.write_bytes(seal("records", path.name, document["body"], ""))
+        path.write_bytes(encode_document("records", path.name, document["body"], ""))
 
 
 def in_index(project, statement):

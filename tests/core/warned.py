@@ -2,7 +2,7 @@
 
 STEPS = """
     import gc
-    from modelmake.core.job import Job
+    from modelmake.core.worker.job import Job
 
     def job():
         return next(found for found in gc.get_objects() if issubclass(type(found), Job))

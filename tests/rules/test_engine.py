@@ -1,7 +1,7 @@
 import pytest
 
 from modelmake import UsageError
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.runtime import TensorSpec
 from modelmake.stages.engines.profile import Profile
 from modelmake.stages.onnx.slots import Dimension

@@ -1,6 +1,6 @@
 import pytest
 
-from modelmake.core.errors import UsageError
+from modelmake.core.base.errors import UsageError
 
 NET = 'model="models/net.py:Net"'
 

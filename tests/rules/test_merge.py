@@ -3,7 +3,7 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from modelmake.core.errors import UsageError
+from modelmake.core.base.errors import UsageError
 from tests.stages.onnx.small_models import dense, floats, parse, run, unary
 
 X = floats(2, 32)

@@ -4,7 +4,7 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
-from modelmake.core.errors import UsageError
+from modelmake.core.base.errors import UsageError
 from tests.stages.download.server import serving, sha256
 from tests.stages.onnx.small_models import dense, floats, run
 

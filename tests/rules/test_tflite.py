@@ -1,7 +1,7 @@
 import pytest
 
 from modelmake import UsageError
-from modelmake.core.view import actions_for
+from modelmake.core.cache.lookup import actions_for
 from modelmake.workspace.workspace import Workspace
 
 

@@ -10,9 +10,9 @@ import click
 
 from modelmake.cli import terminal
 from modelmake.cli.interrupts import interruptible
-from modelmake.core.errors import ModelmakeError, UsageError, suggest
-from modelmake.core.result import BuildResult
-from modelmake.core.version import __version__
+from modelmake.core.base.errors import ModelmakeError, UsageError, suggest
+from modelmake.core.base.version import __version__
+from modelmake.core.graph.results import BuildResult
 
 COMMANDS = (
     "build",
@@ -93,7 +93,7 @@ def run(arguments: list[str]) -> int:
 
             terminal.note("".join(format_exception(error.__cause__)))
     except OSError as error:
-        from modelmake.core.failures import describe
+        from modelmake.core.worker.error_messages import describe
 
         message, status = describe(error, Path.cwd()), 1
         terminal.error(message)

@@ -6,7 +6,7 @@ import click
 
 from modelmake.cli import terminal
 from modelmake.cli.display import Display
-from modelmake.core.result import SCHEMA
+from modelmake.core.graph.results import SCHEMA
 from modelmake.workspace.affected import affected, find_change
 from modelmake.workspace.workspace import Workspace
 

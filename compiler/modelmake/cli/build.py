@@ -11,10 +11,10 @@ from modelmake.api import carry_out
 from modelmake.cli import terminal
 from modelmake.cli.completion import targets_argument
 from modelmake.cli.display import Display, Lines
-from modelmake.core.build import Options
-from modelmake.core.errors import ModelmakeError, UsageError
-from modelmake.core.goal import LEVELS, Goal, Level
-from modelmake.core.result import BuildResult
+from modelmake.core.base.errors import ModelmakeError, UsageError
+from modelmake.core.graph.results import BuildResult
+from modelmake.core.graph.target import TargetNode
+from modelmake.core.settings.options import LEVELS, BuildOptions, Level
 from modelmake.workspace.workspace import Workspace
 
 jobs_option = click.option(
@@ -72,7 +72,7 @@ def command(
     verbose: bool,
 ) -> int:
     """Build targets, by default all. In a member project, that project's."""
-    options = Options(
+    options = BuildOptions(
         verify, require_verified, force, keep_going, dry_run, jobs, None, require_remote, cluster
     )
     junit = junit and folder / junit
@@ -99,7 +99,7 @@ def command(
 
 def _select(
     workspace: Workspace, patterns: tuple[str, ...], since: str | None, require_remote: bool
-) -> list[Goal]:
+) -> list[TargetNode]:
     if since is None:
         return workspace.targets.select(patterns)
     from modelmake.workspace.affected import affected, find_change

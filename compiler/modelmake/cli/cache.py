@@ -7,13 +7,13 @@ from pathlib import Path
 import click
 
 from modelmake.cli import terminal
-from modelmake.core.audit import audit
-from modelmake.core.context import store_folder
-from modelmake.core.errors import UsageError
-from modelmake.core.remote.settings import RemoteSettings, remote_settings
-from modelmake.core.result import SCHEMA
-from modelmake.core.store import Store
-from modelmake.core.upkeep import local, shared
+from modelmake.core.base.errors import UsageError
+from modelmake.core.cache.gc import local_store, remote_folder
+from modelmake.core.graph.results import SCHEMA
+from modelmake.core.settings.context import store_folder
+from modelmake.core.settings.remote import RemoteSettings, remote_settings
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.integrity import audit
 from modelmake.workspace.settings import parse_size, store_bound
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -34,7 +34,11 @@ def command() -> None:
 @click.pass_obj
 def stats(folder: Path, remote: bool, as_json: bool) -> None:
     """Say where the store is, and how much it holds."""
-    found = shared.inventory(Path(_remote().address)) if remote else local.inventory(Store(store_folder()))
+    found = (
+        remote_folder.inventory(Path(_remote().address))
+        if remote
+        else local_store.inventory(Store(store_folder()))
+    )
     bound = None if remote else store_bound(folder)
     if as_json:
         counts = {"size": found.size, "max_size": bound, "records": found.records, "files": len(found.files)}
@@ -56,10 +60,10 @@ def gc(folder: Path, max_size: str | None, older_than: str | None, remote: bool,
     size, age = _size(max_size), _age(older_than)
     if not remote:
         place = store_folder()
-        collected = local.collect(Store(place), store_bound(folder) if size is None else size, age)
+        collected = local_store.collect(Store(place), store_bound(folder) if size is None else size, age)
     elif (settings := _remote()).writable:
         place = Path(settings.address)
-        collected = shared.inventory(place).collect(size, age)
+        collected = remote_folder.inventory(place).collect(size, age)
     else:
         raise UsageError("MODELMAKE_REMOTE_MODE is read, so nothing may be removed from the remote cache.")
     if as_json:

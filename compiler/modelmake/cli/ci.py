@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 from modelmake.cli import terminal
 from modelmake.cli.display import checked
-from modelmake.core.result import BuildResult, TargetResult
-from modelmake.core.text import printable
+from modelmake.core.base.text import printable
+from modelmake.core.graph.results import BuildResult, TargetResult
 from modelmake.workspace.projects import project_of
 
 # GitHub drops a step's whole summary if it is over 1 MiB.

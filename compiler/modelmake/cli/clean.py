@@ -6,8 +6,8 @@ import click
 
 from modelmake.cli import terminal
 from modelmake.cli.completion import targets_argument
-from modelmake.core.build import Options
-from modelmake.core.result import SCHEMA
+from modelmake.core.graph.results import SCHEMA
+from modelmake.core.settings.options import BuildOptions
 from modelmake.workspace.projects import project_of
 from modelmake.workspace.workspace import Workspace
 
@@ -22,7 +22,7 @@ def command(folder: Path, targets: tuple[str, ...], dry_run: bool, as_json: bool
     with terminal.stdout_reserved():
         workspace = Workspace(folder)
         names = [goal.name for goal in workspace.targets.select(targets)] if targets else []
-    with workspace.build([], Options(dry_run=True)) as build:
+    with workspace.build([], BuildOptions(dry_run=True)) as build:
         outputs = build.outputs
         if not targets:
             # No rules file is run, so this also finds the outputs of targets that are no longer declared.

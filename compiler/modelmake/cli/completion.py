@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from modelmake.cli import terminal
-from modelmake.core.errors import ModelmakeError
+from modelmake.core.base.errors import ModelmakeError
 from modelmake.workspace.targets import Targets
 from modelmake.workspace.workspace import Workspace
 

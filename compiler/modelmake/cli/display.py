@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from modelmake.cli import terminal
-from modelmake.core.action import Action
-from modelmake.core.events import Listener
-from modelmake.core.result import ActionResult, BuildResult, TargetResult
+from modelmake.core.graph.action import Action
+from modelmake.core.graph.events import Listener
+from modelmake.core.graph.results import ActionResult, BuildResult, TargetResult
 
 _SECONDS_BETWEEN_TRAFFIC = 5
 

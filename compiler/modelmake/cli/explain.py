@@ -7,10 +7,9 @@ import click
 from modelmake.cli import terminal
 from modelmake.cli.build import verify_option
 from modelmake.cli.completion import targets_argument
-from modelmake.core.build import Options
-from modelmake.core.forecast import Forecast, Prospect, forecast
-from modelmake.core.goal import Level
-from modelmake.core.result import BuildResult
+from modelmake.core.graph.results import BuildResult
+from modelmake.core.queries.dry_run import Forecast, Prospect, forecast
+from modelmake.core.settings.options import BuildOptions, Level
 from modelmake.workspace.workspace import Workspace
 
 _MOST_CAUSES = 20
@@ -26,7 +25,7 @@ def command(folder: Path, targets: tuple[str, ...], verify: Level, as_json: bool
     with terminal.stdout_reserved():
         workspace = Workspace(folder)
         goals = workspace.targets.select(targets)
-    with workspace.build(goals, Options(verify, keep_going=True, dry_run=True)) as build:
+    with workspace.build(goals, BuildOptions(verify, keep_going=True, dry_run=True)) as build:
         build.preflight()
         forecasts = forecast(build, inspect=True)
     if as_json:

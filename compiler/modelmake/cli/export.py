@@ -15,11 +15,10 @@ from modelmake.api import carry_out
 from modelmake.cli import terminal
 from modelmake.cli.build import verify_option
 from modelmake.cli.display import Lines
-from modelmake.core.build import Options
-from modelmake.core.errors import UsageError
-from modelmake.core.goal import Level
-from modelmake.core.hashing import hash_file
-from modelmake.core.paths import files_under
+from modelmake.core.base.errors import UsageError
+from modelmake.core.base.hashing import hash_file
+from modelmake.core.base.paths import files_under
+from modelmake.core.settings.options import BuildOptions, Level
 from modelmake.rules.export import export
 from modelmake.rules.target import Target
 from modelmake.rules.tflite import EDGE_DTYPES, MODES, tflite
@@ -147,7 +146,7 @@ def _run(
         os.environ["HF_HUB_CACHE"] = str((folder / os.path.expanduser(cache_dir)).resolve())
     display = Lines(verbose)
     try:
-        with standalone_build(folder, partial(rule, **keywords), Options(verify), display) as build:
+        with standalone_build(folder, partial(rule, **keywords), BuildOptions(verify), display) as build:
             result = carry_out(build)
             targets = {n: replace(t, error=t.error and _in_flags(t.error)) for n, t in result.targets.items()}
             display.conclude(replace(result, targets=targets))

@@ -7,7 +7,7 @@ import click
 from modelmake.api import states
 from modelmake.cli import terminal
 from modelmake.cli.completion import targets_argument
-from modelmake.core.result import SCHEMA
+from modelmake.core.graph.results import SCHEMA
 from modelmake.workspace.workspace import Workspace
 
 

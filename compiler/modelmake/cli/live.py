@@ -14,9 +14,9 @@ from rich.text import Text
 
 from modelmake.cli import terminal
 from modelmake.cli.display import Display, checked
-from modelmake.core.action import Action
-from modelmake.core.result import ActionResult, BuildResult, TargetResult
-from modelmake.core.text import printable
+from modelmake.core.base.text import printable
+from modelmake.core.graph.action import Action
+from modelmake.core.graph.results import ActionResult, BuildResult, TargetResult
 
 _COLOURS = {"built": "green", "restored": "cyan", "fresh": "dim", "failed": "bold red"}
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"

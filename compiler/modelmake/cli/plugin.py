@@ -11,9 +11,8 @@ from modelmake.api import carry_out
 from modelmake.cli import terminal
 from modelmake.cli.build import verify_option
 from modelmake.cli.display import Display, checked
-from modelmake.core.build import Options
-from modelmake.core.goal import Level
-from modelmake.core.manifest import read_manifest
+from modelmake.core.build.manifest import read_manifest
+from modelmake.core.settings.options import BuildOptions, Level
 from modelmake.rules.replace_plugins import match_plugins, replace_plugins
 from modelmake.rules.target import Target
 from modelmake.workspace.standalone import deliver, saved_as, standalone_build
@@ -124,7 +123,7 @@ def _run(
     verify: Level = "off",
 ) -> int:
     display = Display(verbose)
-    with standalone_build(folder, declare, Options(verify), display) as build:
+    with standalone_build(folder, declare, BuildOptions(verify), display) as build:
         result = carry_out(build)
         display.conclude(result)
         if not result.ok:

@@ -9,8 +9,8 @@ import click
 from modelmake.api import load
 from modelmake.cli import terminal
 from modelmake.cli.completion import artifact_argument
-from modelmake.core.errors import UsageError
-from modelmake.core.result import SCHEMA
+from modelmake.core.base.errors import UsageError
+from modelmake.core.graph.results import SCHEMA
 
 if TYPE_CHECKING:
     from modelmake.runtime import Model

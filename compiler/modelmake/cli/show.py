@@ -10,10 +10,10 @@ import click
 
 from modelmake.api import artifact_path
 from modelmake.cli import terminal
+from modelmake.cli.artifact_details import operators, sections
 from modelmake.cli.completion import artifact_argument
-from modelmake.cli.facts import operators, sections
-from modelmake.core.manifest import read_manifest
-from modelmake.core.result import SCHEMA
+from modelmake.core.build.manifest import read_manifest
+from modelmake.core.graph.results import SCHEMA
 
 
 @click.command("show", epilog="Example: compile show net")

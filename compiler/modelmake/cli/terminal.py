@@ -9,7 +9,7 @@ from typing import TextIO
 
 import click
 
-from modelmake.core.text import printable
+from modelmake.core.base.text import printable
 
 _NARROWEST_COLUMN = 24
 

@@ -7,10 +7,10 @@ import click
 from modelmake.cli import terminal
 from modelmake.cli.completion import targets_argument
 from modelmake.cli.display import Display
-from modelmake.core import preflight
-from modelmake.core.action import Pin
-from modelmake.core.build import Options
-from modelmake.core.view import actions_for
+from modelmake.core.build import preflight
+from modelmake.core.cache.lookup import actions_for
+from modelmake.core.graph.action import Pin
+from modelmake.core.settings.options import BuildOptions
 from modelmake.workspace.workspace import Workspace
 
 
@@ -24,12 +24,12 @@ def command(folder: Path, targets: tuple[str, ...]) -> int:
         goals = workspace.targets.select(targets)
     lock_file, display = workspace.lock_file, Display(verbose=False)
     before = dict(lock_file.pins)
-    with workspace.build(goals, Options(keep_going=True), display) as build:
+    with workspace.build(goals, BuildOptions(keep_going=True), display) as build:
         needed = actions_for(output for goal in build.goals for output in build.needs(goal))
         downloads = {a: leaf.location for a in needed for leaf in a.leaves.values() if isinstance(leaf, Pin)}
         lock_file.release(downloads.values())
         for action in downloads:
-            preflight.check(workspace.targets.goals[action.target], [], build.rebuilder.view.snapshot)
+            preflight.check(workspace.targets.goals[action.target], [], build.rebuilder.lookup.snapshot)
             build.run_action(action)
         build.share()
         result = build.result()

@@ -12,11 +12,10 @@ import click
 from modelmake.cli import terminal
 from modelmake.cli.build import display_for, jobs_option, verbose_option, verify_option
 from modelmake.cli.completion import targets_argument
-from modelmake.core.build import Options
-from modelmake.core.errors import ModelmakeError
-from modelmake.core.failures import describe
-from modelmake.core.goal import Level
-from modelmake.core.result import BuildResult
+from modelmake.core.base.errors import ModelmakeError
+from modelmake.core.graph.results import BuildResult
+from modelmake.core.settings.options import BuildOptions, Level
+from modelmake.core.worker.error_messages import describe
 from modelmake.workspace.targets import NoTargetError
 
 if TYPE_CHECKING:
@@ -42,7 +41,7 @@ def command(
         terminal.note(f"Waiting for {name}, which is still being written.")
 
     try:
-        with closing(Watch(folder, targets, Options(verify, keep_going=True, jobs=jobs), tell)) as watch:
+        with closing(Watch(folder, targets, BuildOptions(verify, keep_going=True, jobs=jobs), tell)) as watch:
             _build(watch, as_json, verbose, fatal=NoTargetError)
             while set(TOOLCHAIN).isdisjoint(watch.wait()):
                 _build(watch, as_json, verbose)

@@ -2,7 +2,7 @@
 
 from typing import Unpack
 
-from modelmake.core.action import Memory
+from modelmake.core.graph.action import Memory
 from modelmake.rules import preload
 from modelmake.rules.declaration import Rule
 from modelmake.rules.onnx_artifact import OnnxOptions, model_reference, onnx_artifact

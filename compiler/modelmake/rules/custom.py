@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, Unpack
 
-from modelmake.core.action import Extracted, File, Glob, Program
-from modelmake.core.errors import suggest
+from modelmake.core.base.errors import suggest
+from modelmake.core.graph.action import Extracted, File, Glob, Program
 from modelmake.rules import preload
 from modelmake.rules.data import data_input
-from modelmake.rules.declaration import Options, Rule
+from modelmake.rules.declaration import Rule, RuleOptions
 from modelmake.rules.target import Artifact, Data, Target
 
 Inputs: TypeAlias = Mapping[str, Target | Data]
@@ -24,7 +24,7 @@ def custom(
     *,
     inputs: Inputs | None = None,
     params: Mapping[str, Any] | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[RuleOptions],
 ) -> Target:
     """Declare what `function(out, **inputs, **params)` writes in the folder `out`.
 
@@ -32,7 +32,7 @@ def custom(
     file, or a `Target` or "//name" (a private copy of its files), and arrives as a `Path`. The modules,
     files and environment variables that the function reads are tracked without being declared.
     """
-    rule = Rule(custom, name, options, Options)
+    rule = Rule(custom, name, options, RuleOptions)
     code = rule.code("function", function)
     given = _checked_inputs(rule, inputs)
     values = {} if params is None else rule.plain("params", rule.expect("params", params, Mapping, "a dict"))
@@ -57,7 +57,7 @@ def command(
     *,
     inputs: Inputs | None = None,
     env: Mapping[str, str] | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[RuleOptions],
 ) -> Target:
     """Declare what a program writes in the folder `{out}`.
 
@@ -65,7 +65,7 @@ def command(
     paths. The program's own file is tracked, and so are its first operand and any script in `argv`. What
     else it reads cannot be seen: list files in `inputs` or `depends`, and give variables in `env`.
     """
-    rule = Rule(command, name, options, Options)
+    rule = Rule(command, name, options, RuleOptions)
     given = _checked_inputs(rule, inputs)
     if not isinstance(argv, list | tuple) or not argv:
         raise rule.error(f'argv must be a list such as ["python", "tools/x.py", "{{out}}"], not {argv!r}.')

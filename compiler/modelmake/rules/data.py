@@ -1,6 +1,6 @@
 """Turns the ways to name data (a path, a download, another target's file) into inputs of an action."""
 
-from modelmake.core.action import Extracted, File
+from modelmake.core.graph.action import Extracted, File
 from modelmake.rules.declaration import Rule
 from modelmake.rules.download import download, is_remote, public_location
 from modelmake.rules.target import Data, TargetFile

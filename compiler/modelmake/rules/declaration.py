@@ -10,12 +10,12 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Protocol, TypedDict, TypeVar
 
-from modelmake.core.action import Action, Code, Glob, Memory
-from modelmake.core.config import check_limits
-from modelmake.core.errors import UsageError, suggest
-from modelmake.core.frozen import frozen
-from modelmake.core.locations import BASE, Locator
-from modelmake.core.paths import is_plain, workspace_path
+from modelmake.core.base.errors import UsageError, suggest
+from modelmake.core.base.frozen import frozen
+from modelmake.core.base.paths import is_plain, workspace_path
+from modelmake.core.graph.action import Action, Code, Glob, Memory
+from modelmake.core.inputs.config.load import check_limits
+from modelmake.core.inputs.module_paths import BASE, Locator
 from modelmake.rules.target import Artifact, Target, TorchModel
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ _MODEL_SUFFIXES = (".onnx", ".keras", ".h5")
 _LIGHT = Memory()
 
 
-class Options(TypedDict, total=False):
+class RuleOptions(TypedDict, total=False):
     """The keywords of every rule."""
 
     depends: Sequence[str | os.PathLike[str]]
@@ -43,7 +43,7 @@ class Registry(Protocol):
 
 
 @frozen
-class Scope:
+class ProjectScope:
     root: Path
     project: str
     """The project's folder, relative to `root`."""
@@ -58,7 +58,7 @@ class Scope:
         return "" if self.project == "." else f"{self.project}/"
 
 
-current_scope: ContextVar[Scope] = ContextVar("current_scope")
+current_scope: ContextVar[ProjectScope] = ContextVar("current_scope")
 
 
 def is_location(text: str) -> bool:

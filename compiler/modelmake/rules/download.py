@@ -3,7 +3,7 @@
 import re
 from typing import TypeGuard
 
-from modelmake.core.action import Extracted, Label, Output, Pin
+from modelmake.core.graph.action import Extracted, Label, Output, Pin
 from modelmake.rules import preload
 from modelmake.rules.declaration import Rule
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
-from modelmake.core.action import Machine, Memory, Output
+from modelmake.core.graph.action import Machine, Memory, Output
 from modelmake.rules import preload
 from modelmake.rules.data import data_input, data_label
 from modelmake.rules.declaration import Rule, as_list

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from modelmake.core.action import Consulted, Memory, Output
+from modelmake.core.graph.action import Consulted, Memory, Output
 from modelmake.rules import preload
 from modelmake.rules.convert import OPSETS, version_in
 from modelmake.rules.declaration import Rule

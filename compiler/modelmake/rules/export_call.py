@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from modelmake.core.errors import suggest
+from modelmake.core.base.errors import suggest
 from modelmake.rules.declaration import Rule
 
 FLOATS = ("float32", "float16", "bfloat16", "float64")

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from modelmake.core.action import Config, Consulted, Extracted, File, Label, Memory, Output
-from modelmake.core.frozen import frozen
+from modelmake.core.base.frozen import frozen
+from modelmake.core.graph.action import Config, Consulted, Extracted, File, Label, Memory, Output
 from modelmake.rules import preload
 from modelmake.rules.data import data_input, data_label, warn_if_from_step
 from modelmake.rules.declaration import Rule

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
-from modelmake.core.action import Label
-from modelmake.core.errors import suggest
+from modelmake.core.base.errors import suggest
+from modelmake.core.graph.action import Label
 from modelmake.rules import preload
 from modelmake.rules.declaration import Rule
 from modelmake.rules.merge_wiring import Wiring

@@ -5,7 +5,7 @@ They are in no graph, so that renaming a part rebuilds nothing. A graph knows it
 
 from collections.abc import Sequence
 
-from modelmake.core.action import Label, Output, output_of
+from modelmake.core.graph.action import Label, Output, output_of
 
 
 def part_labels(graph: Output) -> dict[str, Label]:
@@ -22,8 +22,9 @@ def named_parts(graph: Output, patterns: Sequence[str]) -> dict[str, str]:
 def _names(graph: Output) -> dict[str, str]:
     action = graph.action
     if not action.stage.endswith("onnx.merge:run"):
-        source = output_of(action.args.get("graph"))
+        source = output_of(action.leaves.get("graph"))
         return _names(source) if source else {}
+    assert isinstance(action.args, dict)
     parts = action.args["parts"]
     if len(parts) == 1:
         return _names(parts[0])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from modelmake.core.errors import suggest
+from modelmake.core.base.errors import suggest
 from modelmake.rules.declaration import Rule
 
 Port: TypeAlias = tuple[int | None, str | None]

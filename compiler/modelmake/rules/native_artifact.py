@@ -1,6 +1,6 @@
 """The end of every rule that makes a model in another format than ONNX: verify it in its own runtime."""
 
-from modelmake.core.action import Output
+from modelmake.core.graph.action import Output
 from modelmake.rules.declaration import Rule
 from modelmake.rules.onnx_artifact import Checker, QualityGate, Reference, checks
 from modelmake.rules.samples import samples_input

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
-from modelmake.core.action import Action, Memory, Output
-from modelmake.core.frozen import frozen
-from modelmake.core.goal import Level
+from modelmake.core.base.frozen import frozen
+from modelmake.core.graph.action import Action, Memory, Output
+from modelmake.core.settings.options import Level
 from modelmake.rules import preload
-from modelmake.rules.declaration import Options, Rule
+from modelmake.rules.declaration import Rule, RuleOptions
 from modelmake.rules.samples import samples_input
 from modelmake.rules.target import Artifact, Data, OnnxModel, TorchModel, Weights
 
 
-class ModelOptions(Options, total=False):
+class ModelOptions(RuleOptions, total=False):
     """The keywords of every rule that makes a model."""
 
     samples: Data | Sequence[Data] | None

@@ -2,7 +2,7 @@
 
 import os
 
-from modelmake.core.action import Extracted, File, Label, Memory, Output
+from modelmake.core.graph.action import Extracted, File, Label, Memory, Output
 from modelmake.rules import preload
 from modelmake.rules.data import data_input, data_label, warn_if_from_step
 from modelmake.rules.declaration import Rule, is_location

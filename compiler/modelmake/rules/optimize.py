@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
-from modelmake.core.action import Action, Memory, Output
+from modelmake.core.graph.action import Action, Memory, Output
 from modelmake.rules import preload
 from modelmake.rules.declaration import Rule
 from modelmake.rules.onnx_artifact import OnnxOptions, link, model_reference, onnx_artifact

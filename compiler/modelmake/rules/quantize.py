@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack
 
-from modelmake.core.action import Output
-from modelmake.core.frozen import frozen
+from modelmake.core.base.frozen import frozen
+from modelmake.core.graph.action import Output
 from modelmake.rules.declaration import Rule, as_list
 from modelmake.rules.limits import checked_limits
 from modelmake.rules.merge_parts import named_parts, part_labels

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, Unpack
 
-from modelmake.core.action import Action, Consulted, Label, Memory
+from modelmake.core.graph.action import Action, Consulted, Label, Memory
 from modelmake.rules import preload
 from modelmake.rules.data import data_input, data_label
-from modelmake.rules.declaration import Options, Rule, as_list
+from modelmake.rules.declaration import Rule, RuleOptions, as_list
 from modelmake.rules.onnx_artifact import Checker, OnnxOptions, Reference, onnx_artifact
 from modelmake.rules.onnx_source import onnx_source, source_label
 from modelmake.rules.target import Artifact, Data, OnnxModel, Source, Target
@@ -82,7 +82,7 @@ def match_plugins(
     allow_no_match: bool,
 ) -> Target:
     """The `config.yaml` alone, for `compile plugin list` and `match`."""
-    rule = Rule(match_plugins, name, {}, Options)
+    rule = Rule(match_plugins, name, {}, RuleOptions)
     surgery = _surgery(rule, source, plugin_dir, None, include, exclude, allow_no_match, for_config=True)
     return rule.declare(lambda: Artifact(surgery()[1]["config"]))
 

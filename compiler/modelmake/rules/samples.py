@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from modelmake.core.action import Action, Extracted, Glob, Memory, Output
+from modelmake.core.graph.action import Action, Extracted, Glob, Memory, Output
 from modelmake.rules import preload
 from modelmake.rules.data import data_input, data_label
 from modelmake.rules.declaration import Rule

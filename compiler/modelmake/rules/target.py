@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from modelmake.core.action import Output
-from modelmake.core.frozen import frozen
-from modelmake.core.goal import Level
+from modelmake.core.base.frozen import frozen
+from modelmake.core.graph.action import Output
+from modelmake.core.settings.options import Level
 
 if TYPE_CHECKING:
     from modelmake.rules.declaration import Rule

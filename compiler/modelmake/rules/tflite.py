@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, Unpack
 
-from modelmake.core.action import Memory, Output
+from modelmake.core.graph.action import Memory, Output
 from modelmake.rules.declaration import Rule
 from modelmake.rules.limits import checked_limits
 from modelmake.rules.merge_parts import part_labels

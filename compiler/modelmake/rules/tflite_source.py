@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from modelmake.core.action import Action, Label, Memory, Output
-from modelmake.core.frozen import frozen
-from modelmake.core.hashing import hash_file
-from modelmake.core.locations import OWN_FOLDER
+from modelmake.core.base.frozen import frozen
+from modelmake.core.base.hashing import hash_file
+from modelmake.core.graph.action import Action, Label, Memory, Output
+from modelmake.core.inputs.module_paths import OWN_FOLDER
 from modelmake.rules import preload
 from modelmake.rules.data import data_input, warn_if_from_step
 from modelmake.rules.declaration import Rule, is_location

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.errors import UsageError
+from modelmake.core.base.errors import UsageError
 from modelmake.runtime.executorch import ExecuTorchModel
 from modelmake.runtime.model import CannotRunHere, InputError, Model, ModelError, Provider, TensorSpec
 from modelmake.runtime.onnx import OnnxRuntimeModel

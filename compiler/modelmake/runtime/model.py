@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from modelmake.core.errors import ModelmakeError, UsageError, suggest
+from modelmake.core.base.errors import ModelmakeError, UsageError, suggest
 
 Array: TypeAlias = NDArray[Any]
 Values: TypeAlias = Mapping[str, Any]

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from modelmake.core.errors import StageError, suggest
+from modelmake.core.base.errors import StageError, suggest
 from modelmake.runtime.model import (
     CPU,
     CannotRunHere,

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.core.importer import Importer
+from modelmake.core.tracking.importer import Importer
 from modelmake.runtime.cuda import Gpu
 from modelmake.runtime.library_alias import add_alias
 from modelmake.runtime.model import (

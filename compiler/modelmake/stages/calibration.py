@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job
 from modelmake.runtime.model import ModelError, Values
 from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.subject import Interface, Runner

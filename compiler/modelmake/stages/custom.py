@@ -13,12 +13,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.failures import killed_by
-from modelmake.core.job import Job, Outputs
-from modelmake.core.manifest import MANIFEST
-from modelmake.core.paths import files_under
+from modelmake.core.base.errors import StageError
+from modelmake.core.base.paths import files_under
+from modelmake.core.build.manifest import MANIFEST
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.error_messages import killed_by
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.core.worker.protocol import LOG_FILE
 from modelmake.stages import user_code
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from modelmake.core.worker.tracker import Tracker
-from modelmake.core.worker.watch import native_read, native_write
+from modelmake.core.tracking.hooks import native_read, native_write
+from modelmake.core.tracking.tracker import Tracker
 
 
 def watch(tracker: Tracker) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from modelmake.core.importer import Importer, Imports
-from modelmake.core.locations import is_user_file
-from modelmake.core.worker.tracker import Tracker
+from modelmake.core.inputs.module_paths import is_user_file
+from modelmake.core.tracking.importer import Importer, Imports
+from modelmake.core.tracking.tracker import Tracker
 from modelmake.stages import native_readers
 
 __all__ = ["Script", "folders_with", "is_user_file", "load"]

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from modelmake.core.build import Options
-from modelmake.core.change import Change
-from modelmake.core.errors import UsageError
-from modelmake.core.events import Listener
-from modelmake.core.goal import Goal
-from modelmake.core.reach import reached
+from modelmake.core.base.errors import UsageError
+from modelmake.core.graph.events import Listener
+from modelmake.core.graph.target import TargetNode
+from modelmake.core.inputs.changed_paths import ChangedPaths
+from modelmake.core.queries.affected import reached
+from modelmake.core.settings.options import BuildOptions
 from modelmake.workspace import lockfile
 from modelmake.workspace.git import Branch
 from modelmake.workspace.projects import project_of, upward
@@ -34,7 +34,7 @@ _SETUP = (
 )
 
 
-def find_change(workspace: Workspace, paths: Sequence[Path], since: str | None) -> Change:
+def find_change(workspace: Workspace, paths: Sequence[Path], since: str | None) -> ChangedPaths:
     lock_path = workspace.root / lockfile.NAME
     moved = [str(path.absolute()) for path in paths]
     edited: list[str] = []
@@ -52,17 +52,17 @@ def find_change(workspace: Workspace, paths: Sequence[Path], since: str | None) 
         pins = {location for location, _ in before.items() ^ workspace.lock_file.pins.items()}
     if any(lock_path.is_relative_to(path.resolve()) for path in paths):
         pins = None
-    return Change(workspace.root, moved, edited, pins)
+    return ChangedPaths(workspace.root, moved, edited, pins)
 
 
 def affected(
     workspace: Workspace,
     patterns: Sequence[str] | None,
-    change: Change,
+    change: ChangedPaths,
     listener: Listener,
     *,
     require_remote: bool = False,
-) -> dict[Goal, str]:
+) -> dict[TargetNode, str]:
     """Those of the selected targets that are reached, each with a reason. None selects every target.
 
     No project may have been loaded yet, or what its rules files read would go unseen.
@@ -78,7 +78,7 @@ def affected(
         """Rules files share modules and so state. Any of them could alter any target of their project."""
         return next(filter(None, map(change.cause, [*_setup(project), *rules_reads[project]])), None)
 
-    options = Options(verify="off", dry_run=True, require_remote=require_remote)
+    options = BuildOptions(verify="off", dry_run=True, require_remote=require_remote)
     with workspace.build(goals, options, listener) as build:
         reasons = reached(build, change, lambda goal: redeclared(project_of(goal.name)))
     return {goal: reasons[goal] for goal in goals if goal in reasons}

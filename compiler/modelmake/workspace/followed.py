@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager, suppress
 
 import watchfiles
 
-from modelmake.core.action import Action, Code, Config, File, Glob, Program
-from modelmake.core.context import Context
-from modelmake.core.errors import ModelmakeError
-from modelmake.core.index import Index
-from modelmake.core.packages import installed
-from modelmake.core.reads import parts_of
-from modelmake.core.snapshot import Snapshot
-from modelmake.core.stamps import settled_stamp
+from modelmake.core.base.errors import ModelmakeError
+from modelmake.core.base.stamps import settled_stamp
+from modelmake.core.graph.action import Action, Code, Config, File, Glob, Program
+from modelmake.core.inputs.packages import installed
+from modelmake.core.inputs.reads import parts_of
+from modelmake.core.inputs.snapshot import Snapshot
+from modelmake.core.settings.context import Context
+from modelmake.core.store.index import Index
 from modelmake.workspace.projects import WILDCARD
 from modelmake.workspace.writers import is_being_written
 

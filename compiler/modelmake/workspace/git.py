@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from modelmake.core.errors import UsageError
+from modelmake.core.base.errors import UsageError
 
 
 class Branch:

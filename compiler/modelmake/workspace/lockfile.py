@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 
-from modelmake.core.errors import UsageError
-from modelmake.core.text import decode, git_accident
+from modelmake.core.base import locks
+from modelmake.core.base.errors import UsageError
+from modelmake.core.base.text import decode, git_accident
 
 NAME = "modelmake.lock"
 FORMAT = 1
@@ -81,9 +82,7 @@ class LockFile:
             ) from None
 
     def _change(self, change: Callable[[dict[str, str]], dict[str, str]]) -> None:
-        from filelock import FileLock
-
-        with FileLock(self._state_folder / "pins.lock"):
+        with locks.locked(self._state_folder / "pins.lock"):
             pins = dict(sorted(change(self._read()).items()))
             temporary = self._path.with_name(f".{NAME}.tmp")
             temporary.write_text(json.dumps({"format": FORMAT, "pins": pins}, indent=2) + "\n")

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from modelmake.core.errors import UsageError, suggest
-from modelmake.core.locations import is_site_path
-from modelmake.core.paths import workspace_path
+from modelmake.core.base.errors import UsageError, suggest
+from modelmake.core.base.paths import workspace_path
+from modelmake.core.inputs.module_paths import is_site_path
 from modelmake.workspace.settings import Settings, no_project
 
 WILDCARD = re.compile(r"[*?\[]")

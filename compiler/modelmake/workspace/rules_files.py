@@ -4,12 +4,12 @@ import os
 import sys
 from contextlib import chdir, redirect_stdout
 
-from modelmake.core.errors import UsageError
-from modelmake.core.importer import Importer, ImportWatcher
-from modelmake.rules.declaration import Scope, current_scope
+from modelmake.core.base.errors import UsageError
+from modelmake.core.tracking.importer import Importer, ImportWatcher
+from modelmake.rules.declaration import ProjectScope, current_scope
 
 
-def run_rules(scope: Scope, watcher: ImportWatcher | None = None) -> None:
+def run_rules(scope: ProjectScope, watcher: ImportWatcher | None = None) -> None:
     folder = scope.root / scope.project
     names = sorted(
         name
@@ -26,7 +26,7 @@ def run_rules(scope: Scope, watcher: ImportWatcher | None = None) -> None:
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
-        from modelmake.core.failures import describe
+        from modelmake.core.worker.error_messages import describe
 
         raise UsageError(describe(error, scope.root)) from error
     finally:

@@ -11,11 +11,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from modelmake.core.importer import ImportWatcher
-from modelmake.core.locations import is_installed
-from modelmake.core.paths import workspace_path
-from modelmake.core.reads import compound
-from modelmake.core.stamps import stamp_of
+from modelmake.core.base.paths import workspace_path
+from modelmake.core.base.stamps import stamp_of
+from modelmake.core.inputs.module_paths import is_installed
+from modelmake.core.inputs.reads import compound
+from modelmake.core.tracking.importer import ImportWatcher
 
 _KINDS = {"open": "file", "sqlite3.connect": "file", "os.listdir": "listing", "os.scandir": "listing"}
 _UNAUDITED = {name: getattr(os, name) for name in ("stat", "lstat", "access")}

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from modelmake.core.errors import UsageError
-from modelmake.core.paths import workspace_path
-from modelmake.core.text import decode
+from modelmake.core.base.errors import UsageError
+from modelmake.core.base.paths import workspace_path
+from modelmake.core.base.text import decode
 from modelmake.workspace.settings import find_settings, settings_table
 
 _DODO = "from modelmake.dodo import DOIT_CONFIG, task_targets  # noqa: F401\n"

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.config import parse_toml
-from modelmake.core.errors import UsageError, suggest
-from modelmake.core.frozen import frozen
-from modelmake.core.packages import canonical
-from modelmake.core.text import decode, git_accident
+from modelmake.core.base.errors import UsageError, suggest
+from modelmake.core.base.frozen import frozen
+from modelmake.core.base.text import decode, git_accident
+from modelmake.core.inputs.config.load import parse_toml
+from modelmake.core.inputs.packages import canonical
 
 DEFAULT_IGNORED = frozenset({"setuptools", "tqdm"})
 _DEFAULTS: dict[str, Any] = {

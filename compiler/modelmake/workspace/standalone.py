@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
-from modelmake.core.build import Build, Options
-from modelmake.core.context import Context, store_folder
-from modelmake.core.events import Listener
-from modelmake.core.locations import Locator, base_path
-from modelmake.core.remote.settings import remote_settings
-from modelmake.rules.declaration import Options as RuleOptions
-from modelmake.rules.declaration import Rule, Scope, current_scope
+from modelmake.core.build.build import Build
+from modelmake.core.graph.events import Listener
+from modelmake.core.inputs.module_paths import Locator, base_path
+from modelmake.core.settings.context import Context, store_folder
+from modelmake.core.settings.options import BuildOptions
+from modelmake.core.settings.remote import remote_settings
+from modelmake.rules.declaration import ProjectScope, Rule, RuleOptions, current_scope
 from modelmake.rules.target import Artifact, Target
 from modelmake.workspace.lockfile import LockFile
 from modelmake.workspace.projects import Projects
@@ -24,7 +25,7 @@ from modelmake.workspace.targets import Targets
 
 @contextmanager
 def standalone_build(
-    folder: Path, declare: Callable[[], Target], options: Options, listener: Listener
+    folder: Path, declare: Callable[[], Target], options: BuildOptions, listener: Listener
 ) -> Iterator[Build]:
     """A build of the target that `declare` returns, whose paths are relative to `folder`.
 
@@ -33,7 +34,7 @@ def standalone_build(
     """
     base_path()  # A relative PYTHONPATH is settled now, before stages run in another folder.
     root, targets = folder.resolve(), Targets(Projects(folder))
-    token = current_scope.set(Scope(root, ".", targets, Locator(root), origin="command line"))
+    token = current_scope.set(ProjectScope(root, ".", targets, Locator(root), origin="command line"))
     try:
         target = declare()
     finally:
@@ -61,7 +62,7 @@ def saved_as(source: Target, file_name: str) -> Target:
 
     def plan() -> Artifact:
         linking = rule.artifact(source).files.action
-        args = {**linking.args, "file_name": file_name}
+        args = {**cast(dict[str, object], linking.args), "file_name": file_name}
         return Artifact(replace(linking, args=args, target=rule.name)["model"])
 
     return rule.declare(plan)

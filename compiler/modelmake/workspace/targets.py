@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from modelmake.core.errors import UsageError, suggest
-from modelmake.core.goal import Goal
-from modelmake.core.locations import Locator
-from modelmake.rules.declaration import Rule, Scope
+from modelmake.core.base.errors import UsageError, suggest
+from modelmake.core.graph.target import TargetNode
+from modelmake.core.inputs.module_paths import Locator
+from modelmake.rules.declaration import ProjectScope, Rule
 from modelmake.rules.target import Artifact, Target
 from modelmake.workspace.projects import WILDCARD, Projects, project_of
 from modelmake.workspace.rules_files import run_rules
@@ -29,7 +29,7 @@ class Targets:
         self.projects = projects
         self.declared: dict[str, Target] = {}
         """Those of the projects that have been loaded."""
-        self.goals: dict[str, Goal] = {}
+        self.goals: dict[str, TargetNode] = {}
         """Those that have been planned."""
         self.rules_reads: dict[str, dict[str, str | None]] | None = None
         """Set it to a dict, to be told there what the rules files of each project read."""
@@ -75,21 +75,21 @@ class Targets:
         if project not in self._loaded and project in self.projects.all:
             self.projects.check(project)
             before = len(self.declared)
-            self._run_rules(Scope(self.projects.root, project, self, self._locator))
+            self._run_rules(ProjectScope(self.projects.root, project, self, self._locator))
             newest_first = zip(reversed(self.declared), range(len(self.declared) - before), strict=False)
             self._loaded[project] = [name for name, _ in newest_first][::-1]
         return self._loaded.get(project, [])
 
-    def select(self, patterns: Sequence[str]) -> list[Goal]:
+    def select(self, patterns: Sequence[str]) -> list[TargetNode]:
         """The goals that names or globs stand for. None at all stands for those of the default projects."""
         if not patterns:
             return self.plan(name for project in self.projects.default() for name in self.load(project))
         return self.plan(dict.fromkeys(name for pattern in patterns for name in self._names(pattern)))
 
-    def select_all(self) -> list[Goal]:
+    def select_all(self) -> list[TargetNode]:
         return self.plan(name for project in self.projects.all for name in self.load(project))
 
-    def plan(self, names: Iterable[str]) -> list[Goal]:
+    def plan(self, names: Iterable[str]) -> list[TargetNode]:
         names = list(names)
         limit = sys.getrecursionlimit()
         try:
@@ -100,7 +100,7 @@ class Targets:
             self._planning.clear()
         return [self.goals[name] for name in names]
 
-    def _run_rules(self, scope: Scope) -> None:
+    def _run_rules(self, scope: ProjectScope) -> None:
         if self.rules_reads is None:
             run_rules(scope)
             return
@@ -137,7 +137,7 @@ class Targets:
             self._planning[name] = {}
             artifact = self.artifacts[name] = target.plan()
             named = self._planning.pop(name)
-            self.goals[name] = Goal(
+            self.goals[name] = TargetNode(
                 name,
                 rule.title,
                 rule.kind,

@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from modelmake.core import scheduler
-from modelmake.core.build import Options
-from modelmake.core.events import Listener
-from modelmake.core.goal import Goal
-from modelmake.core.pool import Pool
-from modelmake.core.result import BuildResult
-from modelmake.core.view import actions_for
+from modelmake.core.build import scheduler
+from modelmake.core.cache.lookup import actions_for
+from modelmake.core.graph.events import Listener
+from modelmake.core.graph.results import BuildResult
+from modelmake.core.graph.target import TargetNode
+from modelmake.core.settings.options import BuildOptions
+from modelmake.core.worker.pool import Pool
 from modelmake.workspace import lockfile
 from modelmake.workspace.followed import TOOLCHAIN, Followed
 from modelmake.workspace.workspace import Workspace
@@ -23,7 +23,7 @@ class Watch:
     """`tell` is given the name of a file that it waits for, since that is still being written."""
 
     def __init__(
-        self, start: Path, patterns: Sequence[str], options: Options, tell: Callable[[str], None]
+        self, start: Path, patterns: Sequence[str], options: BuildOptions, tell: Callable[[str], None]
     ) -> None:
         self._start = start.resolve()
         self._patterns = patterns
@@ -58,7 +58,7 @@ class Watch:
                         followed.add([f"file:{lockfile.NAME}"])
                 checks = {check for goal in build.goals if (check := goal.checks.get(self._options.verify))}
                 needed = actions_for([*(goal.files for goal in build.asked), *checks])
-                build.executor().agenda.warm(needed, {check.action for check in checks})
+                build.executor().priorities.warm(needed, {check.action for check in checks})
                 return result
 
     def wait(self) -> Collection[str]:
@@ -66,7 +66,7 @@ class Watch:
         gc.collect()
         return self._followed.wait_for_change(self._tell)
 
-    def _select(self, workspace: Workspace) -> list[Goal]:
+    def _select(self, workspace: Workspace) -> list[TargetNode]:
         projects = (".", *workspace.settings.projects)
         self._followed.add(f"matches:{os.path.normpath(f'{p}/rules/*.[pP][yY]')}" for p in projects)
         reads: dict[str, dict[str, str | None]] = {}

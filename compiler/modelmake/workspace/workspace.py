@@ -7,20 +7,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from modelmake.core.build import Build, Options
-from modelmake.core.context import Context, store_folder
-from modelmake.core.errors import UsageError
-from modelmake.core.events import Listener
-from modelmake.core.goal import Goal
-from modelmake.core.locations import base_path
-from modelmake.core.remote.settings import remote_settings
+from modelmake.core.base.errors import UsageError
+from modelmake.core.build.build import Build
+from modelmake.core.graph.events import Listener
+from modelmake.core.graph.target import TargetNode
+from modelmake.core.inputs.module_paths import base_path
+from modelmake.core.settings.context import Context, store_folder
+from modelmake.core.settings.options import BuildOptions
+from modelmake.core.settings.remote import remote_settings
 from modelmake.workspace.lockfile import LockFile
 from modelmake.workspace.projects import find_projects
 from modelmake.workspace.settings import find_settings
 from modelmake.workspace.targets import Targets
 
 if TYPE_CHECKING:
-    from modelmake.core.pool import Pool
+    from modelmake.core.worker.pool import Pool
 
 
 class Workspace:
@@ -47,7 +48,7 @@ class Workspace:
         if offline:
             self.context = self.context.without_network()
 
-    def goal(self, name: str) -> Goal:
+    def goal(self, name: str) -> TargetNode:
         goals = self.targets.select([name])
         if len(goals) > 1:
             raise UsageError(f'"{name}" matches {len(goals)} targets.\nName one of them.')
@@ -56,8 +57,8 @@ class Workspace:
     @contextmanager
     def build(
         self,
-        goals: Sequence[Goal],
-        options: Options,
+        goals: Sequence[TargetNode],
+        options: BuildOptions,
         listener: Listener | None = None,
         pool: "Pool | None" = None,
         *,

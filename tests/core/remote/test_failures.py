@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from modelmake.core.remote.line import Line, UnavailableError
-from modelmake.core.remote.settings import remote_settings
+from modelmake.core.remote.client import RemoteClient, UnavailableError
+from modelmake.core.settings.remote import remote_settings
 from tests import servers
 from tests.projects import wait_for
 from tests.workspace.members import commit, git
@@ -100,7 +100,7 @@ def test_timely_answers_side_by_side_do_not_make_up_for_late_ones(server):
 
     failures, server.fault = [], dawdle
     settings = remote_settings({"MODELMAKE_REMOTE": server.url, "MODELMAKE_REMOTE_TIMEOUT": "2"})
-    line = Line(settings, failures.append)
+    line = RemoteClient(settings, failures.append)
     with line.awaited(), ThreadPoolExecutor(3) as threads, pytest.raises(UnavailableError):
         for _ in range(6):
             put(1)

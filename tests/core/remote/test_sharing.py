@@ -9,12 +9,12 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from modelmake.core.bundle import Blob
-from modelmake.core.errors import UsageError
-from modelmake.core.history import History
-from modelmake.core.index import Index
+from modelmake.core.base.errors import UsageError
+from modelmake.core.cache.last_results import LastResults
 from modelmake.core.remote import packs
-from modelmake.core.remote.settings import remote_settings
+from modelmake.core.settings.remote import remote_settings
+from modelmake.core.store.bundle import Blob
+from modelmake.core.store.index import Index
 from modelmake.workspace.workspace import Workspace
 from tests import servers
 from tests.projects import search
@@ -54,7 +54,7 @@ def test_a_result_remembers_how_long_it_took(chain, server):
     def remembered(project):
         (action,) = Workspace(project.root).targets.select(["loud"])[0].actions
         with closing(Index(project / "build/.modelmake")) as index:
-            return History(index, remember=False).last(action).record.seconds
+            return LastResults(index, remember=False).last(action).record.seconds
 
     (action,) = chain.build().targets["loud"]["actions"]
     assert round(remembered(chain), 3) == action["seconds"] > 0

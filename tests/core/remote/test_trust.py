@@ -6,8 +6,8 @@ import os
 
 import pytest
 
-from modelmake.core.hashing import encode, hash_bytes
-from modelmake.core.remote.entries import seal
+from modelmake.core.base.hashing import encode, hash_bytes
+from modelmake.core.remote.record_format import encode_document
 from tests.servers import Server, nginx
 
 KEY, TOKEN = "the-signing-key", "the-bearer-token"
@@ -18,7 +18,7 @@ def rewrite(server, section, change):
     for path in server.paths(section):
         document = json.loads(server.objects[path])
         change(document["body"])
-        resealed = json.loads(seal(section, os.path.basename(path), document["body"], ""))
+        resealed = json.loads(encode_document(section, os.path.basename(path), document["body"], ""))
         server.objects[path] = encode(document | resealed)
 
 
@@ -72,10 +72,10 @@ def test_without_a_key_an_entry_can_write_only_inside_its_folder(chain, server, 
 
 def add_read(server, read):
     def change(body):
-        for read_set in body:
-            digest = read_set[1][0]
-            readings = json.loads(server.objects[f"/cache/remote-v1/data/{digest[:2]}/{digest}"])
-            read_set[1] = plant(server, encode(readings | {read: "x"}))
+        for listed in body:
+            digest = listed[1][0]
+            read_set = json.loads(server.objects[f"/cache/remote-v1/data/{digest[:2]}/{digest}"])
+            listed[1] = plant(server, encode(read_set | {read: "x"}))
 
     rewrite(server, "reads", change)
 

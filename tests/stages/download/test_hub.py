@@ -3,7 +3,7 @@ import json
 import pytest
 from huggingface_hub import constants
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.download import hub
 
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.download import http, web
 from tests.stages.download.server import sha256
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import modelmake
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.runtime import CannotRunHere
 from tests.stages.export.exports import Exports
 from tests.stages.onnx.small_models import floats

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from modelmake.core import machine
+from modelmake.core.inputs import machine
 from tests.projects import REPOSITORY, search
 from tests.stages.onnx.small_models import floats, parse
 

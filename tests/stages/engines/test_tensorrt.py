@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import modelmake
-from modelmake.core import machine
+from modelmake.core.inputs import machine
 from modelmake.rules.engine import TENSORRT_PACKAGES
 from modelmake.runtime import CannotRunHere, tensorrt
 from tests.projects import REPOSITORY

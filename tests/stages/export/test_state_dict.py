@@ -2,7 +2,7 @@
 
 import pytest
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.export.checkpoint import stage
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from modelmake.core.bundle import Bundle
+from modelmake.core.store.bundle import Bundle
 from modelmake.stages import samples as samples_stage
 from modelmake.stages.onnx import link
 from modelmake.stages.onnx.quantize import fold, narrow

@@ -2,8 +2,8 @@ import numpy as np
 import onnx
 import pytest
 
-from modelmake.core.bundle import Blob, Bundle, StoredFile
-from modelmake.core.errors import DamageError
+from modelmake.core.base.errors import DamageError
+from modelmake.core.store.bundle import Blob, Bundle, StoredFile
 from modelmake.stages.onnx import link
 from modelmake.stages.onnx.in_place import in_place
 from tests.stages.onnx.small_models import floats, import_model, parse, run

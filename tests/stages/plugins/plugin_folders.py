@@ -9,7 +9,7 @@ import onnx
 import pytest
 import yaml
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx import link
 from modelmake.stages.onnx.scopes import all_nodes
 from modelmake.stages.plugins import replace, verify

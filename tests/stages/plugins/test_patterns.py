@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from modelmake.core.errors import DamageError
+from modelmake.core.base.errors import DamageError
 from tests.stages.onnx.small_models import floats, import_model, run
 from tests.stages.plugins.plugin_folders import ALPHA, branching, chain, fixed, gate, gated, graph, operators
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.slots import Graph
 from tests.stages.onnx.small_models import floats, linked, parse
 from tests.stages.plugins.plugin_folders import (

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
 from modelmake.stages import samples as stage
 from tests.stages.tflite.tiny import WORDS, save_image_processor, save_tokenizer
 

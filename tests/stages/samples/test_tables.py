@@ -1,6 +1,6 @@
 import pytest
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.samples.columns import cell, text_columns
 from modelmake.stages.samples.tables import read_table
 

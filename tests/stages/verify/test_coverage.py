@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.slots import Dimension
 from tests.stages.onnx.small_models import floats, parse, unary
 

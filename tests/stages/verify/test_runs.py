@@ -1,6 +1,6 @@
 import pytest
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx import link
 from modelmake.stages.verify import full, reference, runs
 from tests.stages.onnx.small_models import dense, floats, import_model, parse

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from tests.stages.onnx.small_models import floats, parse, unary
 
 F32 = np.float32

@@ -8,7 +8,7 @@ import click
 
 from modelmake.cli import terminal
 from modelmake.cli.doctor.finding import Finding
-from modelmake.core.result import SCHEMA
+from modelmake.core.graph.results import SCHEMA
 
 _COLOURS = {"ok": "green", "absent": "bright_black", "warning": "yellow", "fault": "red"}
 

@@ -7,16 +7,15 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from filelock import FileLock
-
 from modelmake.cli import terminal
 from modelmake.cli.doctor.finding import Finding
-from modelmake.core.context import store_folder
-from modelmake.core.errors import UsageError
-from modelmake.core.hashing import hash_bytes
-from modelmake.core.remote.line import Line, UnavailableError, path_of
-from modelmake.core.remote.settings import RemoteSettings, remote_settings
-from modelmake.core.store import Store
+from modelmake.core.base.errors import UsageError
+from modelmake.core.base.hashing import hash_bytes
+from modelmake.core.base.locks import locked
+from modelmake.core.remote.client import RemoteClient, UnavailableError, path_of
+from modelmake.core.settings.context import store_folder
+from modelmake.core.settings.remote import RemoteSettings, remote_settings
+from modelmake.core.store.blobs import Store
 from modelmake.workspace.projects import find_projects
 from modelmake.workspace.settings import NoProjectError, find_settings
 from modelmake.workspace.targets import Targets
@@ -73,7 +72,7 @@ def remote() -> Iterator[Finding]:
         return
     secrets = [words for words, value in (("a token", settings.token), ("a key", settings.key)) if value]
     yield Finding("settings", "ok", settings.label + (f", with {' and '.join(secrets)}" if secrets else ""))
-    with closing(Line(settings, on_failure=lambda _: None)) as line, line.awaited():
+    with closing(RemoteClient(settings, on_failure=lambda _: None)) as line, line.awaited():
         yield (reading := _read(settings, line))
         if not settings.writable:
             yield Finding("write", "absent", "not tried, since MODELMAKE_REMOTE_MODE is read")
@@ -81,7 +80,7 @@ def remote() -> Iterator[Finding]:
             yield _write(settings, line)
 
 
-def _read(settings: RemoteSettings, line: Line) -> Finding:
+def _read(settings: RemoteSettings, line: RemoteClient) -> Finding:
     remedy = "Check the address in MODELMAKE_REMOTE, and that this machine may reach it."
     try:
         answer = line.get(*_PROBE_PLACE, len(_PROBE))
@@ -92,7 +91,7 @@ def _read(settings: RemoteSettings, line: Line) -> Finding:
     return Finding("read", "ok", "it answers")
 
 
-def _write(settings: RemoteSettings, line: Line) -> Finding:
+def _write(settings: RemoteSettings, line: RemoteClient) -> Finding:
     remedy = "Let this machine write to it, or set MODELMAKE_REMOTE_MODE=read."
     try:
         line.put(*_PROBE_PLACE, _PROBE)
@@ -116,7 +115,7 @@ def _writable(name: str, folder: Path, alternative: str, shown: Path | None = No
     try:
         with tempfile.TemporaryDirectory(dir=_nearest(folder), prefix=".doctor-") as scratch:
             Path(scratch, "file").write_bytes(_PROBE)
-            with FileLock(Path(scratch, "lock")):
+            with locked(Path(scratch, "lock")):
                 return Finding(name, "ok", f"{shown or folder} is writable")
     except (OSError, NotImplementedError) as error:
         cause = getattr(error, "strerror", None) or error

@@ -15,9 +15,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from modelmake.cli.doctor.finding import Finding, Status
-from modelmake.core import machine
-from modelmake.core.context import worker_environment
-from modelmake.core.version import __version__
+from modelmake.core.base.version import __version__
+from modelmake.core.inputs import machine
+from modelmake.core.settings.context import worker_environment
 from modelmake.stages.tflite import environment as onnx2tf
 
 _TESTED_PYTHONS = SpecifierSet(">=3.11,<3.14")

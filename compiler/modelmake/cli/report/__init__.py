@@ -8,10 +8,10 @@ from modelmake.cli import terminal
 from modelmake.cli.completion import targets_argument
 from modelmake.cli.report import page
 from modelmake.cli.report.account import account
-from modelmake.core.errors import UsageError
-from modelmake.core.paths import workspace_path
-from modelmake.core.result import SCHEMA
-from modelmake.core.store import Store
+from modelmake.core.base.errors import UsageError
+from modelmake.core.base.paths import workspace_path
+from modelmake.core.graph.results import SCHEMA
+from modelmake.core.store.blobs import Store
 from modelmake.workspace.workspace import Workspace
 
 _FILE = "report.html"

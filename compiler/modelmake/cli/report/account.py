@@ -7,38 +7,39 @@ from typing import Any
 
 from modelmake.api import states
 from modelmake.cli import terminal
+from modelmake.cli.artifact_details import operators, sections
 from modelmake.cli.display import verdict
-from modelmake.cli.facts import operators, sections
-from modelmake.core.action import Action, Output
-from modelmake.core.bundle import Bundle
-from modelmake.core.causes import summarize
-from modelmake.core.chronicle import Chronicle, Step, last_build
-from modelmake.core.errors import DamageError, UsageError
-from modelmake.core.goal import Goal
-from modelmake.core.history import History, Resolution, name_of
-from modelmake.core.index import Index
-from modelmake.core.manifest import read_manifest
-from modelmake.core.order import in_order
-from modelmake.core.paths import workspace_path
-from modelmake.core.result import BuildResult, TargetResult
-from modelmake.core.store import Store
-from modelmake.core.text import printable
-from modelmake.core.version import __version__
-from modelmake.core.view import actions_for
-from modelmake.core.warnings import Warnings
+from modelmake.core.base.errors import DamageError, UsageError
+from modelmake.core.base.paths import workspace_path
+from modelmake.core.base.text import printable
+from modelmake.core.base.toposort import toposort
+from modelmake.core.base.version import __version__
+from modelmake.core.build.last_build import LastBuild, Step, last_build
+from modelmake.core.build.manifest import read_manifest
+from modelmake.core.build.warnings import Warnings
+from modelmake.core.cache.explain import summarize
+from modelmake.core.cache.last_results import LastResults, name_of
+from modelmake.core.cache.lookup import actions_for
+from modelmake.core.graph.action import Action, Output
+from modelmake.core.graph.results import BuildResult, TargetResult
+from modelmake.core.graph.target import TargetNode
+from modelmake.core.inputs.resolution import Resolution
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.store.index import Index
 from modelmake.workspace.projects import project_of
 from modelmake.workspace.workspace import Workspace
 
-_NO_BUILD = Chronicle(0.0, 0.0, "off", None, (), (), {}, {}, ())
+_NO_BUILD = LastBuild(0.0, 0.0, "off", None, (), (), {}, {}, ())
 _MOST_ENTRIES = 200
 
 
 def account(workspace: Workspace, patterns: Sequence[str]) -> dict[str, Any]:
     last = last_build(workspace.context)
-    goals = in_order(_chosen(workspace, patterns, last or _NO_BUILD), lambda goal: goal.sources)
+    goals = toposort(_chosen(workspace, patterns, last or _NO_BUILD), lambda goal: goal.sources)
     present = states(workspace, [f"//{goal.name}" for goal in goals]) if goals else {}
     with closing(Index(workspace.context.state_folder, create=False)) as index:
-        reader = _Reader(workspace, goals, last or _NO_BUILD, History(index, remember=False))
+        reader = _Reader(workspace, goals, last or _NO_BUILD, LastResults(index, remember=False))
         targets = [reader.target(goal, present[goal.name]) for goal in goals]
     return {
         "name": workspace.root.name,
@@ -71,7 +72,7 @@ def critical_path(actions: Sequence[Action], steps: Mapping[str, Step]) -> set[A
     return {action for action in path if name_of(action) in steps}
 
 
-def _chosen(workspace: Workspace, patterns: Sequence[str], last: Chronicle) -> Iterator[Goal]:
+def _chosen(workspace: Workspace, patterns: Sequence[str], last: LastBuild) -> Iterator[TargetNode]:
     """With no patterns: the targets that a build would take, and those that the last one did."""
     targets = workspace.targets
     if patterns:
@@ -92,17 +93,17 @@ def _chosen(workspace: Workspace, patterns: Sequence[str], last: Chronicle) -> I
 
 class _Reader:
     def __init__(
-        self, workspace: Workspace, goals: Sequence[Goal], last: Chronicle, history: History
+        self, workspace: Workspace, goals: Sequence[TargetNode], last: LastBuild, last_results: LastResults
     ) -> None:
         self._workspace = workspace
         self._last = last
-        self._history = history
+        self._last_results = last_results
         self._store = Store(workspace.context.store_folder)
         self._asked = set(last.asked)
         self._involved = {*last.asked, *last.sources}
         self._unreached = set(last.unreached)
         asked = [goal for goal in goals if goal.name in self._asked]
-        gated = in_order(asked, lambda goal: goal.gates)
+        gated = toposort(asked, lambda goal: goal.gates)
         self._checks = {goal: goal.checks[last.verify] for goal in gated if last.verify in goal.checks}
         ran = [action[""] for goal in goals for action in goal.actions if name_of(action) in last.steps]
         actions = actions_for([*(goal.files for goal in asked), *self._checks.values(), *ran])
@@ -111,11 +112,13 @@ class _Reader:
         known: dict[Action, Resolution] = {}
         for action in actions:
             self._needed[action.target].append(action)
-            if (resolution := history.last(action)) and all(source in known for source in action.upstream):
+            if (resolution := last_results.last(action)) and all(
+                source in known for source in action.upstream
+            ):
                 known[action] = resolution
         self._warnings = Warnings(known)
 
-    def target(self, goal: Goal, present: TargetResult) -> dict[str, Any]:
+    def target(self, goal: TargetNode, present: TargetResult) -> dict[str, Any]:
         context = self._workspace.context
         folder = context.build_folder / goal.name
         default = "fresh" if goal.name in self._involved else "not asked for"
@@ -152,15 +155,15 @@ class _Reader:
                 "critical": is_critical,
                 **times,
             }
-        if name in self._unreached or (last := self._history.last(action)) is None:
+        if name in self._unreached or (last := self._last_results.last(action)) is None:
             return None
         return {"kind": action.kind, "status": "cached", "seconds": last.record.seconds}
 
-    def _last_change(self, goal: Goal) -> str | None:
-        last = self._history.last(goal.files.action)
+    def _last_change(self, goal: TargetNode) -> str | None:
+        last = self._last_results.last(goal.files.action)
         return summarize(last.causes) if last else None
 
-    def _stored(self, goal: Goal) -> dict[str, Any] | None:
+    def _stored(self, goal: TargetNode) -> dict[str, Any] | None:
         """What the manifest would say, of a source that the build made but did not write."""
         if goal.files.action not in self._needed[goal.name] or not (bundle := self._bundle(goal.files)):
             return None
@@ -171,7 +174,7 @@ class _Reader:
 
     def _bundle(self, output: Output) -> Bundle | None:
         with suppress(DamageError):
-            if last := self._history.last(output.action):
+            if last := self._last_results.last(output.action):
                 return self._store.bundle(last.record.outputs[output.name])
         return None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from modelmake.core.bundle import Blob
+from modelmake.core.store.bundle import Blob
 
 _LARGEST_PACK = 999_999
 _SMALLEST_LIMIT = 256 << 10

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
-from modelmake.core.action import Action
-from modelmake.core.errors import DamageError
-from modelmake.core.history import Resolution
-from modelmake.core.index import Index
-from modelmake.core.order import in_order
-from modelmake.core.records import record_name
+from modelmake.core.base.errors import DamageError
+from modelmake.core.base.toposort import toposort
+from modelmake.core.graph.action import Action
+from modelmake.core.inputs.resolution import Resolution
 from modelmake.core.remote.cache import RemoteCache
-from modelmake.core.remote.line import UnavailableError
+from modelmake.core.remote.client import UnavailableError
+from modelmake.core.store.index import Index
+from modelmake.core.store.records import record_name
 
 _RESULTS_AT_ONCE = 4
 
@@ -42,7 +42,7 @@ class Uploader:
             return
         with self._guard:
             # It cannot be found without what it was made from, whose packs it can also share.
-            for each in [*in_order(action.upstream, lambda a: a.upstream, self._latest), action]:
+            for each in [*toposort(action.upstream, lambda a: a.upstream, self._latest), action]:
                 before = [self._latest[a] for a in (*each.upstream, each) if a in self._latest]
                 with suppress(RuntimeError):  # The build has been closed.
                     self._latest[each] = upload = self._threads.submit(
@@ -57,7 +57,7 @@ class Uploader:
                 self._unfinished = uploads = [u for u in self._unfinished if not u.done() or u.exception()]
             else:
                 uploads = [self._latest[action] for action in actions if action in self._latest]
-        with self._cache.line.awaited():
+        with self._cache.client.awaited():
             for upload in list(uploads):
                 upload.result()
 
@@ -68,12 +68,12 @@ class Uploader:
         self, action: Action, resolution: Resolution, before: Sequence[Future[None]], ran: bool
     ) -> None:
         wait(before)
-        if self._cache.line.writable and not resolution.fault:
+        if self._cache.client.writable and not resolution.fault:
             # A result whose blobs have been collected is left to whoever next has to make it.
             with suppress(UnavailableError, DamageError):
                 self._cache.publish(action, resolution, replace=ran)
                 self.note_shared(action, resolution)
 
     def _mark(self, action: Action, resolution: Resolution) -> tuple[str, str]:
-        name = record_name(resolution.key, resolution.readings)
+        name = record_name(resolution.key, resolution.read_set)
         return f"shared:{action.target}:{action.label}", f"{self._audience}:{name}"

@@ -1,1 +1,1 @@
-"""What runs outside the main process: fork servers, and the workers that they fork."""
+"""The processes that run stages: fork servers, their workers, and the pool that starts them."""

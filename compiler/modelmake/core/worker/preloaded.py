@@ -5,9 +5,9 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from modelmake.core.locations import is_user_file
-from modelmake.core.packages import installed
-from modelmake.core.stamps import stamp
+from modelmake.core.base.stamps import stamp
+from modelmake.core.inputs.module_paths import is_user_file
+from modelmake.core.inputs.packages import installed
 
 _VARIABLES_AT_BOOT = frozenset(os.environ)
 

@@ -14,13 +14,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from modelmake.core.graph.action import StageArgs
+
 FORK_SERVER = b"S"
 FORK_WORKER = b"W"
 LOG_FILE = "log.txt"
 
 
 @dataclass(frozen=True)
-class Delivery:
+class StoredInput:
     """An upstream output, which the worker fetches from the store. With a `member`, it extracts it."""
 
     bundle: str
@@ -28,9 +30,9 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class Order:
+class WorkRequest:
     stage: str
-    args: Mapping[str, Any]
+    args: Mapping[str, Any] | StageArgs
     values: Mapping[str, Any]
     """The value of each input in `args`, keyed as `Action.leaves`."""
     root: Path
@@ -46,13 +48,13 @@ class Order:
     """A fork server is importing, and others wait for that."""
 
 
-def encode_order(order: Order | str) -> bytes:
+def encode_request(request: WorkRequest | str) -> bytes:
     """A server's order is the name of the module to import."""
-    data = pickle.dumps(order)
+    data = pickle.dumps(request)
     return len(data).to_bytes(8) + data
 
 
-def receive_order(channel: socket.socket) -> Any:
+def receive_request(channel: socket.socket) -> Any:
     def exactly(size: int) -> bytes:
         data = bytearray()
         while len(data) < size and (part := channel.recv(size - len(data))):

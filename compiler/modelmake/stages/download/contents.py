@@ -5,9 +5,9 @@ import posixpath
 from collections.abc import Callable
 from pathlib import Path
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.store import Store
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle
 from modelmake.stages.download.impostors import refuse_lfs_pointer, refuse_web_page
 from modelmake.stages.onnx.split.reader import OnnxFile
 

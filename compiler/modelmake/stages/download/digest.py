@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 
 
 def sha256_of(path: Path) -> str:

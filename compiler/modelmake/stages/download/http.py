@@ -13,12 +13,11 @@ from urllib.error import HTTPError, URLError
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import Request, urlopen
 
-from filelock import FileLock
-
-from modelmake.core.context import OFFLINE
-from modelmake.core.errors import StageError
-from modelmake.core.hashing import CHUNK, hash_bytes
-from modelmake.core.job import Job
+from modelmake.core.base.errors import StageError
+from modelmake.core.base.hashing import CHUNK, hash_bytes
+from modelmake.core.base.locks import locked
+from modelmake.core.settings.context import OFFLINE
+from modelmake.core.worker.job import Job
 from modelmake.stages.download.progress import Progress
 
 PAUSES = (0.25, 0.5, 1.0, 2.0)
@@ -33,7 +32,7 @@ def fetch(job: Job, url: str, label: str, destination: Path) -> None:
         raise StageError(f"{label} must be downloaded, but --offline was given.\nBuild once without it.")
     partial = job.store.root / "partial" / hash_bytes(url.encode())
     partial.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(partial.with_suffix(".lock")):
+    with locked(partial.with_suffix(".lock")):
         failures, furthest = 0, _size(partial)
         while True:
             try:

@@ -13,10 +13,10 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 from huggingface_hub.utils import tqdm
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.context import OFFLINE
-from modelmake.core.errors import StageError, suggest
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError, suggest
+from modelmake.core.settings.context import OFFLINE
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.download.contents import shards, store_download
 from modelmake.stages.download.digest import sha256_of
 from modelmake.stages.download.progress import Progress

@@ -3,8 +3,8 @@
 from codecs import BOM_UTF8
 from pathlib import Path
 
-from modelmake.core.errors import StageError
-from modelmake.core.text import is_lfs_pointer
+from modelmake.core.base.errors import StageError
+from modelmake.core.base.text import is_lfs_pointer
 
 
 def refuse_lfs_pointer(path: Path, label: str) -> None:

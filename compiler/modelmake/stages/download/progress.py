@@ -2,7 +2,7 @@
 
 import time
 
-from modelmake.core.job import Job
+from modelmake.core.worker.job import Job
 
 _SECONDS_BETWEEN_REPORTS = 0.2
 

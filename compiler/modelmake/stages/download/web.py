@@ -7,9 +7,9 @@ import posixpath
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.download.contents import store_download
 from modelmake.stages.download.digest import check_sha256, sha256_of
 from modelmake.stages.download.http import fetch

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import DESCRIPTION, TensorSpec
 from modelmake.stages.engines.profile import Profile, Ranges
 from modelmake.stages.export import failures

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job, Outputs
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.engines.profile import Profile, Ranges
 from modelmake.stages.onnx.scopes import model_nodes
 from modelmake.stages.onnx.sessions import extract

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError, OnnxRuntimeModel
 from modelmake.runtime.onnx import lacks_kernel
 from modelmake.stages.engines.onnx_input import OnnxInput

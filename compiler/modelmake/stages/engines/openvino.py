@@ -8,8 +8,8 @@ from typing import Any
 import onnx
 from onnx.inliner import inline_local_functions
 
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import DESCRIPTION
 from modelmake.runtime.openvino import import_openvino, new_core, plain_words
 from modelmake.stages.engines.onnx_input import OnnxInput

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from modelmake.core.errors import StageError, suggest
+from modelmake.core.base.errors import StageError, suggest
 from modelmake.runtime.model import TensorSpec
 from modelmake.stages.onnx.slots import Dimension, dimensions_data
 from modelmake.stages.verify.sizes import Dimensions

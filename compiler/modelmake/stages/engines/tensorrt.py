@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.errors import StageError, suggest
-from modelmake.core.job import Job, Outputs
-from modelmake.core.machine import fault_in
+from modelmake.core.base.errors import StageError, suggest
+from modelmake.core.inputs.machine import fault_in
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.tensorrt import TensorRt
 from modelmake.stages.engines.onnx_input import OnnxInput
 from modelmake.stages.engines.profile import Profile

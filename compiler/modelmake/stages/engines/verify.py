@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job, Outputs
-from modelmake.core.machine import fault_in
+from modelmake.core.inputs.machine import fault_in
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, Model, load_model
 from modelmake.runtime.model import MachineFault
 from modelmake.runtime.tensorrt import TensorRt, TensorRtModel

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from modelmake.core.errors import StageError, suggest
+from modelmake.core.base.errors import StageError, suggest
 from modelmake.stages.export.signature import Input, Signature
 from modelmake.stages.export.structure import mapped, spelled
 from modelmake.stages.export.tensors import dtype_name

@@ -11,7 +11,7 @@ import onnx_ir as ir
 import sympy
 import torch
 
-from modelmake.core.errors import StageError, suggest
+from modelmake.core.base.errors import StageError, suggest
 from modelmake.stages.export.guards import Guard
 from modelmake.stages.export.signature import Signature
 from modelmake.stages.export.wording import Line, at, model_line, running_line

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from modelmake.core.errors import StageError, suggest
+from modelmake.core.base.errors import StageError, suggest
 from modelmake.stages.export.arguments import positional_names
 from modelmake.stages.export.signature import Input, Signature
 from modelmake.stages.export.structure import leaves

@@ -9,7 +9,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.onnx._internal.exporter._errors import DispatchError
 
-from modelmake.core.errors import ModelmakeError, StageError
+from modelmake.core.base.errors import ModelmakeError, StageError
 from modelmake.stages.export.signature import Signature
 from modelmake.stages.export.wording import Line, at, failing_line, model_line
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from modelmake.core.errors import StageError, suggest
+from modelmake.core.base.errors import StageError, suggest
 from modelmake.stages.export.signature import Signature, check_unique
 from modelmake.stages.export.structure import Place, leaves, spelled
 

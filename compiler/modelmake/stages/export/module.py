@@ -11,9 +11,9 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 import torch
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError, suggest
-from modelmake.core.job import Job
+from modelmake.core.base.errors import StageError, suggest
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job
 from modelmake.stages import user_code
 from modelmake.stages.download.impostors import refuse_lfs_pointer
 from modelmake.stages.export.arguments import parameters

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import ModelmakeError, StageError, suggest
-from modelmake.core.job import Job, thread_share
+from modelmake.core.base.errors import ModelmakeError, StageError, suggest
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, thread_share
 from modelmake.stages.export import descriptions, failures
 from modelmake.stages.export.arguments import check_call, from_declared, parameters
 from modelmake.stages.export.audit import Audit, watched

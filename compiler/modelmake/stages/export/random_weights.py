@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch.overrides import TorchFunctionMode
 
-from modelmake.core.job import Job
+from modelmake.core.worker.job import Job
 from modelmake.stages.export.wording import listed
 
 # Each name also stands for the function that works in place.

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job
 from modelmake.stages.export.locate import first_divergence
 from modelmake.stages.export.prepare import prepare
 from modelmake.stages.export.tensors import dtype_name, from_array, registered_tensors, to_array

@@ -5,9 +5,9 @@ from io import BytesIO
 
 import numpy as np
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 
 
 def run(job: Job, *, samples: Bundle) -> Outputs:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.runtime.model import spell
 from modelmake.stages.export.structure import leaves, mapped
 from modelmake.stages.export.tensors import torch_dtype

@@ -10,9 +10,9 @@ import onnx_ir as ir
 import onnx_ir.passes.common as passes
 import torch
 
-from modelmake.core.bundle import Bundle, StoredFile
-from modelmake.core.hashing import hash_bytes
-from modelmake.core.store import Store
+from modelmake.core.base.hashing import hash_bytes
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.flat import WRAPPER
 from modelmake.stages.export.tensors import raw_bytes, registered_tensors

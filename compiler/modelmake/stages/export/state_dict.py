@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job
 from modelmake.stages.export.audit import Audit, watched
 from modelmake.stages.export.checkpoint.contents import below
 from modelmake.stages.export.tensors import from_store

@@ -7,8 +7,8 @@ import ml_dtypes  # noqa: F401  (teaches numpy the names of bfloat16 and its kin
 import numpy as np
 import torch
 
-from modelmake.core.bundle import StoredFile
-from modelmake.core.store import Store
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import StoredFile
 
 _MAPPED_FROM = 1 << 20
 

@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 import torch
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.module import ScriptedFunction
 

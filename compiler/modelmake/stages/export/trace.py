@@ -13,8 +13,8 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import InlinePass
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job, Outputs
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.export import failures, slot_graph, torchscript
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.capture import Capture

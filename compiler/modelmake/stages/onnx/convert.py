@@ -1,7 +1,7 @@
 """Rewrites a slot graph for another opset or IR version."""
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job, Outputs
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
 from modelmake.stages.onnx.origins import with_same_origins
 from modelmake.stages.onnx.slots import Graph

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from modelmake.core.bundle import Blob, Bundle, StoredFile
-from modelmake.core.job import Job
-from modelmake.core.store import stays_inside
+from modelmake.core.store.blobs import stays_inside
+from modelmake.core.store.bundle import Blob, Bundle, StoredFile
+from modelmake.core.worker.job import Job
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.split.wire import ITSELF, read_skeleton
 

@@ -9,10 +9,10 @@ import ml_dtypes  # noqa: F401  (teaches numpy the names of bfloat16 and its kin
 import numpy as np
 import onnx
 
-from modelmake.core.bundle import Blob, Bundle, StoredFile
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
-from modelmake.core.store import Store
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Blob, Bundle, StoredFile
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.onnx.scopes import model_nodes
 from modelmake.stages.onnx.slots import Graph, Slot, signature, slot_of
 

@@ -13,8 +13,8 @@ from onnx import numpy_helper
 from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules import common as rules
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job, Outputs
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.onnx.origins import load_origins, result_of, with_origins
 from modelmake.stages.onnx.protos import FREE_INITIALIZERS, drop_stored_inputs, use_one_spelling
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.store import Store
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle
 from modelmake.stages.onnx.scopes import all_nodes
 
 _FILE = "origins"

@@ -7,8 +7,8 @@ from typing import Any, Protocol, TypeAlias
 
 import onnx
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job, thread_share
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, thread_share
 from modelmake.runtime import ModelError, OnnxRuntimeModel
 from modelmake.runtime.model import Values
 

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.store import Store
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle
 from modelmake.stages.onnx.protos import shape_of
 from modelmake.stages.onnx.scopes import stored_names
 

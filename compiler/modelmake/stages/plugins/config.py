@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from modelmake.core.config import MAX_BYTES
-from modelmake.core.config_yaml import dump_documents, parse_documents
-from modelmake.core.errors import StageError, suggest
-from modelmake.core.text import decode, git_accident
+from modelmake.core.base.errors import StageError, suggest
+from modelmake.core.base.text import decode, git_accident
+from modelmake.core.inputs.config.load import MAX_BYTES
+from modelmake.core.inputs.config.yaml import dump_documents, parse_documents
 
 CONFIG_FILE = "config.yaml"
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx_graphsurgeon as gs
 
-from modelmake.core.errors import DamageError, StageError, suggest
+from modelmake.core.base.errors import DamageError, StageError, suggest
 from modelmake.stages import user_code
 from modelmake.stages.plugins.config import Metadata
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import onnx
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.protos import standard_opset
 from modelmake.stages.plugins.config import Instance, Metadata, attribute
 from modelmake.stages.plugins.pattern import Pattern

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import onnx
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.store import Store
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle
 from modelmake.stages.plugins.patch import Patch
 from modelmake.stages.plugins.plugin import Plugin
 from modelmake.stages.plugins.stand_in import StandIn

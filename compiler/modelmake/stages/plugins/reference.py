@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.runtime import ModelError
 from modelmake.runtime.model import is_float
 from modelmake.stages.plugins.pattern import Pattern

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from modelmake.core.errors import suggest
+from modelmake.core.base.errors import suggest
 from modelmake.stages.plugins.config import Instance
 from modelmake.stages.plugins.scope import Place, Scope
 

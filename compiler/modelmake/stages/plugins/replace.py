@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 from onnx_graphsurgeon.logger import G_LOGGER
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError, suggest
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError, suggest
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.onnx.link import Table
 from modelmake.stages.onnx.slots import CONSTANT_NODES, Graph, checker_fault
 from modelmake.stages.plugins.config import CONFIG_FILE, Entry, Instance, Metadata, config_text, read_config

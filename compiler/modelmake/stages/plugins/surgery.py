@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 import onnx
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.protos import FREE_INITIALIZERS, assign, keep
 from modelmake.stages.onnx.scopes import Names, all_graphs, used_names
 from modelmake.stages.onnx.split.order import sort_nodes

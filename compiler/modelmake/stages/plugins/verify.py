@@ -10,9 +10,9 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.onnx import lacks_kernel
 from modelmake.stages.onnx.link import Table, filled

@@ -9,8 +9,8 @@ import onnx_graphsurgeon as gs
 from onnx_graphsurgeon.importers import onnx_importer
 from onnx_graphsurgeon.ir.tensor import LazyValues
 
-from modelmake.core.errors import DamageError
-from modelmake.core.job import Job
+from modelmake.core.base.errors import DamageError
+from modelmake.core.worker.job import Job
 from modelmake.stages.onnx.link import Table, filled
 from modelmake.stages.onnx.slots import slot_of
 from modelmake.stages.plugins.scope import Place, Scope

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.core.bundle import Bundle, StoredFile
-from modelmake.core.job import Job, Outputs
-from modelmake.core.store import Store
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle, StoredFile
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.samples.arrays import Sample
 
 __all__ = ["Sample", "run", "stored_samples"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.runtime.arrays import load_arrays, storable
 from modelmake.runtime.model import Array, InputError
 from modelmake.stages import user_code

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.errors import StageError, suggest
+from modelmake.core.base.errors import StageError, suggest
 from modelmake.stages.samples.row import IMAGE_SUFFIXES, Row
 
 _NO_INPUT = re.compile(

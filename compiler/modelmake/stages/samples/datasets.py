@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import ModelmakeError, StageError, suggest
-from modelmake.core.job import Job
+from modelmake.core.base.errors import ModelmakeError, StageError, suggest
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job
 from modelmake.stages.samples.row import Row
 
 # One on the hub may have terabytes, so its samples are chosen from these first rows.

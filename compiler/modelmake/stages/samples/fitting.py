@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from modelmake.core.errors import StageError, suggest
+from modelmake.core.base.errors import StageError, suggest
 from modelmake.runtime.model import Array, TensorSpec
 from modelmake.stages.samples.arrays import Sample
 

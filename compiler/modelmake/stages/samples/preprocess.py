@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job
 from modelmake.runtime.model import Array, TensorSpec
 from modelmake.stages.samples.arrays import Sample
 from modelmake.stages.samples.columns import cell, image_column, text_columns

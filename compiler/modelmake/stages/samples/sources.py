@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job
-from modelmake.core.paths import files_under
+from modelmake.core.base.errors import StageError
+from modelmake.core.base.paths import files_under
+from modelmake.core.worker.job import Job
 from modelmake.stages.samples import datasets
 from modelmake.stages.samples.arrays import call_function, read_npz
 from modelmake.stages.samples.row import IMAGE_SUFFIXES, Item, Row

@@ -11,10 +11,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.errors import StageError
-from modelmake.core.hashing import read_chunks
-from modelmake.core.job import Job
-from modelmake.core.text import encoding_of
+from modelmake.core.base.errors import StageError
+from modelmake.core.base.hashing import read_chunks
+from modelmake.core.base.text import encoding_of
+from modelmake.core.worker.job import Job
 from modelmake.stages.download.impostors import refuse_lfs_pointer, refuse_web_page
 from modelmake.stages.samples.row import Row
 

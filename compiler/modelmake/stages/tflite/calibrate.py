@@ -5,8 +5,8 @@ ai-edge-quantizer's own calibration averages the ranges, which clips, and holds 
 
 import numpy as np
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job, Outputs
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import Array, TensorSpec
 from modelmake.runtime.tflite import LiteRTModel
 from modelmake.stages.calibration import calibration_runs

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from modelmake.core.errors import ModelmakeError
-from modelmake.core.hashing import hash_file
+from modelmake.core.base.errors import ModelmakeError
+from modelmake.core.base.hashing import hash_file
+from modelmake.core.base.locks import locked
 
 _PINS = Path(__file__).with_name("onnx2tf.txt")
 _PYTHON = "3.12"
@@ -28,8 +29,6 @@ def python() -> Path:
 
 def install() -> None:
     """Make the environment, unless another process has done so meanwhile."""
-    from filelock import FileLock
-
     if find_spec("uv") is None:
         raise ModelmakeError(
             'onnx2tf is installed with uv, from the extra "tflite".\n'
@@ -38,7 +37,7 @@ def install() -> None:
     folder = python().parent.parent
     partial = folder.with_name(f"{folder.name}.partial")
     home().mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_name(f"{folder.name}.lock")):
+    with locked(folder.with_name(f"{folder.name}.lock")):
         if python().exists():
             return
         # The first is left by a kill, and the second by the removal of the Python that it links to.

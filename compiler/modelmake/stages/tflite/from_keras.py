@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import TensorSpec
 from modelmake.stages.tflite.inputs import TO_CHANNELS_FIRST, fixed_inputs
 from modelmake.stages.tflite.keras_source import KerasSource

@@ -12,12 +12,12 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.context import OFFLINE
-from modelmake.core.errors import StageError
-from modelmake.core.failures import killed_by
-from modelmake.core.job import Job, Outputs
-from modelmake.core.worker.tracker import Tracker
+from modelmake.core.base.errors import StageError
+from modelmake.core.settings.context import OFFLINE
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.tracking.tracker import Tracker
+from modelmake.core.worker.error_messages import killed_by
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import TensorSpec
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
 from modelmake.stages.onnx.optimize import fold_and_fuse, open_ir, original_nodes

@@ -7,8 +7,8 @@ import litert_torch
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from modelmake.core.errors import ModelmakeError, StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import ModelmakeError, StageError
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import TensorSpec
 from modelmake.stages.export import failures
 from modelmake.stages.export.flat import FlatModule

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.runtime.model import TensorSpec, is_float
 from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.shapes import fix_shapes

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job
+from modelmake.core.base.errors import StageError
+from modelmake.core.worker.job import Job
 from modelmake.runtime.model import Array, TensorSpec
 from modelmake.runtime.tflite import SIGNATURE
 from modelmake.stages.download.impostors import refuse_lfs_pointer, refuse_web_page

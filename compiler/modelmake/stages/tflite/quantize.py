@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from ai_edge_quantizer import qtyping, quantizer
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.tflite import integers, weights
 from modelmake.stages.tflite.flatbuffer import Flatbuffer, dtype_of
 from modelmake.stages.tflite.masks import Masks

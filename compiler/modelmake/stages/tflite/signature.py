@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import TensorSpec, spell
 from modelmake.runtime.tflite import SIGNATURE
 from modelmake.stages.tflite.flatbuffer import MODEL_FILE, Flatbuffer, dtype_of, shape_of

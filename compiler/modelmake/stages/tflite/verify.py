@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job, Outputs
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import Model
 from modelmake.runtime.model import Values
 from modelmake.runtime.tflite import LiteRTModel

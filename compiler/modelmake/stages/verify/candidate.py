@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.arrays import save_arrays
 from modelmake.runtime.model import MachineFault, Values

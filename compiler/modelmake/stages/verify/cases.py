@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from modelmake.core.errors import DamageError, StageError
+from modelmake.core.base.errors import DamageError, StageError
 from modelmake.runtime.model import Array, CannotRunHere, Values, describe, is_float
 from modelmake.stages.verify import feeds as arrays
 from modelmake.stages.verify.cost import Cost

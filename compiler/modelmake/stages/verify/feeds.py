@@ -9,9 +9,9 @@ from typing import Literal
 
 import numpy as np
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError, suggest
-from modelmake.core.store import Store
+from modelmake.core.base.errors import StageError, suggest
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle
 from modelmake.runtime.model import Array, InputError, TensorSpec, is_float, spell
 from modelmake.stages.samples import Sample, stored_samples
 from modelmake.stages.verify.sizes import Dimensions

@@ -4,9 +4,9 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import DamageError, StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import DamageError, StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError
 from modelmake.stages.verify.candidate import Candidate, Report
 from modelmake.stages.verify.check import check

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.runtime.model import Array, Values
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.subject import Traits

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from modelmake.core.errors import StageError, suggest
+from modelmake.core.base.errors import StageError, suggest
 from modelmake.stages.verify import channel_limits
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.channels import OutputChannels

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job, Outputs
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, Model, ModelError, TensorSpec, load_model
 from modelmake.runtime.model import Array, Values, is_float
 from modelmake.stages.onnx.sessions import extract, open_model

@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from modelmake.core.errors import DamageError
+from modelmake.core.base.errors import DamageError
 from modelmake.runtime.model import Array, Values, epsilon
 from modelmake.stages.verify import compare
 from modelmake.stages.verify.subject import Ranking, Runner

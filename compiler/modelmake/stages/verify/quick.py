@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job, Outputs
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.verify.candidate import Candidate, Report
 from modelmake.stages.verify.cases import Cases
 from modelmake.stages.verify.feeds import Samples

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import onnx
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job
 from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.model import Values
 from modelmake.stages.onnx.in_place import in_place

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.hashing import hash_bytes, hash_json
-from modelmake.core.job import Job, thread_share
+from modelmake.core.base.hashing import hash_bytes, hash_json
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, thread_share
 from modelmake.runtime.arrays import load_arrays, save_arrays
 from modelmake.runtime.model import Values
 

@@ -5,8 +5,8 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
 from modelmake.stages.onnx.merge import reference, samples
 from tests.stages.onnx.small_models import (
     dense,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from tests.stages.onnx.small_models import dense, floats, merged, parse, run, shapes, unary
 
 X, Y = floats(2, 3), floats(2, 3, seed=1)

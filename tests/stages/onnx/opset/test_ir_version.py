@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.opset import lowest_ir_version, set_ir_version
 from tests.stages.onnx.opset.comparing import assert_gives, converted, floats, parse
 

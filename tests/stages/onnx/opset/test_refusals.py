@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.opset import convert_opset, schemas
 from modelmake.stages.onnx.opset.registry import LOWERING, RAISING
 from tests.stages.onnx.opset.comparing import (

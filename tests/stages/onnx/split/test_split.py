@@ -6,7 +6,7 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.onnx.split import split
 from tests.stages.onnx.small_models import dense, floats, import_file, import_model, linked, parse, run

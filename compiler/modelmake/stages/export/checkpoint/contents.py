@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from modelmake.core.errors import StageError, suggest
+from modelmake.core.base.errors import StageError, suggest
 from modelmake.stages.export.checkpoint.tensor import LazyTensor
 
 _EXTRA_STATE = "_extra_state"

@@ -12,10 +12,10 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from modelmake.core.errors import StageError
-from modelmake.core.hashing import CHUNK
-from modelmake.core.job import Job
-from modelmake.core.text import is_lfs_pointer
+from modelmake.core.base.errors import StageError
+from modelmake.core.base.hashing import CHUNK
+from modelmake.core.base.text import is_lfs_pointer
+from modelmake.core.worker.job import Job
 from modelmake.stages.export.checkpoint import USUAL_NAMES, safetensors_file, torch_file
 from modelmake.stages.export.checkpoint.tensor import LazyTensor, Unreadable, array_chunks, truncated
 

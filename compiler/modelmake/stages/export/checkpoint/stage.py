@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.export.checkpoint import formats
 from modelmake.stages.export.checkpoint.contents import weights_in
 from modelmake.stages.export.checkpoint.tensor import LazyTensor, Unreadable, truncated

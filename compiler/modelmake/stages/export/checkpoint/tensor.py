@@ -9,7 +9,7 @@ from pathlib import Path
 import ml_dtypes  # noqa: F401  (teaches numpy the names of bfloat16 and its kin)
 import numpy as np
 
-from modelmake.core.hashing import CHUNK, read_chunks
+from modelmake.core.base.hashing import CHUNK, read_chunks
 
 
 class Unreadable(Exception):

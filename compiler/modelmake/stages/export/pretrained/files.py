@@ -8,9 +8,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.bundle import Bundle, StoredFile
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle, StoredFile
+from modelmake.core.worker.job import Job, Outputs
 
 CONFIG = "config.json"
 

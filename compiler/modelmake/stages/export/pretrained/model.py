@@ -13,8 +13,8 @@ from transformers import conversion_mapping
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from transformers.models.auto import modeling_auto
 
-from modelmake.core.errors import StageError, suggest
-from modelmake.core.job import Job
+from modelmake.core.base.errors import StageError, suggest
+from modelmake.core.worker.job import Job
 from modelmake.stages.export.audit import Audit, watched
 from modelmake.stages.export.module import Source
 from modelmake.stages.export.state_dict import Checkpoint, misfit, require_a_fit

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.onnx._internal.exporter._registration import OnnxDecompMeta, ONNXRegistry
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages import user_code
 from modelmake.stages.export.translations import (
     angles,

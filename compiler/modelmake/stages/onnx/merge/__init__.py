@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import onnx
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job, Outputs
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.onnx.merge.connections import Connections
 from modelmake.stages.onnx.merge.functions import join_functions
 from modelmake.stages.onnx.merge.join import drop_unused, join_graphs

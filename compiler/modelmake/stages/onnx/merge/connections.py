@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.merge.sizes import Size, Sizes, Symbol, is_name
 from modelmake.stages.onnx.merge.wiring import Port, Wiring
 from modelmake.stages.onnx.scopes import all_graphs

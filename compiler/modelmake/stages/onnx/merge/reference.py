@@ -5,8 +5,8 @@ from typing import Any
 
 import onnx
 
-from modelmake.core.bundle import Bundle, StoredFile
-from modelmake.core.job import Job
+from modelmake.core.store.bundle import Bundle, StoredFile
+from modelmake.core.worker.job import Job
 from modelmake.runtime.model import Values
 from modelmake.stages.onnx.merge.wiring import Port, Wiring
 from modelmake.stages.verify.reference import ModelReference

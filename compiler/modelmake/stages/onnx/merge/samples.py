@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelmake.core.bundle import Bundle, StoredFile
-from modelmake.core.job import Job, Outputs
-from modelmake.core.store import Store
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle, StoredFile
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.onnx.merge.wiring import Wiring
 from modelmake.stages.onnx.slots import Graph, signature
 

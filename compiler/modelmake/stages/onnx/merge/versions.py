@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.opset import convert_opset
 from modelmake.stages.onnx.opset.schemas import TARGETS
 from modelmake.stages.onnx.protos import (

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 
-from modelmake.core.errors import StageError, suggest
+from modelmake.core.base.errors import StageError, suggest
 from modelmake.stages.onnx.scopes import defined_names, stored_names
 
 Reference: TypeAlias = tuple[Any, Any]

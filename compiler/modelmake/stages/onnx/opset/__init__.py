@@ -5,7 +5,7 @@ from copy import deepcopy
 
 import onnx
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.opset.converter import Converter, Obstacle
 from modelmake.stages.onnx.opset.inference import annotate_model, without_stale_sizes
 from modelmake.stages.onnx.opset.ir_version import lowest_ir_version, set_ir_version

@@ -5,7 +5,7 @@ from copy import deepcopy
 
 import onnx
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.protos import STANDARD
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.protos import FREE_INITIALIZERS, STANDARD, drop_stored_inputs
 from modelmake.stages.onnx.scopes import all_graphs
 

@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
-from modelmake.core.store import Store
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere
 from modelmake.runtime.model import Array
 from modelmake.stages.calibration import REMEDY, calibration_runs

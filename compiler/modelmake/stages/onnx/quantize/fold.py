@@ -5,8 +5,8 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job, Outputs
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.onnx.opset import convert_opset, lowest_ir_version
 from modelmake.stages.onnx.optimize import fold_and_fuse, open_ir, original_nodes, store_ir
 from modelmake.stages.onnx.origins import Origin, Origins, load_origins, result_of

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 
-from modelmake.core.errors import StageError, suggest
+from modelmake.core.base.errors import StageError, suggest
 from modelmake.stages.onnx.origins import Origin
 from modelmake.stages.onnx.protos import attribute
 from modelmake.stages.onnx.scopes import all_nodes

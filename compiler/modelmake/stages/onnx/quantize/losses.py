@@ -5,8 +5,8 @@ from pathlib import Path
 
 import onnx
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job
 from modelmake.runtime.model import Values, is_float
 from modelmake.stages.layer_loss import Loss, layer_loss, worst_layers
 from modelmake.stages.onnx.quantize.layers import FLOAT_RESULTS, Layer, layer_name

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.errors import StageError
-from modelmake.core.job import Job, Outputs
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import Array
 from modelmake.stages.onnx.protos import attribute
 from modelmake.stages.onnx.quantize.calibrate import stored_ranges

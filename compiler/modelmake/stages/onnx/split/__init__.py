@@ -3,9 +3,9 @@
 from functools import partial
 from pathlib import Path
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job, Outputs
-from modelmake.core.store import Store
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.stages.download.digest import check_sha256
 from modelmake.stages.onnx.link import MODEL_FILE
 from modelmake.stages.onnx.slots import CONSTANT_NODES, Graph, Slot, signature

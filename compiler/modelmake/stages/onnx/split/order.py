@@ -2,7 +2,7 @@
 
 import onnx
 
-from modelmake.core.errors import StageError
+from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.protos import assign
 from modelmake.stages.onnx.scopes import all_graphs, used_names
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from modelmake.core.bundle import Bundle
-from modelmake.core.job import Job
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job
 from modelmake.runtime.model import Values
 from modelmake.stages.onnx.quantize.half.convert import to_float16
 from modelmake.stages.onnx.quantize.half.survey import kept_nodes

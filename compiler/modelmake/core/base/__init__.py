@@ -1,0 +1,1 @@
+"""What all the engine uses: errors, hashing, paths, file stamps and locks."""

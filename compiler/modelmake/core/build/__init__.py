@@ -1,0 +1,1 @@
+"""Takes targets to verified files in the build folder: status, scheduling and publishing."""

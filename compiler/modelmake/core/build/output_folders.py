@@ -1,0 +1,232 @@
+"""The folders under `build/`: whether one is current, and writing or removing it whole."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from modelmake.core.base.errors import StageError
+from modelmake.core.base.hashing import StrPath, hash_bytes, hash_file
+from modelmake.core.base.locks import locked
+from modelmake.core.base.paths import files_under, workspace_path
+from modelmake.core.base.stamps import is_recent, settled_stamp, stamp, stamp_of, tick
+from modelmake.core.build.manifest import MANIFEST, is_damaged_manifest, read_manifest
+from modelmake.core.graph.target import TargetNode
+from modelmake.core.settings.context import Context
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.index import Index
+
+if TYPE_CHECKING:
+    from modelmake.core.base.scratch import Scratch
+
+Files: TypeAlias = dict[str, dict[str, Any]]
+"""The `size` and `hash` of each file, as in the manifest."""
+
+
+class Seal(NamedTuple):
+    """A target's folder at a moment when it was right."""
+
+    stamps: dict[str, str]
+    """Of each file in it, and of each folder, so that a new file shows too."""
+    first: str
+    size: int
+
+
+class OutputFolders:
+    def __init__(self, context: Context, store: Store, index: Index) -> None:
+        self._context = context
+        self._store = store
+        self._index = index
+        self._parked = context.state_folder / "replaced"
+        self._prefix = f"{context.build_folder}/"
+        self._guard = threading.Lock()
+        self._scratch: Scratch | None = None
+        self._removals: list[threading.Thread] = []
+
+    def folder(self, target: str) -> Path:
+        return self._context.build_folder / target
+
+    def path(self, goal: TargetNode, first_file: str) -> Path:
+        """A model's file, or any other target's folder."""
+        return self.folder(f"{goal.name}/{first_file}" if goal.is_model else goal.name)
+
+    def label(self, target: str) -> str:
+        return workspace_path(self._context.root, self.folder(target))
+
+    def files(self, target: str, bundle: str) -> Files | None:
+        """The files in the target's folder, if they are exactly those of `bundle`. The manifest is apart."""
+        entry = self._index.output(target)
+        if not isinstance(entry, dict) or entry.get("bundle") != bundle or self.folder(target).is_symlink():
+            return None
+        files: Files = entry["files"]
+        try:
+            present = set(files_under(self.folder(target), skip=())) - {MANIFEST}
+        except OSError:
+            return None
+        intact = present == files.keys() and all(
+            self._hash(target, name) == files[name]["hash"] for name in files
+        )
+        return files if intact else None
+
+    def has_manifest(self, target: str, manifest: bytes) -> bool:
+        return self._hash(target, MANIFEST) == hash_bytes(manifest)
+
+    def seal(self, target: str, bundle: str, manifest: bytes) -> Seal | None:
+        """None if the folder is not what it should be. Stamps come first, so that no change slips between."""
+        folder, stamps = self._prefix + target, {}
+        try:
+            for parent, inner, names in os.walk(folder):
+                if any(os.path.islink(f"{parent}/{name}") for name in (*inner, *names)):
+                    return None
+                stamps[parent[len(folder) :]] = _sealed(parent) if is_recent(parent) else stamp(parent)
+                stamps |= {f"{parent[len(folder) :]}/{name}": stamp(f"{parent}/{name}") for name in names}
+        except OSError:
+            return None
+        files = self.files(target, bundle)
+        if files is None or not self.has_manifest(target, manifest):
+            return None
+        return Seal(stamps, next(iter(files), ""), sum(file["size"] for file in files.values()))
+
+    def is_sealed(self, target: str, seal: Seal) -> bool:
+        """Raises OSError if a file has gone."""
+        folder = self._prefix + target
+        return [stamp_of(os.lstat(folder + name)) for name in seal.stamps] == list(seal.stamps.values())
+
+    def write(self, target: str, bundle: str, manifest: Callable[[Files], bytes]) -> Files:
+        from modelmake.core.base.scratch import remove
+        from modelmake.core.build.atomic_swap import swap
+
+        stored = self._store.bundle(bundle).files
+        staged = self._staging()
+        try:
+            hashes = self._store.extract(stored, staged)
+            files = {name: {"size": stored[name].size, "hash": hashes[name]} for name in stored}
+            (staged / MANIFEST).write_bytes(text := manifest(files))
+            stamps = {name: _sealed(staged / name) for name in (*hashes, MANIFEST)}
+            with self._exclusive():
+                self._make_way(target)
+                swap(staged, target, self._context.build_folder, self._parked)
+        except BaseException:
+            remove(staged)
+            raise
+        if staged.exists():
+            # It now holds the old files. Freeing them takes as long as writing the new ones did.
+            (removal := threading.Thread(target=remove, args=(staged,))).start()
+            with self._guard:
+                self._removals = [*filter(threading.Thread.is_alive, self._removals), removal]
+        for name, value in (hashes | {MANIFEST: hash_bytes(text)}).items():
+            self._index.remember(f"output:{target}/{name}", stamps[name], value)
+        self._index.save_output(target, {"bundle": bundle, "files": files})
+        self._index.flush()
+        return files
+
+    def write_manifest(self, target: str, bundle: str, manifest: bytes) -> bool:
+        """Replace only the manifest. False if another build has just replaced the other files."""
+        staged = self._staging()
+        staged.write_bytes(manifest)
+        with self._exclusive():
+            if intact := self.files(target, bundle) is not None:
+                staged.replace(self.folder(target) / MANIFEST)
+        return intact
+
+    def made(self, below: str = "") -> Iterator[str]:
+        """The targets that have a folder, whether or not they are still declared."""
+        try:
+            names = sorted(e.name for e in os.scandir(self.folder(below)) if e.is_dir(follow_symlinks=False))
+        except OSError:
+            return
+        for target in (os.path.join(below, name) for name in names):
+            if self.is_ours(target):
+                yield target
+            elif self.folder(target) != self._context.state_folder:
+                yield from self.made(target)
+
+    def is_ours(self, target: str) -> bool:
+        folder = self.folder(target)
+        if folder.is_symlink() or not folder.is_dir():
+            return False
+        if manifest := read_manifest(folder):
+            return manifest.get("target") == target
+        # With the manifest lost, it is ours if it holds all that we put there, or nothing else.
+        if not isinstance(entry := self._index.output(target), dict):
+            return is_damaged_manifest(folder)
+        present, written = set(files_under(folder, skip=())) - {MANIFEST}, set(entry["files"])
+        return present <= written or present >= written
+
+    def remove(self, target: str) -> bool:
+        """Remove the target's folder, if modelmake made it."""
+        if not self.is_ours(target):
+            return False
+        with self._exclusive():
+            self._discard(target)
+        return True
+
+    def repair(self) -> None:
+        """Put back a folder that a crash left moved aside."""
+        with suppress(OSError):
+            if os.listdir(self._parked):
+                from modelmake.core.build.atomic_swap import repair
+
+                with self._exclusive():
+                    repair(self._context.build_folder, self._parked)
+
+    def close(self) -> None:
+        for removal in self._removals:
+            removal.join()
+        if self._scratch:
+            self._scratch.close()
+
+    def _discard(self, target: str) -> None:
+        from modelmake.core.base.scratch import remove
+
+        remove(self.folder(target).rename(self._staging()))
+        self._index.drop_output(target)
+        with suppress(OSError):
+            for above in Path(target).parents[:-1]:
+                self.folder(str(above)).rmdir()
+
+    def _make_way(self, target: str) -> None:
+        """A target may have become a project, or a project a target. The outputs of the old one then go."""
+        for above in map(str, Path(target).parents[:-1]):
+            if self.is_ours(above):
+                self._discard(above)
+        folder = self.folder(target)
+        if self.is_ours(target):
+            return
+        for inner in [] if folder.is_symlink() else list(self.made(target)):
+            self._discard(inner)
+        is_empty = folder.is_dir() and not folder.is_symlink() and not os.listdir(folder)
+        if os.path.lexists(folder) and not is_empty:
+            raise StageError(
+                f"{self.label(target)} is in the way, and modelmake did not make it.\n"
+                "Move it, rename the target, or set build_dir in [tool.modelmake]."
+            )
+
+    def _hash(self, target: str, name: str) -> str | None:
+        path, memo = self.folder(target) / name, f"output:{target}/{name}"
+        try:
+            return self._index.memo(memo, stamp(path)) or self._index.derived(
+                memo, settled_stamp(path), lambda: hash_file(path)
+            )
+        except OSError:
+            return None
+
+    def _staging(self) -> Path:
+        from modelmake.core.base.scratch import Scratch
+
+        with self._guard:
+            self._scratch = self._scratch or Scratch(self._context.state_folder / "tmp")
+        return self._scratch.new()
+
+    def _exclusive(self) -> AbstractContextManager[None]:
+        return locked(self._context.state_folder / "outputs.lock")
+
+
+def _sealed(path: StrPath) -> str:
+    """Stamp a file that we have just written. Its mtime goes back a tick, so that any write will show."""
+    earlier = time.time_ns() - 2 * tick(os.stat(path))
+    os.utime(path, ns=(earlier, earlier))
+    return stamp_of(os.stat(path))

@@ -1,0 +1,1 @@
+"""Decides whether a stored result can be used, explains why not, and collects garbage."""

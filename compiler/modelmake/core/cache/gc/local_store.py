@@ -1,0 +1,111 @@
+"""Takes stock of a store, with care for the builds that are running on it, and keeps it within its bound."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from modelmake.core.base.errors import DamageError
+from modelmake.core.cache.gc.inventory import Collected, Inventory, Item, statuses
+from modelmake.core.cache.gc.usage import is_held, uses
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.records import load_entry
+
+_DAY = 86_400
+# A file's time can lag behind the clock by a tick.
+_TICK = 0.02
+# Going some way below the bound saves collecting again after the very next build.
+_SHARE_KEPT = 0.9
+
+
+def inventory(store: Store) -> Inventory:
+    now = time.time()
+    notes = list(uses(store))
+    owners = statuses(lock for lock in (store.root / "tmp").glob("*.lock") if is_held(lock))
+    starts = [*(use.time for use in notes if use.running), *(status.st_mtime for status in owners.values())]
+    busy_since = min([now, *starts]) - _TICK
+    used = {record: use.time for use in sorted(notes, key=lambda use: use.time) for record in use.records}
+    in_use = {record for use in notes if use.running for record in use.records}
+
+    records = statuses(store.entries("records"))
+    downloads = statuses(path for path in (store.root / "partial").glob("*") if not path.suffix)
+    versions = [path.with_suffix(".version") for path in downloads]
+    files = records | downloads | statuses([*store.entries("reads"), *store.entries("blobs"), *versions])
+
+    @cache
+    def bundle_files(name: str) -> list[Path]:
+        with suppress(DamageError):
+            return [store.path("blobs", n) for n in (name, *(b.hash for b in store.bundle(name).blobs()))]
+        return []
+
+    def needs(record: str) -> Iterator[Path]:
+        body = load_entry(store, "records", record) or {}
+        for bundle in body.get("outputs", {}).values():
+            yield from bundle_files(bundle)
+        if key := body.get("key"):
+            yield store.path("reads", key)
+            yield from (store.path("blobs", blob[0]) for _, blob in load_entry(store, "reads", key) or ())
+
+    items = [
+        Item(path, max(status.st_mtime, used.get(path.name, 0)), list(needs(path.name)), path.name in in_use)
+        for path, status in records.items()
+    ]
+    items += [
+        Item(path, status.st_mtime, [path.with_suffix(".version")], is_held(path.with_suffix(".lock")))
+        for path, status in downloads.items()
+    ]
+    return Inventory(store.folder, files, items, len(records), busy_since, busy_since)
+
+
+def collect(store: Store, max_size: int | None, max_age: float | None) -> Collected:
+    _tidy(store)
+    collected = inventory(store).collect(max_size, max_age)
+    if store.root.exists():
+        store.write(_tally(store), b"%d\n" % collected.size_left)
+    return collected
+
+
+def enforce_bound(store: Store, bound: int) -> None:
+    """Call it after a build that added to the store.
+
+    Measuring a large store takes a while, so builds add up what they may have written, and it is measured
+    only when that passes the bound. The sum misses what killed builds wrote, so it lasts only a day.
+    """
+    tally = _tally(store)
+    with suppress(OSError, ValueError):
+        status = tally.stat()
+        with open(tally, "ab") as file:
+            file.write(b"%d\n" % store.added)
+        os.utime(tally, ns=(status.st_atime_ns, status.st_mtime_ns))
+        if time.time() - status.st_mtime < _DAY and sum(map(int, tally.read_bytes().split())) <= bound:
+            return
+    with suppress(OSError):
+        size = sum(status.st_size for status in statuses(store.root.glob("*/*/*")).values())
+        if size > bound:
+            collect(store, int(bound * _SHARE_KEPT), None)
+        else:
+            store.write(tally, b"%d\n" % size)
+
+
+def _tally(store: Store) -> Path:
+    return store.root / "size"
+
+
+def _tidy(store: Store) -> None:
+    """Remove what builds that have ended left behind."""
+    from modelmake.core.base.scratch import sweep
+
+    with suppress(OSError):
+        sweep(store.root / "tmp")
+    notes = [use.path for use in uses(store) if not use.records]
+    leftovers = [
+        *notes,
+        *store.entries("locks"),
+        *store.root.glob("tmp/*"),
+        *store.root.glob("partial/*.lock"),
+    ]
+    for path, status in statuses(leftovers).items():
+        if time.time() - status.st_mtime > _DAY and not is_held(path):
+            path.unlink(missing_ok=True)

@@ -1,0 +1,247 @@
+"""Actions, and the inputs that can stand among their arguments.
+
+An action calls `stage(job, args)` in a worker. `args` is a `StageArgs`, whose fields hold plain data in
+dicts, lists and tuples, with inputs at any depth. Each kind of input says how it counts in the key, and what
+the stage receives for it. Paths are relative to the workspace, or absolute for what lies outside it.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, NoReturn, TypeVar, cast, dataclass_transform
+
+from modelmake.core.base.frozen import frozen
+from modelmake.core.store.bundle import Bundle
+
+T = TypeVar("T", covariant=True)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class StageArgs:
+    """The base of the typed, immutable objects that a rule passes to a stage. They may hold one another.
+
+    A subclass declares its fields as a dataclass does. Unlike one, it costs nothing to import.
+    """
+
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is immutable")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
+
+
+class Input(Generic[T]):
+    """An argument whose value is known only when the build runs. The stage receives a `T` in its place."""
+
+    @property
+    def arg(self) -> T:
+        """This input, typed as what the stage receives, so that mypy can check it against a `StageArgs`."""
+        return cast(T, self)
+
+    def __repr__(self) -> str:
+        """It has every field, as a target's summary relies on. A dataclass's own takes twice as long."""
+        return f"{type(self).__name__}{[*vars(self).values()]}"
+
+
+@frozen
+class File(Input[Path]):
+    """A file, keyed on its content, or a folder, keyed on its files. Arrives as a `Path`."""
+
+    path: str
+
+
+@frozen
+class Program(Input[Path]):
+    """An executable, keyed on its content but not on where it is installed. Arrives as a `Path`."""
+
+    path: str
+
+
+@frozen
+class Glob(Input[list[Path]]):
+    """The files that match, keyed on their paths and content. Arrives as a sorted `list[Path]`."""
+
+    pattern: str
+
+
+@frozen
+class Config(Input[dict[str, Any]]):
+    """A YAML, JSON or TOML file, keyed on its parsed value. Arrives as a `dict` sorted by key."""
+
+    path: str
+
+
+@frozen
+class Code(Input[str]):
+    """A reference to the user's code, such as "models/net.py:Net". Arrives as that `str`.
+
+    Only the reference is in the key. The modules behind it are recorded as the stage imports them.
+    """
+
+    reference: str
+    file: str | None
+
+
+@frozen
+class Pin(Input[str | None]):
+    """The lock file's pin for a download. Arrives as a `str`, or as None if there is none yet.
+
+    The stage gives an output "pin" whose data is `{"pin": ...}`, and that goes into the lock file.
+    """
+
+    location: str
+
+
+@frozen
+class Machine(Input[str]):
+    """A fact of this machine, such as "gpu", as `machine.describe` gives it. Arrives as that `str`."""
+
+    fact: str
+
+
+@frozen
+class Label(Input[str]):
+    """Text that cannot alter the outputs, such as a name for errors. It is in no key. Arrives as a `str`.
+
+    A warning must not quote it: the record that holds the warning also serves actions with another label.
+    """
+
+    text: str
+
+
+@frozen
+class Output(Input[Bundle]):
+    """Another action's output, keyed on its hash. Arrives as a `Bundle`.
+
+    With a `unit`, a change is explained by counting files: "<label>: 2 of 320 <unit> changed".
+    """
+
+    action: "Action"
+    name: str
+    label: str | None = None
+    unit: str | None = None
+
+    def __reduce__(self) -> tuple[type["Output"], tuple[object, ...]]:
+        """A worker needs only the action's name. Its arguments would bring all that lies upstream of it."""
+        return Output, (replace(self.action, args={}), self.name, self.label, self.unit)
+
+
+@frozen
+class Consulted(Input[Bundle]):
+    """An output that is keyed only on the parts that the stage passes to `Job.consult`."""
+
+    output: Output
+
+
+@frozen
+class Extracted(Input[Path]):
+    """A private copy of one file or folder of an output, keyed on that alone. Arrives as a `Path`.
+
+    With no `member`, it is a folder of all the output's files.
+    """
+
+    output: Output
+    member: str = ""
+
+
+@frozen
+class Memory:
+    """A first guess at an action's peak memory, until a run has measured it."""
+
+    base: int = 64 << 20
+    per_input_byte: float = 0.0
+
+
+@frozen
+class Action:
+    """A pure function from `args` to named bundles. Only `stage`, `args` and `depends` are in its key."""
+
+    kind: str
+    stage: str
+    args: Mapping[str, Any] | StageArgs
+    target: str
+    """The target that declares it."""
+    label: str
+    """Tells it from that target's other actions, from one build to the next."""
+    project: str = "."
+    """The folder that it runs in."""
+    depends: tuple[Glob, ...] = ()
+    """Files that it reads in ways that cannot be seen."""
+    preload: tuple[str, ...] = ()
+    """Modules that a fork server imports, in this order, once for all the actions that name them."""
+    memory: Memory = field(default=Memory())
+    timeout: float | None = None
+    inspects: bool = False
+    """It only takes a file apart, so `explain` may run it to see what changed inside."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __getitem__(self, name: str) -> Output:
+        return Output(self, name)
+
+    def __repr__(self) -> str:
+        return f"<Action {self.target}:{self.label}>"
+
+    @cached_property
+    def leaves(self) -> dict[str, Any]:
+        """Its inputs, and the plain data between them, by where they stand: "weights.0.tensors"."""
+        leaves = dict(leaf for name, value in _items(self.args) for leaf in _leaves(name, value))
+        return leaves | {f"depends:{glob.pattern}": glob for glob in self.depends}
+
+    @cached_property
+    def upstream(self) -> tuple["Action", ...]:
+        """The actions whose outputs it takes."""
+        outputs = (output_of(leaf) for leaf in self.leaves.values())
+        return tuple(dict.fromkeys(output.action for output in outputs if output))
+
+
+def output_of(leaf: object) -> Output | None:
+    if isinstance(leaf, Consulted | Extracted):
+        return leaf.output
+    return leaf if isinstance(leaf, Output) else None
+
+
+def substitute(value: Any, values: Mapping[str, Any], where: str = "") -> Any:
+    """Rebuild arguments with each input replaced by its entry in `values`, keyed as `Action.leaves`."""
+    if isinstance(value, Input):
+        return values[where]
+    if not _has_parts(value):
+        return value
+    rebuilt = {key: substitute(item, values, _below(where, key)) for key, item in _items(value)}
+    if isinstance(value, StageArgs):
+        return type(value)(**rebuilt)
+    return rebuilt if isinstance(value, Mapping) else list(rebuilt.values())
+
+
+def _leaves(where: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Input) or not _has_parts(value):
+        yield where, value
+    else:
+        for key, item in _items(value):
+            yield from _leaves(_below(where, key), item)
+
+
+def _below(where: str, key: object) -> str:
+    if not where:
+        return str(key)
+    return f"{where}[{key!r}]" if "." in str(key) else f"{where}.{key}"
+
+
+def _has_parts(value: Any) -> bool:
+    """Whether a value is keyed part by part. Plain data is keyed whole."""
+    return isinstance(value, Input | StageArgs) or any(_has_parts(item) for _, item in _items(value))
+
+
+def _items(value: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(value, StageArgs):
+        return iter(vars(value).items())
+    if isinstance(value, dict):
+        return iter(value.items())
+    return enumerate(value) if isinstance(value, list | tuple) else iter(())

@@ -1,0 +1,1 @@
+"""Config files, which are keyed on their parsed values."""

@@ -1,0 +1,131 @@
+"""YAML as config files use it. It stands apart because PyYAML is slow to import."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from modelmake.core.inputs.config.load import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY
+
+if TYPE_CHECKING:
+    _Base = yaml.SafeLoader
+    _DumperBase = yaml.SafeDumper
+else:
+    _Base = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    _DumperBase = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+
+
+class _Loader(_Base):
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._checked: set[yaml.MappingNode] = set()
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        # This sees each mapping first as written, before `<<` brings in keys that it may override.
+        if node not in self._checked:
+            self._checked.add(node)
+            seen = set()
+            for key, _ in node.value:
+                if isinstance(key, yaml.ScalarNode) and key.tag != "tag:yaml.org,2002:merge":
+                    if (value := self.construct_object(key)) in seen:
+                        line = key.start_mark.line + 1
+                        raise ValueError(
+                            f'line {line} has the duplicate key "{key.value}".\nKeep one of them.'
+                        )
+                    seen.add(value)
+        super().flatten_mapping(node)
+
+
+class _Dumper(_DumperBase):
+    """Quotes the strings that `_Loader` would take for numbers."""
+
+
+# YAML 1.1, which PyYAML follows, takes 1e-3 and -.5 for strings.
+for _side in (_Loader, _Dumper):
+    _side.add_implicit_resolver(
+        "tag:yaml.org,2002:float",
+        re.compile(r"^[-+]?(?:(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)[eE][-+]?[0-9]+|\.[0-9]+)$"),
+        list("-+0123456789."),
+    )
+
+
+def parse_yaml(text: str) -> Any:
+    """Raises ValueError."""
+    return _parse(text, lambda text: yaml.load(text, _Loader))
+
+
+def parse_documents(text: str, verbatim: Iterable[Sequence[str]] = ()) -> list[Any]:
+    """The values of a file of several documents. Raises ValueError.
+
+    `verbatim` has the paths of keys under which 010, 1.10 and `on` are text. They pass through lists.
+    """
+
+    class Loader(_Loader):
+        def construct_document(self, node: yaml.Node) -> Any:
+            for path in verbatim:
+                _keep_as_text(node, path)
+            return super().construct_document(node)
+
+    return list(_parse(text, lambda text: list(yaml.load_all(text, Loader))))
+
+
+def _keep_as_text(node: yaml.Node, path: Sequence[str]) -> None:
+    for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+        if path and isinstance(item, yaml.MappingNode):
+            for key, value in item.value:
+                if key.value == path[0]:
+                    _keep_as_text(value, path[1:])
+        elif not path and isinstance(item, yaml.ScalarNode) and not item.tag.endswith(":null"):
+            item.tag = "tag:yaml.org,2002:str"
+
+
+def dump_documents(documents: Iterable[Any]) -> str:
+    return yaml.dump_all(list(documents), Dumper=_Dumper, sort_keys=False)
+
+
+def _parse(text: str, load: Callable[[str], Any]) -> Any:
+    # libyaml refuses a tab before a comment or on an empty line, though YAML allows both.
+    if not re.search(r"[|>][-+0-9]*[ \t]*(#.*)?$", text, re.MULTILINE):
+        text = re.sub(r"^[ \t]+(?=#|$)", "", text, flags=re.MULTILINE)
+    if pasted := re.search("^ *\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, pasted.start()) + 1
+        raise ValueError(f"line {line} is indented with no-break spaces.\nIndent it with plain ones.")
+    try:
+        _check_limits(text)
+        return load(text)
+    except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml's own limit, which it can meet first
+            raise ValueError(TOO_DEEP) from None
+        line = error.problem_mark.line if error.problem_mark else 0
+        indent = re.match(r"\s*", [*text.split("\n"), ""][line])
+        hint = "\nIndent it with spaces: YAML allows no tabs there." if indent and "\t" in indent[0] else ""
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        raise ValueError(f"line {line + 1} is not valid YAML: {problem}.{hint}") from None
+    except yaml.YAMLError as error:
+        raise ValueError(f"it is not valid YAML: {str(error).splitlines()[0]}.") from None
+    except (LookupError, AttributeError):
+        raise ValueError(
+            "a value does not fit its tag, such as !!bool.\nCorrect it, or drop the tag."
+        ) from None
+
+
+def _check_limits(text: str) -> None:
+    """Count on the event stream, since building a deep or a much-aliased document is what does harm."""
+    count = 0
+    opened: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, count))
+            count += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = count - start
+        elif isinstance(event, yaml.NodeEvent):
+            count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > MAX_DEPTH:
+            raise ValueError(TOO_DEEP)
+        # Keys are counted here too. The exact count follows, on the parsed value.
+        if count > 2 * MAX_VALUES + 1:
+            raise ValueError(TOO_MANY)

@@ -1,0 +1,52 @@
+"""InputValues of this machine that an action can be keyed on. Each is cheap to learn, and readable."""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+
+from modelmake.core.base.hashing import hash_bytes
+
+_DRIVER = "libcuda.so.1"
+_SECONDS_FOR_DRIVER = 60
+_FAULT = "unknown, since "
+
+
+def describe(fact: str, environment: Mapping[str, str]) -> str:
+    """The "system"; the "processor", which adds its features; or the first CUDA "gpu", if any."""
+    if fact == "gpu":
+        return _gpu(environment)
+    system = f"{os.uname().sysname} {os.uname().machine}"
+    return system if fact == "system" else _with_features(system)
+
+
+def fault_in(description: str) -> str | None:
+    """What kept `describe` from learning a fact, if anything did."""
+    return description.removeprefix(_FAULT) if description.startswith(_FAULT) else None
+
+
+def _with_features(text: str) -> str:
+    with suppress(OSError), open("/proc/cpuinfo", "rb") as lines:
+        for line in lines:
+            if line.startswith((b"flags", b"Features")):
+                return f"{text}, features {hash_bytes(b' '.join(sorted(line.split())))[:8]}"
+    return text
+
+
+def _gpu(environment: Mapping[str, str]) -> str:
+    import ctypes
+
+    try:
+        ctypes.CDLL(_DRIVER)
+    except OSError as error:
+        is_absent = _DRIVER in str(error) and "no such file" in str(error).lower()
+        return "" if is_absent else f"{_FAULT}the CUDA driver does not load"
+    import subprocess
+
+    # In a process of its own, since one that has started CUDA cannot fork children that use it.
+    probe = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "gpu_probe.py"), _DRIVER]
+    try:
+        said = subprocess.check_output(probe, env=environment, text=True, timeout=_SECONDS_FOR_DRIVER).strip()
+    except subprocess.SubprocessError:
+        return f"{_FAULT}the CUDA driver crashed or did not answer"
+    return f"{_FAULT}the CUDA driver gave error {said}" if said.isdecimal() else said

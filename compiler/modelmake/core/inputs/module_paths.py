@@ -1,0 +1,107 @@
+"""Tells the user's code from what is installed, and finds where an import would come from."""
+
+import os
+import sys
+from collections.abc import Sequence
+from functools import cache
+from importlib import machinery
+from pathlib import Path
+
+from modelmake.core.base.paths import workspace_path
+from modelmake.core.inputs.reads import MISSING
+
+INSTALLED = "installed"
+BASE = "*"
+"""In a search list, it stands for `base_path()`."""
+
+OWN_FOLDER = os.path.normpath(os.path.join(os.path.abspath(__file__), "../../.."))
+STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_STANDARD_ZIP = os.path.join(os.path.dirname(STANDARD_LIBRARY), "python{}{}.zip".format(*sys.version_info))
+
+_LOADERS = (
+    (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+    (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+    (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+)
+
+
+@cache
+def base_path() -> tuple[str, ...]:
+    """`sys.path` less what a script, doit or a test runner put in front: the same however we started."""
+    given = {os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry}
+    start = next((i for i, entry in enumerate(sys.path) if entry in (_STANDARD_ZIP, STANDARD_LIBRARY)), 0)
+    entries = [entry for i, entry in enumerate(sys.path) if i >= start or entry in given]
+    return tuple(dict.fromkeys(os.path.abspath(entry) for entry in entries))
+
+
+def is_site_path(path: str) -> bool:
+    return "/site-packages/" in path + "/" or "/dist-packages/" in path + "/"
+
+
+def is_installed(path: str) -> bool:
+    """Whether a path belongs to Python, to an installed package or to modelmake."""
+    return is_site_path(path) or (path + "/").startswith(
+        (STANDARD_LIBRARY + "/", OWN_FOLDER + "/", _STANDARD_ZIP)
+    )
+
+
+@cache
+def is_user_file(filename: str) -> bool:
+    """Whether code with this `co_filename` is the user's. Editable installs are."""
+    return filename.startswith("/") and not is_installed(filename)
+
+
+class Locator:
+    """Finds modules as the import system would, without importing them."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._finders: dict[str, machinery.FileFinder] = {}
+        self._base: dict[str, list[machinery.ModuleSpec | None]] = {}
+
+    def describe(self, name: str, search: Sequence[str]) -> str:
+        """The value of an `import:` read."""
+        spec = self.find(name, search)
+        if spec is None:
+            return MISSING
+        places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
+        own = [workspace_path(self._root, place) for place in places if place and not is_installed(place)]
+        return ", ".join(own) or INSTALLED
+
+    def find(self, name: str, search: Sequence[str]) -> machinery.ModuleSpec | None:
+        """`name` has no dots. `search` has folders, spelled as in the workspace, and perhaps BASE."""
+        top_level = BASE in search
+        if top_level and (spec := _built_in(name)):
+            return spec
+        portions: list[str] = []
+        for entry in search:
+            for spec in self._in_base(name) if entry == BASE else [self._in(str(self._root / entry), name)]:
+                if spec and spec.loader:
+                    return spec
+                portions += [p for p in (spec and spec.submodule_search_locations) or () if p not in portions]
+        if portions:
+            spec = machinery.ModuleSpec(name, None)
+            spec.submodule_search_locations = portions
+            return spec
+        return _from_hooks(name) if top_level else None
+
+    def _in(self, folder: str, name: str) -> machinery.ModuleSpec | None:
+        if folder not in self._finders:
+            self._finders[folder] = machinery.FileFinder(folder, *_LOADERS)
+        return self._finders[folder].find_spec(name)
+
+    def _in_base(self, name: str) -> list[machinery.ModuleSpec | None]:
+        """Each project asks the same of these folders, so they are asked once."""
+        if name not in self._base:
+            self._base[name] = [spec for folder in base_path() if (spec := self._in(folder, name))]
+        return self._base[name]
+
+
+def _built_in(name: str) -> machinery.ModuleSpec | None:
+    return machinery.BuiltinImporter.find_spec(name) or machinery.FrozenImporter.find_spec(name)
+
+
+def _from_hooks(name: str) -> machinery.ModuleSpec | None:
+    """Editable installs add finders of their own, after Python's."""
+    hooks = sys.meta_path[sys.meta_path.index(machinery.PathFinder) + 1 :]
+    return next((spec for hook in hooks if (spec := hook.find_spec(name, None))), None)

@@ -1,0 +1,87 @@
+"""The installed packages: their versions, and which of them owns a module.
+
+importlib.metadata takes longer to import than a whole no-op build may spend here, and far longer to
+map modules to packages.
+"""
+
+import json
+import os
+import re
+from contextlib import suppress
+from functools import cached_property, lru_cache
+
+from modelmake.core.base.hashing import hash_json
+from modelmake.core.base.stamps import settled_stamp, stamp
+from modelmake.core.inputs.module_paths import base_path
+from modelmake.core.inputs.reads import MISSING
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def name_of(metadata_folder: str) -> str:
+    return canonical(metadata_folder.rpartition(".")[0].partition("-")[0])
+
+
+def installed() -> "Packages":
+    """What is installed now. It is asked around every action, so it is listed anew only if a folder moved."""
+    return _listed(tuple(map(settled_stamp, base_path())))
+
+
+@lru_cache(maxsize=1)
+def _listed(_stamps: tuple[str, ...]) -> "Packages":
+    return Packages()
+
+
+class Packages:
+    def __init__(self) -> None:
+        self.folders: dict[str, str] = {}
+        """The metadata folder of each package."""
+        for site in base_path():
+            with suppress(OSError):
+                for entry in sorted(os.listdir(site)):
+                    if entry.endswith((".dist-info", ".egg-info")):
+                        self.folders.setdefault(name_of(entry), os.path.join(site, entry))
+
+    @cached_property
+    def stamp(self) -> str:
+        return hash_json([(folder, stamp(folder)) for folder in self.folders.values()])
+
+    def version(self, name: str) -> str:
+        """The public version. One from git, a path or a URL can change and keep it, so its files count."""
+        folder = self.folders.get(name)
+        if folder is None:
+            return MISSING
+        found = re.search(
+            r"^Version: *([^+\s]+)", _head(folder, "METADATA") or _head(folder, "PKG-INFO"), re.M
+        )
+        version = found[1] if found else "unknown"
+        with suppress(ValueError):
+            origin = json.loads(_head(folder, "direct_url.json"))
+            if not origin.get("dir_info", {}).get("editable"):
+                return f"{version} ({hash_json(sorted(_recorded_files(folder)))[:16]})"
+        return version
+
+    def owners(self) -> dict[str, list[str]]:
+        """The packages that install files under each top-level module name."""
+        owners: dict[str, list[str]] = {}
+        for name, folder in self.folders.items():
+            tops = _head(folder, "top_level.txt", -1).split() or _recorded_files(folder)
+            for top in {re.split(r"[/.,]", line, maxsplit=1)[0] for line in tops}:
+                owners.setdefault(top, []).append(name)
+        return owners
+
+
+def _recorded_files(folder: str) -> list[str]:
+    """The lines of RECORD, each a path and its hash, less those that differ between two installs."""
+    lines = _head(folder, "RECORD", -1).splitlines()
+    return [line for line in lines if not re.search(r"^\.\./|\.dist-info/|__pycache__/", line)]
+
+
+def _head(folder: str, name: str, size: int = 4096) -> str:
+    try:
+        with open(os.path.join(folder, name), "rb") as file:
+            return file.read(size).decode(errors="replace")
+    except OSError:
+        return ""

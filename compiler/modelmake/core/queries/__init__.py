@@ -1,0 +1,1 @@
+"""Answers questions about a build without running it."""

@@ -1,0 +1,146 @@
+"""The remote's documents, sealed against damage and, with a key, against forgery.
+
+reads/<key>       its read sets, each with the names of the records that were made with it
+records/<name>    a record, with the parcel of its outputs
+latest/<action>   the declared inputs of an action's last upload, only to explain a miss
+"""
+
+import hmac
+import json
+import os
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from modelmake.core.base.hashing import encode, hash_json
+from modelmake.core.inputs.keys import InputValue, InputValues
+from modelmake.core.inputs.reads import parts_of
+from modelmake.core.remote.blob_format import LARGEST_DOCUMENT, PackedBundles, Part, part_from, require
+from modelmake.core.remote.client import FORMAT
+from modelmake.core.store.records import ReadSet, Record, bounded
+
+_PATH_READS = ("file", "module", "listing", "exists", "size", "link")
+_NAME_READS = ("python", "modelmake", "package", "env", "environment")
+# These look like plain files, but reading one can block. Devices are never read: see `reads.observe`.
+_NOT_FILES = ("/proc/", "/sys/")
+_LONGEST_ACTION = 1e9
+
+
+class UnsignedError(Exception):
+    """A document is whole, but was not signed with our key."""
+
+
+def encode_document(section: str, name: str, body: object, key: str) -> bytes:
+    document = {"format": FORMAT, "check": hash_json([section, name, body]), "body": body}
+    return encode(document | ({"signature": _signature(section, name, body, key)} if key else {}))
+
+
+def decode_document(section: str, name: str, data: bytes, key: str) -> Any:
+    """Raises UnsignedError, or one of MALFORMED."""
+    document = json.loads(data)
+    body = document["body"]
+    require(document["format"] == FORMAT and document["check"] == hash_json([section, name, body]))
+    if key and not hmac.compare_digest(document.get("signature", ""), _signature(section, name, body, key)):
+        raise UnsignedError
+    return body
+
+
+def _signature(section: str, name: str, body: object, key: str) -> str:
+    return hmac.new(os.fsencode(key), encode([FORMAT, section, name, body]), "sha256").hexdigest()
+
+
+class ListedReadSet(NamedTuple):
+    names: str
+    """The hash of its reads, without their values."""
+    read_set: Part
+    """With the values that the last run saw."""
+    records: list[str]
+
+
+def listed_sets_from(body: Any) -> list[ListedReadSet]:
+    return [
+        ListedReadSet(str(n), part_from(part, LARGEST_DOCUMENT), list(records)) for n, part, records in body
+    ]
+
+
+@dataclass(frozen=True)
+class RemoteRecord:
+    key: str
+    read_set: str
+    """Their SHA-256. An entry's name is only an xxh3, for which other readings could be made up."""
+    record: Record
+    packed: PackedBundles
+
+    def to_json(self) -> dict[str, Any]:
+        record = self.record
+        fields = {
+            "outputs": record.outputs,
+            "notes": record.notes,
+            "seconds": record.seconds,
+            "warnings": list(record.warnings),
+        }
+        return {"key": self.key, "readings": self.read_set, **fields, **self.packed.to_json()}
+
+    @classmethod
+    def from_json(cls, body: Any) -> "RemoteRecord":
+        packed, outputs = PackedBundles.from_json(body), _texts(body["outputs"])
+        require(outputs and set(outputs.values()) == packed.bundles.keys())
+        seconds = body.get("seconds", 0.0)
+        require(0 <= seconds <= _LONGEST_ACTION)
+        warnings = _warnings(body.get("warnings", []))
+        record = Record(outputs, _texts(body["notes"]), lazy=True, seconds=float(seconds), warnings=warnings)
+        return cls(str(body["key"]), body["readings"], record, packed)
+
+
+def inputs_from(body: Any) -> InputValues:
+    return {where: InputValue(*map(str, entry)) for where, entry in body.items()}
+
+
+def public_inputs(inputs: InputValues) -> InputValues:
+    """An argument may hold a password, so only its hash leaves this machine."""
+    return {
+        where: entry._replace(value=f"#{hash_json(entry.value)}") if entry.kind == "data" else entry
+        for where, entry in inputs.items()
+    }
+
+
+def read_set_from(document: Any, root: str) -> ReadSet:
+    """We are going to make these reads, so each must be of a kind that a worker records, and be harmless."""
+    read_set = _texts(document)
+    require({"python:", "modelmake:"} <= read_set.keys())
+    for read in read_set:
+        _vet(read, root)
+    return read_set
+
+
+def _vet(read: str, root: str) -> None:
+    kind, _, name = read.partition(":")
+    if kind in _PATH_READS:
+        require("\0" not in name)
+        if kind in ("file", "module"):
+            require(not os.path.realpath(os.path.join(root, name)).startswith(_NOT_FILES))
+    elif kind == "twin":
+        original, relative = parts_of(read)
+        require(original.partition(":")[0] in _PATH_READS)
+        _vet(original, root)
+        _vet(original.partition(":")[0] + ":" + relative, root)
+    elif kind == "import":
+        module, search = parts_of(read)
+        require(isinstance(search, list) and "\0" not in "".join([module, *search]))
+    elif kind == "loose":
+        require(name.isidentifier())
+    elif kind == "member":
+        where, member = parts_of(read)
+        require(isinstance(where, str) and isinstance(member, str | None))
+    else:
+        require(kind in _NAME_READS)
+
+
+def _warnings(document: Any) -> tuple[str, ...]:
+    require(isinstance(document, list) and all(isinstance(text, str) for text in document))
+    require(bounded(document) == tuple(document))
+    return tuple(document)
+
+
+def _texts(document: Any) -> dict[str, str]:
+    require(all(isinstance(value, str) for value in document.values()))
+    return dict(document)

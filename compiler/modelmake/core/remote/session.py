@@ -1,0 +1,114 @@
+"""One build's dealings with the remote. It loads nothing until asked, so a no-op pays nothing for it."""
+
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from modelmake.core.base.hashing import hash_json
+from modelmake.core.graph.action import Action
+from modelmake.core.graph.events import Listener, Signals
+from modelmake.core.inputs.resolution import Resolution
+from modelmake.core.settings.remote import RemoteSettings
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.index import Index
+
+if TYPE_CHECKING:
+    from modelmake.core.remote.cache import RemoteCache
+    from modelmake.core.remote.uploader import Uploader
+
+
+class RemoteSession:
+    """If the remote is `required`, its failure stops the build. Without `upload`, it is only read."""
+
+    def __init__(
+        self,
+        settings: RemoteSettings,
+        root: Path,
+        store: Store,
+        index: Index,
+        listener: Listener,
+        signals: Signals,
+        *,
+        required: bool,
+        upload: bool,
+    ) -> None:
+        self.settings = settings
+        self.audience = _audience(settings)
+        """Names those who can use our uploads. It is empty if there are none."""
+        self._root = root
+        self._store = store
+        self._index = index
+        self._listener = listener
+        self._signals = signals
+        self._required = required
+        self._upload = upload and settings.writable
+        self._guard = threading.RLock()
+        self._cache: RemoteCache | None = None
+        self._uploader: Uploader | None = None
+        if self.error:
+            signals.stopped.set()
+
+    @property
+    def cache(self) -> "RemoteCache":
+        from modelmake.core.remote.cache import RemoteCache
+
+        with self._guard:
+            self._cache = self._cache or RemoteCache(
+                self.settings, self._store, self._root, self._listener, self._failed
+            )
+            return self._cache
+
+    @property
+    def uploader(self) -> "Uploader":
+        from modelmake.core.remote.uploader import Uploader
+
+        with self._guard:
+            self._uploader = self._uploader or Uploader(
+                self.cache, self._index, self.audience, thorough=self._required
+            )
+            return self._uploader
+
+    @property
+    def error(self) -> str | None:
+        if self._required and (failure := self.settings.standing.failure):
+            return f"{failure}\nThat is an error, since --require-remote was given."
+        return None
+
+    def offer(
+        self, action: Action, resolved: Mapping[Action, Resolution], *, ran: bool, doubted: bool
+    ) -> None:
+        if self._upload:
+            self.uploader.offer(action, resolved, ran=ran, doubted=doubted)
+
+    def note_shared(self, action: Action, resolution: Resolution) -> None:
+        if self._upload:
+            self.uploader.note_shared(action, resolution)
+
+    def finish(self) -> bool:
+        """Wait for the uploads, and tell whether all went well."""
+        if self._uploader:
+            self._uploader.wait()
+        if self._required:
+            self.cache.probe()
+        return not (self.settings.standing.failure and self._upload)
+
+    def close(self) -> None:
+        for part in (self._cache, self._uploader):
+            if part:
+                part.close()
+
+    def _failed(self, message: str) -> None:
+        if self._required:
+            self._signals.stopped.set()
+        else:
+            self._listener.notice(f"{message}\nThe build goes on without it.")
+
+
+def _audience(settings: RemoteSettings) -> str:
+    if not (settings.writable and settings.key):
+        return hash_json(settings.label) if settings.writable else ""
+    from hashlib import sha256
+
+    return hash_json([settings.label, sha256(os.fsencode(settings.key)).hexdigest()])

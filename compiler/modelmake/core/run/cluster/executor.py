@@ -1,0 +1,170 @@
+"""The caller's side: hand an action to the cluster, and take the result only if it is as good as our own."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import distributed
+
+from modelmake.core.base.errors import ModelmakeError
+from modelmake.core.base.paths import workspace_path
+from modelmake.core.base.scratch import remove
+from modelmake.core.cache.explain import Comparison, summarize
+from modelmake.core.cache.lookup import CacheLookup
+from modelmake.core.graph.action import Action, output_of
+from modelmake.core.remote.blob_format import PackedBundles
+from modelmake.core.remote.client import UnavailableError
+from modelmake.core.remote.session import RemoteSession
+from modelmake.core.run.cluster import worker
+from modelmake.core.run.cluster.messages import TaskRequest, TaskResponse
+from modelmake.core.run.executor import Executor
+from modelmake.core.run.limits import StoppedError
+from modelmake.core.store.blobs import stays_inside
+from modelmake.core.tracking.reported_reads import ReportedReads
+from modelmake.core.worker.pool import Outcome
+
+_SECONDS_TO_CONNECT = 10
+_SECONDS_WITHOUT_WORKERS = 30
+_POLL_SECONDS = 0.5
+
+
+class _NotDoneError(Exception):
+    """The cluster gave no result that counts."""
+
+
+class ClusterExecutor(Executor):
+    """What the cluster cannot do runs here, with a warning. The other arguments are those of Executor."""
+
+    def __init__(self, address: str, session: RemoteSession, jobs: int | None, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._session = session
+        self._warnings: set[str] = set()
+        self._abandoned = False
+        # Dask logs tracebacks for all that we report in our own words.
+        for name in ("distributed", "distributed.client"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        try:
+            self._client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+            self.jobs = jobs or max(sum(self._client.nthreads().values()), self.jobs)
+        except (OSError, ValueError) as error:
+            raise ModelmakeError(
+                f"cannot reach a Dask scheduler at {address}: {error}\n"
+                "Start one with `dask scheduler`, or leave out --cluster."
+            ) from error
+        self._cleanup.callback(self._client.close)
+        self._turns = threading.Semaphore(self.jobs)
+
+    @contextmanager
+    def turn(self, action: Action, lookup: CacheLookup) -> Iterator[None]:
+        with self._turns:
+            if self._signals.stopped.is_set():
+                raise StoppedError
+            yield
+
+    def run(self, action: Action, lookup: CacheLookup) -> Outcome:
+        try:
+            # A failure of the remote has been told already.
+            with suppress(UnavailableError):
+                if self._session.cache.client.writable and not self._abandoned:
+                    remove(lookup.snapshot.context.log_folder(action.target) / action.label)
+                    return self._accept(action, lookup, self._submit(self._request(action, lookup)))
+        except _NotDoneError as error:
+            if str(error) not in self._warnings:
+                self._warnings.add(str(error))
+                self._listener.notice(f"{action.target}: {action.kind} runs on this machine, since {error}")
+        with super().turn(action, lookup):
+            return super().run(action, lookup)
+
+    def _request(self, action: Action, lookup: CacheLookup) -> TaskRequest:
+        context, settings = lookup.snapshot.context, self._session.settings
+        outputs = filter(None, map(output_of, action.leaves.values()))
+        upstream = {(o.action.target, o.action.label, o.name): lookup.known(o) for o in outputs}
+        self._session.uploader.wait(action.upstream)
+        with self._session.cache.client.awaited():
+            for source in action.upstream:
+                self._session.cache.locate(lookup.resolved[source])
+            packed = self._session.cache.transfers.send(upstream.values())
+        return TaskRequest(
+            replace(action),  # Without its cached list of the actions upstream.
+            lookup.resolver.inputs(action),
+            upstream,
+            packed,
+            context.root,
+            Path(workspace_path(context.root, context.build_folder)),
+            context.ignore_packages,
+            context.store_bound,
+            settings.label,
+            strong=bool(settings.key),
+        )
+
+    def _submit(self, request: TaskRequest) -> TaskResponse:
+        """Dask itself gives a lost worker's task to another."""
+        name = f"modelmake-{request.action.kind}-{os.urandom(8).hex()}"
+        try:
+            future = self._client.submit(worker.run, request, key=name)
+            manned = time.monotonic()
+            while not self._signals.cancelled.is_set():
+                with suppress(TimeoutError):
+                    report: TaskResponse = future.result(_POLL_SECONDS)
+                    return report
+                if self._client.status == "running" and self._client.nthreads():
+                    manned = time.monotonic()
+                elif self._abandoned or time.monotonic() - manned > _SECONDS_WITHOUT_WORKERS:
+                    self._abandoned = True
+                    raise _NotDoneError(f"the cluster has had no worker for {_SECONDS_WITHOUT_WORKERS} s.")
+        except _NotDoneError:
+            raise
+        except distributed.KilledWorker as error:
+            raise _NotDoneError("each worker that tried it was lost.") from error
+        except Exception as error:
+            if not self._signals.cancelled.is_set():
+                if self._client.status != "running":
+                    self._abandoned = True
+                    raise _NotDoneError("the cluster's scheduler was lost.") from error
+                said = str(error).partition("\n")[0].rstrip(".")
+                raise _NotDoneError(
+                    f"the cluster failed: {type(error).__name__}: {said}.\n"
+                    "Its scheduler and its workers need the same modelmake as this machine."
+                ) from error
+        raise StoppedError
+
+    def _accept(self, action: Action, lookup: CacheLookup, report: TaskResponse) -> Outcome:
+        if report.outcome is None:
+            raise _NotDoneError(f"a worker could not: {(report.refusal or '').rstrip('.')}.")
+        ours = lookup.resolver.read_set(action, report.read_set)
+        if ours != report.read_set:
+            comparison = Comparison(action, self.store, lambda _: ())
+            differences = summarize(list(comparison.read_set(ours, report.read_set, {})))
+            raise _NotDoneError(f"what a worker read differs from ours: {differences}.")
+        if report.packed:
+            self._receive(report.packed, check_blobs=lookup.check_blobs)
+        for text in report.notices:
+            self._listener.notice(text)
+        folder = lookup.snapshot.context.log_folder(action.target) / action.label
+        for name in filter(stays_inside, report.log):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(report.log[name])
+        # The worker's stamps mean nothing here. These values are checked again, as a local worker's are.
+        return replace(
+            report.outcome, reported=ReportedReads(dict(ours), notes=report.outcome.reported.notes)
+        )
+
+    def _receive(self, packed: PackedBundles, *, check_blobs: bool) -> None:
+        """A worker takes a part of the right size for a sound one, so it cannot mend a damaged remote."""
+        transfers = self._session.cache.transfers
+        transfers.unpack(packed)
+        blobs = (
+            {blob for name in packed.bundles for blob in self.store.bundle(name).blobs()}
+            if check_blobs
+            else ()
+        )
+        with self._session.cache.client.awaited():
+            transfers.fetch(blobs, self.store.is_intact)
+        if not all(self.store.is_intact(blob.hash) for blob in blobs):
+            raise _NotDoneError("a worker's result is damaged on the remote cache.")

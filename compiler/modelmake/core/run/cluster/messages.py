@@ -1,0 +1,59 @@
+"""What is sent to a worker of the cluster, and what comes back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from modelmake.core.graph.action import Action
+from modelmake.core.graph.events import Listener
+from modelmake.core.inputs.keys import InputValues
+from modelmake.core.remote.blob_format import PackedBundles
+from modelmake.core.store.records import ReadSet
+from modelmake.core.worker.pool import Outcome
+
+
+@dataclass(frozen=True)
+class TaskRequest:
+    """It holds no token or key, since Dask's connections may be unencrypted."""
+
+    action: Action
+    inputs: InputValues
+    upstream: Mapping[tuple[str, str, str], str]
+    """The hash of each output that it takes, by that action's target and label, and the output's name."""
+    packed: PackedBundles
+    root: Path
+    build_folder: Path
+    """Relative to the workspace, if it lies inside."""
+    ignore_packages: frozenset[str]
+    store_bound: int | None
+    remote: str
+    strong: bool
+    """Blobs are to be named by SHA-256."""
+
+
+@dataclass
+class TaskResponse(Listener):
+    """It has an `outcome`, or else a `refusal`, which says why the worker could not stand in."""
+
+    refusal: str | None = None
+    outcome: Outcome | None = None
+    read_set: ReadSet = field(default_factory=dict)
+    packed: PackedBundles | None = None
+    notices: list[str] = field(default_factory=list)
+    log: dict[str, bytes] = field(default_factory=dict)
+
+    def notice(self, text: str) -> None:
+        self.notices.append(text)
+
+
+class GivenPins:
+    """The caller's pins. A new one is part of the outputs, and the caller adds it to its own lock file."""
+
+    def __init__(self, inputs: InputValues) -> None:
+        self._pins = {entry.name: entry.value for entry in inputs.values() if entry.kind == "pin"}
+
+    def get(self, location: str) -> str | None:
+        return self._pins.get(location) or None
+
+    def add(self, location: str, pin: str) -> str:
+        return self.get(location) or pin

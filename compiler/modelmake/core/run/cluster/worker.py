@@ -1,0 +1,172 @@
+"""A Dask worker's side: run one action in this machine's checkout, and report all that it read."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import distributed
+
+from modelmake.core.base.errors import ModelmakeError, StageError
+from modelmake.core.base.paths import files_under
+from modelmake.core.cache.explain import Comparison, summarize
+from modelmake.core.cache.gc.local_store import enforce_bound
+from modelmake.core.cache.gc.usage import Usage
+from modelmake.core.graph.action import Code, Config, File, Output
+from modelmake.core.graph.events import Signals
+from modelmake.core.inputs.keys import InputResolver
+from modelmake.core.inputs.snapshot import Snapshot
+from modelmake.core.remote.client import RemoteClient, UnavailableError
+from modelmake.core.remote.transfers import Transfers
+from modelmake.core.run.cluster.messages import GivenPins, TaskRequest, TaskResponse
+from modelmake.core.run.executor import Executor
+from modelmake.core.settings.context import Context, store_folder
+from modelmake.core.settings.remote import remote_settings
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.store.index import Index
+from modelmake.core.worker.pool import Outcome, Pool
+
+_LARGEST_LOG_FILE = 8 << 20
+_POLL_SECONDS = 0.2
+
+# Each of Dask's threads keeps its own fork servers warm from one errand to the next.
+_thread = threading.local()
+
+
+def run(request: TaskRequest) -> TaskResponse:
+    report = TaskResponse()
+    try:
+        _Attempt(request, report).run()
+    except UnavailableError:
+        return TaskResponse(report.refusal)
+    except (ModelmakeError, OSError) as error:
+        return TaskResponse(report.refusal or str(error))
+    return report
+
+
+class _Attempt:
+    def __init__(self, request: TaskRequest, report: TaskResponse) -> None:
+        self._request = request
+        self._report = report
+        root = _checkout(request)
+        self._context = Context(
+            root,
+            root / request.build_folder,
+            store_folder(),
+            GivenPins(request.inputs),
+            request.ignore_packages,
+        )
+        self._store = Store(self._context.store_folder)
+
+    def run(self) -> None:
+        request, report, store = self._request, self._report, self._store
+        settings = remote_settings({"MODELMAKE_REMOTE": request.remote, **os.environ})
+        if not (settings and settings.writable):
+            raise StageError("it may not write to the remote cache")
+        with ExitStack() as stack:
+            stack.enter_context(closing(Usage(store, self._context.state_folder, ())))
+            if request.store_bound:
+                stack.callback(enforce_bound, store, request.store_bound)
+            index = stack.enter_context(closing(Index(self._context.state_folder)))
+            client = stack.enter_context(
+                closing(RemoteClient(settings, lambda why: setattr(report, "refusal", why)))
+            )
+            stack.enter_context(client.awaited())
+            transfers = stack.enter_context(closing(Transfers(store, client, strong=request.strong)))
+            transfers.unpack(request.packed)
+            before = Snapshot(self._context, index)
+            self._check_inputs(before, index)
+            for encoded in request.packed.bundles.values():
+                transfers.fetch(Bundle.decode(encoded).blobs(), store.is_intact)
+
+            signals = stack.enter_context(_until_cancelled())
+            executor = stack.enter_context(closing(Executor(store, report, signals, 1, None, _pool(before))))
+            outcome = executor.run_here(request.action, before, self._known)
+            if outcome.damaged:
+                raise StageError("it could not get the action's inputs from the remote cache")
+            if outcome.fault or _is_machine_fault(outcome, request.action.timeout):
+                raise StageError((outcome.fault or outcome.error or "").partition("\n")[0])
+
+            now = Snapshot(self._context, index)
+            resolver = self._check_inputs(now, index)
+            report.read_set, moved = outcome.reported.settle(
+                now, lambda r: resolver.member(request.action, r)
+            )
+            touched = any(now.stamps.get(name) != stamp for name, stamp in before.stamps.items())
+            if moved or touched or now.packages.folders != before.packages.folders:
+                raise StageError("its inputs changed while the action ran")
+            if outcome.outputs is not None:
+                report.packed = transfers.send(outcome.outputs.values())
+                store.added += sum(store.bundle(name).size for name in outcome.outputs.values())
+            report.outcome, report.log = replace(outcome, lazy=True), dict(self._log())
+
+    def _known(self, output: Output) -> str:
+        return self._request.upstream[output.action.target, output.action.label, output.name]
+
+    def _check_inputs(self, snapshot: Snapshot, index: Index) -> InputResolver:
+        action, resolver = self._request.action, InputResolver(snapshot, self._store, index, self._known)
+        comparison = Comparison(action, self._store, lambda _: ())
+        if differences := summarize(list(comparison.inputs(self._request.inputs, resolver.inputs(action)))):
+            raise StageError(f"its inputs differ from ours: {differences}")
+        return resolver
+
+    def _log(self) -> Iterator[tuple[str, bytes]]:
+        folder = self._context.log_folder(self._request.action.target) / self._request.action.label
+        with suppress(OSError):
+            for name in files_under(folder):
+                if (folder / name).stat().st_size <= _LARGEST_LOG_FILE:
+                    yield name, (folder / name).read_bytes()
+
+
+def _checkout(request: TaskRequest) -> Path:
+    """The one that the worker was told of or started in, or else the caller's own, on a shared disk."""
+    given = os.environ.get("MODELMAKE_WORKSPACE")
+    places = [Path(given).expanduser()] if given else [Path.cwd(), request.root]
+    folders = [folder.resolve() for folder in places if (folder / request.action.project / "rules").is_dir()]
+    if not folders:
+        raise StageError("it has no checkout of the workspace. Start it in one, or set MODELMAKE_WORKSPACE")
+    leaves = request.action.leaves.values()
+    named = [leaf.path for leaf in leaves if isinstance(leaf, File | Config)]
+    named += [leaf.file for leaf in leaves if isinstance(leaf, Code) and leaf.file]
+    # It may have been started in another project.
+    return min(folders, key=lambda folder: sum(not (folder / name).exists() for name in named))
+
+
+def _is_machine_fault(outcome: Outcome, timeout: float | None) -> bool:
+    """Whether the stage was killed, or its libraries did not load. No read would show why."""
+    if outcome.outputs is not None or (timeout and outcome.seconds > timeout):
+        return False
+    return outcome.traceback is None or not outcome.reported.modules
+
+
+def _pool(snapshot: Snapshot) -> Pool:
+    """A fork server holds what it imported, so it must not outlive an upgrade."""
+    packages = snapshot.packages
+    installed = (snapshot.value("modelmake:"), {name: packages.version(name) for name in packages.folders})
+    if getattr(_thread, "installed", None) != installed:
+        if hasattr(_thread, "pool"):
+            _thread.pool.close()
+        _thread.installed, _thread.pool = installed, Pool()
+    pool: Pool = _thread.pool
+    return pool
+
+
+@contextmanager
+def _until_cancelled() -> Iterator[Signals]:
+    """Dask cannot stop a running task. It only marks one whose caller has cancelled it, or has died."""
+    worker, signals, done = distributed.get_worker(), Signals(), threading.Event()
+    task = worker.state.tasks[worker.get_current_task()]
+
+    def watch() -> None:
+        while not done.wait(_POLL_SECONDS):
+            if task.state == "cancelled":
+                signals.cancelled.set()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield signals
+    finally:
+        done.set()

@@ -1,0 +1,90 @@
+"""Decides when a worker may start: by the number of jobs, by memory, and by priority."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+# How long a place is kept for work that is on its way. If that takes longer, it is hashing or fetching.
+_SECONDS_KEPT = 0.1
+
+
+class StoppedError(Exception):
+    """The build is not starting any more work."""
+
+
+class JobLimits:
+    """While `is_importing`, a fork server counts as a job. Others wait for it, so it must not be slowed."""
+
+    def __init__(
+        self, jobs: int, memory: int, stopped: threading.Event, is_importing: Callable[[], bool]
+    ) -> None:
+        self._is_importing = is_importing
+        self.jobs = jobs
+        self._memory = memory
+        self._stopped = stopped
+        self._running: list[int] = []
+        self._waiting: dict[Hashable, float] = {}
+        self._expected: dict[Hashable, tuple[float, float]] = {}
+        self._changed = threading.Condition()
+
+    def expect(self, work: Hashable, priority: float) -> None:
+        """`work` is about to ask for its turn, so nothing of lower priority should take its place."""
+        with self._changed:
+            self._expected[work] = (priority, time.monotonic() + _SECONDS_KEPT)
+
+    def forget(self, work: Hashable) -> None:
+        with self._changed:
+            if self._expected.pop(work, None):
+                self._changed.notify_all()
+
+    @contextmanager
+    def turn(self, work: Hashable, priority: float, memory: int) -> Iterator[None]:
+        """Equals go in the order that they came. Work that needs more than there is runs too, but alone."""
+        with self._changed:
+            self._expected.pop(work, None)
+            self._waiting[work] = priority
+            while not (self._stopped.is_set() or self._may_start(work, memory)):
+                self._changed.wait(_SECONDS_KEPT / 2)
+            del self._waiting[work]
+            self._changed.notify_all()
+            if self._stopped.is_set():
+                raise StoppedError
+            self._running.append(memory)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._running.remove(memory)
+                self._changed.notify_all()
+
+    def _may_start(self, work: Hashable, memory: int) -> bool:
+        if max(self._waiting, key=self._waiting.__getitem__) != work:
+            return False
+        now = time.monotonic()
+        self._expected = {other: kept for other, kept in self._expected.items() if kept[1] > now}
+        ahead = sum(priority > self._waiting[work] for priority, _ in self._expected.values())
+        fits = not self._running or sum(self._running) + memory <= self._memory
+        places = self.jobs - (self.jobs > 1 and self._is_importing())
+        return fits and len(self._running) + ahead < places
+
+
+def processors() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def available_memory() -> int:
+    """The least of what the machine has free and what a container's limit leaves."""
+    amounts = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError, IndexError):
+        amounts.append(int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) << 10)
+    groups = [Path("/sys/fs/cgroup")]
+    with suppress(OSError, IndexError):
+        own = Path(Path("/proc/self/cgroup").read_text().split("0::/")[1].partition("\n")[0])
+        groups += [groups[0] / folder for folder in (own, *own.parents)]
+    for limit in (*(group / "memory.max" for group in groups), groups[0] / "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            amounts.append(int(limit.read_text()))
+    return min(amounts)

@@ -1,0 +1,66 @@
+"""Where a build happens, and the settings that the engine needs."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import field, replace
+from pathlib import Path
+from typing import Protocol
+
+from modelmake.core.base.frozen import frozen
+from modelmake.core.settings.remote import RemoteSettings
+
+# Workers do not get these, which change from one command to the next. So a scan of the rest is repeatable.
+_VOLATILE = ("_", "OLDPWD", "PWD", "SHLVL")
+
+OFFLINE = "MODELMAKE_OFFLINE"
+"""The variable that tells a worker not to use the network."""
+
+
+class Pins(Protocol):
+    """The lock file."""
+
+    def get(self, location: str) -> str | None: ...
+
+    def add(self, location: str, pin: str) -> str:
+        """Pin `location` unless it is pinned already, and return the pin that now holds."""
+        ...
+
+
+def store_folder() -> Path:
+    if given := os.environ.get("MODELMAKE_CACHE_DIR"):
+        return Path(given).expanduser().resolve()
+    from platformdirs import user_cache_path
+
+    return user_cache_path("modelmake").resolve() / "store"
+
+
+def worker_environment() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if k not in _VOLATILE and not k.startswith("MODELMAKE_")}
+
+
+@frozen
+class Context:
+    root: Path
+    build_folder: Path
+    store_folder: Path
+    pins: Pins
+    ignore_packages: frozenset[str] = frozenset()
+    environment: Mapping[str, str] = field(default_factory=worker_environment)
+    remote: RemoteSettings | None = None
+    store_bound: int | None = None
+    """The size that the store is kept under."""
+
+    def without_network(self) -> "Context":
+        environment = {**self.environment, OFFLINE: "1", "HF_HUB_OFFLINE": "1"}
+        return replace(self, environment=environment, remote=None)
+
+    @property
+    def offline(self) -> bool:
+        return OFFLINE in self.environment
+
+    @property
+    def state_folder(self) -> Path:
+        return self.build_folder / ".modelmake"
+
+    def log_folder(self, target: str) -> Path:
+        return self.state_folder / "logs" / target

@@ -1,0 +1,78 @@
+"""Which remote cache to use, and how, from the `MODELMAKE_REMOTE*` variables."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from modelmake.core.base.errors import UsageError, suggest
+from modelmake.core.base.frozen import frozen
+
+_MODES = ("readwrite", "read")
+_PATIENCE = 10.0
+
+
+@dataclass
+class Standing:
+    """How the remote has done so far. A command that makes two builds must not pay, or warn, twice."""
+
+    seconds_lost: float = 0.0
+    failure: str | None = None
+    """After any failure, nothing more is written."""
+    readable: bool = True
+    warned_of_entry: bool = False
+
+
+@frozen
+class RemoteSettings:
+    scheme: str
+    """One of "file", "http", "https" and "s3"."""
+    address: str = field(repr=False)
+    """An absolute path or a URL, which may hold a password."""
+    writable: bool = True
+    token: str = field(default="", repr=False)
+    key: str = field(default="", repr=False)
+    patience: float = _PATIENCE
+    """The seconds that a command may lose to it."""
+    standing: Standing = field(default_factory=Standing, compare=False)
+
+    @property
+    def label(self) -> str:
+        """The address as it may be shown."""
+        return re.sub(r"(?<=://)[^/]*@", "", self.address)
+
+
+def remote_settings(variables: Mapping[str, str]) -> RemoteSettings | None:
+    def variable(suffix: str) -> str:
+        # A secret that was pasted or read from a file often ends in a newline.
+        return variables.get(f"MODELMAKE_REMOTE{suffix}", "").strip()
+
+    if not variable(""):
+        return None
+    mode = variable("_MODE").lower() or "readwrite"
+    if mode not in _MODES:
+        raise UsageError(
+            f'MODELMAKE_REMOTE_MODE must be "readwrite" or "read", not "{mode}".{suggest(mode, _MODES)}'
+        )
+    if not re.fullmatch("[ -~]*", token := variable("_TOKEN")):
+        raise UsageError("MODELMAKE_REMOTE_TOKEN has a character that an HTTP header cannot hold.")
+    seconds = variable("_TIMEOUT") or str(_PATIENCE)
+    if not re.fullmatch(r"\d+(\.\d+)?", seconds) or not float(seconds):
+        raise UsageError(f'MODELMAKE_REMOTE_TIMEOUT must be a number of seconds, not "{seconds}".')
+    scheme, address = _place(variable(""))
+    return RemoteSettings(scheme, address, mode == "readwrite", token, variable("_KEY"), float(seconds))
+
+
+def _place(given: str) -> tuple[str, str]:
+    scheme, is_url, rest = given.partition("://")
+    scheme = scheme.lower()
+    if not is_url or scheme == "file":
+        return "file", os.path.abspath(os.path.expanduser(rest if is_url else given))
+    host = r"[\w.-]+" if scheme == "s3" else r"([^/]*@)?([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?"
+    if scheme not in ("http", "https", "s3") or not re.fullmatch(rf"{host}(/[^?#]*)?", rest):
+        shown = re.sub(r".*@|[?#].*", "", rest)
+        raise UsageError(
+            "MODELMAKE_REMOTE must be a folder, http(s)://host/path or s3://bucket/prefix, with no query, "
+            f'not "{scheme}://{shown}".'
+        )
+    return scheme, f"{scheme}://{rest.rstrip('/')}"

@@ -1,0 +1,156 @@
+"""A fork server: it has imported some modules, and forks workers that start with them loaded.
+
+Servers form a tree. The root has imported only modelmake, and each other one is forked from its parent
+and imports one module more. A server runs no user code and has one thread. It ends, and ends its
+children, when the main process closes its socket or dies.
+"""
+
+import gc
+import importlib
+import os
+import select
+import signal
+import socket
+import sys
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
+
+from modelmake.core.inputs.packages import installed
+from modelmake.core.worker.orphans import adopt_orphans, end_strays
+from modelmake.core.worker.preloaded import Preloaded
+from modelmake.core.worker.protocol import FORK_SERVER, line, receive_request
+from modelmake.core.worker.run_stage import work
+
+
+class _Child(NamedTuple):
+    status: socket.socket
+    is_server: bool
+
+
+class Server:
+    def __init__(self, control: socket.socket, preloaded: Preloaded) -> None:
+        self._control = control
+        self._preloaded = preloaded
+        self._children: dict[int, _Child] = {}
+        self._killed: set[int] = set()
+        self._wake, self._waker = socket.socketpair()
+
+    def serve(self) -> NoReturn:
+        self._waker.setblocking(False)
+        signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: self._end())
+        # Otherwise each child's first collection walks, and so copies, all that was imported.
+        gc.freeze()
+        try:
+            self._control.sendall(b"!")
+            while self._step():
+                pass
+        finally:
+            self._end()
+
+    def _step(self) -> bool:
+        watched = {
+            child.status.fileno(): pid for pid, child in self._children.items() if pid not in self._killed
+        }
+        poll = select.poll()
+        for descriptor in (self._control.fileno(), self._wake.fileno(), *watched):
+            poll.register(descriptor, select.POLLIN)
+        ready = [descriptor for descriptor, _ in poll.poll()]
+        for descriptor in watched.keys() & ready:
+            self._kill(watched[descriptor])
+        if self._wake.fileno() in ready:
+            self._wake.recv(4096)
+            self._reap()
+        if self._control.fileno() in ready:
+            request, descriptors, _, _ = socket.recv_fds(self._control, 1, 2)
+            if not request:
+                return False
+            channel, status = (socket.socket(fileno=descriptor) for descriptor in descriptors)
+            self._fork(request == FORK_SERVER, channel, status)
+        return True
+
+    def _fork(self, is_server: bool, channel: socket.socket, status: socket.socket) -> None:
+        # Until the child is listed and has a group of its own, ending would leave it behind.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        if (pid := os.fork()) == 0:
+            try:
+                status.close()
+                self._become_child(is_server, channel)
+            finally:
+                os._exit(1)
+        with suppress(OSError):
+            os.setpgid(pid, pid)
+        self._children[pid] = _Child(status, is_server)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        channel.close()
+        with suppress(OSError):
+            status.sendall(line("pid", pid))
+
+    def _become_child(self, is_server: bool, channel: socket.socket) -> None:
+        os.setpgid(0, 0)
+        # What a running worker has started stays its own. It comes to this server when the worker ends.
+        adopt_orphans()
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        for inherited in (
+            self._control,
+            self._wake,
+            self._waker,
+            *(c.status for c in self._children.values()),
+        ):
+            inherited.close()
+        channel.set_inheritable(False)
+        order = receive_request(channel)
+        if not is_server:
+            gc.enable()
+            work(channel, order, self._preloaded)
+            os._exit(0)
+        failure = None
+        try:
+            importlib.import_module(order)
+        except BaseException as error:
+            failure = error
+        Server(channel, self._preloaded.extended(failure)).serve()
+
+    def _kill(self, pid: int) -> None:
+        """A worker's group holds whatever it started. A server gets the chance to end its own children."""
+        self._killed.add(pid)
+        with suppress(OSError):
+            os.killpg(pid, signal.SIGTERM if self._children[pid].is_server else signal.SIGKILL)
+
+    def _reap(self) -> None:
+        while self._children:
+            pid, status, usage = os.wait4(-1, os.WNOHANG)
+            if not pid:
+                return
+            if pid in self._children:
+                self._kill(pid)
+                self._killed.remove(pid)
+                end_strays(self._children)
+                peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+                with self._children.pop(pid).status as report, suppress(OSError):
+                    report.sendall(line("exit", os.waitstatus_to_exitcode(status), peak))
+
+    def _end(self) -> NoReturn:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for pid in self._children:
+            self._kill(pid)
+        for pid in self._children:
+            with suppress(OSError):
+                os.waitpid(pid, 0)
+        end_strays(())
+        os._exit(0)
+
+
+def main(descriptor: int, at_boot: frozenset[str]) -> NoReturn:
+    # Imports make many objects and little garbage, so collecting during them is a tenth of their time.
+    gc.disable()
+    adopt_orphans()
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    # By default OpenMP's idle threads spin, and take the time that the stages beside them need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    Server(socket.socket(fileno=descriptor), Preloaded(at_boot, installed().stamp).extended(None)).serve()

@@ -1,0 +1,272 @@
+"""The main process's side of the workers: it starts fork servers, hands out orders and hears back."""
+
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from modelmake.core.inputs.module_paths import OWN_FOLDER, base_path
+from modelmake.core.settings.context import worker_environment
+from modelmake.core.tracking.reported_reads import ReportedReads
+from modelmake.core.worker.error_messages import killed_by
+from modelmake.core.worker.protocol import FORK_SERVER, FORK_WORKER, WorkRequest, encode_request
+
+_BOOT = """\
+import sys
+at_boot = frozenset(sys.modules)
+sys.path[:] = {path!r}
+from modelmake.core.worker.fork_server import main
+main({descriptor}, at_boot)
+"""
+_POLL_SECONDS = 0.1
+
+
+@dataclass
+class Outcome:
+    """How a worker ended: with `outputs`, or with an `error`."""
+
+    reported: ReportedReads = field(default_factory=ReportedReads)
+    outputs: dict[str, str] | None = None
+    error: str | None = None
+    traceback: str | None = None
+    damaged: bool = False
+    peak_memory: int = 0
+    seconds: float = 0.0
+    lazy: bool = False
+    """It ran on another machine, so the blobs of its outputs are still on the remote."""
+    warnings: list[str] = field(default_factory=list)
+    fault: str | None = None
+    """Why its outputs must not be cached."""
+
+
+@dataclass(frozen=True)
+class _Server:
+    control: socket.socket
+    status: socket.socket | None
+
+    def is_alive(self) -> bool:
+        return not _polled([self.control], select.POLLHUP, 0)
+
+    def close(self) -> None:
+        self.control.close()
+        if self.status:
+            self.status.close()
+
+
+class Pool:
+    """Nothing starts until it is needed. One pool can serve many builds, and keeps its servers warm."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._servers: dict[tuple[str, ...], _Server] = {}
+        self._retired: list[_Server] = []
+        self._roots: list[subprocess.Popen[bytes]] = []
+        self._running = 0
+
+    @property
+    def preloads(self) -> list[tuple[str, ...]]:
+        """Those that have a server."""
+        return list(self._servers)
+
+    def warm(self, preload: tuple[str, ...]) -> None:
+        """Start importing now, for an action that is going to run."""
+        with self._lock, suppress(OSError):
+            self._server(preload)
+
+    def is_importing(self) -> bool:
+        with self._lock:
+            controls = [server.control for server in self._servers.values()]
+            return len(_readable(controls, 0)) < len(controls)
+
+    def is_warm(self, preload: tuple[str, ...], seconds: float) -> bool:
+        """Wait that long for its server to finish importing. If it dies, `run` is the one to say so."""
+        with self._lock:
+            control = (self._servers.get(preload) or self._server(preload)).control.dup()
+        with control:
+            return bool(_readable([control], seconds))
+
+    def run(
+        self,
+        order: WorkRequest,
+        preload: tuple[str, ...],
+        timeout: float | None,
+        tell: Callable[[str, str], None],
+        cancelled: threading.Event,
+    ) -> Outcome:
+        """`tell` is given the stage's "progress" and "notice" messages."""
+        message = encode_request(order)
+        while True:
+            with self._lock:
+                channel, status = _request(server := self._server(preload), FORK_WORKER)
+                self._running += 1
+            # Sending blocks until the server has finished importing, and waiting must stay cancellable.
+            threading.Thread(target=_send, args=(channel, message), daemon=True).start()
+            with channel, status:
+                conversation = _Conversation(channel, status, tell)
+                outcome = conversation.follow(timeout, cancelled)
+            with self._lock:
+                self._running -= 1
+                if conversation.is_outdated and self._servers.get(preload) is server:
+                    self._retire()
+                # Closing a server ends its workers too.
+                while self._retired and not self._running:
+                    self._retired.pop().close()
+            if not conversation.is_outdated:
+                return outcome
+
+    def close(self) -> None:
+        with self._lock:
+            self._retire()
+            while self._retired:
+                self._retired.pop().close()
+            while self._roots:
+                self._roots.pop().wait()
+
+    def _retire(self) -> None:
+        self._retired += self._servers.values()
+        self._servers.clear()
+
+    def _server(self, preload: tuple[str, ...]) -> _Server:
+        if preload in self._servers and not self._servers[preload].is_alive():
+            self._servers.pop(preload).close()
+        if preload not in self._servers:
+            if preload:
+                channel, status = _request(self._server(preload[:-1]), FORK_SERVER)
+                channel.sendall(encode_request(preload[-1]))
+                self._servers[preload] = _Server(channel, status)
+            else:
+                self._servers[preload] = self._start_root()
+        return self._servers[preload]
+
+    def _start_root(self) -> _Server:
+        ours, theirs = socket.socketpair()
+        path = list(dict.fromkeys([*base_path(), os.path.dirname(OWN_FOLDER)]))
+        with theirs:
+            root = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-c", _BOOT.format(path=path, descriptor=theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                # A fixed hash seed gives sets one order. A session of its own keeps Ctrl-C for us to handle.
+                env={**worker_environment(), "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"},
+                start_new_session=True,
+                cwd="/",
+            )
+        self._roots.append(root)
+        return _Server(ours, None)
+
+
+def _request(server: _Server, request: bytes) -> tuple[socket.socket, socket.socket]:
+    (channel, their_channel), (status, their_status) = socket.socketpair(), socket.socketpair()
+    with their_channel, their_status:
+        socket.send_fds(server.control, [request], [their_channel.fileno(), their_status.fileno()])
+    return channel, status
+
+
+def _send(channel: socket.socket, message: bytes) -> None:
+    with suppress(OSError):
+        channel.sendall(message)
+
+
+def _readable(sockets: list[socket.socket], seconds: float) -> list[socket.socket]:
+    return _polled(sockets, select.POLLIN, seconds)
+
+
+def _polled(sockets: list[socket.socket], event: int, seconds: float) -> list[socket.socket]:
+    poll = select.poll()
+    for connection in sockets:
+        poll.register(connection, event)
+    ready = dict(poll.poll(seconds * 1000))
+    return [connection for connection in sockets if connection.fileno() in ready]
+
+
+class _Conversation:
+    """Follows one worker to its end."""
+
+    def __init__(
+        self, channel: socket.socket, status: socket.socket, tell: Callable[[str, str], None]
+    ) -> None:
+        self._status = status
+        self._tell = tell
+        self._unfinished = {channel: b"", status: b""}
+        self._outcome = Outcome()
+        self._pid: int | None = None
+        self._started: float | None = None
+        self._exit: int | None = None
+        self.is_outdated = False
+        """The worker did nothing, since its server had imported code that has been replaced since."""
+
+    def follow(self, timeout: float | None, cancelled: threading.Event) -> Outcome:
+        outcome, stopped = self._outcome, None
+        while self._status in self._unfinished and not cancelled.is_set():
+            for message in self._messages(_POLL_SECONDS):
+                self._take(*message)
+            if timeout and self._started and not stopped and time.monotonic() - self._started > timeout:
+                stopped = f"it ran longer than timeout={timeout:g} seconds, and was stopped."
+                with suppress(OSError):
+                    self._status.shutdown(socket.SHUT_WR)
+        # A process that the stage started may hold the channel open, so take only what is there.
+        while not cancelled.is_set() and _readable(list(self._unfinished), 0):
+            for message in self._messages(0):
+                self._take(*message)
+        if self._exit is None and self._pid:
+            with suppress(OSError):
+                os.killpg(self._pid, signal.SIGKILL)
+        if outcome.outputs is None and outcome.error is None:
+            outcome.error = stopped or _death(self._exit)
+        outcome.seconds = time.monotonic() - self._started if self._started else 0.0
+        return outcome
+
+    def _messages(self, seconds: float) -> Iterator[list[Any]]:
+        for connection in _readable(list(self._unfinished), seconds):
+            try:
+                data = connection.recv(1 << 16)
+            except OSError:
+                data = b""
+            *lines, self._unfinished[connection] = (self._unfinished[connection] + data).split(b"\n")
+            yield from map(json.loads, lines)
+            if not data:
+                del self._unfinished[connection]
+
+    def _take(self, kind: str, *values: Any) -> None:
+        outcome = self._outcome
+        match kind:
+            case "pid":
+                (self._pid,) = values
+            case "exit":
+                self._exit, outcome.peak_memory = values
+            case "outdated":
+                self.is_outdated = True
+            case "started":
+                self._started = time.monotonic()
+                self._tell("progress", "")
+            case "progress" | "notice":
+                self._tell(kind, *values)
+            case "warning":
+                outcome.warnings += values
+            case "fault":
+                (outcome.fault,) = values
+            case "outputs":
+                (outcome.outputs,) = values
+            case "error" | "damage":
+                outcome.error, outcome.traceback = values
+                outcome.damaged = kind == "damage"
+            case "read" | "imported" | "changing" | "forget":
+                getattr(outcome.reported, kind)(*values)
+
+
+def _death(code: int | None) -> str:
+    if code is None:
+        return "its fork server was killed (SIGKILL) or crashed, perhaps for lack of memory.\nBuild again."
+    if code >= 0:
+        return f"its process exited with status {code} before the stage had finished."
+    return f"its process was {killed_by(-code)}"

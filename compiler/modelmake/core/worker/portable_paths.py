@@ -1,0 +1,29 @@
+"""Takes this machine's paths out of a text that is stored and shared."""
+
+import os
+import re
+from pathlib import Path
+
+from modelmake.core.worker.protocol import WorkRequest
+
+
+def portable(text: str, request: WorkRequest) -> str:
+    """A path in the workspace becomes relative, and any other of the action's keeps only its last part.
+
+    Only known folders are looked for, since a name such as "/head/Conv" need not be a path.
+    """
+    for folder in (request.scratch.parent, request.log_folder, request.store_folder):
+        text = _replace(rf"{re.escape(str(folder))}/(?:\S*/)?", ".../", text)
+    for value in request.values.values():
+        for path in value if isinstance(value, list) else [value]:
+            if isinstance(path, Path) and not path.is_relative_to(request.root):
+                for parent in (
+                    str(path.parent),
+                    os.path.relpath(path.parent, request.root / request.project),
+                ):
+                    text = _replace(rf"{re.escape(parent)}/(?={re.escape(path.name)})", ".../", text)
+    return _replace(f"{re.escape(str(request.root))}/", "", text)
+
+
+def _replace(start_of_path: str, replacement: str, text: str) -> str:
+    return re.sub(rf"(?<![\w./-]){start_of_path}", replacement, text)

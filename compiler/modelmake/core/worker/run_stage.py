@@ -1,0 +1,149 @@
+"""A worker's life: take an order, call the stage with its reads tracked, and report."""
+
+import faulthandler
+import importlib
+import os
+import socket
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from modelmake.core.base.errors import DamageError
+from modelmake.core.graph.action import StageArgs, substitute
+from modelmake.core.inputs.keys import members
+from modelmake.core.inputs.reads import compound
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.tracking.hooks import watch
+from modelmake.core.tracking.tracker import Tracker
+from modelmake.core.worker.error_messages import describe
+from modelmake.core.worker.job import THREADS, Job
+from modelmake.core.worker.portable_paths import portable
+from modelmake.core.worker.preloaded import Preloaded
+from modelmake.core.worker.protocol import LOG_FILE, StoredInput, WorkRequest, line
+
+
+class _Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._lock = threading.RLock()
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
+
+    def send(self, *message: object) -> None:
+        with self._lock:
+            self._connection.sendall(line(*message))
+
+
+@dataclass
+class _TrackedJob(Job):
+    channel: _Channel
+    tracker: Tracker
+    request: WorkRequest
+    _bundles: dict[int, tuple[str, Bundle]] = field(default_factory=dict)
+    _extracted: dict[Path, tuple[str, Bundle]] = field(default_factory=dict)
+
+    @property
+    def shared(self) -> Path:
+        return self.scratch.parent.parent / "shared"
+
+    def progress(self, text: str) -> None:
+        self.channel.send("progress", text)
+
+    def warn(self, text: str) -> None:
+        print(f"warning: {text}")
+        self.channel.send("warning", portable(text, self.request))
+
+    def notice(self, text: str) -> None:
+        print(text)
+        self.channel.send("notice", text)
+
+    def do_not_cache(self, fault: str) -> None:
+        self.channel.send("fault", fault)
+
+    def consult(self, bundle: Bundle, member: str | None = None, *, why: str = "") -> None:
+        self.tracker.note(compound("member", self._bundles[id(bundle)][0], member), why=why)
+
+    def sibling(self, path: Path, name: str) -> Path:
+        sibling = path.parent / name
+        for folder, (where, bundle) in self._extracted.items():
+            if path.is_relative_to(folder):
+                member = os.path.relpath(sibling, folder)
+                self.tracker.note(compound("member", where, member))
+                if member in bundle.files and not sibling.exists():
+                    self.store.extract({member: bundle.files[member]}, folder)
+                return sibling
+        self.tracker.read("file", sibling)
+        return sibling
+
+    def receive(self, where: str, value: Any) -> Any:
+        """Turn an input's value into what the stage is given."""
+        if not isinstance(value, StoredInput):
+            return value
+        bundle = self.store.bundle(value.bundle)
+        if value.member is None:
+            self._bundles[id(bundle)] = (where, bundle)
+            return bundle
+        folder = self.scratch.parent / "inputs" / str(len(self._extracted))
+        self._extracted[folder] = (where, bundle)
+        self.store.extract(members(bundle, value.member), folder)
+        return folder / value.member
+
+
+def work(connection: socket.socket, request: WorkRequest, preloaded: Preloaded) -> None:
+    channel = _Channel(connection)
+    if preloaded.is_outdated():
+        channel.send("outdated")
+        return
+    channel.send("started")
+    outcome: tuple[object, ...]
+    try:
+        _enter(request, preloaded)
+        if preloaded.failure:
+            raise preloaded.failure
+        outcome = ("outputs", _call_stage(channel, request, preloaded))
+    except BaseException as error:
+        trace = "".join(traceback.format_exception(error))
+        damaged = isinstance(error, DamageError)
+        outcome = ("damage" if damaged else "error", describe(error, request.root), trace)
+        with suppress(OSError, ValueError):
+            print(f"\n{trace}", file=sys.__stderr__)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    channel.send(*outcome)
+
+
+def _enter(request: WorkRequest, preloaded: Preloaded) -> None:
+    request.scratch.mkdir(parents=True)
+    request.log_folder.mkdir(parents=True, exist_ok=True)
+    with open(request.log_folder / LOG_FILE, "ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    faulthandler.enable()
+    os.chdir(request.root / request.project)
+    for name in os.environ.keys() - request.environment.keys() - preloaded.variables:
+        del os.environ[name]
+    os.environ.update(request.environment, PWD=os.getcwd())
+    if request.gives_way:
+        os.nice(10)
+    if request.threads:
+        os.environ.setdefault(THREADS, str(request.threads))
+    sys.argv[:] = ["modelmake"]
+
+
+def _call_stage(channel: _Channel, request: WorkRequest, preloaded: Preloaded) -> dict[str, str]:
+    store = Store(request.store_folder, request.scratch.parent)
+    tracker = Tracker(request, channel.send, preloaded)
+    job = _TrackedJob(store, request.scratch, request.log_folder, channel, tracker, request)
+    values = {where: job.receive(where, value) for where, value in request.values.items()}
+    args = substitute(request.args, values)
+    with tracker.tracking():
+        watch(tracker)
+        module, _, function = request.stage.partition(":")
+        stage = getattr(importlib.import_module(module), function)
+        outputs = stage(job, args) if isinstance(args, StageArgs) else stage(job, **args)
+    return {name: store.put_bundle(bundle) for name, bundle in outputs.items()}
