@@ -12,18 +12,18 @@ if TYPE_CHECKING:
     from modelmake.core.graph.results import ActionResult as ActionResult
     from modelmake.core.graph.results import BuildResult as BuildResult
     from modelmake.core.graph.results import TargetResult as TargetResult
+    from modelmake.rules.base.rule import Target as Target
+    from modelmake.rules.command import command as command
     from modelmake.rules.convert import convert as convert
-    from modelmake.rules.custom import command as command
     from modelmake.rules.custom import custom as custom
     from modelmake.rules.engine import engine as engine
     from modelmake.rules.export import export as export
     from modelmake.rules.merge import merge as merge
-    from modelmake.rules.merge import prefix as prefix
     from modelmake.rules.onnx_file import onnx_file as onnx_file
     from modelmake.rules.optimize import optimize as optimize
+    from modelmake.rules.prefix import prefix as prefix
     from modelmake.rules.quantize import quantize as quantize
     from modelmake.rules.replace_plugins import replace_plugins as replace_plugins
-    from modelmake.rules.target import Target as Target
     from modelmake.rules.tflite import tflite as tflite
 
 # Each is imported on first use, so that a build pays only for the rules that it names.
@@ -31,12 +31,12 @@ _HOMES = {
     "ActionResult": "core.graph.results",
     "BuildResult": "core.graph.results",
     "ModelmakeError": "core.base.errors",
-    "Target": "rules.target",
+    "Target": "rules.base.rule",
     "TargetResult": "core.graph.results",
     "UsageError": "core.base.errors",
     "__version__": "core.base.version",
     "build": "api",
-    "command": "rules.custom",
+    "command": "rules.command",
     "convert": "rules.convert",
     "custom": "rules.custom",
     "engine": "rules.engine",
@@ -45,7 +45,7 @@ _HOMES = {
     "merge": "rules.merge",
     "onnx_file": "rules.onnx_file",
     "optimize": "rules.optimize",
-    "prefix": "rules.merge",
+    "prefix": "rules.prefix",
     "quantize": "rules.quantize",
     "replace_plugins": "rules.replace_plugins",
     "tflite": "rules.tflite",

@@ -10,7 +10,7 @@ from modelmake.core.build import scheduler
 from modelmake.core.build.build import Build
 from modelmake.core.graph.results import BuildResult, TargetResult
 from modelmake.core.settings.options import LEVELS, BuildOptions, Level
-from modelmake.rules.declaration import is_location
+from modelmake.rules.base.rule import is_location
 from modelmake.workspace.projects import project_of
 from modelmake.workspace.workspace import Workspace
 

@@ -12,11 +12,10 @@ REASON = 'output "boxes" was empty in every case'
 # A rule of its own, so that the engine is tested apart from any one way to be inconclusive.
 RULES = """
     from modelmake.core.graph.action import Action
-    from modelmake.rules.declaration import Options, Rule
-    from modelmake.rules.target import Artifact
+    from modelmake.rules.base.rule import Artifact, Rule, RuleOptions
 
     def model(name):
-        rule = Rule(model, name, {}, Options)
+        rule = Rule(model, name, {}, RuleOptions)
 
         def action(kind, **args):
             rule.actions.append(Action(kind, f"own_stages:{kind}", args, name, kind))

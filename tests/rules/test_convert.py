@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from modelmake.core.base.errors import UsageError
-from modelmake.rules.convert import IR_VERSIONS, OPSETS
+from modelmake.rules.keywords.versions import IR_VERSIONS, OPSETS
 from modelmake.stages.onnx.opset.schemas import TARGETS
 from tests.stages.onnx.opset.comparing import assert_gives, floats, parse, run
 

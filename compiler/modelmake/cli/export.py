@@ -19,8 +19,8 @@ from modelmake.core.base.errors import UsageError
 from modelmake.core.base.hashing import hash_file
 from modelmake.core.base.paths import files_under
 from modelmake.core.settings.options import BuildOptions, Level
+from modelmake.rules.base.rule import Target
 from modelmake.rules.export import export
-from modelmake.rules.target import Target
 from modelmake.rules.tflite import EDGE_DTYPES, MODES, tflite
 from modelmake.workspace.standalone import deliver, standalone_build
 

@@ -13,8 +13,8 @@ from modelmake.cli.build import verify_option
 from modelmake.cli.display import Display, checked
 from modelmake.core.build.manifest import read_manifest
 from modelmake.core.settings.options import BuildOptions, Level
+from modelmake.rules.base.rule import Target
 from modelmake.rules.replace_plugins import match_plugins, replace_plugins
-from modelmake.rules.target import Target
 from modelmake.workspace.standalone import deliver, saved_as, standalone_build
 
 _CONFIG = "config.yaml"

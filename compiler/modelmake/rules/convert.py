@@ -3,15 +3,13 @@
 from typing import Unpack
 
 from modelmake.core.graph.action import Memory
-from modelmake.rules import preload
-from modelmake.rules.declaration import Rule
-from modelmake.rules.onnx_artifact import OnnxOptions, model_reference, onnx_artifact
-from modelmake.rules.onnx_source import onnx_source, source_label
-from modelmake.rules.target import Artifact, Source, Target
-
-# Spelled out so that a bad number fails before anything is built. A test compares them with the stage's.
-OPSETS = range(11, 29)
-IR_VERSIONS = range(3, 15)
+from modelmake.rules.actions.onnx_artifact import onnx_artifact
+from modelmake.rules.actions.verify import model_reference
+from modelmake.rules.base import preload
+from modelmake.rules.base.rule import Artifact, Rule, Source, Target
+from modelmake.rules.inputs.onnx_source import onnx_source, source_label
+from modelmake.rules.keywords.options import OnnxOptions
+from modelmake.rules.keywords.versions import IR_VERSIONS, OPSETS, version_in
 
 
 def convert(
@@ -51,11 +49,3 @@ def convert(
         )
 
     return rule.declare(plan)
-
-
-def version_in(rule: Rule, keyword: str, version: int | None, known: range) -> int | None:
-    """Return `version` if it is None or among the `known`."""
-    expected = f"a whole number from {known[0]} to {known[-1]}"
-    if rule.expect(keyword, version, int, expected) is not None and version not in known:
-        raise rule.error(f"{keyword} must be {expected}, not {version}.")
-    return version

@@ -6,16 +6,18 @@ from dataclasses import replace
 from typing import Any, Literal, Unpack
 
 from modelmake.core.graph.action import Machine, Memory, Output
-from modelmake.rules import preload
-from modelmake.rules.data import data_input, data_label
-from modelmake.rules.declaration import Rule, as_list
-from modelmake.rules.download import is_remote
-from modelmake.rules.limits import checked_limits
-from modelmake.rules.native_artifact import native_artifact
-from modelmake.rules.onnx_artifact import Checker, ModelOptions, Reference, eager_reference, link
-from modelmake.rules.onnx_source import onnx_source, source_label
-from modelmake.rules.quantize import fold, narrow, survey, unquantized
-from modelmake.rules.target import Artifact, Data, Source, Target, TargetFile
+from modelmake.rules.actions.link import link
+from modelmake.rules.actions.native_artifact import native_artifact
+from modelmake.rules.actions.quantization import fold, narrow, survey, unquantized
+from modelmake.rules.actions.verify import Checker, Reference, eager_reference
+from modelmake.rules.base import preload
+from modelmake.rules.base.keyword_checker import as_list
+from modelmake.rules.base.rule import Artifact, Data, Rule, Source, Target, TargetFile
+from modelmake.rules.inputs.data import data_input, data_label
+from modelmake.rules.inputs.download import is_remote
+from modelmake.rules.inputs.onnx_source import onnx_source, source_label
+from modelmake.rules.keywords.limits import checked_limits
+from modelmake.rules.keywords.options import ModelOptions
 
 _PRECISIONS = {
     "onnxruntime": ("fp32",),

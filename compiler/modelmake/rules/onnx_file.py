@@ -3,11 +3,12 @@
 import re
 from typing import Unpack
 
-from modelmake.rules.data import data_label
-from modelmake.rules.declaration import Rule
-from modelmake.rules.onnx_artifact import OnnxOptions, model_reference, onnx_artifact
-from modelmake.rules.onnx_source import import_file
-from modelmake.rules.target import Artifact, Data, Target
+from modelmake.rules.actions.onnx_artifact import onnx_artifact
+from modelmake.rules.actions.verify import model_reference
+from modelmake.rules.base.rule import Artifact, Data, Rule, Target
+from modelmake.rules.inputs.data import data_label
+from modelmake.rules.inputs.onnx_source import import_file
+from modelmake.rules.keywords.options import OnnxOptions
 
 
 def onnx_file(

@@ -1,14 +1,16 @@
 """The rule that folds constants and fuses nodes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Unpack
 
-from modelmake.core.graph.action import Action, Memory, Output
-from modelmake.rules import preload
-from modelmake.rules.declaration import Rule
-from modelmake.rules.onnx_artifact import OnnxOptions, link, model_reference, onnx_artifact
-from modelmake.rules.onnx_source import onnx_source, source_label
-from modelmake.rules.target import Artifact, Source, Target, Weights
+from modelmake.rules.actions.link import bare, on_values
+from modelmake.rules.actions.onnx_artifact import onnx_artifact
+from modelmake.rules.actions.verify import model_reference
+from modelmake.rules.base.models import Weights
+from modelmake.rules.base.rule import Artifact, Rule, Source, Target
+from modelmake.rules.inputs.onnx_source import onnx_source, source_label
+from modelmake.rules.keywords.options import OnnxOptions
+from modelmake.rules.keywords.shapes import checked_shapes
 
 
 def optimize(
@@ -39,27 +41,3 @@ def optimize(
         )
 
     return rule.declare(plan)
-
-
-def bare(rule: Rule, graph: Output, weights: Sequence[Weights]) -> Output:
-    """A model linked without its metadata, so that a change to that reruns no stage that takes it."""
-    return link(rule, graph, weights, external_data=True)["model"]
-
-
-def on_values(rule: Rule, kind: str, stage: str, args: Mapping[str, Any]) -> Action:
-    """Declare an action that holds the real weights in memory."""
-    return rule.action(kind, stage, args, preload=preload.ONNX, memory=Memory(400 << 20, per_input_byte=4.0))
-
-
-def checked_shapes(
-    rule: Rule, shapes: Mapping[str, int | Sequence[int]] | None
-) -> dict[str, int | list[int]]:
-    fixed: dict[str, int | list[int]] = {}
-    for name, value in (rule.expect("shapes", shapes, Mapping, 'a dict, such as {"batch": 1}') or {}).items():
-        sizes = list(value) if isinstance(value, list | tuple) else [value]
-        if not isinstance(name, str) or not all(type(size) is int and 0 < size < 1 << 63 for size in sizes):
-            raise rule.error(
-                f"shapes[{name!r}] must be a size of 1 or more, or a list of sizes, not {value!r}."
-            )
-        fixed[name] = value if isinstance(value, int) else list(value)
-    return dict(sorted(fixed.items()))

@@ -6,12 +6,15 @@ from dataclasses import replace
 from typing import Any, TypeAlias, Unpack
 
 from modelmake.core.graph.action import Action, Consulted, Label, Memory
-from modelmake.rules import preload
-from modelmake.rules.data import data_input, data_label
-from modelmake.rules.declaration import Rule, RuleOptions, as_list
-from modelmake.rules.onnx_artifact import Checker, OnnxOptions, Reference, onnx_artifact
-from modelmake.rules.onnx_source import onnx_source, source_label
-from modelmake.rules.target import Artifact, Data, OnnxModel, Source, Target
+from modelmake.rules.actions.onnx_artifact import onnx_artifact
+from modelmake.rules.actions.verify import Checker, Reference
+from modelmake.rules.base import preload
+from modelmake.rules.base.keyword_checker import as_list
+from modelmake.rules.base.models import OnnxModel
+from modelmake.rules.base.rule import Artifact, Data, Rule, RuleOptions, Source, Target
+from modelmake.rules.inputs.data import data_input, data_label
+from modelmake.rules.inputs.onnx_source import onnx_source, source_label
+from modelmake.rules.keywords.options import OnnxOptions
 
 Folder: TypeAlias = str | os.PathLike[str]
 PluginNames: TypeAlias = str | Sequence[str] | None

@@ -6,7 +6,7 @@ from contextlib import chdir, redirect_stdout
 
 from modelmake.core.base.errors import UsageError
 from modelmake.core.tracking.importer import Importer, ImportWatcher
-from modelmake.rules.declaration import ProjectScope, current_scope
+from modelmake.rules.base.rule import ProjectScope, current_scope
 
 
 def run_rules(scope: ProjectScope, watcher: ImportWatcher | None = None) -> None:

@@ -15,8 +15,7 @@ from modelmake.core.inputs.module_paths import Locator, base_path
 from modelmake.core.settings.context import Context, store_folder
 from modelmake.core.settings.options import BuildOptions
 from modelmake.core.settings.remote import remote_settings
-from modelmake.rules.declaration import ProjectScope, Rule, RuleOptions, current_scope
-from modelmake.rules.target import Artifact, Target
+from modelmake.rules.base.rule import Artifact, ProjectScope, Rule, RuleOptions, Target, current_scope
 from modelmake.workspace.lockfile import LockFile
 from modelmake.workspace.projects import Projects
 from modelmake.workspace.settings import DEFAULT_IGNORED, store_bound

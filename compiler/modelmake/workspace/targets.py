@@ -11,8 +11,7 @@ from fnmatch import fnmatchcase
 from modelmake.core.base.errors import UsageError, suggest
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.inputs.module_paths import Locator
-from modelmake.rules.declaration import ProjectScope, Rule
-from modelmake.rules.target import Artifact, Target
+from modelmake.rules.base.rule import Artifact, ProjectScope, Rule, Target
 from modelmake.workspace.projects import WILDCARD, Projects, project_of
 from modelmake.workspace.rules_files import run_rules
 

@@ -58,7 +58,7 @@ def names(interface):
 
 
 def test_the_rule_knows_the_stages_tasks():
-    from modelmake.rules.export_source import TASKS
+    from modelmake.rules.inputs.torch_source import TASKS
     from modelmake.stages.export.pretrained.model import AUTO_CLASSES
 
     assert tuple(AUTO_CLASSES) == TASKS

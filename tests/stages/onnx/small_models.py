@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from modelmake.rules.merge_wiring import Wiring
+from modelmake.rules.merge.wiring import Wiring
 from modelmake.stages.onnx import link, merge, split
 
 

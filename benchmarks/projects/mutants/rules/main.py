@@ -4,16 +4,11 @@ import json
 from pathlib import Path
 
 from modelmake import Target, export, quantize
-from modelmake.rules.declaration import Rule
-from modelmake.rules.onnx_artifact import (
-    OnnxOptions,
-    QualityGate,
-    eager_reference,
-    model_reference,
-    onnx_artifact,
-)
-from modelmake.rules.onnx_source import import_file
-from modelmake.rules.target import Artifact
+from modelmake.rules.actions.onnx_artifact import onnx_artifact
+from modelmake.rules.actions.verify import QualityGate, eager_reference, model_reference
+from modelmake.rules.base.rule import Artifact, Rule
+from modelmake.rules.inputs.onnx_source import import_file
+from modelmake.rules.keywords.options import OnnxOptions
 
 HERE = Path(__file__).parent.parent
 

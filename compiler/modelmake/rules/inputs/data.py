@@ -1,9 +1,8 @@
 """Turns the ways to name data (a path, a download, another target's file) into inputs of an action."""
 
 from modelmake.core.graph.action import Extracted, File
-from modelmake.rules.declaration import Rule
-from modelmake.rules.download import download, is_remote, public_location
-from modelmake.rules.target import Data, TargetFile
+from modelmake.rules.base.rule import Data, Rule, TargetFile
+from modelmake.rules.inputs.download import download, is_remote, public_location
 
 
 def data_input(rule: Rule, keyword: str, data: Data) -> File | Extracted:

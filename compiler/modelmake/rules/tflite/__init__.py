@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import Literal, Unpack
 
 from modelmake.core.graph.action import Memory, Output
-from modelmake.rules.declaration import Rule
-from modelmake.rules.limits import checked_limits
-from modelmake.rules.merge_parts import part_labels
-from modelmake.rules.onnx_artifact import Checker, ModelOptions, QualityGate, Reference, checks
-from modelmake.rules.onnx_source import source_label
-from modelmake.rules.optimize import checked_shapes
-from modelmake.rules.samples import CalibrationOptions, calibration_input, reading_for, samples_input
-from modelmake.rules.target import Artifact, Data, Source, Target
-from modelmake.rules.tflite_source import LITERT, TfliteSource
+from modelmake.rules.actions.part_names import part_labels
+from modelmake.rules.actions.verify import Checker, QualityGate, Reference, checks
+from modelmake.rules.base.rule import Artifact, Data, Rule, Source, Target
+from modelmake.rules.inputs.onnx_source import source_label
+from modelmake.rules.inputs.samples import CalibrationOptions, calibration_input, reading_for, samples_input
+from modelmake.rules.keywords.limits import checked_limits
+from modelmake.rules.keywords.options import ModelOptions
+from modelmake.rules.keywords.shapes import checked_shapes
+from modelmake.rules.tflite.source import LITERT, TfliteSource
 
 MODES = ("fp16", "int8-dynamic", "int8", "int8x16")
 STATIC_MODES = ("int8", "int8x16")

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from modelmake.core.base.errors import suggest
-from modelmake.rules.declaration import Rule
-
-FLOATS = ("float32", "float16", "bfloat16", "float64")
+from modelmake.rules.base.rule import Rule
+from modelmake.rules.inputs.torch_source import FLOATS
 
 _DTYPES = (*FLOATS, "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool")
 _TORCH_SPELLINGS = {"float": "float32", "half": "float16", "double": "float64", "long": "int64"}

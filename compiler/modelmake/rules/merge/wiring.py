@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from modelmake.core.base.errors import suggest
-from modelmake.rules.declaration import Rule
+from modelmake.rules.base.rule import Rule
 
 Port: TypeAlias = tuple[int | None, str | None]
 """A part's position and the name of one of its values. The stage fills in what is None."""

@@ -4,8 +4,8 @@ import re
 from typing import TypeGuard
 
 from modelmake.core.graph.action import Extracted, Label, Output, Pin
-from modelmake.rules import preload
-from modelmake.rules.declaration import Rule
+from modelmake.rules.base import preload
+from modelmake.rules.base.rule import Rule
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _HUB = re.compile(r"(?i:hf)://([\w.-]+)/([\w.-]+)((?:/[^/@]+)*)/?(?:@(.+))?")

@@ -1,10 +1,10 @@
 """The end of every rule that makes a model in another format than ONNX: verify it in its own runtime."""
 
 from modelmake.core.graph.action import Output
-from modelmake.rules.declaration import Rule
-from modelmake.rules.onnx_artifact import Checker, QualityGate, Reference, checks
-from modelmake.rules.samples import samples_input
-from modelmake.rules.target import Artifact, OnnxModel
+from modelmake.rules.actions.verify import Checker, QualityGate, Reference, checks
+from modelmake.rules.base.models import OnnxModel
+from modelmake.rules.base.rule import Artifact, Rule
+from modelmake.rules.inputs.samples import samples_input
 
 _CHECKER = Checker("verify.native:run_full", "verify.native:run_quick")
 

@@ -10,15 +10,15 @@ from modelmake.core.base.frozen import frozen
 from modelmake.core.base.hashing import hash_file
 from modelmake.core.graph.action import Action, Label, Memory, Output
 from modelmake.core.inputs.module_paths import OWN_FOLDER
-from modelmake.rules import preload
-from modelmake.rules.data import data_input, warn_if_from_step
-from modelmake.rules.declaration import Rule, is_location
-from modelmake.rules.download import is_remote, is_repository
-from modelmake.rules.export_source import TorchSource
-from modelmake.rules.onnx_artifact import Reference, eager_reference, model_reference
-from modelmake.rules.onnx_source import onnx_source, source_label
-from modelmake.rules.optimize import bare
-from modelmake.rules.target import Data, OnnxModel, Source, Target, TargetFile, TorchModel
+from modelmake.rules.actions.link import bare
+from modelmake.rules.actions.verify import Reference, eager_reference, model_reference
+from modelmake.rules.base import preload
+from modelmake.rules.base.models import OnnxModel, TorchModel
+from modelmake.rules.base.rule import Data, Rule, Source, Target, TargetFile, is_location
+from modelmake.rules.inputs.data import data_input, warn_if_from_step
+from modelmake.rules.inputs.download import is_remote, is_repository
+from modelmake.rules.inputs.onnx_source import onnx_source, source_label
+from modelmake.rules.inputs.torch_source import TorchSource
 
 LITERT = (*preload.ONNX, "modelmake.stages.tflite.flatbuffer")
 

@@ -1,24 +1,23 @@
-"""One call of a rule: where it stands, its checked arguments, and the actions that it declares."""
+"""A call of a rule, the target that it declares, and what that target offers to other rules."""
 
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from datetime import date, time
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Protocol, TypedDict, TypeVar
+from typing import Any, Protocol, TypeAlias, TypedDict
 
 from modelmake.core.base.errors import UsageError, suggest
 from modelmake.core.base.frozen import frozen
 from modelmake.core.base.paths import is_plain, workspace_path
-from modelmake.core.graph.action import Action, Code, Glob, Memory
-from modelmake.core.inputs.config.load import check_limits
+from modelmake.core.graph.action import Action, Code, Glob, Memory, Output
 from modelmake.core.inputs.module_paths import BASE, Locator
-from modelmake.rules.target import Artifact, Target, TorchModel
-
-T = TypeVar("T")
+from modelmake.core.settings.options import Level
+from modelmake.rules.base.keyword_checker import KeywordChecker, as_list
+from modelmake.rules.base.models import OnnxModel, TorchModel
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
 _MODEL_SUFFIXES = (".onnx", ".keras", ".h5")
@@ -32,6 +31,49 @@ class RuleOptions(TypedDict, total=False):
     """Paths or globs of files that are read in ways that modelmake cannot see."""
     timeout: float | None
     """Seconds after which a stage of this target is stopped, and fails."""
+
+
+@frozen
+class Artifact:
+    """What a target has. A rule depends only on the parts that it uses."""
+
+    files: Output
+    checks: Mapping[Level, Output] = field(default_factory=dict)
+    onnx: OnnxModel | None = None
+    torch: TorchModel | None = None
+    """Take it through `Rule.torch_model`."""
+    is_model: bool = False
+    """`files` has a model file first."""
+    plugins: "tuple[str | TargetFile, ...]" = ()
+    """What has to be loaded before the model: paths in the workspace, or files of other targets."""
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A declared target. Pass it to another rule as a source."""
+
+    name: str
+    rule: "Rule" = field(repr=False)
+    plan: Callable[[], Artifact] = field(repr=False)
+    """Declares its actions. It is called after every rules file has run, so a source may come later."""
+
+    def file(self, name: str | os.PathLike[str]) -> "TargetFile":
+        """One of the files that this target makes, for use wherever a path to data is accepted."""
+        return TargetFile(self, os.fspath(name))
+
+
+@dataclass(frozen=True)
+class TargetFile:
+    """A file, or a folder, among a target's outputs."""
+
+    target: Target
+    name: str
+
+
+Data: TypeAlias = str | os.PathLike[str] | TargetFile
+"""A path, a URL, `hf://owner/name/file`, or `target.file(...)`."""
+Source: TypeAlias = Target | Data
+"""A target, a target's name, or the location of a model."""
 
 
 class Registry(Protocol):
@@ -66,12 +108,7 @@ def is_location(text: str) -> bool:
     return not text.startswith("//") and ("/" in text or text.lower().endswith(_MODEL_SUFFIXES))
 
 
-def as_list(value: object) -> list[Any]:
-    """For a keyword that takes one value or a list of them."""
-    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
-
-
-class Rule:
+class Rule(KeywordChecker):
     """Made first thing by each rule function, which passes itself, its `**options` and their type."""
 
     def __init__(
@@ -182,52 +219,6 @@ class Rule:
         """A whole file or folder of the user's code. What the stage imports there is recorded as it runs."""
         path = self.path(keyword, value)
         return Code(self._from_project(path), path)
-
-    def expect(self, keyword: str, value: T, kind: type | tuple[type, ...], example: str) -> T:
-        """Return `value` if it is None or of `kind`. `example` completes "`keyword` must be ..."."""
-        if value is None or (isinstance(value, kind) and (kind is bool or not isinstance(value, bool))):
-            return value
-        raise self.error(f"{keyword} must be {example}, not {value!r}.")
-
-    def flag(self, keyword: str, value: object, *, default: bool = False) -> bool:
-        """None stands for the default, as it does for every other keyword."""
-        return default if self.expect(keyword, value, bool, "True or False") is None else bool(value)
-
-    def positive(self, keyword: str, value: float | None) -> float | None:
-        if self.expect(keyword, value, (int, float), "a number") is not None and not (value or 0) > 0:
-            raise self.error(f"{keyword} must be above zero, not {value!r}.")
-        return value
-
-    def choice(self, keyword: str, value: T, choices: Collection[str]) -> T:
-        if not isinstance(value, str) or value not in choices:
-            listed = ", ".join(f'"{choice}"' for choice in choices)
-            raise self.error(
-                f"{keyword} must be one of {listed}, not {value!r}.{suggest(str(value), choices)}"
-            )
-        return value
-
-    def plain(self, keyword: str, value: Any) -> Any:
-        """A private copy of `value`, which must be data that a key can be made of."""
-        try:
-            check_limits(value)
-        except ValueError as error:
-            raise self.error(f"{keyword}: {error}") from None
-        return self._copy(keyword, value)
-
-    def _copy(self, keyword: str, value: Any) -> Any:
-        if value is None or type(value) in (bool, int, float, str, bytes) or isinstance(value, date | time):
-            return value
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
-        if isinstance(value, Mapping):
-            return {self._copy(keyword, k): self._copy(f"{keyword}[{k!r}]", v) for k, v in value.items()}
-        if isinstance(value, list | tuple):
-            items = [self._copy(f"{keyword}[{index}]", item) for index, item in enumerate(value)]
-            return items if isinstance(value, list) else tuple(items)
-        raise self.error(
-            f"{keyword} is a {type(value).__name__}, which cannot be part of a key.\n"
-            "Use numbers, strings, lists and dicts, and make other objects from them in your own code."
-        )
 
     def is_installed(self, module: str) -> bool:
         return self.scope.locator.find(module, [BASE]) is not None

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from typing import Any, TypedDict
 
 from modelmake.core.graph.action import Action, Extracted, Glob, Memory, Output
-from modelmake.rules import preload
-from modelmake.rules.data import data_input, data_label
-from modelmake.rules.declaration import Rule
-from modelmake.rules.download import hub_dataset, hub_snapshot, is_remote, is_repository
-from modelmake.rules.target import Data, TargetFile
+from modelmake.rules.base import preload
+from modelmake.rules.base.rule import Data, Rule, TargetFile
+from modelmake.rules.inputs.data import data_input, data_label
+from modelmake.rules.inputs.download import hub_dataset, hub_snapshot, is_remote, is_repository
 
 _CODE = re.compile(r".+\.py:[\w.]+|[\w.]+:[\w.]+", re.IGNORECASE)
 _DATASET = re.compile(r"(?i:hf://datasets/)([\w.-]+/[\w.-]+(?:@.+)?)|(\w[\w-]*(?:/[\w-]+(?:\.\d[\w-]*)*)?)")

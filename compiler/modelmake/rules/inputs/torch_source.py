@@ -7,12 +7,10 @@ from typing import Any
 
 from modelmake.core.base.frozen import frozen
 from modelmake.core.graph.action import Config, Consulted, Extracted, File, Label, Memory, Output
-from modelmake.rules import preload
-from modelmake.rules.data import data_input, data_label, warn_if_from_step
-from modelmake.rules.declaration import Rule
-from modelmake.rules.download import hub_snapshot, is_remote, is_repository
-from modelmake.rules.export_call import FLOATS
-from modelmake.rules.target import Data, TargetFile
+from modelmake.rules.base import preload
+from modelmake.rules.base.rule import Data, Rule, TargetFile
+from modelmake.rules.inputs.data import data_input, data_label, warn_if_from_step
+from modelmake.rules.inputs.download import hub_snapshot, is_remote, is_repository
 
 # Spelled out so that a typo fails before anything is built. A test compares them with the stage's.
 TASKS = (
@@ -25,6 +23,7 @@ TASKS = (
     "image-classification",
     "text-generation",
 )
+FLOATS = ("float32", "float16", "bfloat16", "float64")
 _TASK_SYNONYMS = {"image-feature-extraction": "feature-extraction", "causal-lm": "text-generation"}
 _PROGRAM_SUFFIXES = (".pt2", ".pt", ".pth", ".ts", ".jit", ".torchscript")
 _TRANSFORMERS = (*preload.TORCH, "modelmake.stages.export.pretrained.model")

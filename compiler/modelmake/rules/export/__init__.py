@@ -6,14 +6,17 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from modelmake.core.graph.action import Consulted, Memory, Output
-from modelmake.rules import preload
-from modelmake.rules.convert import OPSETS, version_in
-from modelmake.rules.declaration import Rule
-from modelmake.rules.export_call import CallSpelling
-from modelmake.rules.export_source import TorchSource
-from modelmake.rules.onnx_artifact import OnnxOptions, eager_reference, link, onnx_artifact
-from modelmake.rules.samples import samples_input
-from modelmake.rules.target import Artifact, Data, Target, TorchModel, Weights
+from modelmake.rules.actions.link import link
+from modelmake.rules.actions.onnx_artifact import onnx_artifact
+from modelmake.rules.actions.verify import eager_reference
+from modelmake.rules.base import preload
+from modelmake.rules.base.models import TorchModel, Weights
+from modelmake.rules.base.rule import Artifact, Data, Rule, Target
+from modelmake.rules.export.call import CallSpelling
+from modelmake.rules.inputs.samples import samples_input
+from modelmake.rules.inputs.torch_source import TorchSource
+from modelmake.rules.keywords.options import OnnxOptions
+from modelmake.rules.keywords.versions import OPSETS, version_in
 
 _DEFAULT_OPSET = 20
 # Outside these, the exporter keeps its own opset or writes a wrong model, and only logs it.

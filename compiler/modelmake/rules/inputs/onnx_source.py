@@ -3,11 +3,11 @@
 import os
 
 from modelmake.core.graph.action import Extracted, File, Label, Memory, Output
-from modelmake.rules import preload
-from modelmake.rules.data import data_input, data_label, warn_if_from_step
-from modelmake.rules.declaration import Rule, is_location
-from modelmake.rules.download import download, is_remote
-from modelmake.rules.target import Data, OnnxModel, Source, Target, TargetFile, Weights
+from modelmake.rules.base import preload
+from modelmake.rules.base.models import OnnxModel, Weights
+from modelmake.rules.base.rule import Data, Rule, Source, Target, TargetFile, is_location
+from modelmake.rules.inputs.data import data_input, data_label, warn_if_from_step
+from modelmake.rules.inputs.download import download, is_remote
 
 _MODEL_FILE = "model.onnx"
 

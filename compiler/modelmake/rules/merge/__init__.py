@@ -1,16 +1,14 @@
-"""The `merge` rule, and `prefix`, which is a merge of one part."""
+"""The rule that joins several ONNX models into one."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Unpack
+from typing import Unpack
 
 from modelmake.core.base.errors import suggest
-from modelmake.core.graph.action import Label
-from modelmake.rules import preload
-from modelmake.rules.declaration import Rule
-from modelmake.rules.merge_wiring import Wiring
-from modelmake.rules.onnx_artifact import OnnxOptions, Reference, onnx_artifact
-from modelmake.rules.onnx_source import onnx_source, source_label
-from modelmake.rules.target import Artifact, Source, Target
+from modelmake.rules.actions.composite import composite
+from modelmake.rules.base.rule import Rule, Source, Target
+from modelmake.rules.inputs.onnx_source import source_label
+from modelmake.rules.keywords.options import OnnxOptions
+from modelmake.rules.merge.wiring import Wiring
 
 
 def merge(
@@ -55,20 +53,7 @@ def merge(
         "links": links,
         "outputs": wiring.outputs(outputs),
     }
-    return rule.declare(lambda: _composite(rule, sources, keys, args))
-
-
-def prefix(name: str, source: Source, prefix: str, **options: Unpack[OnnxOptions]) -> Target:
-    """Put `prefix` before the name of every input, output, node and value of the ONNX model `source`."""
-    rule = Rule(_PREFIX, name, options, OnnxOptions)
-    if not isinstance(prefix, str) or not prefix:
-        raise rule.error(f'prefix must be a string such as "pre-", not {prefix!r}.')
-    keys = [source_label(rule, source)]
-    args = {"prefixes": [prefix], "prefix_io": True, "order": [0], "links": [], "outputs": None}
-    return rule.declare(lambda: _composite(rule, [source], keys, args))
-
-
-_PREFIX = prefix  # Inside the rule, its keyword hides its name.
+    return rule.declare(lambda: composite(rule, sources, keys, args))
 
 
 def _prefixes(rule: Rule, keys: Sequence[str], given: Sequence[str] | Mapping[str, str] | None) -> list[str]:
@@ -85,33 +70,3 @@ def _prefixes(rule: Rule, keys: Sequence[str], given: Sequence[str] | Mapping[st
     if len(set(prefixes)) < len(prefixes):
         raise rule.error(f"prefixes must differ from each other, unlike {prefixes!r}.")
     return prefixes
-
-
-def _composite(
-    rule: Rule, sources: Sequence[Source], keys: Sequence[str], args: Mapping[str, Any]
-) -> Artifact:
-    # A file that comes twice is imported once, however it is spelled, so both share their weights.
-    identities = [source if isinstance(source, Target) else source_label(rule, source) for source in sources]
-    distinct = {
-        key: onnx_source(rule, source) for key, source in dict(zip(identities, sources, strict=True)).items()
-    }
-    parts = [distinct[identity] for identity in identities]
-    weights = list(dict.fromkeys(table for part in parts for table in part.weights))
-    inputs = {
-        "parts": [part.graph for part in parts],
-        "labels": [
-            Label(key if keys.count(key) == 1 else f"{key}[{index}]") for index, key in enumerate(keys)
-        ],
-        "tables": [[weights.index(table) for table in part.weights] for part in parts],
-    }
-    merged = rule.action(rule.kind, "onnx.merge:run", {**inputs, **args}, preload=preload.ONNX)
-    graph, wiring = merged["graph"], merged["wiring"]
-    samples = None
-    if any(part.samples for part in parts):
-        inherited = {"graph": graph, "wiring": wiring, "samples": [part.samples for part in parts]}
-        samples = rule.action("samples", "onnx.merge.samples:run", inherited, preload=preload.ONNX)["samples"]
-    reference = Reference(
-        "onnx.merge.reference:load", {"parts": [part.linked for part in parts], "wiring": wiring}
-    )
-    metadata = {key: value for part in parts for key, value in part.metadata.items()}
-    return onnx_artifact(rule, graph, weights, reference, samples=samples, metadata=metadata)

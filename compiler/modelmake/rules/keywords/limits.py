@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from modelmake.rules.declaration import Rule, as_list
+from modelmake.rules.base.keyword_checker import as_list
+from modelmake.rules.base.rule import Rule
 
 
 def checked_limits(

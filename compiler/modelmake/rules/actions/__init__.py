@@ -1,0 +1,1 @@
+"""The actions that several rules declare, such as linking and verification."""

@@ -1,0 +1,1 @@
+"""What every rule is made of: `Rule`, `Target` and `Artifact`."""

@@ -1,0 +1,47 @@
+"""The forms in which one rule hands a model to another."""
+
+from collections.abc import Mapping
+from dataclasses import field
+from typing import Any
+
+from modelmake.core.base.frozen import frozen
+from modelmake.core.graph.action import Output
+
+
+@frozen
+class Weights:
+    """Where a graph's slots get their values: from `slots` itself, or from the `tensors` that it names."""
+
+    slots: Output
+    tensors: Output | None = None
+
+    def as_input(self) -> dict[str, Output | None]:
+        """What reaches a stage as a `link.Table`."""
+        return {"slots": self.slots, "tensors": self.tensors}
+
+
+@frozen
+class OnnxModel:
+    """An ONNX model as graph stages take it, with its graph and its weights apart."""
+
+    graph: Output
+    weights: tuple[Weights, ...]
+    """The tables that the graph's slots refer to by position."""
+    linked: Output
+    """The model as files, for the stages that need real values."""
+    samples: Output | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    without_plugins: "OnnxModel | None" = None
+    """The model before subgraphs became plugin nodes. It computes the same, and runs anywhere."""
+
+
+@frozen
+class TorchModel:
+    """A PyTorch model as an exporter takes it: in a stage, `export.prepare.prepare(job, args, call)`."""
+
+    args: dict[str, Any]
+    call: dict[str, Any]
+    preload: tuple[str, ...]
+    samples: Output | None = None
+    companions: Output | None = None
+    """Files that go beside an artifact, such as a tokenizer's."""

@@ -1,0 +1,1 @@
+"""The keywords that several rules take, and their checks."""
