@@ -1,10 +1,9 @@
 """Checks the types and values of a rule's keywords."""
 
 import os
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from datetime import date
+from datetime import date, time
 from typing import Any, TypeVar
 
 from modelmake.core.base.errors import UsageError, suggest
