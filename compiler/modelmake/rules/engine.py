@@ -103,7 +103,7 @@ def engine(
                 f'ExecuTorch starts from a PyTorch model, and "{label}" is not an export() target.\n'
                 "Give it one, or choose a backend that takes ONNX."
             )
-        files = build({"model": model.args, "call": model.call}, model.preload)
+        files = build({"model": model.source, "call": model.call}, model.preload)
         return native_artifact(rule, files, eager_reference(model), samples=model.samples, checker=checker())
 
     def from_onnx() -> Artifact:

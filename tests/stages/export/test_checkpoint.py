@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from modelmake.core.base.errors import StageError
+from modelmake.stage_args.export import CheckpointArgs
 from modelmake.stages.export.checkpoint import stage
 
 pytestmark = pytest.mark.slow
@@ -24,7 +25,7 @@ def torch():
 @pytest.fixture
 def read(job):
     def read(path, key=None, trust_pickle=False):
-        return stage.run(job, path=path, label=path.name, key=key, trust_pickle=trust_pickle)
+        return stage.run(job, CheckpointArgs(path=path, label=path.name, key=key, trust_pickle=trust_pickle))
 
     return read
 

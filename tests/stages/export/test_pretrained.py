@@ -5,6 +5,15 @@ import json
 import numpy as np
 import pytest
 
+from modelmake.stage_args.export import (
+    AUTO_CLASSES,
+    ArchitectureArgs,
+    Call,
+    Checkpoint,
+    CheckpointArgs,
+    PretrainedSource,
+)
+
 pytestmark = pytest.mark.slow
 
 TEXT = "int64[batch_size,sequence_length]"
@@ -38,15 +47,14 @@ def eager_names(project, job):
 
     def eager_names():
         folder = project / "models/saved"
-        read = stage.run(job, path=folder, label="saved", key=None, trust_pickle=False)
-        model = {
-            "architecture": files.run(job, folder=folder, label="saved", trust_remote_code=False)[
-                "architecture"
-            ],
-            "checkpoint": {**read, "label": "saved", "strict": True, "is_chosen": False},
-            "has_own_weights": True,
-        }
-        flat = prepare(job, model, {})
+        read = stage.run(job, CheckpointArgs(path=folder, label="saved", key=None, trust_pickle=False))
+        sorted_files = files.run(job, ArchitectureArgs(folder=folder, label="saved", trust_remote_code=False))
+        source = PretrainedSource(
+            architecture=sorted_files["architecture"],
+            checkpoint=Checkpoint(**read, label="saved", strict=True, is_chosen=False),
+            has_own_weights=True,
+        )
+        flat = prepare(job, source, Call())
         examples = flat.signature.examples(dict.fromkeys(flat.signature.dimensions, 2))
         return [*(spec.name for spec in flat.signature.inputs), *flat.named_outputs(examples)]
 
@@ -57,11 +65,10 @@ def names(interface):
     return [value.partition(":")[0] for value in interface]
 
 
-def test_the_rule_knows_the_stages_tasks():
-    from modelmake.rules.inputs.torch_source import TASKS
-    from modelmake.stages.export.pretrained.model import AUTO_CLASSES
+def test_transformers_has_the_class_of_each_task():
+    import transformers
 
-    assert tuple(AUTO_CLASSES) == TASKS
+    assert [name for name in AUTO_CLASSES.values() if not hasattr(transformers, name)] == []
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import pytest
 
 from modelmake.core.base.errors import StageError
+from modelmake.stage_args.export import Checkpoint, CheckpointArgs
 from modelmake.stages.export.checkpoint import stage
 
 pytestmark = pytest.mark.slow
@@ -20,11 +21,13 @@ def make(torch):
 
 @pytest.fixture
 def load(torch, job, tmp_path):
-    from modelmake.stages.export.state_dict import Checkpoint, load_weights
+    from modelmake.stages.export.state_dict import load_weights
 
     def load(module, content, key=None, strict=True):
         torch.save(content, tmp_path / "net.pt")
-        outputs = stage.run(job, path=tmp_path / "net.pt", label="net.pt", key=key, trust_pickle=False)
+        outputs = stage.run(
+            job, CheckpointArgs(path=tmp_path / "net.pt", label="net.pt", key=key, trust_pickle=False)
+        )
         load_weights(
             job, module, Checkpoint(**outputs, label="net.pt", strict=strict, is_chosen=key is not None), None
         )

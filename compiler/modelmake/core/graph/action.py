@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, NoReturn, TypeVar, cast, dataclass_transform
+from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast, dataclass_transform
 
 from modelmake.core.base.frozen import frozen
 from modelmake.core.store.bundle import Bundle
@@ -24,6 +24,9 @@ class StageArgs:
     A subclass declares its fields as a dataclass does. Unlike one, it costs nothing to import.
     """
 
+    stage: ClassVar[str]
+    """The function that takes them, as "module:function". Only the outermost object needs one."""
+
     def __init__(self, **fields: Any) -> None:
         vars(self).update(fields)
 
@@ -35,6 +38,10 @@ class StageArgs:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({vars(self)})"
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return type(self)(**vars(self) | changes)
 
 
 class Input(Generic[T]):
@@ -202,6 +209,11 @@ class Action:
         return tuple(dict.fromkeys(output.action for output in outputs if output))
 
 
+def optional_arg(value: Input[T] | None) -> T | None:
+    """`value.arg`, for an input that may be absent."""
+    return None if value is None else value.arg
+
+
 def output_of(leaf: object) -> Output | None:
     if isinstance(leaf, Consulted | Extracted):
         return leaf.output
@@ -223,9 +235,12 @@ def substitute(value: Any, values: Mapping[str, Any], where: str = "") -> Any:
 def _leaves(where: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, Input) or not _has_parts(value):
         yield where, value
-    else:
-        for key, item in _items(value):
-            yield from _leaves(_below(where, key), item)
+        return
+    if isinstance(value, StageArgs):
+        # Two classes may have the same fields, and a stage may treat them differently.
+        yield where, type(value).__name__
+    for key, item in _items(value):
+        yield from _leaves(_below(where, key), item)
 
 
 def _below(where: str, key: object) -> str:

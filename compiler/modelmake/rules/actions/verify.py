@@ -6,11 +6,12 @@ from dataclasses import field
 from typing import Any
 
 from modelmake.core.base.frozen import frozen
-from modelmake.core.graph.action import Memory, Output
+from modelmake.core.graph.action import Memory, Output, optional_arg
 from modelmake.core.settings.options import Level
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import OnnxModel, TorchModel
 from modelmake.rules.base.rule import Rule
+from modelmake.stage_args.export import EagerReference
 
 
 @frozen
@@ -48,9 +49,10 @@ def model_reference(model: OnnxModel) -> Reference:
     return Reference("verify.reference:ModelReference", {"model": model.linked})
 
 
-def eager_reference(model: TorchModel) -> Reference:
+def eager_reference(model: TorchModel, boundaries: Output | None = None) -> Reference:
     """Compare with the PyTorch model itself. It takes no trace."""
-    return Reference("export.reference:EagerModel", {"model": model.args, "call": model.call}, model.preload)
+    args = EagerReference(model=model.source, call=model.call, boundaries=optional_arg(boundaries))
+    return Reference("export.reference:EagerModel", {"args": args}, model.preload)
 
 
 def checks(

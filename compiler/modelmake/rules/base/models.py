@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import field
-from typing import Any
+from typing import TYPE_CHECKING
 
 from modelmake.core.base.frozen import frozen
 from modelmake.core.graph.action import Output
+
+if TYPE_CHECKING:
+    from modelmake.stage_args.export import Call, ModelSource
 
 
 @frozen
@@ -37,11 +40,14 @@ class OnnxModel:
 
 @frozen
 class TorchModel:
-    """A PyTorch model as an exporter takes it: in a stage, `export.prepare.prepare(job, args, call)`."""
+    """A PyTorch model as the exporters take it."""
 
-    args: dict[str, Any]
-    call: dict[str, Any]
+    source: "ModelSource"
+    call: "Call"
     preload: tuple[str, ...]
     samples: Output | None = None
     companions: Output | None = None
     """Files that go beside an artifact, such as a tokenizer's."""
+    tensors: Output | None = None
+    """The tensors of its checkpoint, if it has one."""
+    is_torchscript: bool = False

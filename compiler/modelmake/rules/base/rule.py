@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeAlias, TypedDict
 from modelmake.core.base.errors import UsageError, suggest
 from modelmake.core.base.frozen import frozen
 from modelmake.core.base.paths import is_plain, workspace_path
-from modelmake.core.graph.action import Action, Code, Glob, Memory, Output
+from modelmake.core.graph.action import Action, Code, Glob, Memory, Output, StageArgs
 from modelmake.core.inputs.module_paths import BASE, Locator
 from modelmake.core.settings.options import Level
 from modelmake.rules.base.keyword_checker import KeywordChecker, as_list
@@ -155,7 +155,7 @@ class Rule(KeywordChecker):
         self,
         kind: str,
         stage: str,
-        args: Mapping[str, Any],
+        args: Mapping[str, Any] | StageArgs,
         *,
         preload: tuple[str, ...] = (),
         memory: Memory = _LIGHT,
@@ -178,6 +178,19 @@ class Rule(KeywordChecker):
         )
         self.actions.append(action)
         return action
+
+    def typed_action(
+        self,
+        kind: str,
+        args: StageArgs,
+        *,
+        preload: tuple[str, ...] = (),
+        memory: Memory = _LIGHT,
+        inspects: bool = False,
+    ) -> Action:
+        """Declare an action that calls the stage that `args` names."""
+        stage = args.stage.removeprefix("modelmake.stages.")
+        return self.action(kind, stage, args, preload=preload, memory=memory, inspects=inspects)
 
     def artifact(self, source: Target | str) -> Artifact:
         """What another target offers. Call it from `plan`; it makes that target a source of this one."""

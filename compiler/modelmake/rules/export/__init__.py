@@ -10,13 +10,15 @@ from modelmake.rules.actions.link import link
 from modelmake.rules.actions.onnx_artifact import onnx_artifact
 from modelmake.rules.actions.verify import eager_reference
 from modelmake.rules.base import preload
-from modelmake.rules.base.models import TorchModel, Weights
+from modelmake.rules.base.models import TorchModel as TorchModel
+from modelmake.rules.base.models import Weights
 from modelmake.rules.base.rule import Artifact, Data, Rule, Target
 from modelmake.rules.export.call import CallSpelling
 from modelmake.rules.inputs.samples import samples_input
 from modelmake.rules.inputs.torch_source import TorchSource
 from modelmake.rules.keywords.options import OnnxOptions
 from modelmake.rules.keywords.versions import OPSETS, version_in
+from modelmake.stage_args.export import Call, SampleSignatureArgs, TraceArgs
 
 _DEFAULT_OPSET = 20
 # Outside these, the exporter keeps its own opset or writes a wrong model, and only logs it.
@@ -94,7 +96,16 @@ def export(
     """
     rule = Rule(export, name, options, OnnxOptions)
     source = TorchSource(
-        rule, model, config, weights, weights_key, strict, dtype, task, trust_pickle, trust_remote_code
+        rule=rule,
+        model=model,
+        config=config,
+        weights=weights,
+        weights_key=weights_key,
+        strict=strict,
+        dtype=dtype,
+        task=task,
+        trust_pickle=trust_pickle,
+        trust_remote_code=trust_remote_code,
     )
     for ours, torchs, both in (
         ("opset", "opset_version", (opset, opset_version)),
@@ -107,34 +118,33 @@ def export(
     traced = min(max(wanted, _OLDEST_TRACED), _NEWEST_TRACED)
 
     spelling = CallSpelling(rule)
-    call: dict[str, Any] = {
-        "method": rule.expect("method", method, str, "a method's name") or "forward",
-        "inputs": spelling.inputs(inputs),
-        "kwargs": rule.plain("kwargs", rule.expect("kwargs", kwargs, Mapping, "a dict") or {}),
-        "input_names": spelling.names("input_names", input_names),
-        "outputs": spelling.names("outputs", outputs),
-        "output_names": spelling.names("output_names", output_names),
-        "dynamic_axes": spelling.dynamic_axes(dynamic_axes),
-        "dynamic_shapes": spelling.dynamic_shapes(dynamic_shapes),
-        "examples": spelling.examples,
-        "ranges": spelling.ranges,
-    }
+    call = Call(
+        method=rule.expect("method", method, str, "a method's name") or "forward",
+        inputs=spelling.inputs(inputs),
+        kwargs=rule.plain("kwargs", rule.expect("kwargs", kwargs, Mapping, "a dict") or {}),
+        input_names=spelling.names("input_names", input_names),
+        outputs=spelling.names("outputs", outputs),
+        output_names=spelling.names("output_names", output_names),
+        dynamic_axes=spelling.dynamic_axes(dynamic_axes),
+        dynamic_shapes=spelling.dynamic_shapes(dynamic_shapes),
+        examples=spelling.examples,
+        ranges=spelling.ranges,
+    )
     spelling.add_ranges(ranges, all_are_known=inputs is not None and not dynamic_axes and not dynamic_shapes)
-    if twice := sorted(call["kwargs"].keys() & (inputs or {}).keys()):
+    if twice := sorted(call.kwargs.keys() & (inputs or {}).keys()):
         raise rule.error(f'"{twice[0]}" is in both inputs and kwargs. Keep it in one of them.')
-    if twice := sorted({*call["outputs"], *call["output_names"]} & set(call["input_names"] or inputs or ())):
+    if twice := sorted({*call.outputs, *call.output_names} & set(call.input_names or inputs or ())):
         raise rule.error(f'"{twice[0]}" names both an input and an output. Rename one of them.')
 
-    exporter: dict[str, Any] = {
-        "export_params": rule.flag("export_params", export_params, default=True),
-        "keep_initializers_as_inputs": rule.flag("keep_initializers_as_inputs", keep_initializers_as_inputs),
-        "optimize": rule.flag("optimize", optimize, default=True),
-        "report": rule.flag("report", report),
-        "profile": rule.flag("profile", profile),
-        "dump_exported_program": rule.flag("dump_exported_program", dump_exported_program),
-    }
+    export_params = rule.flag("export_params", export_params, default=True)
+    keep_initializers_as_inputs = rule.flag("keep_initializers_as_inputs", keep_initializers_as_inputs)
+    optimize = rule.flag("optimize", optimize, default=True)
+    report = rule.flag("report", report)
+    profile = rule.flag("profile", profile)
+    dump_exported_program = rule.flag("dump_exported_program", dump_exported_program)
+    translations = None
     if custom_translation_table is not None:
-        exporter["custom_translation_table"] = rule.code("custom_translation_table", custom_translation_table)
+        translations = rule.code("custom_translation_table", custom_translation_table).arg
 
     def converted(graph: Output) -> Output:
         if wanted == traced:
@@ -143,31 +153,39 @@ def export(
         return rule.action("convert", "onnx.convert:run", args, preload=preload.ONNX)["graph"]
 
     def plan() -> Artifact:
-        loadable = source.declare()
-        calling = call if inputs is not None else call | {"sampled": _sampled_signature(rule)}
-        trace = rule.action(
+        module = source.declare(call)
+        if inputs is None:
+            module = replace(module, call=call.replace(sampled=_sampled_signature(rule)))
+        args = TraceArgs(
+            model=module.source,
+            call=module.call,
+            opset=traced,
+            export_params=export_params,
+            keep_initializers_as_inputs=keep_initializers_as_inputs,
+            optimize=optimize,
+            report=report,
+            profile=profile,
+            dump_exported_program=dump_exported_program,
+            custom_translation_table=translations,
+        )
+        trace = rule.typed_action(
             "trace",
-            "export.trace:run",
-            {"model": dict(loadable.args), "call": calling, "opset": traced, **exporter},
+            args,
             # The exporter comes first, so that models of every kind share it and its registry.
-            preload=(*preload.TORCH, _EXPORTER, *loadable.preload[len(preload.TORCH) :]),
+            preload=(*preload.TORCH, _EXPORTER, *module.preload[len(preload.TORCH) :]),
             memory=Memory(700 << 20, per_input_byte=2.0),
         )
-        tables = [Weights(trace["slots"], loadable.tensors)]
-        module = TorchModel(dict(loadable.args), calling, loadable.preload, companions=loadable.companions)
-        eager = eager_reference(module)
-        reference = replace(eager, args={**eager.args, "boundaries": trace["boundaries"]})
-        artifact = onnx_artifact(
-            rule, converted(trace["graph"]), tables, reference, extras=loadable.companions
-        )
+        tables = [Weights(trace["slots"], module.tensors)]
+        reference = eager_reference(module, trace["boundaries"])
+        artifact = onnx_artifact(rule, converted(trace["graph"]), tables, reference, extras=module.companions)
         assert artifact.onnx
         artifact = replace(artifact, torch=replace(module, samples=artifact.onnx.samples))
-        if exporter["export_params"]:
+        if export_params:
             return artifact
         # The checks stay on the model that has its weights, since random ones would prove little.
         assert artifact.onnx
         bare = converted(trace["bare"])
-        files = link(rule, bare, tables, metadata=artifact.onnx.metadata, extras=loadable.companions)["model"]
+        files = link(rule, bare, tables, metadata=artifact.onnx.metadata, extras=module.companions)["model"]
         return replace(artifact, files=files, onnx=replace(artifact.onnx, graph=bare, linked=files))
 
     return rule.declare(plan)
@@ -177,7 +195,5 @@ def _sampled_signature(rule: Rule) -> Consulted | None:
     samples = samples_input(rule, "samples", rule.options.get("samples"))
     if samples is None:
         return None
-    action = rule.action(
-        "signature", "export.sample_signature:run", {"samples": samples}, preload=preload.ONNX
-    )
+    action = rule.typed_action("signature", SampleSignatureArgs(samples=samples.arg), preload=preload.ONNX)
     return Consulted(action["signature"])

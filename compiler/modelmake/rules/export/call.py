@@ -7,6 +7,7 @@ from typing import Any
 from modelmake.core.base.errors import suggest
 from modelmake.rules.base.rule import Rule
 from modelmake.rules.inputs.torch_source import FLOATS
+from modelmake.stage_args.export import DeclaredInput
 
 _DTYPES = (*FLOATS, "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool")
 _TORCH_SPELLINGS = {"float": "float32", "half": "float16", "double": "float64", "long": "int64"}
@@ -24,7 +25,7 @@ class CallSpelling:
         self.ranges: dict[str, list[int | None]] = {}
         self._dimensions: set[str] = set()
 
-    def inputs(self, inputs: Mapping[str, Any] | None) -> list[dict[str, Any]] | None:
+    def inputs(self, inputs: Mapping[str, Any] | None) -> list[DeclaredInput] | None:
         if self._rule.expect("inputs", inputs, Mapping, f'a dict like {{"x": {_EXAMPLE}}}') is None:
             return None
         return list(self._leaves(inputs, ()))
@@ -39,7 +40,7 @@ class CallSpelling:
                 raise self._rule.error(f'{keyword} has "{name}" twice.')
         return listed
 
-    def dynamic_axes(self, axes_by_name: Mapping[str, Any] | None) -> dict[str, list[list[Any]]]:
+    def dynamic_axes(self, axes_by_name: Mapping[str, Any] | None) -> dict[str, list[tuple[int, str | None]]]:
         example = 'a dict like {"x": {0: "batch"}} or {"x": [0]}'
         spelled = {}
         for name, axes in (self._rule.expect("dynamic_axes", axes_by_name, Mapping, example) or {}).items():
@@ -48,7 +49,7 @@ class CallSpelling:
             for axis, label in labels.items():
                 self._rule.expect("dynamic_axes", axis, int, example)
                 self._rule.expect("dynamic_axes", label, str, example)
-            spelled[name] = [[axis, label] for axis, label in labels.items()]
+            spelled[name] = list(labels.items())
         return spelled
 
     def dynamic_shapes(self, shapes: Any) -> Any:
@@ -93,7 +94,7 @@ class CallSpelling:
                 )
             self.ranges[name] = [low, high]
 
-    def _leaves(self, value: Any, place: tuple[str | int, ...]) -> Iterator[dict[str, Any]]:
+    def _leaves(self, value: Any, place: tuple[str | int, ...]) -> Iterator[DeclaredInput]:
         where = "inputs" + "".join(f"[{key!r}]" for key in place)
         if isinstance(value, Mapping):
             for key, item in value.items():

@@ -5,51 +5,40 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from modelmake.core.base.frozen import frozen
 from modelmake.core.graph.action import Config, Consulted, Extracted, File, Label, Memory, Output
 from modelmake.rules.base import preload
+from modelmake.rules.base.models import TorchModel
 from modelmake.rules.base.rule import Data, Rule, TargetFile
 from modelmake.rules.inputs.data import data_input, data_label, warn_if_from_step
 from modelmake.rules.inputs.download import hub_snapshot, is_remote, is_repository
-
-# Spelled out so that a typo fails before anything is built. A test compares them with the stage's.
-TASKS = (
-    "feature-extraction",
-    "fill-mask",
-    "text-classification",
-    "token-classification",
-    "question-answering",
-    "multiple-choice",
-    "image-classification",
-    "text-generation",
+from modelmake.stage_args.export import (
+    AUTO_CLASSES,
+    ArchitectureArgs,
+    Call,
+    Checkpoint,
+    CheckpointArgs,
+    CodeSource,
+    FileSource,
+    PretrainedSource,
 )
+
 FLOATS = ("float32", "float16", "bfloat16", "float64")
 _TASK_SYNONYMS = {"image-feature-extraction": "feature-extraction", "causal-lm": "text-generation"}
 _PROGRAM_SUFFIXES = (".pt2", ".pt", ".pth", ".ts", ".jit", ".torchscript")
 _TRANSFORMERS = (*preload.TORCH, "modelmake.stages.export.pretrained.model")
 
 
-@frozen
-class LoadableModel:
-    args: Mapping[str, Any]
-    """The fields of the stage's `Source`. Of the weights, only those that it consults are in its key."""
-    preload: tuple[str, ...]
-    tensors: Output | None
-    companions: Output | None
-    """Files that go beside the artifact."""
-
-
-@dataclass
+@dataclass(kw_only=True)
 class TorchSource:
-    """The keywords of `export` that say which model it is. Making one checks them."""
+    """The keywords of `export` that say which model it is. They are checked when it is made."""
 
     rule: Rule
     model: Data | None
-    config: Mapping[str, Any] | str | os.PathLike[str] | None
-    weights: Data | None
-    weights_key: str | None
-    strict: bool
-    dtype: str | None
+    config: Mapping[str, Any] | str | os.PathLike[str] | None = None
+    weights: Data | None = None
+    weights_key: str | None = None
+    strict: bool = True
+    dtype: str | None = None
     task: str | None
     trust_pickle: bool
     trust_remote_code: bool
@@ -71,62 +60,83 @@ class TorchSource:
         self.trust_pickle = rule.flag("trust_pickle", self.trust_pickle)
         self.trust_remote_code = rule.flag("trust_remote_code", self.trust_remote_code)
         if self.dtype is not None:
-            rule.choice("dtype", str(self.dtype).removeprefix("torch."), FLOATS)
+            self.dtype = rule.choice("dtype", str(self.dtype).removeprefix("torch."), FLOATS)
         if self.task is not None:
-            rule.choice("task", self.task, (*TASKS, *_TASK_SYNONYMS))
+            rule.choice("task", self.task, (*AUTO_CLASSES, *_TASK_SYNONYMS))
         if isinstance(self.config, Mapping):
             if not all(isinstance(key, str) for key in self.config):
                 raise rule.error("the keys of config must be strings, since they become keyword arguments.")
             # A copy, since a rules file may change its dict for the next target.
             self.config = rule.plain("config", dict(sorted(self.config.items())))
 
-    def declare(self) -> LoadableModel:
-        """Call it from `plan`."""
+    def declare(self, call: Call) -> TorchModel:
+        """Declare the actions that read the model's files. Call it from `plan`."""
         rule, model, kind = self.rule, self.model, self._kind()
         assert model is not None
         if self.task and kind != "pretrained":
             raise rule.error("task is for a model from the hub or a save_pretrained folder. Leave it out.")
         if self.config and kind == "file":
             raise rule.error("a saved program is made already, so config has no effect. Leave it out.")
-        args: dict[str, Any] = {
-            "config": self._config(),
-            "dtype": self.dtype and str(self.dtype).split(".")[-1],
-        }
-        companions = None
+        if kind == "pretrained":
+            return self._pretrained(model, call)
         if kind == "code":
-            args["code"] = rule.code("model", os.fspath(model) if isinstance(model, os.PathLike) else model)
-        elif kind == "file":
-            warn_if_from_step(rule, file := data_input(rule, "model", model))
-            args |= {"file": file, "trust_pickle": self.trust_pickle}
-        else:
-            rule.require("hf", "transformers")
-            folder, label = self._checkpoint_input("model", model), data_label(rule, "model", model)
-            warn_if_from_step(rule, folder)
-            reading = {
-                "folder": folder.output if isinstance(folder, Extracted) and not folder.member else folder,
-                "label": Label(label),
-                "trust_remote_code": self.trust_remote_code,
-            }
-            stage = "export.pretrained.files:run"
-            action = rule.action("architecture", stage, reading, preload=preload.NUMPY, inspects=True)
-            companions = action["companions"]
-            args |= {
-                "architecture": action["architecture"],
-                "task": _TASK_SYNONYMS.get(self.task or "", self.task),
-                "has_own_weights": self.weights is None,
-                "trust_remote_code": self.trust_remote_code,
-            }
-            if self.weights is None:
-                args["checkpoint"] = self._checkpoint(folder, label)
-        if self.weights is not None:
-            path = self._checkpoint_input("weights", self.weights)
-            args["checkpoint"] = self._checkpoint(path, data_label(rule, "weights", self.weights))
-        elif self.weights_key is not None and kind != "pretrained":
-            raise rule.error("weights_key chooses a part of weights, which is not given.")
-        tensors = args["checkpoint"]["tensors"].output if "checkpoint" in args else None
-        return LoadableModel(
-            args, _TRANSFORMERS if kind == "pretrained" else preload.TORCH, tensors, companions
+            return self._from_code(model, call)
+        return self._from_file(model, call)
+
+    def _from_code(self, model: Data, call: Call) -> TorchModel:
+        code = self.rule.code("model", os.fspath(model) if isinstance(model, os.PathLike) else model)
+        config = self._config()
+        checkpoint, tensors = self._given_weights()
+        source = CodeSource(code=code.arg, config=config, dtype=self.dtype, checkpoint=checkpoint)
+        return TorchModel(source, call, preload.TORCH, tensors=tensors)
+
+    def _from_file(self, model: Data, call: Call) -> TorchModel:
+        file = data_input(self.rule, "model", model)
+        warn_if_from_step(self.rule, file)
+        checkpoint, tensors = self._given_weights()
+        source = FileSource(
+            file=file.arg, trust_pickle=self.trust_pickle, dtype=self.dtype, checkpoint=checkpoint
         )
+        name = file.path if isinstance(file, File) else file.member
+        is_torchscript = not name.lower().endswith(".pt2")
+        return TorchModel(source, call, preload.TORCH, tensors=tensors, is_torchscript=is_torchscript)
+
+    def _pretrained(self, model: Data, call: Call) -> TorchModel:
+        rule = self.rule
+        rule.require("hf", "transformers")
+        folder, label = self._checkpoint_input("model", model), data_label(rule, "model", model)
+        warn_if_from_step(rule, folder)
+        args = ArchitectureArgs(
+            folder=folder.output.arg if isinstance(folder, Extracted) and not folder.member else folder.arg,
+            label=Label(label).arg,
+            trust_remote_code=self.trust_remote_code,
+        )
+        action = rule.typed_action("architecture", args, preload=preload.NUMPY, inspects=True)
+        if self.weights is None:
+            checkpoint, tensors = self._checkpoint(folder, label)
+        else:
+            checkpoint, tensors = self._weights(self.weights)
+        source = PretrainedSource(
+            architecture=action["architecture"].arg,
+            config=self._config(),
+            dtype=self.dtype,
+            task=_TASK_SYNONYMS.get(self.task or "", self.task),
+            has_own_weights=self.weights is None,
+            trust_remote_code=self.trust_remote_code,
+            checkpoint=checkpoint,
+        )
+        return TorchModel(source, call, _TRANSFORMERS, companions=action["companions"], tensors=tensors)
+
+    def _given_weights(self) -> tuple[Checkpoint, Output] | tuple[None, None]:
+        if self.weights is not None:
+            return self._weights(self.weights)
+        if self.weights_key is not None:
+            raise self.rule.error("weights_key chooses a part of weights, which is not given.")
+        return None, None
+
+    def _weights(self, weights: Data) -> tuple[Checkpoint, Output]:
+        path = self._checkpoint_input("weights", weights)
+        return self._checkpoint(path, data_label(self.rule, "weights", weights))
 
     def _kind(self) -> str:
         model = self.model
@@ -153,9 +163,9 @@ class TorchSource:
             )
         return "file"
 
-    def _config(self) -> Config | Mapping[str, Any] | None:
+    def _config(self) -> Mapping[str, Any] | None:
         if isinstance(self.config, str | os.PathLike):
-            return Config(self.rule.path("config", self.config))
+            return Config(self.rule.path("config", self.config)).arg
         return self.config or None
 
     def _checkpoint_input(self, keyword: str, data: Data) -> File | Extracted:
@@ -163,20 +173,25 @@ class TorchSource:
             return Extracted(hub_snapshot(self.rule, data))
         return data_input(self.rule, keyword, data)
 
-    def _checkpoint(self, path: File | Extracted, label: str) -> dict[str, Any]:
-        action = self.rule.action(
+    def _checkpoint(self, path: File | Extracted, label: str) -> tuple[Checkpoint, Output]:
+        """Declare the action that reads a checkpoint. Returns it as stages take it, and its tensors."""
+        args = CheckpointArgs(
+            path=path.arg, label=Label(label).arg, key=self.weights_key, trust_pickle=self.trust_pickle
+        )
+        action = self.rule.typed_action(
             "checkpoint",
-            "export.checkpoint.stage:run",
-            {"path": path, "label": Label(label), "key": self.weights_key, "trust_pickle": self.trust_pickle},
+            args,
             preload=preload.NUMPY,
             memory=Memory(150 << 20),
             inspects=not self.trust_pickle,
         )
-        return {
-            "skeleton": Output(action, "skeleton", label=f"the names, shapes or dtypes in {label}"),
-            "tensors": Consulted(Output(action, "tensors", label=label, unit="tensors")),
-            "versions": Consulted(action["versions"]),
-            "label": Label(label),
-            "strict": self.strict,
-            "is_chosen": self.weights_key is not None,
-        }
+        tensors = Output(action, "tensors", label=label, unit="tensors")
+        checkpoint = Checkpoint(
+            skeleton=Output(action, "skeleton", label=f"the names, shapes or dtypes in {label}").arg,
+            tensors=Consulted(tensors).arg,
+            versions=Consulted(action["versions"]).arg,
+            label=Label(label).arg,
+            strict=self.strict,
+            is_chosen=self.weights_key is not None,
+        )
+        return checkpoint, tensors

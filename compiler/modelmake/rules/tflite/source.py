@@ -19,6 +19,7 @@ from modelmake.rules.inputs.data import data_input, warn_if_from_step
 from modelmake.rules.inputs.download import is_remote, is_repository
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.inputs.torch_source import TorchSource
+from modelmake.stage_args.export import Call
 
 LITERT = (*preload.ONNX, "modelmake.stages.tflite.flatbuffer")
 
@@ -61,7 +62,7 @@ class TfliteSource:
             return self._from_keras(keras)
         module = rule.torch_model(source)
         # torch.export cannot take TorchScript, but the ONNX exporter can.
-        if module and not _is_torchscript(module):
+        if module and not module.is_torchscript:
             return self._from_torch(module)
         return self._from_onnx()
 
@@ -84,16 +85,20 @@ class TfliteSource:
         return source if is_folder or name.lower().endswith((".keras", ".h5", ".hdf5")) else None
 
     def _pretrained(self, source: Data) -> TorchModel:
-        trust = (self.trust_pickle, self.trust_remote_code)
-        loadable = TorchSource(self.rule, source, None, None, None, True, None, self.task, *trust).declare()
-        return TorchModel(dict(loadable.args), {}, loadable.preload, companions=loadable.companions)
+        return TorchSource(
+            rule=self.rule,
+            model=source,
+            task=self.task,
+            trust_pickle=self.trust_pickle,
+            trust_remote_code=self.trust_remote_code,
+        ).declare(Call())
 
     def _from_torch(self, module: TorchModel) -> Converted:
         self.rule.require("tflite", "litert_torch")
         action = self.rule.action(
             "convert",
             "tflite.from_torch:run",
-            {"model": module.args, "call": module.call, "fixing": self.fixing},
+            {"model": module.source, "call": module.call, "fixing": self.fixing},
             preload=(*module.preload, "modelmake.stages.tflite.from_torch"),
             memory=Memory(1 << 30, per_input_byte=6.0),
         )
@@ -130,12 +135,6 @@ class TfliteSource:
         memory = Memory(700 << 20, per_input_byte=8.0)
         action = rule.action("convert", "tflite.from_onnx:run", args, preload=LITERT, memory=memory)
         return Converted(action, model_reference(model), model.samples, origin=model)
-
-
-def _is_torchscript(module: TorchModel) -> bool:
-    file = module.args.get("file")
-    name = getattr(file, "path", None) or getattr(file, "member", "")
-    return file is not None and not str(name).lower().endswith(".pt2")
 
 
 @cache

@@ -11,6 +11,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import DESCRIPTION, TensorSpec
+from modelmake.stage_args.export import Call, ModelSource
 from modelmake.stages.engines.profile import Profile, Ranges
 from modelmake.stages.export import failures
 from modelmake.stages.export.dimensions import Sizes
@@ -24,9 +25,7 @@ from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.verify.subject import Interface
 
 
-def run(
-    job: Job, *, model: Mapping[str, Any], call: Mapping[str, Any], ranges: Ranges, system: str
-) -> Outputs:
+def run(job: Job, *, model: ModelSource, call: Call, ranges: Ranges, system: str) -> Outputs:
     job.progress("loading the model")
     flat = prepare(job, model, call)
     if any(isinstance(module, torch.jit.ScriptModule) for module in flat.modules()):

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from modelmake.core.base.errors import StageError, suggest
+from modelmake.stage_args.export import DeclaredInput
 from modelmake.stages.export.signature import Input, Signature
 from modelmake.stages.export.structure import mapped, spelled
 from modelmake.stages.export.tensors import dtype_name
@@ -48,9 +49,9 @@ def from_examples(method: Callable[..., Any], args: Sequence[Any], kwargs: Mappi
 
 
 def from_declared(
-    method: Callable[..., Any], declared: Sequence[Mapping[str, Any]], constants: Mapping[str, Any]
+    method: Callable[..., Any], declared: Sequence[DeclaredInput], constants: Mapping[str, Any]
 ) -> Signature:
-    """`declared` has the `place`, `dtype` and `dims` of each input. With no dtype, None is passed there."""
+    """The signature that passes the `declared` inputs to the parameters of `method`."""
     values = _nested(declared, 0)
     known = parameters(method).parameters
     by_keyword = {name for name, p in known.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
@@ -103,7 +104,7 @@ def positional_names(method: Callable[..., Any], count: int) -> list[str]:
     return [*names, *(f"{rest}_{index}" for index in range(count))][:count]
 
 
-def _nested(declared: Sequence[Mapping[str, Any]], depth: int) -> Any:
+def _nested(declared: Sequence[DeclaredInput], depth: int) -> Any:
     if declared and len(declared[0]["place"]) == depth:
         (leaf,) = declared
         return leaf["dtype"] and Input(spelled(leaf["place"]), leaf["dtype"], leaf["dims"])

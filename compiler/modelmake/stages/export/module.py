@@ -3,8 +3,6 @@
 import inspect
 import random
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
@@ -12,35 +10,18 @@ import numpy as np
 import torch
 
 from modelmake.core.base.errors import StageError, suggest
-from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
+from modelmake.stage_args.export import CodeSource, FileSource, ModelSource, PretrainedSource
 from modelmake.stages import user_code
 from modelmake.stages.download.impostors import refuse_lfs_pointer
 from modelmake.stages.export.arguments import parameters
 from modelmake.stages.export.audit import Audit, watched
 from modelmake.stages.export.random_weights import RandomWeights
-from modelmake.stages.export.state_dict import Checkpoint, load_weights
+from modelmake.stages.export.state_dict import load_weights
 from modelmake.stages.export.tensors import torch_dtype
 from modelmake.stages.export.wording import listed
 
 _MODELS = (torch.nn.Module, torch.export.ExportedProgram, torch.jit.ScriptFunction)
-
-
-@dataclass(frozen=True)
-class Source:
-    """Where a model comes from. One of `code`, `file` and `architecture` is given."""
-
-    code: str | None = None
-    file: Path | None = None
-    architecture: Bundle | None = None
-    config: Mapping[str, Any] | None = None
-    checkpoint: Mapping[str, Any] | None = None
-    dtype: str | None = None
-    task: str | None = None
-    has_own_weights: bool = False
-    """The checkpoint came with the architecture."""
-    trust_pickle: bool = False
-    trust_remote_code: bool = False
 
 
 class ScriptedFunction(torch.nn.Module):
@@ -50,7 +31,7 @@ class ScriptedFunction(torch.nn.Module):
 
 
 def load_module(
-    job: Job, source: Source, audit: Audit | None
+    job: Job, source: ModelSource, audit: Audit | None
 ) -> tuple[torch.nn.Module, torch.export.ExportedProgram | None]:
     """The module, and the program that it was made from if there is one."""
     with RandomWeights() as watcher:
@@ -60,21 +41,20 @@ def load_module(
 
 
 def _load(
-    job: Job, source: Source, audit: Audit | None
+    job: Job, source: ModelSource, audit: Audit | None
 ) -> tuple[torch.nn.Module, torch.export.ExportedProgram | None, Collection[str]]:
     """The last part names the weights that the checkpoint lacks, which have had a warning already."""
     # The fused path returns zeros at padded positions, unlike the layers that it stands for.
     torch.backends.mha.set_fastpath_enabled(False)
     _seed()
-    checkpoint = Checkpoint(**source.checkpoint) if source.checkpoint else None
-    if source.architecture is not None:
+    checkpoint = source.checkpoint
+    if isinstance(source, PretrainedSource):
         from modelmake.stages.export.pretrained.model import load_pretrained
 
-        assert checkpoint
-        module, missing = load_pretrained(job, source, checkpoint, audit)
+        module, missing = load_pretrained(job, source, audit)
         return module, None, missing
 
-    made = _from_file(source.file, source.trust_pickle) if source.file else _from_code(source)
+    made = _from_code(source) if isinstance(source, CodeSource) else _from_file(source)
     program = made if isinstance(made, torch.export.ExportedProgram) else None
     module = _as_module(made)
     if not getattr(module, "ONNX_EXPORTABLE", True):
@@ -119,8 +99,7 @@ def _as_module(made: Any) -> torch.nn.Module:
     return module
 
 
-def _from_code(source: Source) -> Any:
-    assert source.code
+def _from_code(source: CodeSource) -> Any:
     found = user_code.load(source.code)
     config = dict(sorted((source.config or {}).items()))
     if isinstance(found, _MODELS):
@@ -157,7 +136,8 @@ def _check_config(factory: Callable[..., Any], reference: str, config: Mapping[s
         ) from error
 
 
-def _from_file(path: Path, trust_pickle: bool) -> Any:
+def _from_file(source: FileSource) -> Any:
+    path = source.file
     try:
         with ZipFile(path) as archive:
             members = {name.partition("/")[2] or name for name in archive.namelist()}
@@ -172,7 +152,7 @@ def _from_file(path: Path, trust_pickle: bool) -> Any:
             return torch.jit.load(file, map_location="cpu")  # type: ignore[no-untyped-call]
         if members & {"archive_format", "serialized_exported_program.json"}:
             return torch.export.load(file)
-        found = torch.load(file, map_location="cpu", weights_only=False) if trust_pickle else None
+        found = torch.load(file, map_location="cpu", weights_only=False) if source.trust_pickle else None
     if not isinstance(found, torch.nn.Module):
         raise StageError(
             f"{path.name} is not a .pt2 or TorchScript file.\n"

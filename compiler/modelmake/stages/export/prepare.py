@@ -3,62 +3,41 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from modelmake.core.base.errors import ModelmakeError, StageError, suggest
-from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, thread_share
+from modelmake.stage_args.export import Call, DeclaredInput, ModelSource
 from modelmake.stages.export import descriptions, failures
 from modelmake.stages.export.arguments import check_call, from_declared, parameters
 from modelmake.stages.export.audit import Audit, watched
 from modelmake.stages.export.deep_stack import allow_deep_recursion
 from modelmake.stages.export.dynamic_shapes import apply_dynamic_shapes
 from modelmake.stages.export.flat import FlatModule
-from modelmake.stages.export.module import Source, load_module
+from modelmake.stages.export.module import load_module
 from modelmake.stages.export.random_weights import RandomWeights
 from modelmake.stages.export.signature import Dynamic, Input, Signature
 from modelmake.stages.export.structure import leaves, spelled
 from modelmake.stages.export.tensors import torch_dtype
 
 
-@dataclass(frozen=True)
-class Call:
-    """What the rule says about calling the model. The names are those of its keywords."""
-
-    method: str = "forward"
-    inputs: Sequence[Mapping[str, Any]] | None = None
-    sampled: Bundle | None = None
-    examples: Mapping[str, int] = field(default_factory=dict)
-    ranges: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
-    kwargs: Mapping[str, Any] = field(default_factory=dict)
-    input_names: Sequence[str] = ()
-    outputs: Sequence[str] = ()
-    output_names: Sequence[str] = ()
-    dynamic_axes: Mapping[str, Sequence[Sequence[Any]]] = field(default_factory=dict)
-    dynamic_shapes: Any = None
-
-
-def prepare(
-    job: Job, model: Mapping[str, Any], call: Mapping[str, Any], audit: Audit | None = None
-) -> FlatModule:
-    """`model` has the fields of `Source`, and `call` those of `Call`."""
+def prepare(job: Job, source: ModelSource, call: Call, audit: Audit | None = None) -> FlatModule:
+    """Load a model, and wrap it so that it takes and gives flat lists of tensors."""
     allow_deep_recursion()
     if threads := thread_share():
         torch.set_num_threads(threads)
-    source, asked = Source(**model), Call(**call)
     module, program = load_module(job, source, audit)
-    method = _method(module, asked.method)
+    method = _method(module, call.method)
     # A module may describe itself by the values of its weights.
     with watched(audit):
-        signature = _signature(job, module, program, method, asked, source.dtype)
+        signature = _signature(job, module, program, method, call, source.dtype)
         metadata = dict(getattr(module, "ADDITIONAL_METADATA", ()))
         signature.metadata = {str(key): str(value) for key, value in metadata.items()}
-    _apply_options(signature, method, asked)
-    check_call(method, f"{type(module).__name__}.{asked.method}", signature)
-    flat = FlatModule(module, asked.method, signature, torch_dtype(source.dtype) if source.dtype else None)
+    _apply_options(signature, method, call)
+    check_call(method, f"{type(module).__name__}.{call.method}", signature)
+    flat = FlatModule(module, call.method, signature, torch_dtype(source.dtype) if source.dtype else None)
     if any(map(torch.nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
         if audit:
             audit.read_all("the model runs once to make its lazy parameters")
@@ -80,14 +59,14 @@ def example_sizes(signature: Signature) -> Iterator[dict[str, int]]:
     tried = []
     for plain, image, apart in ((8, 64, 1), (16, 224, 0), (3, 4, 1), (2, 2, 0), (1024, 32, 0)):
         sizes: dict[str, int] = {}
-        for name, facts in signature.dimensions.items():
+        for name, dimension in signature.dimensions.items():
             size, step = (
                 (2, 1) if name in leading else (image, image // 2) if name in spatial else (plain, plain // 2)
             )
             while apart and size in sizes.values():
                 size += step
-            size = max(facts.example or size, facts.low or 0, 2)
-            sizes[name] = min(size, facts.high or size)
+            size = max(dimension.example or size, dimension.low or 0, 2)
+            sizes[name] = min(size, dimension.high or size)
         if sizes not in tried:
             tried.append(sizes)
             yield sizes
@@ -168,7 +147,7 @@ def _of_samples(method: Callable[..., Any], sampled: Mapping[str, Any], call: Ca
     return signature
 
 
-def _redeclared(signature: Signature, declared: Sequence[Mapping[str, Any]] | None) -> Signature:
+def _redeclared(signature: Signature, declared: Sequence[DeclaredInput] | None) -> Signature:
     """A program's arguments are settled, so `inputs` only names them and their dimensions."""
     if declared is None:
         return signature
@@ -212,8 +191,8 @@ def _apply_options(signature: Signature, method: Callable[..., Any], call: Call)
                 f'ranges has "{name}", which is no dynamic dimension.{suggest(name, signature.dimensions)}\n'
                 f"The inputs are {', '.join(map(str, signature.inputs))}."
             )
-        facts = signature.dimensions[name]
-        facts.low, facts.high, facts.is_guess = low, high, False
-        facts.example = facts.example and min(
-            max(facts.example, low or 0), high or max(facts.example, low or 0)
+        dimension = signature.dimensions[name]
+        dimension.low, dimension.high, dimension.is_guess = low, high, False
+        dimension.example = dimension.example and min(
+            max(dimension.example, low or 0), high or max(dimension.example, low or 0)
         )

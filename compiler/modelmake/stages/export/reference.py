@@ -6,13 +6,12 @@ relink is caught. It imports nothing of the exporter.
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
-from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
+from modelmake.stage_args.export import EagerReference
 from modelmake.stages.export.locate import first_divergence
 from modelmake.stages.export.prepare import prepare
 from modelmake.stages.export.tensors import dtype_name, from_array, registered_tensors, to_array
@@ -20,12 +19,9 @@ from modelmake.stages.verify.noise import Jitter
 
 
 class EagerModel:
-    def __init__(
-        self, job: Job, *, model: Mapping[str, Any], call: Mapping[str, Any], boundaries: Bundle | None = None
-    ) -> None:
-        """`boundaries` come from the trace, and are given only if the artifact is that ONNX model."""
-        self._flat = prepare(job, model, call)
-        self._boundaries = boundaries
+    def __init__(self, job: Job, args: EagerReference) -> None:
+        self._flat = prepare(job, args.model, args.call)
+        self._boundaries = args.boundaries
 
     def __call__(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         tensors = [from_array(feeds[spec.name]) for spec in self._flat.signature.inputs]

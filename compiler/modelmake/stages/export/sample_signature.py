@@ -8,10 +8,12 @@ import numpy as np
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.export import DeclaredInput, SampleSignatureArgs
 
 
-def run(job: Job, *, samples: Bundle) -> Outputs:
+def run(job: Job, args: SampleSignatureArgs) -> Outputs:
     """An axis whose size varies is dynamic. Axes that vary together are one dimension."""
+    samples = args.samples
     shapes = defaultdict(list)
     dtypes: dict[str, str] = {}
     for member, file in samples.files.items():
@@ -35,7 +37,7 @@ def run(job: Job, *, samples: Bundle) -> Outputs:
         is_batch = axis == 0 and "batch" not in names.values()
         return names.setdefault(sizes, "batch" if is_batch else f"{name}_dim_{axis}")
 
-    inputs = [
+    inputs: list[DeclaredInput] = [
         {
             "place": [name],
             "dtype": dtypes[name],

@@ -65,14 +65,14 @@ class Signature:
             for spec in self.inputs
         )
 
-    def make_dynamic(self, spec: Input, axis: int, name: str | None, **facts: int | None) -> None:
+    def make_dynamic(self, spec: Input, axis: int, name: str | None, **bounds: int | None) -> None:
         if not -len(spec.dims) <= axis < len(spec.dims):
             raise StageError(f"axis {axis} is to be dynamic, but the input is {spec}.\nCorrect the axis.")
         size = spec.dims[axis]
         known = self.dimensions[size] if isinstance(size, str) else Dynamic(size)
         name = name or (size if isinstance(size, str) else f"{spec.name}_dim_{axis % len(spec.dims)}")
         spec.dims[axis] = name
-        self.dimensions.setdefault(name, dataclasses.replace(known, **facts)).is_guess = False  # type: ignore[arg-type]
+        self.dimensions.setdefault(name, dataclasses.replace(known, **bounds)).is_guess = False  # type: ignore[arg-type]
         self._forget_unused()
 
     def fix(self, name: str, size: int) -> None:
@@ -92,7 +92,7 @@ class Signature:
 
     def _forget_unused(self) -> None:
         used = {dim for spec in self.inputs for dim in spec.dims}
-        self.dimensions = {name: facts for name, facts in self.dimensions.items() if name in used}
+        self.dimensions = {name: dynamic for name, dynamic in self.dimensions.items() if name in used}
 
 
 def check_unique(names: Sequence[str]) -> None:

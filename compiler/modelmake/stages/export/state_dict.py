@@ -3,14 +3,13 @@
 import re
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from modelmake.core.base.errors import StageError
-from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
+from modelmake.stage_args.export import Checkpoint
 from modelmake.stages.export.audit import Audit, watched
 from modelmake.stages.export.checkpoint.contents import below
 from modelmake.stages.export.tensors import from_store
@@ -20,66 +19,55 @@ _WRAPPERS = re.compile(r"((model_)?state(_dict)?\.|module\.|_orig_mod\.|model\.|
 _COMPILED = "_orig_mod."
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """The outputs of the `checkpoint` stage, and how the rule asks to load them."""
+def read_state(job: Job, checkpoint: Checkpoint, prefix: str, audit: Audit | None) -> "OrderedDict[str, Any]":
+    """The entries under `prefix`, as a state dict. With no audit to tell which values count, all do."""
+    entries = below(checkpoint.skeleton.data, prefix)
+    is_whole = len(entries) == len(checkpoint.skeleton.data)
+    if is_whole and not audit:
+        job.consult(checkpoint.tensors)
 
-    skeleton: Bundle
-    tensors: Bundle
-    versions: Bundle
-    label: str
-    strict: bool
-    is_chosen: bool
-    """`weights_key` has picked a part already."""
+    def decode(encoded: Mapping[str, Any]) -> Any:
+        if "tensor" not in encoded:
+            return _decode(encoded, decode)
+        name = encoded["tensor"]
+        tensor = from_store(job.store, checkpoint.tensors.files[name], encoded["dtype"], encoded["shape"])
+        if audit:
+            audit.admit(name, tensor)
+        elif not is_whole:
+            job.consult(checkpoint.tensors, name)
+        return tensor
 
-    def state(self, job: Job, prefix: str, audit: Audit | None) -> "OrderedDict[str, Any]":
-        """The entries under `prefix`, as a state dict. With no audit to tell which values count, all do."""
-        entries = below(self.skeleton.data, prefix)
-        is_whole = len(entries) == len(self.skeleton.data)
-        if is_whole and not audit:
-            job.consult(self.tensors)
+    return OrderedDict((name.replace(_COMPILED, ""), decode(entry)) for name, entry in entries.items())
 
-        def decode(encoded: Mapping[str, Any]) -> Any:
-            if "tensor" not in encoded:
-                return _decode(encoded, decode)
-            name = encoded["tensor"]
-            tensor = from_store(job.store, self.tensors.files[name], encoded["dtype"], encoded["shape"])
-            if audit:
-                audit.admit(name, tensor)
-            elif not is_whole:
-                job.consult(self.tensors, name)
-            return tensor
 
-        return OrderedDict((name.replace(_COMPILED, ""), decode(entry)) for name, entry in entries.items())
-
-    def prefix_for(self, job: Job, expected: Mapping[str, Any]) -> str:
-        """The wrappers and prefixes under which the names of `expected` are found."""
-        names: Counter[str] = Counter()
-        shapes: Counter[str] = Counter()
-        wanted = {name.replace(_COMPILED, ""): _shape(value) for name, value in expected.items()}
-        for name, entry in self.skeleton.data.items():
-            for start in (0, *(dot.end() for dot in re.finditer(r"\.", name))):
-                rest = name[start:].replace(_COMPILED, "")
-                if rest in wanted and not name.startswith(_COMPILED, start):
-                    names[name[:start]] += 1
-                    shapes[name[:start]] += wanted[rest] in (None, entry.get("shape"))
-        if not names:
-            return _common_wrappers(self.skeleton.data)
-        scores = {prefix: (names[prefix], shapes[prefix]) for prefix in sorted(names)}
-        best = [prefix for prefix, score in scores.items() if score == max(scores.values())]
-        if len(best) > 1 and shapes[best[0]] and not (self.is_chosen and best[0] == ""):
-            choices = "".join(f'\n  weights_key="{prefix.removesuffix(".")}"' for prefix in best)
-            raise StageError(f"{self.label} fits the model in {len(best)} ways. Choose one:{choices}")
-        if left := [name for name in self.skeleton.data if not name.startswith(best[0])]:
-            job.warn(f'the weights under "{best[0][:-1]}" are loaded, and these are not: {listed(left)}')
-        return best[0]
+def prefix_for(job: Job, checkpoint: Checkpoint, expected: Mapping[str, Any]) -> str:
+    """The wrappers and prefixes under which the names of `expected` are found."""
+    names: Counter[str] = Counter()
+    shapes: Counter[str] = Counter()
+    wanted = {name.replace(_COMPILED, ""): _shape(value) for name, value in expected.items()}
+    for name, entry in checkpoint.skeleton.data.items():
+        for start in (0, *(dot.end() for dot in re.finditer(r"\.", name))):
+            rest = name[start:].replace(_COMPILED, "")
+            if rest in wanted and not name.startswith(_COMPILED, start):
+                names[name[:start]] += 1
+                shapes[name[:start]] += wanted[rest] in (None, entry.get("shape"))
+    if not names:
+        return _common_wrappers(checkpoint.skeleton.data)
+    scores = {prefix: (names[prefix], shapes[prefix]) for prefix in sorted(names)}
+    best = [prefix for prefix, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and shapes[best[0]] and not (checkpoint.is_chosen and best[0] == ""):
+        choices = "".join(f'\n  weights_key="{prefix.removesuffix(".")}"' for prefix in best)
+        raise StageError(f"{checkpoint.label} fits the model in {len(best)} ways. Choose one:{choices}")
+    if left := [name for name in checkpoint.skeleton.data if not name.startswith(best[0])]:
+        job.warn(f'the weights under "{best[0][:-1]}" are loaded, and these are not: {listed(left)}')
+    return best[0]
 
 
 def load_weights(job: Job, module: torch.nn.Module, checkpoint: Checkpoint, audit: Audit | None) -> list[str]:
     """Load the checkpoint into `module`, and return the names that it lacks."""
     expected = module.state_dict(keep_vars=True)
-    prefix = checkpoint.prefix_for(job, expected)
-    state = _spelled_as(expected, checkpoint.state(job, prefix, audit))
+    prefix = prefix_for(job, checkpoint, expected)
+    state = _spelled_as(expected, read_state(job, checkpoint, prefix, audit))
     _fill_tied(state, expected)
     if _may_read_versions(module):
         job.consult(checkpoint.versions, why="the model's own loading code is given its modules' versions")

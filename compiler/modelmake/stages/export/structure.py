@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from torch.utils._pytree import SUPPORTED_NODES
@@ -42,7 +42,7 @@ def mapped(value: Any, change: Callable[[Place, Any], Any], place: Place = ()) -
     return rebuilt
 
 
-def spelled(place: Place) -> str:
+def spelled(place: Sequence[str | int]) -> str:
     """The name that torch's exporter gives to a nested input."""
     return "_".join(map(str, place))
 

@@ -2,11 +2,9 @@
 
 import cProfile
 import pstats
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -15,6 +13,7 @@ from onnx_ir.passes.common import InlinePass
 
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.export import TraceArgs
 from modelmake.stages.export import failures, slot_graph, torchscript
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.capture import Capture
@@ -29,39 +28,25 @@ from modelmake.stages.onnx.simplify import simplify
 from modelmake.stages.onnx.slots import Dimension, Graph
 
 
-@dataclass(frozen=True)
-class Options:
-    opset: int
-    custom_translation_table: str | None = None
-    export_params: bool = True
-    keep_initializers_as_inputs: bool = False
-    optimize: bool = True
-    report: bool = False
-    profile: bool = False
-    dump_exported_program: bool = False
-
-
-def run(job: Job, *, model: Mapping[str, Any], call: Mapping[str, Any], **options: Any) -> Outputs:
+def run(job: Job, args: TraceArgs) -> Outputs:
     """Gives `graph`, `slots` and `boundaries`; and without `export_params` also `bare`."""
-    asked = Options(**options)
-
-    with _profile(job.log_folder / "profile.txt" if asked.profile else None):
-        return _trace(job, model, call, asked)
+    with _profile(job.log_folder / "profile.txt" if args.profile else None):
+        return _trace(job, args)
 
 
-def _trace(job: Job, source: Mapping[str, Any], call: Mapping[str, Any], options: Options) -> Outputs:
-    tensors = (source.get("checkpoint") or {}).get("tensors")
+def _trace(job: Job, args: TraceArgs) -> Outputs:
+    tensors = args.model.checkpoint.tensors if args.model.checkpoint else None
     audit = Audit(lambda name, why: job.consult(tensors, name, why=why))  # type: ignore[arg-type]
     job.progress("loading the model")
-    flat = prepare(job, source, call, audit)
+    flat = prepare(job, args.model, args.call, audit)
     audit.check_aliases(flat)
     job.progress("tracing")
-    model, output_names, sizes = _export(job, flat, audit, options)
+    model, output_names, sizes = _export(job, flat, audit, args)
 
     job.progress("simplifying")
     InlinePass()(model)
     weights = slot_graph.lift_weights(model, flat, audit)
-    if options.optimize:
+    if args.optimize:
         simplify(model)
     signature = flat.signature
     slot_graph.name_values(model, weights, [spec.name for spec in signature.inputs], output_names)
@@ -69,37 +54,37 @@ def _trace(job: Job, source: Mapping[str, Any], call: Mapping[str, Any], options
     sizes.name(model)
     model.metadata_props.update(signature.metadata)
     dimensions = {
-        name: Dimension(facts.example or sizes.examples[name], facts.low, facts.high)
-        for name, facts in signature.dimensions.items()
+        name: Dimension(dimension.example or sizes.examples[name], dimension.low, dimension.high)
+        for name, dimension in signature.dimensions.items()
     }
     slots = slot_graph.slot_table(job.store, weights, audit, tensors)
     dimensions = with_edges(dimensions, flat, sizes)
 
     def saved(proto: onnx.ModelProto) -> Bundle:
-        proto = convert_opset(proto, options.opset)
+        proto = convert_opset(proto, args.opset)
         set_ir_version(proto, None)
         return Graph(proto, dimensions).save(job.store)
 
     outputs = {"boundaries": Bundle(data=module_boundaries(model))}
     outputs["graph"] = saved(
-        slot_graph.to_proto(model, weights, weights if options.keep_initializers_as_inputs else ())
+        slot_graph.to_proto(model, weights, weights if args.keep_initializers_as_inputs else ())
     )
-    if not options.export_params:
+    if not args.export_params:
         outputs["bare"] = saved(
             slot_graph.to_proto(model, [weight for weight in weights if not weight.is_state], ())
         )
     return outputs | {"slots": slots}
 
 
-def _export(job: Job, flat: FlatModule, audit: Audit, options: Options) -> tuple[ir.Model, list[str], Sizes]:
+def _export(job: Job, flat: FlatModule, audit: Audit, args: TraceArgs) -> tuple[ir.Model, list[str], Sizes]:
     signature = flat.signature
     if torchscript.is_scripted(flat):
         audit.read_all("TorchScript's exporter merges weights by value")
         sizes = Sizes(signature, accepted_sizes(flat, audit))
-        opset = min(options.opset, torchscript.NEWEST_OPSET)
+        opset = min(args.opset, torchscript.NEWEST_OPSET)
         return *torchscript.export(flat, sizes.examples, opset, job.scratch), sizes
 
-    registry = registry_for(options.opset, options.custom_translation_table)
+    registry = registry_for(args.opset, args.custom_translation_table)
     examples = next(example_sizes(signature))
     while True:
         sizes = Sizes(signature, examples)
@@ -107,8 +92,8 @@ def _export(job: Job, flat: FlatModule, audit: Audit, options: Options) -> tuple
         try:
             model = capture.run(
                 registry,
-                report=options.report,
-                dump_exported_program=options.dump_exported_program,
+                report=args.report,
+                dump_exported_program=args.dump_exported_program,
                 folder=job.log_folder,
             )
         except torch.onnx.OnnxExporterError as error:
@@ -120,7 +105,7 @@ def _export(job: Job, flat: FlatModule, audit: Audit, options: Options) -> tuple
             examples = accepted
             continue
         fixed = sizes.fixed(value.shape or () for value in model.graph.inputs)
-        guesses = {name for name, facts in signature.dimensions.items() if facts.is_guess}
+        guesses = {name for name, dimension in signature.dimensions.items() if dimension.is_guess}
         if not (refuted := guesses & (fixed.keys() | sizes.constrained())):
             for name, size in fixed.items():
                 raise sizes.fixed_error(name, size)

@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from modelmake.core.base.errors import ModelmakeError, StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import TensorSpec
+from modelmake.stage_args.export import Call, ModelSource
 from modelmake.stages.export import failures
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.prepare import prepare
@@ -40,7 +41,7 @@ class _LaidOut(torch.nn.Module):
         return self.flat(*(tensor.clone(memory_format=torch.contiguous_format) for tensor in ordered))
 
 
-def run(job: Job, *, model: Mapping[str, Any], call: Mapping[str, Any], fixing: Mapping[str, Any]) -> Outputs:
+def run(job: Job, *, model: ModelSource, call: Call, fixing: Mapping[str, Any]) -> Outputs:
     job.progress("loading the model")
     flat = prepare(job, model, call)
     fixed = _fixed(flat, dict(fixing))

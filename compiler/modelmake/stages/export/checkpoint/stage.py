@@ -5,7 +5,6 @@ each entry of the state dict, encoded with its tensors' dtypes and shapes but no
 """
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.export import CheckpointArgs
 from modelmake.stages.export.checkpoint import formats
 from modelmake.stages.export.checkpoint.contents import weights_in
 from modelmake.stages.export.checkpoint.tensor import LazyTensor, Unreadable, truncated
@@ -21,11 +21,12 @@ from modelmake.stages.export.wording import listed
 _INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 
 
-def run(job: Job, *, path: Path, label: str, key: str | None, trust_pickle: bool) -> Outputs:
+def run(job: Job, args: CheckpointArgs) -> Outputs:
+    label = args.label
     tensors: dict[str, LazyTensor] = {}
     with_nan: dict[str, None] = {}
     try:
-        contents = weights_in(formats.read(job, path, label, trust_pickle), key, label)
+        contents = weights_in(formats.read(job, args.path, label, args.trust_pickle), args.key, label)
         skeleton = {name: _encode(contents.entries[name], name, tensors) for name in sorted(contents.entries)}
         versions = _encode(contents.versions, "_metadata", {})
         files = {name: job.store.put_chunks(_checked(name, t, with_nan)) for name, t in tensors.items()}
@@ -39,10 +40,10 @@ def run(job: Job, *, path: Path, label: str, key: str | None, trust_pickle: bool
             "Training probably diverged. Use an earlier checkpoint. "
             "If the model does not load those tensors, choose its own part with weights_key=."
         )
-    facts = {name: {"dtype": tensor.dtype, "shape": list(tensor.shape)} for name, tensor in tensors.items()}
+    types = {name: {"dtype": tensor.dtype, "shape": list(tensor.shape)} for name, tensor in tensors.items()}
     return {
         "skeleton": Bundle(data=skeleton),
-        "tensors": Bundle(files, facts),
+        "tensors": Bundle(files, types),
         "versions": Bundle(data=versions),
     }
 

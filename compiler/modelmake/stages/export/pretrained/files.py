@@ -11,6 +11,7 @@ from typing import Any
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.export import ArchitectureArgs
 
 CONFIG = "config.json"
 
@@ -24,15 +25,15 @@ _PROVENANCE = re.compile(
 )
 
 
-def run(job: Job, *, folder: Path | Bundle, label: str, trust_remote_code: bool) -> Outputs:
-    files = _files(job, folder)
+def run(job: Job, args: ArchitectureArgs) -> Outputs:
+    files, label = _files(job, args.folder), args.label
     if CONFIG not in files:
         raise StageError(
             f"{label} has no {CONFIG}, so it is not a transformers model.\n"
             'Write the folder with save_pretrained, or name the class: model="file.py:Name".'
         )
     config = _parsed(job, files, CONFIG, label)
-    code = {name: file for name, file in files.items() if name.endswith(".py") and trust_remote_code}
+    code = {name: file for name, file in files.items() if name.endswith(".py") and args.trust_remote_code}
     if not code:
         config = _essential(config)
     processor = _parsed(job, files, "preprocessor_config.json", label)

@@ -8,29 +8,18 @@ from typing import Any
 
 import torch
 import transformers
-import transformers.modeling_utils
 from transformers import conversion_mapping
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from transformers.models.auto import modeling_auto
 
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.worker.job import Job
+from modelmake.stage_args.export import AUTO_CLASSES, Checkpoint, PretrainedSource
 from modelmake.stages.export.audit import Audit, watched
-from modelmake.stages.export.module import Source
-from modelmake.stages.export.state_dict import Checkpoint, misfit, require_a_fit
+from modelmake.stages.export.state_dict import misfit, prefix_for, read_state, require_a_fit
 from modelmake.stages.export.tensors import torch_dtype
 from modelmake.stages.export.wording import listed
 
-AUTO_CLASSES = {
-    "feature-extraction": "AutoModel",
-    "fill-mask": "AutoModelForMaskedLM",
-    "text-classification": "AutoModelForSequenceClassification",
-    "token-classification": "AutoModelForTokenClassification",
-    "question-answering": "AutoModelForQuestionAnswering",
-    "multiple-choice": "AutoModelForMultipleChoice",
-    "image-classification": "AutoModelForImageClassification",
-    "text-generation": "AutoModelForCausalLM",
-}
 # What pretraining leaves in a checkpoint, and no task uses.
 _LEFT_OVER = re.compile(r"pooler\.|seq_relationship|position_ids$|masked_bias$")
 
@@ -39,10 +28,10 @@ conversion_mapping.get_checkpoint_conversion_mapping("bert")
 
 
 def load_pretrained(
-    job: Job, source: Source, checkpoint: Checkpoint, audit: Audit | None
+    job: Job, source: PretrainedSource, audit: Audit | None
 ) -> tuple[torch.nn.Module, list[str]]:
     """The model, and the names of its weights that the checkpoint lacks."""
-    assert source.architecture
+    checkpoint = source.checkpoint
     # The audit cannot follow tensors into other threads, and reading the store needs none.
     os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
     transformers.utils.logging.disable_progress_bar()
@@ -52,7 +41,7 @@ def load_pretrained(
     config.example_image_size = source.architecture.data["image_size"]
 
     def load(kind: Any) -> tuple[Any, dict[str, Any]]:
-        state = checkpoint.state(job, _prefix(job, kind, config, checkpoint), audit)
+        state = read_state(job, checkpoint, _prefix(job, kind, config, checkpoint), audit)
         with watched(audit, threads=False):
             model, report = kind.from_pretrained(
                 None,
@@ -74,7 +63,7 @@ def load_pretrained(
     return model, sorted(report["missing_keys"])
 
 
-def _config(folder: Path, source: Source) -> Any:
+def _config(folder: Path, source: PretrainedSource) -> Any:
     stored, _ = transformers.PreTrainedConfig.get_config_dict(folder)
     if stored.get("model_type") not in transformers.CONFIG_MAPPING:
         if "auto_map" not in stored:
@@ -131,7 +120,7 @@ def _prefix(job: Job, kind: Any, config: Any, checkpoint: Checkpoint) -> str:
         name.partition(".")[0] in tops and not name.startswith(body * 2) for name in checkpoint.skeleton.data
     ):
         return ""
-    return checkpoint.prefix_for(job, expected)
+    return prefix_for(job, checkpoint, expected)
 
 
 def _drop_untrained_pooler(model: Any, report: dict[str, Any]) -> None:
@@ -151,7 +140,9 @@ def _unnumbered(model: Any, name: str) -> str:
     return re.sub(r"\d+", "", name.removeprefix(f"{model.base_model_prefix}."))
 
 
-def _check(job: Job, model: Any, report: dict[str, Any], checkpoint: Checkpoint, source: Source) -> None:
+def _check(
+    job: Job, model: Any, report: dict[str, Any], checkpoint: Checkpoint, source: PretrainedSource
+) -> None:
     """transformers itself only logs these, and fills the gaps at random."""
     strict, missing = checkpoint.strict, sorted(report["missing_keys"])
     unexpected = sorted(name for name in report["unexpected_keys"] if not _LEFT_OVER.search(name))

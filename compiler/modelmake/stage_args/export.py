@@ -1,0 +1,154 @@
+"""The arguments of the stages that load and trace a PyTorch model."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict
+
+from modelmake.core.graph.action import StageArgs
+from modelmake.core.store.bundle import Bundle
+from modelmake.stage_args.verify import Reference
+
+AUTO_CLASSES = {
+    "feature-extraction": "AutoModel",
+    "fill-mask": "AutoModelForMaskedLM",
+    "text-classification": "AutoModelForSequenceClassification",
+    "token-classification": "AutoModelForTokenClassification",
+    "question-answering": "AutoModelForQuestionAnswering",
+    "multiple-choice": "AutoModelForMultipleChoice",
+    "image-classification": "AutoModelForImageClassification",
+    "text-generation": "AutoModelForCausalLM",
+}
+"""Each task of a transformers model, and the class that loads a model for it."""
+
+
+class CheckpointArgs(StageArgs):
+    """Reads a checkpoint into the store, one blob for each tensor."""
+
+    stage = "modelmake.stages.export.checkpoint.stage:run"
+
+    path: Path
+    label: str
+    key: str | None
+    """The part of the checkpoint to read, from the keyword `weights_key`."""
+    trust_pickle: bool
+
+
+class ArchitectureArgs(StageArgs):
+    """Sorts a transformers model's folder into the files that shape the graph and those that go with it."""
+
+    stage = "modelmake.stages.export.pretrained.files:run"
+
+    folder: Path | Bundle
+    label: str
+    trust_remote_code: bool
+
+
+class SampleSignatureArgs(StageArgs):
+    """Infers the dtypes and shapes of a model's inputs from its samples."""
+
+    stage = "modelmake.stages.export.sample_signature:run"
+
+    samples: Bundle
+
+
+class Checkpoint(StageArgs):
+    """The outputs of the `checkpoint` stage, and how the rule asks to load them."""
+
+    skeleton: Bundle
+    tensors: Bundle
+    """Only the tensors that a stage consults are in its key."""
+    versions: Bundle
+    label: str
+    strict: bool
+    is_chosen: bool
+    """`weights_key` has picked a part already."""
+
+
+class CodeSource(StageArgs):
+    """A model that the user's code makes."""
+
+    code: str
+    config: Mapping[str, Any] | None = None
+    dtype: str | None = None
+    checkpoint: Checkpoint | None = None
+
+
+class FileSource(StageArgs):
+    """A model that is saved whole: a `.pt2`, TorchScript or pickle file."""
+
+    file: Path
+    trust_pickle: bool = False
+    dtype: str | None = None
+    checkpoint: Checkpoint | None = None
+
+
+class PretrainedSource(StageArgs):
+    """A transformers model."""
+
+    architecture: Bundle
+    config: Mapping[str, Any] | None = None
+    dtype: str | None = None
+    task: str | None = None
+    has_own_weights: bool = False
+    """The checkpoint came with the architecture."""
+    trust_remote_code: bool = False
+    checkpoint: Checkpoint
+
+
+ModelSource: TypeAlias = CodeSource | FileSource | PretrainedSource
+
+
+class DeclaredInput(TypedDict):
+    """One tensor among a model's arguments. It is a dict, since the `signature` stage stores it as JSON."""
+
+    place: Sequence[str | int]
+    """The keys and indices that lead to it."""
+    dtype: str | None
+    """With no dtype, the model is given None in that place."""
+    dims: Sequence[int | str]
+
+
+class Call(StageArgs):
+    """How to call a model. Most fields are the keywords of `export` that have the same names."""
+
+    method: str = "forward"
+    inputs: Sequence[DeclaredInput] | None = None
+    sampled: Bundle | None = None
+    """The output of the `signature` stage, for a model that has no `inputs` and does not describe itself."""
+    kwargs: Mapping[str, Any] = {}
+    input_names: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    output_names: Sequence[str] = ()
+    dynamic_axes: Mapping[str, Sequence[tuple[int, str | None]]] = {}
+    dynamic_shapes: Any = None
+    examples: Mapping[str, int] = {}
+    """The size at which to trace each dynamic dimension."""
+    ranges: Mapping[str, Sequence[int | None]] = {}
+
+
+class TraceArgs(StageArgs):
+    """Exports a model to a slot graph. The flags are the keywords of `export` that have the same names."""
+
+    stage = "modelmake.stages.export.trace:run"
+
+    model: ModelSource
+    call: Call
+    opset: int
+    export_params: bool
+    keep_initializers_as_inputs: bool
+    optimize: bool
+    report: bool
+    profile: bool
+    dump_exported_program: bool
+    custom_translation_table: str | None
+
+
+class EagerReference(Reference):
+    """A PyTorch model, run eagerly."""
+
+    loader = "modelmake.stages.export.reference:EagerModel"
+
+    model: ModelSource
+    call: Call
+    boundaries: Bundle | None = None
+    """The trace's outputs of each module. They are given only if the artifact is that traced model."""
