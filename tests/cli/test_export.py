@@ -30,9 +30,12 @@ def test_optimums_command_line_needs_no_project(project):
         "--width",
         5,
     ]
+    said = project.compile("export", "tflite", "--model", "saved", "out", status=1).stderr
+    assert "shapes with the size flags (--batch_size, --sequence_length," in said
+
     quantized = ["--quantize", "int8x16", "--calibration_dataset", "reviews.csv", "--primary_key", "sentence"]
     said = project.compile(*command, *quantized, "--min_cosine", 1, "out", status=1).stderr
-    assert "run in float: EMBEDDING_LOOKUP" in said and "or lower --min_cosine" in said
+    assert "run in float: EMBEDDING_LOOKUP" in said and "min_cosine with --min_cosine" in said
     assert not (project / "out").exists()
 
     said = project.compile(*command, *quantized, "--outputs_type", "uint8", "out").stdout
@@ -67,8 +70,14 @@ def test_its_twin_writes_onnx(project):
     ("arguments", "message"),
     [
         (["--model", "bert-base"], '--model "bert-base" is neither a folder nor a model on the hub'),
-        (["-m", "a/b", "--quantize", "int8"], "Give --calibration_dataset, or use --quantize int8-dynamic"),
-        (["-m", "a/b", "--inputs-type", "int8"], "--inputs_type needs --quantize int8"),
+        (
+            ["-m", "a/b", "--quantize", "int8"],
+            "set quantize with --quantize, calibration with --calibration_dataset.",
+        ),
+        (
+            ["-m", "a/b", "--inputs-type", "int8"],
+            "set inputs_dtype with --inputs_type, quantize with --quantize.",
+        ),
         (["-m", "a/b", "--task", "fill_mask"], 'Did you mean "fill-mask"?'),
     ],
 )

@@ -52,6 +52,14 @@ def test_nothing_is_overwritten_and_a_second_run_changes_nothing(project):
     assert after == {name: (project / name).read_bytes() for name in mine}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_file_with_a_byte_order_mark_is_added_to_in_its_encoding(project, encoding):
+    path = project.write("pyproject.toml", "\ufeff# café\r\n".encode(encoding))
+    project.compile("init")
+    text = path.read_bytes().decode("utf-8-sig" if encoding == "utf-8" else encoding[:6])
+    assert text == "# café\r\n\r\n[tool.modelmake]\r\n"
+
+
 def test_a_model_that_is_not_there_writes_nothing(project):
     assert "net.onnx does not exist" in project.compile("init", "net.onnx", status=2).stderr
     assert [path.name for path in project.root.iterdir()] == ["rules"]

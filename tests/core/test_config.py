@@ -16,7 +16,10 @@ SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
-    "tabs": lambda text: text.replace(": ", ":\t").replace(" = ", "\t=\t").replace("\n", "\t\n\t\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "tabs": lambda text: text.replace(": ", ":\t").replace(" = ", "\t=\t").replace("\n", "\t\n\n").encode(),
     "no last newline": lambda text: text.rstrip().encode(),
 }
 
@@ -73,6 +76,10 @@ LAUGHS = "a0: &a0 [1, 2]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         ("n.yaml", "<<<<<<< HEAD\r\na: 1\r\n=======\r\na: 2\r\n>>>>>>> b\r\n", "line 1 is a merge conflict"),
         ("n.json", "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "Git LFS pointer"),
         ("n.yaml", "a:\n\tb: 1", "Indent it with spaces"),
+        ("n.yaml", "a: 1\n\t\nb: 1", "not even a comment or an empty line"),
+        ("n.yaml", "a: 'x'\n \t# why\nb: 1", "not even a comment or an empty line"),
+        ("n.json", '{"a": "caf\xe9"}'.encode("latin-1"), "Save the file as UTF-8"),
+        ("n.toml", 'a = "caf\xe9"'.encode("latin-1"), "Save the file as UTF-8"),
         ("n.yaml", "a: [1,\nb: }", "line 2 is not valid YAML"),
         ("n.yaml", "a: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("n.yaml", "a: 1\n---\nb: 2", "single document"),

@@ -1,4 +1,4 @@
-"""`compile export tflite|onnx`: Optimum's commands, with its flags. They need no project."""
+"""`compile export tflite|onnx`: exports a Hugging Face model with Optimum's flags, and no project."""
 
 import json
 import os
@@ -25,6 +25,8 @@ from modelmake.rules.tflite import EDGE_DTYPES, MODES, tflite
 from modelmake.workspace.standalone import deliver, standalone_build
 
 _SIZES = ("batch_size", "sequence_length", "num_choices", "width", "height", "num_channels")
+_NOT_KEYWORDS = ("output", "model", "cache_dir", "verify", "verbose", *_SIZES)
+"""The parameters of a command that are not passed to its rule as they are."""
 _OLDER_TASKS = {
     "auto": None,
     "default": "feature-extraction",
@@ -36,7 +38,7 @@ _OLDER_TASKS = {
 
 
 def _flag(name: str, keyword: str | None = None, **settings: Any) -> Callable[[Any], Any]:
-    """Optimum spells most flags with underscores and some with hyphens. Here both work."""
+    """An option that can be spelled with underscores or with hyphens, since Optimum uses both."""
     spellings = dict.fromkeys((f"--{name}", f"--{name.replace('_', '-')}", f"--{name.replace('-', '_')}"))
     return click.option(*spellings, keyword or name.replace("-", "_"), **settings)
 
@@ -148,7 +150,9 @@ def _run(
     try:
         with standalone_build(folder, partial(rule, **keywords), BuildOptions(verify), display) as build:
             result = carry_out(build)
-            targets = {n: replace(t, error=t.error and _in_flags(t.error)) for n, t in result.targets.items()}
+            targets = {
+                n: replace(t, error=t.error and _with_flags(t.error)) for n, t in result.targets.items()
+            }
             display.conclude(replace(result, targets=targets))
             if not result.ok:
                 return 1
@@ -159,13 +163,16 @@ def _run(
             for name in names:
                 deliver(made / name, folder / output / name)
     except UsageError as error:
-        raise UsageError(_in_flags(str(error))) from error
+        raise UsageError(_with_flags(str(error))) from error
     terminal.say(f"wrote {', '.join(reversed(names))} in {output}")
     return 0
 
 
 def _remove_leftovers(output: Path, names: Collection[str]) -> None:
-    """Another model's tokenizer.json would win over this one's vocab.txt. Files that were edited stay."""
+    """Remove the files of an earlier export that this one does not write, unless they were edited.
+
+    Otherwise another model's tokenizer.json would be loaded in place of this model's vocab.txt.
+    """
     try:
         written = {
             name: file["hash"]
@@ -180,23 +187,12 @@ def _remove_leftovers(output: Path, names: Collection[str]) -> None:
             path.unlink()
 
 
-def _in_flags(message: str) -> str:
-    """A rule's message, with its keywords spelled as this command's flags."""
-
-    def sizes(match: re.Match[str]) -> str:
-        return (
-            " ".join(f"--{name} {size}" for name, size in re.findall(r'"(\w+)": (\d+)', match[0])) or match[0]
-        )
-
-    message = re.sub(r"shapes=\{.*?\}", sizes, message)
-    flags = {
-        str(p.name): p.opts[0] for p in to_tflite.params if p.opts[0][:2] == "--" and p.name not in _SIZES
-    }
-
-    def flag(match: re.Match[str]) -> str:
-        # Without an underscore or an equals sign, "task" or "calibration" is just a word.
-        if match[1] not in flags or not {"_", "="} & set(match[0]):
-            return match[0]
-        return f"{flags[match[1]]} {match[2] or ''}".strip()
-
-    return re.sub(r'(?<![\w/-])(\w+)(?:=(?:True|"([\w-]+)")?)?', flag, message)
+def _with_flags(message: str) -> str:
+    """Add a closing line to a rule's error message, with the flag for each keyword that it mentions."""
+    running = click.get_current_context().command
+    flags = {option.name: option.opts[0] for option in running.params if option.name not in _NOT_KEYWORDS}
+    if running is to_tflite:
+        flags["shapes"] = f"the size flags ({', '.join(f'--{name}' for name in _SIZES)})"
+    words = dict.fromkeys(re.findall(r"\w+", message))
+    hints = [f"{word} with {flags[word]}" for word in words if word in flags]
+    return f"{message}\nIn this command, set {', '.join(hints)}." if hints else message

@@ -1,4 +1,4 @@
-"""`modelmake.lock`: the pin of each download, which users commit."""
+"""Reads and writes `modelmake.lock`, which pins each download to a hash or a commit."""
 
 import json
 from collections.abc import Callable, Collection
@@ -7,20 +7,23 @@ from pathlib import Path
 
 from modelmake.core.base import locks
 from modelmake.core.base.errors import UsageError
-from modelmake.core.base.text import decode, git_accident
+from modelmake.core.base.text import file_text
 
 NAME = "modelmake.lock"
 FORMAT = 1
 
 
 def parse_pins(data: bytes) -> dict[str, str]:
-    """Raises ValueError, or UsageError where there is a better remedy than to restore the file."""
-    text = decode(data)
-    if accident := git_accident(text):
-        raise UsageError(f"{NAME}: {accident}")
-    if not text.strip():
-        return {}
-    document = json.loads(text)
+    """The pins in a lock file, by location.
+
+    Raises UsageError if the message has its own remedy, and ValueError if the file should be restored.
+    """
+    try:
+        if not file_text(data).strip():
+            return {}
+    except ValueError as error:
+        raise UsageError(f"{NAME}: {error}") from None
+    document = json.loads(data)
     try:
         if document["format"] > FORMAT:
             raise UsageError(f"{NAME} was written by a later modelmake.\nUpgrade modelmake.")
@@ -30,7 +33,7 @@ def parse_pins(data: bytes) -> dict[str, str]:
 
 
 class LockFile:
-    """One that is `locked` refuses a download that it has no pin for, and so never changes."""
+    """A workspace's pins. With `locked`, a download that has no pin is an error, so none is added."""
 
     def __init__(self, root: Path, state_folder: Path, *, locked: bool = False) -> None:
         self._locked = locked
@@ -52,6 +55,8 @@ class LockFile:
         return None if location in self._released else self.pins.get(location)
 
     def add(self, location: str, pin: str) -> str:
+        """Pin a location and return its pin, which is another build's if that build wrote one first."""
+
         def pinned(pins: dict[str, str]) -> dict[str, str]:
             moved = location in self._released
             self._released.discard(location)
@@ -62,7 +67,7 @@ class LockFile:
         return self.pins[location]
 
     def release(self, locations: Collection[str]) -> None:
-        """Let these pins move. Each stays in the file until its new one is known."""
+        """Mark these pins for an update. Each stays in the file until its new value is known."""
         self._released.update(locations)
 
     def keep_only(self, locations: Collection[str]) -> None:

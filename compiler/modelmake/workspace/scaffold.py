@@ -1,4 +1,4 @@
-"""Starts a project in a folder, around a model if one is given. It never overwrites a file."""
+"""Writes the first files of a project, for `compile init`. Existing files are only added to."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from modelmake.core.base.errors import UsageError
 from modelmake.core.base.paths import workspace_path
-from modelmake.core.base.text import decode
+from modelmake.core.base.text import file_text
 from modelmake.workspace.settings import find_settings, settings_table
 
 _DODO = "from modelmake.dodo import DOIT_CONFIG, task_targets  # noqa: F401\n"
@@ -61,6 +61,7 @@ def scaffold(folder: Path, model: str | None) -> Iterator[tuple[str, str]]:
 
 
 def _rules_for(folder: Path, model: str) -> dict[str, str]:
+    """The name and the text of a rules file that builds this model."""
     is_remote = "://" in model
     place, _, attribute = (model, "", "") if is_remote or (folder / model).exists() else model.partition(":")
     if not is_remote and (not attribute or place.lower().endswith(".py")):
@@ -87,19 +88,23 @@ def _rules_for(folder: Path, model: str) -> dict[str, str]:
 
 def _text(path: Path) -> str:
     try:
-        return decode(path.read_bytes()) if path.exists() else ""
+        return file_text(path.read_bytes()) if path.exists() else ""
     except ValueError as error:
         raise UsageError(f"{path.name}: {error}") from None
 
 
 def _append(path: Path, lines: list[str]) -> str:
-    """Add to the end of a file in its own encoding and line ends, so that its bytes so far stay."""
-    old = path.read_bytes() if path.exists() else b""
-    encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(old[:2], "utf-8")
+    """Add lines to a file, in the encoding and with the line ends that it has."""
     before = _text(path)
     gap = "" if not before else "\n" if before.endswith("\n") else "\n\n"
-    line_end = "\r\n" if "\r\n".encode(encoding) in old else "\n"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as file:
-        file.write((gap + "".join(lines)).replace("\n", line_end).encode(encoding))
+    path.touch()
+    with path.open("r+b") as file:
+        old = file.read()
+        encoding = json.detect_encoding(old)
+        text = old.decode(encoding)
+        added = (gap + "".join(lines)).replace("\n", "\r\n" if "\r\n" in text else "\n")
+        # The whole text is encoded as one, so that it has one byte order mark and one byte order.
+        file.seek(0)
+        file.write((text + added).encode(encoding))
     return "added to" if old else "wrote"

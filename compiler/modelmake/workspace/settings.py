@@ -8,7 +8,7 @@ from typing import Any
 
 from modelmake.core.base.errors import UsageError, suggest
 from modelmake.core.base.frozen import frozen
-from modelmake.core.base.text import decode, git_accident
+from modelmake.core.base.text import file_text
 from modelmake.core.inputs.config.load import parse_toml
 from modelmake.core.inputs.packages import canonical
 
@@ -24,7 +24,7 @@ _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 class NoProjectError(UsageError):
-    """Some commands can do without one."""
+    """No workspace was found. Commands that need none catch this."""
 
 
 @frozen
@@ -39,7 +39,7 @@ class Settings:
 
 
 def find_settings(start: Path) -> Settings:
-    """The workspace is the nearest folder upward with `[tool.modelmake]`, else the nearest with `rules/`."""
+    """Read the settings of the nearest folder upward with `[tool.modelmake]`, or else with `rules/`."""
     start = start.resolve()
     if not start.is_dir():
         raise UsageError(f"{start} is not a folder.")
@@ -61,31 +61,29 @@ def no_project(folder: Path) -> UsageError:
 
 
 def store_bound(start: Path) -> int | None:
-    """The setting cache_size, for a command that needs no project."""
+    """The store's size limit: the project's `cache_size`, or the default outside a project."""
     with suppress(NoProjectError):
         return find_settings(start).cache_size
     return parse_size(_DEFAULTS["cache_size"])
 
 
 def parse_size(text: str) -> int | None:
-    """The bytes in "512MB" or "1.5 GiB". A kB has 1000, as in what we print, and a KiB 1024."""
+    """The number of bytes in a size such as "512MB" or "1.5 GiB". A kB is 1000 bytes, and a KiB 1024."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)(i?)b?", text.strip().lower())
     return int(float(match[1]) * (1024 if match[3] else 1000) ** _POWERS[match[2]]) if match else None
 
 
 def settings_table(path: Path) -> Any:
-    """`[tool.modelmake]` in a pyproject.toml, or None."""
+    """The `[tool.modelmake]` table of a pyproject.toml, or None."""
     try:
         data = path.read_bytes()
     except OSError:
         return None
+    # Another project's file is not parsed, so its mistakes stop no build. UTF-16 puts NULs between letters.
     if b"modelmake" not in data.replace(b"\0", b""):
         return None
     try:
-        text = decode(data)
-        if accident := git_accident(text):
-            raise ValueError(accident)
-        return parse_toml(text).get("tool", {}).get("modelmake")
+        return parse_toml(file_text(data)).get("tool", {}).get("modelmake")
     except ValueError as error:
         raise UsageError(f"{path}: {error}") from None
 

@@ -59,6 +59,28 @@ def test_a_table_gives_the_same_texts_however_it_was_saved(texts, name, content)
     assert texts(name, content) == texts(name, content, primary_key="text") == TEXTS
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "written", [["é"], ["5 €", "½ °C"], ["Das macht Spaß…", "„groß“", "schön"], ["ÀÉÎÕÜ ñ ÿ œ", "¿¡"]]
+)
+def test_short_texts_are_not_guessed_wrong(texts, encoding, written):
+    content = "\r".join(["text", *written]).encode(encoding)
+    assert texts("short.csv", content, primary_key="text") == written
+
+
+@pytest.mark.parametrize(
+    ("encoding", "bad"),
+    [("utf-8", b"\xe9"), ("utf-8", b"\x81"), ("utf-8-sig", b"\xff"), ("utf-16", b"\0\xdc")],
+)
+def test_one_bad_byte_spoils_one_character(job, texts, encoding, bad):
+    warnings = []
+    job.warn = warnings.append
+    content = "text\ntrès bien\nnaïve ? film\n映画が好き\n".encode(encoding)
+    content = content.replace(b"?\0" if encoding == "utf-16" else b"?", bad)
+    assert texts("a.csv", content, primary_key="text") == ["très bien", "naïve \ufffd film", "映画が好き"]
+    assert warnings == ["a.csv has bytes that are not valid text, which are read as U+FFFD"]
+
+
 def test_quotes_between_tabs_are_text_unless_they_wrap_a_cell(texts):
     content = 'text\tlabel\n"Oh," he said\t1\n"never closed\t0\n"two\nlines"\t1\n'
     assert texts("glue.tsv", content) == ['"Oh," he said', '"never closed', "two\nlines"]

@@ -1,51 +1,48 @@
-"""Reads text files as people save them, recognises the ones that are not text, and escapes text to print."""
+"""Decodes text files, recognizes what git leaves in place of one, and escapes text for printing."""
 
 import codecs
+import json
 import re
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """`text` with its control characters escaped, so that a terminal shows them and does not obey them."""
+    """Escape control characters, so that a terminal shows them and does not obey them."""
     return (
         _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text).encode(errors="backslashreplace").decode()
     )
 
 
-def encoding_of(head: bytes) -> str:
-    """The codec that a file's first bytes call for. It drops the byte order mark."""
-    return next((encoding for bom, encoding in _BOMS if head.startswith(bom)), "utf-8-sig")
+def file_text(data: bytes) -> str:
+    """The text of a UTF-8, UTF-16 or UTF-32 file, with Unix line ends.
 
-
-def decode(data: bytes) -> str:
-    """The text of a file, with no byte order mark and with Unix line ends. Raises ValueError."""
+    Raises ValueError for any other bytes, for a Git LFS pointer and for a merge conflict.
+    """
     try:
-        text = data.decode(encoding_of(data))
+        # This is how `json.loads` decodes bytes. It does not guess, and costs a no-op build no import.
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not UTF-8 text.\nSave the file as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if accident := git_accident(text):
+        raise ValueError(accident)
+    return text
 
 
 def source_bytes(data: bytes) -> bytes:
-    """Python source as `compile` takes it. Python itself copes with all but UTF-16 and UTF-32."""
-    return decode(data).encode() if data.startswith(tuple(bom for bom, _ in _BOMS)) else data
+    """Python source as `compile` takes it."""
+    return file_text(data).encode() if json.detect_encoding(data) in ("utf-16", "utf-32") else data
 
 
 def is_lfs_pointer(head: bytes) -> bool:
-    """Whether a file that starts with `head` only stands for one that Git LFS has not fetched."""
+    """Whether these are the first bytes of a Git LFS pointer file."""
     return head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"version https://git-lfs")
 
 
 def git_accident(text: str) -> str | None:
-    """Say so if git has left something else in place of the file's content."""
+    """The error message for a Git LFS pointer or a merge conflict, or None for any other text."""
     if is_lfs_pointer(text[:64].encode(errors="replace")):
         return "it is a Git LFS pointer, not the file itself.\nRun `git lfs pull`."
     marker = re.search(r"^<{7}(?: .*)?$", text, re.MULTILINE)

@@ -7,7 +7,7 @@ from datetime import date, time
 from typing import Any, TypeVar
 
 from modelmake.core.base.errors import UsageError, suggest
-from modelmake.core.inputs.config.load import check_limits
+from modelmake.core.inputs.config.limits import check_limits
 
 T = TypeVar("T")
 

@@ -10,8 +10,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from modelmake.core.base.errors import StageError, suggest
-from modelmake.core.base.text import decode, git_accident
-from modelmake.core.inputs.config.load import MAX_BYTES
+from modelmake.core.inputs.config.limits import MAX_BYTES
 from modelmake.core.inputs.config.yaml import dump_documents, parse_documents
 
 CONFIG_FILE = "config.yaml"
@@ -104,10 +103,8 @@ def read_config(path: Path, label: str) -> list[Entry]:
     try:
         if path.is_dir() or path.stat().st_size > MAX_BYTES:
             raise ValueError("a config is a YAML file of at most 16 MiB.")
-        text = decode(path.read_bytes())
-        if accident := git_accident(text):
-            raise ValueError(accident)
-        return [_entry(document) for document in parse_documents(text, _TEXTS) if document is not None]
+        documents = parse_documents(path.read_bytes(), _TEXTS)
+        return [_entry(document) for document in documents if document is not None]
     except ValueError as error:
         raise StageError(f"{label}: {error}") from None
 

@@ -1,19 +1,20 @@
-"""Rows from CSV, TSV, JSON Lines, Parquet and text files, as people and spreadsheets save them."""
+"""Reads rows from CSV, TSV, JSON Lines, Parquet and text files, as people and spreadsheets save them."""
 
-import codecs
 import csv
 import json
 import re
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from math import inf
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import from_bytes
+from charset_normalizer.utils import identify_sig_or_bom
+
 from modelmake.core.base.errors import StageError
-from modelmake.core.base.hashing import read_chunks
-from modelmake.core.base.text import encoding_of
 from modelmake.core.worker.job import Job
 from modelmake.stages.download.impostors import refuse_lfs_pointer, refuse_web_page
 from modelmake.stages.samples.row import Row
@@ -24,7 +25,8 @@ _DELIMITERS = ",;\t|"
 _LINES_SNIFFED = 200
 _MOST_TITLES = 4
 
-_Placed = Iterator[tuple[str, dict[str, Any]]]
+_Rows = Iterator[tuple[str, dict[str, Any]]]
+"""The place of each row, such as "line 3", and its cells by column name."""
 
 
 def read_table(job: Job, path: Path, label: str) -> Iterator[Row]:
@@ -45,21 +47,35 @@ def read_table(job: Job, path: Path, label: str) -> Iterator[Row]:
 
 
 def _encoding(job: Job, path: Path, label: str) -> str:
+    """The encoding of a text file. Warns if the file is not valid Unicode."""
     with path.open("rb") as file:
         head = file.read(4096)
-    encoding = encoding_of(head)
-    # Fixed-width exports leave a few NULs after their texts.
+    encoding = identify_sig_or_bom(head)[0] or "utf_8"
+    # A few NULs do not make a file binary: fixed-width exports pad their texts with them.
     is_binary = b"\0" in head and (4 * head.count(0) > len(head) or re.search(rb"[\x01-\x08]", head))
-    if encoding == "utf-8-sig" and is_binary:
+    if encoding == "utf_8" and is_binary:
         raise StageError(f"{label} is not a text file.\nSave it as UTF-8 text.")
-    decoder = codecs.getincrementaldecoder(encoding)()
     try:
-        for chunk in read_chunks(path):
-            decoder.decode(chunk)
+        with path.open(encoding=encoding) as text:
+            deque(text, maxlen=0)
     except UnicodeDecodeError:
-        job.warn(f"{label} is not UTF-8, so it is read as Windows-1252, which Excel writes in the West")
-        return "cp1252"
+        if encoding == "utf_8" and _is_windows_1252(path):
+            job.warn(f"{label} is not UTF-8, so it is read as Windows-1252, which Excel writes in the West")
+            return "cp1252"
+        job.warn(f"{label} has bytes that are not valid text, which are read as U+FFFD")
     return encoding
+
+
+def _is_windows_1252(path: Path) -> bool:
+    """Whether most lines that are not ASCII look like Windows-1252 and not like UTF-8.
+
+    Each line is judged alone, since one bad byte would rule out UTF-8 for the whole file.
+    """
+    with path.open(encoding="latin-1") as file:
+        lines = islice((line.encode("latin-1") for line in file if not line.isascii()), _LINES_SNIFFED)
+        guesses = [from_bytes(line, threshold=inf, cp_isolation=["utf_8", "cp1252"]).best() for line in lines]
+    votes = Counter(guess.encoding for guess in guesses if guess)
+    return votes["cp1252"] > votes["utf_8"]
 
 
 def _lines(path: Path, encoding: str, label: str) -> Iterator[str]:
@@ -70,8 +86,8 @@ def _lines(path: Path, encoding: str, label: str) -> Iterator[str]:
             yield line.lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
 
 
-def _json(lines: Iterator[str], label: str) -> _Placed:
-    """One object a line, or one list of objects."""
+def _json(lines: Iterator[str], label: str) -> _Rows:
+    """The rows of a JSON Lines file, or of a JSON file that holds one list."""
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -89,8 +105,8 @@ def _json(lines: Iterator[str], label: str) -> _Placed:
             yield place, {"text": cells} if isinstance(cells, str) else cells
 
 
-def _plain(lines: Iterator[str], label: str) -> _Placed:
-    """One text a line, with no header. But spreadsheets save their tables with tabs under this suffix too."""
+def _plain(lines: Iterator[str], label: str) -> _Rows:
+    """The rows of a .txt file: one text a line, or a table with tabs, as spreadsheets save it."""
     first = next(lines, "")
     every = chain([first], lines)
     if "\t" in first.strip():
@@ -98,7 +114,7 @@ def _plain(lines: Iterator[str], label: str) -> _Placed:
     return ((f"line {number}", {"text": line.strip()}) for number, line in enumerate(every, 1))
 
 
-def _parquet(path: Path, label: str) -> _Placed:
+def _parquet(path: Path, label: str) -> _Rows:
     try:
         from pyarrow import ArrowException, parquet
     except ImportError as error:
@@ -115,7 +131,8 @@ def _parquet(path: Path, label: str) -> _Placed:
         raise StageError(f"{label} is no Parquet file, or is cut short: {error}\nWrite it again.") from error
 
 
-def _delimited(lines: Iterator[str], label: str, suffix: str) -> _Placed:
+def _delimited(lines: Iterator[str], label: str, suffix: str) -> _Rows:
+    """The rows of a CSV or TSV file. `csv.Sniffer` is not used, since titles and free text mislead it."""
     csv.field_size_limit(sys.maxsize)
     head = list(islice(lines, _LINES_SNIFFED))
     delimiter = "\t" if suffix == ".tsv" else ","
@@ -147,7 +164,7 @@ def _delimited(lines: Iterator[str], label: str, suffix: str) -> _Placed:
 
 
 def _blank_titles(head: list[str]) -> None:
-    """Over a single column, titles are as wide as the table. An empty line parts them from its heading."""
+    """Blank the title lines above a table of one column, which an empty line separates from its header."""
     words = [len(line.strip(f'"{_DELIMITERS}\n').split()) for line in head[: _MOST_TITLES + 2]]
     if words and words[0] > 1 and 0 in words:
         gap = words.index(0)
@@ -173,7 +190,7 @@ def _records(
 
 
 def _until_end(lines: Iterable[str | None], label: str, start: int) -> Iterator[str]:
-    """The reader would take the rest of the file for one cell."""
+    """Yield lines up to None, and fail there: `csv.reader` accepts a quote that never closes."""
     for line in lines:
         if line is None:
             raise StageError(
@@ -197,18 +214,18 @@ def _widths(head: Sequence[str], delimiter: str) -> list[int]:
 
 
 def _width(head: Sequence[str], delimiter: str) -> int:
-    """How many columns most rows have. It is 1 unless a header that wide is among the first rows."""
+    """The number of columns in most rows, or 1 if the first rows have no header that wide."""
     widths = _widths(head, delimiter)
     common = Counter(widths).most_common(1)[0][0] if widths else 1
     records = (cells for cells in csv.reader(head, delimiter=delimiter) if _filled(cells))
     first = next((cells for cells in records if _filled(cells) >= common), [])
-    # A sentence that its own commas have cut up is no header.
+    # A sentence with commas in it is not a header.
     is_header = widths[:1] != [1] or all(len(cell.split()) < 4 and cell[:1] != " " for cell in first)
     return common if is_header else 1
 
 
 def _fit(head: Sequence[str], delimiter: str) -> int:
-    """How many rows this delimiter cuts into the table's columns."""
+    """How many rows a delimiter splits into several cells, and no more than the header has."""
     width = _width(head, delimiter)
     widths = _widths(head, delimiter)
     header = next((found for found in widths if found >= width), 1)
@@ -221,6 +238,7 @@ def _filled(cells: Sequence[str]) -> int:
 
 
 def _names(cells: Sequence[str]) -> list[str]:
+    """The column names in a header. An empty or repeated name gets the number of its column."""
     names: list[str] = []
     for position, cell in enumerate(cells, 1):
         name = cell.strip()

@@ -1,1 +1,1 @@
-"""Config files, which are keyed on their parsed values."""
+"""Parses config files, so that a cache key holds their values and not their formatting."""

@@ -6,31 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from modelmake.core.base.errors import UsageError
-from modelmake.core.base.text import decode, git_accident
-
-MAX_BYTES = 16 << 20
-MAX_DEPTH = 100
-MAX_VALUES = 1_000_000
-
-TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep.\nFlatten it."
-TOO_MANY = (
-    f"it holds more than {MAX_VALUES:,} values, with any aliases expanded.\n"
-    "Move bulk data to a file that the model reads."
-)
+from modelmake.core.base.text import file_text
+from modelmake.core.inputs.config.limits import MAX_BYTES, TOO_DEEP, check_limits
 
 
 def load_config(path: Path, name: str) -> dict[str, Any]:
-    """The settings in a config file, sorted by name. `name` stands for it in errors."""
+    """The settings in a config file, sorted by name. Errors call the file `name`."""
     try:
         parse = _PARSERS.get(path.suffix.lower())
         if parse is None:
             raise ValueError(f"a config file must end in one of {', '.join(_PARSERS)}.")
         if path.stat().st_size > MAX_BYTES:
             raise ValueError("it is larger than 16 MiB.\nMove bulk data to a file that the model reads.")
-        text = decode(path.read_bytes())
-        if accident := git_accident(text):
-            raise ValueError(accident)
-        return checked_config(parse(text) if text.strip() else None)
+        return _as_keywords(parse(path.read_bytes()))
     except RecursionError:
         raise UsageError(f"{name}: {TOO_DEEP}") from None
     except OSError as error:
@@ -39,8 +27,8 @@ def load_config(path: Path, name: str) -> dict[str, Any]:
         raise UsageError(f"{name}: {error}") from None
 
 
-def checked_config(value: object) -> dict[str, Any]:
-    """`value` as keyword arguments, sorted by name. Raises ValueError."""
+def _as_keywords(value: object) -> dict[str, Any]:
+    """Check that a parsed config can be passed as keyword arguments, and sort it by name."""
     if value is None:
         return {}
     if not isinstance(value, dict):
@@ -52,24 +40,8 @@ def checked_config(value: object) -> dict[str, Any]:
     return dict(sorted(value.items()))
 
 
-def check_limits(value: object) -> None:
-    level, count = [value], 0
-    for _ in range(MAX_DEPTH + 1):
-        below: list[object] = []
-        for item in level:
-            if isinstance(item, set):
-                raise ValueError("it holds a set, whose order is not defined.\nUse a list.")
-            if isinstance(item, dict | list | tuple):
-                below += item.values() if isinstance(item, dict) else item
-                if count + len(below) > MAX_VALUES:
-                    raise ValueError(TOO_MANY)
-        if not below:
-            return
-        level, count = below, count + len(below)
-    raise ValueError(TOO_DEEP)
-
-
 def parse_toml(text: str) -> dict[str, Any]:
+    """Parse TOML. Raises ValueError, which names a duplicate key where tomllib gives only its line."""
     import tomllib
 
     try:
@@ -84,7 +56,7 @@ def parse_toml(text: str) -> dict[str, Any]:
         raise ValueError(f'line {line} has the duplicate key "{key}".\nKeep one of them.') from None
 
 
-def _parse_json(text: str) -> Any:
+def _parse_json(data: bytes) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         mapping = {}
         for key, value in pairs:
@@ -94,20 +66,22 @@ def _parse_json(text: str) -> Any:
         return mapping
 
     try:
-        return json.loads(text, object_pairs_hook=unique)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"line {error.lineno} is not valid JSON: {error.msg}.") from None
+        return json.loads(data, object_pairs_hook=unique)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        if not file_text(data).strip():
+            return None
+        raise ValueError(f"it is not valid JSON: {error}.") from None
 
 
-def _parse_yaml(text: str) -> Any:
+def _parse_yaml(data: bytes) -> Any:
     from modelmake.core.inputs.config.yaml import parse_yaml
 
-    return parse_yaml(text)
+    return parse_yaml(data)
 
 
-_PARSERS: dict[str, Callable[[str], Any]] = {
+_PARSERS: dict[str, Callable[[bytes], Any]] = {
     ".yaml": _parse_yaml,
     ".yml": _parse_yaml,
     ".json": _parse_json,
-    ".toml": parse_toml,
+    ".toml": lambda data: parse_toml(file_text(data)),
 }

@@ -1,4 +1,4 @@
-"""YAML as config files use it. It stands apart because PyYAML is slow to import."""
+"""Parses and writes YAML configs. Import it only when needed: PyYAML is slow to import."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from modelmake.core.inputs.config.load import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY
+from modelmake.core.base.text import file_text
+from modelmake.core.inputs.config.limits import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY
 
 if TYPE_CHECKING:
     _Base = yaml.SafeLoader
@@ -17,12 +18,14 @@ else:
 
 
 class _Loader(_Base):
+    """A safe loader that refuses duplicate keys."""
+
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._checked: set[yaml.MappingNode] = set()
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        # This sees each mapping first as written, before `<<` brings in keys that it may override.
+        # Check each mapping once, before `<<` merges in the keys that it is allowed to override.
         if node not in self._checked:
             self._checked.add(node)
             seen = set()
@@ -50,15 +53,16 @@ for _side in (_Loader, _Dumper):
     )
 
 
-def parse_yaml(text: str) -> Any:
-    """Raises ValueError."""
-    return _parse(text, lambda text: yaml.load(text, _Loader))
+def parse_yaml(data: bytes) -> Any:
+    """The value of a file of one document. Raises ValueError."""
+    return _parse(data, lambda text: yaml.load(text, _Loader))
 
 
-def parse_documents(text: str, verbatim: Iterable[Sequence[str]] = ()) -> list[Any]:
+def parse_documents(data: bytes, verbatim: Iterable[Sequence[str]] = ()) -> list[Any]:
     """The values of a file of several documents. Raises ValueError.
 
-    `verbatim` has the paths of keys under which 010, 1.10 and `on` are text. They pass through lists.
+    Values such as 010, 1.10 and `on` stay strings under the key paths in `verbatim`. A path that meets a
+    list applies to each of its items.
     """
 
     class Loader(_Loader):
@@ -67,7 +71,7 @@ def parse_documents(text: str, verbatim: Iterable[Sequence[str]] = ()) -> list[A
                 _keep_as_text(node, path)
             return super().construct_document(node)
 
-    return list(_parse(text, lambda text: list(yaml.load_all(text, Loader))))
+    return list(_parse(data, lambda text: list(yaml.load_all(text, Loader))))
 
 
 def _keep_as_text(node: yaml.Node, path: Sequence[str]) -> None:
@@ -84,10 +88,10 @@ def dump_documents(documents: Iterable[Any]) -> str:
     return yaml.dump_all(list(documents), Dumper=_Dumper, sort_keys=False)
 
 
-def _parse(text: str, load: Callable[[str], Any]) -> Any:
-    # libyaml refuses a tab before a comment or on an empty line, though YAML allows both.
-    if not re.search(r"[|>][-+0-9]*[ \t]*(#.*)?$", text, re.MULTILINE):
-        text = re.sub(r"^[ \t]+(?=#|$)", "", text, flags=re.MULTILINE)
+def _parse(data: bytes, load: Callable[[str], Any]) -> Any:
+    text = file_text(data)  # libyaml does not decode UTF-32.
+    if not text.strip():
+        return load("")
     if pasted := re.search("^ *\xa0", text, re.MULTILINE):
         line = text.count("\n", 0, pasted.start()) + 1
         raise ValueError(f"line {line} is indented with no-break spaces.\nIndent it with plain ones.")
@@ -95,11 +99,10 @@ def _parse(text: str, load: Callable[[str], Any]) -> Any:
         _check_limits(text)
         return load(text)
     except yaml.MarkedYAMLError as error:
-        if "nesting depth" in str(error.problem):  # libyaml's own limit, which it can meet first
+        if "nesting depth" in str(error.problem):  # libyaml's own limit can be reached before ours.
             raise ValueError(TOO_DEEP) from None
         line = error.problem_mark.line if error.problem_mark else 0
-        indent = re.match(r"\s*", [*text.split("\n"), ""][line])
-        hint = "\nIndent it with spaces: YAML allows no tabs there." if indent and "\t" in indent[0] else ""
+        hint = _tab_hint([*text.split("\n"), ""][line])
         problem = ", ".join(filter(None, (error.context, error.problem)))
         raise ValueError(f"line {line + 1} is not valid YAML: {problem}.{hint}") from None
     except yaml.YAMLError as error:
@@ -110,8 +113,15 @@ def _parse(text: str, load: Callable[[str], Any]) -> Any:
         ) from None
 
 
+def _tab_hint(line: str) -> str:
+    """The remedy for a refused line that has a tab in its indentation."""
+    if not line.lstrip(" ").startswith("\t"):
+        return ""
+    return "\nIndent it with spaces: a tab cannot start a line, not even a comment or an empty line."
+
+
 def _check_limits(text: str) -> None:
-    """Count on the event stream, since building a deep or a much-aliased document is what does harm."""
+    """Check depth and size on the parser's events, before a huge document is built in memory."""
     count = 0
     opened: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
