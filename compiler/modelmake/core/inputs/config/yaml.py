@@ -16,6 +16,8 @@ else:
     _Base = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     _DumperBase = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
+_TAB_HINT = "\nIndent it with spaces: a tab cannot start a line, not even a comment or an empty line."
+
 
 class _Loader(_Base):
     """A safe loader that refuses duplicate keys."""
@@ -102,7 +104,7 @@ def _parse(data: bytes, load: Callable[[str], Any]) -> Any:
         if "nesting depth" in str(error.problem):  # libyaml's own limit can be reached before ours.
             raise ValueError(TOO_DEEP) from None
         line = error.problem_mark.line if error.problem_mark else 0
-        hint = _tab_hint([*text.split("\n"), ""][line])
+        hint = _TAB_HINT if re.match(" *\t", [*text.split("\n"), ""][line]) else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
         raise ValueError(f"line {line + 1} is not valid YAML: {problem}.{hint}") from None
     except yaml.YAMLError as error:
@@ -111,13 +113,6 @@ def _parse(data: bytes, load: Callable[[str], Any]) -> Any:
         raise ValueError(
             "a value does not fit its tag, such as !!bool.\nCorrect it, or drop the tag."
         ) from None
-
-
-def _tab_hint(line: str) -> str:
-    """The remedy for a refused line that has a tab in its indentation."""
-    if not line.lstrip(" ").startswith("\t"):
-        return ""
-    return "\nIndent it with spaces: a tab cannot start a line, not even a comment or an empty line."
 
 
 def _check_limits(text: str) -> None:
