@@ -1,14 +1,17 @@
 """A remote that is down, slow, refusing or damaged costs a warning, and never a build."""
 
+import os
 import random
 import signal
 import threading
+import time
+from base64 import b64encode
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from modelmake.core.remote.client import RemoteClient, UnavailableError
+from modelmake.core.remote.client import RemoteClient, UnavailableError, path_of
 from modelmake.core.settings.remote import remote_settings
 from tests import servers
 from tests.projects import wait_for
@@ -89,19 +92,18 @@ def test_late_answers_do_not_make_up_for_each_other(project, server, monkeypatch
     project.rules('for n in range(80): custom(f"t{n}", "x.py:make", params={"n": n})')
     server.fault = dawdle
     project.compile("affected", "unread.txt")
-    # Three rounds of eight pass the second.
+    # Look-ups go eight at a time, and three rounds of 0.4 s use up the timeout.
     assert 0 < len(server.requests) <= 32
 
 
 @pytest.mark.slow
 def test_timely_answers_side_by_side_do_not_make_up_for_late_ones(server):
     def put(size):
-        line.put("data", f"{size:032}", bytes(size))
+        client.put("data", f"{size:032}", bytes(size))
 
-    failures, server.fault = [], dawdle
-    settings = remote_settings({"MODELMAKE_REMOTE": server.url, "MODELMAKE_REMOTE_TIMEOUT": "2"})
-    line = RemoteClient(settings, failures.append)
-    with line.awaited(), ThreadPoolExecutor(3) as threads, pytest.raises(UnavailableError):
+    server.fault = dawdle
+    client, failures = connect(server.url, timeout=2)
+    with client.blocking(), ThreadPoolExecutor(3) as threads, pytest.raises(UnavailableError):
         for _ in range(6):
             put(1)
             list(threads.map(put, [1 << 20] * 3))
@@ -131,6 +133,80 @@ def test_an_upload_costs_nothing_while_the_build_goes_on(chain, server, tmp_path
     chain.edit("steps.py", '(out / "loud")', f'{wait}; (out / "loud")')
     chain.build()
     assert warnings(caplog) == [] and chain.clone(share_store=False).build().ran() == []
+
+
+def connect(address, timeout):
+    """A client, and the list that its failures go to."""
+    settings = remote_settings({"MODELMAKE_REMOTE": address, "MODELMAKE_REMOTE_TIMEOUT": str(timeout)})
+    failures = []
+    return RemoteClient(settings, failures.append), failures
+
+
+@pytest.mark.slow
+def test_prompt_answers_never_use_up_the_timeout(server):
+    server.fault = lambda request: server.closing.wait(0.02)
+    client, failures = connect(server.url, timeout=1)
+    with client.blocking():
+        assert not any(client.has("data", f"{n:032}", 1) for n in range(150))
+    assert failures == []
+
+
+@pytest.mark.slow
+def test_large_transfers_on_a_narrow_link_do_not_time_out_together(server):
+    def share_the_link(request):
+        """It moves 8 MiB a second in all, so eight parts at once would each take four seconds."""
+        for _ in range(request.size >> 18):
+            time.sleep(len(under_way) / 32)
+
+    def fault(request):
+        under_way.append(request)
+        share_the_link(request)
+        under_way.remove(request)
+
+    under_way, server.fault = [], fault
+    client, failures = connect(server.url, timeout=3)
+    with client.blocking(), ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda n: client.put("data", f"{n:032}", bytes(4 << 20)), range(8)))
+    assert failures == [] and len(server.objects) == 8
+
+
+def test_a_large_transfer_that_hangs_costs_only_the_timeout(server):
+    server.fault, started = hang, time.monotonic()
+    client, failures = connect(server.url, timeout=0.5)
+    with client.blocking(), pytest.raises(UnavailableError):
+        client.put("data", "0" * 32, bytes(32 << 20))
+    assert "too slow" in failures[0] and time.monotonic() - started < 10
+
+
+def test_a_folder_that_hangs_is_given_up(tmp_path):
+    (pipe := tmp_path / path_of("data", "0" * 32)).parent.mkdir(parents=True)
+    os.mkfifo(pipe)
+    client, failures = connect(str(tmp_path), timeout=0.5)
+    with client.blocking(), pytest.raises(UnavailableError):
+        client.get("data", "0" * 32, 1)
+    assert "too slow" in failures[0]
+    pipe.write_bytes(b"")
+
+
+def test_a_connection_that_breaks_during_the_body_is_retried(server):
+    def cut_the_first(request):
+        if len(server.requests) == 1:
+            return request.answer(200, b"wh", **{"Content-Length": 5}) and hang_up(request)
+        return request.answer(200, b"whole")
+
+    server.fault = cut_the_first
+    assert connect(server.url, timeout=10)[0].get("data", "0" * 32, 5) == b"whole"
+
+
+def test_a_put_that_is_redirected_with_303_is_still_a_put(server):
+    server.fault = lambda request: request.path != "/moved" and request.answer(303, Location="/moved")
+    connect(server.url, timeout=10)[0].put("data", "0" * 32, b"kept")
+    assert server.objects == {"/moved": b"kept"}
+
+
+def test_a_password_may_hold_signs_that_would_end_a_host_name(server):
+    connect(server.url.replace("//", "//ann:p#?@s@"), timeout=10)[0].has("data", "0" * 32, 1)
+    assert server.requests[0].headers["Authorization"] == "Basic " + b64encode(b"ann:p#?@s").decode()
 
 
 def test_building_what_is_affected_pays_for_a_failing_remote_once(chain, server):

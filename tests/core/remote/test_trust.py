@@ -18,8 +18,8 @@ def rewrite(server, section, change):
     for path in server.paths(section):
         document = json.loads(server.objects[path])
         change(document["body"])
-        resealed = json.loads(encode_document(section, os.path.basename(path), document["body"], ""))
-        server.objects[path] = encode(document | resealed)
+        rehashed = json.loads(encode_document(section, os.path.basename(path), document["body"], ""))
+        server.objects[path] = encode(document | rehashed)
 
 
 def plant(server, data):

@@ -1,18 +1,22 @@
+import gzip
 import json
 import random
+import time
 
 import pytest
+from urllib3 import Retry
 
 from modelmake.core.base.errors import StageError
 from modelmake.stages.download import http, web
-from tests.stages.download.server import sha256
+from tests import servers
+from tests.stages.download.server import serving, sha256
 
 CONTENT = random.Random(0).randbytes(100_000)
 
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(http, "PAUSES", (0, 0))
+    monkeypatch.setattr(http, "RETRY", Retry(total=2))
 
 
 @pytest.fixture
@@ -40,7 +44,7 @@ def test_a_file_is_stored_and_pinned_with_progress_shown(job, download):
     assert shown[-1] == "w.bin: 0.1 of 0.1 MB"
 
 
-def test_a_passing_fault_is_tried_again_and_a_lasting_one_is_not(server, download):
+def test_a_temporary_fault_is_retried_and_a_permanent_one_is_not(server, download):
     server.faults = [503, 429]
     assert download()[0] == {"w.bin": CONTENT}
     server.requests.clear()
@@ -112,3 +116,56 @@ def test_an_error_page_is_never_pinned(server, download, name):
 def test_a_user_and_password_in_the_url_are_sent(server, download):
     download(base=server.url.replace("//", "//ann:p%40ss@"))
     assert server.requests[0][1]["Authorization"] == "Basic YW5uOnBAc3M="
+
+
+def test_a_password_follows_a_redirect_only_within_its_origin(server, download):
+    def redirect(request):
+        if request.path == "/w.bin":
+            return request.answer(302, Location="/moved")
+        return request.answer(302, Location=f"{server.url}/my files/w.bin")
+
+    server.files["/my files/w.bin"] = CONTENT
+    with servers.Server() as front:
+        front.fault = redirect
+        assert download(base=front.url.replace("//", "//ann:p%40ss@"))[0] == {"w.bin": CONTENT}
+    assert [request.headers["Authorization"] for request in front.requests] == ["Basic YW5uOnBAc3M="] * 2
+    assert [headers["Authorization"] for _, headers in server.requests] == [None]
+
+
+def test_the_proxy_variables_apply(server, download, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    with serving() as proxy:
+        proxy.files["/w.bin"] = b"from the proxy"
+        monkeypatch.setenv("http_proxy", proxy.url.replace("http://", "ann:p%40ss@"))
+        assert download()[0] == {"w.bin": b"from the proxy"}
+        assert proxy.requests[0][1]["Proxy-Authorization"] == "Basic YW5uOnBAc3M="
+    with pytest.raises(StageError, match=r"the proxy failed: cannot connect \(Connection refused"):
+        download()
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    assert download()[0] == {"w.bin": CONTENT}
+
+
+def test_https_needs_a_certificate_that_is_trusted(download, tmp_path, monkeypatch):
+    with servers.nginx(tmp_path / "nginx", tls=True) as address:
+        (tmp_path / "nginx/data/cache").mkdir()
+        (tmp_path / "nginx/data/cache/w.bin").write_bytes(CONTENT)
+        with pytest.raises(StageError, match=r"certificate is not trusted.*SSL_CERT_FILE"):
+            download(base=address)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "nginx/cert.pem"))
+        assert download(base=address)[0] == {"w.bin": CONTENT}
+
+
+def test_a_retry_waits_as_long_as_retry_after_says(download):
+    with servers.Server() as busy:
+        busy.objects["/w.bin"] = CONTENT
+        busy.fault = lambda request: len(busy.requests) == 1 and request.answer(429, **{"Retry-After": 1})
+        started = time.monotonic()
+        assert download(base=busy.url)[0] == {"w.bin": CONTENT}
+    assert time.monotonic() - started >= 1
+
+
+def test_a_content_encoding_is_not_undone(download):
+    packed = gzip.compress(CONTENT)
+    with servers.Server() as other:
+        other.fault = lambda request: request.answer(200, packed, **{"Content-Encoding": "gzip"})
+        assert download("w.gz", base=other.url)[0] == {"w.gz": packed}

@@ -72,32 +72,32 @@ def remote() -> Iterator[Finding]:
         return
     secrets = [words for words, value in (("a token", settings.token), ("a key", settings.key)) if value]
     yield Finding("settings", "ok", settings.label + (f", with {' and '.join(secrets)}" if secrets else ""))
-    with closing(RemoteClient(settings, on_failure=lambda _: None)) as line, line.awaited():
-        yield (reading := _read(settings, line))
+    with closing(RemoteClient(settings, on_failure=lambda _: None)) as client, client.blocking():
+        yield (reading := _read(settings, client))
         if not settings.writable:
             yield Finding("write", "absent", "not tried, since MODELMAKE_REMOTE_MODE is read")
         elif reading.status == "ok":
-            yield _write(settings, line)
+            yield _write(settings, client)
 
 
-def _read(settings: RemoteSettings, line: RemoteClient) -> Finding:
+def _read(settings: RemoteSettings, client: RemoteClient) -> Finding:
     remedy = "Check the address in MODELMAKE_REMOTE, and that this machine may reach it."
     try:
-        answer = line.get(*_PROBE_PLACE, len(_PROBE))
+        answer = client.get(*_PROBE_PLACE, len(_PROBE))
     except UnavailableError:
-        return Finding("read", "fault", settings.standing.failure or "it failed", remedy)
+        return Finding("read", "fault", settings.health.failure or "it failed", remedy)
     if answer not in (None, _PROBE):
         return Finding("read", "fault", "it answers with something else, such as a login page", remedy)
     return Finding("read", "ok", "it answers")
 
 
-def _write(settings: RemoteSettings, line: RemoteClient) -> Finding:
+def _write(settings: RemoteSettings, client: RemoteClient) -> Finding:
     remedy = "Let this machine write to it, or set MODELMAKE_REMOTE_MODE=read."
     try:
-        line.put(*_PROBE_PLACE, _PROBE)
-        answer = line.get(*_PROBE_PLACE, len(_PROBE))
+        client.put(*_PROBE_PLACE, _PROBE)
+        answer = client.get(*_PROBE_PLACE, len(_PROBE))
     except UnavailableError:
-        return Finding("write", "fault", settings.standing.failure or "it failed", remedy)
+        return Finding("write", "fault", settings.health.failure or "it failed", remedy)
     if answer != _PROBE:
         return Finding("write", "fault", "it takes an upload, but does not give it back", remedy)
     # Each of a folder's subfolders belongs to whoever first wrote there.
@@ -111,7 +111,7 @@ def _write(settings: RemoteSettings, line: RemoteClient) -> Finding:
 
 
 def _writable(name: str, folder: Path, alternative: str, shown: Path | None = None) -> Finding:
-    """Tries a write and a lock, as a build makes them. It leaves nothing behind, not even `folder`."""
+    """Try a write and a lock in `folder`, as a build would. Nothing is left behind, not even `folder`."""
     try:
         with tempfile.TemporaryDirectory(dir=_nearest(folder), prefix=".doctor-") as scratch:
             Path(scratch, "file").write_bytes(_PROBE)
@@ -128,7 +128,7 @@ def _nearest(folder: Path) -> Path:
 
 
 def _explained(name: str, message: str) -> Finding:
-    """The last line of an error says what to do, unless it is a frame of the user's code."""
+    """An error message as a finding. Its last line is the remedy, unless that is part of a traceback."""
     detail, _, last = message.rpartition("\n")
     if detail and not last.startswith(" "):
         return Finding(name, "fault", detail, last)

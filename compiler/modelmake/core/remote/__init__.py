@@ -1,1 +1,1 @@
-"""The remote cache: a store that machines share. Nothing in it is believed until it has been checked."""
+"""The remote cache: a store that machines share. Everything read from it is checked first."""

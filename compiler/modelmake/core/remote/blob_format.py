@@ -1,4 +1,4 @@
-"""How bundles are described to another machine: their encodings, and where the remote has their blobs."""
+"""The remote's format for bundles and blobs: blobs are joined into packs, and packs are cut into parts."""
 
 import hashlib
 import re
@@ -14,34 +14,36 @@ PART_SIZE = 4 << 20
 LARGEST_DOCUMENT = 64 << 20
 
 MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
-"""What taking apart a document of the wrong shape can raise."""
+"""The exceptions that parsing a document of the wrong shape can raise."""
 
 
-class Part(NamedTuple):
-    """An object of the remote, named by its SHA-256 where entries are signed, and else by its xxh3."""
+class RemotePart(NamedTuple):
+    """One object under `data/`, named by its SHA-256 where entries are signed, and else by its xxh3."""
 
     digest: str
     size: int
 
     @classmethod
-    def of(cls, data: bytes, *, strong: bool) -> "Part":
-        return cls(hashlib.sha256(data).hexdigest() if strong else hash_bytes(data), len(data))
+    def of(cls, data: bytes, *, sha256: bool) -> "RemotePart":
+        return cls(hashlib.sha256(data).hexdigest() if sha256 else hash_bytes(data), len(data))
 
-    def is_of(self, data: bytes) -> bool:
-        return self == Part.of(data, strong=len(self.digest) == 64)
+    def matches(self, data: bytes) -> bool:
+        return self == RemotePart.of(data, sha256=len(self.digest) == 64)
 
 
 class Pack(NamedTuple):
-    """Its parts, joined, are its blobs, joined: one part packs many small blobs, or many hold a large one."""
+    """Blobs as the remote stores them: many small ones in one part, or one large one in many parts."""
 
-    parts: tuple[Part, ...]
+    parts: tuple[RemotePart, ...]
     blobs: tuple[Blob, ...]
 
 
 @dataclass(frozen=True)
 class PackedBundles:
+    """Some bundles, and the packs that hold their blobs. Stored documents call the packs "crates"."""
+
     bundles: Mapping[str, bytes]
-    """The encoding of each, by its hash."""
+    """Each bundle's encoding, by its hash."""
     packs: tuple[Pack, ...]
 
     def to_json(self) -> dict[str, Any]:
@@ -49,7 +51,7 @@ class PackedBundles:
 
     @classmethod
     def from_json(cls, document: Any) -> "PackedBundles":
-        """Raises one of MALFORMED unless it is complete, and every name in it is harmless."""
+        """Parse a document. Raises one of MALFORMED if a blob is in no pack, or a file name is unsafe."""
         packs = tuple(
             Pack(tuple(part_from(part, PART_SIZE) for part in parts), tuple(map(_blob, blobs)))
             for parts, blobs in document["crates"]
@@ -65,8 +67,8 @@ class PackedBundles:
         return cls(bundles, packs)
 
 
-def part_from(document: Any, largest: int) -> Part:
-    part = Part(*document)
+def part_from(document: Any, largest: int) -> RemotePart:
+    part = RemotePart(*document)
     require(re.fullmatch("([0-9a-f]{32}){1,2}", part.digest) and type(part.size) is int)
     require(0 <= part.size <= largest)
     return part

@@ -13,7 +13,7 @@ from modelmake.core.graph.events import Listener
 from modelmake.core.inputs.keys import InputValues
 from modelmake.core.inputs.resolution import Resolution
 from modelmake.core.remote import record_format
-from modelmake.core.remote.blob_format import LARGEST_DOCUMENT, MALFORMED, Part
+from modelmake.core.remote.blob_format import LARGEST_DOCUMENT, MALFORMED, RemotePart
 from modelmake.core.remote.client import RemoteClient, UnavailableError
 from modelmake.core.remote.record_format import ListedReadSet, RemoteRecord, UnsignedError
 from modelmake.core.remote.transfers import Transfers
@@ -29,7 +29,7 @@ _RECORDS_LISTED = 512
 
 
 class RemoteCache:
-    """Whatever goes wrong with the remote, a look-up or a fetch only comes back empty."""
+    """Looks up, fetches and publishes results. If the remote fails, a look-up or a fetch is a miss."""
 
     def __init__(
         self,
@@ -41,98 +41,93 @@ class RemoteCache:
     ) -> None:
         self.client = RemoteClient(settings, on_failure)
         self.transfers = Transfers(
-            store, self.client, strong=bool(settings.key), progress=listener.moved, on_damage=self._damaged
+            store, self.client, sha256=bool(settings.key), progress=listener.moved, on_damage=self._damaged
         )
         self._settings = settings
         self._store = store
         self._root = str(root)
         self._listener = listener
         self._lists: dict[str, list[ListedReadSet]] = {}
-        self._read_sets: dict[Part, ReadSet] = {}
-        self._entries: dict[str, RemoteRecord | None] = {}
-        self._locks: dict[str | Part, threading.Lock] = {}
-        self._warning = threading.Lock()
+        self._read_sets: dict[RemotePart, ReadSet] = {}
+        self._records: dict[str, RemoteRecord | None] = {}
+        self._locks: dict[str | RemotePart, threading.Lock] = {}
+        self._warning_lock = threading.Lock()
 
     def close(self) -> None:
         self.client.close()
         self.transfers.close()
 
     def probe(self) -> None:
-        with self._asking():
+        """Make one request, so that a remote that is down is noticed."""
+        with self._miss_on_failure():
             self.client.has("reads", hash_json(None), 0)
 
     def read_sets(self, key: str) -> Iterator[ReadSet]:
-        """As `Records.read_sets`."""
+        """The read sets that the remote lists for a key, like `Records.read_sets`."""
         for listed_set in self._list(key):
             if read_set := self._fetch_read_set(listed_set.read_set):
                 yield read_set
 
     def get(self, key: str, read_set: ReadSet) -> Record | None:
-        """As `Records.get`. The record and its bundles go into the store, but not yet their blobs."""
+        """Look up a record, like `Records.get`. It is stored with its bundles, but without their blobs."""
         name = record_name(key, read_set)
-        with self._asking():
-            # The name is made from values of this machine, which a forged read set must not get us to tell.
+        with self._miss_on_failure():
+            # Ask only for listed names. A name hashes local values, which a forged read set could probe.
             listed = any(name in listed_set.records for listed_set in self._list(key))
-            if listed and (entry := self._entry(key, read_set)):
+            if listed and (entry := self._record(key, read_set)):
                 self.transfers.unpack(entry.packed)
                 Records(self._store).put(key, read_set, entry.record)
-                self.client.repay(entry.record.seconds)
+                self.client.note_hit(entry.record.seconds)
                 return entry.record
         return None
 
     def latest_inputs(self, action: Action) -> InputValues | None:
-        with self._asking():
+        """The declared inputs of the action's last upload, to explain a miss."""
+        with self._miss_on_failure():
             return self._load("latest", _identity(action), record_format.inputs_from)
         return None
 
     def locate(self, resolution: Resolution) -> None:
-        """Let the depot know where the remote has a result's blobs, if it does."""
-        self._entry(resolution.key, resolution.read_set)
+        """Load a result's remote record, if there is one, so that `transfers` knows its packs."""
+        self._record(resolution.key, resolution.read_set)
 
     def fetch(self, resolution: Resolution, blobs: Collection[Blob], has: Callable[[str], bool]) -> None:
-        """Try to get some blobs of a result. `has` tells those that need not be fetched."""
-        with self._asking():
+        """Download blobs of a result, skipping those whose hash `has` accepts."""
+        with self._miss_on_failure():
             if not self.transfers.knows(blobs):
                 self.locate(resolution)
             self.transfers.fetch(blobs, has)
 
     def publish(self, action: Action, resolution: Resolution, *, replace: bool) -> None:
-        """Upload what the remote lacks of a result. Without `replace`, another machine's whole one stays.
+        """Upload what the remote lacks of a result. A complete remote result is kept, unless `replace`.
 
         Raises UnavailableError, or DamageError if neither side has some blob.
         """
         key, read_set = resolution.key, resolution.read_set
-        name, there = record_name(key, read_set), self._entry(key, read_set)
-        ours = resolution.record
-        if (
-            there
-            and replace
-            and (there.record.outputs, there.record.warnings) != (ours.outputs, ours.warnings)
-        ):
-            there = None
-        if not there or self.transfers.present(there.packed.packs) != set(there.packed.packs):
+        name, ours = record_name(key, read_set), resolution.record
+        theirs = self._record(key, read_set)
+        differs = theirs and (theirs.record.outputs, theirs.record.warnings) != (ours.outputs, ours.warnings)
+        if not theirs or (replace and differs) or self.transfers.missing(theirs.packed.packs):
             packed = self.transfers.send(ours.outputs.values())
             entry = RemoteRecord(key, _digest(read_set), ours, packed)
             self._save("records", name, entry.to_json())
             self._save("latest", _identity(action), record_format.public_inputs(resolution.inputs))
-            self._entries[name] = entry
-        self._enlist(key, read_set, name)
+            self._records[name] = entry
+        self._add_to_list(key, read_set, name)
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
-        with suppress(UnavailableError), self.client.awaited():
+    def _miss_on_failure(self) -> Iterator[None]:
+        with suppress(UnavailableError), self.client.blocking():
             yield
 
-    def _enlist(self, key: str, read_set: ReadSet, name: str) -> None:
+    def _add_to_list(self, key: str, read_set: ReadSet, name: str) -> None:
+        """List a record under its key, which is what lets other machines find it."""
         names = hash_json(list(read_set))
         with self._locks.setdefault(key, threading.Lock()):
             part = self.transfers.put(encode(read_set))
             # Read at the last moment, since what another writer adds from now until our write is lost.
             old = self._load("reads", key, record_format.listed_sets_from) or []
-            same = next(
-                (listed_set for listed_set in old if listed_set.names == names),
-                ListedReadSet(names, part, []),
-            )
+            same = next((listed for listed in old if listed.names == names), ListedReadSet(names, part, []))
             if name not in same.records or (
                 same.read_set != part and not self._fetch_read_set(same.read_set)
             ):
@@ -141,15 +136,14 @@ class RemoteCache:
                 self._save("reads", key, new[:_READ_SETS_KEPT])
 
     def _list(self, key: str) -> list[ListedReadSet]:
-        with self._asking():
+        with self._miss_on_failure():
             if key not in self._lists:
-                self._lists[key] = (self._load("reads", key, record_format.listed_sets_from) or [])[
-                    :_READ_SETS_KEPT
-                ]
+                listed = self._load("reads", key, record_format.listed_sets_from) or []
+                self._lists[key] = listed[:_READ_SETS_KEPT]
         return self._lists.get(key, [])
 
-    def _fetch_read_set(self, part: Part) -> ReadSet | None:
-        with self._asking(), self._locks.setdefault(part, threading.Lock()):
+    def _fetch_read_set(self, part: RemotePart) -> ReadSet | None:
+        with self._miss_on_failure(), self._locks.setdefault(part, threading.Lock()):
             if part not in self._read_sets and (data := self.transfers.get(part)) is not None:
                 try:
                     self._read_sets[part] = record_format.read_set_from(json.loads(data), self._root)
@@ -158,16 +152,16 @@ class RemoteCache:
                     self._damaged()
         return self._read_sets.get(part)
 
-    def _entry(self, key: str, read_set: ReadSet) -> RemoteRecord | None:
+    def _record(self, key: str, read_set: ReadSet) -> RemoteRecord | None:
         name = record_name(key, read_set)
-        if name not in self._entries:
+        if name not in self._records:
             entry = self._load("records", name, RemoteRecord.from_json)
             if entry and (entry.key, entry.read_set) != (key, _digest(read_set)):
                 entry = None
             if entry:
                 self.transfers.learn(entry.packed)
-            self._entries[name] = entry
-        return self._entries[name]
+            self._records[name] = entry
+        return self._records[name]
 
     def _load(self, section: str, name: str, parse: Callable[[Any], T]) -> T | None:
         if (data := self.client.get(section, name, LARGEST_DOCUMENT)) is not None:
@@ -183,13 +177,13 @@ class RemoteCache:
         self.client.put(section, name, record_format.encode_document(section, name, body, self._settings.key))
 
     def _damaged(self) -> None:
-        self.transfers.suspect()
+        self.transfers.verify_parts = True
         self._warn("a damaged or altered entry")
 
     def _warn(self, what: str) -> None:
-        standing = self._settings.standing
-        with self._warning:
-            warned, standing.warned_of_entry = standing.warned_of_entry, True
+        health = self._settings.health
+        with self._warning_lock:
+            warned, health.warned_of_entry = health.warned_of_entry, True
         if not warned:
             self._listener.notice(
                 f"the remote cache at {self._settings.label} has {what}. Such entries count as misses."
@@ -201,4 +195,4 @@ def _identity(action: Action) -> str:
 
 
 def _digest(read_set: ReadSet) -> str:
-    return Part.of(encode(read_set), strong=True).digest
+    return RemotePart.of(encode(read_set), sha256=True).digest

@@ -1,37 +1,33 @@
-"""The line to a remote: it retries requests, and gives the remote up once that has cost too much.
+"""Sends requests to the remote, behind a circuit breaker.
 
-Time that the build spends waiting for a request is lost, unless the answer comes in fair time for its size,
-or saves us an action. So a remote that hangs, lags or trickles runs out of patience, however many requests
-are under way, and one that is moving gigabytes does not.
+The backends retry. The breaker opens when a request fails for good, or when the build has waited
+`MODELMAKE_REMOTE_TIMEOUT` seconds in all for slow requests. A timeout for each request would not be enough:
+a remote that takes a second over each of a thousand requests would never reach it.
 """
 
-import random
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from typing import TypeVar
 
-from modelmake.core.remote.backends.interface import Backend, BackendError, PassingError
+from modelmake.core.remote.backends.interface import Backend, BackendError
 from modelmake.core.settings.remote import RemoteSettings
 
 T = TypeVar("T")
 
 FORMAT = 1
 
-_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
-_FAIR_LATENCY = 0.3
-_FAIR_BYTES_A_SECOND = 1 << 20
-_TICK = 0.05
-# Transfers that share a narrow link all end late. So few start at first, and more as they prove quick.
-_FIRST_WINDOW = 4 << 20
-_QUICK_SHARE_OF_PATIENCE = 0.25
+# A request is slow if it takes longer than this latency, plus a second for each MiB in flight.
+_LATENCY = 0.3
+_MIB = 1 << 20
+_POLL_SECONDS = 0.05
 
 
 class UnavailableError(Exception):
-    """The remote has been given up on, and the reason told."""
+    """The circuit breaker is open. The reason has been reported already."""
 
 
 def path_of(section: str, name: str) -> str:
@@ -39,43 +35,23 @@ def path_of(section: str, name: str) -> str:
 
 
 class RemoteClient:
-    """`on_failure` is called at most once, with what went wrong."""
+    """One build's connection to the remote. `on_failure` is called at most once, with what went wrong."""
 
     def __init__(self, settings: RemoteSettings, on_failure: Callable[[str], None]) -> None:
         self._settings = settings
-        self._standing = settings.standing
-        self._closed = False
+        self._health = settings.health
         self._on_failure = on_failure
-        self._backend: Backend | None = None
-        self._changed = threading.Condition()
+        self._closed = False
+        self._lock = threading.RLock()
         self._waiters = 0
         self._counted_until = 0.0
-        self._requests = 0
-        self._bytes = 0
-        self._window = _FIRST_WINDOW
-
-    @property
-    def readable(self) -> bool:
-        return self._standing.readable and not self._closed
+        self._sizes_in_flight: list[int] = []
+        # Slow start: on a narrow link, eight large transfers at once would all time out.
+        self._large_transfers = threading.Semaphore(1)
 
     @property
     def writable(self) -> bool:
-        return self._settings.writable and not (self._standing.failure or self._closed)
-
-    @contextmanager
-    def awaited(self) -> Iterator[None]:
-        """The build is held up meanwhile. An upload that goes on beside it costs nothing."""
-        with self._changed:
-            self._waiters += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._waiters -= 1
-
-    def repay(self, seconds: float) -> None:
-        with self._changed:
-            self._standing.seconds_lost = max(0.0, self._standing.seconds_lost - seconds)
+        return self._settings.writable and not (self._health.failure or self._closed)
 
     def get(self, section: str, name: str, limit: int, expected: int = 0) -> bytes | None:
         return self._request(lambda backend: backend.get(path_of(section, name), limit), expected)
@@ -89,112 +65,98 @@ class RemoteClient:
     def close(self) -> None:
         self._closed = True
 
-    def _request(self, work: Callable[[Backend], T], size: int, *, writing: bool = False) -> T:
+    @contextmanager
+    def blocking(self) -> Iterator[None]:
+        """Mark the build as waiting for the remote. At other times, slow uploads do not count."""
+        with self._lock:
+            if not self._waiters:
+                self._counted_until = time.monotonic()
+            self._waiters += 1
         try:
-            backend = self._enter(size, writing)
-            started, answer = time.monotonic(), Future[T]()
-            under_way, lost_before = self._bytes, self._standing.seconds_lost
-            try:
-                # Nothing can interrupt a hung mount or name look-up, so it gets a thread that we can leave.
-                threading.Thread(target=self._try, args=(partial(work, backend), answer), daemon=True).start()
-                while not wait([answer], _TICK).done:
-                    self._count()
-                    self._check_patience()
-                    self._check(writing)
-                result = answer.result()
-            finally:
-                seconds, under_way = time.monotonic() - started, max(under_way, self._bytes)
-                self._leave(size, seconds)
-        except BackendError as error:
-            self._give_up(str(error), only_writing=writing)
-            raise UnavailableError from error
-        # A transfer shares the link with those beside it. A document's size is known only now.
-        moved = under_way if size else len(result) if isinstance(result, bytes) else 0
-        if seconds <= _FAIR_LATENCY + moved / _FAIR_BYTES_A_SECOND:
-            # Only what was counted meanwhile, so that no second is given back twice.
-            with self._changed:
-                self._standing.seconds_lost = min(self._standing.seconds_lost, lost_before)
-        self._check_patience()
-        return result
+            yield
+        finally:
+            with self._lock:
+                self._waiters -= 1
 
-    def _try(self, work: Callable[[], T], answer: "Future[T]") -> None:
+    def note_hit(self, seconds_saved: float) -> None:
+        """Subtract the run time that a cache hit saved from the time spent on slow requests."""
+        with self._lock:
+            self._health.slow_seconds = max(0.0, self._health.slow_seconds - seconds_saved)
+
+    def _request(self, send: Callable[[Backend], T], size: int, *, writing: bool = False) -> T:
+        with self._large_transfers if size > _MIB else nullcontext():
+            self._check(writing)
+            self._sizes_in_flight.append(size)
+            try:
+                return self._wait(_in_thread(send, self._backend), size, writing)
+            except BackendError as error:
+                self._give_up(str(error), only_writing=writing)
+                raise UnavailableError from error
+            finally:
+                self._sizes_in_flight.remove(size)
+
+    def _wait(self, answer: Future[T], size: int, writing: bool) -> T:
+        started, allowed, timeout = time.monotonic(), _LATENCY, self._settings.timeout
+        while not answer.done():
+            self._check(writing)
+            allowed = max(allowed, _LATENCY + sum(self._sizes_in_flight) / _MIB)
+            wait([answer], _POLL_SECONDS)
+            if time.monotonic() - started > min(allowed, timeout - self._health.slow_seconds):
+                # The second bound leaves out the time for which this process was suspended.
+                self._count_slow(since=max(started, time.monotonic() - allowed - 1))
+        if size > _MIB and time.monotonic() - started < timeout / 4:
+            self._large_transfers.release()
+        return answer.result()
+
+    def _count_slow(self, since: float) -> None:
+        """Add a slow request's time to the total. Requests that overlap count once."""
+        with self._lock:
+            now, timeout = time.monotonic(), self._settings.timeout
+            if self._waiters:
+                self._health.slow_seconds += now - max(since, self._counted_until)
+                self._counted_until = now
+            if self._health.slow_seconds > timeout:
+                remedy = "To wait longer, set MODELMAKE_REMOTE_TIMEOUT"
+                self._give_up(f"it is too slow, and has cost {timeout:g} seconds. {remedy}")
+
+    def _check(self, writing: bool) -> None:
+        if self._closed or not (self.writable if writing else self._health.readable):
+            raise UnavailableError
+
+    def _give_up(self, reason: str, *, only_writing: bool = False) -> None:
+        with self._lock:
+            if not (self._health.failure or self._closed):
+                self._health.failure = f"the remote cache at {self._settings.label} failed: {reason}."
+                self._on_failure(self._health.failure)
+            if not (only_writing or self._closed):
+                self._health.readable = False
+
+    @cached_property
+    def _backend(self) -> Backend:
+        if self._settings.scheme == "file":
+            from modelmake.core.remote.backends.folder import FolderBackend
+
+            return FolderBackend(self._settings)
+        if self._settings.scheme != "s3":
+            from modelmake.core.remote.backends.http import HttpBackend
+
+            return HttpBackend(self._settings)
         try:
-            answer.set_result(self._with_retries(work))
+            from modelmake.core.remote.backends.s3 import S3Backend
+        except ImportError as error:
+            raise BackendError('it needs obstore. Run `pip install "modelmake[s3]"`') from error
+        return S3Backend(self._settings)
+
+
+def _in_thread(send: Callable[[Backend], T], backend: Backend) -> Future[T]:
+    """Run a request in a daemon thread. A hung mount or DNS look-up cannot be interrupted, only abandoned."""
+    answer = Future[T]()
+
+    def run() -> None:
+        try:
+            answer.set_result(send(backend))
         except BaseException as error:
             answer.set_exception(error)
 
-    def _with_retries(self, work: Callable[[], T]) -> T:
-        for pause in _PAUSES:
-            try:
-                return work()
-            except PassingError as error:
-                if not self.readable or self._standing.seconds_lost + error.pause > self._settings.patience:
-                    raise
-                time.sleep(max(error.pause, pause * random.uniform(0.75, 1.25)))
-        return work()
-
-    def _enter(self, size: int, writing: bool) -> Backend:
-        with self._changed:
-            self._check(writing)
-            self._backend = self._backend or _open(self._settings)
-            while size and self._bytes and self._bytes + size > self._window:
-                self._changed.wait(_TICK)
-                self._check(writing)
-            if not self._requests:
-                self._counted_until = time.monotonic()
-            self._requests += 1
-            self._bytes += size
-            return self._backend
-
-    def _leave(self, size: int, seconds: float) -> None:
-        with self._changed:
-            self._count()
-            self._requests -= 1
-            self._bytes -= size
-            self._window += size if seconds < _QUICK_SHARE_OF_PATIENCE * self._settings.patience else 0
-            self._changed.notify_all()
-
-    def _count(self) -> None:
-        with self._changed:
-            now = time.monotonic()
-            if self._waiters:
-                # A longer gap means that this process stood still, which is not the remote's fault.
-                self._standing.seconds_lost += min(now - self._counted_until, 1.0)
-            self._counted_until = now
-
-    def _check_patience(self) -> None:
-        if self._standing.seconds_lost > self._settings.patience:
-            self._give_up(
-                f"it is too slow, and has cost {self._settings.patience:g} seconds. "
-                "To wait longer, set MODELMAKE_REMOTE_TIMEOUT",
-                only_writing=False,
-            )
-
-    def _check(self, writing: bool) -> None:
-        if not (self.writable if writing else self.readable):
-            raise UnavailableError
-
-    def _give_up(self, reason: str, *, only_writing: bool) -> None:
-        with self._changed:
-            standing = self._standing
-            if not (standing.failure or self._closed):
-                standing.failure = f"the remote cache at {self._settings.label} failed: {reason}."
-                self._on_failure(standing.failure)
-            if not (only_writing or self._closed):
-                standing.readable = False
-
-
-def _open(settings: RemoteSettings) -> Backend:
-    if settings.scheme == "file":
-        from modelmake.core.remote.backends.folder import FolderBackend
-
-        return FolderBackend(settings)
-    if settings.scheme != "s3":
-        from modelmake.core.remote.backends.http import HttpBackend
-
-        return HttpBackend(settings)
-    try:
-        from modelmake.core.remote.backends.s3 import S3Backend
-    except ImportError as error:
-        raise BackendError('it needs obstore. Run `pip install "modelmake[s3]"`') from error
-    return S3Backend(settings)
+    threading.Thread(target=run, daemon=True).start()
+    return answer

@@ -11,14 +11,14 @@ _PACKS_IN_A_BUNDLE = 32
 
 
 def group(blobs: Sequence[Blob], bundle_size: int) -> Iterator[Sequence[Blob]]:
-    """Each large blob alone, and the small ones in runs of neighbours: a layer's tensors change together."""
+    """Put each large blob alone, and small ones with their neighbours, which tend to change together."""
     limit = min(max(bundle_size // _PACKS_IN_A_BUNDLE, _SMALLEST_LIMIT), _LARGEST_PACK)
     yield from ([blob] for blob in blobs if blob.size > limit // 2)
     runs = [[blob for blob in blobs if blob.size <= limit // 2]]
     while runs:
         run = runs.pop()
         if sum(blob.size for blob in run) > limit:
-            # Cutting at the highest hash depends on no count from the start, so an insertion shifts nothing.
+            # Cut at the highest hash, not at a fixed size, so that an insertion moves no later cut.
             cut = run.index(max(run[1:]))
             runs += [run[cut:], run[:cut]]
         elif run:

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from modelmake.core.base.hashing import encode, hash_json
 from modelmake.core.inputs.keys import InputValue, InputValues
 from modelmake.core.inputs.reads import parts_of
-from modelmake.core.remote.blob_format import LARGEST_DOCUMENT, PackedBundles, Part, part_from, require
+from modelmake.core.remote.blob_format import LARGEST_DOCUMENT, PackedBundles, part_from, require
+from modelmake.core.remote.blob_format import RemotePart as Part
 from modelmake.core.remote.client import FORMAT
 from modelmake.core.store.records import ReadSet, Record, bounded
 

@@ -1,4 +1,4 @@
-"""One build's dealings with the remote. It loads nothing until asked, so a no-op pays nothing for it."""
+"""One build's use of the remote. The rest of this package is imported on first use, to keep a no-op fast."""
 
 import os
 import threading
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class RemoteSession:
-    """If the remote is `required`, its failure stops the build. Without `upload`, it is only read."""
+    """A build's remote cache and uploader. A `required` remote's failure stops the build."""
 
     def __init__(
         self,
@@ -35,8 +35,8 @@ class RemoteSession:
         upload: bool,
     ) -> None:
         self.settings = settings
-        self.audience = _audience(settings)
-        """Names those who can use our uploads. It is empty if there are none."""
+        self.audience = _destination(settings)
+        """A hash of the remote's address and signing key. It is empty in read mode."""
         self._root = root
         self._store = store
         self._index = index
@@ -44,7 +44,7 @@ class RemoteSession:
         self._signals = signals
         self._required = required
         self._upload = upload and settings.writable
-        self._guard = threading.RLock()
+        self._lock = threading.RLock()
         self._cache: RemoteCache | None = None
         self._uploader: Uploader | None = None
         if self.error:
@@ -54,7 +54,7 @@ class RemoteSession:
     def cache(self) -> "RemoteCache":
         from modelmake.core.remote.cache import RemoteCache
 
-        with self._guard:
+        with self._lock:
             self._cache = self._cache or RemoteCache(
                 self.settings, self._store, self._root, self._listener, self._failed
             )
@@ -64,23 +64,22 @@ class RemoteSession:
     def uploader(self) -> "Uploader":
         from modelmake.core.remote.uploader import Uploader
 
-        with self._guard:
-            self._uploader = self._uploader or Uploader(
-                self.cache, self._index, self.audience, thorough=self._required
-            )
+        with self._lock:
+            self._uploader = self._uploader or Uploader(self.cache, self._index, self.audience)
             return self._uploader
 
     @property
     def error(self) -> str | None:
-        if self._required and (failure := self.settings.standing.failure):
+        if self._required and (failure := self.settings.health.failure):
             return f"{failure}\nThat is an error, since --require-remote was given."
         return None
 
     def offer(
         self, action: Action, resolved: Mapping[Action, Resolution], *, ran: bool, doubted: bool
     ) -> None:
+        """Upload a result in the background, unless the remote is known to have it."""
         if self._upload:
-            self.uploader.offer(action, resolved, ran=ran, doubted=doubted)
+            self.uploader.offer(action, resolved, ran=ran, recheck=doubted or self._required)
 
     def note_shared(self, action: Action, resolution: Resolution) -> None:
         if self._upload:
@@ -92,12 +91,13 @@ class RemoteSession:
             self._uploader.wait()
         if self._required:
             self.cache.probe()
-        return not (self.settings.standing.failure and self._upload)
+        return not (self.settings.health.failure and self._upload)
 
     def close(self) -> None:
-        for part in (self._cache, self._uploader):
-            if part:
-                part.close()
+        if self._cache:
+            self._cache.close()
+        if self._uploader:
+            self._uploader.close()
 
     def _failed(self, message: str) -> None:
         if self._required:
@@ -106,9 +106,11 @@ class RemoteSession:
             self._listener.notice(f"{message}\nThe build goes on without it.")
 
 
-def _audience(settings: RemoteSettings) -> str:
-    if not (settings.writable and settings.key):
-        return hash_json(settings.label) if settings.writable else ""
+def _destination(settings: RemoteSettings) -> str:
+    if not settings.writable:
+        return ""
+    if not settings.key:
+        return hash_json(settings.label)
     from hashlib import sha256
 
     return hash_json([settings.label, sha256(os.fsencode(settings.key)).hexdigest()])

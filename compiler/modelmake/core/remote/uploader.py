@@ -1,4 +1,4 @@
-"""Publishes a build's results while it goes on, and remembers which of them the remote has."""
+"""Uploads a build's results in the background, and remembers which of them the remote has."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -18,30 +18,30 @@ _RESULTS_AT_ONCE = 4
 
 
 class Uploader:
-    """`audience` names the remote and the key. With `thorough`, no earlier upload is taken to have lasted."""
+    """A queue of uploads. `destination` identifies the remote and the signing key."""
 
-    def __init__(self, cache: RemoteCache, index: Index, audience: str, *, thorough: bool) -> None:
+    def __init__(self, cache: RemoteCache, index: Index, destination: str) -> None:
         self._cache = cache
         self._index = index
-        self._audience = audience
-        self._thorough = thorough
+        self._destination = destination
         self._threads = ThreadPoolExecutor(_RESULTS_AT_ONCE)
-        self._guard = threading.Lock()
+        self._lock = threading.Lock()
         self._latest: dict[Action, Future[None]] = {}
         self._unfinished: list[Future[None]] = []
 
     def note_shared(self, action: Action, resolution: Resolution) -> None:
-        self._index.remember(*self._mark(action, resolution), "")
+        """Remember that the remote has this result, so that a later build need not ask."""
+        self._index.remember(*self._memo(action, resolution), "")
 
     def offer(
-        self, action: Action, resolved: Mapping[Action, Resolution], *, ran: bool, doubted: bool
+        self, action: Action, resolved: Mapping[Action, Resolution], *, ran: bool, recheck: bool
     ) -> None:
-        """A result that this checkout has seen on the remote costs no request, unless it is `doubted`."""
-        seen = self._index.memo(*self._mark(action, resolved[action])) is not None
-        if seen and not (ran or doubted or self._thorough):
+        """Queue a result for upload. One already seen on the remote is skipped, unless `recheck`."""
+        seen = self._index.memo(*self._memo(action, resolved[action])) is not None
+        if seen and not (ran or recheck):
             return
-        with self._guard:
-            # It cannot be found without what it was made from, whose packs it can also share.
+        with self._lock:
+            # Upstream results go first: a look-up needs them, and this result can reuse their packs.
             for each in [*toposort(action.upstream, lambda a: a.upstream, self._latest), action]:
                 before = [self._latest[a] for a in (*each.upstream, each) if a in self._latest]
                 with suppress(RuntimeError):  # The build has been closed.
@@ -51,13 +51,13 @@ class Uploader:
                     self._unfinished.append(upload)
 
     def wait(self, actions: Sequence[Action] | None = None) -> None:
-        """For the uploads of these actions, by default of all. It raises what went wrong on this side."""
-        with self._guard:
+        """Wait for the uploads of these actions, or of all. Local errors are raised here."""
+        with self._lock:
             if actions is None:
                 self._unfinished = uploads = [u for u in self._unfinished if not u.done() or u.exception()]
             else:
                 uploads = [self._latest[action] for action in actions if action in self._latest]
-        with self._cache.client.awaited():
+        with self._cache.client.blocking():
             for upload in list(uploads):
                 upload.result()
 
@@ -69,11 +69,11 @@ class Uploader:
     ) -> None:
         wait(before)
         if self._cache.client.writable and not resolution.fault:
-            # A result whose blobs have been collected is left to whoever next has to make it.
+            # If garbage collection took its blobs, the next build that runs the action uploads it.
             with suppress(UnavailableError, DamageError):
                 self._cache.publish(action, resolution, replace=ran)
                 self.note_shared(action, resolution)
 
-    def _mark(self, action: Action, resolution: Resolution) -> tuple[str, str]:
+    def _memo(self, action: Action, resolution: Resolution) -> tuple[str, str]:
         name = record_name(resolution.key, resolution.read_set)
-        return f"shared:{action.target}:{action.label}", f"{self._audience}:{name}"
+        return f"shared:{action.target}:{action.label}", f"{self._destination}:{name}"

@@ -9,16 +9,17 @@ from modelmake.core.base.errors import UsageError, suggest
 from modelmake.core.base.frozen import frozen
 
 _MODES = ("readwrite", "read")
-_PATIENCE = 10.0
+_DEFAULT_TIMEOUT = 10.0
 
 
 @dataclass
-class Standing:
-    """How the remote has done so far. A command that makes two builds must not pay, or warn, twice."""
+class RemoteHealth:
+    """The state of the remote's circuit breaker. The builds of one command share it, so it opens once."""
 
-    seconds_lost: float = 0.0
+    slow_seconds: float = 0.0
+    """How long the command has waited for slow requests."""
     failure: str | None = None
-    """After any failure, nothing more is written."""
+    """The message of the first failure. After it, nothing more is written."""
     readable: bool = True
     warned_of_entry: bool = False
 
@@ -32,13 +33,13 @@ class RemoteSettings:
     writable: bool = True
     token: str = field(default="", repr=False)
     key: str = field(default="", repr=False)
-    patience: float = _PATIENCE
-    """The seconds that a command may lose to it."""
-    standing: Standing = field(default_factory=Standing, compare=False)
+    timeout: float = _DEFAULT_TIMEOUT
+    """How many seconds a command may wait for slow requests, in all."""
+    health: RemoteHealth = field(default_factory=RemoteHealth, compare=False)
 
     @property
     def label(self) -> str:
-        """The address as it may be shown."""
+        """The address without its user and password, for messages."""
         return re.sub(r"(?<=://)[^/]*@", "", self.address)
 
 
@@ -56,14 +57,14 @@ def remote_settings(variables: Mapping[str, str]) -> RemoteSettings | None:
         )
     if not re.fullmatch("[ -~]*", token := variable("_TOKEN")):
         raise UsageError("MODELMAKE_REMOTE_TOKEN has a character that an HTTP header cannot hold.")
-    seconds = variable("_TIMEOUT") or str(_PATIENCE)
+    seconds = variable("_TIMEOUT") or str(_DEFAULT_TIMEOUT)
     if not re.fullmatch(r"\d+(\.\d+)?", seconds) or not float(seconds):
         raise UsageError(f'MODELMAKE_REMOTE_TIMEOUT must be a number of seconds, not "{seconds}".')
-    scheme, address = _place(variable(""))
+    scheme, address = _parse_address(variable(""))
     return RemoteSettings(scheme, address, mode == "readwrite", token, variable("_KEY"), float(seconds))
 
 
-def _place(given: str) -> tuple[str, str]:
+def _parse_address(given: str) -> tuple[str, str]:
     scheme, is_url, rest = given.partition("://")
     scheme = scheme.lower()
     if not is_url or scheme == "file":

@@ -1,39 +1,33 @@
-"""What a remote must be able to do. Objects are a few megabytes at most, so each travels whole."""
+"""The interface of a remote backend. Objects are a few megabytes at most, so each is held in memory whole."""
 
 from collections.abc import Iterable
 from typing import Protocol
 
 from modelmake.core.base.hashing import Buffer
 
+RETRIES = 6
+"""How often a backend repeats a request after a 429, a 5xx or a broken connection."""
+
 
 class BackendError(Exception):
     """A request failed. The message completes "the remote cache at … failed: ", and holds no secret."""
 
 
-class PassingError(BackendError):
-    """It is worth trying again, after `pause` seconds if the server asked for that."""
-
-    def __init__(self, message: str, pause: float = 0.0) -> None:
-        super().__init__(message)
-        self.pause = pause
-
-
 class Backend(Protocol):
-    """Is called from many threads."""
+    """Reads and writes named objects. Its methods are called from many threads."""
 
     def get(self, name: str, limit: int) -> bytes | None:
-        """None if there is no such object. One that is longer than `limit` may be cut off beyond that."""
-        ...
+        """An object's content, or None if it does not exist. Reading may stop after `limit` bytes."""
 
-    def has(self, name: str, size: int) -> bool: ...
+    def has(self, name: str, size: int) -> bool:
+        """Whether an object exists and has this size."""
 
     def put(self, name: str, data: bytes) -> None:
-        """A reader must never see a part of it."""
-        ...
+        """Write an object atomically."""
 
 
-def gather(chunks: Iterable[Buffer], limit: int) -> bytes:
-    """Join a response, but stop reading one that has no end."""
+def read_up_to(chunks: Iterable[Buffer], limit: int) -> bytes:
+    """Join the chunks of a response, and stop once they exceed `limit` bytes, in case it has no end."""
     taken, size = [], 0
     for chunk in chunks:
         taken.append(chunk)

@@ -1,1 +1,1 @@
-"""Runs actions on a Dask cluster. Orders and reports go through Dask, and blobs through the remote cache."""
+"""Runs actions on a Dask cluster. Messages go through Dask, and blobs through the remote cache."""

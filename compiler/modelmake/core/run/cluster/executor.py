@@ -1,4 +1,4 @@
-"""The caller's side: hand an action to the cluster, and take the result only if it is as good as our own."""
+"""The caller's side: sends an action to the cluster, and accepts the result if its reads match ours."""
 
 import logging
 import os
@@ -34,19 +34,19 @@ _SECONDS_WITHOUT_WORKERS = 30
 _POLL_SECONDS = 0.5
 
 
-class _NotDoneError(Exception):
-    """The cluster gave no result that counts."""
+class _RunLocallyError(Exception):
+    """The cluster gave no usable result. The message says why."""
 
 
 class ClusterExecutor(Executor):
-    """What the cluster cannot do runs here, with a warning. The other arguments are those of Executor."""
+    """Runs actions on the cluster, or locally with a warning if it cannot. `arguments` go to Executor."""
 
     def __init__(self, address: str, session: RemoteSession, jobs: int | None, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._session = session
         self._warnings: set[str] = set()
         self._abandoned = False
-        # Dask logs tracebacks for all that we report in our own words.
+        # Dask would log a traceback for each error that we report ourselves.
         for name in ("distributed", "distributed.client"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
@@ -69,12 +69,12 @@ class ClusterExecutor(Executor):
 
     def run(self, action: Action, lookup: CacheLookup) -> Outcome:
         try:
-            # A failure of the remote has been told already.
+            # A failure of the remote has been reported already.
             with suppress(UnavailableError):
                 if self._session.cache.client.writable and not self._abandoned:
                     remove(lookup.snapshot.context.log_folder(action.target) / action.label)
                     return self._accept(action, lookup, self._submit(self._request(action, lookup)))
-        except _NotDoneError as error:
+        except _RunLocallyError as error:
             if str(error) not in self._warnings:
                 self._warnings.add(str(error))
                 self._listener.notice(f"{action.target}: {action.kind} runs on this machine, since {error}")
@@ -86,85 +86,83 @@ class ClusterExecutor(Executor):
         outputs = filter(None, map(output_of, action.leaves.values()))
         upstream = {(o.action.target, o.action.label, o.name): lookup.known(o) for o in outputs}
         self._session.uploader.wait(action.upstream)
-        with self._session.cache.client.awaited():
+        with self._session.cache.client.blocking():
             for source in action.upstream:
                 self._session.cache.locate(lookup.resolved[source])
             packed = self._session.cache.transfers.send(upstream.values())
         return TaskRequest(
-            replace(action),  # Without its cached list of the actions upstream.
-            lookup.resolver.inputs(action),
-            upstream,
-            packed,
-            context.root,
-            Path(workspace_path(context.root, context.build_folder)),
-            context.ignore_packages,
-            context.store_bound,
-            settings.label,
-            strong=bool(settings.key),
+            action=replace(action),  # A copy, without its cached list of upstream actions.
+            inputs=lookup.resolver.inputs(action),
+            upstream=upstream,
+            packed=packed,
+            root=context.root,
+            build_folder=Path(workspace_path(context.root, context.build_folder)),
+            ignore_packages=context.ignore_packages,
+            store_bound=context.store_bound,
+            remote=settings.label,
+            sha256=bool(settings.key),
         )
 
     def _submit(self, request: TaskRequest) -> TaskResponse:
-        """Dask itself gives a lost worker's task to another."""
+        """Run a task and wait for it. If a worker is lost, Dask moves the task to another."""
         name = f"modelmake-{request.action.kind}-{os.urandom(8).hex()}"
         try:
             future = self._client.submit(worker.run, request, key=name)
-            manned = time.monotonic()
+            last_had_workers = time.monotonic()
             while not self._signals.cancelled.is_set():
                 with suppress(TimeoutError):
-                    report: TaskResponse = future.result(_POLL_SECONDS)
-                    return report
+                    response: TaskResponse = future.result(_POLL_SECONDS)
+                    return response
                 if self._client.status == "running" and self._client.nthreads():
-                    manned = time.monotonic()
-                elif self._abandoned or time.monotonic() - manned > _SECONDS_WITHOUT_WORKERS:
+                    last_had_workers = time.monotonic()
+                elif self._abandoned or time.monotonic() - last_had_workers > _SECONDS_WITHOUT_WORKERS:
                     self._abandoned = True
-                    raise _NotDoneError(f"the cluster has had no worker for {_SECONDS_WITHOUT_WORKERS} s.")
-        except _NotDoneError:
+                    raise _RunLocallyError(f"the cluster has had no worker for {_SECONDS_WITHOUT_WORKERS} s.")
+        except _RunLocallyError:
             raise
         except distributed.KilledWorker as error:
-            raise _NotDoneError("each worker that tried it was lost.") from error
+            raise _RunLocallyError("each worker that tried it was lost.") from error
         except Exception as error:
             if not self._signals.cancelled.is_set():
                 if self._client.status != "running":
                     self._abandoned = True
-                    raise _NotDoneError("the cluster's scheduler was lost.") from error
+                    raise _RunLocallyError("the cluster's scheduler was lost.") from error
                 said = str(error).partition("\n")[0].rstrip(".")
-                raise _NotDoneError(
+                raise _RunLocallyError(
                     f"the cluster failed: {type(error).__name__}: {said}.\n"
                     "Its scheduler and its workers need the same modelmake as this machine."
                 ) from error
         raise StoppedError
 
-    def _accept(self, action: Action, lookup: CacheLookup, report: TaskResponse) -> Outcome:
-        if report.outcome is None:
-            raise _NotDoneError(f"a worker could not: {(report.refusal or '').rstrip('.')}.")
-        ours = lookup.resolver.read_set(action, report.read_set)
-        if ours != report.read_set:
+    def _accept(self, action: Action, lookup: CacheLookup, response: TaskResponse) -> Outcome:
+        if response.outcome is None:
+            raise _RunLocallyError(f"a worker could not: {(response.refusal or '').rstrip('.')}.")
+        ours = lookup.resolver.read_set(action, response.read_set)
+        if ours != response.read_set:
             comparison = Comparison(action, self.store, lambda _: ())
-            differences = summarize(list(comparison.read_set(ours, report.read_set, {})))
-            raise _NotDoneError(f"what a worker read differs from ours: {differences}.")
-        if report.packed:
-            self._receive(report.packed, check_blobs=lookup.check_blobs)
-        for text in report.notices:
+            differences = summarize(list(comparison.read_set(ours, response.read_set, {})))
+            raise _RunLocallyError(f"what a worker read differs from ours: {differences}.")
+        if response.packed:
+            self._receive(response.packed, check_blobs=lookup.check_blobs)
+        for text in response.notices:
             self._listener.notice(text)
         folder = lookup.snapshot.context.log_folder(action.target) / action.label
-        for name in filter(stays_inside, report.log):
+        for name in filter(stays_inside, response.log):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(report.log[name])
+            (folder / name).write_bytes(response.log[name])
         # The worker's stamps mean nothing here. These values are checked again, as a local worker's are.
         return replace(
-            report.outcome, reported=ReportedReads(dict(ours), notes=report.outcome.reported.notes)
+            response.outcome, reported=ReportedReads(dict(ours), notes=response.outcome.reported.notes)
         )
 
     def _receive(self, packed: PackedBundles, *, check_blobs: bool) -> None:
-        """A worker takes a part of the right size for a sound one, so it cannot mend a damaged remote."""
+        """Store a worker's bundles. With `check_blobs`, fetch them too: a worker checks only sizes."""
         transfers = self._session.cache.transfers
         transfers.unpack(packed)
-        blobs = (
-            {blob for name in packed.bundles for blob in self.store.bundle(name).blobs()}
-            if check_blobs
-            else ()
-        )
-        with self._session.cache.client.awaited():
+        if not check_blobs:
+            return
+        blobs = {blob for name in packed.bundles for blob in self.store.bundle(name).blobs()}
+        with self._session.cache.client.blocking():
             transfers.fetch(blobs, self.store.is_intact)
         if not all(self.store.is_intact(blob.hash) for blob in blobs):
-            raise _NotDoneError("a worker's result is damaged on the remote cache.")
+            raise _RunLocallyError("a worker's result is damaged on the remote cache.")

@@ -14,7 +14,7 @@ from modelmake.core.worker.pool import Outcome
 
 @dataclass(frozen=True)
 class TaskRequest:
-    """It holds no token or key, since Dask's connections may be unencrypted."""
+    """An action for a worker to run. It holds no token or key, since Dask may not encrypt it."""
 
     action: Action
     inputs: InputValues
@@ -27,13 +27,13 @@ class TaskRequest:
     ignore_packages: frozenset[str]
     store_bound: int | None
     remote: str
-    strong: bool
-    """Blobs are to be named by SHA-256."""
+    sha256: bool
+    """Whether uploaded parts are named by SHA-256, as signed records need."""
 
 
 @dataclass
 class TaskResponse(Listener):
-    """It has an `outcome`, or else a `refusal`, which says why the worker could not stand in."""
+    """A worker's answer: an `outcome`, or a `refusal` that says why it could not run the action."""
 
     refusal: str | None = None
     outcome: Outcome | None = None

@@ -1,10 +1,11 @@
-"""A Dask worker's side: run one action in this machine's checkout, and report all that it read."""
+"""A Dask worker's side: runs one action in this machine's checkout, and reports all that it read."""
 
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import distributed
@@ -32,25 +33,22 @@ from modelmake.core.worker.pool import Outcome, Pool
 _LARGEST_LOG_FILE = 8 << 20
 _POLL_SECONDS = 0.2
 
-# Each of Dask's threads keeps its own fork servers warm from one errand to the next.
-_thread = threading.local()
-
 
 def run(request: TaskRequest) -> TaskResponse:
-    report = TaskResponse()
+    response = TaskResponse()
     try:
-        _Attempt(request, report).run()
+        _Attempt(request, response).run()
     except UnavailableError:
-        return TaskResponse(report.refusal)
+        return TaskResponse(response.refusal)
     except (ModelmakeError, OSError) as error:
-        return TaskResponse(report.refusal or str(error))
-    return report
+        return TaskResponse(response.refusal or str(error))
+    return response
 
 
 class _Attempt:
-    def __init__(self, request: TaskRequest, report: TaskResponse) -> None:
+    def __init__(self, request: TaskRequest, response: TaskResponse) -> None:
         self._request = request
-        self._report = report
+        self._response = response
         root = _checkout(request)
         self._context = Context(
             root,
@@ -62,7 +60,7 @@ class _Attempt:
         self._store = Store(self._context.store_folder)
 
     def run(self) -> None:
-        request, report, store = self._request, self._report, self._store
+        request, response, store = self._request, self._response, self._store
         settings = remote_settings({"MODELMAKE_REMOTE": request.remote, **os.environ})
         if not (settings and settings.writable):
             raise StageError("it may not write to the remote cache")
@@ -72,10 +70,10 @@ class _Attempt:
                 stack.callback(enforce_bound, store, request.store_bound)
             index = stack.enter_context(closing(Index(self._context.state_folder)))
             client = stack.enter_context(
-                closing(RemoteClient(settings, lambda why: setattr(report, "refusal", why)))
+                closing(RemoteClient(settings, lambda why: setattr(response, "refusal", why)))
             )
-            stack.enter_context(client.awaited())
-            transfers = stack.enter_context(closing(Transfers(store, client, strong=request.strong)))
+            stack.enter_context(client.blocking())
+            transfers = stack.enter_context(closing(Transfers(store, client, sha256=request.sha256)))
             transfers.unpack(request.packed)
             before = Snapshot(self._context, index)
             self._check_inputs(before, index)
@@ -83,7 +81,8 @@ class _Attempt:
                 transfers.fetch(Bundle.decode(encoded).blobs(), store.is_intact)
 
             signals = stack.enter_context(_until_cancelled())
-            executor = stack.enter_context(closing(Executor(store, report, signals, 1, None, _pool(before))))
+            pool = _pool_for(before.value("modelmake:"))
+            executor = stack.enter_context(closing(Executor(store, response, signals, 1, None, pool)))
             outcome = executor.run_here(request.action, before, self._known)
             if outcome.damaged:
                 raise StageError("it could not get the action's inputs from the remote cache")
@@ -92,16 +91,16 @@ class _Attempt:
 
             now = Snapshot(self._context, index)
             resolver = self._check_inputs(now, index)
-            report.read_set, moved = outcome.reported.settle(
+            response.read_set, moved = outcome.reported.settle(
                 now, lambda r: resolver.member(request.action, r)
             )
             touched = any(now.stamps.get(name) != stamp for name, stamp in before.stamps.items())
             if moved or touched or now.packages.folders != before.packages.folders:
                 raise StageError("its inputs changed while the action ran")
             if outcome.outputs is not None:
-                report.packed = transfers.send(outcome.outputs.values())
+                response.packed = transfers.send(outcome.outputs.values())
                 store.added += sum(store.bundle(name).size for name in outcome.outputs.values())
-            report.outcome, report.log = replace(outcome, lazy=True), dict(self._log())
+            response.outcome, response.log = replace(outcome, lazy=True), dict(self._log())
 
     def _known(self, output: Output) -> str:
         return self._request.upstream[output.action.target, output.action.label, output.name]
@@ -122,7 +121,7 @@ class _Attempt:
 
 
 def _checkout(request: TaskRequest) -> Path:
-    """The one that the worker was told of or started in, or else the caller's own, on a shared disk."""
+    """The workspace to run in: MODELMAKE_WORKSPACE, the current folder, or the caller's on a shared disk."""
     given = os.environ.get("MODELMAKE_WORKSPACE")
     places = [Path(given).expanduser()] if given else [Path.cwd(), request.root]
     folders = [folder.resolve() for folder in places if (folder / request.action.project / "rules").is_dir()]
@@ -131,32 +130,26 @@ def _checkout(request: TaskRequest) -> Path:
     leaves = request.action.leaves.values()
     named = [leaf.path for leaf in leaves if isinstance(leaf, File | Config)]
     named += [leaf.file for leaf in leaves if isinstance(leaf, Code) and leaf.file]
-    # It may have been started in another project.
+    # The worker may have been started in another project, so prefer the folder with the action's files.
     return min(folders, key=lambda folder: sum(not (folder / name).exists() for name in named))
 
 
 def _is_machine_fault(outcome: Outcome, timeout: float | None) -> bool:
-    """Whether the stage was killed, or its libraries did not load. No read would show why."""
+    """Whether the stage was killed, or its libraries did not load. The read set would not show that."""
     if outcome.outputs is not None or (timeout and outcome.seconds > timeout):
         return False
     return outcome.traceback is None or not outcome.reported.modules
 
 
-def _pool(snapshot: Snapshot) -> Pool:
-    """A fork server holds what it imported, so it must not outlive an upgrade."""
-    packages = snapshot.packages
-    installed = (snapshot.value("modelmake:"), {name: packages.version(name) for name in packages.folders})
-    if getattr(_thread, "installed", None) != installed:
-        if hasattr(_thread, "pool"):
-            _thread.pool.close()
-        _thread.installed, _thread.pool = installed, Pool()
-    pool: Pool = _thread.pool
-    return pool
+@lru_cache(maxsize=1)
+def _pool_for(modelmake_hash: str) -> Pool:
+    """The fork servers that all tasks share. A pool notices upgraded packages, but not edits to modelmake."""
+    return Pool()
 
 
 @contextmanager
 def _until_cancelled() -> Iterator[Signals]:
-    """Dask cannot stop a running task. It only marks one whose caller has cancelled it, or has died."""
+    """Signals that are set when the caller cancels or dies. Dask only marks the task, and lets it run."""
     worker, signals, done = distributed.get_worker(), Signals(), threading.Event()
     task = worker.state.tasks[worker.get_current_task()]
 
