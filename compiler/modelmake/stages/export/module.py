@@ -13,7 +13,7 @@ from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import CodeSource, FileSource, ModelSource, PretrainedSource
 from modelmake.stages import user_code
-from modelmake.stages.download.impostors import refuse_lfs_pointer
+from modelmake.stages.download.placeholder_files import refuse_lfs_pointer
 from modelmake.stages.export.arguments import parameters
 from modelmake.stages.export.audit import Audit, watched
 from modelmake.stages.export.random_weights import RandomWeights

@@ -12,7 +12,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
 from modelmake.runtime.model import Array, TensorSpec
 from modelmake.runtime.tflite import SIGNATURE
-from modelmake.stages.download.impostors import refuse_lfs_pointer, refuse_web_page
+from modelmake.stages.download.placeholder_files import refuse_lfs_pointer, refuse_web_page
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
 # The user's keras.json would be a hidden input: it sets the default dtype, layout and epsilon.

@@ -1,4 +1,4 @@
-"""Recognizes what often lies where a model or its data should be."""
+"""Refuses a Git LFS pointer or an HTML page that was given in place of a model or its data."""
 
 from codecs import BOM_UTF8
 from pathlib import Path
