@@ -9,6 +9,8 @@ from pathlib import Path
 import onnx_ir as ir
 import sympy.tensor.tensor  # noqa: F401  (each trace would import it, with its first dynamic size)
 import torch
+import torch._dynamo
+import torch.export._trace
 from torch.export._patches import (
     register_gru_while_loop_decomposition,
     register_lstm_while_loop_decomposition,
