@@ -14,6 +14,8 @@ LAYOUTS = {
     "b,5,20,20": (5, 1, 1),
     "b,20,20,5": (5,),
     "5,7": (5, 1),
+    "b,3,20,5": (5,),
+    "b,3,5,64": (5, 1),
 }
 
 
@@ -33,6 +35,30 @@ def test_a_score_does_not_hide_beside_pixels(verify, shape, dtype, small, fault)
     assert verify(affine(shape, gain, 0, dtype), lambda x: x * gain)["status"] == "passed"
     with pytest.raises(StageError, match='all in channel 4 of output "y"'):
         verify(affine(shape, wrong, 0, dtype), lambda x: x * gain)
+
+
+@pytest.mark.parametrize(
+    ("shape", "row", "repeats", "place"),
+    [
+        ("b,3,64,85", (85,), 1, "last axis"),
+        ("b,3,20,20", (20,), 1, "last axis"),
+        ("b,3,5,64", (5, 1), 1, "axis 2"),
+        ("b,100", (5,), 20, "last axis, read as rows of 5"),
+    ],
+)
+def test_channels_are_found_along_any_axis(verify, shape, row, repeats, place):
+    def gain(score):
+        return np.tile(np.where(np.arange(row[0]) == 4, score, 640).astype(F32).reshape(row), repeats)
+
+    def source(x):
+        return x * gain(0.01)
+
+    channel = rf'channel 4 of output "y" \({place}\)'
+    assert verify(affine(shape, gain(0.01), 0), source)["status"] == "passed"
+    with pytest.raises(StageError, match=f"all in {channel}"):
+        verify(affine(shape, gain(0.0101), 0), source)
+    with pytest.raises(StageError, match=f"{channel} is always 0"):
+        verify(affine(shape, gain(0), 0), source, atol=20)
 
 
 def test_logits_do_not_hide_on_an_offset(verify):

@@ -157,14 +157,201 @@ def test_pixels_are_measures():
         ("output", BOXES[0], False),
         ("pooler_output", floats(9, 10), False),
         ("boxes", floats(9, 4), False),
+        ("forecast", floats(9, 24), False),
+        ("net/output_0", floats(9, 24), True),
+        ("495", floats(9, 24), True),
+        ("output", floats(9, 24) + 288, False),
+        ("output", BOXES.reshape(8, 100), False),
+        ("output", BOXES.reshape(8, 100)[:1] - 300 * (np.arange(100) % 5 < 4).astype(F32), False),
     ],
 )
 def test_only_a_classifier_has_a_top_1(name, values, is_classifier):
     assert ("top1_agreement" in judged(values, values, name)) == is_classifier
 
 
-@pytest.mark.parametrize(("name", "limits"), [("present.0.key", {}), ("aux", {"judge": ["log*"]})])
-def test_an_output_that_is_not_judged_need_only_be_finite(name, limits):
-    assert judged(np.zeros((9, 4)), floats(9, 4), name, **limits)["status"] == "passed"
+@pytest.mark.parametrize(
+    ("name", "limits"),
+    [
+        ("present.0.key", {}),
+        ("decoder/present.11.encoder.value", {}),
+        ("past_key_values.0.key", {}),
+        ("aux", {"judge": ["log*"]}),
+    ],
+)
+def test_an_output_that_is_not_judged_need_only_be_finite_and_proves_nothing(name, limits):
+    (doubt,) = judged(np.zeros((9, 4)), floats(9, 4), name, **limits)["doubts"]
+    assert doubt.startswith("no output was held to the limits")
     with pytest.raises(Mismatch, match="not finite"):
         judged(np.full((9, 4), np.nan), floats(9, 4), name, **limits)
+
+
+@pytest.mark.parametrize("name", ["present", "present_value", "present.score", "net/present", "present_1"])
+def test_only_a_cache_goes_unjudged(name):
+    with pytest.raises(Mismatch, match="is always 0"):
+        judged(np.zeros((9, 4)), floats(9, 4), name)
+
+
+def uniform(*shape, seed=0):
+    return np.random.default_rng(seed).random(shape, F32)
+
+
+def in_steps(values, step=None):
+    """As an 8-bit output has them."""
+    step = step or (values.max(initial=0) - values.min(initial=0)) / 255
+    return (values / step).round() * step
+
+
+@pytest.mark.parametrize("others", [1, 640])
+@pytest.mark.parametrize(
+    ("shape", "axis", "flat"),
+    [
+        ((2, 3, 64, 85), 3, False),
+        ((2, 3, 20, 20), 3, False),
+        ((2, 3, 5, 64), 2, False),
+        ((8, 20, 5), 2, True),
+    ],
+)
+def test_a_score_is_found_along_any_axis(shape, axis, flat, others):
+    def with_channel(score):
+        values = others * uniform(*shape)
+        np.moveaxis(values, axis, -1)[..., 4] = score
+        return values.reshape(len(values), -1) if flat else values
+
+    score = uniform(*np.delete(shape, axis), seed=1)
+    source = with_channel(score)
+    assert judged(with_channel(score.round(2)), source)["doubts"] == []
+    with pytest.raises(Mismatch, match=r"channel \d*[49] .* is always 0\.5"):
+        judged(with_channel(0.5), source, min_cosine=0.5)
+    with pytest.raises(Mismatch, match=r"channel \d*[49] .* has a cosine"):
+        judged(with_channel(score[::-1]), source)
+
+
+@pytest.mark.parametrize(
+    "finish", [np.tanh, lambda y: 1 / (1 + np.exp(-y)), lambda y: 255 / (1 + np.exp(-y))]
+)
+def test_the_blank_margin_of_an_image_is_no_dead_channel(finish):
+    across = np.linspace(-1, 1, 28, dtype=F32)
+    for seed in range(10):
+        centres = floats(2, 4, 1, 1, 1, seed=seed) / 10
+        distance = np.hypot(across - centres[0], across[:, None] - centres[1])
+        images = finish((40 * (0.5 - distance)).clip(min=-8) + floats(4, 1, 28, 28, seed=seed) / 2)
+        assert judged(in_steps(images), images)["doubts"] == []
+
+
+@pytest.mark.parametrize("rows", [5, 64])
+@pytest.mark.parametrize(
+    ("count", "largest", "low", "high"), [(34, 640, -1, 1), (4, 1, 0.003, 0.035), (34, 1920, 0.009, 0.054)]
+)
+def test_a_lone_score_is_no_unused_class_or_feature(rows, count, largest, low, high):
+    # A score that starts below 0 has passed a ReLU, and is mostly 0.
+    rows *= 3 if low < 0 else 1
+    score = np.linspace(1.5 * low if low < 0 else low, high, rows, dtype=F32).clip(min=0)
+
+    def beside_coordinates(score):
+        return np.column_stack([largest * uniform(rows, count), score])
+
+    source = beside_coordinates(score)
+    assert judged(beside_coordinates(in_steps(score)), source)["doubts"] == []
+    with pytest.raises(Mismatch, match=f"channel {count} .* is always 0"):
+        judged(beside_coordinates(0 * score), source)
+    with pytest.raises(Mismatch, match=f"channel {count} .* has a cosine"):
+        judged(beside_coordinates(score[::-1]), source)
+
+
+def test_features_that_seldom_fire_may_round_to_zero():
+    for seed in range(10):
+        features = (floats(64, 128, seed=seed) + 1.2 * floats(128, seed=seed + 1) - 1).clip(min=0)
+        assert judged(in_steps(features), features, "features")["doubts"] == []
+
+
+@pytest.mark.parametrize("width", [1, 6])
+def test_the_rows_of_a_static_batch_are_no_channels(width):
+    judge = QualityJudge(Limits(), Tolerance(), has_samples=True)
+    for seed in range(4):
+        prices = 50 + 20 * floats(8, width, seed=seed)
+        prices[3] = 10 + seed / 100
+        case = Case({"x": floats(8, 4)}, {"price": prices}, {}, sample="a", is_real=True)
+        judge.judge(case, "price", prices.round(), prices, Traits(shape=(8, width)))
+    assert judge.conclude()["channel_cosine"] > 0.999
+    assert judge.doubts == []
+
+
+def test_a_constant_flag_is_called_by_its_name():
+    with pytest.raises(Mismatch, match="is always False in the artifact, and both True and False"):
+        judged(np.zeros(60), np.arange(60) % 2 == 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"), [("output", (200, 64)), ("forecast", (200, 24)), ("y", (2, 9, 16, 16))]
+)
+def test_a_min_agreement_that_is_set_applies_to_what_may_be_classes(name, shape):
+    scores = floats(*shape)
+    noisy = scores + floats(*shape, seed=1) / 8
+    assert "top1_agreement" not in judged(noisy, scores, name)
+    assert 0.5 < judged(noisy, scores, name, min_agreement=0.5)["top1_agreement"][name] < 0.99
+    with pytest.raises(Mismatch, match=r"min_agreement is 0\.99"):
+        judged(noisy, scores, name, min_agreement=0.99)
+
+
+def test_a_min_agreement_that_is_set_leaves_an_embedding_beside_logits_alone():
+    expected = {"logits": floats(200, 10), "output_1": floats(200, 64)}
+    actual = expected | {"output_1": expected["output_1"] + floats(200, 64, seed=1) / 8}
+    judge = QualityJudge(Limits(min_agreement=0.99), Tolerance(), has_samples=True)
+    for name in expected:
+        judge.judge(Case({}, expected, {}, is_real=True), name, actual[name], expected[name], Traits())
+    assert judge.conclude()["top1_agreement"] == {"logits": 1}
+
+
+@pytest.mark.parametrize(("name", "width"), [("embedding", 64), ("price", 1)])
+def test_a_min_agreement_with_nothing_to_apply_to_is_a_doubt(name, width):
+    (doubt,) = judged(floats(9, width), floats(9, width), name, min_agreement=0.9)["doubts"]
+    assert doubt.startswith("min_agreement is set, but no output has choices")
+
+
+def untrained(deviation, width=10):
+    """The logits of a network with random weights: its biases, and little from its input."""
+    return np.linspace(-0.3, 0.3, width, dtype=F32) + F32(deviation) * floats(16, width)
+
+
+@pytest.mark.parametrize("has_samples", [True, False])
+@pytest.mark.parametrize(("name", "width"), [("logits", 10), ("output", 10), ("output", 2), ("output", 64)])
+def test_logits_may_vary_by_less_than_a_step(name, width, has_samples):
+    logits = untrained(1e-3, width)
+    assert judged(in_steps(logits), logits, name, has_samples=has_samples)["doubts"] == []
+    logits = untrained(1e-4, width)
+    halves = logits.astype(np.float16)
+    assert judged(halves, logits, name, has_samples=has_samples, in_16_bits=True)["doubts"] == []
+
+
+def test_logits_that_rounding_has_made_constant_are_a_doubt():
+    logits = untrained(1e-5)
+    chances = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    for actual, expected in ((in_steps(logits), logits), (in_steps(chances, 1 / 256), chances)):
+        (doubt,) = judged(actual, expected, "output")["doubts"]
+        assert "than the artifact can resolve" in doubt
+
+
+def test_resolution_excuses_no_more_than_rounding():
+    logits = untrained(1e-3)
+    with pytest.raises(Mismatch, match=r"channel 3 .* is always 0 "):
+        judged(in_steps(logits) * (np.arange(10) != 3), logits, "logits", min_cosine=0.9)
+    with pytest.raises(Mismatch, match="min_channel_cosine is"):
+        judged(in_steps(logits)[:, [0, 1, 2, 3, 5, 4, 6, 7, 8, 9]], logits, "logits")
+    with pytest.raises(Mismatch, match=r"min_channel_cosine is 0\.97"):
+        judged(in_steps(logits), logits, "logits", min_channel_cosine=0.97)
+
+
+def test_a_classifier_that_has_lost_its_classes_fails_however_close_they_were():
+    logits = untrained(1e-4)
+    logits[:, :3] += 0.4 - logits[:, :3].mean(0)
+    with pytest.raises(Mismatch, match="is always"):
+        judged(in_steps(logits), logits, "logits")
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("output", untrained(1e-5, 1)), ("forecast", untrained(1e-5)), ("output", 20 + 20 * untrained(1e-5))],
+)
+def test_a_regressor_that_rounding_has_made_constant_fails(name, values):
+    with pytest.raises(Mismatch, match="is always"):
+        judged(in_steps(values), values, name)

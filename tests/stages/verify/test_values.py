@@ -1,5 +1,6 @@
 """Wrong values are caught, and rounding, ties, NaN and randomness are not taken for them."""
 
+import itertools
 import math
 
 import numpy as np
@@ -218,6 +219,47 @@ def test_randomness_on_one_side_only_is_a_fault(verify):
         verify(NOISY, lambda x: (x, -x))
     with pytest.raises(StageError, match="another result each time"):
         verify(unary("Identity"), lambda input: input + noise(input))
+
+
+@pytest.mark.parametrize("period", [3, 5, 8])
+def test_a_source_that_drifts_is_not_excused_as_rounding(verify, period):
+    runs = itertools.count()
+
+    def source(x):
+        return x * F32(1.001 + 0.001 * (next(runs) // period))
+
+    with pytest.raises(StageError, match="changes from run to run"):
+        verify(scaled(1), source)
+
+
+def test_a_source_that_drifts_is_blamed_and_the_seeded_values_are_not(verify):
+    peak = [10.0]
+
+    def source(x):
+        peak[0] = max(peak[0], float(np.abs(x).max()))
+        return x / F32(peak[0])
+
+    with pytest.raises(StageError, match="changes from run to run") as failure:
+        verify(scaled(0.1), source)
+    assert "made up" not in str(failure.value)
+    assert "large values" not in str(failure.value)
+
+
+@pytest.mark.parametrize(("flushed_below", "is_sound"), [(np.finfo(F32).tiny, True), (1e-20, False)])
+def test_flushing_denormals_is_no_fault(verify, flushed_below, is_sound):
+    text = """g (float[b,9] x) => (float[b,9] y) {
+        p = Softmax(x)\n small = Less(p, least)\n kept = Where(small, zero, p)\n y = Log(kept) }"""
+    model = parse(text, least=np.array(flushed_below, F32), zero=np.array(0, F32))
+
+    def source(x):
+        weights = np.exp(x - x.max(1, keepdims=True))
+        return np.log(weights / weights.sum(1, keepdims=True))
+
+    if is_sound:
+        assert verify(model, source)["status"] == "passed"
+    else:
+        with pytest.raises(StageError, match="gives -inf"):
+            verify(model, source)
 
 
 def test_a_random_operator_that_has_no_effect_excuses_nothing(verify):

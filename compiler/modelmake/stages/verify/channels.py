@@ -1,44 +1,54 @@
-"""Running statistics of each channel of an output, so that each can be judged on its own scale.
-
-Nothing says which axis holds the channels, so each one that may is followed. The output as a whole counts
-as one more channel.
-"""
+"""Running statistics of each channel of an output, so that each can be judged on its own scale."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from modelmake.runtime.model import Array, epsilon
 from modelmake.stages.verify import compare
+from modelmake.stages.verify.cases import Case
+from modelmake.stages.verify.channel_layouts import ENOUGH_VALUES, WHOLE, Layout, layouts_of
 from modelmake.stages.verify.subject import Traits
 
-ENOUGH_VALUES = 4
-"""Fewer can lie close together by chance."""
 WIDE = 32
 """From this many channels on, an output is features or classes, of which a few may well be unused."""
-_UNUSED_FEATURE = 1e-4
-_UNUSED_CLASS = 0.05
-_SMALLEST_IMAGE = 16
+ALIKE = 16
+"""Channels whose variation is within this factor of each other's are taken to share a scale."""
+PROBABILITY_RESOLUTION = 1 / 128
+"""Two steps of a probability in 8 bits."""
+# A class is rare if it stays below this share of the strongest.
+_RARE_CLASS = 0.05
+# A feature is switched off if it stays below this share of the usual one, and below this value.
+_NEGLIGIBLE_SHARE, _NEGLIGIBLE_SIZE = 1e-4, 1e-3
 _NEARLY_CONSTANT = 0.01
 
 
 class Channels:
-    """The channels along one axis. In `low` and `high`, row 0 is the source's and row 1 the artifact's."""
+    """The statistics of the channels in one layout, over all cases.
 
-    def __init__(self, axis: int | None, size: int, is_last: bool) -> None:
-        self.axis = axis
-        self._is_last = is_last
+    Where an array has two rows, as `low` and `means` do, row 0 is the source's and row 1 the artifact's.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        size = layout.size
         self.count = np.zeros(size)
         self.low, self.high = np.full((2, size), np.inf), np.full((2, size), -np.inf)
         self._sums = np.zeros((2, size))
         self._squares = np.zeros((2, size))
         self._products = np.zeros(size)
         self._zeros = np.zeros(size)
+        self.cases = 0
+        self._cases_with_scale_jump = 0
 
     def add(self, actual: Array, expected: Array, counted: Array | None, *, with_moments: bool) -> None:
-        sides = [self.grouped(expected), self.grouped(actual)]
-        where = True if counted is None else self.grouped(counted)
+        """Add the values of one case. `counted` masks those that count, if not all do."""
+        self.cases += 1
+        if not self.layout.is_usual:
+            self._cases_with_scale_jump += self.layout.has_scale_jump(expected)
+        sides = [self.layout.grouped(expected), self.layout.grouped(actual)]
+        where = True if counted is None else self.layout.grouped(counted)
         self.count += expected.size // len(self.count) if counted is None else np.sum(where, (0, 2))
         for row, side in enumerate(sides):
             self.low[row] = np.fmin(self.low[row], side.min((0, 2), initial=np.inf, where=where))
@@ -51,22 +61,10 @@ class Channels:
             self._squares += [np.einsum("icj,icj->c", side, side, dtype=np.float64) for side in sides]
             self._products += np.einsum("icj,icj->c", *sides, dtype=np.float64)
 
-    def grouped(self, array: Array) -> Array:
-        """`array` with three axes, of which the second is the channels."""
-        if self.axis is None:
-            return array.reshape(1, 1, -1)
-        return array.reshape(int(np.prod(array.shape[: self.axis])), len(self.count), -1)
-
-    def spread(self, values: Array, rank: int) -> Array:
-        """A value for each channel, in a shape that broadcasts over an output of that rank."""
-        return values.reshape([-1 if axis == self.axis else 1 for axis in range(rank)])
-
-    def name(self, index: int, output: str) -> str:
-        if self.axis is None:
-            return f'output "{output}"'
-        return (
-            f'channel {index} of output "{output}" ({"last axis" if self._is_last else f"axis {self.axis}"})'
-        )
+    @property
+    def have_own_scales(self) -> bool:
+        """Whether these are taken for true channels. If not, they may be an image's rows or columns."""
+        return self.layout.is_usual or 2 * self._cases_with_scale_jump > self.cases
 
     @property
     def ranges(self) -> Array:
@@ -76,6 +74,50 @@ class Channels:
     def size(self) -> Array:
         """The largest magnitude in the source."""
         return np.asarray(np.maximum(-self.low[0], self.high[0]).clip(min=0))
+
+    @property
+    def means(self) -> Array:
+        return np.asarray(self._sums / self.count.clip(min=1))
+
+    @property
+    def variances(self) -> Array:
+        return np.asarray((self._squares / self.count.clip(min=1) - self.means**2).clip(min=0))
+
+    @property
+    def deviations(self) -> Array:
+        return np.asarray(np.sqrt(self.variances))
+
+    @property
+    def covariance(self) -> Array:
+        return np.asarray(self._products / self.count.clip(min=1) - self.means.prod(0))
+
+    @property
+    def errors(self) -> Array:
+        """The root mean square of the artifact's difference from the source."""
+        squares = (self._squares.sum(0) - 2 * self._products) / self.count.clip(min=1)
+        return np.asarray(np.sqrt(squares.clip(min=0)))
+
+    @property
+    def minority_count(self) -> Array:
+        """About how many of the source's values differ from its commonest, for labels and flags.
+
+        It is the number of values, each as far from the mean as the furthest, that would give the variance.
+        """
+        mean = self.means[0]
+        furthest = np.maximum(self.high[0] - mean, mean - self.low[0])
+        return np.asarray(self.count * self.variances[0] / np.where(furthest > 0, furthest, 1) ** 2)
+
+    @property
+    def sum_to_one(self) -> bool:
+        """Whether the channels are the probabilities of classes."""
+        return bool(self.layout.size > 1 and (self.low[0] >= 0).all() and abs(self.means[0].sum() - 1) < 5e-3)
+
+    @property
+    def rare_classes(self) -> Array:
+        """Which channels lie between 0 and 1 as others do, and stay far below the strongest of those."""
+        unit = (self.low[0] >= 0) & (self.high[0] <= 1) & (self.count > 0)
+        strongest = self.ranges[0, unit].max() if unit.sum() > 2 else 0
+        return np.asarray(unit & (self.high[0] < _RARE_CLASS * strongest))
 
     def varies(self, dtype: str) -> Array:
         """Which channels vary in the source by more than its rounding."""
@@ -87,81 +129,76 @@ class Channels:
         return np.asarray(varies)
 
     def in_use(self, dtype: str) -> Array:
-        """Which channels vary in the source, and are not one of many that stays near zero.
+        """Which channels vary in the source, leaving out those that a sound artifact may round away.
 
-        A class that no sample has, or a feature that training has switched off, may round to zero.
+        Those are a class that no sample has, a feature that training has switched off, and the blank
+        margin of an image.
         """
         used, ranges = self.varies(dtype), self.ranges[0]
-        unit = (self.low[0] >= 0) & (self.high[0] <= 1) & (self.count > 0)
-        if unit.sum() > 2:
-            used &= ~unit | (self.high[0] >= _UNUSED_CLASS * ranges[unit].max())
-        if len(used) >= WIDE and used.any():
+        used &= ~(self.rare_classes & (self.sum_to_one | (ranges < PROBABILITY_RESOLUTION)))
+        if not self.have_own_scales:
+            used &= ranges * ALIKE >= ranges.max()
+        elif len(used) >= WIDE and used.any():
             usual = np.median(ranges[used])
-            used &= self.size >= _UNUSED_FEATURE * usual
-            used &= (self._zeros <= self.count / 2) | (ranges >= usual / 4)
+            is_negligible = self.size < min(_NEGLIGIBLE_SHARE * usual, _NEGLIGIBLE_SIZE)
+            seldom_fires = (self._zeros > self.count / 2) & (ranges < usual / 4)
+            used &= ~is_negligible & (~seldom_fires | self._on_smaller_scale(used))
         return used
 
     def collapsed(self, dtype: str) -> Array:
         """Which channels are in use in the source, and constant in the artifact."""
-        ranges = self.ranges
-        lost = self.in_use(dtype) & (ranges[1] <= _NEARLY_CONSTANT * ranges[0])
+        ranges, used = self.ranges, self.in_use(dtype)
         # Among many channels, a few values of one may round alike by chance.
-        enough = ENOUGH_VALUES * (1 if len(lost) < WIDE else 2)
-        return np.asarray(lost & ((self.count >= enough) | (ranges[0] >= np.median(ranges[0]))))
+        enough = ENOUGH_VALUES if len(used) < WIDE else 2 * ENOUGH_VALUES
+        is_certain = (self.count >= enough) | (ranges[0] >= np.median(ranges[0]))
+        is_certain |= self._on_smaller_scale(used)
+        return np.asarray(used & is_certain & (ranges[1] <= _NEARLY_CONSTANT * ranges[0]))
 
-    @property
-    def means(self) -> Array:
-        return np.asarray(self._sums / self.count.clip(min=1))
+    def _on_smaller_scale(self, among: Array) -> Array:
+        """Which channels a wide gap in range parts from the usual ones, as scores are from coordinates.
 
-    @property
-    def variances(self) -> Array:
-        return np.asarray((self._squares / self.count.clip(min=1) - self.means**2).clip(min=0))
-
-    @property
-    def covariance(self) -> Array:
-        return np.asarray(self._products / self.count.clip(min=1) - self.means.prod(0))
-
-    @property
-    def weight(self) -> Array:
-        """How many values make up the source's variance, if each were as far out as the furthest."""
-        mean = self.means[0]
-        furthest = np.maximum(self.high[0] - mean, mean - self.low[0])
-        return np.asarray(self.count * self.variances[0] / np.where(furthest > 0, furthest, 1) ** 2)
+        Weak features leave no such gap: their ranges run all the way up to the usual one.
+        """
+        ordered = np.sort(self.ranges[0, among])
+        lower_half = ordered[: len(ordered) // 2 + 1]
+        below_gaps = lower_half[:-1][lower_half[1:] > ALIKE * lower_half[:-1]]
+        has_values = self.count - self._zeros >= ENOUGH_VALUES
+        return np.asarray(among & has_values & (self.ranges[0] <= below_gaps.max(initial=0)))
 
 
-@dataclass(frozen=True)
-class Collapse:
+class Collapse(NamedTuple):
     """A channel, or a whole output, that varies in the source and not in the artifact."""
 
     channels: Channels
-    index: int
+    channel: int
 
-    def describe(self, output: str) -> str:
-        low, high, at = self.channels.low, self.channels.high, self.index
-        return (
-            f"{self.channels.name(at, output)} is always {low[1, at]:.6g} in the artifact, "
-            f"and runs from {low[0, at]:.6g} to {high[0, at]:.6g} in the source"
-        )
+    @property
+    def source_range(self) -> float:
+        return float(self.channels.ranges[0, self.channel])
 
 
 class OutputChannels:
-    """All the channels of one output, over all cases. Means and variances need `with_moments`."""
+    """The channels of one output in each of its layouts. Means and variances need `with_moments`."""
 
     def __init__(self, *, with_moments: bool) -> None:
         self._with_moments = with_moments
-        self.whole = Channels(None, 1, is_last=False)
-        self._by_axis: dict[tuple[int, int], Channels] = {}
+        self.whole = Channels(WHOLE)
+        self._by_layout = {WHOLE: self.whole}
+        self._is_boolean = False
         self.dtype = "float32"
         """The narrowest float type that the source computes it in."""
 
     def __iter__(self) -> Iterator[Channels]:
-        yield self.whole
-        yield from self._by_axis.values()
+        for channels in self._by_layout.values():
+            # A pattern that only a few cases show is chance.
+            if not channels.layout.is_interleaved or 2 * channels.cases > self.whole.cases:
+                yield channels
 
     def add(
-        self, actual: Array, expected: Array, traits: Traits, kept: Array | None = None
+        self, case: Case, actual: Array, expected: Array, traits: Traits, kept: Array | None = None
     ) -> list[Channels]:
-        """Take note of one case, and return the channels that it has. `kept` masks its leading axes."""
+        """Add one case, and return its channels that have their own scales. `kept` masks its leading axes."""
+        self._is_boolean = expected.dtype == bool
         if compare.is_inexact(expected):
             self.dtype = max(self.dtype, expected.real.dtype.name, key=epsilon)
         if expected.dtype.kind == "c":
@@ -170,41 +207,35 @@ class OutputChannels:
         counted = compare.ordinary(actual, expected)
         if kept is not None:
             counted &= kept.reshape(kept.shape + (1,) * (expected.ndim - kept.ndim))
-        found = [self.whole]
-        for axis in _channel_axes(expected.shape, traits):
-            if (key := (axis, expected.shape[axis])) not in self._by_axis:
-                self._by_axis[key] = Channels(*key, is_last=axis == expected.ndim - 1)
-            found.append(self._by_axis[key])
-        for channels in found:
-            channels.add(
-                actual, expected, None if counted.all() else counted, with_moments=self._with_moments
-            )
-        return found
+        mask = None if counted.all() else counted
+        found = []
+        for layout in layouts_of(expected, traits, case):
+            if layout not in self._by_layout:
+                self._by_layout[layout] = Channels(layout)
+            found.append(self._by_layout[layout])
+            found[-1].add(actual, expected, mask, with_moments=self._with_moments)
+        return [channels for channels in found if channels.have_own_scales]
+
+    def along(self, axis: int) -> Channels | None:
+        """The channels along `axis`, if it has a fixed length."""
+        found = [c for c in self if c.layout.axis == axis and not c.layout.is_interleaved]
+        return found[0] if len(found) == 1 else None
 
     def collapses(self) -> Iterator[Collapse]:
-        """The whole output first, and then the channels that vary most."""
-        for channels in self:
+        """Each collapse: the whole output first, and in each layout the channels that vary most."""
+        # One interleaved channel says more than one of the many places that it takes.
+        for channels in sorted(self, key=lambda c: c is not self.whole and not c.layout.is_interleaved):
             lost = np.flatnonzero(channels.collapsed(self.dtype))
             for index in lost[np.argsort(-channels.ranges[0, lost], kind="stable")]:
                 yield Collapse(channels, int(index))
 
-
-def _channel_axes(shape: tuple[int, ...], traits: Traits) -> list[int]:
-    """The axes that may hold channels: not a batch, a sequence, or the sides of what is plainly an image."""
-    rank = len(shape)
-    declared = traits.shape if traits.shape and len(traits.shape) == rank else (None,) * rank
-    axes = {1, rank - 1} - {0}
-    if rank == 5:
-        axes.add(2)
-    if rank and isinstance(declared[0], int):
-        axes.add(0)
-    if rank == 4 and _is_image(shape[1], *shape[2:]):
-        axes.discard(3)
-    if rank == 4 and _is_image(shape[3], *shape[1:3]):
-        axes.discard(1)
-    return sorted(a for a in axes if 0 <= a < rank and shape[a] > 1 and not isinstance(declared[a], str))
-
-
-def _is_image(channels: int, height: int, width: int) -> bool:
-    side = min(height, width)
-    return side >= _SMALLEST_IMAGE and channels < side
+    def describe(self, collapse: Collapse, name: str) -> str:
+        """The message for a collapse in this output."""
+        channels, at = collapse
+        what, low, high = channels.layout.name(at, name), channels.low[:, at], channels.high[:, at]
+        if self._is_boolean:
+            return f"{what} is always {bool(low[1])} in the artifact, and both True and False in the source"
+        return (
+            f"{what} is always {low[1]:z.6g} in the artifact, "
+            f"and runs from {low[0]:.6g} to {high[0]:.6g} in the source"
+        )

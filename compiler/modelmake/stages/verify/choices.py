@@ -1,6 +1,6 @@
 """Counts how often a lossy artifact makes the source's choices: its best class, top-k, labels and flags."""
 
-import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,35 +8,31 @@ import numpy as np
 from modelmake.runtime.model import Array, is_float
 from modelmake.stages.verify import compare
 from modelmake.stages.verify.cases import Case
-from modelmake.stages.verify.subject import Ranking, Traits
+from modelmake.stages.verify.channel_layouts import ENOUGH_VALUES
+from modelmake.stages.verify.subject import Ranking
 
 # Two scores are a near tie within this share of the best one's usual lead over the mean,
 _TIE_OF_LEAD = 0.03
 # or within this share of the standard deviation of all scores.
 _TIE_OF_DEVIATION = 0.01
-_CLASSES = re.compile(r"logit|prob|softmax|class|label|(?<![a-z])(cls|seg|segmentation)(?![a-z])")
-_FEATURES = re.compile(r"embed|feat|hidden|pool|latent|state|vector|box|coord|point|regress|depth|present")
-_SOFTMAX = ("Softmax", "LogSoftmax")
-# An output with a name that says nothing is taken for an embedding if it is this wide, and a multiple of 16.
-_NARROWEST_EMBEDDING = 32
-_ALIKE = 10
 
 
 @dataclass
 class Agreement:
-    """The choices of one output, over all cases."""
+    """The count of one output's choices that equal the source's, over all cases."""
 
     case: Case
-    """The first in which they differ, or else the first of all."""
+    """The first case in which a choice differs, or else the first of all."""
     total: int = 0
     _wrong: int = 0
     _regrets: list[Array] = field(default_factory=list)
-    """For each choice that differs, how much lower the source scores it than its own."""
+    """For each choice that differs, how much lower the source scores it than the source's own choice."""
     _lead: Array = field(default_factory=lambda: np.zeros(3))
-    """The number of rows, and the sums of their leads and of their variances."""
+    """The number of rows, the sum of their best scores' leads over the mean, and that of their variances."""
 
     @property
     def share(self) -> float:
+        """The share of choices that equal the source's, or are in a near tie with it."""
         rows, lead, variance = self._lead
         tie = max(_TIE_OF_LEAD * lead / rows, _TIE_OF_DEVIATION * (variance / rows) ** 0.5) if rows else 0
         wrong = self._wrong + sum(int(np.count_nonzero(~(regrets <= tie))) for regrets in self._regrets)
@@ -49,20 +45,20 @@ class Agreement:
         self.total += total
 
     def add_sets(self, case: Case, actual: Array, expected: Array) -> None:
-        """Each row along the last axis is a set."""
+        """Count choices whose order along the last axis does not matter."""
         ours, theirs = (side.reshape(-1, side.shape[-1]) for side in (actual, expected))
         found = sum(len(np.intersect1d(*rows)) for rows in zip(ours, theirs, strict=True))
         self.add(case, expected.size - found, expected.size)
 
     def add_ranked(self, case: Case, actual: Array, ranking: Ranking, total: int | None = None) -> None:
-        """`ranking` has the source's scores and indices. By default all of its choices count."""
+        """Count choices by the source's scores and indices in `ranking`. By default, `total` is all."""
         scores, theirs, ours = (
             np.moveaxis(array, ranking.axis, -1).reshape(-1, array.shape[ranking.axis])
             for array in (ranking.scores, ranking.indices, actual.reshape(ranking.indices.shape))
         )
         scores, ours = scores.astype(np.float64), ours.astype(np.int64)
         valid = (ours >= 0) & (ours < scores.shape[1])
-        # Sorted by score, two sets are equal place by place. A sort of all the scores is no set.
+        # In a top-k, any of the source's k best is right. In a full sort, each place has its own score.
         picked, best = (np.take_along_axis(scores, at, 1) for at in (ours * valid, theirs.astype(np.int64)))
         with np.errstate(invalid="ignore"):
             if theirs.shape[1] < scores.shape[1]:
@@ -82,40 +78,29 @@ class Agreement:
         self._lead += [len(scores), leads.sum(), len(scores) * np.ma.filled(masked.var(), 0)]
 
 
-def class_axis(name: str, scores: Array, traits: Traits) -> int | None:
-    """The axis of the classes, if a float output looks like a classifier's."""
-    if scores.ndim < 2 or traits.is_reordered or traits.picks_rows:
-        return None
-    name, values = name.lower(), compare.widened(scores)
-    if not _CLASSES.search(name) and _FEATURES.search(name):
-        return None
-    if (axis := compare.summing_axis(values)) is not None:
-        return axis
-    if _CLASSES.search(name) or traits.last_operator in _SOFTMAX:
-        return _likely_axis(scores.shape, traits)
-    width = scores.shape[1]
-    if scores.ndim > 2 or width < 2 or traits.last_operator not in (None, "Gemm", "MatMul", "Add", "Mul"):
-        return None
-    is_embedding = width >= _NARROWEST_EMBEDDING and width % 16 == 0
-    is_embedding |= np.allclose(np.linalg.norm(values, axis=1), 1, atol=1e-2)
-    # Measures in different units are no scores to choose among.
-    sizes = np.abs(values).max(0)
-    is_mixed = (len(values) > 1 and sizes.max() > _ALIKE * np.median(sizes)) or np.median(
-        sizes
-    ) > _ALIKE**2 * sizes.min()
-    return None if is_embedding or (is_mixed and width < _NARROWEST_EMBEDDING) else 1
+@dataclass
+class BestClasses:
+    """How often each class is the best, in the source and in the artifact."""
+
+    source: Counter[int] = field(default_factory=Counter)
+    artifact: Counter[int] = field(default_factory=Counter)
+
+    def add(self, actual: Array, expected: Array) -> None:
+        for counter, classes in ((self.artifact, actual), (self.source, expected)):
+            values, counts = np.unique(classes, return_counts=True)
+            counter.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+
+    def have_collapsed(self, agreement: Agreement) -> bool:
+        """Whether the source gives several classes and the artifact one, by more than a few near ties."""
+        if len(self.artifact) > 1 or len(self.source) < 2:
+            return False
+        total = self.source.total()
+        return agreement.share < 1 or is_common(total - max(self.source.values()), total)
 
 
-def _likely_axis(shape: tuple[int, ...], traits: Traits) -> int | None:
-    """Classes are last, but in a map whose second axis is shorter or whose last follows an input's."""
-    last = len(shape) - 1
-    is_dynamic = traits.shape is not None and len(traits.shape) > 2 and isinstance(traits.shape[-1], str)
-    axis = (
-        1
-        if is_dynamic or (last > 2 and shape[1] <= shape[last]) or (last > 2 and shape[2] == shape[3])
-        else last
-    )
-    return axis if shape[axis] > 1 else None
+def is_common(count: float, total: float) -> bool:
+    """Whether `count` choices among `total` are too many to have been flipped by chance."""
+    return count >= max(ENOUGH_VALUES, total / 10)
 
 
 def best_classes(actual: Array, expected: Array, axis: int, kept: Array | None) -> tuple[Array, Ranking]:
@@ -130,14 +115,14 @@ def best_classes(actual: Array, expected: Array, axis: int, kept: Array | None) 
 
 
 def foreground(actual: Array, expected: Array) -> Array:
-    """Where either side has another value than the source's commonest."""
+    """A mask of the places where either side has another value than the source's commonest."""
     values, counts = np.unique(expected, return_counts=True)
     background = values[counts.argmax()]
     return np.asarray((expected != background) | (actual != background))
 
 
 def ranking_among(outputs: dict[str, Array], indices: Array) -> Ranking | None:
-    """Where no graph tells, the other output whose best scores `indices` are."""
+    """The ranking behind `indices`, if they are those of the best scores in another output."""
     for scores in outputs.values():
         if is_float(scores.dtype) and scores.ndim and scores.shape[-1] > 1 and indices.size:
             rows = scores.shape[:-1]

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from modelmake.core.base.errors import DamageError
 from modelmake.runtime.arrays import flattened
-from modelmake.runtime.model import Array, Values
+from modelmake.runtime.model import Array, Values, is_float
 from modelmake.stages.verify import compare, noise
 from modelmake.stages.verify.cases import Case
-from modelmake.stages.verify.channels import ENOUGH_VALUES, Channels, OutputChannels
+from modelmake.stages.verify.channel_layouts import ENOUGH_VALUES
+from modelmake.stages.verify.channels import Channels, OutputChannels
 from modelmake.stages.verify.compare import Tolerance
 from modelmake.stages.verify.judge import Judge, Mismatch, values_at
 from modelmake.stages.verify.subject import Prober, Ranking, Runner, Traits
@@ -21,6 +23,12 @@ _EXTREME_SHARE = 1e-2
 _KERNEL_ERROR = 1e-5
 # An output is lost in noise if this share of a channel's values are off by that share of its range.
 _DROWNED_VALUES, _DROWNING_ERROR = 1 / 3, 0.05
+# On inputs this much larger, a denormal float32 from an exponential has become zero.
+_PAST_DENORMALS = 1.25
+_UNSTEADY = (
+    "The source gives another result each time that it runs, and the artifact does not.\n"
+    "An export freezes state, and the random numbers of Python and numpy."
+)
 
 
 @dataclass
@@ -28,7 +36,7 @@ class _Output:
     """What is known of one output so far."""
 
     case: Case
-    """The first that it was compared on."""
+    """The first case that it was compared on."""
     channels: OutputChannels = field(default_factory=lambda: OutputChannels(with_moments=False))
     drowned: dict[Channels, Array] = field(default_factory=dict)
     """For each channel, how many values had only noise to excuse a large error."""
@@ -36,7 +44,7 @@ class _Output:
 
 
 class ExactJudge(Judge):
-    """Without a `source` to run again, nothing is excused as rounding."""
+    """Holds each value to a tolerance. Without a `source` to run again, nothing is excused as rounding."""
 
     def __init__(
         self, tolerance: Tolerance, source: Runner | None = None, prober: Prober | None = None
@@ -48,28 +56,23 @@ class ExactJudge(Judge):
         self._outputs: dict[str, _Output] = {}
         self._excused: set[str] = set()
         self._probed: tuple[Case | None, dict[str, list[dict[str, Array]]]] = None, {}
+        self._unsteady: Mismatch | None = None
+        """The failure of a source that has state. It is no fault of one case, so `conclude` raises it."""
 
     def judge(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> None:
-        if not expected.size:
+        if not expected.size or self._unsteady:
             return
-        if case.is_extreme:
-            self._judge_extreme(case, name, actual, expected, traits)
-            return
-        output = self._outputs.setdefault(name, _Output(case))
-        is_number = expected.dtype.kind not in "OUS"
-        channels = output.channels.add(actual, expected, traits) if is_number and not traits.random else []
-        error = compare.distance(actual, expected)
-        if compare.is_inexact(expected):
-            worst = float(error.max(initial=0, where=np.isfinite(error)))
-        elif expected.dtype == np.uint8 and (self._tolerance.atol or 0) >= 1:
-            # Pixels are measures. Wider integers are labels, which no tolerance meant for floats may excuse.
-            error = np.asarray(np.abs(compare.widened(actual) - compare.widened(expected)))
-        if error.any():
-            allowed = self._allowed(expected, error, traits, channels)
-            excused = self._require(case, name, actual, expected, error, allowed, traits, channels)
-            self._note_drowned(output, expected, np.where(excused, error, 0), traits, channels)
-        if compare.is_inexact(expected):
-            output.max_error = max(output.max_error or 0.0, worst)
+        try:
+            if case.is_extreme:
+                self._judge_extreme(case, name, actual, expected, traits)
+            else:
+                self._judge_ordinary(case, name, actual, expected, traits)
+        except Mismatch:
+            first = self._outputs[name].case if name in self._outputs else case
+            if traits.random or (name in self._steady_outputs(case) and name in self._steady_outputs(first)):
+                raise
+            what = f'output "{name}" of the source changes from run to run on the same inputs'
+            self._unsteady = Mismatch(what, first, remedy=_UNSTEADY, over_all=True)
 
     def excuses_shape(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> bool:
         """True when rounding alone gives the source that shape, as with a score on a threshold."""
@@ -82,6 +85,8 @@ class ExactJudge(Judge):
         return excused
 
     def conclude(self) -> dict[str, Any]:
+        if self._unsteady:
+            raise self._unsteady
         for name, output in self._outputs.items():
             self._refuse_collapse(name, output)
             self._doubt_drowned(name, output)
@@ -95,8 +100,27 @@ class ExactJudge(Judge):
         }
         return report | ({"rounding_or_ties": sorted(self._excused)} if self._excused else {})
 
+    def _judge_ordinary(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> None:
+        output = self._outputs.setdefault(name, _Output(case))
+        is_number = expected.dtype.kind not in "OUS"
+        channels = []
+        if is_number and not traits.random:
+            channels = output.channels.add(case, actual, expected, traits)
+        error = compare.distance(actual, expected)
+        if compare.is_inexact(expected):
+            worst = float(error.max(initial=0, where=np.isfinite(error)))
+        elif expected.dtype == np.uint8 and (self._tolerance.atol or 0) >= 1:
+            # Pixels are measures. Wider integers are labels, which no tolerance meant for floats may excuse.
+            error = np.asarray(np.abs(compare.widened(actual) - compare.widened(expected)))
+        if error.any():
+            allowed = self._allowed(expected, error, traits, channels)
+            excused = self._require(case, name, actual, expected, error, allowed, traits, channels)
+            self._note_drowned(output, expected, np.where(excused, error, 0), traits, channels)
+        if compare.is_inexact(expected):
+            output.max_error = max(output.max_error or 0.0, worst)
+
     def _judge_extreme(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> None:
-        """Only a gross error counts, and only where the source gives a number."""
+        """Judge a case of extreme values. Only a gross error counts, and only where the source is finite."""
         if traits.periodic and any(array.dtype.kind in "iu" for array in case.feeds.values()):
             return
         error, allowed = compare.distance(actual, expected), np.zeros(())
@@ -107,12 +131,38 @@ class ExactJudge(Judge):
                 Tolerance(rtol=share).allowed(expected, None) + _KERNEL_ERROR,
                 self._tolerance.allowed(expected, traits.precision),
             )
+            if (error > allowed).any():
+                error = np.where(self._rests_on_denormals(case, name, expected), 0, error)
         elif expected.dtype == np.uint8 or not all(map(_is_finite, flattened(case.expected).values())):
             # Runtimes differ in what integer they make of NaN, or of a float that the type cannot hold.
             return
         self._require(case, name, actual, expected, error, allowed, traits, [])
 
+    def _rests_on_denormals(self, case: Case, name: str, expected: Array) -> Array:
+        """A mask of the results that the source itself cannot give on slightly larger inputs.
+
+        They pass through denormal numbers, as the logarithm of a softmax does from -87 down. Many runtimes
+        flush those to zero, which is no fault.
+        """
+
+        def runs() -> Iterator[Values]:
+            if self._source is None:
+                return
+            larger = {key: _enlarged(array) for key, array in case.feeds.items()}
+            try:
+                yield self._source(larger)
+            except DamageError:
+                raise
+            except Exception as error:  # The source is any code, and refuses in its own way.
+                print(f"A probe for denormal numbers failed, and so excuses nothing: {error}")
+
+        for result in self._runs(case, name, "larger", runs):
+            if result.shape == expected.shape:
+                return np.asarray(~np.isfinite(compare.widened(result)))
+        return np.zeros((), bool)
+
     def _allowed(self, expected: Array, error: Array, traits: Traits, channels: list[Channels]) -> Array:
+        """The error that each element may have."""
         if not compare.is_inexact(expected):
             is_measure = expected.dtype == np.uint8 and (self._tolerance.atol or 0) >= 1
             return self._tolerance.allowed(expected, None) if is_measure else np.zeros(())
@@ -164,6 +214,7 @@ class ExactJudge(Judge):
     def _note_drowned(
         self, output: _Output, expected: Array, error: Array, traits: Traits, found: list[Channels]
     ) -> None:
+        """Count in each channel the large errors that only noise excuses. `error` is 0 for all others."""
         if not error.any():
             return
         if compare.is_inexact(expected):
@@ -173,40 +224,56 @@ class ExactJudge(Judge):
         for channels in found:
             large = error > 0
             if compare.is_inexact(expected):
-                large = error > _DROWNING_ERROR * channels.spread(_extent(channels, traits), error.ndim)
-            counts = channels.grouped(np.asarray(large)).sum((0, 2))
+                extent = channels.layout.spread(_extent(channels, traits), error.shape)
+                large = error > _DROWNING_ERROR * extent
+            counts = channels.layout.grouped(np.asarray(large)).sum((0, 2))
             output.drowned[channels] = output.drowned.get(channels, 0) + counts
 
     def _doubt_drowned(self, name: str, output: _Output) -> None:
+        """Add a doubt if noise has excused so much of a channel that a fault would not show."""
         for channels, counts in output.drowned.items():
-            enough = (channels.count >= ENOUGH_VALUES) | (channels.axis is None)
+            enough = (channels.count >= ENOUGH_VALUES) | (channels is output.channels.whole)
             if (lost := np.flatnonzero((counts > _DROWNED_VALUES * channels.count) & enough)).size:
                 self.doubts.append(
-                    f"{channels.name(lost[0], name)} differs, but rounding alone moves it as far in the "
-                    "source; give `samples` on which the source is stable, or `atol`"
+                    f"{channels.layout.name(lost[0], name)} differs, but rounding alone moves it as far "
+                    "in the source; give `samples` on which the source is stable, or `atol`"
                 )
                 return
 
     def _refuse_collapse(self, name: str, output: _Output) -> None:
         for collapse in output.channels.collapses():
             # What an approximated function or a cancellation leaves of zero may be exactly zero elsewhere.
-            if name not in self._excused or collapse.channels.ranges[0, collapse.index] > _KERNEL_ERROR:
-                raise Mismatch(collapse.describe(name), output.case, over_all=True)
+            if name not in self._excused or collapse.source_range > _KERNEL_ERROR:
+                raise Mismatch(output.channels.describe(collapse, name), output.case, over_all=True)
 
     def _source_runs(self, case: Case, name: str) -> list[Array]:
+        """One output of the source in runs that round differently. There are none if it has state."""
+
         def runs() -> Iterator[Values]:
             if self._source is None:
                 return
-            # What a source with state or randomness does from run to run is not rounding.
-            again = flattened(self._source({key: array.copy() for key, array in case.feeds.items()}))
-            first = flattened(case.expected)
-            steady = [label for label in first if label in again and _are_equal(again[label], first[label])]
-            for run in map(flattened, noise.jittered_runs(self._source, case.feeds)):
-                yield {label: np.array(run[label]) for label in steady if label in run}
+            steady = self._steady_outputs(case)
+            results = [
+                {label: np.array(array) for label, array in flattened(run).items()}
+                for run in noise.jittered_runs(self._source, case.feeds)
+            ]
+            # State may drift too slowly to show in one run, and would then pass for rounding in these.
+            steady &= self._steady_outputs(case)
+            for run in results:
+                yield {label: array for label, array in run.items() if label in steady}
 
         return self._runs(case, name, "source", runs)
 
+    def _steady_outputs(self, case: Case) -> set[str]:
+        """The outputs for which the source, run once more, gives exactly what it first gave on `case`."""
+        first = flattened(case.expected)
+        if self._source is None:
+            return set(first)
+        again = flattened(self._source({key: array.copy() for key, array in case.feeds.items()}))
+        return {label for label in first if label in again and _are_equal(again[label], first[label])}
+
     def _artifact_runs(self, case: Case, name: str, traits: Traits) -> list[Array]:
+        """One output of the artifact in runs that break its ties otherwise, or move its approximations."""
         if (prober := self._prober) is None:
             return []
         if traits.follows_indices:
@@ -235,7 +302,7 @@ def _allowed_by_channel(expected: Array, error: Array, traits: Traits, found: li
         of_range = rounding.of_range * _extent(channels, traits)
         floor = np.minimum(rounding.steps * scale, rounding.of_size * channels.size)
         own = np.where(channels.count > 0, np.minimum(of_size, of_range) + floor, np.inf)
-        least = np.minimum(least, channels.spread(own, expected.ndim).astype(sizes.dtype))
+        least = np.minimum(least, channels.layout.spread(own, expected.shape).astype(sizes.dtype))
     return np.asarray(least + rounding.steps * sizes + compare.smallest_step(expected, traits.precision))
 
 
@@ -259,6 +326,10 @@ def _by_score(scores: Array, indices: Array, axis: int) -> Array:
     return np.take_along_axis(indices, np.argsort(picked, axis, kind="stable"), axis)
 
 
+def _enlarged(array: Array) -> Array:
+    return np.asarray(array * _PAST_DENORMALS).astype(array.dtype) if is_float(array.dtype) else array.copy()
+
+
 def _are_equal(first: Array, second: Array) -> bool:
     return first.shape == second.shape and not compare.distance(first, second).any()
 
@@ -273,9 +344,10 @@ def _mismatch(
     at = np.unravel_index(np.argmax(error), error.shape)
     values = values_at(at, actual, expected)
     count = f"{np.count_nonzero(error)} of {error.size} values are wrong"
-    for channels in found:
-        if channels.axis is not None and channels.grouped(error).any((0, 2)).sum() == 1:
-            count += f", all in {channels.name(int(at[channels.axis]), name)}"
+    for layout in (channels.layout for channels in found):
+        wrong = np.flatnonzero(layout.grouped(error).any((0, 2)))
+        if layout.axis is not None and len(wrong) == 1:
+            count += f", all in {layout.name(int(wrong[0]), name)}"
             break
     what = f'output "{name}" differs from the source'
     if not compare.is_inexact(expected) and not allowed.any():

@@ -12,7 +12,7 @@ from modelmake.stages.verify import compare
 from modelmake.stages.verify.subject import Ranking, Runner
 
 PAIRS = 4
-"""Each move is made both ways, to cross any edge."""
+"""The number of random moves. Each is made in both directions, so that it crosses any rounding edge."""
 # How far values are moved, in steps of their type. Long sums round too, but only in the wide types.
 _STEPS = {"float64": 8, "float32": 8, "float16": 2, "bfloat16": 2}
 _MARGIN = 3.0
@@ -27,6 +27,7 @@ class Jitter:
 
     @staticmethod
     def moves(dtype: str) -> bool:
+        """Whether values of this type are moved."""
         return dtype in _STEPS
 
     def factors(self, shape: Sequence[int], dtype: str) -> Array:
@@ -35,7 +36,10 @@ class Jitter:
 
     @staticmethod
     def weight_axes(shape: Sequence[int]) -> list[list[int]]:
-        """The shapes of a factor for each row and column of a weight. That acts like rounding around it."""
+        """The shapes of one factor for each row of a weight, and one for each column.
+
+        Scaling by them acts as rounding does in the values before and after the weight.
+        """
         return [[n if at == axis else 1 for at, n in enumerate(shape)] for axis in range(min(2, len(shape)))]
 
 
@@ -82,11 +86,12 @@ def beyond_noise(error: Array, allowed: Array, noise: Array, *, jumps: bool) -> 
     With `jumps`, the output changes abruptly: it is an integer, or is picked by indices.
     """
     if jumps:
-        # An element that jumps can land anywhere. A few probes cannot flip every one that is on an edge.
+        # An element that the probes have flipped is on an edge, and can land anywhere.
         unsettled = noise > allowed
         unexplained = (error > allowed + _MARGIN * noise) & ~unsettled
-        missed = unsettled.sum() * max(1 / 50, unsettled.mean() / 5)
-        return np.asarray(unexplained & (unexplained.sum() > missed))
+        # A few probes cannot flip every such element. The more they flip, the more they have left unflipped.
+        likely_unflipped = unsettled.sum() * max(1 / 50, unsettled.mean() / 5)
+        return np.asarray(unexplained & (unexplained.sum() > likely_unflipped))
     finite = np.where(np.isfinite(noise), noise, 0)
     # A few probes can leave one element nearly still by chance, so each gets at least the typical noise
     # of the output, and of its channel.

@@ -9,10 +9,10 @@ import numpy as np
 
 from modelmake.runtime.arrays import flattened
 from modelmake.runtime.model import Array, Values, is_float
-from modelmake.stages.verify import channel_limits, choices, compare
+from modelmake.stages.verify import channel_limits, choices, classifiers, compare
 from modelmake.stages.verify.cases import Case
-from modelmake.stages.verify.channels import ENOUGH_VALUES
 from modelmake.stages.verify.choices import Agreement
+from modelmake.stages.verify.classifiers import Evidence
 from modelmake.stages.verify.compare import Tolerance, floored
 from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.judge import Judge, Mismatch, values_at
@@ -24,14 +24,21 @@ _REMEDY = "Leave such layers out with exclude=, or use a wider mode."
 # An image has more shades than a map of labels has classes.
 _FEWEST_SHADES = 32
 _MOST_MISSES = 4
+_NOTHING_JUDGED = "no output was held to the limits; give `judge` the outputs to compare"
+_NO_CHOICES = (
+    "min_agreement is set, but no output has choices or the scores of classes; "
+    "give min_channel_cosine in its place"
+)
 
 
 class Ranker(Protocol):
+    """Gives the source's scores behind an output of indices."""
+
     def ranked(self, output: str, feeds: Values) -> Ranking | None: ...
 
 
 class QualityJudge(Judge):
-    """`ranker` gives the source's scores behind an output of indices."""
+    """Adds up what each output loses over all cases, and then holds that to the limits."""
 
     takes_extremes = False
 
@@ -51,11 +58,15 @@ class QualityJudge(Judge):
         self._ranker = ranker
         self._remedy = remedy or _REMEDY
         self._outputs: dict[str, Loss] = {}
-        self._far: Case | None = None
-        """The last case that was made up to take a branch, and came out far from the source."""
+        self._unconfirmed_branch: Case | None = None
+        """The last case that was made up to take a branch, and on which the artifact was not near the source.
+
+        It proves no fault, since its values may lie outside what was calibrated. Nor does it prove the
+        branch right, so the branch counts as not taken.
+        """
 
     def counts(self, case: Case) -> bool:
-        return self._is_data(case) or (case.is_altered and case is not self._far)
+        return self._is_data(case) or (case.is_altered and case is not self._unconfirmed_branch)
 
     def covers(self, output: str) -> bool:
         return self._limits.covers(output)
@@ -66,9 +77,8 @@ class QualityJudge(Judge):
         if traits.random or not expected.size or not self.covers(_output_of(name, case)):
             return
         if not self._is_data(case):
-            # A made-up input may lie outside what was calibrated, so a loss there proves no fault.
             if case.is_altered and not self._is_near(actual, expected):
-                self._far = case
+                self._unconfirmed_branch = case
             return
         output = self._output(case, name, expected, traits)
         kept = real_tokens(case.feeds, name, expected)
@@ -78,7 +88,7 @@ class QualityJudge(Judge):
             self._judge_choices(case, name, actual, expected, traits, kept)
 
     def excuses_shape(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> bool:
-        """A detector keeps more or fewer boxes. Those that only one side has count as choices that differ."""
+        """A detector may keep more or fewer boxes. The difference counts as choices that differ."""
         if traits.selects and self._is_data(case) and self.covers(_output_of(name, case)):
             sizes = (actual.size, expected.size)
             self._output(case, name, expected, traits).agreement.add(
@@ -87,16 +97,23 @@ class QualityJudge(Judge):
         return traits.selects
 
     def conclude(self) -> dict[str, Any]:
-        misses: list[Miss] = []
+        self._settle_classes()
         for name, output in self._outputs.items():
             self._pool_singles(output)
             self._doubt_few(name, output)
-            misses += islice(self._collapses(name, output), 1)
-        if self._has_samples:
-            for name, output in sorted(self._outputs.items(), key=lambda entry: entry[1].cosine):
-                misses += self._limits.misses(name, output)
+        misses: list[Miss] = []
+        for name, output in sorted(self._outputs.items(), key=lambda entry: entry[1].cosine):
+            if found := self._misses(name, output, resolution=0):
+                misses += self._beyond_resolution(name, output, found)
         if misses:
-            raise self._failure(misses)
+            # What no keyword can allow comes first.
+            raise self._failure(sorted(misses, key=lambda miss: miss.keyword is not None))
+        if not self._outputs:
+            self.doubts.append(_NOTHING_JUDGED)
+        elif self._limits.min_agreement is not None and not any(
+            output.has_choices for output in self._outputs.values()
+        ):
+            self.doubts.append(_NO_CHOICES)
         report: dict[str, Any] = {"status": "passed", "min_cosine": self._limits.min_cosine} | self._figures()
         if not self._has_samples:
             reason = "there is no real data, so its figures are from seeded inputs; give `samples`"
@@ -104,7 +121,7 @@ class QualityJudge(Judge):
         return report
 
     def _is_data(self, case: Case) -> bool:
-        """A resized sample shows that the shapes are right, but it is not real data."""
+        """Whether the loss is measured on this case. A resized sample only shows that shapes are right."""
         return case.is_real == self._has_samples and not case.is_altered
 
     def _is_near(self, actual: Array, expected: Array) -> bool:
@@ -117,9 +134,12 @@ class QualityJudge(Judge):
             is_floats = compare.is_inexact(expected)
             is_image = expected.dtype == np.uint8 and expected.ndim > 2 and not traits.follows_indices
             is_measure = is_floats or (is_image and len(np.unique(expected)) >= _FEWEST_SHADES)
-            axis = choices.class_axis(name, expected, traits) if is_float(expected.dtype) else None
-            are_scores = axis is not None or traits.is_ranked
-            self._outputs[name] = Loss(is_measure, axis, are_scores, case, Agreement(case), Agreement(case))
+            classes = classifiers.guess_classes(name, expected, traits) if is_float(expected.dtype) else None
+            if classes and classes.evidence == Evidence.NONE and self._limits.min_agreement is None:
+                classes = None
+            self._outputs[name] = Loss(
+                is_measure, classes, traits.is_ranked, case, Agreement(case), Agreement(case)
+            )
         return self._outputs[name]
 
     def _require_finite(self, case: Case, name: str, actual: Array, expected: Array) -> None:
@@ -145,9 +165,11 @@ class QualityJudge(Judge):
             self._bounds.judge(case, name, actual, expected, traits)
         if traits.picks_rows:
             output.agreement.add(case, 0, expected.size)
-        if (axis := output.class_axis) is not None and axis < expected.ndim:
-            self._add_choices(output, case, *choices.best_classes(actual, expected, axis, kept))
-        output.channels.add(_in_order(actual, traits), _in_order(expected, traits), traits, kept)
+        if output.classes and output.classes.axis < expected.ndim:
+            best, ranking = choices.best_classes(actual, expected, output.classes.axis, kept)
+            self._add_choices(output, case, best, ranking)
+            output.best_classes.add(best, ranking.indices)
+        output.channels.add(case, _in_order(actual, traits), _in_order(expected, traits), traits, kept)
         if kept is not None:
             actual, expected = actual[kept], expected[kept]
         error = compare.distance(compare.widened(actual), compare.widened(expected))
@@ -164,7 +186,7 @@ class QualityJudge(Judge):
     ) -> None:
         output = self._outputs[name]
         if expected.dtype.kind in "biu":
-            output.channels.add(actual, expected, traits)
+            output.channels.add(case, actual, expected, traits)
         ranking = None
         if expected.dtype.kind in "iu":
             ranking = (
@@ -190,11 +212,26 @@ class QualityJudge(Judge):
             shown = choices.foreground(actual.reshape(ranking.indices.shape), ranking.indices)
             output.foreground.add_ranked(case, actual, ranking, int(shown.sum()))
 
+    def _settle_classes(self) -> None:
+        """Decide, now that all cases are in, for which float outputs the best class counts."""
+        outputs = self._outputs.values()
+        for output in outputs:
+            if output.classes:
+                output.classes = classifiers.confirmed(output.classes, output.channels)
+        unsure = [output for output in outputs if output.classes and not output.is_classifier]
+        has_choices = sum(bool(output.agreement.total) for output in outputs) > len(unsure)
+        # A min_agreement that is set, and has nothing else to apply to, is meant for these.
+        if has_choices or self._limits.min_agreement is None:
+            for output in unsure:
+                output.counts_choices = False
+
     def _pool_singles(self, output: Loss) -> None:
+        """Take the results that are one number each as one vector, which has a cosine."""
         if output.singles:
             output.cosine = min(output.cosine, compare.cosine(*np.transpose(output.singles)))
 
     def _doubt_few(self, name: str, output: Loss) -> None:
+        """Add a doubt if an output has too few values to show a fault."""
         if not output.is_measure or self._bounds:
             return
         if output.channels.whole.count[0] == 1:
@@ -202,18 +239,47 @@ class QualityJudge(Judge):
         elif not output.are_scores and (channel := channel_limits.unjudged(name, output.channels)):
             self.doubts.append(f"{channel} differs, but has too few values to be judged; give more `samples`")
 
-    def _collapses(self, name: str, output: Loss) -> Iterator[Miss]:
+    def _misses(self, name: str, output: Loss, resolution: float) -> list[Miss]:
+        """How an output fails, if errors up to `resolution` are put down to rounding."""
+        misses = list(islice(self._collapses(name, output, resolution), 1))
+        if self._has_samples:
+            misses += self._limits.misses(name, output, resolution)
+        return misses
+
+    def _beyond_resolution(self, name: str, output: Loss, misses: list[Miss]) -> list[Miss]:
+        """`misses`, less those of a classifier whose scores vary by less than the artifact can resolve."""
+        if not output.classes or output.classes.evidence == Evidence.NONE:
+            return misses
+        scores = output.channels.along(output.classes.axis)
+        if scores is None or output.best_classes.have_collapsed(output.agreement):
+            return misses
+        resolution = classifiers.resolution(scores, in_16_bits=self._limits.in_16_bits)
+        misses = self._misses(name, output, resolution)
+        # Where the source gives one class for every sample, its lead may be less than a step.
+        has_one_class = len(output.best_classes.source) == 1
+        if has_one_class and self._limits.min_agreement is None and scores.errors.max() < resolution:
+            misses = [miss for miss in misses if miss.keyword != "min_agreement"]
+        keeps_choices = output.agreement.share == 1 or not output.counts_choices
+        if not (keeps_choices and classifiers.follows_source(scores)):
+            self.doubts.append(
+                f'output "{name}" varies less from sample to sample than the artifact can resolve; '
+                "give `samples` that the source tells apart"
+            )
+        return misses
+
+    def _collapses(self, name: str, output: Loss, resolution: float) -> Iterator[Miss]:
+        """The channels that have become constant, and that neither rounding nor near ties explain."""
         for collapse in output.channels.collapses():
-            channels = collapse.channels
-            if not output.is_measure:
+            channels, at = collapse
+            if output.is_measure:
+                is_explained = max(collapse.source_range, channels.errors[at]) < resolution
+            else:
                 # A near tie flips a few choices, and on seeded inputs, which are all alike, many.
-                is_firm = channels.axis is None and self._has_samples
-                is_common = channels.weight[collapse.index] >= max(
-                    ENOUGH_VALUES, channels.count[collapse.index] / 10
-                )
-                if output.agreement.share == 1 or not (is_firm or is_common):
-                    continue
-            yield Miss(collapse.describe(name), output.case)
+                is_firm = channels is output.channels.whole and self._has_samples
+                is_common = choices.is_common(channels.minority_count[at], channels.count[at])
+                is_explained = output.agreement.share == 1 or not (is_firm or is_common)
+            if not is_explained:
+                yield Miss(output.channels.describe(collapse, name), output.case)
 
     def _failure(self, misses: list[Miss]) -> Mismatch:
         first, remedy = misses[0], self._remedy
@@ -241,7 +307,7 @@ class QualityJudge(Judge):
             shares = {
                 name: floored(output.agreement.share, 4)
                 for name, output in self._outputs.items()
-                if output.agreement.total and (output.class_axis is not None) == of_classes
+                if output.has_choices and (output.classes is not None) == of_classes
             }
             if shares:
                 figures[key] = shares
@@ -250,12 +316,12 @@ class QualityJudge(Judge):
 
 
 def _output_of(label: str, case: Case) -> str:
-    """The output that `label` is, or is an element of."""
+    """The name of the output that `label` is, or is an element of."""
     return label if label in case.expected else re.sub(r"(\[\d+\])*(\.keys|\.values)?$", "", label, count=1)
 
 
 def _in_order(values: Array, traits: Traits) -> Array:
-    """Rows that a ranking has picked change places on a near tie, so each channel's values are sorted."""
+    """`values`, with each channel sorted if a ranking has picked the rows, which a near tie can reorder."""
     if not (traits.is_reordered or traits.picks_rows) or not values.ndim:
         return values
     has_rows = values.ndim > 2 or (values.ndim == 2 and traits.picks_rows)
