@@ -223,7 +223,10 @@ def test_subgraphs_pass_through_outputs_and_operators_without_float16_survive(pr
     project.rules(f'quantize("small", "net.onnx", mode="{mode}", calibration="x.npz")')
     project.build()
     onnx.checker.check_model(project.path("small"), full_check=True)
-    assert project.manifest("small")["verification"]["status"] == "passed"
+    # The else branch is taken only where every value is 0, which cannot show a loss.
+    report = project.manifest("small")["verification"]
+    assert report["status"] == "inconclusive"
+    assert report["reason"].startswith("no case compared the else branch")
 
 
 @pytest.mark.slow

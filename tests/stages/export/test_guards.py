@@ -10,6 +10,14 @@ BRANCHES = {
     "window": ("3 * n > 30000 and n < 10005", "n=10001"),
     "equal": ("b * 7 == 700", "b=100"),
     "remainder": ("n % 37 == 36", "n=36"),
+    "above": ("b > n and n > 100", "b=102, n=101"),
+    "square": ("b == n and n > 100", "b=101, n=101"),
+    "ratio": ("b > 50 * n and n > 20", "b=1051, n=21"),
+    "factors": ("b * n == 7007 and b > 5", "b=77, n=91"),
+    "single-long": ("b == 1 and n > 5000", "b=1, n=5001"),
+    "single-exact": ("b == 1 and n == 128", "b=1, n=128"),
+    "single-window": ("b < 2 and 100 < n < 120", "b=1, n=101"),
+    "single-column": ("n == 1 and b == 77", "b=77, n=1"),
 }
 MODEL = """
     import torch

@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from modelmake.stages import samples as sample_stage
 from modelmake.stages.onnx import link
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.verify import full, quick
@@ -20,6 +21,17 @@ def numpy_source(job, *, function, names):
         return dict(zip(names, results if isinstance(results, tuple) else [results], strict=True))
 
     return source
+
+
+@pytest.fixture
+def stored(job):
+    def store(*samples):
+        paths = [job.scratch / f"sample{index}.npz" for index in range(len(samples))]
+        for path, arrays in zip(paths, samples, strict=True):
+            np.savez(path, **arrays)
+        return sample_stage.run(job, sources=[{"label": p.name, "paths": [p]} for p in paths])["samples"]
+
+    return store
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """A check reaches branches, bounds and extreme values, and is inconclusive about what it cannot reach."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -163,3 +165,148 @@ def test_rounding_at_extreme_values_is_no_fault(verify):
         return (weights / weights.sum(1, keepdims=True)).astype(F32)
 
     assert verify(parse(text, w=weight), source)["status"] == "passed"
+
+
+def on_sizes(condition, then="Neg(x)"):
+    """A model whose condition `c` is computed from the sizes `b` and `n`, and constants such as `k3`."""
+    text = f"""g (float[rows,columns] x) => (float[rows,columns] y) {{
+        s = Shape(x)\n b = Gather(s, k0)\n n = Gather(s, k1)\n {condition}
+        [gate] y = If(c) <then_branch = t () => (float[rows,columns] p) {{ p = {then} }},
+            else_branch = e () => (float[rows,columns] q) {{ q = Abs(x) }}> }}"""
+    return parse(text, **{f"k{n}": np.array(int(n)) for n in set(re.findall(r"\bk(\d+)", text))})
+
+
+UP_TO_50 = dict.fromkeys(("rows", "columns"), Dimension(None, 1, 50))
+HUNDREDS = "h = Div(n, k100)\n c = Equal(h, k3)"
+# BitwiseAnd has no formula.
+BITS = "h = BitwiseAnd(n, k{0})\n c = Equal(h, k{0})"
+SIZE_CONDITIONS = {
+    "hundreds": (HUNDREDS, lambda b, n: n // 100 == 3, None, "columns=300"),
+    "product": (
+        "h = Size(x)\n c = Equal(h, k600)",
+        lambda b, n: b * n == 600,
+        UP_TO_50,
+        "rows=24, columns=25",
+    ),
+    "linear": (
+        "h = Mul(n, k3)\n i = Add(h, k100)\n c = Greater(b, i)",
+        lambda b, n: b > 3 * n + 100,
+        None,
+        "rows=107, columns=2",
+    ),
+    "small": ("h = Mod(n, k7)\n c = Equal(h, k6)", lambda b, n: n % 7 == 6, None, "columns=6"),
+    "no formula": (BITS.format(1024), lambda b, n: n & 1024, None, "columns=1024"),
+}
+
+
+@pytest.mark.parametrize("name", SIZE_CONDITIONS)
+def test_a_branch_on_sizes_is_solved_for_and_a_fault_in_it_names_the_size(verify, name):
+    condition, is_taken, dimensions, size = SIZE_CONDITIONS[name]
+
+    def source(x):
+        return -x if is_taken(*x.shape) else abs(x)
+
+    assert verify(on_sizes(condition), source, dimensions=dimensions)["status"] == "passed"
+    with pytest.raises(StageError, match=rf"made up the size {size}\. .*`ranges`"):
+        verify(on_sizes(condition, "Relu(x)"), source, dimensions=dimensions)
+
+
+@pytest.mark.parametrize(
+    ("condition", "dimensions"),
+    [
+        ("h = Mul(b, n)\n c = Equal(h, k601)", UP_TO_50),
+        (HUNDREDS, UP_TO_50),
+        ("h = Size(s)\n c = Equal(h, k3)", None),
+        (BITS.format(64), {"rows": Dimension(2, 1, 3), "columns": Dimension(8, 1, 50)}),
+    ],
+)
+def test_a_branch_that_no_size_in_range_takes_needs_no_case(verify, condition, dimensions):
+    assert verify(on_sizes(condition), lambda x: abs(x), dimensions=dimensions)["status"] == "passed"
+
+
+def refusing_300(x):
+    if x.shape[1] // 100 == 3:
+        raise ValueError
+    return abs(x)
+
+
+@pytest.mark.parametrize(
+    ("condition", "reason"),
+    [
+        ("h = BitwiseXor(n, k4096)\n c = Equal(h, k1365)", "no size was found that takes the then branch"),
+        ("c = Greater(n, k3000000000)", "columns=3000000001, which is too costly"),
+        (HUNDREDS, "columns=300, at which no case could be run"),
+    ],
+)
+def test_a_branch_on_sizes_that_is_not_reached_is_inconclusive(verify, condition, reason):
+    report = verify(on_sizes(condition), refusing_300)
+    assert report["status"] == "inconclusive"
+    assert reason in report["reason"]
+    assert "`ranges`" in report["reason"]
+
+
+def test_a_branch_is_reached_at_a_multiple_that_the_source_accepts(verify):
+    def source(x):
+        x.reshape(len(x), -1, 8)
+        return -x if x.shape[1] // 100 == 3 else abs(x)
+
+    report = verify(on_sizes(HUNDREDS), source)
+    assert (report["status"], max(report["sizes"]["columns"])) == ("passed", 304)
+
+
+def test_a_branch_in_which_the_artifact_cannot_run_is_a_fault(verify):
+    model = on_sizes(HUNDREDS + "\n wrong = Add(s, k1)", "Reshape(x, wrong)")
+    with pytest.raises(StageError, match="fails on an input that its source accepts"):
+        verify(model, lambda x: abs(x))
+
+
+def test_a_shape_that_depends_on_values_is_no_branch_on_sizes(verify):
+    condition = "far = Greater(x, j)\n at = NonZero(far)\n s = Size(at)\n c = Greater(s, k)"
+    model = branching(condition, j=F32(700), k=0)
+    with pytest.raises(StageError, match="changed to take another branch"):
+        verify(model, lambda x: abs(x), dimensions={"b": Dimension(2, 1, 4)})
+
+
+OFFSET = np.array([1000, 2000, 3000, 4000], F32)
+
+
+@pytest.mark.parametrize("on", ["a rate", "a size"])
+@pytest.mark.parametrize(
+    ("ending", "rare", "status"),
+    [
+        ("Add(z, offset)", lambda x: -x, "passed"),
+        ("Add(z, offset)", lambda x: x, "inconclusive"),
+        ("Add(z, offset)", lambda x: -2 * x, "inconclusive"),
+        ("ArgMax<axis=1, keepdims=0>(z)", lambda x: -x, "passed"),
+        ("ArgMax<axis=1, keepdims=0>(z)", lambda x: x, "inconclusive"),
+    ],
+)
+def test_a_lossy_branch_that_no_sample_takes_is_held_to_all_limits(verify, stored, on, ending, rare, status):
+    is_floats = ending.startswith("Add")
+    condition = "c = Equal(n, k)" if on == "a rate" else "s = Shape<end=1>(x)\n c = Greater(s, k)"
+    text = f"""g (float[b,4] x, int64 n) => ({"float[b,4]" if is_floats else "int64[b]"} y) {{
+        {condition}\n z = If(c) {NEGATES}\n y = {ending} }}"""
+
+    def source(x, n):
+        z = rare(x) if (n == 60 if on == "a rate" else len(x) > 60) else abs(x)
+        return z + OFFSET if is_floats else z.argmax(1)
+
+    samples = stored({"x": floats(16, 4), "n": np.array(1)})
+    report = verify(parse(text, k=np.array(60), offset=OFFSET), source, samples=samples, limits={})
+    assert report["status"] == status
+
+
+def test_a_lossy_branch_is_not_compared_by_a_case_that_could_not_fail(verify, stored):
+    text = f"""g (float[b,4] x, int64 n) => (int64[b] y) {{
+        c = Equal(n, k)\n z = If(c) {NEGATES}\n y = ArgMax<axis=1, keepdims=0>(z) }}"""
+    # In the rare branch, every row gives class 0.
+    x = abs(floats(16, 4))
+    x[:, 0] = 0
+    report = verify(
+        parse(text, k=np.array(60)),
+        lambda x, n: (-x if n == 60 else abs(x)).argmax(1),
+        samples=stored({"x": x, "n": np.array(1)}),
+        limits={},
+    )
+    assert report["status"] == "inconclusive"
+    assert 'give `samples` whose "n" take it' in report["reason"]

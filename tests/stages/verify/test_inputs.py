@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from modelmake.core.base.errors import StageError
-from modelmake.stages import samples as sample_stage
 from modelmake.stages.onnx.slots import Dimension
 from tests.stages.onnx.small_models import floats, parse, unary
 
@@ -21,17 +20,6 @@ def recording(function):
 
 def same(input):
     return input
-
-
-@pytest.fixture
-def stored(job):
-    def store(*samples):
-        paths = [job.scratch / f"sample{index}.npz" for index in range(len(samples))]
-        for path, arrays in zip(paths, samples, strict=True):
-            np.savez(path, **arrays)
-        return sample_stage.run(job, sources=[{"label": p.name, "paths": [p]} for p in paths])["samples"]
-
-    return store
 
 
 @pytest.mark.parametrize("is_wrong", [lambda n: n == 1, lambda n: n % 2, lambda n: n > 16, lambda n: n == 4])
@@ -188,3 +176,43 @@ def test_an_inherited_sample_is_cut_to_fit_and_completed(verify, stored):
     verify(text, source, samples=stored({"a": floats(4, 5)}), inherited=True)
     np.testing.assert_array_equal(source.calls[0]["a"], floats(4, 5)[:1])
     assert source.calls[0]["b"].shape == (1, 5)
+
+
+MAY_BE_EMPTY = {"n": Dimension(8, 0, 16)}
+
+
+def test_an_empty_input_for_which_the_source_gives_nan_is_no_fault(verify):
+    text = """g (float[b,n] x) => (float[b] mean, float[b] total) {
+        axis = Constant<value_ints=[1]>()
+        mean = ReduceMean<keepdims=0>(x, axis)\n total = ReduceSum<keepdims=0>(x, axis) }"""
+
+    def source(x, empty_total=0):
+        return x.sum(1) / np.float32(x.shape[1]), x.sum(1) + np.float32(0 if x.size else empty_total)
+
+    report = verify(text, source, dimensions=MAY_BE_EMPTY)
+    assert (report["status"], min(report["sizes"]["n"])) == ("passed", 0)
+    with pytest.raises(StageError, match=r'(?s)"total" differs.*made up the size n=0'):
+        verify(text, lambda x: source(x, empty_total=1), dimensions=MAY_BE_EMPTY)
+
+
+@pytest.mark.slow
+def test_a_size_of_0_that_crashes_the_runtime_is_named(project):
+    project.write(
+        "models.py",
+        """
+        import torch
+
+        def gru():
+            return torch.nn.GRU(4, 4, batch_first=True)
+        """,
+    )
+    project.rules("""
+        net = {"model": "models.py:gru", "inputs": {"input": "float32[b,5,4]"}, "ranges": {"b": (0, 8)}}
+        export("net", **net)
+        convert("newer", export("unchecked", **net, verify=False), opset=21)
+    """)
+    targets = project.attempt(keep_going=True).targets
+    assert "crashes with SIGABRT at the size b=0" in targets["net"]["error"]
+    assert "`ranges`" in targets["net"]["error"]
+    # Here the source crashes too, which counts as a refusal of that size.
+    assert min(targets["newer"]["verification"]["sizes"]["b"]) == 1

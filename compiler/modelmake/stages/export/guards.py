@@ -1,29 +1,49 @@
 """Guards, and the sizes at which they fail.
 
-A guard is a condition on sizes that held at the example, and that a trace relies on. If it is an `if` of
-the model, the export is wrong where it fails.
+A guard is a condition on sizes that held at the example, and that a trace relies on. If it comes from an
+`if` of the model, the export is wrong at the sizes where it fails.
 """
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice, product
+from functools import cached_property, partial, reduce
 from typing import Any, TypeAlias
 
 import sympy
 
 from modelmake.stages.export.signature import Dynamic
 from modelmake.stages.export.wording import Line
+from modelmake.stages.verify import formulas
+from modelmake.stages.verify.formulas import Formula, Interval, Operation, call
+from modelmake.stages.verify.solver import LARGEST_SIZE, solve
 
 Point: TypeAlias = Mapping[str, int]
 """A size for each dynamic dimension."""
 
-# Torch's own guards, on strides, slices and 32-bit indices, say little of a model beyond this size.
-_FURTHEST_OF_TORCH = 8200
-_FURTHEST = 1 << 40
-_NEAR = 64
-_MOST_SETTINGS = 64
+# Torch's own guards, on strides, slices and 32-bit indices, are many, and say little of a model beyond this.
+_LARGEST_FOR_OPERATORS = 8200
+_STEPS_FOR_OPERATORS = 200
+
+# By the name of the class in sympy or in torch.
+_UNARY: dict[str, Operation] = {
+    **dict.fromkeys(("floor", "FloorToInt"), formulas.floor),
+    **dict.fromkeys(("ceiling", "CeilToInt"), formulas.ceiling),
+    **dict.fromkeys(("TruncToInt", "TruncToFloat"), formulas.truncate),
+    "Abs": formulas.absolute,
+    "Not": formulas.negate,
+}
+_BINARY: dict[str, Operation] = {
+    "Add": formulas.add,
+    "Mul": formulas.multiply,
+    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), formulas.divide),
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), formulas.floor_divide),
+    **dict.fromkeys(("Mod", "PythonMod"), formulas.remainder),
+    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), formulas.power),
+    **dict.fromkeys(("Min", "And"), formulas.minimum),
+    **dict.fromkeys(("Max", "Or"), formulas.maximum),
+    "Equality": formulas.equal,
+    "StrictLessThan": formulas.less,
+}
 
 
 @dataclass(frozen=True)
@@ -32,82 +52,72 @@ class Guard:
     """A sympy expression whose symbols are named as the dimensions."""
     line: Line | None
     is_branch: bool
-    """The model's own code asked for it, as an `if` does, and not one of torch's operators."""
+    """It comes from the model's own code, such as an `if`, and not from one of torch's operators."""
 
     @cached_property
     def names(self) -> frozenset[str]:
         return frozenset(symbol.name for symbol in self.condition.free_symbols)
 
     def holds(self, point: Point) -> bool:
-        return bool(_value(self.condition, point))
+        """Whether the condition is true at `point`. Where it is undefined, it is not."""
+        sizes = {symbol: sympy.Integer(point[symbol.name]) for symbol in self.condition.free_symbols}
+        try:
+            return bool(self.condition.xreplace(sizes))
+        except (ZeroDivisionError, AssertionError, TypeError):
+            return False
 
 
 def breaking_point(
-    guard: Guard, start: Point, others: Sequence[Guard], ranges: Mapping[str, Dynamic]
+    guard: Guard, start: Point, earlier: Sequence[Guard], ranges: Mapping[str, Dynamic]
 ) -> Point | None:
-    """The cheapest sizes within `ranges` at which `guard` fails, and as few of the `others` as can be."""
-    furthest = _FURTHEST if guard.is_branch else _FURTHEST_OF_TORCH
-    bounds = {}
-    for name in sorted(guard.names):
+    """The cheapest sizes within `ranges` at which `guard` fails, while the `earlier` guards still hold."""
+    largest = LARGEST_SIZE if guard.is_branch else _LARGEST_FOR_OPERATORS
+    box = {name: (size, size) for name, size in start.items()}
+    for name in guard.names.union(*(other.names for other in earlier)):
         low, high = ranges[name].low, ranges[name].high
-        bounds[name] = (1 if low is None else low, max(min(high or furthest, furthest), start[name]))
-    found: list[Point] = []
-    for setting in _settings(start, bounds) if guard.is_branch else [start]:
-        for name in bounds:
-            points = ({**setting, name: size} for size in _sizes(guard, setting, name, *bounds[name]))
-            found += islice((point for point in points if not guard.holds(point)), 2)
+        box[name] = (1 if low is None else low, max(min(high or largest, largest), start[name]))
+    conditions = [_formula(~guard.condition), *(_formula(other.condition) for other in earlier)]
+    if guard.is_branch:
+        return solve(conditions, box, start).sizes
 
-    def cost(point: Point) -> tuple[int, ...]:
-        broken = sum(not other.holds(point) for other in others)
-        moved = sum(point[name] != start[name] for name in bounds)
-        # The smallest sizes are checked anyway, and a model is likelier to refuse them.
-        smallest = sum(point[name] < 2 for name in bounds)
-        return broken, smallest, math.prod(max(size, start[name]) for name, size in point.items()), moved
+    # One dimension at a time, which keeps the inputs small.
+    fixed = {name: (size, size) for name, size in start.items()}
+    boxes = (fixed | {name: box[name]} for name in sorted(guard.names))
+    points = [solve(conditions, one, start, steps=_STEPS_FOR_OPERATORS).sizes for one in boxes]
 
-    return min(found, key=cost, default=None)
+    def cost(point: Point) -> tuple[bool, float]:
+        return min(point.values()) < 2, max(point[name] / start[name] for name in start)
 
-
-def _settings(start: Point, bounds: Mapping[str, tuple[int, int]]) -> Iterator[Point]:
-    """`start`, and for a guard on several dimensions, the points from which one alone may break it."""
-    choices = [
-        dict.fromkeys(n for n in (start[name], high, low, 64, 1024) if low <= n <= high and n < _FURTHEST)
-        for name, (low, high) in bounds.items()
-    ]
-    for sizes in islice(product(*choices), _MOST_SETTINGS if len(bounds) > 1 else 1):
-        yield {**start, **dict(zip(bounds, sizes, strict=True))}
+    return min(filter(None, points), key=cost, default=None)
 
 
-def _sizes(guard: Guard, point: Point, name: str, low: int, high: int) -> list[int]:
-    """Sizes of one dimension where the guard may change, nearest first."""
-    size = point[name]
-    turns = [abs(int(number)) for number in guard.condition.atoms(sympy.Integer)]
-    for relation in guard.condition.atoms(sympy.core.relational.Relational):
-
-        def side(other: int, gap: Any = relation.lhs - relation.rhs) -> Any:
-            value = _value(gap, {**point, name: other})
-            return None if value is None else sympy.sign(value)
-
-        turns += (_turn(side, size, end) for end in (low, high))
-    sizes = {turn + step for turn in turns for step in (-1, 0, 1)}
-    if guard.is_branch or isinstance(guard.condition, sympy.Eq | sympy.Ne):
-        sizes.update(range(size - _NEAR, size + _NEAR + 1) if guard.is_branch else (size - 1, size + 1))
-    return sorted((n for n in sizes if low <= n <= high), key=lambda n: (abs(n - size), -n))
-
-
-def _turn(side: Callable[[int], Any], start: int, end: int) -> int:
-    """By bisection, the first size from `start` towards `end` that is on another side."""
-    first = side(start)
-    if side(end) == first:
-        return start
-    while abs(end - start) > 1:
-        middle = (start + end) // 2
-        start, end = (middle, end) if side(middle) == first else (start, middle)
-    return end
+def _formula(expression: Any) -> Formula:
+    if expression.is_Symbol:
+        return str(expression.name)
+    if expression in (sympy.true, sympy.false):
+        return int(bool(expression))
+    if expression.is_Number:
+        return int(expression) if expression.is_Integer else float(expression)
+    kind = type(expression).__name__
+    if kind in ("Unequality", "GreaterThan"):
+        return call(formulas.negate, _formula(~expression))
+    if kind in ("StrictGreaterThan", "LessThan"):
+        return _formula(expression.reversed)
+    operands = [_formula(operand) for operand in expression.args]
+    if kind in ("ToFloat", "Identity"):
+        return operands[0]
+    if kind in _BINARY:
+        return reduce(partial(call, _BINARY[kind]), operands)
+    return call(_UNARY.get(kind) or partial(_by_sympy, expression.func), *operands)
 
 
-def _value(expression: Any, point: Point) -> Any:
-    """None where it is undefined."""
+def _by_sympy(function: Any, *operands: Interval) -> Interval:
+    """Evaluate a function that has no rule for intervals, such as `&`. It is known at single points only."""
+    if any(low != high for low, high in operands):
+        return formulas.UNBOUNDED
     try:
-        return expression.xreplace({s: sympy.Integer(point[s.name]) for s in expression.free_symbols})
-    except (ZeroDivisionError, AssertionError, TypeError):
-        return None
+        value = function(*(sympy.sympify(low) for low, _ in operands))
+        number = int(value) if value.is_Integer else float(value)
+    except (ZeroDivisionError, AssertionError, TypeError, ValueError):
+        return formulas.UNBOUNDED
+    return number, number

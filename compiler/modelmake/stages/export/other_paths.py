@@ -22,7 +22,7 @@ _MOST_ELEMENTS = 1 << 26
 
 
 def trace_program(flat: FlatModule, sizes: Sizes) -> tuple[torch.export.ExportedProgram, list[str]]:
-    """Trace at the examples of `sizes`, which takes note of the guards. Return the outputs' names too."""
+    """Trace at the examples of `sizes`, and record the guards in it. Return the outputs' names too."""
     names: list[str] = []
 
     def watched(tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
@@ -41,7 +41,7 @@ def trace_program(flat: FlatModule, sizes: Sizes) -> tuple[torch.export.Exported
 
 
 class _Watched(torch.nn.Module):
-    """It is given a closure, since the exporter undoes changes to attributes."""
+    """A module that calls `watched`. That is a closure, since the exporter undoes changes to attributes."""
 
     def __init__(self, flat: FlatModule, watched: Callable[..., tuple[torch.Tensor, ...]]) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class _Watched(torch.nn.Module):
 
 
 def with_edges(dimensions: dict[str, Dimension], flat: FlatModule, traced: Sizes) -> dict[str, Dimension]:
-    """`dimensions`, with the sizes at which a guard of `traced`, or of a path beyond it, fails."""
+    """Add to `dimensions` the sizes at which a guard fails, on the traced path or on one beyond it."""
     points = _other_paths(flat, traced)
     return {
         name: replace(facts, edges=tuple(point[name] for point in points))
@@ -90,15 +90,17 @@ def _other_paths(flat: FlatModule, traced: Sizes) -> list[Point]:
 
 
 def _can_trace(flat: FlatModule, point: Point) -> bool:
-    """Torch takes 0 and 1 for constants, and the examples are real tensors."""
+    """Whether the example inputs, which are real tensors, are small enough at these sizes."""
     shapes = ([point[dim] if isinstance(dim, str) else dim for dim in s.dims] for s in flat.signature.inputs)
-    return min(point.values()) > 1 and sum(map(math.prod, shapes)) <= _MOST_ELEMENTS
+    return sum(map(math.prod, shapes)) <= _MOST_ELEMENTS
 
 
 def _refuses(flat: FlatModule, sizes: Sizes) -> bool:
-    """Trace it. True if its own code raises an error at those sizes, which so need no check."""
+    """Trace at `sizes`, and tell whether the model's own `raise` or `assert` refuses them."""
     try:
-        trace_program(flat, sizes)
+        # Without this, torch takes a size of 0 or 1 for a constant, and records no guard on it.
+        with torch.fx.experimental._config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+            trace_program(flat, sizes)
     except Exception as error:  # The model is any code.
         print(f"At {dict(sizes.examples)}, the model cannot be traced: {type(error).__name__}: {error}")
         frame, number = list(walk_tb(error.__traceback__))[-1]

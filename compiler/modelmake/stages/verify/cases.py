@@ -1,4 +1,4 @@
-"""Finds a few inputs that the source accepts, and that between them would show a wrong artifact."""
+"""Chooses the inputs of a check: a few that the source accepts, and that would show a wrong artifact."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from modelmake.stages.verify.feeds import Samples, Style
 from modelmake.stages.verify.sizes import Dimensions, Sizes
 from modelmake.stages.verify.subject import Interface, Runner
 
-# Extreme values are drawn until the smallest input has had this many, so that each meets the others.
+# Extreme values are drawn until the smallest input has had this many, so that they occur in pairs.
 _EXTREME_VALUES = 256
 
 _FALLBACK_STYLES = (
@@ -56,9 +56,9 @@ class Case:
 
 
 class Cases:
-    """Runs `source` to find them. Only what it refuses is skipped.
+    """The cases of a check, with the results of `source`. Inputs that it refuses are skipped.
 
-    With `only_defined`, so is a size that ONNX Runtime takes though the operators' definitions do not.
+    `only_defined` also skips the sizes that ONNX Runtime accepts against the operators' definitions.
     """
 
     def __init__(
@@ -82,11 +82,11 @@ class Cases:
         self.sizes: dict[str, set[int]] = {name: set() for name in self._dimensions.names}
         """The sizes that each dimension has had so far."""
         self.too_costly: list[Sizes] = []
-        """The sizes that had to be checked, and were not."""
+        """The required sizes that were too costly to run."""
         self._seen: list[Sizes] = []
 
     def __iter__(self) -> Iterator[Case]:
-        """The first case is at the example shape. None is made before it is asked for."""
+        """Make the cases one by one. The samples, or seeded inputs at the example shape, come first."""
         base = None
         for case in self._real(self._samples) if self._samples else [self._first_seeded()]:
             base = base or case
@@ -141,7 +141,7 @@ class Cases:
         return self._noted(Case(feeds, expected, sizes, sample=base.sample, is_altered=True))
 
     def restyled(self, case: Case, style: Style) -> Case | None:
-        """`case` drawn in another way, even if that was given before."""
+        """`case` drawn in another style, even if that case has been made before."""
         self._accepted.pop(self._key(case.sizes, style), None)
         return self._attempt(case.sizes, style, None)
 
@@ -190,12 +190,12 @@ class Cases:
             yield from self._required(choices, base)
 
     def _required(self, choices: list[Sizes], base: Case) -> Iterator[Case]:
-        """Like `_first_of`, for a size that is not passed over in silence."""
+        """Like `_first_of`, but a size that is too costly is recorded in `too_costly`."""
         costly = None
         for sizes in choices:
             if self._accepted.get(self._key(sizes, base.style)):
                 return
-            # Those that follow an exact size are rounded down only for a source that refuses it.
+            # A size is rounded down only if the source refuses it, and not because of its cost.
             if costly and max(sizes.values()) < max(costly.values()):
                 break
             if self._is_costly(sizes):
@@ -220,7 +220,7 @@ class Cases:
         yield from filter(None, (self._attempt(base.sizes, other, None) for other in styles))
 
     def _first_of(self, choices: Iterable[Sizes], base: Case) -> Iterator[Case]:
-        """The first choice that the source accepts, unless that was given before."""
+        """The case of the first choice that the source accepts, unless that has been made before."""
         for sizes in filter(self._cost.can_be_made, choices):
             if self._accepted.get(self._key(sizes, base.style)):
                 return
@@ -234,7 +234,7 @@ class Cases:
             return None
         self._accepted[key] = False
         shapes = self._dimensions.shapes(sizes)
-        if self._only_defined and not self._cost.forecast(sizes).is_defined:
+        if self._only_defined and not self._cost.estimate(sizes).is_defined:
             return None
         if style:
             feeds = arrays.seeded(self._interface, shapes, style)
@@ -278,7 +278,7 @@ class Cases:
         return tuple(sorted(sizes.items())), style
 
     def _is_costly(self, sizes: Sizes) -> bool:
-        """Whether it is too costly, and larger than any that has run."""
+        """Whether `sizes` are too costly to run, and larger than any that have run."""
         has_run = any(all(sizes[name] <= size for name, size in seen.items()) for seen in self._seen)
         return not (has_run or self._cost.is_affordable(sizes))
 

@@ -1,24 +1,30 @@
-"""Runs an artifact beside its source. It knows no format: both are just called."""
+"""Compares an artifact with its source on a series of cases. Both are callables, of any format."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from modelmake.runtime.arrays import tensors_in
+from modelmake.core.base.errors import StageError
+from modelmake.runtime.arrays import flattened, tensors_in
 from modelmake.runtime.model import Array, CannotRunHere, ModelError, describe
+from modelmake.stages.verify.branch_quality import meets_limits
 from modelmake.stages.verify.cases import Case, Cases, has_nan
 from modelmake.stages.verify.compare import distance, is_inexact
 from modelmake.stages.verify.coverage import Coverage
+from modelmake.stages.verify.crashes import CrashError, guarded
 from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.judge import Judge, Mismatch
+from modelmake.stages.verify.reference import ModelReference
+from modelmake.stages.verify.sizes import spelled
 from modelmake.stages.verify.subject import Runner, Subject, Traits
 
 # A random output with few possible values can come out the same many times.
 _RERUNS = 64
-
-
+# How many samples the cases for a branch of a lossy artifact are made from.
+_SAMPLES_PER_BRANCH = 16
 _MOST_DOUBTS = 3
 _EMPTY = "was empty in every case; give `samples` for which it is not"
 _UNDEFINED = "was NaN or infinite in every case; give `samples` for which it is not"
@@ -28,9 +34,12 @@ _RANDOM = "is random, so only its dtype and shape were compared; give the noise 
 
 def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judge) -> dict[str, Any]:
     """Return the report, or raise `Mismatch`."""
-    cases = Cases(source, subject.interface, samples, "the source", only_defined=subject.is_native)
+    run_source = guarded(source) if isinstance(source, ModelReference) else source
+    cases = Cases(run_source, subject.interface, samples, "the source", only_defined=subject.is_native)
     coverage = Coverage(subject.branches, cases, subject.interface) if subject.branches else None
     comparison = _Comparison(subject, source, judge)
+    unused_judge = _copied(judge, source, subject) if coverage else judge
+    real: list[Case] = []
     first, count = None, 0
     for case in _all_cases(cases, coverage, judge):
         first, count = first or case, count + 1
@@ -42,15 +51,22 @@ def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judg
                 raise
             comparison.compare(substitute)
         if coverage:
-            coverage.note(case, is_compared=judge.counts(case))
+            coverage.note(case, is_compared=_is_judged(judge, case))
+            if case.is_real and len(real) < _SAMPLES_PER_BRANCH:
+                real.append(case)
     assert first
     report = judge.conclude() | {"data": "samples" if samples else "seeded", "cases": count}
+    if coverage:
+        for branch in coverage.uncompared():
+            made_up = coverage.made_from(real, branch)
+            if meets_limits(subject, _copied(unused_judge, source, subject), made_up):
+                coverage.mark_compared(branch)
     report["sizes"] = {name: sorted(sizes) for name, sizes in cases.sizes.items()}
     if random := [name for name, traits in subject.traits.items() if traits.random]:
         report["random_outputs"] = random
     doubts = [*comparison.doubts(first), *judge.doubts, *(coverage.doubts() if coverage else ())]
     doubts += [
-        f"{_spelled(sizes)} is too costly to run; narrow `ranges` to the sizes that you need"
+        f"{spelled(sizes)} is too costly to run; narrow `ranges` to the sizes that you need"
         for sizes in cases.too_costly
     ]
     if doubts and report["status"] == "passed":
@@ -58,6 +74,16 @@ def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judg
         report |= {"status": "inconclusive", "reason": ". ".join([*doubts[:_MOST_DOUBTS], *more])}
         report["summary"] = doubts[0].partition("; give")[0].partition("; narrow")[0]
     return report
+
+
+def _copied(judge: Judge, source: Runner, subject: Subject) -> Judge:
+    """A copy of `judge` with records of its own, and the same models."""
+    return deepcopy(judge, {id(model): model for model in (source, subject.prober)})
+
+
+def _is_judged(judge: Judge, case: Case) -> bool:
+    """Whether the values of `case` are held to the limits. In a lossy check, only samples are."""
+    return judge.counts(replace(case, is_altered=False))
 
 
 def _all_cases(cases: Cases, coverage: Coverage | None, judge: Judge) -> Iterator[Case]:
@@ -73,14 +99,14 @@ def _all_cases(cases: Cases, coverage: Coverage | None, judge: Judge) -> Iterato
 
 
 def _remedy(mismatch: Mismatch, first: Case) -> str:
-    """Its own, after the news that only an input which the check made up has failed, if that is so."""
+    """The mismatch's remedy. If the failing case is made up, a note that says so comes first."""
     case = mismatch.case
     if case.is_real:
         return mismatch.remedy
     passed = "The samples pass" if first.is_real else "Seeded inputs at the example size pass"
     if case is first:
         news = "These inputs are seeded. If real ones are unlike them, give `samples`."
-    elif case.is_altered or case.is_extreme or case.sizes == first.sizes:
+    elif case.is_extreme or case.sizes == first.sizes:
         news = (
             f"{passed}, and the check made up these values. If the model never gets such, give `samples`"
             f"{' that take this branch' if case.is_altered else ''}."
@@ -88,18 +114,32 @@ def _remedy(mismatch: Mismatch, first: Case) -> str:
     else:
         changed = {name: size for name, size in case.sizes.items() if size != first.sizes[name]}
         news = (
-            f"{passed}, and the check made up the size {_spelled(changed)}. "
+            f"{passed}, and the check made up the size {spelled(changed)}. "
             "If the model never gets that, rule it out with `ranges`."
         )
     return "\n".join(filter(None, [news, mismatch.remedy]))
 
 
-def _spelled(sizes: dict[str, int]) -> str:
-    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+def _crash_message(error: CrashError, case: Case) -> str:
+    empty = spelled({name: size for name, size in case.sizes.items() if size == 0})
+    remedy = "leave that sample out, and " if case.is_real else ""
+    return (
+        f"{error} at the size {empty or 0}, which the source accepts\n  on {case}\n"
+        f"If the model never gets that, {remedy}rule it out with `ranges`."
+    )
+
+
+def _has_no_answer(case: Case) -> bool:
+    """Whether the source gives NaN on a made-up empty input, as for a mean of nothing.
+
+    Those elements are not compared, and neither are integers, which may have been computed from them.
+    """
+    is_empty = not case.is_real and any(array.size == 0 for array in case.feeds.values())
+    return is_empty and any(map(has_nan, flattened(case.expected).values()))
 
 
 def _within_domain(subject: Subject, cases: Cases, mismatch: Mismatch) -> Case | None:
-    """Another case to go by, if a NaN shows that this one was seeded outside what the model is made for.
+    """A replacement for a seeded case whose NaN shows that its values are outside the model's domain.
 
     Runtimes differ in whether Relu or MaxPool pass a NaN on, and in the softmax of a row that is all masked.
     """
@@ -122,6 +162,7 @@ class _Comparison:
         self._subject = subject
         self._source = source
         self._judge = judge
+        self._run = subject.run if subject.is_native else guarded(subject.run)
         self._varying: set[tuple[str, bool]] = set()
         self._compared: set[str] = set()
         """The outputs of which some value was compared."""
@@ -129,7 +170,7 @@ class _Comparison:
         """For the others, the reason."""
 
     def doubts(self, first: Case) -> Iterator[str]:
-        """What was left uncompared, and what to give."""
+        """The reason for each output that was not compared, with its remedy."""
         for name in filter(self._judge.covers, first.expected):
             traits = self._subject.traits.get(name, Traits())
             if traits.random and self._varies(first, name, in_shape=False):
@@ -139,9 +180,12 @@ class _Comparison:
 
     def compare(self, case: Case) -> None:
         try:
-            actual = self._subject.run(case.feeds)
+            actual = self._run(case.feeds)
         except CannotRunHere:
             raise
+        except CrashError as error:
+            # A Mismatch would have the artifact run again, to locate the fault.
+            raise StageError(_crash_message(error, case)) from error
         except ModelError as error:
             refusal = Mismatch("the artifact fails on an input that its source accepts", case, str(error))
             refusal.actual = {}
@@ -162,8 +206,8 @@ class _Comparison:
         if ours.keys() != theirs.keys():
             counts = f"the artifact gives {len(ours)} and the source {len(theirs)}"
             raise Mismatch(f'output "{name}" has other elements than the source\'s', case, counts)
-        for label, array in ours.items():
-            expected = theirs[label]
+        for label, expected in theirs.items():
+            array = ours[label]
             if describe(array) != describe(expected):
                 alike = array.dtype == expected.dtype and array.ndim == expected.ndim
                 if alike and traits.random and self._varies(case, name, in_shape=True):
@@ -181,11 +225,15 @@ class _Comparison:
                     f"the artifact gives {describe(array)}",
                     f"the source gives   {describe(expected)}",
                 )
+            if _has_no_answer(case):
+                if not is_inexact(expected):
+                    continue
+                array = np.where(np.isnan(expected), expected, array)
             if not (traits.random and self._varies(case, name, in_shape=False, runs=1)):
                 self._compare_values(case, name, label, array, expected, traits)
             if expected.size and is_inexact(expected) and not np.isfinite(expected).any():
                 self._passed_over[name] = _UNDEFINED
-            elif expected.size and self._judge.counts(case):
+            elif expected.size and _is_judged(self._judge, case):
                 self._compared.add(name)
 
     def _compare_values(

@@ -1,11 +1,11 @@
-"""Tells which sizes a check can afford. Time would be a better guide, but is not repeatable."""
+"""Tells which sizes a check can afford. It goes by estimates, since measured time is not repeatable."""
 
 import math
 
 from modelmake.stages.verify import feeds
-from modelmake.stages.verify.onnx_forecast import attention_elements
+from modelmake.stages.verify.onnx_cost import attention_elements
 from modelmake.stages.verify.sizes import Dimensions, Sizes
-from modelmake.stages.verify.subject import Forecast, Interface
+from modelmake.stages.verify.subject import CostEstimate, Interface
 
 # Input elements times weight bytes, up to which a case is run without a special reason.
 # It is about one image through ResNet-50.
@@ -37,16 +37,16 @@ class Cost:
     def is_affordable(self, sizes: Sizes) -> bool:
         if not self.can_be_made(sizes):
             return False
-        forecast = self.forecast(sizes)
-        return forecast.operations <= _MOST_OPERATIONS and forecast.largest_bytes <= _LARGEST_TENSOR
+        estimate = self.estimate(sizes)
+        return estimate.operations <= _MOST_OPERATIONS and estimate.largest_bytes <= _LARGEST_TENSOR
 
-    def forecast(self, sizes: Sizes) -> Forecast:
+    def estimate(self, sizes: Sizes) -> CostEstimate:
         shapes = self._dimensions.shapes(sizes)
-        if self._interface.forecast:
-            return self._interface.forecast(shapes)
-        # With no graph to go by, each weight is taken to meet each token, or each patch of 32×32 values.
+        if self._interface.estimate_cost:
+            return self._interface.estimate_cost(shapes)
+        # With no graph to go by, assume that each weight is used once per token, or per 32×32 values.
         uses = max(
             (math.prod(s[:2]) if len(s) < 4 else math.prod(s) / 1024 for s in shapes.values()), default=1
         )
         largest = max(attention_elements(shapes), 16 * self._dimensions.elements(sizes))
-        return Forecast(uses * self._interface.weight_bytes / 2, 4 * largest)
+        return CostEstimate(uses * self._interface.weight_bytes / 2, 4 * largest)

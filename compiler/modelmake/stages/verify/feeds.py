@@ -25,7 +25,7 @@ _WORDS = np.array(["a", "model", "Two words", "été", "42"], dtype=object)
 # Where exponentials saturate or overflow. In 16 bits, a sum of a few squares of those would overflow.
 _EXTREME_FLOATS = np.array([0, 0, 1, -1, 20, -20, 50, -50, 100, -100])
 _EXTREME_HALVES = np.array([0, 0, 1, -1, 12, -12])
-# Past the whole numbers that float32 holds, and past int32.
+# Integers of these widths are inexact in float32, and the widest overflow int32.
 _EXTREME_BITS = (25, 27, 31, 33)
 
 
@@ -205,7 +205,7 @@ class Samples:
 
     @classmethod
     def first(cls, store: Store, *bundles: Bundle | None, inherited: bool) -> "Samples | None":
-        """The first bundle that has any. A composite inherits none for inputs that it has connected."""
+        """The samples of the first bundle that has any. A composite's inherited bundle may be empty."""
         return next((cls(store, bundle, inherited) for bundle in bundles if bundle and bundle.files), None)
 
     def fitted(self, interface: Interface) -> Iterator[Sample]:
@@ -222,7 +222,7 @@ class Samples:
             yield label, feeds | seeded(interface, lacking, Style())
 
     def _in_batches(self, interface: Interface) -> Iterator[Sample]:
-        """An inherited sample with more rows than the model takes becomes several."""
+        """The samples. An inherited one is split into batches if it has more rows than the model takes."""
         bounded = Dimensions(interface).bounded
         for label, arrays in stored_samples(self.store, self.bundle):
             taken = {}

@@ -1,7 +1,7 @@
 """The branches of an ONNX model's If nodes: which of them a run takes, and what decides that."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.inliner import inline_local_functions
 
-from modelmake.runtime.model import ModelError, Values
+from modelmake.runtime.model import Values
 from modelmake.stages.onnx.protos import assign, constant_tensor, keep
 from modelmake.stages.onnx.quantize.nodes import Nodes
 from modelmake.stages.onnx.scopes import (
@@ -21,11 +21,18 @@ from modelmake.stages.onnx.scopes import (
     unused_names,
     used_names,
 )
-from modelmake.stages.onnx.sessions import Opener, Session, open_copy, open_model
+from modelmake.stages.onnx.sessions import Opener, open_copy, open_model
+from modelmake.stages.verify.crashes import guarded
+from modelmake.stages.verify.formulas import Formula, call, negate
+from modelmake.stages.verify.onnx_conditions import Conditions
+from modelmake.stages.verify.onnx_graph import FILTERING, SIZING
+from modelmake.stages.verify.subject import Runner
 
 _COMPARING = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Mod")
 _PASSING = ("Cast", "CastLike", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Expand")
 _MOST_CONSTANTS = 8
+# The positions of the inputs whose values decide the shape of an operator's result.
+_SHAPING = {**SIZING, **dict.fromkeys(FILTERING, (0, 1)), "Slice": (1, 2, 4), "Split": (1,), "If": (0,)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +44,14 @@ class Branch:
     """The inputs whose values decide whether it is taken. With none, only sizes do."""
     constants: tuple[float, ...]
     """What its condition compares with."""
+    condition: str
+    """The name of the If's input."""
+    is_then: bool
+
+    @property
+    def nesting(self) -> list["Branch"]:
+        """This branch and those that it lies in."""
+        return [self, *(self.parent.nesting if self.parent else ())]
 
 
 def has_branches(model: onnx.ModelProto) -> bool:
@@ -44,12 +59,14 @@ def has_branches(model: onnx.ModelProto) -> bool:
 
 
 class Branches:
-    """It runs a copy of the model in which each graph gives one more output: a flag for each branch."""
+    """Tells which branches a run takes, from a copy of the model that outputs a flag for each branch."""
 
     def __init__(self, path: Path, opener: Opener = open_model) -> None:
         self._model = model = onnx.load(path, load_external_data=False)
         if model.functions:
             model.CopyFrom(inline_local_functions(model))
+        self._original = onnx.ModelProto()
+        self._original.CopyFrom(model)
         self._path, self._opener = path, opener
         self._names = unused_names(model.graph)
         graphs = all_graphs(model.graph)
@@ -60,19 +77,25 @@ class Branches:
         self._flags = self._add_flags(model.graph, None)
         assign(model.graph.output, model.graph.output[-1:])
         _drop_unused(model.graph)
-        self._session: Session | None = None
+        self._run: Runner | None = None
 
     def taken(self, feeds: Values) -> set[Branch]:
-        try:
-            self._session = self._session or open_copy(self._model, self._path, opener=self._opener)
-            flags = self._session.run(feeds)[self._flags]
-        except ModelError as error:
-            print(f"Could not tell which branches a run takes: {error}")
-            return set()
+        """The branches that a run on `feeds` takes. It raises `ModelError` if the run fails."""
+        self._run = self._run or guarded(open_copy(self._model, self._path, opener=self._opener).run)
+        flags = self._run(feeds)[self._flags]
         return {self.all[index] for index in np.flatnonzero(flags)}
 
+    def size_conditions(self, inputs: Mapping[str, Sequence[Formula]]) -> dict[Branch, Formula]:
+        """The condition of each branch that is a formula in sizes, given those of the inputs' shapes."""
+        conditions = Conditions(self._original, inputs)
+        return {
+            branch: formula if branch.is_then else call(negate, formula)
+            for branch in self.all
+            if (formula := conditions.formula(branch.condition)) is not None
+        }
+
     def _add_flags(self, graph: GraphProto, inside: Branch | None, *, is_branch: bool = False) -> str:
-        """Give `graph` its further output, and return the name of that."""
+        """Add the flags to the outputs of `graph`, and return their name."""
         own = np.zeros(self._count, np.float32)
         if is_branch:
             own[len(self.all) - 1] = 1
@@ -108,14 +131,19 @@ class Branches:
     def _described(self, node: NodeProto, side: str, parent: Branch | None) -> Branch:
         inputs = {value.name for value in self._model.graph.input} - self._stored.keys()
         by_value = self._upstream(node.input[0], stop_at=("Shape", "Size"))
+        for earlier in filter(None, map(self._producers.get, self._upstream(node.input[0], stop_at=()))):
+            for position, name in enumerate(earlier.input):
+                if name and position in _SHAPING.get(earlier.op_type, ()):
+                    by_value += self._upstream(name, stop_at=("Shape", "Size"))
         deciding = inputs & set(by_value)
         # A value of a loop's body comes from its inputs, which may be anything.
-        if any(name not in (self._producers.keys() | self._stored.keys() | inputs) for name in by_value):
+        if set(by_value) - self._producers.keys() - self._stored.keys() - inputs:
             deciding = inputs
         comparing = [n for name in by_value if (n := self._producers.get(name)) and n.op_type in _COMPARING]
         constants = (number for n in comparing for name in n.input for number in self._numbers(name))
         label = f'the {side} branch of If "{node.name or node.output[0]}"'
-        return Branch(label, parent, frozenset(deciding), tuple(dict.fromkeys(constants)))
+        numbers = tuple(dict.fromkeys(constants))
+        return Branch(label, parent, frozenset(deciding), numbers, node.input[0], is_then=side == "then")
 
     def _upstream(self, name: str, stop_at: tuple[str, ...]) -> list[str]:
         """`name` and all that it is computed from, nearest first."""
@@ -138,7 +166,7 @@ class Branches:
 
 
 def _drop_unused(graph: GraphProto) -> None:
-    """ONNX Runtime, with its optimizations off, would run the nodes that no output needs."""
+    """Remove the nodes that no output needs. With its optimizations off, ONNX Runtime would run them."""
     needed, nodes = {value.name for value in graph.output}, []
     for node in reversed(graph.node):
         if needed.intersection(node.output):

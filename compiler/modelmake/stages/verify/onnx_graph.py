@@ -11,7 +11,7 @@ from modelmake.runtime.model import TensorSpec, epsilon
 from modelmake.stages.onnx.protos import FunctionId, attribute, callee, local_functions
 from modelmake.stages.onnx.scopes import all_nodes, subgraphs
 from modelmake.stages.onnx.slots import Graph, signature
-from modelmake.stages.verify.onnx_forecast import forecast
+from modelmake.stages.verify.onnx_cost import estimate_cost
 from modelmake.stages.verify.subject import Interface, Traits
 
 RANKING = ("TopK", "ArgMax", "ArgMin")
@@ -28,14 +28,14 @@ _RANDOM = {
     "Multinomial",
     "Bernoulli",
 }
-_FILTERING = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
-_SELECTING = _FILTERING | {"Loop", "If"}
+FILTERING = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
+_SELECTING = FILTERING | {"Loop", "If"}
 _DROPPING_NAN = {
     *("Relu", "Clip", "Max", "Min", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "HardSigmoid"),
     *("TopK", "ArgMax", "ArgMin", "Sigmoid", "Tanh", "Erf", "Gelu", "Softmax", "LogSoftmax", "Sign"),
 }
 # The positions of the inputs whose values decide how much memory a run takes, or overflow any integer.
-_SIZING = {
+SIZING = {
     **dict.fromkeys(("Expand", "Tile", "Reshape", "Pad", "OneHot", "TopK", "Upsample", "Col2Im"), (1,)),
     **dict.fromkeys(("ConstantOfShape", "HannWindow", "HammingWindow", "BlackmanWindow"), (0,)),
     "Range": (0, 1, 2),
@@ -94,7 +94,7 @@ class GraphFacts:
         # Counted as float32, so that a quantized model is given the same cases as its source.
         weight_bytes = sum(4 * math.prod(tensor.dims) for tensor in self._main.initializer)
         moderate = frozenset(spec.name for spec in inputs if self._decides_size(spec))
-        cost = partial(forecast, self.graph.model)
+        cost = partial(estimate_cost, self.graph.model)
         return Interface(inputs, self.graph.dimensions, limits, implied, weight_bytes, moderate, cost)
 
     def traits(self) -> dict[str, Traits]:
@@ -128,7 +128,7 @@ class GraphFacts:
             random=any(map(self._is_random, nodes)),
             drops_nan=bool(operators & _DROPPING_NAN),
             selects=bool(operators & _SELECTING),
-            picks_rows=bool(operators & _FILTERING) and None in (shape or (None,)),
+            picks_rows=bool(operators & FILTERING) and None in (shape or (None,)),
             follows_indices=any(n.op_type in RANKING and n.output[-1] in leaves for n in nodes),
             is_reordered=any(node.op_type == "TopK" for node in self._ancestry(output, _MIXING)[0]),
             is_ranked=top_k is not None,
@@ -143,7 +143,7 @@ class GraphFacts:
         seen = {spec.name}
         for name in reached:
             for node in self._consumers.get(name, ()):
-                sizing = (node.input[at] for at in _SIZING.get(node.op_type, ()) if at < len(node.input))
+                sizing = (node.input[at] for at in SIZING.get(node.op_type, ()) if at < len(node.input))
                 overflows = node.op_type in _OVERFLOWING and "int" in spec.dtype
                 if name in sizing or overflows or callee(node) in self._functions:
                     return True

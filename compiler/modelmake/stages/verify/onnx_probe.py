@@ -20,7 +20,7 @@ from modelmake.stages.verify.subject import Ranking
 _OWN = "modelmake.probe/"
 _FREQUENCY = f"{_OWN}frequency"
 _KERNEL_ERROR = f"{_OWN}kernel error"
-# These kernels are polynomials with an error of a few steps of 1, which is all that is left where 1 cancels.
+# These kernels are polynomial approximations. Each is off by up to this many float32 epsilons.
 _APPROXIMATED = {"Sigmoid": 1, "Gelu": 4, "Tanh": 6, "Erf": 6}
 
 
@@ -43,7 +43,7 @@ class OnnxProber:
                 own = {_FREQUENCY: np.array(frequency, np.float64), _KERNEL_ERROR: np.array(step, np.float32)}
                 yield self._altered.run({**feeds, **own})
         except ModelError as error:
-            print(f"A probe of the artifact failed, and so excuses nothing: {error}")
+            print(f"A probe of the artifact failed, so it excuses no difference: {error}")
 
     def ranked(self, output: str, feeds: Values) -> Ranking | None:
         node = self._facts.ranking(output)

@@ -1,6 +1,6 @@
-"""The results of a large model in its own check, kept for the checks that take it as their source.
+"""Caches a large model's outputs from its own check, for the checks that use it as their source.
 
-They last for one build. A result that is not there yet is computed, and is the same, so no key has them.
+The cache lasts for one build. A miss computes the same outputs, so the cache is not part of any key.
 """
 
 import os
@@ -20,7 +20,7 @@ WORTH_KEEPING = 16 << 20
 
 
 class Runs:
-    """Of a model as `open_model` runs it by default."""
+    """The cached outputs of one model, run with the default options of `open_model`."""
 
     def __init__(self, job: Job, model: Bundle) -> None:
         self._job = job
@@ -42,7 +42,7 @@ class Runs:
                 os.replace(unfinished, self._path(feeds))
 
     def recall(self, feeds: Values) -> Values | None:
-        """Only once for the same feeds, since a second run is made to see whether the results vary."""
+        """The cached outputs, but only once for the same feeds: a second run is meant to see if they vary."""
         if not (self._room and _are_plain(feeds)) or (path := self._path(feeds)) in self._asked:
             return None
         self._asked.add(path)

@@ -1,29 +1,22 @@
 """Chooses sizes for the dynamic dimensions of a model's inputs."""
 
-import ast
 import math
-import operator
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import TypeAlias
 
 from modelmake.runtime.model import dimension_name
 from modelmake.stages.onnx.slots import Dimension
+from modelmake.stages.verify.formulas import Formula, parse
+from modelmake.stages.verify.solver import LARGEST_SIZE, Box
 from modelmake.stages.verify.subject import Interface, Shapes
 
 Sizes: TypeAlias = dict[str, int]
 
-_OPERATORS: dict[type, Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-}
 # For a dimension with no example: what strides, patches and fixed position tables commonly need.
 _COMMON_SIZES = (64, 224, 256, 3, 1, 2, 4, 16, 28, 128, 384, 512, 640)
 # For a source that refuses a bound: what strides and patches commonly need a size to be a multiple of.
-_MULTIPLES = (1, 2, 8, 14, 32)
+MULTIPLES = (1, 2, 8, 14, 32)
 
 
 class Dimensions:
@@ -54,6 +47,23 @@ class Dimensions:
 
         return {name: tuple(map(resolve, shape)) for name, shape in self._shapes.items()}
 
+    def formulas(self) -> dict[str, list[Formula]]:
+        """The shapes of the inputs of known rank, in terms of the free dimensions."""
+        names = {name: name for name in self.names}
+
+        def resolve(size: int | str) -> Formula:
+            return size if isinstance(size, int) or size in names else parse(size, names) or 0
+
+        ranked = (spec.name for spec in self._interface.inputs if spec.shape is not None)
+        return {name: [resolve(size) for size in self._shapes[name]] for name in ranked}
+
+    def ranges(self) -> Box:
+        """The lowest and the highest size of each dimension. 0 is allowed only where it is declared."""
+        return {
+            name: (0 if self.allows(name, 0) else self.bounded(name, 1), self.bounded(name, LARGEST_SIZE))
+            for name in self.names
+        }
+
     def elements(self, sizes: Sizes) -> int:
         return sum(math.prod(shape) for shape in self.shapes(sizes).values())
 
@@ -75,12 +85,12 @@ class Dimensions:
             yield {name: self._example(name, size, size) for name in self.names}
 
     def unbatched(self, base: Sizes) -> Sizes:
-        """With the leading dimensions as small as they may be."""
+        """`base` with the batch dimensions as small as they may be."""
         leading = [name for name in base if any(axis == 0 for _, axis in self._places[name])]
         return base | {name: self.bounded(name, 1) for name in leading}
 
     def all_changed(self, base: Sizes) -> Sizes:
-        """Each dimension a little off its size in `base`, and no two alike."""
+        """Sizes near those of `base`, with every dimension changed and no two equal."""
         sizes: Sizes = {}
         for name, size in base.items():
             near = [size + step for step in (*range(1, 2 * len(base) + 4, 2), -1, -2, -3) if size + step > 0]
@@ -90,7 +100,7 @@ class Dimensions:
         return sizes
 
     def changed(self, name: str, base: Sizes) -> Iterator[Sizes]:
-        """Ever likelier ways to change one dimension, for a source that refused `all_changed`."""
+        """Other sizes for one dimension, nearest first, for a source that refused `all_changed`."""
         size = base[name]
         steps = [size + step for step in (1, 2, 4, 8, 14, 16, 32) if step < size or step == 1]
         for other in (*steps, 2 * size, 3 * size, 4 * size, size // 2):
@@ -98,7 +108,7 @@ class Dimensions:
                 yield from self.resized(name, other, base)
 
     def smallest(self, name: str, base: Sizes) -> Iterator[Sizes]:
-        """With the dimension at 1, or at its lower bound if that is higher."""
+        """`base` with one dimension at 1, or at its lower bound if that is higher."""
         return self.resized(name, self.bounded(name, 1), base)
 
     def further(self, name: str, base: Sizes) -> Iterator[Iterator[Sizes]]:
@@ -109,7 +119,7 @@ class Dimensions:
             yield (sizes for other in choices if other for sizes in self.resized(name, other, base))
 
     def lowest(self, base: Sizes) -> Iterator[Iterator[Sizes]]:
-        """All dimensions at their least but for 0; then at a declared bound of 0, each and together."""
+        """All dimensions at their lowest size above 0; then those that may be 0 at 0, each and together."""
         least = {name: self.bounded(name, 1) for name in base}
         yield iter([least])
         empty = [name for name in base if self._declared(name).low == 0]
@@ -123,12 +133,12 @@ class Dimensions:
         highs = {name: high for name in base if (high := self._declared(name).high)}
         least = {name: self.bounded(name, 1) for name in base}
         for name, high in highs.items():
-            sizes = [size for step in _MULTIPLES if (size := high - high % step) and self.allows(name, size)]
+            sizes = [size for step in MULTIPLES if (size := high - high % step) and self.allows(name, size)]
             yield [s for size in sizes for s in (least | {name: size}, *self.resized(name, size, base))]
         if highs:
             yield [
                 rest | {name: self.bounded(name, max(high - high % step, 1)) for name, high in highs.items()}
-                for step in _MULTIPLES
+                for step in MULTIPLES
                 for rest in (base, self.unbatched(base), least)
             ]
 
@@ -144,7 +154,7 @@ class Dimensions:
             yield [base | edge, *alone, self.unbatched(base | edge) | moved]
 
     def resized(self, name: str, size: int, base: Sizes) -> Iterator[Sizes]:
-        """`base` with one dimension changed; then with those too that may have to equal it."""
+        """`base` with one dimension changed; then also the dimensions that may have to equal it."""
         axes = {axis for _, axis in self._places[name]}
         equal = [other for other in base if base[other] == base[name]]
         aligned = [other for other in equal if axes & {axis for _, axis in self._places[other]}]
@@ -181,15 +191,9 @@ class Dimensions:
 
 def evaluate(text: str, sizes: Mapping[str, int]) -> int | None:
     """The value of a dimension that is named by a formula, such as "past + 1"."""
+    value = None if text.isdecimal() or text in sizes else parse(text, sizes)
+    return value if isinstance(value, int) else None
 
-    def value(node: ast.expr) -> int:
-        if isinstance(node, ast.BinOp):
-            return _OPERATORS[type(node.op)](value(node.left), value(node.right))
-        if isinstance(node, ast.Constant) and isinstance(node.value, int):
-            return node.value
-        return sizes[ast.unparse(node)]
 
-    with suppress(SyntaxError, KeyError, ValueError, ZeroDivisionError):
-        tree = ast.parse(text, mode="eval").body
-        return value(tree) if isinstance(tree, ast.BinOp) else None
-    return None
+def spelled(sizes: Sizes) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())

@@ -15,8 +15,8 @@ Runner: TypeAlias = Callable[[Values], Values]
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 
-class Forecast(NamedTuple):
-    """What a run on inputs of certain shapes would take."""
+class CostEstimate(NamedTuple):
+    """The estimated cost of a run on inputs of certain shapes."""
 
     operations: float
     largest_bytes: float
@@ -38,7 +38,7 @@ class Interface:
     weight_bytes: int = 0
     moderate_inputs: frozenset[str] = frozenset()
     """Inputs that get no extreme values, as those that decide a tensor's size or a loop's length."""
-    forecast: Callable[[Shapes], Forecast] | None = None
+    estimate_cost: Callable[[Shapes], CostEstimate] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Works out from an ONNX graph, without running it, what a run on inputs of certain shapes would take."""
+"""Estimates the operations and the memory of a run from an ONNX graph and its input shapes."""
 
 import math
 from collections.abc import Mapping
@@ -8,23 +8,24 @@ import onnx
 from modelmake.stages.onnx.protos import attribute, shape_of
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes
 from modelmake.stages.verify.sizes import evaluate
-from modelmake.stages.verify.subject import Forecast, Shapes
+from modelmake.stages.verify.subject import CostEstimate, Shapes
 
 # An input or an output is held twice, and its comparison makes more copies.
-_COPIES_OF_EDGES = 4
+_COPIES_IN_AND_OUT = 4
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 # Guesses, for where a shape cannot be inferred.
 _ATTENTION_HEADS = 16
 _GROWTH_OF_IMAGES = 16
 
 
-def forecast(model: onnx.ModelProto, shapes: Shapes) -> Forecast:
+def estimate_cost(model: onnx.ModelProto, shapes: Shapes) -> CostEstimate:
     known = _inferred(model, shapes)
     graph = model.graph
     weights = {tensor.name for tensor in graph.initializer}
-    edges = {value.name for value in (*graph.input, *graph.output)}
+    in_and_out = {value.name for value in (*graph.input, *graph.output)}
     elements = {name: math.prod(shape) for name, shape in known.items() if name not in weights}
-    largest = max((n * (_COPIES_OF_EDGES if name in edges else 1) for name, n in elements.items()), default=0)
+    held = (n * (_COPIES_IN_AND_OUT if name in in_and_out else 1) for name, n in elements.items())
+    largest = max(held, default=0)
     operations, is_defined = 0.0, True
     for node in all_nodes(graph.node):
         operands = [known.get(name) for name in node.input]
@@ -36,7 +37,7 @@ def forecast(model: onnx.ModelProto, shapes: Shapes) -> Forecast:
             largest = max(largest, attention_elements(shapes))
         if node.op_type.startswith("Conv") and node.output[0] not in known:
             largest = max(largest, _GROWTH_OF_IMAGES * sum(map(math.prod, shapes.values())))
-    return Forecast(operations, 4.0 * largest, is_defined)
+    return CostEstimate(operations, 4.0 * largest, is_defined)
 
 
 def attention_elements(shapes: Shapes) -> int:
@@ -46,7 +47,7 @@ def attention_elements(shapes: Shapes) -> int:
 
 
 def _inferred(model: onnx.ModelProto, shapes: Shapes) -> Shapes:
-    """The shape of each value, where all of it can be inferred."""
+    """The shape of each value whose sizes can all be inferred."""
     sized = onnx.ModelProto()
     sized.CopyFrom(model)
     sizes: dict[str, int] = {}
