@@ -160,4 +160,4 @@ def rounded(number: float, digits: int = 2) -> float:
 
 def floored(number: float, decimals: int) -> float:
     """Never rounded up, so that a figure does not seem to meet a bound that it misses."""
-    return float(np.floor(round(number * 10**decimals, 3)) / 10**decimals)
+    return float(np.floor(round(number * 10**decimals, 3)) / 10**decimals) + 0.0  # Never -0.0.
