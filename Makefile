@@ -3,7 +3,7 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-CORE_PACKAGES := click doit filelock platformdirs pyyaml rich urllib3 watchfiles xxhash \
+CORE_PACKAGES := click doit platformdirs pyyaml rich urllib3 watchfiles xxhash \
 	hypothesis obstore onnx onnx-graphsurgeon onnx-ir onnxruntime pytest pytest-xdist safetensors
 FAST_TESTS := $(addprefix tests/,core/test_build.py core/test_config.py core/test_tracking.py \
 	rules/test_custom.py rules/test_export.py rules/test_merge.py \

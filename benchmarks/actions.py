@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.harness import RUSAGE_UNIT, BenchError
-from modelmake.api import carry_out
 from modelmake.core.settings.options import BuildOptions
+from modelmake.workspace.carry_out import carry_out
 from modelmake.workspace.workspace import Workspace
 
 

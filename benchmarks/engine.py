@@ -23,8 +23,7 @@ def sly(out): (out / "n").write_text(Path("data").read_text())
 UNTRACKED = """
 import contextlib
 from modelmake.core.worker import run_stage
-run_stage.watch = lambda tracker: None
-run_stage.Tracker.tracking = lambda tracker: contextlib.nullcontext()
+run_stage.tracking = lambda tracker: contextlib.nullcontext()
 """
 
 

@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from modelmake.api import carry_out
 from modelmake.core.settings.options import BuildOptions, Level
+from modelmake.workspace.carry_out import carry_out
 from modelmake.workspace.workspace import Workspace
 
 RULES = """

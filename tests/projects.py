@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from modelmake.api import carry_out
 from modelmake.core.settings.options import BuildOptions
+from modelmake.workspace.carry_out import carry_out
 from modelmake.workspace.workspace import Workspace
 
 REPOSITORY = Path(__file__).parent.parent
@@ -97,8 +97,8 @@ class Project:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("MODELMAKE_CACHE_DIR", str(self.store))
             workspace = Workspace(self.root)
-            goals = workspace.targets.select(targets)
-            with workspace.build(goals, BuildOptions(**options), pool=self._pool) as build:
+            nodes = workspace.targets.select(targets)
+            with workspace.build(nodes, BuildOptions(**options), pool=self._pool) as build:
                 return Report(carry_out(build).to_json())
 
     def build(self, *targets, **options):

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from modelmake.core.base.errors import ModelmakeError, UsageError
-from modelmake.core.build import scheduler
-from modelmake.core.build.build import Build
 from modelmake.core.graph.results import BuildResult, TargetResult
 from modelmake.core.settings.options import LEVELS, BuildOptions, Level
 from modelmake.rules.base.rule import is_location
+from modelmake.workspace.carry_out import carry_out
 from modelmake.workspace.projects import project_of
 from modelmake.workspace.workspace import Workspace
 
@@ -42,35 +41,30 @@ def build(
     if verify not in LEVELS:
         raise UsageError(f'verify must be "full", "quick" or "off", not {verify!r}.')
     loaded = Workspace(Path(workspace or "."), locked=locked, offline=offline)
-    goals = loaded.targets.select([targets] if isinstance(targets, str) else targets or [])
+    nodes = loaded.targets.select([targets] if isinstance(targets, str) else targets or [])
     options = BuildOptions(
-        verify, require_verified, force, keep_going, dry_run, jobs, None, require_remote, cluster
+        verify=verify,
+        require_verified=require_verified,
+        force=force,
+        keep_going=keep_going,
+        dry_run=dry_run,
+        jobs=jobs,
+        require_remote=require_remote,
+        cluster=cluster,
     )
-    with loaded.build(goals, options) as started:
+    with loaded.build(nodes, options) as started:
         return carry_out(started)
-
-
-def carry_out(started: Build) -> BuildResult:
-    if not started.options.dry_run:
-        return scheduler.run(started)
-    from modelmake.core.queries.dry_run import forecast
-
-    started.skip_fresh()
-    started.preflight()
-    results = {name: outlook.result for name, outlook in forecast(started).items()}
-    started.share()
-    return BuildResult(results, started.error, started.context.root)
 
 
 def states(workspace: Workspace, patterns: Sequence[str]) -> dict[str, TargetResult]:
     """Whether each target's output is "fresh" or "stale", at whatever level it was verified."""
-    from modelmake.core.queries.dry_run import forecast
+    from modelmake.core.queries.dry_run import dry_run
 
-    goals = workspace.targets.select(patterns)
-    with workspace.build(goals, BuildOptions(verify="off", dry_run=True), remote=False) as started:
+    nodes = workspace.targets.select(patterns)
+    with workspace.build(nodes, BuildOptions(verify="off", dry_run=True), remote=False) as started:
         started.skip_fresh()
-        forecasts = forecast(started, after_fault=True)
-    return {goal.name: forecasts[goal.name].result for goal in goals}
+        plans = dry_run(started, after_fault=True)
+    return {node.name: plans[node.name].result for node in nodes}
 
 
 def artifact_path(
@@ -85,7 +79,7 @@ def _find(target_or_path: str | os.PathLike[str], start: Path) -> tuple[Path, li
     if not isinstance(target_or_path, str) or not _names_target(target_or_path, start):
         return Path(target_or_path), []
     loaded = Workspace(start)
-    name = loaded.goal(target_or_path).name
+    name = loaded.node(target_or_path).name
     state = states(loaded, [f"//{name}"])[name]
     if state.path is None:
         built = (loaded.context.build_folder / name).exists()

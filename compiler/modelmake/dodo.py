@@ -5,9 +5,8 @@ from modelmake.dodo import DOIT_CONFIG, task_targets
 
 import atexit
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,15 +15,14 @@ from doit.exceptions import TaskFailed
 
 from modelmake.core.base.errors import ModelmakeError, UsageError
 from modelmake.core.base.toposort import toposort
-from modelmake.core.build import last_build, preflight
-from modelmake.core.build.build import Build, Finish
-from modelmake.core.build.scheduler import OURS, task, task_name
-from modelmake.core.cache.lookup import actions_for
-from modelmake.core.graph.action import Action
+from modelmake.core.build.build import Build
+from modelmake.core.build.scheduler import TASK_META, task_graph
+from modelmake.core.graph.action import Action, actions_for
 from modelmake.core.graph.events import Listener
 from modelmake.core.graph.results import BuildResult, TargetResult
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.settings.options import BuildOptions
+from modelmake.workspace import last_build, preflight
 from modelmake.workspace.workspace import Workspace
 
 __all__ = ["DOIT_CONFIG", "task_targets"]
@@ -37,105 +35,103 @@ def task_targets() -> Iterator[dict[str, Any]]:
     """One task for each target, named as the target, and hidden ones for its actions."""
     try:
         workspace = Workspace(Path.cwd())
-        goals = workspace.targets.select([])
+        asked = workspace.targets.select([])
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2) from None
     cleanup = ExitStack()
     atexit.register(cleanup.close)
     # doit itself decides whether to go on after a failure.
-    build = cleanup.enter_context(workspace.build(goals, BuildOptions(keep_going=True)))
+    build = cleanup.enter_context(workspace.build(asked, BuildOptions(keep_going=True)))
     tried: set[Action] = set()
     cleanup.callback(_conclude, build, tried)
-    by_name = {goal.name: goal for goal in build.goals}
-    for action in actions_for(output for goal in build.goals for output in build.needs(goal)):
-        step = partial(_run_action, build, by_name[action.target], action, tried)
-        yield task(task_name(action), step, [task_name(source) for source in action.upstream])
-    for goal in build.goals:
-        # A target waits for its sources to be checked, not written: only what is asked for goes to build/.
-        checks = [task_name(output.action) for output in build.needs(goal) if output is not goal.files]
-        yield task(f"_{goal.name}@", lambda: True, checks + [f"_{source.name}@" for source in goal.gates])
-    for goal in goals:
-        yield (publishing := _publishing(build, goal))
-        # With dodo.py in a member project, its targets also go by their short names.
-        if (short := goal.name.removeprefix(f"{workspace.targets.projects.current}/")) != goal.name:
-            alias = {"basename": short, "actions": None, "task_dep": [goal.name]}
-            yield alias | {"doc": f"the same as {goal.name}", "clean": publishing["clean"]}
+    targets = {target.name: target for target in build.targets}
+
+    def run_action(action: Action) -> object:
+        tried.add(action)
+        build.statuses.note_used([action])
+        try:
+            preflight.check(targets[action.target], [action], build.lookup.snapshot)
+        except UsageError as error:
+            return TaskFailed(str(error))
+        return build.run_action(action) or _failure(build, targets[action.target])
+
+    def finish(target: TargetNode) -> object:
+        return _uploaded(build, build.finish(target)) or _failure(build, target)
+
+    # A target waits for its sources to be checked, not written: only what is asked for goes to build/.
+    actions = actions_for(build.needs(build.targets))
+    for task in task_graph(build, actions, build.targets, run_action, finish, finish_sources=False):
+        if (target := targets.get(task["basename"])) is None:
+            yield task
+        elif target in build.statuses.asked:
+            yield from _visible_tasks(build, target, task, workspace.targets.projects.current)
 
 
-def _publishing(build: Build, goal: TargetNode) -> dict[str, Any]:
-    step = partial(_reporting, build, goal, lambda: _shared(build, build.finish(goal)))
-    return task(goal.name, step, [f"_{goal.name}@", task_name(goal.files.action)]) | {
-        "doc": f"{goal.rule}, to {build.outputs.label(goal.name)}",
-        "uptodate": [_Current(build, goal)],
-        "clean": [lambda: _clean(build, goal)],
-    }
+def _visible_tasks(
+    build: Build, target: TargetNode, task: dict[str, Any], project: str
+) -> Iterator[dict[str, Any]]:
+    def clean() -> None:
+        build.outputs.remove(target.name)
 
-
-def _run_action(build: Build, goal: TargetNode, action: Action, tried: set[Action]) -> object:
-    tried.add(action)
-    build.note_used([action])
-    try:
-        preflight.check(goal, [action], build.rebuilder.lookup.snapshot)
-    except UsageError as error:
-        return TaskFailed(str(error))
-    return _reporting(build, goal, partial(build.run_action, action))
+    doc = f"{target.rule}, to {build.outputs.label(target.name)}"
+    yield task | {"doc": doc, "uptodate": [_UpToDate(build, target)], "clean": [clean]}
+    # With dodo.py in a member project, its targets also go by their short names.
+    if (short := target.name.removeprefix(f"{project}/")) != target.name:
+        alias = {"basename": short, "actions": None, "task_dep": [target.name]}
+        yield alias | {"doc": f"the same as {target.name}", "clean": [clean]}
 
 
 def _conclude(build: Build, tried: set[Action]) -> None:
-    """Show the warnings, and keep the chronicle.
+    """Show the warnings, and save the build for `compile report`.
 
-    doit does not tell which targets it was asked for, so go by the actions that it came to.
+    doit does not tell which targets it was asked for, so they are inferred from the actions that it tried.
     """
-    names, resolved = {action.target for action in tried}, build.rebuilder.lookup.resolved
+    names = {action.target for action in tried}
     results: dict[str, TargetResult] = {}
-    for goal in toposort((goal for goal in build.goals if goal.name in names), lambda goal: goal.sources):
-        result = build.target_result(goal)
-        # One that was up to date, or only a source, never came to the step that finishes it.
-        checks = [output.action for output in build.needs(goal) if output is not goal.files]
-        passed = all(results[source.name].status not in ("failed", "skipped") for source in goal.gates)
-        if result.status == "skipped" and passed and all(action in resolved for action in checks):
-            result = build.target_result(goal, Finish(None))
-        results[goal.name] = result
+    for target in toposort((t for t in build.targets if t.name in names), lambda target: target.sources):
+        result = build.target_result(target)
+        # `finish` is not called for a target that was up to date, or only a source.
+        sources_ok = all(results[s.name].status not in ("failed", "skipped") for s in target.checked_sources)
+        is_checked = all(check.action in build.lookup.resolved for check in build.statuses.check(target))
+        if result.status == "skipped" and sources_ok and is_checked:
+            result = build.target_result(target, TargetResult(target.name, "fresh"))
+        results[target.name] = result
     if results:
-        asked = {goal.name for goal in build.goals if goal.files.action in tried}
-        last_build.keep(build, outcome := BuildResult(results, build.error), asked)
+        asked = {target.name for target in build.targets if target.files.action in tried}
+        last_build.save(build, outcome := BuildResult(results, build.error), asked)
         for text in outcome.warnings:
             Listener().notice(text)
 
 
-def _reporting(build: Build, goal: TargetNode, step: Callable[[], bool]) -> object:
-    return step() or TaskFailed(build.target_result(goal).error or f'a source of "{goal.name}" failed')
+def _failure(build: Build, target: TargetNode) -> object:
+    return TaskFailed(build.target_result(target).error or f'a source of "{target.name}" failed')
 
 
-def _shared(build: Build, done: bool) -> bool:
-    """doit has no step at the end of a run, and no upload can go on once Python is exiting."""
+def _uploaded(build: Build, done: bool) -> bool:
+    """Return `done`, after waiting for the uploads if it is true. doit has no step at the end for that."""
     if done:
-        build.share()
+        build.upload()
     return done
 
 
-class _Current(UptodateCalculator):  # type: ignore[misc]
-    """Whether a target is up to date. doit gives this class its tasks, the user's among them."""
+class _UpToDate(UptodateCalculator):  # type: ignore[misc]
+    """Tells doit whether a target is up to date. doit gives this class all tasks, the user's among them."""
 
-    _theirs: ClassVar[list[Any] | None] = None
+    _users_tasks: ClassVar[list[Any] | None] = None
 
-    def __init__(self, build: Build, goal: TargetNode) -> None:
+    def __init__(self, build: Build, target: TargetNode) -> None:
         super().__init__()
-        self._build, self._goal = build, goal
+        self._build, self._target = build, target
 
     def __call__(self) -> bool:
-        build, goal = self._build, self._goal
-        if _Current._theirs is None:
-            _Current._theirs = [task for task in self.tasks_dict.values() if task.meta != OURS]
+        build = self._build
+        if _UpToDate._users_tasks is None:
+            _UpToDate._users_tasks = [task for task in self.tasks_dict.values() if task.meta != TASK_META]
         # One of the user's tasks may have written an input since we last looked.
-        if any(task.executed for task in _Current._theirs):
-            build.rebuilder.look_again()
+        if any(task.executed for task in _UpToDate._users_tasks):
+            build.rebuilder.restart(build.lookup)
         try:
-            return _shared(build, build.is_known(goal) and build.current(goal) is not None)
+            return _uploaded(build, build.statuses.of(self._target, build.lookup).status == "fresh")
         except (ModelmakeError, OSError):
             return False
-
-
-def _clean(build: Build, goal: TargetNode) -> None:
-    build.outputs.remove(goal.name)

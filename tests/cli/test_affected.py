@@ -7,6 +7,7 @@ import pytest
 
 from modelmake import UsageError
 from modelmake.core.graph.events import Listener
+from modelmake.core.inputs.reads.environment import PinRead
 from modelmake.workspace.affected import affected, find_change
 from modelmake.workspace.workspace import Workspace
 from tests.projects import Project
@@ -64,7 +65,7 @@ def clone(recorded, tmp_path, monkeypatch):
 def reached(project, *paths, since=None):
     workspace = Workspace(project.root)
     change = find_change(workspace, [project / path for path in paths], since)
-    return sorted(goal.name for goal in affected(workspace, None, change, Listener()))
+    return sorted(node.name for node in affected(workspace, None, change, Listener()))
 
 
 READS = ["services/x/reader"]
@@ -168,7 +169,8 @@ def test_only_the_pins_that_moved_count(clone):
     commit(clone)
     clone.edit("modelmake.lock", '"moved": "1"', '"moved": "2"')
     change = find_change(Workspace(clone.root), [], "HEAD")
-    assert (change.cause("pin:kept"), change.cause("pin:moved")) == (None, "the pin of moved changed")
+    assert PinRead.of("kept").affected_by(change) == []
+    assert PinRead.of("moved").affected_by(change) == ["the pin of moved"]
 
 
 def test_a_revision_that_cannot_be_used_is_explained(clone):

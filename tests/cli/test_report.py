@@ -8,9 +8,9 @@ from playwright.sync_api import expect, sync_playwright
 
 import modelmake
 from modelmake.cli.report import page
-from modelmake.cli.report.account import account, critical_path
-from modelmake.core.build.last_build import Step
+from modelmake.cli.report.data import critical_path, page_data
 from modelmake.core.graph.action import Action
+from modelmake.workspace.last_build import Step
 from modelmake.workspace.workspace import Workspace
 from tests.core import warned
 from tests.projects import wait_for
@@ -43,7 +43,7 @@ def project(project):
 
 
 def told(project, *patterns):
-    return {target["name"]: target for target in account(Workspace(project.root), patterns)["targets"]}
+    return {target["name"]: target for target in page_data(Workspace(project.root), patterns)["targets"]}
 
 
 def statuses(project):
@@ -121,7 +121,7 @@ def test_an_interrupted_build_is_not_taken_for_the_one_before(project):
     wait_for((project / "started").exists)
     process.send_signal(signal.SIGINT)
     process.communicate()
-    assert account(Workspace(project.root), [])["build"]["error"] == "interrupted"
+    assert page_data(Workspace(project.root), [])["build"]["error"] == "interrupted"
     assert statuses(project)["first"] == "skipped"
 
 
@@ -131,7 +131,7 @@ def test_it_does_without_what_is_damaged_or_no_longer_declared(project):
     project.write("build/first/manifest.json", '{"made_by": "modelmake", "files": 3}')
     assert statuses(project) == {"first": "built", "second": "built", "renamed": "not asked for"}
     project.write("build/.modelmake/last-build-1.json", "[1, 2")
-    assert account(Workspace(project.root), [])["build"] is None
+    assert page_data(Workspace(project.root), [])["build"] is None
 
 
 def test_a_broken_project_does_not_stop_the_report_of_another(project, capsys):

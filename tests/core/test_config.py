@@ -19,7 +19,7 @@ SAVED = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
-    "tabs": lambda text: text.replace(": ", ":\t").replace(" = ", "\t=\t").replace("\n", "\t\n\n").encode(),
+    "tabs": lambda text: text.replace(": ", ":\t").replace(" = ", "\t=\t").replace("\n", "\t\n\t\n").encode(),
     "no last newline": lambda text: text.rstrip().encode(),
 }
 
@@ -76,8 +76,6 @@ LAUGHS = "a0: &a0 [1, 2]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         ("n.yaml", "<<<<<<< HEAD\r\na: 1\r\n=======\r\na: 2\r\n>>>>>>> b\r\n", "line 1 is a merge conflict"),
         ("n.json", "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "Git LFS pointer"),
         ("n.yaml", "a:\n\tb: 1", "Indent it with spaces"),
-        ("n.yaml", "a: 1\n\t\nb: 1", "not even a comment or an empty line"),
-        ("n.yaml", "a: 'x'\n \t# why\nb: 1", "not even a comment or an empty line"),
         ("n.json", '{"a": "caf\xe9"}'.encode("latin-1"), "Save the file as UTF-8"),
         ("n.toml", 'a = "caf\xe9"'.encode("latin-1"), "Save the file as UTF-8"),
         ("n.yaml", "a: [1,\nb: }", "line 2 is not valid YAML"),
@@ -106,3 +104,9 @@ def test_a_bad_config_names_the_file_and_the_cause(tmp_path, name, content, word
         load(tmp_path, name, content)
     assert str(caught.value).startswith(f"{name}: ")
     assert words in str(caught.value)
+
+
+@pytest.mark.parametrize("between", ["\t", " \t# why", "\t\n\t# why\n\t"])
+def test_a_tab_may_start_a_comment_or_an_empty_line_and_stays_in_a_block(tmp_path, between):
+    (path := tmp_path / "n.yaml").write_text(f"a: 'x'\n{between}\nb: 1\n{between}\nc: |\n  p\n  \t# q\n")
+    assert load_config(path, "n.yaml") == {"a": "x", "b": 1, "c": "p\n\t# q\n"}

@@ -3,7 +3,7 @@
 import ast
 import gc
 
-from modelmake.core.inputs.reads import syntax_hash
+from modelmake.core.inputs.syntax import syntax_hash
 
 
 def test_a_module_is_hashed_even_if_other_code_is_parsed_meanwhile():

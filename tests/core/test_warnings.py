@@ -57,8 +57,8 @@ def test_every_kind_of_hit_has_the_warnings_and_the_same_manifest(project, remot
     hit(project, "fresh")
     hit(project.clone(share_store=True), "restored")
     hit(project.clone(share_store=False), "restored")
-    # With no summary, store or remote, only the history is left.
-    in_index(project, "delete from summaries")
+    # With no no-op entry, store or remote, only the last results are left.
+    in_index(project, "delete from noop")
     for folder in (project.store, remote):
         shutil.rmtree(folder)
     hit(project, "fresh")
@@ -152,9 +152,9 @@ def test_what_was_stored_without_warnings_still_loads(project, remote):
 
     for folder in (project.store, remote):
         shutil.rmtree(folder)
-    for table in ("actions", "summaries"):
+    for table in ("actions", "noop"):
         shorter = "cast(json_remove(cast(document as text), '$[#-1]') as blob)"
         in_index(project, f"update {table} set document = {shorter}")
     assert project.build("plain").statuses == {"plain": "fresh"}
-    in_index(project, "delete from summaries")
+    in_index(project, "delete from noop")
     assert project.build("plain").statuses == {"plain": "fresh"}

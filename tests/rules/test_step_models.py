@@ -60,4 +60,4 @@ def test_it_passes_with_a_warning_that_is_in_no_shared_record(project):
 )
 def test_every_rule_warns_of_a_steps_model_but_not_of_its_data(project, call, file):
     project.rules(f"{STEPS}    {call}")
-    assert Workspace(project.root).goal("t").warnings == ((doubt(file),) if file else ())
+    assert Workspace(project.root).node("t").warnings == ((doubt(file),) if file else ())

@@ -1,7 +1,7 @@
 import pytest
 
 from modelmake import UsageError
-from modelmake.core.cache.lookup import actions_for
+from modelmake.core.graph.action import actions_for
 from modelmake.workspace.workspace import Workspace
 
 
@@ -14,7 +14,7 @@ def stages(project, source):
         made = custom("made", "tools.py:make")
         tflite("mobile", {source})
     """)
-    actions = actions_for([Workspace(project.root).goal("mobile").files])
+    actions = actions_for([Workspace(project.root).node("mobile").files])
     return {action.stage.removeprefix("modelmake.stages.").partition(":")[0] for action in actions}
 
 
@@ -76,5 +76,5 @@ def test_a_bad_declaration_is_refused(project, keywords, message):
 def test_a_name_is_a_pinned_data_set_unless_it_reads_as_a_path(project, calibration, pin):
     project.write("data/a.csv", "")
     project.rules(f'tflite("mobile", "net.onnx", quantize="int8", calibration="{calibration}")')
-    actions = actions_for([Workspace(project.root).goal("mobile").files])
+    actions = actions_for([Workspace(project.root).node("mobile").files])
     assert [a.args["pinned"].location for a in actions if "pinned" in a.args] == ([pin] if pin else [])

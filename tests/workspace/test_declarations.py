@@ -96,12 +96,19 @@ def test_what_git_left_in_a_source_file_is_named(project, name, text, words):
 def test_sources_and_paths_as_people_save_them(tmp_path, pool, encoding):
     project = Project(tmp_path / "mon projet é [v2]", tmp_path / "le dépôt", pool)
     rules = 'from modelmake import *\r\nif 1:\r\n\tcustom("a", "mon dû/é 1.PY:make", params={"text": "é"})'
-    project.write("rules/règles de base.py", rules.encode(encoding))
-    project.write("mon dû/é 1.PY", f"# é\r\n{MAKE}\r\n".encode(encoding))
+    of_python = encoding.replace("16", "8")
+    project.write("rules/règles de base.py", rules.encode(of_python))
+    project.write("mon dû/é 1.PY", f"# é\r\n{MAKE}\r\n".encode(of_python))
     project.write("pyproject.toml", '[tool.modelmake]\r\nbuild_dir = "build"\r\n'.encode(encoding))
     project.build()
     assert project.output("a")["f"] == "é".encode()
     assert project.build().statuses == {"a": "fresh"}
+
+
+def test_python_in_utf_16_is_refused_with_the_remedy(project):
+    project.write("rules/main.py", "import modelmake".encode("utf-16"))
+    errors = project.compile("build", status=2).stderr
+    assert "rules/main.py: it has null bytes" in errors and "Save the file as UTF-8" in errors
 
 
 def test_rules_files_run_in_name_order_and_may_import_private_ones(project):

@@ -28,7 +28,7 @@ def command(folder: Path, paths: tuple[Path, ...], since: str | None, offline: b
         change = find_change(workspace, [folder / path for path in paths], since)
         reasons = affected(workspace, None, change, Display(verbose=False))
     if as_json:
-        targets = {goal.name: {"reason": reason} for goal, reason in reasons.items()}
+        targets = {node.name: {"reason": reason} for node, reason in reasons.items()}
         terminal.document({"schema": SCHEMA, "ok": True, "error": None, "targets": targets})
     elif reasons:
-        terminal.say("\n".join(goal.name for goal in reasons))
+        terminal.say("\n".join(node.name for node in reasons))

@@ -1,4 +1,4 @@
-"""An artifact's facts, which are as in its manifest, put into words."""
+"""Puts the details of an artifact, as its manifest has them, into words."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,26 +10,26 @@ _OF_ENGINES = ("backend", "precision", "builder", "architectures")
 Entries = list[tuple[str, str]]
 
 
-def sections(facts: Mapping[str, Any]) -> dict[str, Entries]:
+def sections(details: Mapping[str, Any]) -> dict[str, Entries]:
     """Names and values, under titles. A section that has nothing is left out."""
-    dimensions, files = facts.get("dimensions", {}), facts.get("files", {})
+    dimensions, files = details.get("dimensions", {}), details.get("files", {})
     found = {
-        "warnings": [("", _text(text)) for text in facts.get("warnings", ())],
-        "inputs": list(map(_tensor, facts.get("inputs", ()))),
-        "outputs": list(map(_tensor, facts.get("outputs", ()))),
-        "engine": _entries({key: facts[key] for key in _OF_ENGINES if key in facts}),
+        "warnings": [("", _text(text)) for text in details.get("warnings", ())],
+        "inputs": list(map(_tensor, details.get("inputs", ()))),
+        "outputs": list(map(_tensor, details.get("outputs", ()))),
+        "engine": _entries({key: details[key] for key in _OF_ENGINES if key in details}),
         "ranges": [(name, f"{d['low'] or 1} to {d['high']}") for name, d in dimensions.items() if d["high"]],
-        "opsets": _entries(facts.get("opsets")),
-        "IR version": [("", str(facts["ir_version"]))] if "ir_version" in facts else [],
+        "opsets": _entries(details.get("opsets")),
+        "IR version": [("", str(details["ir_version"]))] if "ir_version" in details else [],
         "files": [(name, terminal.size(file["size"])) for name, file in files.items()],
-        **{key: _entries(facts.get(key)) for key in ("metadata", "verification", "sources", "tools")},
+        **{key: _entries(details.get(key)) for key in ("metadata", "verification", "sources", "tools")},
     }
     return {title: entries for title, entries in found.items() if entries}
 
 
-def operators(facts: Mapping[str, Any]) -> list[tuple[str, int]]:
+def operators(details: Mapping[str, Any]) -> list[tuple[str, int]]:
     """Each operator with its count, the most common first."""
-    return sorted(facts.get("operators", {}).items(), key=lambda entry: -entry[1])
+    return sorted(details.get("operators", {}).items(), key=lambda entry: -entry[1])
 
 
 def _tensor(spec: Mapping[str, Any]) -> tuple[str, str]:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import click
 
-from modelmake.api import carry_out
 from modelmake.cli import terminal
 from modelmake.cli.completion import targets_argument
 from modelmake.cli.display import Display, Lines
@@ -15,6 +14,7 @@ from modelmake.core.base.errors import ModelmakeError, UsageError
 from modelmake.core.graph.results import BuildResult
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.settings.options import LEVELS, BuildOptions, Level
+from modelmake.workspace.carry_out import carry_out
 from modelmake.workspace.workspace import Workspace
 
 jobs_option = click.option(
@@ -73,16 +73,23 @@ def command(
 ) -> int:
     """Build targets, by default all. In a member project, that project's."""
     options = BuildOptions(
-        verify, require_verified, force, keep_going, dry_run, jobs, None, require_remote, cluster
+        verify=verify,
+        require_verified=require_verified,
+        force=force,
+        keep_going=keep_going,
+        dry_run=dry_run,
+        jobs=jobs,
+        require_remote=require_remote,
+        cluster=cluster,
     )
     junit = junit and folder / junit
     try:
         with terminal.stdout_reserved():
             workspace = Workspace(folder, locked=locked, offline=offline)
-            goals = _select(workspace, targets, affected_since, require_remote)
+            nodes = _select(workspace, targets, affected_since, require_remote)
         with ExitStack() as stack:
             display = stack.enter_context(display_for(as_json, verbose))
-            build = stack.enter_context(workspace.build(goals, options, display))
+            build = stack.enter_context(workspace.build(nodes, options, display))
             try:
                 result, status = carry_out(build), 1
             except KeyboardInterrupt:

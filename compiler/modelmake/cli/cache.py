@@ -13,7 +13,7 @@ from modelmake.core.graph.results import SCHEMA
 from modelmake.core.settings.context import store_folder
 from modelmake.core.settings.remote import RemoteSettings, remote_settings
 from modelmake.core.store.blobs import Store
-from modelmake.core.store.integrity import audit
+from modelmake.core.store.integrity import check_integrity
 from modelmake.workspace.settings import parse_size, store_bound
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -83,7 +83,7 @@ def gc(folder: Path, max_size: str | None, older_than: str | None, remote: bool,
 def verify(as_json: bool) -> int:
     """Check every hash in the store, and remove what is damaged."""
     store = Store(store_folder())
-    found = audit(store)
+    found = check_integrity(store)
     faults = [f"{path} {fault}" for path, fault in found.faults.items()]
     if as_json:
         counts = {"blobs": found.blobs, "records": found.records}

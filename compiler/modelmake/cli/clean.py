@@ -21,7 +21,7 @@ def command(folder: Path, targets: tuple[str, ...], dry_run: bool, as_json: bool
     """Remove outputs, by default all that modelmake made here. The store keeps them."""
     with terminal.stdout_reserved():
         workspace = Workspace(folder)
-        names = [goal.name for goal in workspace.targets.select(targets)] if targets else []
+        names = [node.name for node in workspace.targets.select(targets)] if targets else []
     with workspace.build([], BuildOptions(dry_run=True)) as build:
         outputs = build.outputs
         if not targets:

@@ -11,7 +11,6 @@ from typing import Any
 
 import click
 
-from modelmake.api import carry_out
 from modelmake.cli import terminal
 from modelmake.cli.build import verify_option
 from modelmake.cli.display import Lines
@@ -22,6 +21,7 @@ from modelmake.core.settings.options import BuildOptions, Level
 from modelmake.rules.base.rule import Target
 from modelmake.rules.export import export
 from modelmake.rules.tflite import EDGE_DTYPES, MODES, tflite
+from modelmake.workspace.carry_out import carry_out
 from modelmake.workspace.standalone import deliver, standalone_build
 
 _SIZES = ("batch_size", "sequence_length", "num_choices", "width", "height", "num_channels")

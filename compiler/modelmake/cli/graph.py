@@ -12,25 +12,25 @@ from modelmake.core.graph.target import TargetNode
 from modelmake.workspace.workspace import Workspace
 
 
-def _text(goals: Sequence[TargetNode]) -> Iterator[str]:
-    for goal in goals:
-        sources = ", ".join(source.name for source in goal.sources)
-        yield f"{goal.name} ({goal.rule})" + (f" <- {sources}" if sources else "")
+def _text(nodes: Sequence[TargetNode]) -> Iterator[str]:
+    for node in nodes:
+        sources = ", ".join(source.name for source in node.sources)
+        yield f"{node.name} ({node.rule})" + (f" <- {sources}" if sources else "")
 
 
-def _dot(goals: Sequence[TargetNode]) -> Iterator[str]:
+def _dot(nodes: Sequence[TargetNode]) -> Iterator[str]:
     yield "digraph targets {\n  rankdir=LR;\n  node [shape=box];"
-    yield from (f'  "{goal.name}" [label="{goal.name}\\n{goal.rule}"];' for goal in goals)
-    yield from (f'  "{source.name}" -> "{goal.name}";' for goal in goals for source in goal.sources)
+    yield from (f'  "{node.name}" [label="{node.name}\\n{node.rule}"];' for node in nodes)
+    yield from (f'  "{source.name}" -> "{node.name}";' for node in nodes for source in node.sources)
     yield "}"
 
 
-def _mermaid(goals: Sequence[TargetNode]) -> Iterator[str]:
+def _mermaid(nodes: Sequence[TargetNode]) -> Iterator[str]:
     # Names cannot be the ids: Mermaid reserves words such as "end".
-    ids = {goal: f"t{number}" for number, goal in enumerate(goals)}
+    ids = {node: f"t{number}" for number, node in enumerate(nodes)}
     yield "graph LR"
-    yield from (f'  {ids[goal]}["{goal.name} ({goal.rule})"]' for goal in goals)
-    yield from (f"  {ids[source]} --> {ids[goal]}" for goal in goals for source in goal.sources)
+    yield from (f'  {ids[node]}["{node.name} ({node.rule})"]' for node in nodes)
+    yield from (f"  {ids[source]} --> {ids[node]}" for node in nodes for source in node.sources)
 
 
 _FORMATS: dict[str, Callable[[Sequence[TargetNode]], Iterator[str]]] = {
@@ -54,6 +54,6 @@ _FORMATS: dict[str, Callable[[Sequence[TargetNode]], Iterator[str]]] = {
 def command(folder: Path, targets: tuple[str, ...], form: str) -> None:
     """Print targets and all that they are made from."""
     with terminal.stdout_reserved():
-        goals = Workspace(folder).targets.select(targets)
-    for line in _FORMATS[form](toposort(goals, lambda goal: goal.sources)):
+        nodes = Workspace(folder).targets.select(targets)
+    for line in _FORMATS[form](toposort(nodes, lambda node: node.sources)):
         terminal.say(line)

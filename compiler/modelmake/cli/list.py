@@ -29,4 +29,4 @@ def command(folder: Path, targets: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         terminal.document({"schema": SCHEMA, "ok": True, "error": None, "targets": listed})
     else:
-        terminal.columns([[name, *facts.values()] for name, facts in listed.items()])
+        terminal.columns([[name, *details.values()] for name, details in listed.items()])

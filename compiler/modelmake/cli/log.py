@@ -20,7 +20,7 @@ def command(folder: Path, target: str, only_path: bool) -> None:
     """Print what a target's stages wrote when each last ran here."""
     with terminal.stdout_reserved():
         workspace = Workspace(folder)
-        name = workspace.goal(target).name
+        name = workspace.node(target).name
     logs = workspace.context.log_folder(name)
     if only_path:
         terminal.say(str(logs))

@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from modelmake.api import carry_out
 from modelmake.cli import terminal
 from modelmake.cli.build import verify_option
 from modelmake.cli.display import Display, checked
@@ -15,6 +14,7 @@ from modelmake.core.build.manifest import read_manifest
 from modelmake.core.settings.options import BuildOptions, Level
 from modelmake.rules.base.rule import Target
 from modelmake.rules.replace_plugins import match_plugins, replace_plugins
+from modelmake.workspace.carry_out import carry_out
 from modelmake.workspace.standalone import deliver, saved_as, standalone_build
 
 _CONFIG = "config.yaml"
@@ -128,8 +128,8 @@ def _run(
         display.conclude(result)
         if not result.ok:
             return 1
-        (goal,) = build.asked
-        made = build.outputs.folder(goal.name)
+        (node,) = build.statuses.asked
+        made = build.outputs.folder(node.name)
         terminal.columns([_row(*plugin) for plugin in (read_manifest(made) or {})["plugins"].items()])
         for target in result.targets.values():
             if target.verification:

@@ -23,11 +23,11 @@ from modelmake.core.graph.results import SCHEMA
 def command(folder: Path, target: str, as_json: bool) -> None:
     """Show the facts of a target's artifact, or of a model file."""
     with chdir(folder), terminal.stdout_reserved():
-        facts = _facts(artifact_path(target))
+        details = _facts(artifact_path(target))
     if as_json:
-        terminal.document({"schema": SCHEMA, "ok": True, "error": None, **facts})
+        terminal.document({"schema": SCHEMA, "ok": True, "error": None, **details})
     else:
-        terminal.columns(list(_rows(facts)))
+        terminal.columns(list(_rows(details)))
 
 
 def _facts(path: Path) -> dict[str, Any]:
@@ -50,11 +50,11 @@ def _facts(path: Path) -> dict[str, Any]:
     return (manifest or signature | {"files": files}) | {"metadata": model.metadata}
 
 
-def _rows(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    if "target" in facts:
-        yield "target", f"{facts['target']} ({facts['rule']})"
-    for title, entries in sections(facts).items():
+def _rows(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if "target" in details:
+        yield "target", f"{details['target']} ({details['rule']})"
+    for title, entries in sections(details).items():
         for index, (name, value) in enumerate(entries):
             yield ("" if index else title), f"{name}: {value}" if name else value
-    if counts := operators(facts):
+    if counts := operators(details):
         yield "operators", ", ".join(f"{count} {name}" for name, count in counts)

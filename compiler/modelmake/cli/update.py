@@ -7,10 +7,9 @@ import click
 from modelmake.cli import terminal
 from modelmake.cli.completion import targets_argument
 from modelmake.cli.display import Display
-from modelmake.core.build import preflight
-from modelmake.core.cache.lookup import actions_for
-from modelmake.core.graph.action import Pin
+from modelmake.core.graph.action import Pin, actions_for
 from modelmake.core.settings.options import BuildOptions
+from modelmake.workspace import preflight
 from modelmake.workspace.workspace import Workspace
 
 
@@ -21,17 +20,17 @@ def command(folder: Path, targets: tuple[str, ...]) -> int:
     """Move the pins in modelmake.lock to what each download is now."""
     with terminal.stdout_reserved():
         workspace = Workspace(folder)
-        goals = workspace.targets.select(targets)
+        nodes = workspace.targets.select(targets)
     lock_file, display = workspace.lock_file, Display(verbose=False)
     before = dict(lock_file.pins)
-    with workspace.build(goals, BuildOptions(keep_going=True), display) as build:
-        needed = actions_for(output for goal in build.goals for output in build.needs(goal))
+    with workspace.build(nodes, BuildOptions(keep_going=True), display) as build:
+        needed = actions_for(build.needs(build.targets))
         downloads = {a: leaf.location for a in needed for leaf in a.leaves.values() if isinstance(leaf, Pin)}
         lock_file.release(downloads.values())
         for action in downloads:
-            preflight.check(workspace.targets.goals[action.target], [], build.rebuilder.lookup.snapshot)
+            preflight.check(workspace.targets.nodes[action.target], [], build.lookup.snapshot)
             build.run_action(action)
-        build.share()
+        build.upload()
         result = build.result()
     failed = any(target.error for target in result.targets.values())
     projects = workspace.targets.projects

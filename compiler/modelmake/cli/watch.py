@@ -34,8 +34,8 @@ def command(
 ) -> int:
     """Build targets, and again on each change, with warm workers. Ctrl-C ends it."""
     # `compile --help` loads every command, and needs neither watchfiles nor the workers.
-    from modelmake.workspace.followed import TOOLCHAIN
     from modelmake.workspace.watch import Watch
+    from modelmake.workspace.watched_reads import TOOLCHAIN
 
     def tell(name: str) -> None:
         terminal.note(f"Waiting for {name}, which is still being written.")

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from modelmake.core.inputs.module_paths import is_user_file
+from modelmake.core.inputs.reads.files import ExistsRead, ListingRead, PathRead
 from modelmake.core.tracking.importer import Importer, Imports
 from modelmake.core.tracking.tracker import Tracker
 from modelmake.stages import native_readers
@@ -42,13 +43,15 @@ class Script:
 def folders_with(folder: str, file: str) -> list[str]:
     """The names of the folders in `folder` that hold `file`. That is recorded outside the workspace too."""
 
-    def record(kind: str, path: str) -> str:
+    def record(kind: type[PathRead], path: str) -> str:
         if tracker := Tracker.current:
             tracker.read(kind, path)
         return path
 
-    names = sorted(name for name in os.listdir(record("listing", folder)) if not name.startswith((".", "__")))
-    return [name for name in names if os.path.isfile(record("exists", os.path.join(folder, name, file)))]
+    names = sorted(
+        name for name in os.listdir(record(ListingRead, folder)) if not name.startswith((".", "__"))
+    )
+    return [name for name in names if os.path.isfile(record(ExistsRead, os.path.join(folder, name, file)))]
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Settings, rules files and the lock file: all that turns a folder into goals for the engine."""
+"""Settings, rules files and the lock file: all that turns a folder into targets for the engine."""

@@ -1,4 +1,4 @@
-"""The targets that a change to some paths, or the work on a branch, reaches."""
+"""`compile affected`: the targets that a change to some paths, or the work on a branch, affects."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -9,11 +9,13 @@ from modelmake.core.base.errors import UsageError
 from modelmake.core.graph.events import Listener
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.inputs.changed_paths import ChangedPaths
-from modelmake.core.queries.affected import reached
+from modelmake.core.inputs.reads.files import GlobRead
+from modelmake.core.queries.affected import affected_targets
 from modelmake.core.settings.options import BuildOptions
 from modelmake.workspace import lockfile
 from modelmake.workspace.git import Branch
 from modelmake.workspace.projects import project_of, upward
+from modelmake.workspace.rules_reads import track_rules
 from modelmake.workspace.workspace import Workspace
 
 # These hold settings, or decide which packages a fresh machine installs.
@@ -35,6 +37,7 @@ _SETUP = (
 
 
 def find_change(workspace: Workspace, paths: Sequence[Path], since: str | None) -> ChangedPaths:
+    """The given paths, and what git says has changed since the revision `since`."""
     lock_path = workspace.root / lockfile.NAME
     moved = [str(path.absolute()) for path in paths]
     edited: list[str] = []
@@ -63,27 +66,27 @@ def affected(
     *,
     require_remote: bool = False,
 ) -> dict[TargetNode, str]:
-    """Those of the selected targets that are reached, each with a reason. None selects every target.
+    """The selected targets that are affected, each with a reason. None selects every target.
 
     No project may have been loaded yet, or what its rules files read would go unseen.
     """
     targets = workspace.targets
     assert not targets.declared
-    rules_reads: dict[str, dict[str, str | None]] = {}
-    targets.rules_reads = rules_reads
-    goals = targets.select_all() if patterns is None else targets.select(patterns)
+    reported = track_rules(workspace)
+    nodes = targets.select_all() if patterns is None else targets.select(patterns)
 
     @cache
-    def redeclared(project: str) -> str | None:
-        """Rules files share modules and so state. Any of them could alter any target of their project."""
-        return next(filter(None, map(change.cause, [*_setup(project), *rules_reads[project]])), None)
+    def rules_reads(project: str) -> list[str]:
+        # Rules files share modules, and so state. Any of them could alter any target of their project.
+        return [*_setup(project), *reported[project].values]
 
     options = BuildOptions(verify="off", dry_run=True, require_remote=require_remote)
-    with workspace.build(goals, options, listener) as build:
-        reasons = reached(build, change, lambda goal: redeclared(project_of(goal.name)))
-    return {goal: reasons[goal] for goal in goals if goal in reasons}
+    with workspace.build(nodes, options, listener) as build:
+        reasons = affected_targets(build, change, lambda node: rules_reads(project_of(node.name)))
+    return {node: reasons[node] for node in nodes if node in reasons}
 
 
 def _setup(project: str) -> Iterator[str]:
-    yield f"matches:{os.path.join(project, 'rules/*.[pP][yY]')}"
-    yield from (f"matches:{os.path.join(folder, name)}" for folder in upward(project) for name in _SETUP)
+    """The reads that stand for a project's set of rules files, its settings and its requirements."""
+    yield GlobRead.of(os.path.join(project, "rules/*.[pP][yY]"))
+    yield from (GlobRead.of(os.path.join(folder, name)) for folder in upward(project) for name in _SETUP)

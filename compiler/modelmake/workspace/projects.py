@@ -25,7 +25,7 @@ def project_of(target: str) -> str:
 
 
 class Projects:
-    """`start` is the folder that the command was given, relative to the workspace."""
+    """A workspace's projects. `start` is the folder that the command was given, relative to the workspace."""
 
     def __init__(self, root: Path, folders: Sequence[str] = (), start: str = ".") -> None:
         self.root = root
@@ -40,7 +40,7 @@ class Projects:
                 self._spellings[folder.lower()].add(folder)
 
     def default(self) -> list[str]:
-        """Those that a command works on when it is given no target."""
+        """The projects that a command works on when it is given no target."""
         for folder in upward(self.start):
             if folder in self.all and folder != ".":
                 return [folder]
@@ -55,16 +55,16 @@ class Projects:
                 )
         return []
 
-    def reached_by(self, pattern: str) -> list[str]:
-        """Those that could have a target whose whole name matches. A `*` matches a `/` too."""
+    def matching(self, pattern: str) -> list[str]:
+        """The projects that could have a target whose full name matches. A `*` matches a `/` too."""
         folder, _, last = pattern.rpartition("/")
         if "*" not in pattern:
             return [project for project in self.all if fnmatchcase(project, folder or ".")]
         start = WILDCARD.split(pattern)[0]
         nearest = [project_of(start)] if folder in ("", project_of(start)) else []
         below = [project for project in self.all if project != "." and f"{project}/".startswith(start)]
-        reached = nearest + [project for project in below if "*" in last or fnmatchcase(project, folder)]
-        return [project for project in dict.fromkeys(reached) if project in self.all]
+        found = nearest + [project for project in below if "*" in last or fnmatchcase(project, folder)]
+        return [project for project in dict.fromkeys(found) if project in self.all]
 
     def inside(self, target: str) -> str | None:
         """A project whose outputs would lie inside the folder of a target with this name."""
@@ -85,7 +85,7 @@ class Projects:
                 )
 
     def hint(self, target: str) -> str:
-        """What to say of a name that is unknown because of its project. Otherwise nothing."""
+        """A hint for a name that is unknown because of its project, or ""."""
         project, members = project_of(target), [p for p in self.all if p != "."]
         if (folder := os.path.normpath(target)) in members:
             return f" It is a project, whose targets are '{folder}/*'."

@@ -3,24 +3,35 @@
 import os
 import sys
 from contextlib import chdir, redirect_stdout
+from typing import TYPE_CHECKING
 
 from modelmake.core.base.errors import UsageError
-from modelmake.core.tracking.importer import Importer, ImportWatcher
+from modelmake.core.tracking.importer import Importer
 from modelmake.rules.base.rule import ProjectScope, current_scope
 
+if TYPE_CHECKING:
+    from modelmake.core.tracking.tracker import Tracker
 
-def run_rules(scope: ProjectScope, watcher: ImportWatcher | None = None) -> None:
+
+def run_rules(scope: ProjectScope, tracker: "Tracker | None" = None) -> None:
+    """Run the rules files of a project. A `tracker` is told what they read."""
     folder = scope.root / scope.project
     names = sorted(
         name
         for name in os.listdir(folder / "rules")
         if name.lower().endswith(".py") and not name.startswith((".", "_"))
     )
-    importer = Importer(scope.root, scope.project, watcher, scope.locator)
+    if tracker:
+        from modelmake.core.tracking.hooks import tracking
+
+        importer, importing = tracker.importer, tracking(tracker)
+    else:
+        importer = Importer(scope.root, scope.project, locator=scope.locator)
+        importing = importer.installed()
     token = current_scope.set(scope)
     try:
         # Standard output is kept for the command's own result.
-        with chdir(folder), redirect_stdout(sys.stderr), importer.installed():
+        with chdir(folder), redirect_stdout(sys.stderr), importing:
             for name in names:
                 importer.import_file(str(folder / "rules" / name))
     except UsageError:

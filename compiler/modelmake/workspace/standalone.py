@@ -38,14 +38,14 @@ def standalone_build(
         target = declare()
     finally:
         current_scope.reset(token)
-    goals = targets.plan([target.name])
+    nodes = targets.plan([target.name])
     remote, bound = remote_settings(os.environ), store_bound(root)
     temporary = Path(tempfile.mkdtemp(prefix="modelmake-")).resolve()
     pins = LockFile(temporary, temporary)
     context = Context(
         root, temporary, store_folder(), pins, DEFAULT_IGNORED, remote=remote, store_bound=bound
     )
-    build = Build(context, goals, options, listener)
+    build = Build(context, nodes, options, listener)
     try:
         yield build
     finally:

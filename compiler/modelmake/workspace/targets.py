@@ -1,12 +1,13 @@
-"""The declared targets: their names, how they refer to each other, and the goals that they become.
+"""The declared targets: their names, how they refer to each other, and the graph nodes that they become.
 
 A project's rules files run when one of its targets is first named, and a target is planned when it is first
 needed. So a mistake stops only the requests that reach it.
 """
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 from modelmake.core.base.errors import UsageError, suggest
 from modelmake.core.graph.target import TargetNode
@@ -14,6 +15,9 @@ from modelmake.core.inputs.module_paths import Locator
 from modelmake.rules.base.rule import Artifact, ProjectScope, Rule, Target
 from modelmake.workspace.projects import WILDCARD, Projects, project_of
 from modelmake.workspace.rules_files import run_rules
+
+if TYPE_CHECKING:
+    from modelmake.core.tracking.tracker import Tracker
 
 MAX_TARGETS = 100_000
 _FRAMES_PER_TARGET = 12
@@ -24,14 +28,16 @@ class NoTargetError(UsageError):
 
 
 class Targets:
+    """The targets of a workspace, loaded and planned on demand."""
+
     def __init__(self, projects: Projects) -> None:
         self.projects = projects
         self.declared: dict[str, Target] = {}
-        """Those of the projects that have been loaded."""
-        self.goals: dict[str, TargetNode] = {}
-        """Those that have been planned."""
-        self.rules_reads: dict[str, dict[str, str | None]] | None = None
-        """Set it to a dict, to be told there what the rules files of each project read."""
+        """The targets of the projects that have been loaded."""
+        self.nodes: dict[str, TargetNode] = {}
+        """The targets that have been planned."""
+        self.tracker_for: Callable[[str], Tracker | None] = lambda project: None
+        """Gives the tracker for the reads of a project's rules files, if they are to be tracked."""
         self._locator = Locator(projects.root)
         self._loaded: dict[str, list[str]] = {}
         self._by_lower_case: dict[str, Target] = {}
@@ -54,7 +60,7 @@ class Targets:
         self.declared[target.name] = self._by_lower_case[target.name.lower()] = target
 
     def artifact(self, source: Target | str, user: Rule, *, checked: bool = True) -> Artifact:
-        name = source.name if isinstance(source, Target) else _whole(source, user.scope.project)
+        name = source.name if isinstance(source, Target) else _full_name(source, user.scope.project)
         if name not in self.declared:
             self.load(project_of(name))
         if name not in self.declared:
@@ -74,13 +80,15 @@ class Targets:
         if project not in self._loaded and project in self.projects.all:
             self.projects.check(project)
             before = len(self.declared)
-            self._run_rules(ProjectScope(self.projects.root, project, self, self._locator))
+            run_rules(
+                ProjectScope(self.projects.root, project, self, self._locator), self.tracker_for(project)
+            )
             newest_first = zip(reversed(self.declared), range(len(self.declared) - before), strict=False)
             self._loaded[project] = [name for name, _ in newest_first][::-1]
         return self._loaded.get(project, [])
 
     def select(self, patterns: Sequence[str]) -> list[TargetNode]:
-        """The goals that names or globs stand for. None at all stands for those of the default projects."""
+        """The targets that names or globs match. With no pattern, all those of the default projects."""
         if not patterns:
             return self.plan(name for project in self.projects.default() for name in self.load(project))
         return self.plan(dict.fromkeys(name for pattern in patterns for name in self._names(pattern)))
@@ -97,35 +105,22 @@ class Targets:
         finally:
             sys.setrecursionlimit(limit)
             self._planning.clear()
-        return [self.goals[name] for name in names]
-
-    def _run_rules(self, scope: ProjectScope) -> None:
-        if self.rules_reads is None:
-            run_rules(scope)
-            return
-        from modelmake.workspace.rules_reads import RulesReads
-
-        watcher = RulesReads(scope.root)
-        self.rules_reads[scope.project] = watcher.reads
-        try:
-            with watcher.watching():
-                run_rules(scope, watcher)
-        finally:
-            # Which of its entries count is told better by a pattern.
-            watcher.reads.pop(f"listing:{scope.prefix}rules", None)
+        return [self.nodes[name] for name in names]
 
     def _names(self, pattern: str) -> list[str]:
-        """A pattern is taken in the current project first, and then from the workspace's root."""
-        readings = list(dict.fromkeys([_whole(pattern, self.projects.current), pattern.removeprefix("//")]))
-        for whole in readings:
-            names = [name for project in self.projects.reached_by(whole) for name in self.load(project)]
-            if whole in self.declared:
-                return [whole]
-            if WILDCARD.search(whole) and (found := [name for name in names if fnmatchcase(name, whole)]):
+        """The names that a pattern matches: in the current project, or else from the workspace's root."""
+        spellings = list(
+            dict.fromkeys([_full_name(pattern, self.projects.current), pattern.removeprefix("//")])
+        )
+        for full in spellings:
+            names = [name for project in self.projects.matching(full) for name in self.load(project)]
+            if full in self.declared:
+                return [full]
+            if WILDCARD.search(full) and (found := [name for name in names if fnmatchcase(name, full)]):
                 return found
-        whole = readings[-1 if "/" in pattern else 0]
-        hint = self._hint(whole) or " `compile list` shows them all."
-        raise NoTargetError(f'there is no target "{whole}".{hint}')
+        full = spellings[-1 if "/" in pattern else 0]
+        hint = self._hint(full) or " `compile list` shows them all."
+        raise NoTargetError(f'there is no target "{full}".{hint}')
 
     def _hint(self, name: str) -> str:
         return self.projects.hint(name) or suggest(name, self.declared)
@@ -136,22 +131,22 @@ class Targets:
             self._planning[name] = {}
             artifact = self.artifacts[name] = target.plan()
             named = self._planning.pop(name)
-            self.goals[name] = TargetNode(
+            self.nodes[name] = TargetNode(
                 name,
                 rule.title,
                 rule.kind,
-                artifact.files,
-                artifact.is_model,
-                artifact.checks,
-                tuple(self.goals[source] for source in named),
-                tuple(self.goals[source] for source, checked in named.items() if checked),
-                tuple(rule.actions),
-                rule.unmet,
-                tuple(rule.warnings),
+                files=artifact.files,
+                is_model=artifact.is_model,
+                checks=artifact.checks,
+                sources=tuple(self.nodes[source] for source in named),
+                checked_sources=tuple(self.nodes[source] for source, checked in named.items() if checked),
+                actions=tuple(rule.actions),
+                unmet=rule.unmet,
+                warnings=tuple(rule.warnings),
             )
         return self.artifacts[name]
 
 
-def _whole(name: str, project: str) -> str:
+def _full_name(name: str, project: str) -> str:
     """A name as the workspace knows it, given the project that it was written in."""
     return name.removeprefix("//") if name.startswith("//") or project == "." else f"{project}/{name}"

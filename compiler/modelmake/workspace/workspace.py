@@ -16,6 +16,7 @@ from modelmake.core.settings.context import Context, store_folder
 from modelmake.core.settings.options import BuildOptions
 from modelmake.core.settings.remote import remote_settings
 from modelmake.workspace.lockfile import LockFile
+from modelmake.workspace.preflight import check_remote
 from modelmake.workspace.projects import find_projects
 from modelmake.workspace.settings import find_settings
 from modelmake.workspace.targets import Targets
@@ -48,23 +49,26 @@ class Workspace:
         if offline:
             self.context = self.context.without_network()
 
-    def goal(self, name: str) -> TargetNode:
-        goals = self.targets.select([name])
-        if len(goals) > 1:
-            raise UsageError(f'"{name}" matches {len(goals)} targets.\nName one of them.')
-        return goals[0]
+    def node(self, name: str) -> TargetNode:
+        """The one target that a name or a glob matches."""
+        nodes = self.targets.select([name])
+        if len(nodes) > 1:
+            raise UsageError(f'"{name}" matches {len(nodes)} targets.\nName one of them.')
+        return nodes[0]
 
     @contextmanager
     def build(
         self,
-        goals: Sequence[TargetNode],
+        nodes: Sequence[TargetNode],
         options: BuildOptions,
         listener: Listener | None = None,
         pool: "Pool | None" = None,
         *,
         remote: bool = True,
     ) -> Iterator[Build]:
+        """A build of these targets, not yet started. With `remote=False` it uses no remote cache."""
         context = self.context if remote else replace(self.context, remote=None)
         options = replace(options, memory=self.settings.memory)
-        with closing(Build(context, goals, options, listener, pool)) as build:
+        check_remote(context, options)
+        with closing(Build(context, nodes, options, listener, pool)) as build:
             yield build

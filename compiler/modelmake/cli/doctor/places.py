@@ -31,18 +31,18 @@ def project(folder: Path) -> Iterator[Finding]:
         settings = find_settings(folder)
         targets = Targets(find_projects(settings, folder))
         yield _writable("build folder", settings.build_folder, "or set build_dir in [tool.modelmake]")
-        goals = targets.select([])
+        nodes = targets.select([])
     except NoProjectError as error:
         yield _explained("rules", str(error))._replace(status="absent")
         return
     except UsageError as error:
         yield _explained("rules", str(error))
         return
-    yield Finding("rules", "ok", f"{len(goals)} target{'s' * (len(goals) != 1)} in {settings.root}")
+    yield Finding("rules", "ok", f"{len(nodes)} target{'s' * (len(nodes) != 1)} in {settings.root}")
     lacking: dict[str, list[str]] = {}
-    for goal in targets.goals.values():
-        if goal.unmet:
-            lacking.setdefault(goal.unmet, []).append(goal.name)
+    for node in targets.nodes.values():
+        if node.unmet:
+            lacking.setdefault(node.unmet, []).append(node.name)
     for unmet, names in lacking.items():
         others = f" and {len(names) - 1} more" if len(names) > 1 else ""
         yield _explained("targets", f'"{names[0]}"{others} cannot be built: {unmet}')

@@ -7,7 +7,7 @@ import click
 from modelmake.cli import terminal
 from modelmake.cli.completion import targets_argument
 from modelmake.cli.report import page
-from modelmake.cli.report.account import account
+from modelmake.cli.report.data import page_data
 from modelmake.core.base.errors import UsageError
 from modelmake.core.base.paths import workspace_path
 from modelmake.core.graph.results import SCHEMA
@@ -32,7 +32,7 @@ def command(folder: Path, targets: tuple[str, ...], output: Path | None, show: b
     """
     with terminal.stdout_reserved():
         workspace = Workspace(folder)
-        text = page.render(account(workspace, targets))
+        text = page.render(page_data(workspace, targets))
     path = (folder / output).resolve() if output else workspace.context.build_folder / _FILE
     label = workspace_path(workspace.root, path)
     if not output and path.exists() and not page.is_ours(path):

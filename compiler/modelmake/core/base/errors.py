@@ -19,6 +19,10 @@ class DamageError(ModelmakeError):
     """A blob is missing from the store or does not match its hash. The engine makes it again."""
 
 
+class StoppedError(Exception):
+    """The build is not starting any more work."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return ' Did you mean "x"?' for the known name nearest to `name`, or nothing."""
     from difflib import get_close_matches

@@ -1,4 +1,4 @@
-"""The one hash of the project, xxh3-128, as 32 hexadecimal digits."""
+"""Hashes bytes, files and JSON with xxh3-128, as 32 hexadecimal digits."""
 
 import json
 import os
@@ -13,14 +13,28 @@ StrPath: TypeAlias = str | os.PathLike[str]
 # Small enough to stay in the processor's cache between being read, hashed and written.
 CHUNK = 1 << 19
 
+MISSING = "missing"
+"""Stands for the hash, or other value, of something that does not exist."""
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
+
 
 def hash_bytes(data: Buffer) -> str:
     return xxh3_128_hexdigest(data)
 
 
 def encode(value: object) -> bytes:
-    """JSON in the one spelling that is hashed and stored. The order of keys counts."""
-    return json.dumps(value, separators=(",", ":")).encode()
+    """Compact JSON, as it is hashed and stored. The order of keys counts."""
+    return _ENCODER.encode(value).encode()
+
+
+def literal(value: object) -> str:
+    """Plain data as it stands in a key: readable, so that a change can be explained, or hashed if it is long.
+
+    Unlike JSON, `repr` keeps apart a tuple and a list, and the keys 1 and "1".
+    """
+    text = repr(value)
+    return text if len(text) <= 1 << 16 else "#" + hash_bytes(text.encode(errors="surrogatepass"))
 
 
 def hash_json(value: object) -> str:

@@ -11,7 +11,7 @@ _PLAIN = re.compile(r"[^/.~\0][^/\0]*(?:/[^/.\0][^/\0]*)*")
 
 
 def is_plain(path: str) -> bool:
-    """Whether a path is relative, and so simple that there is no other way to spell it."""
+    """Whether a path is relative and already normalized."""
     return _PLAIN.fullmatch(path) is not None
 
 

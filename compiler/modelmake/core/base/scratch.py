@@ -1,4 +1,4 @@
-"""Temporary folders that the next build sweeps away if their owner was killed."""
+"""Temporary folders that the next build removes if their owner was killed."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from modelmake.core.base.locks import locked
 
 
 class Scratch:
-    """A folder inside `parent`. Its owner holds a lock beside it for as long as it is in use."""
+    """A temporary folder inside `parent`. Its owner holds a lock beside it for as long as it is in use."""
 
     def __init__(self, parent: Path) -> None:
         parent.mkdir(parents=True, exist_ok=True)
@@ -20,7 +20,7 @@ class Scratch:
         self.path.mkdir()
 
     def new(self) -> Path:
-        """A path inside it that nothing uses."""
+        """A new, unused path inside the folder."""
         return self.path / os.urandom(8).hex()
 
     def close(self) -> None:
@@ -29,6 +29,7 @@ class Scratch:
 
 
 def sweep(parent: Path) -> None:
+    """Remove the temporary folders in `parent` whose owners have ended."""
     for folder in parent.iterdir():
         if folder.is_dir():
             with suppress(OSError), locked(folder.with_suffix(".lock"), wait=False):

@@ -1,4 +1,4 @@
-"""Stamps: what `stat` says of a file, taken so that any later write changes it."""
+"""File stamps: a file's size, times and inode, taken so that any later write changes them."""
 
 import os
 import time
@@ -11,7 +11,7 @@ _COARSE_TICK_NS = 2_000_000_000
 
 
 def tick(status: os.stat_result) -> int:
-    """The longest that the clock of this file's system stands still, in nanoseconds."""
+    """The resolution of the file system's timestamps, in nanoseconds."""
     return _TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
 
 
@@ -27,12 +27,6 @@ def stamp(path: StrPath) -> str:
         return ""
 
 
-def is_recent(path: StrPath) -> bool:
-    """Whether it was written so lately that another write could leave its stamp as it is."""
-    status = os.stat(path)
-    return abs(time.time_ns() - status.st_mtime_ns) < tick(status)
-
-
 def settled_stamp(path: StrPath) -> str:
     """The stamp of a file that is about to be read. If it has only just changed, wait out the tick."""
     try:
@@ -44,3 +38,23 @@ def settled_stamp(path: StrPath) -> str:
         return stamp_of(status)
     time.sleep((tick(status) - age) / 1e9)
     return stamp(path)
+
+
+def backdated_stamp(path: StrPath) -> str:
+    """The stamp of a file that we have just written. Its mtime is set back, so that any write will show."""
+    earlier = time.time_ns() - 2 * tick(os.stat(path))
+    os.utime(path, ns=(earlier, earlier))
+    return stamp_of(os.stat(path))
+
+
+def folder_stamps(folder: str) -> dict[str, str]:
+    """The stamps of a folder of ours and all in it, by what is added to its path. A link gets ""."""
+    stamps = {}
+    for parent, inner, names in os.walk(folder):
+        status, prefix = os.stat(parent), parent.removeprefix(folder)
+        is_recent = abs(time.time_ns() - status.st_mtime_ns) < tick(status)
+        stamps[prefix] = backdated_stamp(parent) if is_recent else stamp_of(status)
+        for name in (*inner, *names):
+            path = f"{parent}/{name}"
+            stamps[f"{prefix}/{name}"] = "" if os.path.islink(path) else stamp(path)
+    return stamps

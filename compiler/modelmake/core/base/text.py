@@ -31,11 +31,6 @@ def file_text(data: bytes) -> str:
     return text
 
 
-def source_bytes(data: bytes) -> bytes:
-    """Python source as `compile` takes it."""
-    return file_text(data).encode() if json.detect_encoding(data) in ("utf-16", "utf-32") else data
-
-
 def is_lfs_pointer(head: bytes) -> bool:
     """Whether these are the first bytes of a Git LFS pointer file."""
     return head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"version https://git-lfs")

@@ -1,4 +1,4 @@
-"""Puts a DAG in order, without recursion: a chain of targets can be thousands long."""
+"""Topological sort, without recursion: a chain of targets can be thousands long."""
 
 from collections.abc import Callable, Container, Hashable, Iterable
 from typing import TypeVar
@@ -9,7 +9,7 @@ Node = TypeVar("Node", bound=Hashable)
 def toposort(
     roots: Iterable[Node], needs: Callable[[Node], Iterable[Node]], done: Container[Node] = ()
 ) -> list[Node]:
-    """`roots` and all that they need, each after what it needs. What is `done` is not looked into."""
+    """`roots` and all that they need, each after what it needs. Nodes that are `done` are left out."""
     ordered: list[Node] = []
     seen: set[Node] = set()
     stack = [(root, False) for root in reversed(list(roots))]

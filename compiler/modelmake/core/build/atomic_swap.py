@@ -13,28 +13,28 @@ _AT_FDCWD = -100
 _EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP
 
 
-def swap(new: Path, name: str, outputs: Path, parked: Path) -> None:
-    """Move `new` to `outputs / name`. What was there is left at `new`, or removed."""
+def swap(new: Path, name: str, outputs: Path, aside: Path) -> None:
+    """Move `new` to `outputs / name`. What was there ends up at `new`, or passes through `aside`."""
     place = outputs / name
     if not place.exists():
         place.parent.mkdir(parents=True, exist_ok=True)
         new.rename(place)
     elif not exchange(new, place):
-        parked.mkdir(exist_ok=True)
-        place.rename(parked / quote(name, safe=""))
+        aside.mkdir(exist_ok=True)
+        place.rename(aside / quote(name, safe=""))
         try:
             new.rename(place)
         finally:
-            repair(outputs, parked)
+            repair(outputs, aside)
 
 
-def repair(outputs: Path, parked: Path) -> None:
+def repair(outputs: Path, aside: Path) -> None:
     """Finish or undo a swap that was made of two renames."""
-    for old in parked.iterdir() if parked.is_dir() else ():
+    for old in aside.glob("*"):
         place = outputs / unquote(old.name)
         if old.name.startswith(".") or place.exists():
             # Renamed first, so that half a folder is never taken for the old one.
-            remove(old.rename(parked / f".{os.urandom(8).hex()}"))
+            remove(old.rename(aside / f".{os.urandom(8).hex()}"))
         else:
             place.parent.mkdir(parents=True, exist_ok=True)
             old.rename(place)

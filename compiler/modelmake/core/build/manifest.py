@@ -5,40 +5,62 @@ It is the same for every build of the same inputs, so it has no time, no user an
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from modelmake.core.base.toposort import toposort
 from modelmake.core.base.version import __version__
+from modelmake.core.cache.lookup import CacheLookup
+from modelmake.core.graph.results import TargetResult
 from modelmake.core.graph.target import TargetNode
-from modelmake.core.inputs.resolution import Resolution
+from modelmake.core.inputs.reads import parse_read
+from modelmake.core.inputs.reads.code import PackageRead
+from modelmake.core.inputs.reads.files import ContentRead
 
 MANIFEST = "manifest.json"
 FORMAT = 1
 _MAKER = "modelmake"
+_HASH_LENGTH = 32
 
 
 def render(
-    goal: TargetNode,
-    facts: Mapping[str, object],
-    files: Mapping[str, Mapping[str, object]],
-    made_by: list[Resolution],
-    verification: Mapping[str, object] | None,
-    warnings: Sequence[str],
+    target: TargetNode, lookup: CacheLookup, files: Mapping[str, object], status: TargetResult
 ) -> bytes:
-    """`facts` is the data of the goal's bundle, and `made_by` are its own actions that led to it."""
+    """The manifest of a target whose actions are resolved, with the verification and warnings of `status`."""
+    paths, downloads, tools = set(), {}, {"modelmake": __version__}
+    for action in toposort(
+        [target.files.action], lambda a: (u for u in a.upstream if u.target == target.name)
+    ):
+        for kind, value, name in lookup.resolved[action].inputs.values():
+            if kind == "pin":
+                downloads[name] = value
+            elif kind in ("file", "data") and name:
+                paths.add(name)
+        for text, value in lookup.resolved[action].read_set.items():
+            read = parse_read(text)
+            if isinstance(read, ContentRead) and len(value) == _HASH_LENGTH:
+                paths.add(read.name)
+            elif isinstance(read, PackageRead) and value != "ignored":
+                tools[read.name or "python"] = value
     document = {
         "format": FORMAT,
         "made_by": _MAKER,
-        "target": goal.name,
-        "rule": goal.rule,
-        **facts,
+        "target": target.name,
+        "rule": target.rule,
+        **lookup.resolver.data(target.files),
         "files": files,
-        "sources": _sources(goal, made_by),
-        "tools": _tools(made_by),
-        "verification": verification,
-        "warnings": warnings,
+        "sources": {
+            "targets": [source.name for source in target.sources],
+            "files": sorted(
+                {f".../{os.path.basename(path)}" if os.path.isabs(path) else path for path in paths}
+            ),
+            "downloads": dict(sorted(downloads.items())),
+        },
+        "tools": dict(sorted(tools.items())),
+        "verification": status.verification,
+        "warnings": status.warnings,
     }
     return json.dumps(document, indent=2).encode() + b"\n"
 
@@ -53,34 +75,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def is_damaged_manifest(folder: Path) -> bool:
-    """Whether a manifest that cannot be read still starts as ours do."""
+    """Whether a manifest that cannot be parsed still starts as ours do."""
     with suppress(OSError):
         return f'"made_by": "{_MAKER}"'.encode() in (folder / MANIFEST).read_bytes()[:64]
     return False
-
-
-def _sources(goal: TargetNode, made_by: list[Resolution]) -> dict[str, object]:
-    files, downloads = set(), {}
-    for resolution in made_by:
-        for fact in resolution.inputs.values():
-            if fact.kind == "pin":
-                downloads[fact.name] = fact.value
-            elif fact.kind in ("file", "data") and fact.name:
-                files.add(fact.name)
-        for read, value in resolution.read_set.items():
-            if read.startswith(("module:", "file:")) and len(value) == 32:
-                files.add(read.partition(":")[2])
-    return {
-        "targets": [source.name for source in goal.sources],
-        "files": sorted({f".../{os.path.basename(name)}" if os.path.isabs(name) else name for name in files}),
-        "downloads": dict(sorted(downloads.items())),
-    }
-
-
-def _tools(made_by: list[Resolution]) -> dict[str, str]:
-    tools = {"modelmake": __version__}
-    for resolution in made_by:
-        for read, value in resolution.read_set.items():
-            if read.startswith(("package:", "python:")) and value != "ignored":
-                tools[read.partition(":")[2] or "python"] = value
-    return dict(sorted(tools.items()))

@@ -1,18 +1,17 @@
-"""The folders under `build/`: whether one is current, and writing or removing it whole."""
+"""The folders under `build/`: reading what one holds, and writing or removing it whole."""
 
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from modelmake.core.base.errors import StageError
-from modelmake.core.base.hashing import StrPath, hash_bytes, hash_file
+from modelmake.core.base.hashing import hash_bytes, hash_file
 from modelmake.core.base.locks import locked
 from modelmake.core.base.paths import files_under, workspace_path
-from modelmake.core.base.stamps import is_recent, settled_stamp, stamp, stamp_of, tick
+from modelmake.core.base.stamps import backdated_stamp, settled_stamp, stamp
 from modelmake.core.build.manifest import MANIFEST, is_damaged_manifest, read_manifest
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.settings.context import Context
@@ -26,22 +25,14 @@ Files: TypeAlias = dict[str, dict[str, Any]]
 """The `size` and `hash` of each file, as in the manifest."""
 
 
-class Seal(NamedTuple):
-    """A target's folder at a moment when it was right."""
-
-    stamps: dict[str, str]
-    """Of each file in it, and of each folder, so that a new file shows too."""
-    first: str
-    size: int
-
-
 class OutputFolders:
+    """The targets' folders, each known by its target's name."""
+
     def __init__(self, context: Context, store: Store, index: Index) -> None:
         self._context = context
         self._store = store
         self._index = index
-        self._parked = context.state_folder / "replaced"
-        self._prefix = f"{context.build_folder}/"
+        self._moved_aside = context.state_folder / "replaced"
         self._guard = threading.Lock()
         self._scratch: Scratch | None = None
         self._removals: list[threading.Thread] = []
@@ -49,15 +40,15 @@ class OutputFolders:
     def folder(self, target: str) -> Path:
         return self._context.build_folder / target
 
-    def path(self, goal: TargetNode, first_file: str) -> Path:
+    def path(self, target: TargetNode, first_file: str) -> Path:
         """A model's file, or any other target's folder."""
-        return self.folder(f"{goal.name}/{first_file}" if goal.is_model else goal.name)
+        return self.folder(f"{target.name}/{first_file}" if target.is_model else target.name)
 
     def label(self, target: str) -> str:
         return workspace_path(self._context.root, self.folder(target))
 
     def files(self, target: str, bundle: str) -> Files | None:
-        """The files in the target's folder, if they are exactly those of `bundle`. The manifest is apart."""
+        """The files in the target's folder, if they are exactly those of `bundle`, less the manifest."""
         entry = self._index.output(target)
         if not isinstance(entry, dict) or entry.get("bundle") != bundle or self.folder(target).is_symlink():
             return None
@@ -74,28 +65,8 @@ class OutputFolders:
     def has_manifest(self, target: str, manifest: bytes) -> bool:
         return self._hash(target, MANIFEST) == hash_bytes(manifest)
 
-    def seal(self, target: str, bundle: str, manifest: bytes) -> Seal | None:
-        """None if the folder is not what it should be. Stamps come first, so that no change slips between."""
-        folder, stamps = self._prefix + target, {}
-        try:
-            for parent, inner, names in os.walk(folder):
-                if any(os.path.islink(f"{parent}/{name}") for name in (*inner, *names)):
-                    return None
-                stamps[parent[len(folder) :]] = _sealed(parent) if is_recent(parent) else stamp(parent)
-                stamps |= {f"{parent[len(folder) :]}/{name}": stamp(f"{parent}/{name}") for name in names}
-        except OSError:
-            return None
-        files = self.files(target, bundle)
-        if files is None or not self.has_manifest(target, manifest):
-            return None
-        return Seal(stamps, next(iter(files), ""), sum(file["size"] for file in files.values()))
-
-    def is_sealed(self, target: str, seal: Seal) -> bool:
-        """Raises OSError if a file has gone."""
-        folder = self._prefix + target
-        return [stamp_of(os.lstat(folder + name)) for name in seal.stamps] == list(seal.stamps.values())
-
     def write(self, target: str, bundle: str, manifest: Callable[[Files], bytes]) -> Files:
+        """Replace a target's folder by the files of `bundle`, and the manifest that is rendered for them."""
         from modelmake.core.base.scratch import remove
         from modelmake.core.build.atomic_swap import swap
 
@@ -105,10 +76,10 @@ class OutputFolders:
             hashes = self._store.extract(stored, staged)
             files = {name: {"size": stored[name].size, "hash": hashes[name]} for name in stored}
             (staged / MANIFEST).write_bytes(text := manifest(files))
-            stamps = {name: _sealed(staged / name) for name in (*hashes, MANIFEST)}
+            stamps = {name: backdated_stamp(staged / name) for name in (*hashes, MANIFEST)}
             with self._exclusive():
                 self._make_way(target)
-                swap(staged, target, self._context.build_folder, self._parked)
+                swap(staged, target, self._context.build_folder, self._moved_aside)
         except BaseException:
             remove(staged)
             raise
@@ -145,6 +116,7 @@ class OutputFolders:
                 yield from self.made(target)
 
     def is_ours(self, target: str) -> bool:
+        """Whether modelmake made the target's folder, and so may replace it."""
         folder = self.folder(target)
         if folder.is_symlink() or not folder.is_dir():
             return False
@@ -167,11 +139,11 @@ class OutputFolders:
     def repair(self) -> None:
         """Put back a folder that a crash left moved aside."""
         with suppress(OSError):
-            if os.listdir(self._parked):
+            if os.listdir(self._moved_aside):
                 from modelmake.core.build.atomic_swap import repair
 
                 with self._exclusive():
-                    repair(self._context.build_folder, self._parked)
+                    repair(self._context.build_folder, self._moved_aside)
 
     def close(self) -> None:
         for removal in self._removals:
@@ -189,15 +161,16 @@ class OutputFolders:
                 self.folder(str(above)).rmdir()
 
     def _make_way(self, target: str) -> None:
-        """A target may have become a project, or a project a target. The outputs of the old one then go."""
+        """Remove outputs that are in a target's way: a target may have become a project, or the reverse."""
         for above in map(str, Path(target).parents[:-1]):
             if self.is_ours(above):
                 self._discard(above)
         folder = self.folder(target)
         if self.is_ours(target):
             return
-        for inner in [] if folder.is_symlink() else list(self.made(target)):
-            self._discard(inner)
+        if not folder.is_symlink():
+            for inner in list(self.made(target)):
+                self._discard(inner)
         is_empty = folder.is_dir() and not folder.is_symlink() and not os.listdir(folder)
         if os.path.lexists(folder) and not is_empty:
             raise StageError(
@@ -223,10 +196,3 @@ class OutputFolders:
 
     def _exclusive(self) -> AbstractContextManager[None]:
         return locked(self._context.state_folder / "outputs.lock")
-
-
-def _sealed(path: StrPath) -> str:
-    """Stamp a file that we have just written. Its mtime goes back a tick, so that any write will show."""
-    earlier = time.time_ns() - 2 * tick(os.stat(path))
-    os.utime(path, ns=(earlier, earlier))
-    return stamp_of(os.stat(path))

@@ -16,27 +16,27 @@ _Found: TypeAlias = dict[tuple[str, str], None]
 
 
 class Warnings:
-    """Collects them from the results of one view. Each action is visited once, however long a chain is."""
+    """Collects warnings from resolved actions. Each action is visited once, however long a chain is."""
 
     def __init__(self, resolved: Mapping[Action, Resolution]) -> None:
         self._resolved = resolved
         self._declared: dict[TargetNode, _Found] = {}
         self._recorded: dict[Action, _Found] = {}
 
-    def of(self, goal: TargetNode, actions: Iterable[Action]) -> tuple[str, ...]:
-        """Those of `goal`'s rule, of `actions`, and of all upstream. Another target's start with its name."""
-        found = dict(self._of_rules(goal))
+    def of(self, node: TargetNode, actions: Iterable[Action]) -> tuple[str, ...]:
+        """The warnings of a rule, of `actions` and of all upstream. Another target's start with its name."""
+        found = dict(self._of_rules(node))
         for action in actions:
             if action in self._resolved:
                 found |= self._of_records(action)
-        own = [text for target, text in found if target == goal.name]
+        own = [text for target, text in found if target == node.name]
         return (*own, *(f"{target}: {text}" for target, text in found if text not in own))
 
-    def _of_rules(self, goal: TargetNode) -> _Found:
-        for each in toposort([goal], lambda goal: goal.sources, self._declared):
+    def _of_rules(self, node: TargetNode) -> _Found:
+        for each in toposort([node], lambda node: node.sources, self._declared):
             found = {warning: None for source in each.sources for warning in self._declared[source]}
             self._declared[each] = found | {(each.name, text): None for text in each.warnings}
-        return self._declared[goal]
+        return self._declared[node]
 
     def _of_records(self, action: Action) -> _Found:
         for each in toposort([action], lambda action: action.upstream, self._recorded):

@@ -1,136 +1,125 @@
-"""One consistent look at a build: a snapshot of the inputs, and the outputs that are known for them."""
+"""The cache look-up: finds an action's result in this checkout's last build, the store or the remote."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from modelmake.core.base.errors import DamageError, ModelmakeError
-from modelmake.core.base.toposort import toposort
-from modelmake.core.build.warnings import Warnings
 from modelmake.core.cache.explain import Comparison
 from modelmake.core.cache.last_results import LastResults
-from modelmake.core.graph.action import Action, Output
-from modelmake.core.inputs.keys import InputResolver, InputValues, key_of, members
+from modelmake.core.graph.action import Action, Output, actions_for
+from modelmake.core.inputs.keys import InputValues, key_of
 from modelmake.core.inputs.resolution import Resolution
+from modelmake.core.inputs.resolver import InputResolver
 from modelmake.core.inputs.snapshot import Snapshot
-from modelmake.core.remote.session import RemoteSession
-from modelmake.core.settings.context import Context
 from modelmake.core.store.blobs import Store
-from modelmake.core.store.bundle import Bundle
-from modelmake.core.store.index import Index
 from modelmake.core.store.records import ReadSet, Records
 
 if TYPE_CHECKING:
     from modelmake.core.remote.cache import RemoteCache
+    from modelmake.core.remote.session import RemoteSession
 
 FIRST_BUILD = "first build"
 
 
-def actions_for(outputs: Iterable[Output], done: Collection[Action] = ()) -> list[Action]:
-    return toposort((output.action for output in outputs), lambda action: action.upstream, done)
-
-
 class CacheLookup:
-    """It looks results up, and runs nothing.
-
-    A `check_blobs` view, made after damage was met, believes no record until it has checked every blob of it.
-    """
+    """The results that are known for one snapshot of the inputs. It runs nothing."""
 
     def __init__(
-        self,
-        context: Context,
-        store: Store,
-        index: Index,
-        last_results: LastResults,
-        forced: Collection[Action],
-        session: RemoteSession | None,
-        *,
-        check_blobs: bool = False,
+        self, snapshot: Snapshot, store: Store, last_results: LastResults, session: "RemoteSession | None"
     ) -> None:
-        self.snapshot = Snapshot(context, index)
-        self.resolver = InputResolver(self.snapshot, store, index, self.hash_of)
+        self.snapshot = snapshot
+        self.store = store
         self.last_results = last_results
-        self.check_blobs = check_blobs
+        self.resolver = InputResolver(snapshot, store, self.hash_of)
         self.resolved: dict[Action, Resolution] = {}
-        self.warnings = Warnings(self.resolved)
-        self._store = store
+        self.forced: set[Action] = set()
+        """The actions that miss whatever is cached."""
+        self.check_blobs = False
+        """Whether a record is used only once all its blobs have been hashed, since damage has been met."""
         self._records = Records(store)
-        self._forced = forced
         self._session = session
 
+    def renewed(self, *, check_blobs: bool) -> "CacheLookup":
+        """A look-up that starts over, with a new snapshot."""
+        lookup = CacheLookup(self.resolver.renewed().snapshot, self.store, self.last_results, self._session)
+        lookup.forced, lookup.check_blobs = self.forced, check_blobs
+        return lookup
+
     def hash_of(self, output: Output) -> str | None:
-        resolution = self.resolved.get(output.action)
-        return resolution.record.outputs[output.name] if resolution else None
+        return self.known(output) if output.action in self.resolved else None
 
     def known(self, output: Output) -> str:
+        """The hash of an output whose action has been resolved."""
         return self.resolved[output.action].record.outputs[output.name]
 
     def find(self, outputs: Sequence[Output]) -> bool:
-        """Resolve what can be without running anything, and tell whether that is all of `outputs`."""
+        """Look up `outputs` and all upstream of them, and tell whether every one was a hit."""
         for action in actions_for(outputs, self.resolved):
             self._try(action)
         return all(output.action in self.resolved for output in outputs)
 
-    def find_ahead(self, outputs: Iterable[Output]) -> None:
-        """With a remote, look up side by side what `find` is going to. It only saves time."""
+    def prefetch(self, outputs: Iterable[Output]) -> None:
+        """With a remote, look up in parallel what `find` is going to. It only saves time."""
         if self._session and (actions := actions_for(outputs, self.resolved)):
             from modelmake.core.cache.prefetch import by_depth
 
             by_depth(actions, self._try)
 
     def look_up(self, action: Action, inputs: InputValues) -> Resolution | None:
-        if action in self._forced or any(
-            entry.kind == "pin" and not entry.value for entry in inputs.values()
-        ):
+        """Resolve an action whose upstream actions are resolved. None is a cache miss."""
+        if action in self.forced or any(kind == "pin" and not value for kind, value, _ in inputs.values()):
             return None
         key, last = key_of(action, inputs), self.last_results.last(action)
         same_key = last is not None and last.key == key and not (self.check_blobs or last.fault)
         if last and same_key and self.resolver.read_set(action, last.read_set) == last.read_set:
             return self.accept(action, last)
-        for source in self._sources():
-            for earlier in source.read_sets(key):
+        for cache in self._caches():
+            for earlier in cache.read_sets(key):
                 read_set = self.resolver.read_set(action, earlier)
-                if (record := source.get(key, read_set)) is None:
+                if (record := cache.get(key, read_set)) is None:
                     continue
                 found = Resolution(key, inputs, read_set, record, (), last.peak_memory if last else 0)
-                if not self.check_blobs or self.is_complete(found):
-                    if self._session and source is not self._records:
+                if self.is_usable(found):
+                    if self._session and cache is not self._records:
                         self._session.note_shared(action, found)
                     return self.accept(action, replace(found, causes=self.causes(action, inputs)))
         return None
 
-    def fetch(self, output: Output, member: str = "") -> None:
-        """Get from the remote what the store lacks of a known output, or of one member of it."""
-        if self._session:
-            self._fetch(self.resolved[output.action], self.known(output), member, self._store.has)
-
-    def is_complete(self, resolution: Resolution) -> bool:
-        """Whether the store has all of it, whole, after fetching what can be fetched."""
-        with suppress(DamageError):
-            for bundle in resolution.record.outputs.values() if self._session else ():
-                self._fetch(resolution, bundle, "", self._store.is_intact)
-        return self._records.is_complete(resolution.record)
-
-    def earlier_reads(self, action: Action, inputs: InputValues) -> Iterator[ReadSet]:
-        """What it read when it last ran here, and what any run on these declared inputs read."""
-        if last := self.last_results.last(action):
-            yield last.read_set
-        for source in self._sources():
-            yield from source.read_sets(key_of(action, inputs))
-
     def accept(self, action: Action, resolution: Resolution, *, ran: bool = False) -> Resolution:
+        """Take this as the action's result, remember it, and have it uploaded."""
         self.resolved[action] = resolution
         self.last_results.save(action, resolution)
         if self._session:
-            self._session.offer(action, self.resolved, ran=ran, doubted=self.check_blobs)
+            self._session.offer(action, self.resolved, ran=ran, recheck=self.check_blobs)
         return resolution
+
+    def fetch(self, output: Output, member: str = "") -> None:
+        """Download what the store lacks of a known output, or of one member of it."""
+        self._fetch(self.resolved[output.action], self.known(output), member, self.store.has)
+
+    def is_usable(self, resolution: Resolution) -> bool:
+        """With `check_blobs`, whether all of a result is in the store and intact, or can be downloaded."""
+        if not self.check_blobs:
+            return True
+        with suppress(DamageError):
+            for bundle in resolution.record.outputs.values():
+                self._fetch(resolution, bundle, "", self.store.is_intact)
+        return self._records.is_complete(resolution.record)
+
+    def earlier_reads(self, action: Action, inputs: InputValues) -> Iterator[ReadSet]:
+        """The read sets of an action's last run here, and of any run on these inputs."""
+        if last := self.last_results.last(action):
+            yield last.read_set
+        for cache in self._caches():
+            yield from cache.read_sets(key_of(action, inputs))
 
     def causes(self, action: Action, inputs: InputValues) -> tuple[str, ...]:
         """What has changed since the action's last result. It is empty if nothing is known to have."""
-        if action in self._forced:
+        if action in self.forced:
             return ("--force",)
-        comparison = Comparison(action, self._store, self._causes_of)
+        comparison = Comparison(action, self.store, self.changes_of)
         if last := self.last_results.last(action):
             causes = list(comparison.inputs(last.inputs, inputs))
             old, notes = last.read_set, last.record.notes
@@ -142,13 +131,17 @@ class CacheLookup:
             causes.append(f"its last run met a fault: {last.fault}")
         return tuple(dict.fromkeys(causes)) or (() if last else (FIRST_BUILD,))
 
+    def changes_of(self, action: Action) -> Sequence[str]:
+        """The causes of a resolved action, unless this is its first build."""
+        return [cause for cause in self.resolved[action].causes if cause != FIRST_BUILD]
+
     def remote_mismatch(self, action: Action, inputs: InputValues) -> list[str]:
-        """What keeps the nearest entry of the remote from serving an action whose sources are known."""
+        """Why the remote's nearest entry does not serve an action whose upstream actions are resolved."""
         if self._session is None:
             return []
         from modelmake.core.remote.record_format import public_inputs
 
-        remote, comparison = self._session.cache, Comparison(action, self._store, lambda _: ())
+        remote, comparison = self._session.cache, Comparison(action, self.store)
         differences = [
             list(comparison.read_set(theirs, self.resolver.read_set(action, theirs), {}))
             for theirs in remote.read_sets(key_of(action, inputs))
@@ -164,16 +157,13 @@ class CacheLookup:
             if all(source in self.resolved for source in action.upstream):
                 self.look_up(action, self.resolver.inputs(action))
 
-    def _sources(self) -> Iterator["Records | RemoteCache"]:
+    def _caches(self) -> Iterator["Records | RemoteCache"]:
         yield self._records
         if self._session:
             yield self._session.cache
 
     def _fetch(self, resolution: Resolution, bundle: str, member: str, has: Callable[[str], bool]) -> None:
-        assert self._session
-        blobs = Bundle(members(self._store.bundle(bundle), member)).blobs()
-        if lacking := [blob for blob in blobs if not has(blob.hash)]:
-            self._session.cache.fetch(resolution, lacking, has)
-
-    def _causes_of(self, action: Action) -> Sequence[str]:
-        return [cause for cause in self.resolved[action].causes if cause != FIRST_BUILD]
+        if self._session:
+            blobs = self.store.bundle(bundle).subset(member).blobs()
+            if lacking := [blob for blob in blobs if not has(blob.hash)]:
+                self._session.cache.fetch(resolution, lacking, has)

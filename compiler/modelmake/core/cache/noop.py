@@ -1,178 +1,177 @@
-"""A summary of each finished target, from which a later build can tell cheaply that it has nothing to do.
+"""The no-op path: a shortcut that finds a target up to date without looking up its actions one by one.
 
-A summary never decides that something must run, nor says why. If any part of it fails to hold, the target
-goes the usual way, action by action. Its reads are those that the valuer was seen to make for the keys.
+A build leaves an entry for each target that it found or made up to date. The entry holds if the rules give
+the same keys (see `keys.Resolver`), every read has the same value, and the folder has the same stamps. It
+never decides that something must run: a target whose entry does not hold goes the usual way.
 """
 
-from collections.abc import Callable, Container, Mapping, Sequence
+import os
+from collections.abc import Container, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from modelmake.core.base.errors import ModelmakeError
-from modelmake.core.base.hashing import hash_bytes, hash_json
-from modelmake.core.base.stamps import stamp
+from modelmake.core.base.hashing import hash_json
+from modelmake.core.base.stamps import stamp, stamp_of
 from modelmake.core.base.toposort import toposort
-from modelmake.core.build.output_folders import OutputFolders, Seal
 from modelmake.core.cache.lookup import CacheLookup
 from modelmake.core.graph.action import Action
 from modelmake.core.graph.results import ActionResult, TargetResult
 from modelmake.core.graph.target import TargetNode
-from modelmake.core.store.index import Index
+from modelmake.core.inputs.keys import Resolver, key_of
+from modelmake.core.inputs.reads import parse_read
+from modelmake.core.inputs.reads.code import ModelmakeRead
+from modelmake.core.inputs.reads.files import FileRead
+from modelmake.core.inputs.reads.members import MemberRead
 from modelmake.core.store.records import ReadSet
 
+_UNRESOLVED = Resolver()
 
-class _Summary(NamedTuple):
+
+class _NoopEntry(NamedTuple):
     declaration: str
-    """The hash of all that its rule declared, and of the `state` of each of its sources."""
+    """The hash of its unresolved keys, of the rest that its rule declared, and of its sources' `state`."""
     state: str
-    """The hash of that, of what its actions read, and of what they gave."""
+    """The hash of that, of its reads, and of its outputs."""
     files: dict[str, tuple[str | None, str]]
-    """The files that its actions take or read: a stamp that vouches for each, and its hash."""
-    shared: str
-    """The hash of all their other reads, of code and packages, which many targets have in common."""
+    """The stamp and the hash of each file that it read."""
+    other_reads: str
+    """The hash of the read set of all else, such as code and packages, which many targets share."""
+    folder: dict[str, str]
+    """The stamps of its folder. There are none if it was only needed by another target."""
     kinds: list[str]
-    verification: dict[str, Any] | None
-    seal: Seal | None
-    """None if the target was not asked for."""
-    warnings: Sequence[str] = ()
+    path: str | None
+    size: int | None
+    verification: Mapping[str, Any] | None
+    warnings: Sequence[str]
 
 
-class Summaries:
-    """`gated` has the goals whose checks this build needs. A summary holds only for the same `audience`:
-    the remote that the goal's results have been uploaded to.
+class NoopCache:
+    """The no-op entries of one build.
+
+    `checked` has the targets whose checks it needs. `destination` names the remote that results are uploaded
+    to, so that an entry does not keep them from a new one.
     """
 
-    def __init__(
-        self,
-        index: Index,
-        outputs: OutputFolders,
-        lookup: CacheLookup,
-        gated: Container[TargetNode],
-        audience: str,
-    ) -> None:
-        self._audience = audience
+    def __init__(self, lookup: CacheLookup, checked: Container[TargetNode], destination: str) -> None:
         self.lookup = lookup
-        self._index = index
-        self._outputs = outputs
-        self._gated = gated
-        self._prefix = f"{lookup.snapshot.context.root}/"
+        self._snapshot = lookup.snapshot
+        self._build_folder = lookup.snapshot.context.build_folder
+        self._checked = checked
+        self._settings = [ModelmakeRead.of().value(lookup.snapshot), destination]
         self._states: dict[TargetNode, str] = {}
-        self._held: dict[str, bool] = {}
+        self._unchanged: dict[str, bool] = {}
 
     def fresh(
-        self,
-        goals: Sequence[TargetNode],
-        asked: Container[TargetNode],
-        passes: Callable[[dict[str, Any]], bool],
+        self, targets: Sequence[TargetNode], asked: Container[TargetNode], *, require_verified: bool
     ) -> dict[TargetNode, TargetResult]:
-        """The goals whose summaries hold, and that no other goal needs. Each comes after its sources."""
+        """The targets whose entries hold, and that no other target needs. Sources come first in `targets`."""
         results = {}
-        for goal, document in zip(goals, self._index.summaries([goal.name for goal in goals]), strict=True):
-            # The usual way meets the same error, and reports it. A damaged summary is written anew.
+        documents = self._snapshot.index.noop_entries([target.name for target in targets])
+        for target, document in zip(targets, documents, strict=True):
+            # The usual way meets the same error, and reports it. A damaged entry is written anew.
             try:
-                summary = _Summary(*document)
-                if summary.verification and not passes(summary.verification):
+                entry = _NoopEntry(*document)
+                if require_verified and entry.verification and entry.verification["status"] != "passed":
                     continue
-                if self._holds(goal, summary) and (result := self._result(goal, summary, goal in asked)):
-                    results[goal], self._states[goal] = result, summary.state
+                if self._holds(target, entry) and (target not in asked or self._is_in_place(target, entry)):
+                    results[target] = self._result(target, entry, is_asked=target in asked)
+                    self._states[target] = entry.state
             except (ModelmakeError, OSError, KeyError, TypeError, ValueError, AttributeError):
                 continue
-        # The others may need more of their sources than was needed last time.
-        for goal in toposort((goal for goal in goals if goal not in results), lambda goal: goal.sources):
-            results.pop(goal, None)
-            self._states.pop(goal, None)
+        # A target that goes the usual way may need more of its sources than it did last time.
+        for target in toposort((t for t in targets if t not in results), lambda target: target.sources):
+            results.pop(target, None)
+            self._states.pop(target, None)
         return results
 
     def save(
-        self,
-        goal: TargetNode,
-        used: Sequence[Action],
-        verification: dict[str, Any] | None,
-        warnings: Sequence[str],
-        seal: Seal | None,
+        self, target: TargetNode, used: Sequence[Action], status: TargetResult, folder: dict[str, str]
     ) -> None:
-        """Call it for sources first. `used` are the goal's own actions that any goal of this build needed."""
-        resolved = self.lookup.resolved
-        if not all(source in self._states for source in goal.sources):
+        """Save the entry of a fresh target, after its sources'. `used` are those of its actions in use."""
+        if any(source not in self._states for source in target.sources):
             return
-        if not all(action in resolved and action in goal.actions for action in used):
+        if (reads := self._reads(target, used)) is None:
             return
-        if any(resolved[action].fault for action in used):
-            return
-        reads: ReadSet = {}
-        if any(self.lookup.resolver.inputs(action, reads) != resolved[action].inputs for action in used):
-            return
-        for action in used:
-            for read, value in resolved[action].read_set.items():
-                # A member is part of an upstream output, which the states of the sources stand for.
-                if not read.startswith("member:") and reads.setdefault(read, value) != value:
-                    return
-        declaration = self._declaration(goal)
-        outputs = [(action.label, resolved[action].record.outputs) for action in used]
-        state = self._states[goal] = hash_json([declaration, reads, outputs, warnings])
+        declaration = self._declaration(target)
+        outputs = [(action.label, self.lookup.resolved[action].record.outputs) for action in used]
+        self._states[target] = hash_json([declaration, reads, outputs, status.warnings])
         files = {}
-        for read in [read for read in reads if read.startswith("file:")]:
-            name, value = read.removeprefix("file:"), reads.pop(read)
-            taken = self.lookup.snapshot.stamps.get(name, "")
-            files[name] = (taken if self._index.memo(read, taken) == value else None, value)
-        kinds = [action.kind for action in used]
-        summary = _Summary(declaration, state, files, hash_json(reads), kinds, verification, seal, warnings)
-        self._index.save_summary(goal.name, summary, summary.shared, reads)
+        for read in list(map(parse_read, reads)):
+            if isinstance(read, FileRead):
+                taken, value = self._snapshot.stamps.get(read.name, ""), reads.pop(read)
+                files[read.name] = (taken if self._snapshot.index.memo(read, taken) == value else None, value)
+        entry = _NoopEntry(
+            declaration,
+            self._states[target],
+            files,
+            hash_json(reads),
+            folder,
+            kinds=[action.kind for action in used],
+            path=str(status.path.relative_to(self._build_folder)) if status.path else None,
+            size=status.size,
+            verification=status.verification,
+            warnings=status.warnings,
+        )
+        self._snapshot.index.save_noop_entry(target.name, entry, reads)
 
-    def _declaration(self, goal: TargetNode) -> str:
+    def _reads(self, target: TargetNode, used: Sequence[Action]) -> ReadSet | None:
+        """All that the actions read, declared or not. None if their results cannot be relied on together."""
+        resolver, reads = self.lookup.resolver, ReadSet()
+        for action in used:
+            resolution = self.lookup.resolved.get(action)
+            if resolution is None or resolution.fault or action not in target.actions:
+                return None
+            if resolver.inputs(action) != resolution.inputs:
+                return None
+            for read, value in [*resolver.declared_reads(action).items(), *resolution.read_set.items()]:
+                # A member is part of an upstream output, which the states of the sources stand for.
+                if not isinstance(parse_read(read), MemberRead) and reads.setdefault(read, value) != value:
+                    return None
+        return reads
+
+    def _declaration(self, target: TargetNode) -> str:
         """Raises KeyError if a source has no state."""
-        states = [(source.name, self._states[source], source in goal.gates) for source in goal.sources]
-        actions = [(a.label, a.kind, a.stage, a.project, a.args, a.depends) for a in goal.actions]
-        ends = (
-            goal.rule,
-            goal.unmet,
-            goal.warnings,
-            goal.is_model,
-            goal.files.action,
-            goal.files.name,
-            goal in self._gated and goal.checks,
-        )
-        code = self.lookup.snapshot.value("modelmake:")
-        return hash_bytes(repr((code, self._audience, ends, actions, states)).encode(errors="surrogatepass"))
+        keys = [(a.label, a.kind, key_of(a, _UNRESOLVED.inputs(a))) for a in target.actions]
+        checks = target.checks.values() if target in self._checked else ()
+        outputs = [_UNRESOLVED.output(output) for output in (target.files, *checks)]
+        sources = [(s.name, self._states[s], s in target.checked_sources) for s in target.sources]
+        rule = (target.rule, target.unmet, target.warnings, target.is_model, target in self._checked)
+        return hash_json([keys, outputs, sources, rule, self._settings])
 
-    def _holds(self, goal: TargetNode, summary: _Summary) -> bool:
-        return (
-            summary.declaration == self._declaration(goal)
-            and self._files_hold(summary.files)
-            and self._shared_hold(summary.shared)
-        )
-
-    def _files_hold(self, files: Mapping[str, tuple[str | None, str]]) -> bool:
-        snapshot = self.lookup.snapshot
-        for name, (taken, value) in files.items():
-            if stamp(name if name.startswith("/") else self._prefix + name) == taken:
-                snapshot.values.setdefault(f"file:{name}", value)
-            elif snapshot.value(f"file:{name}") != value:
+    def _holds(self, target: TargetNode, entry: _NoopEntry) -> bool:
+        if not self._is_unchanged(entry.other_reads) or entry.declaration != self._declaration(target):
+            return False
+        snapshot = self._snapshot
+        for name, (taken, value) in entry.files.items():
+            if stamp(name if name.startswith("/") else f"{snapshot.root}/{name}") == taken:
+                snapshot.values.setdefault(FileRead.of(name), value)
+            elif FileRead.of(name).value(snapshot) != value:
                 return False
         return True
 
-    def _shared_hold(self, identity: str) -> bool:
-        if identity not in self._held:
-            read_set, present = self._index.read_set(identity), self.lookup.snapshot.value
-            self._held[identity] = hash_json(read_set) == identity and all(
-                present(read) == value for read, value in read_set.items()
+    def _is_unchanged(self, identity: str) -> bool:
+        if identity not in self._unchanged:
+            read_set = self._snapshot.index.read_set(identity)
+            self._unchanged[identity] = read_set is not None and all(
+                parse_read(read).value(self._snapshot) == value for read, value in read_set.items()
             )
-        return self._held[identity]
+        return self._unchanged[identity]
 
-    def _result(self, goal: TargetNode, summary: _Summary, is_asked: bool) -> TargetResult | None:
-        path = size = None
-        if is_asked:
-            if summary.seal is None or not self._outputs.is_sealed(goal.name, seal := Seal(*summary.seal)):
-                return None
-            path, size = self._outputs.path(goal, seal.first), seal.size
+    def _is_in_place(self, target: TargetNode, entry: _NoopEntry) -> bool:
+        folder = f"{self._build_folder}/{target.name}"
+        present = {name: stamp_of(os.lstat(folder + name)) for name in entry.folder}
+        return bool(present) and present == entry.folder
+
+    def _result(self, target: TargetNode, entry: _NoopEntry, *, is_asked: bool) -> TargetResult:
         return TargetResult(
-            goal.name,
+            target.name,
             "fresh",
-            path,
-            actions=_cached(*summary.kinds),
-            size=size,
-            verification=summary.verification,
-            warnings=tuple(summary.warnings),
+            path=self._build_folder / entry.path if is_asked and entry.path else None,
+            actions=_cached(*entry.kinds),
+            size=entry.size if is_asked else None,
+            verification=entry.verification,
+            warnings=tuple(entry.warnings),
         )
 
 

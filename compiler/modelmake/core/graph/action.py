@@ -5,13 +5,14 @@ dicts, lists and tuples, with inputs at any depth. Each kind of input says how i
 the stage receives for it. Paths are relative to the workspace, or absolute for what lies outside it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast, dataclass_transform
 
 from modelmake.core.base.frozen import frozen
+from modelmake.core.base.toposort import toposort
 from modelmake.core.store.bundle import Bundle
 
 T = TypeVar("T", covariant=True)
@@ -51,10 +52,6 @@ class Input(Generic[T]):
     def arg(self) -> T:
         """This input, typed as what the stage receives, so that mypy can check it against a `StageArgs`."""
         return cast(T, self)
-
-    def __repr__(self) -> str:
-        """It has every field, as a target's summary relies on. A dataclass's own takes twice as long."""
-        return f"{type(self).__name__}{[*vars(self).values()]}"
 
 
 @frozen
@@ -108,9 +105,9 @@ class Pin(Input[str | None]):
 
 @frozen
 class Machine(Input[str]):
-    """A fact of this machine, such as "gpu", as `machine.describe` gives it. Arrives as that `str`."""
+    """A feature of this machine, such as "gpu", as `machine.describe` gives it. Arrives as that `str`."""
 
-    fact: str
+    feature: str
 
 
 @frozen
@@ -136,7 +133,7 @@ class Output(Input[Bundle]):
     unit: str | None = None
 
     def __reduce__(self) -> tuple[type["Output"], tuple[object, ...]]:
-        """A worker needs only the action's name. Its arguments would bring all that lies upstream of it."""
+        """Pickle it without its action's arguments, which would bring along everything upstream."""
         return Output, (replace(self.action, args={}), self.name, self.label, self.unit)
 
 
@@ -176,7 +173,7 @@ class Action:
     target: str
     """The target that declares it."""
     label: str
-    """Tells it from that target's other actions, from one build to the next."""
+    """Its name among that target's actions."""
     project: str = "."
     """The folder that it runs in."""
     depends: tuple[Glob, ...] = ()
@@ -186,7 +183,7 @@ class Action:
     memory: Memory = field(default=Memory())
     timeout: float | None = None
     inspects: bool = False
-    """It only takes a file apart, so `explain` may run it to see what changed inside."""
+    """Whether it only unpacks a file, so that `explain` may run it to see what changed inside."""
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
@@ -194,13 +191,22 @@ class Action:
         return Output(self, name)
 
     def __repr__(self) -> str:
-        return f"<Action {self.target}:{self.label}>"
+        return f"<Action {self.name}>"
+
+    @property
+    def name(self) -> str:
+        """What identifies it in a checkout, from one build to the next."""
+        return f"{self.target}:{self.label}"
 
     @cached_property
     def leaves(self) -> dict[str, Any]:
         """Its inputs, and the plain data between them, by where they stand: "weights.0.tensors"."""
-        leaves = dict(leaf for name, value in _items(self.args) for leaf in _leaves(name, value))
-        return leaves | {f"depends:{glob.pattern}": glob for glob in self.depends}
+        leaves: dict[str, Any] = {}
+        for name, value in _items(self.args):
+            _add_leaves(leaves, name, value)
+        for glob in self.depends:
+            leaves[f"depends:{glob.pattern}"] = glob
+        return leaves
 
     @cached_property
     def upstream(self) -> tuple["Action", ...]:
@@ -214,7 +220,13 @@ def optional_arg(value: Input[T] | None) -> T | None:
     return None if value is None else value.arg
 
 
+def actions_for(outputs: Iterable[Output], done: Container[Action] = ()) -> list[Action]:
+    """The actions that make `outputs`, and all upstream of them up to those that are `done`, in order."""
+    return toposort((output.action for output in outputs), lambda action: action.upstream, done)
+
+
 def output_of(leaf: object) -> Output | None:
+    """The upstream output that an argument stands for, if any."""
     if isinstance(leaf, Consulted | Extracted):
         return leaf.output
     return leaf if isinstance(leaf, Output) else None
@@ -232,15 +244,15 @@ def substitute(value: Any, values: Mapping[str, Any], where: str = "") -> Any:
     return rebuilt if isinstance(value, Mapping) else list(rebuilt.values())
 
 
-def _leaves(where: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _add_leaves(leaves: dict[str, Any], where: str, value: Any) -> None:
     if isinstance(value, Input) or not _has_parts(value):
-        yield where, value
+        leaves[where] = value
         return
     if isinstance(value, StageArgs):
         # Two classes may have the same fields, and a stage may treat them differently.
-        yield where, type(value).__name__
+        leaves[where] = type(value).__name__
     for key, item in _items(value):
-        yield from _leaves(_below(where, key), item)
+        _add_leaves(leaves, _below(where, key), item)
 
 
 def _below(where: str, key: object) -> str:

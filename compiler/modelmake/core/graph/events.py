@@ -1,4 +1,4 @@
-"""How a running build is observed and stopped."""
+"""The events that a running build reports, and the signals that stop it."""
 
 import threading
 from dataclasses import field
@@ -10,36 +10,38 @@ from modelmake.core.graph.results import ActionResult, TargetResult
 
 
 class Listener:
-    """Is called from any thread as a build goes. This one only logs notices."""
+    """Receives a build's events, from any thread. This base class only logs notices."""
 
     def waiting(self, action: Action) -> None:
-        """The same work is being done elsewhere."""
+        """The action waits, since another build or thread is doing the same work."""
 
     def loading(self, action: Action) -> None:
-        """It will start when the libraries that it needs have been imported."""
+        """The action waits for its libraries to be imported."""
 
     def started(self, action: Action, reason: str) -> None: ...
 
     def progress(self, action: Action, text: str) -> None: ...
 
     def notice(self, text: str) -> None:
-        """A warning about this run alone. Those that are part of a result come with the target."""
+        """A warning about this run alone. Warnings that are part of a result come with the target."""
         import logging
 
         logging.getLogger("modelmake").warning("warning: %s", printable(text))
 
     def moved(self, down: int, up: int) -> None:
-        """So many more bytes have come from the remote cache, or gone to it."""
+        """This many more bytes have been downloaded from the remote cache, and uploaded to it."""
 
     def ended(self, action: Action, result: ActionResult | None) -> None:
-        """It was started or waited for. With no result, it was stopped, voided or done elsewhere."""
+        """An action that missed the cache is over. It has no result if it was stopped, or done elsewhere."""
 
     def finished(self, target: TargetResult) -> None: ...
 
 
 @frozen
 class Signals:
+    """The two ways to stop a build."""
+
     stopped: threading.Event = field(default_factory=threading.Event)
-    """No more actions start."""
+    """Once it is set, no more actions start."""
     cancelled: threading.Event = field(default_factory=threading.Event)
-    """Running ones are killed too."""
+    """Once it is set, running actions are killed."""

@@ -15,6 +15,8 @@ TargetStatus: TypeAlias = Literal["fresh", "restored", "built", "failed", "skipp
 
 @dataclass(frozen=True)
 class ActionResult:
+    """What became of one action."""
+
     kind: str
     status: ActionStatus
     """Only a dry run gives "pending"."""
@@ -24,6 +26,8 @@ class ActionResult:
 
 @dataclass(frozen=True, slots=True)
 class TargetResult:
+    """What became of one target."""
+
     name: str
     status: TargetStatus
     """Only a dry run gives "stale"."""
@@ -34,10 +38,10 @@ class TargetResult:
     reason: str | None = None
     size: int | None = None
     verification: Mapping[str, Any] | None = None
-    """As in the manifest."""
+    """The report of its check, as in the manifest."""
     traceback: str | None = field(default=None, repr=False)
     warnings: tuple[str, ...] = ()
-    """As in the manifest. One that comes from another target starts with that target's name."""
+    """Its warnings, as in the manifest. One from another target starts with that target's name."""
 
     @property
     def seconds(self) -> float:
@@ -46,6 +50,8 @@ class TargetResult:
 
 @dataclass(frozen=True)
 class BuildResult:
+    """What became of a build, target by target."""
+
     targets: Mapping[str, TargetResult] = field(default_factory=dict)
     error: str | None = None
     """What stopped the whole build. A target's own error is with the target."""

@@ -1,124 +1,92 @@
-"""A change to some paths, and whether it can alter the value of a read. When in doubt, it can."""
+"""A set of changed paths, and which of them can alter a path, a folder's entries or a glob's matches.
+
+Symbolic links are followed. In doubt, a path counts as altering.
+"""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from modelmake.core.base.paths import files_under, workspace_path
-from modelmake.core.inputs.module_paths import BASE, OWN_FOLDER, base_path
-from modelmake.core.inputs.reads import parts_of
+from modelmake.core.base.paths import files_under
 
 
 class ChangedPaths:
-    """`edited` files were there before and still are. `moved` paths may also have appeared or vanished.
+    """The paths that a commit or a user changed, all absolute.
 
-    Both are absolute. `pins` are the locations whose pins have changed, or None if any may have.
+    `edited` files were there before and still are. `moved` paths may also have appeared or vanished.
+    `pins` are the downloads whose pins changed, or None if any may have.
     """
 
     def __init__(
         self, root: Path, moved: Iterable[str], edited: Iterable[str] = (), pins: Collection[str] | None = ()
     ) -> None:
+        self.pins = pins
         self._root = root
-        self._pins = pins
-        self._ways: dict[str, tuple[str, ...]] = {}
-        self._causes: dict[str, str | None] = {}
+        self._routes: dict[str, tuple[str, ...]] = {}
         appeared = dict.fromkeys(place for path in moved for place in self._spellings(path))
-        self._paths = appeared | dict.fromkeys(place for path in edited for place in self._spellings(path))
+        self.paths = appeared | dict.fromkeys(place for path in edited for place in self._spellings(path))
         self._entries: dict[str, dict[str, str]] = {}
-        """For a folder, the names in it that may be new or gone, each with the path that says so."""
         for path in appeared:
             for entry in _upward(path):
                 folder, name = os.path.split(entry)
                 names = self._entries.setdefault(folder, {})
-                if name in names or (entry != path and self._has_other_file(entry, appeared)):
+                if name in names or (entry != path and _has_other_file(entry, appeared)):
                     break
                 names[name] = path
 
-    def cause(self, read: str) -> str | None:
-        """What in the change reaches a read, in words."""
-        if read not in self._causes:
-            kind, _, name = read.partition(":")
-            if kind == "pin":
-                moved = self._pins is None or name in self._pins
-                self._causes[read] = f"the pin of {name} changed" if moved else None
-            else:
-                path = next(self._reaching(read), None)
-                self._causes[read] = path and f"{workspace_path(self._root, path)} changed"
-        return self._causes[read]
+    def entries(self, folder: str) -> Mapping[str, str]:
+        """The names in a folder that may be new or gone, each with the changed path that says so."""
+        return self._entries.get(self._route(folder)[-1], {})
 
-    def _reaching(self, read: str) -> Iterator[str]:
-        kind, _, name = read.partition(":")
-        match kind:
-            case "file" | "module" | "config" | "size" | "exists" | "link":
-                yield from self._at(name)
-            case "listing":
-                yield from self._at(name)
-                yield from self._entries.get(self._way(name)[-1], {}).values()
-            case "matches":
-                yield from self._matching(name)
-            case "modelmake":
-                yield from self._matching(OWN_FOLDER)
-            case "twin":
-                original, relative = parts_of(read)
-                yield from self._reaching(f"{original.partition(':')[0]}:{relative}")
-            case "import":
-                yield from self._shadowing(*parts_of(read))
-
-    def _at(self, name: str) -> Iterator[str]:
+    def at(self, name: str) -> Iterator[str]:
         """The changes to a path itself, to a link on the way to it, or to a folder that holds it."""
-        for place in self._way(name):
-            yield from (path for path in _upward(place) if path in self._paths)
+        for place in self._route(name):
+            yield from (path for path in _upward(place) if path in self.paths)
             folder, last = os.path.split(place)
             if path := self._entries.get(folder, {}).get(last):
                 yield path
 
-    def _matching(self, pattern: str) -> Iterator[str]:
+    def matching(self, pattern: str) -> Iterator[str]:
+        """The changes that can alter what a glob or a folder stands for."""
         parts = pattern.split("/")
         wild = next((n for n, part in enumerate(parts) if set(part) & set("*?[")), len(parts))
         # A name with a bracket in it is also a plain path.
         for count in dict.fromkeys([wild, len(parts)]):
             start = "/".join(parts[:count])
-            yield from self._at(start)
-            folder = self._way(start)[-1]
-            for path in self._paths:
+            yield from self.at(start)
+            folder = self._route(start)[-1]
+            for path in self.paths:
                 below = path.removeprefix(f"{folder}/")
                 if below != path and _may_match(below.split("/"), parts[count:], os.path.isdir(path)):
                     yield path
 
-    def _shadowing(self, module: str, search: Sequence[str]) -> Iterator[str]:
-        """The new or deleted files that could make an import find something else."""
-        for entry in (folder for given in search for folder in (base_path() if given == BASE else [given])):
-            folder = self._way(entry)[-1]
-            for parent, stem in ((folder, module), (f"{folder}/{module}", "__init__")):
-                for name, path in self._entries.get(parent, {}).items():
-                    if name == stem or (
-                        name.startswith(f"{stem}.") and name.endswith((".py", ".pyc", ".so"))
-                    ):
-                        yield path
-
-    def _has_other_file(self, folder: str, changed: Collection[str]) -> bool:
-        try:
-            return any(os.path.join(folder, name) not in changed for name in files_under(folder))
-        except OSError:
-            return False
-
     def _spellings(self, path: str) -> tuple[str, str]:
+        """A path with the links in its folder resolved, and with its own resolved too."""
         folder, name = os.path.split(path)
-        return os.path.normpath(os.path.join(self._way(folder)[-1], name)), self._way(path)[-1]
+        return os.path.normpath(os.path.join(self._route(folder)[-1], name)), self._route(path)[-1]
 
-    def _way(self, name: str) -> tuple[str, ...]:
-        """Each link that is followed to reach a path, and then where it really is."""
+    def _route(self, name: str) -> tuple[str, ...]:
+        """The links that are followed to reach a path, and last its real path."""
         path = os.path.join(self._root, name)
-        if path not in self._ways:
-            self._ways[path] = (path,)  # It also ends a loop of links.
+        if path not in self._routes:
+            self._routes[path] = (path,)  # This also ends a loop of links.
             parent, last = os.path.split(path)
             if parent != path:
-                *links, folder = self._way(parent)
+                *links, folder = self._route(parent)
                 place = os.path.normpath(os.path.join(folder, last))
-                beyond = self._way(os.path.join(folder, os.readlink(place))) if os.path.islink(place) else ()
-                self._ways[path] = (*links, place, *beyond)
-        return self._ways[path]
+                beyond = (
+                    self._route(os.path.join(folder, os.readlink(place))) if os.path.islink(place) else ()
+                )
+                self._routes[path] = (*links, place, *beyond)
+        return self._routes[path]
+
+
+def _has_other_file(folder: str, changed: Collection[str]) -> bool:
+    try:
+        return any(os.path.join(folder, name) not in changed for name in files_under(folder))
+    except OSError:
+        return False
 
 
 def _may_match(parts: Sequence[str], pattern: Sequence[str], is_folder: bool) -> bool:

@@ -1,36 +1,19 @@
-"""An action's declared inputs as facts. The key is their hash, and an explanation is their difference."""
+"""An action's key: the hash of its declared inputs. An explanation is the difference of the same inputs."""
 
-import json
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from modelmake.core.base.errors import StageError, suggest
-from modelmake.core.base.hashing import hash_bytes, hash_json
-from modelmake.core.graph.action import (
-    Action,
-    Code,
-    Config,
-    Consulted,
-    Extracted,
-    File,
-    Glob,
-    Label,
-    Machine,
-    Output,
-    Pin,
-    Program,
-    output_of,
-)
-from modelmake.core.inputs.reads import parts_of
-from modelmake.core.inputs.snapshot import Snapshot, literal
-from modelmake.core.store.blobs import Store
-from modelmake.core.store.bundle import Bundle, StoredFile
-from modelmake.core.store.index import Index
-from modelmake.core.store.records import ReadSet
+from modelmake.core.base.hashing import hash_json, literal
+from modelmake.core.graph import action as declared
+from modelmake.core.graph.action import Action, Output
+from modelmake.core.inputs.reads import Read
+from modelmake.core.inputs.reads.environment import MachineRead, PinRead
+from modelmake.core.inputs.reads.files import ConfigRead, FileRead, GlobRead
 
 
 class InputValue(NamedTuple):
+    """One input as it counts in a key."""
+
     kind: str
     value: str
     name: str = ""
@@ -38,116 +21,71 @@ class InputValue(NamedTuple):
 
 
 InputValues: TypeAlias = dict[str, InputValue]
+"""An action's inputs, by where they stand among its arguments."""
 
 
 def key_of(action: Action, inputs: InputValues) -> str:
-    return hash_json([action.stage, [(where, entry.kind, entry.value) for where, entry in inputs.items()]])
+    return hash_json([action.stage, [(where, kind, value) for where, (kind, value, _) in inputs.items()]])
 
 
-def members(bundle: Bundle, member: str) -> dict[str, StoredFile]:
-    """The files that `Extracted(..., member)` stands for."""
-    files = {n: f for n, f in bundle.files.items() if not member or f"{n}/".startswith(f"{member}/")}
-    if member and not files:
-        listed = f" It has: {', '.join(list(bundle.files)[:10]) or 'nothing'}."
-        raise StageError(f'has no file "{member}".{suggest(member, bundle.files) or listed}')
-    return files
+class Resolver:
+    """Works out an action's inputs. This base class leaves each read and output standing for itself.
 
+    That gives the part of a key that the rules alone decide, at no cost in files. If that part is unchanged,
+    and so are the values of the reads and outputs, the key is unchanged. The no-op path relies on this.
+    `InputResolver` gives the real values.
+    """
 
-class InputResolver:
-    """Gives inputs their values. `hash_of` tells an output's hash, or None if it is not known yet."""
+    def read(self, read: Read) -> str:
+        return read
 
-    def __init__(
-        self, snapshot: Snapshot, store: Store, index: Index, hash_of: Callable[[Output], str | None]
-    ) -> None:
-        self._snapshot = snapshot
-        self._store = store
-        self._index = index
-        self._hash_of = hash_of
+    def output(self, output: Output, member: str | None = None) -> str | None:
+        """The hash of an output, or of the files that are extracted from it. None if it is not known yet."""
+        return f"{output.action.name}:{output.name}"
 
-    def inputs(self, action: Action, reads: ReadSet | None = None) -> InputValues:
-        """Inputs that come from an output that is not known yet are left out.
+    def is_folder(self, path: str) -> bool:
+        return False
 
-        `reads` is given all that the facts were made from, apart from the arguments and upstream outputs.
-        """
-        seen = {} if reads is None else reads
+    def files(self, glob: GlobRead) -> Sequence[str]:
+        return ()
 
-        def read(name: str) -> str:
-            return seen.setdefault(name, self._snapshot.value(name))
+    def inputs(self, action: Action) -> InputValues:
+        """The action's inputs, less those that come from an output that is not known yet."""
+        inputs = {}
+        for where, leaf in action.leaves.items():
+            match leaf:
+                case _ if not isinstance(leaf, declared.Input):
+                    inputs[where] = InputValue("data", literal(leaf))
+                case declared.File() if not self.is_folder(leaf.path):
+                    inputs[where] = InputValue("path", repr(leaf.path))
+                    inputs[f"{where}/"] = self._file(leaf.path)
+                case declared.Code():
+                    reference = f"{action.project}/{leaf.reference}".removeprefix("./")
+                    inputs[where] = InputValue("data", repr(reference))
+                case declared.Extracted():
+                    if value := self.output(leaf.output, leaf.member):
+                        inputs[where] = InputValue("extracted", f"{leaf.member}:{value}", leaf.member)
+                case Output():
+                    if value := self.output(leaf):
+                        inputs[where] = InputValue("output", value)
+                case declared.Consulted():
+                    inputs[where] = InputValue("consulted", "")
+                case declared.File(pattern) | declared.Glob(pattern):
+                    inputs[where] = InputValue("path", repr(pattern))
+                    inputs |= {
+                        f"{where}/{path}": self._file(path) for path in self.files(GlobRead.of(pattern))
+                    }
+                case declared.Program(path):
+                    inputs[where] = self._file(path)
+                case declared.Config(path):
+                    inputs[where] = InputValue("data", self.read(ConfigRead.of(path)), path)
+                case declared.Pin(location):
+                    inputs[where] = InputValue("pin", self.read(PinRead.of(location)), location)
+                case declared.Machine(feature):
+                    inputs[where] = InputValue("machine", self.read(MachineRead.of(feature)), feature)
+                case _:
+                    assert isinstance(leaf, declared.Label)
+        return inputs
 
-        return dict(
-            entry
-            for where, leaf in action.leaves.items()
-            for entry in self._inputs(action, where, leaf, read)
-        )
-
-    def read_set(self, action: Action, reads: Mapping[str, str]) -> dict[str, str]:
-        """The present values of an earlier run's reads. One that cannot be told yet keeps its old value."""
-        value = self._snapshot.value
-        return {
-            read: self.member(action, read) or old if read.startswith("member:") else value(read)
-            for read, old in reads.items()
-        }
-
-    def member(self, action: Action, read: str) -> str | None:
-        where, member = parts_of(read)
-        output = output_of(action.leaves.get(where))
-        if output is None or member is None:
-            return self._hash_of(output) if output else None
-        return self.derived(output, f"member:{member}", lambda bundle: bundle.member_hash(member))
-
-    def data(self, output: Output) -> dict[str, object]:
-        """The data of a known output."""
-        data: dict[str, object] = json.loads(
-            self.derived(output, "data", lambda b: json.dumps(b.data)) or "{}"
-        )
-        return data
-
-    def derived(self, output: Output, what: str, compute: Callable[[Bundle], str]) -> str | None:
-        """Something about an output's bundle, through the index, so that a no-op does not open the store."""
-        if (bundle := self._hash_of(output)) is None:
-            return None
-        name = f"bundle:{output.action.target}:{output.action.label}:{output.name}:{what}"
-        return self._index.derived(name, bundle, lambda: compute(self._store.bundle(bundle)))
-
-    def _inputs(
-        self, action: Action, where: str, leaf: object, read: Callable[[str], str]
-    ) -> Iterator[tuple[str, InputValue]]:
-        """Whatever it learns of the world must go through `read`, or a target's summary would miss it."""
-        snapshot = self._snapshot
-        match leaf:
-            case Output():
-                if value := self._hash_of(leaf):
-                    yield where, InputValue("output", value)
-            case Extracted(output, member):
-                try:
-                    value = self.derived(
-                        output, f"files:{member}", lambda b: hash_bytes(Bundle(members(b, member)).encode())
-                    )
-                except StageError as error:
-                    raise StageError(f'"{output.action.target}" {error}') from None
-                if value:
-                    yield where, InputValue("extracted", f"{member}:{value}", member)
-            case File(path) if not os.path.isdir(os.path.join(snapshot.context.root, path)):
-                yield where, InputValue("path", repr(path))
-                yield f"{where}/", InputValue("file", read(f"file:{path}"), path)
-            case File(pattern) | Glob(pattern):
-                yield where, InputValue("path", repr(pattern))
-                read(f"matches:{pattern}")
-                for path in snapshot.files(pattern):
-                    yield f"{where}/{path}", InputValue("file", read(f"file:{path}"), path)
-            case Program(path):
-                yield where, InputValue("file", read(f"file:{path}"), path)
-            case Config(path):
-                yield where, InputValue("data", read(f"config:{path}"), path)
-            case Code(reference):
-                yield where, InputValue("data", repr(f"{action.project}/{reference}".removeprefix("./")))
-            case Pin(location):
-                yield where, InputValue("pin", read(f"pin:{location}"), location)
-            case Machine(entry):
-                yield where, InputValue("machine", read(f"machine:{entry}"), entry)
-            case Label():
-                pass
-            case Consulted():
-                yield where, InputValue("consulted", "")
-            case _:
-                yield where, InputValue("data", literal(leaf))
+    def _file(self, path: str) -> InputValue:
+        return InputValue("file", self.read(FileRead.of(path)), path)

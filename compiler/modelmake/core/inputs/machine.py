@@ -1,4 +1,4 @@
-"""InputValues of this machine that an action can be keyed on. Each is cheap to learn, and readable."""
+"""Describes the system, the processor or the GPU of this machine, for an action that is keyed on it."""
 
 import os
 import sys
@@ -12,20 +12,20 @@ _SECONDS_FOR_DRIVER = 60
 _FAULT = "unknown, since "
 
 
-def describe(fact: str, environment: Mapping[str, str]) -> str:
-    """The "system"; the "processor", which adds its features; or the first CUDA "gpu", if any."""
-    if fact == "gpu":
+def describe(feature: str, environment: Mapping[str, str]) -> str:
+    """Describe the "system", the "processor" with its instruction sets, or the first CUDA "gpu", if any."""
+    if feature == "gpu":
         return _gpu(environment)
     system = f"{os.uname().sysname} {os.uname().machine}"
-    return system if fact == "system" else _with_features(system)
+    return system if feature == "system" else _with_instruction_sets(system)
 
 
 def fault_in(description: str) -> str | None:
-    """What kept `describe` from learning a fact, if anything did."""
+    """The fault that `describe` met, if it met one."""
     return description.removeprefix(_FAULT) if description.startswith(_FAULT) else None
 
 
-def _with_features(text: str) -> str:
+def _with_instruction_sets(text: str) -> str:
     with suppress(OSError), open("/proc/cpuinfo", "rb") as lines:
         for line in lines:
             if line.startswith((b"flags", b"Features")):

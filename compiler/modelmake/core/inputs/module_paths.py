@@ -7,8 +7,8 @@ from functools import cache
 from importlib import machinery
 from pathlib import Path
 
+from modelmake.core.base.hashing import MISSING
 from modelmake.core.base.paths import workspace_path
-from modelmake.core.inputs.reads import MISSING
 
 INSTALLED = "installed"
 BASE = "*"
@@ -27,7 +27,7 @@ _LOADERS = (
 
 @cache
 def base_path() -> tuple[str, ...]:
-    """`sys.path` less what a script, doit or a test runner put in front: the same however we started."""
+    """`sys.path` without what a script, doit or a test runner put in front of it."""
     given = {os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry}
     start = next((i for i, entry in enumerate(sys.path) if entry in (_STANDARD_ZIP, STANDARD_LIBRARY)), 0)
     entries = [entry for i, entry in enumerate(sys.path) if i >= start or entry in given]
@@ -60,7 +60,7 @@ class Locator:
         self._base: dict[str, list[machinery.ModuleSpec | None]] = {}
 
     def describe(self, name: str, search: Sequence[str]) -> str:
-        """The value of an `import:` read."""
+        """Where a module is found: its paths in the workspace, INSTALLED or MISSING."""
         spec = self.find(name, search)
         if spec is None:
             return MISSING
@@ -69,7 +69,7 @@ class Locator:
         return ", ".join(own) or INSTALLED
 
     def find(self, name: str, search: Sequence[str]) -> machinery.ModuleSpec | None:
-        """`name` has no dots. `search` has folders, spelled as in the workspace, and perhaps BASE."""
+        """Find the module `name`, which has no dots, in `search`: workspace paths, and perhaps BASE."""
         top_level = BASE in search
         if top_level and (spec := _built_in(name)):
             return spec
@@ -91,7 +91,7 @@ class Locator:
         return self._finders[folder].find_spec(name)
 
     def _in_base(self, name: str) -> list[machinery.ModuleSpec | None]:
-        """Each project asks the same of these folders, so they are asked once."""
+        """Find a module among the installed ones. Every project asks the same, so this is cached."""
         if name not in self._base:
             self._base[name] = [spec for folder in base_path() if (spec := self._in(folder, name))]
         return self._base[name]
@@ -102,6 +102,6 @@ def _built_in(name: str) -> machinery.ModuleSpec | None:
 
 
 def _from_hooks(name: str) -> machinery.ModuleSpec | None:
-    """Editable installs add finders of their own, after Python's."""
+    """Find a module through the finders that editable installs add after Python's."""
     hooks = sys.meta_path[sys.meta_path.index(machinery.PathFinder) + 1 :]
     return next((spec for hook in hooks if (spec := hook.find_spec(name, None))), None)

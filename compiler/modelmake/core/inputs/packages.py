@@ -10,10 +10,9 @@ import re
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
-from modelmake.core.base.hashing import hash_json
+from modelmake.core.base.hashing import MISSING, hash_json
 from modelmake.core.base.stamps import settled_stamp, stamp
 from modelmake.core.inputs.module_paths import base_path
-from modelmake.core.inputs.reads import MISSING
 
 
 def canonical(name: str) -> str:
@@ -25,7 +24,7 @@ def name_of(metadata_folder: str) -> str:
 
 
 def installed() -> "Packages":
-    """What is installed now. It is asked around every action, so it is listed anew only if a folder moved."""
+    """The packages that are installed now. They are listed again only if a folder of `sys.path` changed."""
     return _listed(tuple(map(settled_stamp, base_path())))
 
 
@@ -35,6 +34,8 @@ def _listed(_stamps: tuple[str, ...]) -> "Packages":
 
 
 class Packages:
+    """The packages that were installed at one moment."""
+
     def __init__(self) -> None:
         self.folders: dict[str, str] = {}
         """The metadata folder of each package."""
@@ -49,7 +50,7 @@ class Packages:
         return hash_json([(folder, stamp(folder)) for folder in self.folders.values()])
 
     def version(self, name: str) -> str:
-        """The public version. One from git, a path or a URL can change and keep it, so its files count."""
+        """A package's public version. For one from git, a path or a URL, a hash of its files is added."""
         folder = self.folders.get(name)
         if folder is None:
             return MISSING

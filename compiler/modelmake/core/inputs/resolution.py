@@ -7,14 +7,14 @@ from modelmake.core.store.records import ReadSet, Record
 
 @frozen
 class Resolution:
-    """An action's outputs, with all that they were found to depend on."""
+    """The record that an action was resolved to, by a cache hit or by running it."""
 
     key: str
     inputs: InputValues
     read_set: ReadSet
     record: Record
     causes: tuple[str, ...]
-    """How it differs from the resolution before it."""
+    """What had changed since the action's previous resolution."""
     peak_memory: int = 0
     fault: str | None = None
-    """The fault of the machine that it came from, if any. It is then never stored, shared or hit."""
+    """The fault of the machine that the result came from, if any. It is then never stored, shared or hit."""

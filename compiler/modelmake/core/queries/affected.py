@@ -1,53 +1,61 @@
-"""Which goals a change reaches, by their declared inputs and by what their actions were recorded to read."""
+"""Which targets a change to some paths affects, by their declared inputs and their recorded reads."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 
 from modelmake.core.base.errors import ModelmakeError
+from modelmake.core.base.paths import workspace_path
 from modelmake.core.build.build import Build
-from modelmake.core.cache.lookup import CacheLookup, actions_for
-from modelmake.core.graph.action import Action, Code, Output
+from modelmake.core.cache.lookup import CacheLookup
+from modelmake.core.graph.action import Action, Code, Output, actions_for
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.inputs.changed_paths import ChangedPaths
+from modelmake.core.inputs.reads import parse_read
+from modelmake.core.inputs.reads.files import ModuleRead
 from modelmake.core.settings.options import LEVELS
-from modelmake.core.store.records import ReadSet
 
 
-def reached(
-    build: Build, change: ChangedPaths, redeclared: Callable[[TargetNode], str | None]
+def affected_targets(
+    build: Build, changes: ChangedPaths, rules_reads: Callable[[TargetNode], Iterable[str]]
 ) -> dict[TargetNode, str]:
-    """Each goal that is reached, with a reason. `redeclared` says why a goal's rule may have changed."""
-    lookup = build.rebuilder.lookup
-    files = [goal.files for goal in build.goals]
-    lookup.find_ahead(files)
+    """Each affected target, with a reason. `rules_reads` gives the reads that a target's rule depends on."""
+    lookup, files = build.lookup, [target.files for target in build.targets]
+    lookup.prefetch(files)
     lookup.find(files)
-    actions = actions_for([*files, *(check for goal in build.goals for check in _checks(lookup, goal))])
+    actions = actions_for([*files, *(check for target in build.targets for check in _checks(lookup, target))])
     own: defaultdict[str, list[Action]] = defaultdict(list)
     for action in actions:
         own[action.target].append(action)
-    # A check that was never made is let off, or --verify quick would leave every target affected. But not
-    # if it runs code that no other action has, such as a function that gives samples.
+    # A check that was never made does not count, or --verify quick would leave every target affected. It
+    # does if it runs code that no other action has, such as a function that gives samples.
     seen = {code for action in actions if action in lookup.resolved for code in _code(action)}
     required = {*actions_for(files), *(action for action in actions if not seen.issuperset(_code(action)))}
 
-    certain: dict[TargetNode, str] = {}
+    @cache
+    def cause(read: str) -> str | None:
+        path = next(iter(parse_read(read).affected_by(changes)), None)
+        return path and f"{workspace_path(build.context.root, path) if path[0] == '/' else path} changed"
+
+    certain: set[TargetNode] = set()
     reasons: dict[TargetNode, str] = {}
-    for goal in build.goals:
-        actions = own[goal.name]
-        causes = (change.cause(read) for action in actions for read in _reads(lookup, action))
-        inherited = (f"it is made from {source.name}" for source in goal.sources if source in certain)
-        if reason := redeclared(goal) or next(filter(None, causes), None) or next(inherited, None):
-            certain[goal] = reasons[goal] = reason
-        elif gate := next((gate for gate in goal.gates if gate in reasons), None):
-            reasons[goal] = f"it is made from {gate.name}"
-        elif doubt := next((action for action in actions if _in_doubt(lookup, action, required)), None):
-            reasons[goal] = f"what its {doubt.kind} action reads is not recorded for its present inputs"
+    for target in build.targets:
+        reads = [*rules_reads(target), *(read for a in own[target.name] for read in _reads(lookup, a))]
+        inherited = (f"it is made from {source.name}" for source in target.sources if source in certain)
+        if reason := next(filter(None, map(cause, reads)), None) or next(inherited, None):
+            certain.add(target)
+            reasons[target] = reason
+        elif source := next((source for source in target.checked_sources if source in reasons), None):
+            reasons[target] = f"it is made from {source.name}"
+        elif unknown := next((a for a in own[target.name] if _has_unknown_reads(lookup, a, required)), None):
+            reasons[target] = f"what its {unknown.kind} action reads is not recorded for its present inputs"
     return reasons
 
 
-def _checks(lookup: CacheLookup, goal: TargetNode) -> Iterator[Output]:
-    """From the strongest down to one that has been made."""
-    for check in filter(None, map(goal.checks.get, LEVELS)):
+def _checks(lookup: CacheLookup, target: TargetNode) -> Iterator[Output]:
+    """A target's checks, from the strongest down to the first that is cached."""
+    for check in filter(None, map(target.checks.get, LEVELS)):
         yield check
         if lookup.find([check]):
             return
@@ -58,21 +66,19 @@ def _code(action: Action) -> list[Code]:
 
 
 def _reads(lookup: CacheLookup, action: Action) -> Iterator[str]:
-    declared: ReadSet = {}
-    try:
-        inputs = lookup.resolver.inputs(action, declared)
-    except (ModelmakeError, OSError):
-        inputs = {}
-    yield from declared
-    yield from (f"module:{c.file}" for c in _code(action) if c.file)
+    inputs = {}
+    with suppress(ModelmakeError, OSError):
+        yield from lookup.resolver.declared_reads(action)
+        inputs = lookup.resolver.inputs(action)
+    yield from (ModuleRead.of(code.file) for code in _code(action) if code.file)
     if action in lookup.resolved:
         yield from lookup.resolved[action].read_set
     else:
         yield from (read for read_set in lookup.earlier_reads(action, inputs) for read in read_set)
 
 
-def _in_doubt(lookup: CacheLookup, action: Action, required: set[Action]) -> bool:
-    """On other inputs than it has run on, an action may read anything."""
+def _has_unknown_reads(lookup: CacheLookup, action: Action, required: set[Action]) -> bool:
+    """Whether an action that counts has not run on its present inputs, and so may read anything."""
     if action in lookup.resolved:
         return False
     try:

@@ -1,75 +1,78 @@
-"""What a build would do and why, told without doing it."""
+"""The dry run: what a build would do and why, without doing it."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from modelmake.core.base.errors import DamageError, ModelmakeError
 from modelmake.core.build.build import Build
 from modelmake.core.cache.explain import summarize
-from modelmake.core.cache.lookup import CacheLookup, actions_for
-from modelmake.core.graph.action import Action
+from modelmake.core.cache.lookup import CacheLookup
+from modelmake.core.graph.action import Action, actions_for
 from modelmake.core.graph.results import ActionResult, TargetResult
-from modelmake.core.graph.target import TargetNode
 
 
-@dataclass(frozen=True)
-class Prospect:
+class ActionPlan(NamedTuple):
+    """Whether an action would run, and why."""
+
     action: Action
     cached: bool
     causes: Sequence[str]
-    """Why it will run. For one that is cached, why it last did."""
+    """Why it would run. For one that is cached, why it last did."""
     waits_for: Sequence[Action] = ()
-    """With no causes of its own, it runs only if one of these gives a new output."""
+    """The upstream actions that would run. Without `causes`, it runs only if their outputs change."""
 
     @property
     def reason(self) -> str:
         names = dict.fromkeys(a.kind if a.target == self.action.target else a.target for a in self.waits_for)
         return summarize(self.causes) or f"only if the result of {' or '.join(names)} changes"
 
+    @property
+    def result(self) -> ActionResult:
+        kind = self.action.kind
+        return ActionResult(kind, "cached") if self.cached else ActionResult(kind, "pending", self.reason)
 
-@dataclass(frozen=True)
-class Forecast:
+
+class TargetPlan(NamedTuple):
+    """A target's status, and what would become of each of its actions."""
+
     result: TargetResult
-    prospects: Sequence[Prospect]
+    actions: Sequence[ActionPlan]
 
 
-def forecast(build: Build, *, inspect: bool = False, after_fault: bool = False) -> dict[str, Forecast]:
-    """With `inspect`, changed files are taken apart into the store, to tell what changed inside them.
+def dry_run(build: Build, *, inspect: bool = False, after_fault: bool = False) -> dict[str, TargetPlan]:
+    """The plan of each target, by its name. `after_fault` is as for `Statuses.of`.
 
-    `after_fault` is as for `Build.current`.
+    With `inspect`, changed files are unpacked into the store, to tell what changed inside them.
     """
-    needs = [output for goal in build.open for output in build.needs(goal)]
-    actions = actions_for(needs)
-    build.rebuilder.lookup.find(needs)
-    for action in actions if inspect else ():
-        lookup = build.rebuilder.lookup
-        if (
-            action.inspects
-            and lookup.last_results.last(action)
-            and all(a in lookup.resolved for a in action.upstream)
-        ):
-            build.run_action(action)
-    lookup = build.rebuilder.lookup
-    lookup.find(needs)
-    build.note_used(actions)
-    prospects: dict[str, list[Prospect]] = {goal.name: [] for goal in build.goals}
+    actions = actions_for(needs := build.needs(build.pending))
+    build.lookup.find(needs)
     for action in actions:
-        prospects[action.target].append(_prospect(lookup, action))
-    forecasts = {goal.name: Forecast(build.target_result(goal), ()) for goal in build.goals}
-    for goal in build.open:
-        stale = [
-            s.name for s in goal.gates if forecasts[s.name].result.status != "fresh" and not build.is_known(s)
-        ]
-        forecasts[goal.name] = Forecast(
-            _result(build, goal, prospects[goal.name], stale, after_fault), prospects[goal.name]
-        )
-    return forecasts
+        lookup = build.lookup
+        is_ready = all(source in lookup.resolved for source in action.upstream)
+        if inspect and action.inspects and is_ready and lookup.last_results.last(action):
+            build.run_action(action)
+    lookup, statuses, plans = build.lookup, build.statuses, {}
+    lookup.find(needs)
+    statuses.note_used(actions)
+    for target in build.targets:
+        own = [_plan(lookup, action) for action in statuses.used[target.name]]
+        try:
+            status = statuses.of(target, lookup, after_fault=after_fault)
+        except DamageError:
+            status = TargetResult(target.name, "stale", reason="its stored result is missing or damaged")
+        if pending := [plan for plan in own if not plan.cached]:
+            status = TargetResult(
+                target.name, "stale", reason=min(pending, key=lambda p: not p.causes).reason
+            )
+        results = status.actions or tuple(plan.result for plan in own)
+        plans[target.name] = TargetPlan(replace(status, actions=results), own)
+    return plans
 
 
-def _prospect(lookup: CacheLookup, action: Action) -> Prospect:
+def _plan(lookup: CacheLookup, action: Action) -> ActionPlan:
     if action in lookup.resolved:
-        return Prospect(action, True, lookup.resolved[action].causes)
+        return ActionPlan(action, True, lookup.resolved[action].causes)
     waits_for = [source for source in action.upstream if source not in lookup.resolved]
     try:
         causes = lookup.causes(action, inputs := lookup.resolver.inputs(action))
@@ -77,26 +80,6 @@ def _prospect(lookup: CacheLookup, action: Action) -> Prospect:
         causes += tuple(f"against the remote cache's entry, {c}" for c in mismatch if c not in causes)
     except (ModelmakeError, OSError) as error:
         causes = (str(error).splitlines()[0],)
-    return Prospect(
-        action, False, causes or (() if waits_for else ("its stored result is missing",)), waits_for
-    )
-
-
-def _result(
-    build: Build, goal: TargetNode, prospects: Sequence[Prospect], unchecked: Sequence[str], after_fault: bool
-) -> TargetResult:
-    actions = tuple(
-        ActionResult(p.action.kind, "cached")
-        if p.cached
-        else ActionResult(p.action.kind, "pending", p.reason)
-        for p in prospects
-    )
-    stale = TargetResult(goal.name, "stale", actions=actions)
-    if pending := [prospect for prospect in prospects if not prospect.cached]:
-        return replace(stale, reason=min(pending, key=lambda prospect: not prospect.causes).reason)
-    if unchecked:
-        return replace(stale, reason=f"{unchecked[0]} has to be checked first")
-    with suppress(DamageError):
-        if finish := build.current(goal, after_fault=after_fault):
-            return replace(build.target_result(goal, finish), status="fresh", reason=None, actions=actions)
-    return replace(stale, reason=build.why_written(build.rebuilder.lookup, goal).replace(" was ", " is ", 1))
+    if not (causes or waits_for):
+        causes = ("its stored result is missing",)
+    return ActionPlan(action, False, causes, waits_for)

@@ -1,7 +1,7 @@
-"""The remote's documents, sealed against damage and, with a key, against forgery.
+"""The remote's documents, each with a checksum and, if there is a key, a signature.
 
 reads/<key>       its read sets, each with the names of the records that were made with it
-records/<name>    a record, with the parcel of its outputs
+records/<name>    a record, with the bundles of its outputs and the packs that hold their blobs
 latest/<action>   the declared inputs of an action's last upload, only to explain a miss
 """
 
@@ -13,16 +13,11 @@ from typing import Any, NamedTuple
 
 from modelmake.core.base.hashing import encode, hash_json
 from modelmake.core.inputs.keys import InputValue, InputValues
-from modelmake.core.inputs.reads import parts_of
-from modelmake.core.remote.blob_format import LARGEST_DOCUMENT, PackedBundles, part_from, require
-from modelmake.core.remote.blob_format import RemotePart as Part
+from modelmake.core.inputs.reads import parse_read
+from modelmake.core.remote.blob_format import LARGEST_DOCUMENT, PackedBundles, RemotePart, part_from, require
 from modelmake.core.remote.client import FORMAT
 from modelmake.core.store.records import ReadSet, Record, bounded
 
-_PATH_READS = ("file", "module", "listing", "exists", "size", "link")
-_NAME_READS = ("python", "modelmake", "package", "env", "environment")
-# These look like plain files, but reading one can block. Devices are never read: see `reads.observe`.
-_NOT_FILES = ("/proc/", "/sys/")
 _LONGEST_ACTION = 1e9
 
 
@@ -36,7 +31,7 @@ def encode_document(section: str, name: str, body: object, key: str) -> bytes:
 
 
 def decode_document(section: str, name: str, data: bytes, key: str) -> Any:
-    """Raises UnsignedError, or one of MALFORMED."""
+    """The body of a document. Raises UnsignedError, or one of MALFORMED."""
     document = json.loads(data)
     body = document["body"]
     require(document["format"] == FORMAT and document["check"] == hash_json([section, name, body]))
@@ -50,10 +45,12 @@ def _signature(section: str, name: str, body: object, key: str) -> str:
 
 
 class ListedReadSet(NamedTuple):
+    """One entry in the list of a key's read sets."""
+
     names: str
     """The hash of its reads, without their values."""
-    read_set: Part
-    """With the values that the last run saw."""
+    read_set: RemotePart
+    """The object that holds its reads, with the values that the last run saw."""
     records: list[str]
 
 
@@ -65,9 +62,11 @@ def listed_sets_from(body: Any) -> list[ListedReadSet]:
 
 @dataclass(frozen=True)
 class RemoteRecord:
+    """A record as the remote stores it."""
+
     key: str
     read_set: str
-    """Their SHA-256. An entry's name is only an xxh3, for which other readings could be made up."""
+    """The SHA-256 of its read set. A record's name is only an xxh3, for which collisions can be made."""
     record: Record
     packed: PackedBundles
 
@@ -97,7 +96,7 @@ def inputs_from(body: Any) -> InputValues:
 
 
 def public_inputs(inputs: InputValues) -> InputValues:
-    """An argument may hold a password, so only its hash leaves this machine."""
+    """Inputs as they may be uploaded: an argument may hold a password, so it is replaced by its hash."""
     return {
         where: entry._replace(value=f"#{hash_json(entry.value)}") if entry.kind == "data" else entry
         for where, entry in inputs.items()
@@ -105,35 +104,11 @@ def public_inputs(inputs: InputValues) -> InputValues:
 
 
 def read_set_from(document: Any, root: str) -> ReadSet:
-    """We are going to make these reads, so each must be of a kind that a worker records, and be harmless."""
+    """A read set from the remote. This machine will make those reads, so each must be harmless."""
     read_set = _texts(document)
     require({"python:", "modelmake:"} <= read_set.keys())
-    for read in read_set:
-        _vet(read, root)
+    require(all(parse_read(read).is_harmless(root) for read in read_set))
     return read_set
-
-
-def _vet(read: str, root: str) -> None:
-    kind, _, name = read.partition(":")
-    if kind in _PATH_READS:
-        require("\0" not in name)
-        if kind in ("file", "module"):
-            require(not os.path.realpath(os.path.join(root, name)).startswith(_NOT_FILES))
-    elif kind == "twin":
-        original, relative = parts_of(read)
-        require(original.partition(":")[0] in _PATH_READS)
-        _vet(original, root)
-        _vet(original.partition(":")[0] + ":" + relative, root)
-    elif kind == "import":
-        module, search = parts_of(read)
-        require(isinstance(search, list) and "\0" not in "".join([module, *search]))
-    elif kind == "loose":
-        require(name.isidentifier())
-    elif kind == "member":
-        where, member = parts_of(read)
-        require(isinstance(where, str) and isinstance(member, str | None))
-    else:
-        require(kind in _NAME_READS)
 
 
 def _warnings(document: Any) -> tuple[str, ...]:

@@ -35,7 +35,7 @@ class RemoteSession:
         upload: bool,
     ) -> None:
         self.settings = settings
-        self.audience = _destination(settings)
+        self.destination = _destination(settings)
         """A hash of the remote's address and signing key. It is empty in read mode."""
         self._root = root
         self._store = store
@@ -65,7 +65,7 @@ class RemoteSession:
         from modelmake.core.remote.uploader import Uploader
 
         with self._lock:
-            self._uploader = self._uploader or Uploader(self.cache, self._index, self.audience)
+            self._uploader = self._uploader or Uploader(self.cache, self._index, self.destination)
             return self._uploader
 
     @property
@@ -75,11 +75,11 @@ class RemoteSession:
         return None
 
     def offer(
-        self, action: Action, resolved: Mapping[Action, Resolution], *, ran: bool, doubted: bool
+        self, action: Action, resolved: Mapping[Action, Resolution], *, ran: bool, recheck: bool
     ) -> None:
         """Upload a result in the background, unless the remote is known to have it."""
         if self._upload:
-            self.uploader.offer(action, resolved, ran=ran, recheck=doubted or self._required)
+            self.uploader.offer(action, resolved, ran=ran, recheck=recheck or self._required)
 
     def note_shared(self, action: Action, resolution: Resolution) -> None:
         if self._upload:

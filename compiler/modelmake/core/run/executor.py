@@ -1,66 +1,50 @@
-"""Runs one action in a worker, when its lock and its turn have come."""
+"""The local executor: runs an action in a worker on this machine, once it has its lock and its turn."""
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from modelmake.core.base.errors import StageError
+from modelmake.core.base.errors import StageError, StoppedError
+from modelmake.core.base.locks import locked
 from modelmake.core.base.scratch import Scratch, remove
 from modelmake.core.cache.lookup import CacheLookup
-from modelmake.core.graph.action import (
-    Action,
-    Code,
-    Config,
-    Consulted,
-    Extracted,
-    File,
-    Glob,
-    Label,
-    Machine,
-    Output,
-    Pin,
-    Program,
-    output_of,
-)
+from modelmake.core.graph import action as declared
+from modelmake.core.graph.action import Action, Extracted, output_of
 from modelmake.core.graph.events import Listener, Signals
 from modelmake.core.inputs.config.load import load_config
-from modelmake.core.inputs.snapshot import Snapshot
-from modelmake.core.run.limits import JobLimits, StoppedError, available_memory, processors
+from modelmake.core.inputs.reads.environment import MachineRead
+from modelmake.core.inputs.resolver import InputResolver
+from modelmake.core.run.limits import JobLimits, available_memory, processors
 from modelmake.core.run.priorities import Priorities
+from modelmake.core.settings.options import BuildOptions
 from modelmake.core.store.blobs import Store
 from modelmake.core.worker.pool import Outcome, Pool
 from modelmake.core.worker.protocol import StoredInput, WorkRequest
 
 _BYTES_A_THREAD = 16 << 20
+_POLL_SECONDS = 0.05
 
 
 class Executor:
-    """Made on first need, so that a build with nothing to do imports and starts none of this."""
+    """Runs the actions of one build. Without a `pool` to borrow, it has one of its own."""
 
     def __init__(
-        self,
-        store: Store,
-        listener: Listener,
-        signals: Signals,
-        jobs: int | None,
-        memory: int | None,
-        pool: Pool | None,
+        self, store: Store, listener: Listener, signals: Signals, options: BuildOptions, pool: Pool | None
     ) -> None:
+        self.store = store
+        self.options = options
+        self.jobs = options.jobs or processors()
+        self.pool = pool or Pool()
+        memory = options.memory or available_memory()
+        self._limits = JobLimits(self.jobs, memory, signals.stopped, self.pool.is_importing)
+        self.priorities = Priorities(self._limits, self.pool)
         self._listener = listener
         self._signals = signals
-        self.jobs = jobs or processors()
-        self.pool = pool or Pool()
-        memory = memory or available_memory()
-        self._limits = JobLimits(self.jobs, memory, signals.stopped, self.pool.is_importing)
-        self._cleanup = ExitStack()
         self._guard = threading.Lock()
         self._scratch: Scratch | None = None
-        self.priorities = Priorities(self._limits, self.pool)
-        self.store = store
+        self._cleanup = ExitStack()
         if pool is None:
             self._cleanup.callback(self.pool.close)
 
@@ -73,31 +57,27 @@ class Executor:
     @contextmanager
     def lock(self, action: Action, key: str) -> Iterator[None]:
         """Keep other builds on this store, and other threads, from doing the same work."""
-        path = self.store.path("locks", key)
-        lock = FileLock(path)
-        try:
-            self._open_scratch()
-            path.parent.mkdir(parents=True, exist_ok=True)
-            while not lock.is_locked:
-                with suppress(Timeout):
-                    lock.acquire(timeout=0.1, poll_interval=0.01)
-                if not lock.is_locked and self._signals.stopped.is_set():
-                    raise StoppedError
-                if not lock.is_locked:
+        with ExitStack() as stack:
+            while True:
+                try:
+                    self._open_scratch()
+                    stack.enter_context(locked(self.store.path("locks", key), wait=False))
+                    break
+                except BlockingIOError:
+                    if self._signals.stopped.wait(_POLL_SECONDS):
+                        raise StoppedError from None
                     self._listener.waiting(action)
-        except OSError as error:
-            raise StageError(
-                f"cannot write to the store at {self.store.folder}: {error.strerror}.\n"
-                "Make it writable and free some space there, or point MODELMAKE_CACHE_DIR elsewhere."
-            ) from error
-        try:
+                except OSError as error:
+                    raise StageError(
+                        f"cannot write to the store at {self.store.folder}: {error.strerror}.\n"
+                        "Make it writable and free some space there, or point MODELMAKE_CACHE_DIR elsewhere."
+                    ) from error
             yield
-        finally:
-            lock.release()
 
     @contextmanager
     def turn(self, action: Action, lookup: CacheLookup) -> Iterator[None]:
-        # While its server is importing, an action leaves its place to those that can use it.
+        """Wait until the action may start, and count it as running meanwhile."""
+        # While its fork server is importing, an action leaves its place to those that can start.
         if not self.pool.is_warm(self.priorities.preload(action), 0):
             self._limits.forget(action)
             self._listener.loading(action)
@@ -106,45 +86,43 @@ class Executor:
             ):
                 pass
         last, memory = lookup.last_results.last(action), action.memory
-        guess = memory.base + int(
-            memory.per_input_byte * self._input_size(action, lookup.snapshot, lookup.known)
-        )
-        priority = self.priorities.priority(action)
-        with self._limits.turn(action, priority, max(guess, last.peak_memory if last else 0)):
+        guess = memory.base + int(memory.per_input_byte * self._input_size(action, lookup.resolver))
+        needed = max(guess, last.peak_memory if last else 0)
+        with self._limits.turn(action, self.priorities.priority(action), needed):
             yield
 
     def run(self, action: Action, lookup: CacheLookup) -> Outcome:
+        """Download what the action takes from the remote, if need be, and run it."""
         taken = [(output, leaf) for leaf in action.leaves.values() if (output := output_of(leaf))]
         for output, leaf in taken:
             lookup.fetch(output, leaf.member if isinstance(leaf, Extracted) else "")
-        outcome = self.run_here(action, lookup.snapshot, lookup.known)
+        outcome = self.run_here(action, lookup.resolver)
         if outcome.damaged and lookup.snapshot.context.remote:
             # Given one file of an output, a stage may turn out to need the files beside it.
             for output, _ in taken:
                 lookup.fetch(output)
-            outcome = self.run_here(action, lookup.snapshot, lookup.known)
+            outcome = self.run_here(action, lookup.resolver)
         self.priorities.ran(action, lookup, failed=outcome.outputs is None)
         return outcome
 
-    def run_here(self, action: Action, snapshot: Snapshot, known: Callable[[Output], str]) -> Outcome:
-        """`known` gives the hash of each output that the action takes."""
-        context = snapshot.context
-        folder = self._open_scratch().new()
-        log_folder = context.log_folder(action.target) / action.label
-        remove(log_folder)
+    def run_here(self, action: Action, resolver: InputResolver) -> Outcome:
+        """Run an action whose inputs are all in the store."""
+        context, folder = resolver.snapshot.context, self._open_scratch().new()
+        remove(log_folder := context.log_folder(action.target) / action.label)
+        size = self._input_size(action, resolver)
         request = WorkRequest(
             action.stage,
             action.args,
-            dict(_values(action, snapshot, known)),
-            context.root,
-            action.project,
-            context.environment,
-            self.store.folder,
-            folder / "scratch",
-            log_folder,
-            context.build_folder,
-            _threads(self._input_size(action, snapshot, known)) if action.memory.per_input_byte else None,
-            gives_way=bool(action.memory.per_input_byte) and self.pool.is_importing(),
+            values=dict(_values(action, resolver)),
+            root=context.root,
+            project=action.project,
+            environment=context.environment,
+            store_folder=self.store.folder,
+            scratch=folder / "scratch",
+            log_folder=log_folder,
+            build_folder=context.build_folder,
+            threads=_threads(size) if action.memory.per_input_byte else None,
+            low_priority=bool(action.memory.per_input_byte) and self.pool.is_importing(),
         )
 
         def tell(kind: str, text: str) -> None:
@@ -154,9 +132,8 @@ class Executor:
                 self._listener.notice(f"{action.target}: {text}")
 
         try:
-            outcome = self.pool.run(
-                request, self.priorities.preload(action), action.timeout, tell, self._signals.cancelled
-            )
+            preload = self.priorities.preload(action)
+            outcome = self.pool.run(request, preload, action.timeout, tell, self._signals.cancelled)
         finally:
             remove(folder)
         if outcome.outputs is None and self._signals.cancelled.is_set():
@@ -170,10 +147,12 @@ class Executor:
                 self.store.temporary = self._scratch.path
             return self._scratch
 
-    def _input_size(self, action: Action, snapshot: Snapshot, known: Callable[[Output], str]) -> int:
-        """It is worked out only for an action whose needs grow with it."""
+    def _input_size(self, action: Action, resolver: InputResolver) -> int:
+        """The bytes that an action takes, or 0 if its needs do not grow with them."""
+        if not action.memory.per_input_byte:
+            return 0
         size = 0
-        for _, value in _values(action, snapshot, known) if action.memory.per_input_byte else ():
+        for _, value in _values(action, resolver):
             if isinstance(value, StoredInput):
                 size += self.store.bundle(value.bundle).size
             elif isinstance(value, os.PathLike) and os.path.isfile(value):
@@ -182,32 +161,29 @@ class Executor:
 
 
 def _threads(input_size: int) -> int:
-    """A large model gets every processor, and a small one leaves most of them to the jobs beside it.
+    """An action's threads: all the processors for a large model, and a quarter of them for a small one.
 
-    Sums depend on the number of threads, so that must depend on neither -j nor what else is running.
+    Floating-point results depend on the thread count, so it depends on neither -j nor what else is running.
     """
     return min(max(input_size // _BYTES_A_THREAD, processors() // 4, 1), processors())
 
 
-def _values(action: Action, snapshot: Snapshot, known: Callable[[Output], str]) -> Iterator[tuple[str, Any]]:
-    """What the worker needs to stand in for each input."""
-    context = snapshot.context
-    leaves: Mapping[str, Any] = action.leaves
-    for where, leaf in leaves.items():
+def _values(action: Action, resolver: InputResolver) -> Iterator[tuple[str, Any]]:
+    """The value that the worker is sent for each input."""
+    context = resolver.snapshot.context
+    for where, leaf in action.leaves.items():
         match leaf:
-            case (Output() as output) | Consulted(output):
-                yield where, StoredInput(known(output))
-            case Extracted(output, member):
-                yield where, StoredInput(known(output), member)
-            case File(path) | Program(path):
+            case _ if (output := output_of(leaf)) and (bundle := resolver.hash_of(output)):
+                yield where, StoredInput(bundle, leaf.member if isinstance(leaf, Extracted) else None)
+            case declared.File(path) | declared.Program(path):
                 yield where, context.root / path
-            case Glob(pattern):
-                yield where, [context.root / path for path in snapshot.files(pattern)]
-            case Config(path):
+            case declared.Glob(pattern):
+                yield where, [context.root / path for path in resolver.snapshot.files(pattern)]
+            case declared.Config(path):
                 yield where, load_config(context.root / path, path)
-            case Code(text) | Label(text):
+            case declared.Code(text) | declared.Label(text):
                 yield where, text
-            case Machine(fact):
-                yield where, snapshot.value(f"machine:{fact}")
-            case Pin(location):
+            case declared.Machine(feature):
+                yield where, resolver.read(MachineRead.of(feature))
+            case declared.Pin(location):
                 yield where, context.pins.get(location)

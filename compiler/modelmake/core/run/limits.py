@@ -1,4 +1,4 @@
-"""Decides when a worker may start: by the number of jobs, by memory, and by priority."""
+"""Limits how many actions run at once, by the number of jobs and by memory."""
 
 import os
 import threading
@@ -7,16 +7,14 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-# How long a place is kept for work that is on its way. If that takes longer, it is hashing or fetching.
-_SECONDS_KEPT = 0.1
+from modelmake.core.base.errors import StoppedError
 
-
-class StoppedError(Exception):
-    """The build is not starting any more work."""
+# How long a job slot is reserved for expected work. If that takes longer, it is hashing or downloading.
+_SECONDS_RESERVED = 0.1
 
 
 class JobLimits:
-    """While `is_importing`, a fork server counts as a job. Others wait for it, so it must not be slowed."""
+    """Hands out job slots by priority. An importing fork server takes one, since others wait for it."""
 
     def __init__(
         self, jobs: int, memory: int, stopped: threading.Event, is_importing: Callable[[], bool]
@@ -31,23 +29,24 @@ class JobLimits:
         self._changed = threading.Condition()
 
     def expect(self, work: Hashable, priority: float) -> None:
-        """`work` is about to ask for its turn, so nothing of lower priority should take its place."""
+        """Reserve a slot, against lower priorities, for `work` that is about to ask for its turn."""
         with self._changed:
-            self._expected[work] = (priority, time.monotonic() + _SECONDS_KEPT)
+            self._expected[work] = (priority, time.monotonic() + _SECONDS_RESERVED)
 
     def forget(self, work: Hashable) -> None:
+        """Cancel a reservation."""
         with self._changed:
             if self._expected.pop(work, None):
                 self._changed.notify_all()
 
     @contextmanager
     def turn(self, work: Hashable, priority: float, memory: int) -> Iterator[None]:
-        """Equals go in the order that they came. Work that needs more than there is runs too, but alone."""
+        """Wait for a slot and hold it. Ties go by arrival. Work that exceeds the memory runs alone."""
         with self._changed:
             self._expected.pop(work, None)
             self._waiting[work] = priority
             while not (self._stopped.is_set() or self._may_start(work, memory)):
-                self._changed.wait(_SECONDS_KEPT / 2)
+                self._changed.wait(_SECONDS_RESERVED / 2)
             del self._waiting[work]
             self._changed.notify_all()
             if self._stopped.is_set():

@@ -1,4 +1,4 @@
-"""Looks ahead in a build: which action is the most urgent, and which imports can start now."""
+"""Decides which action is the most urgent, by the critical path, and which imports can start early."""
 
 import math
 from collections import defaultdict
@@ -9,11 +9,13 @@ from modelmake.core.graph.action import Action
 from modelmake.core.run.limits import JobLimits
 from modelmake.core.worker.pool import Pool
 
-# An action that has never run here is taken to be as slow as it is heavy: a trace, about five seconds.
+# The time of an action that has never run here is guessed from its memory: for a trace, five seconds.
 _BYTES_A_SECOND = 150 << 20
 
 
 class Priorities:
+    """The priorities and the fork servers of one build's actions."""
+
     def __init__(self, limits: JobLimits, pool: Pool) -> None:
         self._limits = limits
         self._pool = pool
@@ -22,7 +24,7 @@ class Priorities:
         self._borrowed: dict[Action, tuple[str, ...]] = {}
 
     def order(self, actions: Sequence[Action], lookup: CacheLookup) -> list[Action]:
-        """Put the most urgent first. `actions` have no result yet, and each is after its upstream ones."""
+        """Sort the actions that have to run, given in topological order, with the most urgent first."""
         for action in reversed(actions):
             last = lookup.last_results.last(action)
             own = last.record.seconds if last else action.memory.base / _BYTES_A_SECOND
@@ -39,14 +41,14 @@ class Priorities:
         return self._seconds.get(action, 0.0)
 
     def warm_likely(self, actions: Sequence[Action], checks: Container[Action], lookup: CacheLookup) -> None:
-        """Imports take seconds, so they start now for the actions that are sure, or all but sure, to run."""
+        """Start the fork servers of the actions that are likely to run, since imports take seconds."""
         likely = [
             a for a in actions if _is_ready(a, lookup) or a in checks or not lookup.last_results.last(a)
         ]
         self.warm(likely, checks)
 
     def warm(self, actions: Sequence[Action], checks: Container[Action]) -> None:
-        """A check may use a server that has imported more than it needs, as no manifest lists its reads."""
+        """Start the actions' fork servers. A check may use a larger one: no manifest lists its reads."""
         preloads = dict.fromkeys([*self._pool.preloads, *(action.preload for action in actions)])
         for action in actions:
             if action in checks:
@@ -58,14 +60,14 @@ class Priorities:
         return self._borrowed.get(action, action.preload)
 
     def ran(self, action: Action, lookup: CacheLookup, *, failed: bool) -> None:
-        """Keep its place for what follows from it, or until the build has decided whether to go on."""
+        """Reserve an action's slot for its consumers or, if it failed, until the build decides to go on."""
         if failed:
             self._limits.expect(action, math.inf)
         else:
             self._expect_consumers(action, lookup)
 
-    def passed(self, action: Action, lookup: CacheLookup) -> None:
-        """It has been dealt with, whether or not it ran."""
+    def done(self, action: Action, lookup: CacheLookup) -> None:
+        """Note that an action needs no more work, whether it ran, was a hit or failed."""
         if action in lookup.resolved:
             self._expect_consumers(action, lookup)
         self._limits.forget(action)
@@ -81,5 +83,5 @@ def _is_ready(action: Action, lookup: CacheLookup) -> bool:
 
 
 def _wider(preload: tuple[str, ...], others: Iterable[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
-    """Those that import more on their way to the same module, and so would import that a second time."""
+    """The preloads among `others` that end in the same module as `preload`, and import more before it."""
     return (other for other in others if other[-1:] == preload[-1:] and set(other) > set(preload))

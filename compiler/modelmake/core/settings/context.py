@@ -9,7 +9,7 @@ from typing import Protocol
 from modelmake.core.base.frozen import frozen
 from modelmake.core.settings.remote import RemoteSettings
 
-# Workers do not get these, which change from one command to the next. So a scan of the rest is repeatable.
+# These change from one command to the next. Workers do not get them, so that their environment is repeatable.
 _VOLATILE = ("_", "OLDPWD", "PWD", "SHLVL")
 
 OFFLINE = "MODELMAKE_OFFLINE"
@@ -17,7 +17,7 @@ OFFLINE = "MODELMAKE_OFFLINE"
 
 
 class Pins(Protocol):
-    """The lock file."""
+    """What the engine needs of the lock file."""
 
     def get(self, location: str) -> str | None: ...
 
@@ -40,6 +40,8 @@ def worker_environment() -> dict[str, str]:
 
 @frozen
 class Context:
+    """The folders, the lock file, the environment and the remote cache of a build."""
+
     root: Path
     build_folder: Path
     store_folder: Path
@@ -60,6 +62,7 @@ class Context:
 
     @property
     def state_folder(self) -> Path:
+        """Where a checkout keeps its index and its logs."""
         return self.build_folder / ".modelmake"
 
     def log_folder(self, target: str) -> Path:

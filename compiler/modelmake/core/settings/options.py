@@ -1,4 +1,4 @@
-"""The options of one build, as `compile build` takes them."""
+"""The options of one build, and the levels of verification."""
 
 from typing import Literal, TypeAlias
 
@@ -10,6 +10,8 @@ LEVELS: tuple[Level, ...] = ("full", "quick", "off")
 
 @frozen
 class BuildOptions:
+    """The flags of `compile build`, and the setting `memory`."""
+
     verify: Level = "full"
     require_verified: bool = False
     force: bool = False

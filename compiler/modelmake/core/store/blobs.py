@@ -1,4 +1,4 @@
-"""The content-addressed store: blobs go in whole or not at all, and are checked as they come out."""
+"""The content-addressed store: blobs are written atomically, and checked against their hashes when read."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,14 +19,14 @@ _HELD_IN_MEMORY = 16 << 20
 
 
 class Store:
-    """Blobs under `<folder>/v<FORMAT>/blobs`. `temporary` is where they wait to be renamed into place."""
+    """The store in `<folder>/v<FORMAT>`. Files are written in `temporary`, and then renamed into place."""
 
     def __init__(self, folder: Path, temporary: Path | None = None) -> None:
         self.folder = folder
         self.root = folder / f"v{FORMAT}"
         self.temporary = temporary or self.root / "tmp"
         self.added = 0
-        """About how many bytes it may have grown by, through this object or the workers of its build."""
+        """An upper estimate of the bytes that this object, and the workers of its build, have added."""
 
     def path(self, section: str, name: str) -> Path:
         return self.root.joinpath(section, name[:2], name)
@@ -52,7 +52,7 @@ class Store:
         return self.put(b"".join(head))
 
     def put_stream(self, chunks: Iterable[bytes]) -> StoredFile:
-        """As `put_chunks`, for content that the store is known to lack."""
+        """Store a stream without first checking whether the store has it."""
         with self._temporary_file() as temporary:
             blob = _write_hashing(temporary, chunks, 0o666)
             if not self._reuse(blob.hash):
@@ -73,7 +73,7 @@ class Store:
         return Bundle.decode(b"".join(self._blob_chunks(name)))
 
     def chunks(self, file: StoredFile) -> Iterator[bytes]:
-        """Yield a file's bytes. Damage is raised after the last chunk of a blob, so read to the end."""
+        """Yield a file's bytes. DamageError is raised after the last chunk of a blob, so read to the end."""
         for piece in file.pieces:
             if isinstance(piece, Blob):
                 yield from self._blob_chunks(piece.hash)
@@ -84,7 +84,7 @@ class Store:
         return b"".join(self.chunks(file))
 
     def checked_path(self, file: StoredFile) -> Path:
-        """Where a file of one blob lies in the store, for a reader that maps it. Never write there."""
+        """The path in the store of a file of one blob, for a reader that maps it. Never write there."""
         (blob,) = file.pieces
         assert isinstance(blob, Blob)
         if not self.is_intact(blob.hash):
@@ -113,14 +113,14 @@ class Store:
             return False
 
     def write(self, path: Path, data: Buffer) -> None:
-        """Give `path` its whole content at once."""
+        """Write a file atomically."""
         with self._temporary_file() as temporary:
             temporary.write_bytes(data)
             _move(temporary, path)
         self.added += len(data)
 
     def _reuse(self, name: str) -> bool:
-        """Marking it keeps the collector from taking it before the record that will name it is written."""
+        """Whether the store has a blob. It is touched, so that garbage collection waits for its record."""
         touch(self.path("blobs", name))
         return self.is_intact(name)
 
@@ -151,11 +151,12 @@ class Store:
 
 
 def stays_inside(name: str) -> bool:
+    """Whether a file name is relative and cannot lead out of its folder."""
     return "\0" not in name and {"", ".", ".."}.isdisjoint(name.split("/"))
 
 
 def touch(path: Path) -> None:
-    """Mark an entry as used now, if that can be done."""
+    """Mark a file as used now, for garbage collection. Errors are ignored."""
     with suppress(OSError):
         os.utime(path)
 

@@ -1,4 +1,4 @@
-"""What an action gives: stored files, and a little JSON about them."""
+"""A bundle: the stored files of one of an action's outputs, and a little JSON about them."""
 
 import json
 from binascii import a2b_base64, b2a_base64
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import Any, NamedTuple
 
+from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.base.frozen import frozen
 from modelmake.core.base.hashing import encode, hash_json
 
@@ -47,6 +48,14 @@ class Bundle:
 
     def blobs(self) -> set[Blob]:
         return {piece for file in self.files.values() for piece in file.pieces if isinstance(piece, Blob)}
+
+    def subset(self, member: str) -> "Bundle":
+        """The file `member`, or the files in that folder. With "" it is all the files."""
+        files = {n: f for n, f in self.files.items() if not member or f"{n}/".startswith(f"{member}/")}
+        if member and not files:
+            listed = f" It has: {', '.join(list(self.files)[:10]) or 'nothing'}."
+            raise StageError(f'has no file "{member}".{suggest(member, self.files) or listed}')
+        return Bundle(files)
 
     def member(self, name: str) -> tuple[StoredFile | None, Any]:
         """All that the bundle holds under one name, in `files` and in `data`."""

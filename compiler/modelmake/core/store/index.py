@@ -11,29 +11,32 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from modelmake.core.base.hashing import hash_json
+
 _SCHEMA = """
 create table if not exists memos (name primary key, stamp, value) without rowid;
 create table if not exists readings (id primary key, document) without rowid;
 create table if not exists actions (name primary key, readings, document) without rowid;
 create table if not exists outputs (name primary key, document) without rowid;
-create table if not exists summaries (name primary key, readings, document) without rowid;
+create table if not exists noop (name primary key, readings, document) without rowid;
 """
 _AT_ONCE = 200
 
 
 class Index:
-    """With `create=False`, a missing index is not made."""
+    """Changes are kept in memory until `flush`. With `create=False`, a missing index is not made."""
 
     def __init__(self, folder: Path, *, create: bool = True) -> None:
         self._path = folder / "index-1.sqlite"
         self._lock = threading.RLock()
         self._memos: dict[str, tuple[str, str]] = {}
         self._unsaved: list[tuple[str, Sequence[Any]]] = []
+        self._read_sets: dict[str, dict[str, str] | None] = {}
         self._read_sets_changed = False
         self._database = ((create or self._path.exists()) and self._open()) or _connect(":memory:")
 
     def memo(self, name: str, stamp: str) -> str | None:
-        """What was remembered under `name`, if that was done at this `stamp`."""
+        """The value that was remembered under `name`, if that was with the same `stamp`."""
         if name not in self._memos:
             rows = self._query("select stamp, value from memos where name = ?", name)
             self._memos[name] = tuple(rows[0]) if rows else ("", "")
@@ -45,6 +48,7 @@ class Index:
         self._change("replace into memos values (?, ?, ?)", name, stamp, value)
 
     def derived(self, name: str, stamp: str, compute: Callable[[], str]) -> str:
+        """The memo, which is computed and remembered if there is none for this `stamp`."""
         value = self.memo(name, stamp)
         if value is None:
             self.remember(name, stamp, value := compute())
@@ -53,13 +57,17 @@ class Index:
     def action(self, name: str) -> Any:
         return self._document("select document from actions where name = ?", name)
 
-    def read_set(self, identity: str) -> Any:
-        return self._document("select document from readings where id = ?", identity)
+    def read_set(self, identity: str) -> dict[str, str] | None:
+        """The read set with this hash. Many actions share one, so each is stored and loaded once."""
+        if identity not in self._read_sets:
+            read_set = self._document("select document from readings where id = ?", identity)
+            self._read_sets[identity] = read_set if hash_json(read_set) == identity else None
+        return self._read_sets[identity]
 
-    def save_action(self, target: str, name: str, document: object, identity: str, read_set: object) -> None:
-        self._save_read_set(identity, read_set)
-        self._change("delete from summaries where name = ?", target)
-        self._change("replace into actions values (?, ?, ?)", name, identity, json.dumps(document))
+    def save_action(self, target: str, name: str, document: object, read_set: object) -> None:
+        """Save an action's last result, which voids its target's no-op entry."""
+        self._change("delete from noop where name = ?", target)
+        self._save_with_read_set("actions", name, document, read_set)
 
     def output(self, target: str) -> Any:
         return self._document("select document from outputs where name = ?", target)
@@ -70,11 +78,11 @@ class Index:
     def drop_output(self, target: str) -> None:
         self._change("delete from outputs where name = ?", target)
 
-    def summaries(self, targets: Sequence[str]) -> Iterator[Any]:
-        """The summary of each target, or None. A query each would cost more than the rest of a no-op."""
+    def noop_entries(self, targets: Sequence[str]) -> Iterator[Any]:
+        """The no-op entry of each target, or None. A query for each would take longer than all the rest."""
         for start in range(0, len(targets), _AT_ONCE):
             some = targets[start : start + _AT_ONCE]
-            select = f"select name, document from summaries where name in ({','.join('?' * len(some))})"
+            select = f"select name, document from noop where name in ({','.join('?' * len(some))})"
             rows = dict(self._query(select, *some))
             try:
                 documents = json.loads(f"[{','.join([rows.get(target, 'null') for target in some])}]")
@@ -82,9 +90,8 @@ class Index:
                 documents = []
             yield from documents if len(documents) == len(some) else [None] * len(some)
 
-    def save_summary(self, target: str, document: object, identity: str, read_set: object) -> None:
-        self._save_read_set(identity, read_set)
-        self._change("replace into summaries values (?, ?, ?)", target, identity, json.dumps(document))
+    def save_noop_entry(self, target: str, document: object, read_set: object) -> None:
+        self._save_with_read_set("noop", target, document, read_set)
 
     def flush(self) -> None:
         with self._lock:
@@ -96,7 +103,7 @@ class Index:
 
     def close(self) -> None:
         if self._read_sets_changed:
-            used = "select readings from actions union select readings from summaries"
+            used = "select readings from actions union select readings from noop"
             self._change(f"delete from readings where id not in ({used})")
         with self._lock:
             self.flush()
@@ -113,10 +120,10 @@ class Index:
                 self._discard()
         return None
 
-    def _save_read_set(self, identity: str, read_set: object) -> None:
-        """Many actions read the same things, so readings are stored once, under their hash."""
-        self._read_sets_changed = True
+    def _save_with_read_set(self, table: str, name: str, document: object, read_set: object) -> None:
+        self._read_sets_changed, identity = True, hash_json(read_set)
         self._change("replace into readings values (?, ?)", identity, json.dumps(read_set))
+        self._change(f"replace into {table} values (?, ?, ?)", name, identity, json.dumps(document))
 
     def _discard(self) -> None:
         with suppress(OSError):
@@ -145,7 +152,7 @@ class Index:
 
 
 def _bound(values: Sequence[str]) -> list[bytes]:
-    """As bytes, since SQLite's text cannot hold a file name that is not UTF-8."""
+    """Query parameters as bytes, since SQLite's text cannot hold a file name that is not UTF-8."""
     return [value.encode(errors="surrogatepass") for value in values]
 
 

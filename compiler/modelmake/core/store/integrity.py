@@ -1,4 +1,4 @@
-"""Checks a whole store against its hashes."""
+"""`compile cache verify`: checks a whole store against its hashes."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,15 +10,17 @@ from modelmake.core.store.records import load_entry
 
 
 @dataclass
-class Audit:
+class Integrity:
+    """The numbers of blobs and records that were checked, and the faults that were found."""
+
     blobs: int = 0
     records: int = 0
     faults: dict[Path, str] = field(default_factory=dict)
 
 
-def audit(store: Store) -> Audit:
+def check_integrity(store: Store) -> Integrity:
     """Find what is damaged and remove it, so that builds make it again."""
-    result = Audit()
+    result = Integrity()
     intact = set()
     # Records are listed first, and their blobs are older than they, so a running build raises no alarm.
     records = store.entries("records")
@@ -37,7 +39,7 @@ def audit(store: Store) -> Audit:
             result.faults[path] = "is damaged"
         elif not all(_is_whole(store, b, intact, record.get("lazy")) for b in record["outputs"].values()):
             result.faults[path] = "names a blob that is missing or damaged"
-    # What the collector has removed meanwhile is no fault.
+    # What garbage collection has removed meanwhile is no fault.
     result.faults = {path: fault for path, fault in result.faults.items() if path.exists()}
     for path in result.faults:
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The store's memory of finished actions.
+"""Records: the action cache, which maps a key and a read set to outputs.
 
 An action's key selects a short list of read sets: what its earlier runs read. The key and the present
 values of one read set name a record of outputs. A lost update to the list costs only a miss.
@@ -27,12 +27,14 @@ LONGEST_WARNING = 4000
 
 @frozen
 class Record:
+    """What one run of an action gave."""
+
     outputs: Mapping[str, str]
     """The hash of each output's bundle."""
     notes: Mapping[str, str]
     """Why some of the reads were made, for explanations."""
     lazy: bool = False
-    """It was made elsewhere. Its bundles are in the store, and their blobs come when they are needed."""
+    """Whether it was made elsewhere. Its bundles are in the store, and their blobs are downloaded on need."""
     seconds: float = field(default=0.0, compare=False)
     """How long the action took when it ran, wherever that was. It is no part of the result."""
     warnings: tuple[str, ...] = ()
@@ -52,18 +54,20 @@ def record_name(key: str, read_set: ReadSet) -> str:
 
 
 class Records:
+    """The records and the lists of read sets in a store."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def read_sets(self, key: str) -> Iterator[ReadSet]:
-        """What the runs with this key read, latest first, with the values that the last of each saw."""
-        for _, blob in self._load("reads", key) or ():
+        """The read sets of the runs with this key, latest first."""
+        for _, blob in load_entry(self._store, "reads", key) or ():
             with suppress(DamageError):
                 yield json.loads(self._store.read(StoredFile((Blob(*blob),))))
 
     def get(self, key: str, read_set: ReadSet) -> Record | None:
         name = record_name(key, read_set)
-        if not (body := self._load("records", name)):
+        if not (body := load_entry(self._store, "records", name)):
             return None
         touch(self._store.path("records", name))
         return Record(
@@ -75,15 +79,15 @@ class Records:
         )
 
     def put(self, key: str, read_set: ReadSet, record: Record) -> None:
-        """The record's bundles must be in the store already, and unless it is lazy, their blobs too."""
+        """Store a record. Its bundles must be stored already, and unless it is lazy, their blobs too."""
         names = hash_json(list(read_set))
         (blob,) = self._store.put(encode(read_set)).pieces
         self._save("records", record_name(key, read_set), {"key": key, **asdict(record)})
-        others = [entry for entry in self._load("reads", key) or () if entry[0] != names]
+        others = [entry for entry in load_entry(self._store, "reads", key) or () if entry[0] != names]
         self._save("reads", key, [[names, blob], *others][:_READ_SETS_KEPT])
 
     def is_complete(self, record: Record) -> bool:
-        """Whether everything that it names is in the store, and whole."""
+        """Whether all of a record's bundles and blobs are in the store, and intact."""
         try:
             bundles = [self._store.bundle(name) for name in record.outputs.values()]
         except DamageError:
@@ -93,9 +97,6 @@ class Records:
     def _save(self, section: str, name: str, body: object) -> None:
         document = {"format": FORMAT, "check": hash_json([name, body]), "body": body}
         self._store.write(self._store.path(section, name), encode(document))
-
-    def _load(self, section: str, name: str) -> Any:
-        return load_entry(self._store, section, name)
 
 
 def load_entry(store: Store, section: str, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Sees a worker's reads as they happen, and leaves out those that cannot affect its result.
+"""Hooks into Python that pass file and environment accesses to the current tracker.
 
 Audit events show opens and listings. `stat` and the environment raise none, so they are wrapped.
 """
@@ -6,222 +6,159 @@ Audit events show opens and listings. `stat` and the environment raise none, so 
 import functools
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from itertools import filterfalse
-from types import FrameType
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import Any
 
-from modelmake.core.inputs.module_paths import OWN_FOLDER, STANDARD_LIBRARY, is_site_path, is_user_file
+from modelmake.core.inputs.module_paths import is_user_file
 from modelmake.core.inputs.packages import name_of
+from modelmake.core.inputs.reads import Read
+from modelmake.core.inputs.reads.code import PackageRead
+from modelmake.core.inputs.reads.environment import EnvironmentRead, VariableRead
+from modelmake.core.inputs.reads.files import ExistsRead, FileRead, LinkRead, ListingRead, PathRead, SizeRead
+from modelmake.core.tracking.callers import Caller, find_caller, user_reads_environment
 from modelmake.core.tracking.tracker import Tracker
 
-# Modules that read files to find or to show code. What they read is recorded as modules and packages.
-_MACHINERY = frozenset(
-    {"importlib._bootstrap", "importlib._bootstrap_external", "importlib.metadata", "zipimport", "site"}
-    | {"inspect", "linecache", "traceback", "tempfile"}
-)
-# Modules that read the environment only because their caller asked for just that.
-_ENVIRONMENT_ACCESS = frozenset(
-    {"os", "posixpath", "pathlib", "pathlib._local", "collections.abc", "string", "runpy"}
-)
+_AUDITED = ("open", "os.", "ctypes.dlopen", "sqlite3.", "tempfile.")
+# What the standard library's functions that call `stat` want to know from it.
 _ASKS_EXISTENCE = frozenset(
     {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "samefile", "copystat"}
 )
-_ASKS_TEXT = frozenset({"getline", "getlines", "getsource", "getsourcelines"})
 _ASKS_LINK = frozenset({"islink", "is_symlink", "realpath"})
 _ASKS_NOTHING = frozenset({"makedirs", "mkdir", "rmtree", "resolve"})
 
 
-class _Caller(NamedTuple):
-    """Who is reading: the standard library's functions on the way, and the code that called them."""
-
-    modules: set[str]
-    functions: list[str]
-    frame: FrameType | None
-
-
-def watch(tracker: Tracker) -> None:
-    watcher = _Watcher(tracker)
-    events: dict[str, Callable[..., None]] = {
-        "open": watcher.opened,
-        "os.listdir": watcher.listed,
-        "os.scandir": watcher.listed,
-        "os.link": watcher.native,
-        "ctypes.dlopen": lambda name: watcher.native(name) if "/" in str(name) else None,
-        "sqlite3.connect": watcher.database,
-        "os.mkdir": lambda path, *_: watcher.changing(path, replaced=False),
-        "os.rmdir": lambda path, *_: watcher.changing(path, replaced=False),
-        "os.remove": lambda path, *_: watcher.changing(path, replaced=True),
-        "os.rename": watcher.renamed,
-        "tempfile.mkdtemp": lambda path: tracker.own_folder(os.path.abspath(os.fsdecode(path))),
-    }
-
-    def audit(event: str, args: tuple[Any, ...]) -> None:
-        if event in events and tracker.listening:
-            events[event](*args)
-
-    sys.addaudithook(audit)
-    for name, kind in (("stat", None), ("lstat", None), ("access", "exists"), ("readlink", "link")):
-        _wrap_query(name, functools.partial(watcher.queried, kind), tracker)
-    _wrap_scandir()
-    _wrap_environment(tracker)
+@contextmanager
+def tracking(tracker: Tracker) -> Iterator[None]:
+    """Report to `tracker` what this process reads and imports meanwhile."""
+    _install()
+    Tracker.current = tracker
+    try:
+        with tracker.importer.installed():
+            yield
+    finally:
+        Tracker.current = None
 
 
 def native_read(path: object) -> None:
-    """Record a file that native code is about to read."""
-    if (tracker := Tracker.current) and tracker.listening:
-        _Watcher(tracker).native(path)
+    """Report a file that native code is about to read."""
+    if full := _tracked(path):
+        _read(FileRead, full, find_caller())
 
 
-def native_write(path: object) -> None:
-    """Note a file that native code is about to write anew, so that reading it back is no input."""
-    if (tracker := Tracker.current) and tracker.listening:
-        _Watcher(tracker).changing(path, replaced=True)
+def native_write(path: object, *, replaced: bool = True) -> None:
+    """Report a path that is about to be written. If it is `replaced`, reading it back is no input."""
+    if (tracker := Tracker.current) and (full := _tracked(path)):
+        tracker.changing(full, replaced=replaced)
 
 
-class _Watcher:
-    def __init__(self, tracker: Tracker) -> None:
-        self._tracker = tracker
-        self._inside = f"{tracker.root}/"
+def _tracked(path: object) -> str | None:
+    """The absolute form of a path, if a tracker is listening and the path matters to it."""
+    if not isinstance(path, str | bytes | os.PathLike) or "\0" in (text := os.fsdecode(path)) or not text:
+        return None
+    full = text if text.startswith("/") else os.path.join(os.getcwd(), text.removeprefix("./"))
+    return full if (tracker := Tracker.listening()) and tracker.matters(full) else None
 
-    def opened(self, path: object, _mode: object, flags: int) -> None:
-        if (full := self._path(path)) is None:
-            self._metadata(str(path))
+
+def _read(kind: type[PathRead], path: str, caller: Caller) -> None:
+    if (tracker := Tracker.current) and caller.counts(tracker, path, is_content=kind is FileRead):
+        tracker.read(kind, path)
+
+
+def _opened(tracker: Tracker, path: object, flags: int) -> None:
+    if (full := _tracked(path)) is None:
+        # The user's code may ask for the version of a package that it never imports.
+        if str(path).endswith(".dist-info/METADATA") and is_user_file(find_caller().filename):
+            tracker.note(PackageRead.of(name_of(os.path.basename(os.path.dirname(str(path))))))
+        return
+    if flags & os.O_EXCL:
+        _read(ExistsRead, full, find_caller())
+        if tracker.exists(full):
             return
-        if flags & os.O_EXCL:
-            self._read("exists", full, _caller())
-            if self._tracker.exists(full):
-                return
-        access = flags & os.O_ACCMODE
-        replaced = bool(flags & (os.O_TRUNC | os.O_EXCL))
-        if access != os.O_WRONLY and not replaced and not flags & os.O_DIRECTORY:
-            self._read("file", full, _caller())
-        if access != os.O_RDONLY:
-            self._tracker.changing(full, replaced=replaced)
-
-    def native(self, path: object, *_: object) -> None:
-        if full := self._path(path):
-            self._read("file", full, _caller())
-
-    def listed(self, path: object) -> None:
-        if (full := self._path("." if path is None else path)) and "rmtree" not in (
-            caller := _caller()
-        ).functions:
-            self._read("listing", full, caller)
-
-    def database(self, name: object) -> None:
-        if isinstance(name, str) and name.startswith("file:"):
-            from urllib.parse import unquote, urlsplit
-
-            name = unquote(urlsplit(name).path)
-        if name not in ("", ":memory:") and (full := self._path(name)):
-            # Committed rows may still be in the write-ahead log. SQLite writes both files as it likes.
-            for file in (full, f"{full}-wal"):
-                self.native(file)
-                self._tracker.changing(file, replaced=False)
-
-    def queried(self, kind: str | None, path: object) -> None:
-        if (full := self._path(path)) is None or self._inside.startswith(full.rstrip("/") + "/"):
-            return
-        caller = _caller()
-        if _ASKS_LINK.intersection(caller.functions):
-            kind = "link"
-        elif _ASKS_NOTHING.intersection(caller.functions):
-            return
-        self._read(
-            kind or ("exists" if _ASKS_EXISTENCE.intersection(caller.functions) else "size"), full, caller
-        )
-
-    def changing(self, path: object, *, replaced: bool) -> None:
-        if full := self._path(path):
-            self._tracker.changing(full, replaced=replaced)
-
-    def renamed(self, source: object, destination: object, *_: object) -> None:
-        self.native(source)
-        self.changing(source, replaced=True)
-        self.changing(destination, replaced=True)
-
-    def _metadata(self, path: str) -> None:
-        """The user's code may ask for the version of a package that it never imports."""
-        frame = _caller().frame if path.endswith(".dist-info/METADATA") else None
-        if frame and is_user_file(frame.f_code.co_filename):
-            self._tracker.note(f"package:{name_of(os.path.basename(os.path.dirname(path)))}")
-
-    def _path(self, path: object) -> str | None:
-        if not isinstance(path, str | bytes | os.PathLike) or "\0" in (text := os.fsdecode(path)) or not text:
-            return None
-        full = text if text.startswith("/") else os.path.join(os.getcwd(), text.removeprefix("./"))
-        return full if self._tracker.matters(full) else None
-
-    def _read(self, kind: str, path: str, caller: _Caller) -> None:
-        if self._counts(kind, path, caller):
-            self._tracker.read(kind, path)
-
-    def _counts(self, kind: str, path: str, caller: _Caller) -> bool:
-        filename = caller.frame.f_code.co_filename if caller.frame else ""
-        is_data = kind == "file" and "pkgutil" in caller.modules and caller.functions[0] == "get_data"
-        if is_data or is_user_file(filename):
-            asked_for_text = kind == "file" and _ASKS_TEXT.intersection(caller.functions[-1:])
-            return bool(is_data or asked_for_text) or not caller.modules & _MACHINERY
-        # The exporter reopens the model's source, and looks around it, for its messages.
-        if caller.modules & _MACHINERY or path in self._tracker.sources or filename.startswith(_CORE):
-            return False
-        origin = _origin(caller.frame)
-        if (path + "/").startswith(self._inside):
-            return kind == "file" or origin != "import"
-        # Libraries look all over the system on their own account, and that would tie a key to one machine.
-        if not self._tracker.runs_user_code or origin == "import":
-            return False
-        return origin == "user" or (kind == "file" and os.path.isfile(path))
+    access = flags & os.O_ACCMODE
+    replaced = bool(flags & (os.O_TRUNC | os.O_EXCL))
+    if access != os.O_WRONLY and not replaced and not flags & os.O_DIRECTORY:
+        _read(FileRead, full, find_caller())
+    if access != os.O_RDONLY:
+        tracker.changing(full, replaced=replaced)
 
 
-_CORE = os.path.join(OWN_FOLDER, "core", "")
+def _connected(database: object) -> None:
+    if isinstance(database, str) and database.startswith("file:"):
+        from urllib.parse import unquote, urlsplit
+
+        database = unquote(urlsplit(database).path)
+    if database not in ("", ":memory:") and (full := _tracked(database)):
+        # Committed rows may still be in the write-ahead log. SQLite writes both files as it likes.
+        for file in (full, f"{full}-wal"):
+            native_read(file)
+            native_write(file, replaced=False)
 
 
-def _frames(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
+def _queried(tracker: Tracker, kind: type[PathRead], path: object) -> None:
+    if (full := _tracked(path)) is None or f"{tracker.root}/".startswith(full.rstrip("/") + "/"):
+        return
+    caller = find_caller()
+    if _ASKS_LINK.intersection(caller.functions):
+        _read(LinkRead, full, caller)
+    elif _ASKS_NOTHING.isdisjoint(caller.functions):
+        asks_existence = kind is SizeRead and _ASKS_EXISTENCE.intersection(caller.functions)
+        _read(ExistsRead if asks_existence else kind, full, caller)
 
 
-def _caller() -> _Caller:
-    modules: set[str] = set()
-    functions: list[str] = []
-    for frame in _frames(sys._getframe(1)):
-        filename = frame.f_code.co_filename
-        if filename == __file__ or frame.f_code.co_name == "_watched":
-            continue
-        if not filename.startswith(("<frozen ", STANDARD_LIBRARY)) or is_site_path(filename):
-            return _Caller(modules, functions, frame)
-        modules.add(frame.f_globals.get("__name__", ""))
-        functions.append(frame.f_code.co_name)
-    return _Caller(modules, functions, None)
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if not event.startswith(_AUDITED) or (tracker := Tracker.listening()) is None:
+        return
+    match event:
+        case "open":
+            _opened(tracker, args[0], args[2])
+        case "os.listdir" | "os.scandir" if full := _tracked("." if args[0] is None else args[0]):
+            if "rmtree" not in (caller := find_caller()).functions:
+                _read(ListingRead, full, caller)
+        case "os.link":
+            native_read(args[0])
+        case "ctypes.dlopen" if "/" in str(args[0]):
+            native_read(args[0])
+        case "sqlite3.connect":
+            _connected(args[0])
+        case "os.mkdir" | "os.rmdir" | "os.remove":
+            native_write(args[0], replaced=event == "os.remove")
+        case "os.rename":
+            native_read(args[0])
+            native_write(args[0])
+            native_write(args[1])
+        case "tempfile.mkdtemp":
+            tracker.own_folder(os.path.abspath(os.fsdecode(args[0])))
 
 
-def _origin(frame: FrameType | None) -> str:
-    """On whose behalf a library is working: the "user", its own "import", or a "stage"."""
-    for outer in _frames(frame):
-        if is_user_file(outer.f_code.co_filename):
-            return "user"
-        if outer.f_code.co_filename.startswith("<frozen importlib"):
-            return "import"
-    return "stage" if threading.current_thread() is threading.main_thread() else "user"
+@functools.cache
+def _install() -> None:
+    """Install the hooks for the life of the process, since an audit hook cannot be removed."""
+    sys.addaudithook(_audit)
+    _wrap_query("stat", SizeRead)
+    _wrap_query("lstat", SizeRead)
+    _wrap_query("access", ExistsRead)
+    _wrap_query("readlink", LinkRead)
+    _wrap_scandir()
+    _wrap_environment("__getitem__", lambda name: VariableRead.of(os.fsdecode(name)))
+    for method in ("__iter__", "__len__", "__repr__"):
+        _wrap_environment(method, EnvironmentRead.of)
 
 
-def _wrap_query(name: str, notify: Callable[[object], None], tracker: Tracker) -> None:
+def _wrap_query(name: str, kind: type[PathRead]) -> None:
     original = getattr(os, name)
 
     @functools.wraps(original)
     def query(path: Any, *args: Any, **kwargs: Any) -> Any:
-        if tracker.listening and kwargs.get("dir_fd") is None:
-            notify(path)
+        if (tracker := Tracker.listening()) and kwargs.get("dir_fd") is None:
+            _queried(tracker, kind, path)
         return original(path, *args, **kwargs)
 
     _replace(name, query)
 
 
 def _replace(name: str, function: Callable[..., Any]) -> None:
+    """Replace a function of `os`, also in the sets by which libraries learn what it supports."""
     for supported in (
         os.supports_dir_fd,
         os.supports_fd,
@@ -233,7 +170,7 @@ def _replace(name: str, function: Callable[..., Any]) -> None:
     setattr(os, name, function)
 
 
-class _Entry:
+class _DirEntry:
     """A `DirEntry` whose `stat` can be seen."""
 
     def __init__(self, entry: "os.DirEntry[str]") -> None:
@@ -249,18 +186,18 @@ class _Entry:
         return os.stat(self._entry.path, follow_symlinks=follow_symlinks)
 
 
-class _Entries:
+class _ScandirIterator:
     def __init__(self, entries: Any) -> None:
         self._entries = entries
         self.close = entries.close
 
-    def __iter__(self) -> "_Entries":
+    def __iter__(self) -> "_ScandirIterator":
         return self
 
-    def __next__(self) -> _Entry:
-        return _Entry(next(self._entries))
+    def __next__(self) -> _DirEntry:
+        return _DirEntry(next(self._entries))
 
-    def __enter__(self) -> "_Entries":
+    def __enter__(self) -> "_ScandirIterator":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -271,31 +208,18 @@ def _wrap_scandir() -> None:
     original = os.scandir
 
     def scandir(path: Any = None) -> Any:
-        by_user = is_user_file(sys._getframe(1).f_code.co_filename) and not isinstance(path, int)
-        return _Entries(original(path)) if by_user else original(path)
+        by_user = Tracker.current and is_user_file(sys._getframe(1).f_code.co_filename)
+        return _ScandirIterator(original(path)) if by_user and not isinstance(path, int) else original(path)
 
     _replace("scandir", scandir)
 
 
-def _acts_for_caller(frame: FrameType) -> bool:
-    """Text that `exec` or `runpy` runs has no file of its own to tell whose it is."""
-    is_text = not frame.f_code.co_filename.startswith(("/", "<frozen "))
-    return is_text or frame.f_globals.get("__name__") in _ENVIRONMENT_ACCESS
+def _wrap_environment(method: str, read: Callable[..., Read]) -> None:
+    original = getattr(type(os.environ), method)
 
+    def access(self: Any, *args: Any) -> Any:
+        if (tracker := Tracker.listening()) and user_reads_environment(sys._getframe(1)):
+            tracker.note(read(*args))
+        return original(self, *args)
 
-def _wrap_environment(tracker: Tracker) -> None:
-    def wrap(method: str, read: Callable[..., str]) -> None:
-        original = getattr(type(os.environ), method)
-
-        def access(self: Any, *args: Any) -> Any:
-            frames = _frames(sys._getframe(1))
-            asker = next(filterfalse(_acts_for_caller, frames), None)
-            if asker and is_user_file(asker.f_code.co_filename) and tracker.listening:
-                tracker.note(read(*args))
-            return original(self, *args)
-
-        setattr(type(os.environ), method, access)
-
-    wrap("__getitem__", lambda name: f"env:{os.fsdecode(name)}")
-    for method in ("__iter__", "__len__", "__repr__"):
-        wrap(method, lambda: "environment:")
+    setattr(type(os.environ), method, access)

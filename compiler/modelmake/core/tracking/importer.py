@@ -20,23 +20,24 @@ from typing import Any
 
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.base.paths import workspace_path
-from modelmake.core.base.text import git_accident, source_bytes
+from modelmake.core.base.text import git_accident
 from modelmake.core.inputs.module_paths import BASE, INSTALLED, Locator, base_path, is_installed, is_user_file
 
 _ALIAS = "_modelmake_"
+_NOT_UTF_8 = "it has null bytes, as UTF-16 text does, and Python refuses those.\nSave the file as UTF-8."
 
 
 class ImportWatcher:
-    """Is told what an `Importer` does. This one keeps nothing."""
+    """The callbacks by which an `Importer` reports what it does. This base class ignores them."""
 
     def compiled(self, path: str, source: bytes) -> None:
-        """A source file of the user's."""
+        """Called for each source file of the user's."""
 
     def looked_for(self, name: str, search: Sequence[str], found: str) -> None:
-        """An import whose outcome the user's folders can change."""
+        """Called for each import whose outcome the user's folders can change."""
 
     def found(self, name: str, spec: ModuleSpec | None) -> None:
-        """Any module that is imported."""
+        """Called for every module that is imported."""
 
 
 @dataclass
@@ -50,6 +51,8 @@ class Imports:
 
 
 class Importer:
+    """An import hook that finds the user's modules first, and reports to a watcher."""
+
     def __init__(
         self, root: Path, project: str, watcher: ImportWatcher | None = None, locator: Locator | None = None
     ) -> None:
@@ -113,7 +116,7 @@ class Importer:
         words = os.path.relpath(path, self._project).removesuffix(".py").removesuffix("/__init__").split("/")
         if all(word.isidentifier() for word in words) and self._leads_to(words, path):
             return importlib.import_module(self._own_name(".".join(words)))
-        # A made-up package over its folder lets its relative imports work.
+        # A synthetic package over its folder lets its relative imports work.
         package = (
             _ALIAS + "".join(c if c.isalnum() else "_" for c in workspace_path(self._root, folder)) + "_"
         )
@@ -232,17 +235,17 @@ class Importer:
             source = file.read()
         self._watcher.compiled(path, source)
         try:
-            return compile(source_bytes(source), path, "exec", dont_inherit=True)
+            return compile(source, path, "exec", dont_inherit=True)
         except (SyntaxError, ValueError):
-            text = source_bytes(source).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-            if accident := git_accident(text):
-                raise StageError(f"{workspace_path(self._root, path)}: {accident}") from None
+            text = source.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+            if problem := _NOT_UTF_8 if "\0" in text else git_accident(text):
+                raise StageError(f"{workspace_path(self._root, path)}: {problem}") from None
             raise
 
 
 def _take_modules(before: set[str]) -> dict[str, ModuleType]:
     """Remove the user's modules that have been imported since `before`."""
-    # A namespace package works out its folders from its parent's, so all are told before any is removed.
+    # A namespace package works out its folders from its parent's, so all are listed before any is removed.
     names = [name for name in sys.modules.keys() - before if _is_users(sys.modules[name])]
     return {name: sys.modules.pop(name) for name in names}
 

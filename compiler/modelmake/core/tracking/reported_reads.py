@@ -1,55 +1,37 @@
-"""What a worker reported of its reads, and whether that still holds now that it has ended."""
+"""The reads that a tracker has reported, collected in the main process."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-
-from modelmake.core.inputs.snapshot import Snapshot
-from modelmake.core.store.records import ReadSet
+from typing import Any
 
 
 @dataclass
 class ReportedReads:
+    """What one run of an action, or of a project's rules files, was seen to read."""
+
     values: dict[str, str | None] = field(default_factory=dict)
-    """Every read, with the value that the worker saw if it worked that out."""
+    """Every read, with the value that the tracker saw, if it worked that out."""
     stamps: dict[str, str] = field(default_factory=dict)
+    """For a read of a file's bytes, the stamp that the file had."""
     notes: dict[str, str] = field(default_factory=dict)
+    """Why some of the reads were made."""
     modules: set[str] = field(default_factory=set)
+    """The top-level modules that were imported."""
     self_changed: set[str] = field(default_factory=set)
-    """Reads of what the action went on to write. A change to them voids nothing."""
+    """The reads of paths that the code itself went on to write."""
 
-    def read(self, read: str, value: str | None, stamp: str | None, why: str) -> None:
-        if read not in self.values:
-            self.values[read] = value
-            if stamp is not None:
-                self.stamps[read] = stamp
-            if why:
-                self.notes[read] = why
-
-    def imported(self, modules: list[str]) -> None:
-        self.modules.update(modules)
-
-    def changing(self, read: str, value: str | None) -> None:
-        if read in self.values and read not in self.self_changed:
-            self.self_changed.add(read)
-            self.values[read] = value or self.values[read]
-
-    def forget(self, read: str) -> None:
-        self.values.pop(read, None)
-
-    def settle(self, now: Snapshot, member: Callable[[str], str | None]) -> tuple[ReadSet, list[str]]:
-        """The readings to record, and the reads that have changed since the worker made them."""
-        read_set, moved = {}, []
-        for read in sorted({"python:", "modelmake:", *self.values, *now.package_reads(self.modules)}):
-            seen = self.values.get(read)
-            if read.startswith("member:"):
-                read_set[read] = member(read) or ""
-            elif read in self.self_changed and seen is not None:
-                # Whose write it was cannot be told, nor what the action read after it. No build may hit that.
-                is_unsure = read.startswith("file:") and now.value(read) != seen
-                read_set[read] = "written meanwhile" if is_unsure else seen
-            else:
-                read_set[read] = now.value(read)
-                stamp = now.stamps.get(read.partition(":")[2])
-                if seen not in (None, read_set[read]) or self.stamps.get(read, stamp) != stamp:
-                    moved.append(read)
-        return read_set, moved
+    def receive(self, *message: Any) -> None:
+        """Take one message of a `Tracker`."""
+        match message:
+            case "read", read, value, stamp, why if read not in self.values:
+                self.values[read] = value
+                if stamp is not None:
+                    self.stamps[read] = stamp
+                if why:
+                    self.notes[read] = why
+            case "imported", modules:
+                self.modules.update(modules)
+            case "changing", read, value if read in self.values and read not in self.self_changed:
+                self.self_changed.add(read)
+                self.values[read] = value or self.values[read]
+            case "forget", read:
+                self.values.pop(read, None)

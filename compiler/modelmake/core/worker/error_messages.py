@@ -19,6 +19,7 @@ _REMEDIES = {errno.ENOSPC: _FULL, errno.EDQUOT: _FULL, errno.EFBIG: _FULL, errno
 
 
 def describe(error: BaseException, root: Path) -> str:
+    """An error's message, followed by the frames of the user's code that led to it."""
     chain = list(_chain(error))
     frames = next((frames for link in reversed(chain) if (frames := user_frames(link, root))), [])
     return "\n".join([_headline(error, root), *frames])

@@ -16,9 +16,9 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from modelmake.core.inputs.packages import installed
-from modelmake.core.worker.orphans import adopt_orphans, end_strays
+from modelmake.core.worker.orphans import adopt_orphans, end_orphans
 from modelmake.core.worker.preloaded import Preloaded
-from modelmake.core.worker.protocol import FORK_SERVER, line, receive_request
+from modelmake.core.worker.protocol import FORK_SERVER, encode_message, receive_request
 from modelmake.core.worker.run_stage import work
 
 
@@ -28,6 +28,8 @@ class _Child(NamedTuple):
 
 
 class Server:
+    """The event loop of one fork server."""
+
     def __init__(self, control: socket.socket, preloaded: Preloaded) -> None:
         self._control = control
         self._preloaded = preloaded
@@ -85,7 +87,7 @@ class Server:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         channel.close()
         with suppress(OSError):
-            status.sendall(line("pid", pid))
+            status.sendall(encode_message("pid", pid))
 
     def _become_child(self, is_server: bool, channel: socket.socket) -> None:
         os.setpgid(0, 0)
@@ -103,20 +105,20 @@ class Server:
         ):
             inherited.close()
         channel.set_inheritable(False)
-        order = receive_request(channel)
+        message = receive_request(channel)
         if not is_server:
             gc.enable()
-            work(channel, order, self._preloaded)
+            work(channel, message, self._preloaded)
             os._exit(0)
         failure = None
         try:
-            importlib.import_module(order)
+            importlib.import_module(message)
         except BaseException as error:
             failure = error
         Server(channel, self._preloaded.extended(failure)).serve()
 
     def _kill(self, pid: int) -> None:
-        """A worker's group holds whatever it started. A server gets the chance to end its own children."""
+        """Kill a worker with all that it started, or ask a server to end itself and its children."""
         self._killed.add(pid)
         with suppress(OSError):
             os.killpg(pid, signal.SIGTERM if self._children[pid].is_server else signal.SIGKILL)
@@ -129,10 +131,10 @@ class Server:
             if pid in self._children:
                 self._kill(pid)
                 self._killed.remove(pid)
-                end_strays(self._children)
+                end_orphans(self._children)
                 peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
                 with self._children.pop(pid).status as report, suppress(OSError):
-                    report.sendall(line("exit", os.waitstatus_to_exitcode(status), peak))
+                    report.sendall(encode_message("exit", os.waitstatus_to_exitcode(status), peak))
 
     def _end(self) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -141,7 +143,7 @@ class Server:
         for pid in self._children:
             with suppress(OSError):
                 os.waitpid(pid, 0)
-        end_strays(())
+        end_orphans(())
         os._exit(0)
 
 

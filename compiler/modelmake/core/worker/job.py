@@ -1,4 +1,4 @@
-"""What a stage is given besides its arguments."""
+"""`Job`: the store, the folders and the reporting that a stage is given besides its arguments."""
 
 import os
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ class Job:
     scratch: Path
     """An empty folder that is deleted afterwards."""
     log_folder: Path
-    """What is written here stays beside the log, also after a failure."""
+    """A folder for files that are kept beside the log, also after a failure."""
 
     @property
     def shared(self) -> Path:

@@ -16,11 +16,11 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def end_strays(own: Container[int]) -> None:
-    """Kill the children that were adopted, and then those that this leaves behind."""
+def end_orphans(own: Container[int]) -> None:
+    """Kill this process's children other than `own`, and then their children."""
     with suppress(OSError):
-        while strays := [pid for pid in _children() if pid not in own]:
-            for pid in strays:
+        while orphans := [pid for pid in _children() if pid not in own]:
+            for pid in orphans:
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
 

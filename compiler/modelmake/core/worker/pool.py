@@ -1,4 +1,4 @@
-"""The main process's side of the workers: it starts fork servers, hands out orders and hears back."""
+"""The worker pool, in the main process: it starts fork servers, sends requests and collects outcomes."""
 
 import json
 import os
@@ -42,7 +42,7 @@ class Outcome:
     peak_memory: int = 0
     seconds: float = 0.0
     lazy: bool = False
-    """It ran on another machine, so the blobs of its outputs are still on the remote."""
+    """Whether it ran on another machine, so that the blobs of its outputs are still on the remote."""
     warnings: list[str] = field(default_factory=list)
     fault: str | None = None
     """Why its outputs must not be cached."""
@@ -63,7 +63,7 @@ class _Server:
 
 
 class Pool:
-    """Nothing starts until it is needed. One pool can serve many builds, and keeps its servers warm."""
+    """A tree of fork servers, each started on first need. One pool can serve many builds."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -74,11 +74,11 @@ class Pool:
 
     @property
     def preloads(self) -> list[tuple[str, ...]]:
-        """Those that have a server."""
+        """The preloads that have a server."""
         return list(self._servers)
 
     def warm(self, preload: tuple[str, ...]) -> None:
-        """Start importing now, for an action that is going to run."""
+        """Start a preload's server now, for an action that is going to run."""
         with self._lock, suppress(OSError):
             self._server(preload)
 
@@ -88,7 +88,7 @@ class Pool:
             return len(_readable(controls, 0)) < len(controls)
 
     def is_warm(self, preload: tuple[str, ...], seconds: float) -> bool:
-        """Wait that long for its server to finish importing. If it dies, `run` is the one to say so."""
+        """Whether a preload's server finishes importing, or dies, within `seconds`."""
         with self._lock:
             control = (self._servers.get(preload) or self._server(preload)).control.dup()
         with control:
@@ -96,31 +96,31 @@ class Pool:
 
     def run(
         self,
-        order: WorkRequest,
+        request: WorkRequest,
         preload: tuple[str, ...],
         timeout: float | None,
         tell: Callable[[str, str], None],
         cancelled: threading.Event,
     ) -> Outcome:
-        """`tell` is given the stage's "progress" and "notice" messages."""
-        message = encode_request(order)
+        """Run a request in a new worker. `tell` is given the stage's "progress" and "notice" messages."""
+        message = encode_request(request)
         while True:
             with self._lock:
-                channel, status = _request(server := self._server(preload), FORK_WORKER)
+                channel, status = _fork(server := self._server(preload), FORK_WORKER)
                 self._running += 1
             # Sending blocks until the server has finished importing, and waiting must stay cancellable.
             threading.Thread(target=_send, args=(channel, message), daemon=True).start()
             with channel, status:
-                conversation = _Conversation(channel, status, tell)
-                outcome = conversation.follow(timeout, cancelled)
+                monitor = _WorkerMonitor(channel, status, tell)
+                outcome = monitor.follow(timeout, cancelled)
             with self._lock:
                 self._running -= 1
-                if conversation.is_outdated and self._servers.get(preload) is server:
+                if monitor.is_outdated and self._servers.get(preload) is server:
                     self._retire()
                 # Closing a server ends its workers too.
                 while self._retired and not self._running:
                     self._retired.pop().close()
-            if not conversation.is_outdated:
+            if not monitor.is_outdated:
                 return outcome
 
     def close(self) -> None:
@@ -140,7 +140,7 @@ class Pool:
             self._servers.pop(preload).close()
         if preload not in self._servers:
             if preload:
-                channel, status = _request(self._server(preload[:-1]), FORK_SERVER)
+                channel, status = _fork(self._server(preload[:-1]), FORK_SERVER)
                 channel.sendall(encode_request(preload[-1]))
                 self._servers[preload] = _Server(channel, status)
             else:
@@ -165,10 +165,11 @@ class Pool:
         return _Server(ours, None)
 
 
-def _request(server: _Server, request: bytes) -> tuple[socket.socket, socket.socket]:
+def _fork(server: _Server, kind: bytes) -> tuple[socket.socket, socket.socket]:
+    """Have a server fork a child, and return the child's channel and its status socket."""
     (channel, their_channel), (status, their_status) = socket.socketpair(), socket.socketpair()
     with their_channel, their_status:
-        socket.send_fds(server.control, [request], [their_channel.fileno(), their_status.fileno()])
+        socket.send_fds(server.control, [kind], [their_channel.fileno(), their_status.fileno()])
     return channel, status
 
 
@@ -189,8 +190,8 @@ def _polled(sockets: list[socket.socket], event: int, seconds: float) -> list[so
     return [connection for connection in sockets if connection.fileno() in ready]
 
 
-class _Conversation:
-    """Follows one worker to its end."""
+class _WorkerMonitor:
+    """Collects one worker's messages until it ends, and enforces its timeout."""
 
     def __init__(
         self, channel: socket.socket, status: socket.socket, tell: Callable[[str, str], None]
@@ -203,7 +204,7 @@ class _Conversation:
         self._started: float | None = None
         self._exit: int | None = None
         self.is_outdated = False
-        """The worker did nothing, since its server had imported code that has been replaced since."""
+        """Whether the worker did nothing, because code that its server had imported has been replaced."""
 
     def follow(self, timeout: float | None, cancelled: threading.Event) -> Outcome:
         outcome, stopped = self._outcome, None
@@ -222,7 +223,7 @@ class _Conversation:
             with suppress(OSError):
                 os.killpg(self._pid, signal.SIGKILL)
         if outcome.outputs is None and outcome.error is None:
-            outcome.error = stopped or _death(self._exit)
+            outcome.error = stopped or _exit_message(self._exit)
         outcome.seconds = time.monotonic() - self._started if self._started else 0.0
         return outcome
 
@@ -260,11 +261,11 @@ class _Conversation:
             case "error" | "damage":
                 outcome.error, outcome.traceback = values
                 outcome.damaged = kind == "damage"
-            case "read" | "imported" | "changing" | "forget":
-                getattr(outcome.reported, kind)(*values)
+            case _:
+                outcome.reported.receive(kind, *values)
 
 
-def _death(code: int | None) -> str:
+def _exit_message(code: int | None) -> str:
     if code is None:
         return "its fork server was killed (SIGKILL) or crashed, perhaps for lack of memory.\nBuild again."
     if code >= 0:

@@ -8,7 +8,7 @@ from modelmake.core.worker.protocol import WorkRequest
 
 
 def portable(text: str, request: WorkRequest) -> str:
-    """A path in the workspace becomes relative, and any other of the action's keeps only its last part.
+    """Make paths in the workspace relative, and cut the action's other paths down to their last part.
 
     Only known folders are looked for, since a name such as "/head/Conv" need not be a path.
     """

@@ -14,6 +14,8 @@ _VARIABLES_AT_BOOT = frozenset(os.environ)
 
 @dataclass(frozen=True)
 class Preloaded:
+    """The modules, files and variables that a fork server holds, or the `failure` of its import."""
+
     at_boot: frozenset[str]
     """The modules that Python and `.pth` files had loaded, which no stage asked for."""
     packages: str
@@ -22,11 +24,11 @@ class Preloaded:
     files: Mapping[str, str] = field(default_factory=dict)
     """The files of editable installs, with their stamps."""
     variables: frozenset[str] = frozenset()
-    """The environment variables that those imports set. All others come from the order."""
+    """The environment variables that those imports set. All others come from the request."""
     failure: BaseException | None = None
 
     def extended(self, failure: BaseException | None) -> "Preloaded":
-        """With all that this process has imported since."""
+        """A copy that also has all that this process has imported since."""
         modules = {name: module for name, module in sys.modules.items() if name not in self.at_boot}
         tops = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
         files = (getattr(module, "__dict__", {}).get("__file__") for module in modules.values())

@@ -1,6 +1,6 @@
-"""What the main process, the fork servers and the workers say to each other.
+"""The messages between the main process, the fork servers and the workers.
 
-A request to a server is one byte and two sockets. The child that it forks reads a pickled order from the
+A server is sent one byte and two sockets. The child that it forks reads a pickled request from the
 first, the channel, and answers there in JSON lines. On the second the server reports the child's process
 id and then its exit; closing that one makes the server kill the child. A server writes one byte to its own
 socket, when it has done its imports.
@@ -31,6 +31,8 @@ class StoredInput:
 
 @dataclass(frozen=True)
 class WorkRequest:
+    """All that a worker needs to run one action."""
+
     stage: str
     args: Mapping[str, Any] | StageArgs
     values: Mapping[str, Any]
@@ -44,12 +46,12 @@ class WorkRequest:
     build_folder: Path
     threads: int | None
     """Its share of the processors. None leaves that to its libraries."""
-    gives_way: bool = False
-    """A fork server is importing, and others wait for that."""
+    low_priority: bool = False
+    """Whether to lower its priority, because other actions wait for a fork server that is importing."""
 
 
 def encode_request(request: WorkRequest | str) -> bytes:
-    """A server's order is the name of the module to import."""
+    """A request as it is sent. That to a new server is the name of the module to import."""
     data = pickle.dumps(request)
     return len(data).to_bytes(8) + data
 
@@ -64,5 +66,6 @@ def receive_request(channel: socket.socket) -> Any:
     return pickle.loads(exactly(int.from_bytes(exactly(8))))
 
 
-def line(*message: object) -> bytes:
+def encode_message(*message: object) -> bytes:
+    """A message from a worker or a server, as one line of JSON."""
     return json.dumps(message).encode() + b"\n"

@@ -1,4 +1,4 @@
-"""A worker's life: take an order, call the stage with its reads tracked, and report."""
+"""What a worker does: it calls one stage with its reads tracked, and reports the outcome."""
 
 import faulthandler
 import importlib
@@ -14,17 +14,17 @@ from typing import Any
 
 from modelmake.core.base.errors import DamageError
 from modelmake.core.graph.action import StageArgs, substitute
-from modelmake.core.inputs.keys import members
-from modelmake.core.inputs.reads import compound
+from modelmake.core.inputs.reads.files import FileRead, ModuleRead
+from modelmake.core.inputs.reads.members import MemberRead
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
-from modelmake.core.tracking.hooks import watch
+from modelmake.core.tracking.hooks import tracking
 from modelmake.core.tracking.tracker import Tracker
 from modelmake.core.worker.error_messages import describe
 from modelmake.core.worker.job import THREADS, Job
 from modelmake.core.worker.portable_paths import portable
 from modelmake.core.worker.preloaded import Preloaded
-from modelmake.core.worker.protocol import LOG_FILE, StoredInput, WorkRequest, line
+from modelmake.core.worker.protocol import LOG_FILE, StoredInput, WorkRequest, encode_message
 
 
 class _Channel:
@@ -35,11 +35,13 @@ class _Channel:
 
     def send(self, *message: object) -> None:
         with self._lock:
-            self._connection.sendall(line(*message))
+            self._connection.sendall(encode_message(*message))
 
 
 @dataclass
 class _TrackedJob(Job):
+    """The `Job` of a real worker, which reports to the main process."""
+
     channel: _Channel
     tracker: Tracker
     request: WorkRequest
@@ -65,18 +67,18 @@ class _TrackedJob(Job):
         self.channel.send("fault", fault)
 
     def consult(self, bundle: Bundle, member: str | None = None, *, why: str = "") -> None:
-        self.tracker.note(compound("member", self._bundles[id(bundle)][0], member), why=why)
+        self.tracker.note(MemberRead.of_parts(self._bundles[id(bundle)][0], member), why=why)
 
     def sibling(self, path: Path, name: str) -> Path:
         sibling = path.parent / name
         for folder, (where, bundle) in self._extracted.items():
             if path.is_relative_to(folder):
                 member = os.path.relpath(sibling, folder)
-                self.tracker.note(compound("member", where, member))
+                self.tracker.note(MemberRead.of_parts(where, member))
                 if member in bundle.files and not sibling.exists():
                     self.store.extract({member: bundle.files[member]}, folder)
                 return sibling
-        self.tracker.read("file", sibling)
+        self.tracker.read(FileRead, sibling)
         return sibling
 
     def receive(self, where: str, value: Any) -> Any:
@@ -89,7 +91,7 @@ class _TrackedJob(Job):
             return bundle
         folder = self.scratch.parent / "inputs" / str(len(self._extracted))
         self._extracted[folder] = (where, bundle)
-        self.store.extract(members(bundle, value.member), folder)
+        self.store.extract(bundle.subset(value.member).files, folder)
         return folder / value.member
 
 
@@ -118,6 +120,7 @@ def work(connection: socket.socket, request: WorkRequest, preloaded: Preloaded) 
 
 
 def _enter(request: WorkRequest, preloaded: Preloaded) -> None:
+    """Set up the process for the action: its log, its folder and its environment."""
     request.scratch.mkdir(parents=True)
     request.log_folder.mkdir(parents=True, exist_ok=True)
     with open(request.log_folder / LOG_FILE, "ab") as log:
@@ -128,7 +131,7 @@ def _enter(request: WorkRequest, preloaded: Preloaded) -> None:
     for name in os.environ.keys() - request.environment.keys() - preloaded.variables:
         del os.environ[name]
     os.environ.update(request.environment, PWD=os.getcwd())
-    if request.gives_way:
+    if request.low_priority:
         os.nice(10)
     if request.threads:
         os.environ.setdefault(THREADS, str(request.threads))
@@ -137,12 +140,15 @@ def _enter(request: WorkRequest, preloaded: Preloaded) -> None:
 
 def _call_stage(channel: _Channel, request: WorkRequest, preloaded: Preloaded) -> dict[str, str]:
     store = Store(request.store_folder, request.scratch.parent)
-    tracker = Tracker(request, channel.send, preloaded)
+    own_folders = (request.scratch.parent, request.log_folder, store.root)
+    tracker = Tracker(request.root, request.project, request.build_folder, channel.send, own_folders)
+    tracker.note_modules(preloaded.modules)
+    for file in preloaded.files:
+        tracker.note_path(ModuleRead if file.endswith(".py") else FileRead, file)
     job = _TrackedJob(store, request.scratch, request.log_folder, channel, tracker, request)
     values = {where: job.receive(where, value) for where, value in request.values.items()}
     args = substitute(request.args, values)
-    with tracker.tracking():
-        watch(tracker)
+    with tracking(tracker):
         module, _, function = request.stage.partition(":")
         stage = getattr(importlib.import_module(module), function)
         outputs = stage(job, args) if isinstance(args, StageArgs) else stage(job, **args)

@@ -20,6 +20,8 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class Collected:
+    """What a collection removed, and what it left."""
+
     files: int
     size: int
     size_left: int
@@ -27,6 +29,8 @@ class Collected:
 
 @dataclass(frozen=True)
 class Inventory:
+    """All the files of a cache, and the items that need them."""
+
     folder: Path
     files: Mapping[Path, os.stat_result]
     items: Sequence[Item]
@@ -68,7 +72,7 @@ class Inventory:
         return item.in_use or self.files[item.path].st_mtime >= self.busy_since
 
     def _remove(self, path: Path) -> bool:
-        """A build that has started since the listing marks what it uses, and that is spared."""
+        """Remove a file, unless a build has used it since it was listed."""
         with suppress(FileNotFoundError):
             if path.lstat().st_mtime_ns == self.files[path].st_mtime_ns:
                 path.unlink()

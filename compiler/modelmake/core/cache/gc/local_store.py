@@ -1,4 +1,4 @@
-"""Takes stock of a store, with care for the builds that are running on it, and keeps it within its bound."""
+"""Garbage collection of a store. It spares what running builds use."""
 
 import os
 import time
@@ -8,8 +8,10 @@ from functools import cache
 from pathlib import Path
 
 from modelmake.core.base.errors import DamageError
+from modelmake.core.base.locks import is_locked
+from modelmake.core.base.scratch import sweep
 from modelmake.core.cache.gc.inventory import Collected, Inventory, Item, statuses
-from modelmake.core.cache.gc.usage import is_held, uses
+from modelmake.core.cache.gc.usage import uses
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.records import load_entry
 
@@ -23,7 +25,7 @@ _SHARE_KEPT = 0.9
 def inventory(store: Store) -> Inventory:
     now = time.time()
     notes = list(uses(store))
-    owners = statuses(lock for lock in (store.root / "tmp").glob("*.lock") if is_held(lock))
+    owners = statuses(lock for lock in (store.root / "tmp").glob("*.lock") if is_locked(lock))
     starts = [*(use.time for use in notes if use.running), *(status.st_mtime for status in owners.values())]
     busy_since = min([now, *starts]) - _TICK
     used = {record: use.time for use in sorted(notes, key=lambda use: use.time) for record in use.records}
@@ -53,50 +55,48 @@ def inventory(store: Store) -> Inventory:
         for path, status in records.items()
     ]
     items += [
-        Item(path, status.st_mtime, [path.with_suffix(".version")], is_held(path.with_suffix(".lock")))
+        Item(path, status.st_mtime, [path.with_suffix(".version")], is_locked(path.with_suffix(".lock")))
         for path, status in downloads.items()
     ]
     return Inventory(store.folder, files, items, len(records), busy_since, busy_since)
 
 
 def collect(store: Store, max_size: int | None, max_age: float | None) -> Collected:
-    _tidy(store)
+    _remove_leftovers(store)
     collected = inventory(store).collect(max_size, max_age)
     if store.root.exists():
-        store.write(_tally(store), b"%d\n" % collected.size_left)
+        store.write(_size_file(store), b"%d\n" % collected.size_left)
     return collected
 
 
 def enforce_bound(store: Store, bound: int) -> None:
-    """Call it after a build that added to the store.
+    """Collect garbage if the store has outgrown `bound`. Call it after a build that added to the store.
 
     Measuring a large store takes a while, so builds add up what they may have written, and it is measured
     only when that passes the bound. The sum misses what killed builds wrote, so it lasts only a day.
     """
-    tally = _tally(store)
+    size_file = _size_file(store)
     with suppress(OSError, ValueError):
-        status = tally.stat()
-        with open(tally, "ab") as file:
+        status = size_file.stat()
+        with open(size_file, "ab") as file:
             file.write(b"%d\n" % store.added)
-        os.utime(tally, ns=(status.st_atime_ns, status.st_mtime_ns))
-        if time.time() - status.st_mtime < _DAY and sum(map(int, tally.read_bytes().split())) <= bound:
+        os.utime(size_file, ns=(status.st_atime_ns, status.st_mtime_ns))
+        if time.time() - status.st_mtime < _DAY and sum(map(int, size_file.read_bytes().split())) <= bound:
             return
     with suppress(OSError):
         size = sum(status.st_size for status in statuses(store.root.glob("*/*/*")).values())
         if size > bound:
             collect(store, int(bound * _SHARE_KEPT), None)
         else:
-            store.write(tally, b"%d\n" % size)
+            store.write(size_file, b"%d\n" % size)
 
 
-def _tally(store: Store) -> Path:
+def _size_file(store: Store) -> Path:
     return store.root / "size"
 
 
-def _tidy(store: Store) -> None:
+def _remove_leftovers(store: Store) -> None:
     """Remove what builds that have ended left behind."""
-    from modelmake.core.base.scratch import sweep
-
     with suppress(OSError):
         sweep(store.root / "tmp")
     notes = [use.path for use in uses(store) if not use.records]
@@ -107,5 +107,5 @@ def _tidy(store: Store) -> None:
         *store.root.glob("partial/*.lock"),
     ]
     for path, status in statuses(leftovers).items():
-        if time.time() - status.st_mtime > _DAY and not is_held(path):
+        if time.time() - status.st_mtime > _DAY and not is_locked(path):
             path.unlink(missing_ok=True)

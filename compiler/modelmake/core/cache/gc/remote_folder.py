@@ -1,4 +1,4 @@
-"""Takes stock of a remote that is a folder. Other machines may be writing to it, and show no lock."""
+"""Garbage collection of a remote that is a folder. Other machines may be writing to it, without locks."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -48,5 +48,5 @@ def inventory(folder: Path) -> Inventory:
 
 
 def _is_in_place(path: Path) -> bool:
-    """A document is written beside its place, under a shorter name."""
+    """Whether a file is a finished document. One that is being written has a shorter name."""
     return len(path.name) == len(hash_json(None))

@@ -16,7 +16,7 @@ else:
     _Base = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     _DumperBase = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
-_TAB_HINT = "\nIndent it with spaces: a tab cannot start a line, not even a comment or an empty line."
+_TAB_HINT = "\nIndent it with spaces: YAML allows no tabs there."
 
 
 class _Loader(_Base):
@@ -98,8 +98,7 @@ def _parse(data: bytes, load: Callable[[str], Any]) -> Any:
         line = text.count("\n", 0, pasted.start()) + 1
         raise ValueError(f"line {line} is indented with no-break spaces.\nIndent it with plain ones.")
     try:
-        _check_limits(text)
-        return load(text)
+        return load(_scan(text))
     except yaml.MarkedYAMLError as error:
         if "nesting depth" in str(error.problem):  # libyaml's own limit can be reached before ours.
             raise ValueError(TOO_DEEP) from None
@@ -113,6 +112,24 @@ def _parse(data: bytes, load: Callable[[str], Any]) -> Any:
         raise ValueError(
             "a value does not fit its tag, such as !!bool.\nCorrect it, or drop the tag."
         ) from None
+
+
+def _scan(text: str) -> str:
+    """Check a text's syntax and size, and return it as libyaml takes it.
+
+    YAML allows a tab before a comment or on an empty line. Where libyaml refuses one, it is dropped.
+    """
+    lines = text.split("\n")
+    while True:
+        try:
+            _check_limits(text := "\n".join(lines))
+            return text
+        except yaml.scanner.ScannerError as error:
+            number = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+            rest = lines[number].lstrip(" \t")
+            if rest == lines[number] or rest[:1] not in ("", "#"):
+                raise
+            lines[number] = rest
 
 
 def _check_limits(text: str) -> None:

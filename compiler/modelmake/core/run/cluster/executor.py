@@ -12,7 +12,7 @@ from typing import Any
 
 import distributed
 
-from modelmake.core.base.errors import ModelmakeError
+from modelmake.core.base.errors import ModelmakeError, StoppedError
 from modelmake.core.base.paths import workspace_path
 from modelmake.core.base.scratch import remove
 from modelmake.core.cache.explain import Comparison, summarize
@@ -24,7 +24,6 @@ from modelmake.core.remote.session import RemoteSession
 from modelmake.core.run.cluster import worker
 from modelmake.core.run.cluster.messages import TaskRequest, TaskResponse
 from modelmake.core.run.executor import Executor
-from modelmake.core.run.limits import StoppedError
 from modelmake.core.store.blobs import stays_inside
 from modelmake.core.tracking.reported_reads import ReportedReads
 from modelmake.core.worker.pool import Outcome
@@ -39,10 +38,12 @@ class _RunLocallyError(Exception):
 
 
 class ClusterExecutor(Executor):
-    """Runs actions on the cluster, or locally with a warning if it cannot. `arguments` go to Executor."""
+    """Runs actions on the cluster, or locally with a warning if it cannot."""
 
-    def __init__(self, address: str, session: RemoteSession, jobs: int | None, *arguments: Any) -> None:
+    def __init__(self, session: RemoteSession, *arguments: Any) -> None:
+        """`arguments` are those of `Executor`."""
         super().__init__(*arguments)
+        address = self.options.cluster
         self._session = session
         self._warnings: set[str] = set()
         self._abandoned = False
@@ -51,7 +52,7 @@ class ClusterExecutor(Executor):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             self._client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-            self.jobs = jobs or max(sum(self._client.nthreads().values()), self.jobs)
+            self.jobs = self.options.jobs or max(sum(self._client.nthreads().values()), self.jobs)
         except (OSError, ValueError) as error:
             raise ModelmakeError(
                 f"cannot reach a Dask scheduler at {address}: {error}\n"
@@ -84,7 +85,7 @@ class ClusterExecutor(Executor):
     def _request(self, action: Action, lookup: CacheLookup) -> TaskRequest:
         context, settings = lookup.snapshot.context, self._session.settings
         outputs = filter(None, map(output_of, action.leaves.values()))
-        upstream = {(o.action.target, o.action.label, o.name): lookup.known(o) for o in outputs}
+        upstream = {(o.action.name, o.name): lookup.known(o) for o in outputs}
         self._session.uploader.wait(action.upstream)
         with self._session.cache.client.blocking():
             for source in action.upstream:
@@ -139,7 +140,7 @@ class ClusterExecutor(Executor):
             raise _RunLocallyError(f"a worker could not: {(response.refusal or '').rstrip('.')}.")
         ours = lookup.resolver.read_set(action, response.read_set)
         if ours != response.read_set:
-            comparison = Comparison(action, self.store, lambda _: ())
+            comparison = Comparison(action, self.store)
             differences = summarize(list(comparison.read_set(ours, response.read_set, {})))
             raise _RunLocallyError(f"what a worker read differs from ours: {differences}.")
         if response.packed:

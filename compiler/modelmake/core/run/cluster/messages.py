@@ -18,8 +18,8 @@ class TaskRequest:
 
     action: Action
     inputs: InputValues
-    upstream: Mapping[tuple[str, str, str], str]
-    """The hash of each output that it takes, by that action's target and label, and the output's name."""
+    upstream: Mapping[tuple[str, str], str]
+    """The hash of each output that it takes, by the names of that action and of the output."""
     packed: PackedBundles
     root: Path
     build_folder: Path

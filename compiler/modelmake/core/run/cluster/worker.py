@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import distributed
@@ -14,16 +14,19 @@ from modelmake.core.base.errors import ModelmakeError, StageError
 from modelmake.core.base.paths import files_under
 from modelmake.core.cache.explain import Comparison, summarize
 from modelmake.core.cache.gc.local_store import enforce_bound
-from modelmake.core.cache.gc.usage import Usage
-from modelmake.core.graph.action import Code, Config, File, Output
+from modelmake.core.cache.gc.usage import using
+from modelmake.core.graph.action import Code, Config, File
 from modelmake.core.graph.events import Signals
-from modelmake.core.inputs.keys import InputResolver
+from modelmake.core.inputs.reads.code import ModelmakeRead
+from modelmake.core.inputs.resolver import InputResolver
 from modelmake.core.inputs.snapshot import Snapshot
 from modelmake.core.remote.client import RemoteClient, UnavailableError
 from modelmake.core.remote.transfers import Transfers
 from modelmake.core.run.cluster.messages import GivenPins, TaskRequest, TaskResponse
 from modelmake.core.run.executor import Executor
+from modelmake.core.run.input_changes import after_run
 from modelmake.core.settings.context import Context, store_folder
+from modelmake.core.settings.options import BuildOptions
 from modelmake.core.settings.remote import remote_settings
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
@@ -35,9 +38,11 @@ _POLL_SECONDS = 0.2
 
 
 def run(request: TaskRequest) -> TaskResponse:
+    """The Dask task: run the requested action, or say why this worker cannot."""
     response = TaskResponse()
     try:
-        _Attempt(request, response).run()
+        with ExitStack() as stack:
+            _run(request, response, stack)
     except UnavailableError:
         return TaskResponse(response.refusal)
     except (ModelmakeError, OSError) as error:
@@ -45,79 +50,54 @@ def run(request: TaskRequest) -> TaskResponse:
     return response
 
 
-class _Attempt:
-    def __init__(self, request: TaskRequest, response: TaskResponse) -> None:
-        self._request = request
-        self._response = response
-        root = _checkout(request)
-        self._context = Context(
-            root,
-            root / request.build_folder,
-            store_folder(),
-            GivenPins(request.inputs),
-            request.ignore_packages,
-        )
-        self._store = Store(self._context.store_folder)
+def _run(request: TaskRequest, response: TaskResponse, stack: ExitStack) -> None:
+    action, root, pins = request.action, _checkout(request), GivenPins(request.inputs)
+    context = Context(root, root / request.build_folder, store_folder(), pins, request.ignore_packages)
+    store = Store(context.store_folder)
+    stack.enter_context(using(store, context.state_folder, ()))
+    if request.store_bound:
+        stack.callback(enforce_bound, store, request.store_bound)
+    snapshot = Snapshot(context, stack.enter_context(closing(Index(context.state_folder))))
+    transfers = _connect(request, response, store, stack)
+    transfers.unpack(request.packed)
+    resolver = InputResolver(
+        snapshot, store, lambda output: request.upstream[output.action.name, output.name]
+    )
+    if differences := list(Comparison(action, store).inputs(request.inputs, resolver.inputs(action))):
+        raise StageError(f"its inputs differ from ours: {summarize(differences)}")
+    for encoded in request.packed.bundles.values():
+        transfers.fetch(Bundle.decode(encoded).blobs(), store.is_intact)
 
-    def run(self) -> None:
-        request, response, store = self._request, self._response, self._store
-        settings = remote_settings({"MODELMAKE_REMOTE": request.remote, **os.environ})
-        if not (settings and settings.writable):
-            raise StageError("it may not write to the remote cache")
-        with ExitStack() as stack:
-            stack.enter_context(closing(Usage(store, self._context.state_folder, ())))
-            if request.store_bound:
-                stack.callback(enforce_bound, store, request.store_bound)
-            index = stack.enter_context(closing(Index(self._context.state_folder)))
-            client = stack.enter_context(
-                closing(RemoteClient(settings, lambda why: setattr(response, "refusal", why)))
-            )
-            stack.enter_context(client.blocking())
-            transfers = stack.enter_context(closing(Transfers(store, client, sha256=request.sha256)))
-            transfers.unpack(request.packed)
-            before = Snapshot(self._context, index)
-            self._check_inputs(before, index)
-            for encoded in request.packed.bundles.values():
-                transfers.fetch(Bundle.decode(encoded).blobs(), store.is_intact)
+    signals, pool = stack.enter_context(_until_cancelled()), _pool_for(ModelmakeRead.of().value(snapshot))
+    executor = stack.enter_context(closing(Executor(store, response, signals, BuildOptions(jobs=1), pool)))
+    outcome = executor.run_here(action, resolver)
+    if outcome.damaged:
+        raise StageError("it could not get the action's inputs from the remote cache")
+    if outcome.fault or _is_machine_fault(outcome, action.timeout):
+        raise StageError((outcome.fault or outcome.error or "").partition("\n")[0])
+    if (after := after_run(action, resolver.inputs(action), resolver, outcome.reported)).changed:
+        raise StageError("its inputs changed while the action ran")
+    if outcome.outputs is not None:
+        response.packed = transfers.send(outcome.outputs.values())
+        store.added += sum(store.bundle(name).size for name in outcome.outputs.values())
+    response.outcome, response.read_set = replace(outcome, lazy=True), after.read_set
+    response.log = dict(_log_files(context.log_folder(action.target) / action.label))
 
-            signals = stack.enter_context(_until_cancelled())
-            pool = _pool_for(before.value("modelmake:"))
-            executor = stack.enter_context(closing(Executor(store, response, signals, 1, None, pool)))
-            outcome = executor.run_here(request.action, before, self._known)
-            if outcome.damaged:
-                raise StageError("it could not get the action's inputs from the remote cache")
-            if outcome.fault or _is_machine_fault(outcome, request.action.timeout):
-                raise StageError((outcome.fault or outcome.error or "").partition("\n")[0])
 
-            now = Snapshot(self._context, index)
-            resolver = self._check_inputs(now, index)
-            response.read_set, moved = outcome.reported.settle(
-                now, lambda r: resolver.member(request.action, r)
-            )
-            touched = any(now.stamps.get(name) != stamp for name, stamp in before.stamps.items())
-            if moved or touched or now.packages.folders != before.packages.folders:
-                raise StageError("its inputs changed while the action ran")
-            if outcome.outputs is not None:
-                response.packed = transfers.send(outcome.outputs.values())
-                store.added += sum(store.bundle(name).size for name in outcome.outputs.values())
-            response.outcome, response.log = replace(outcome, lazy=True), dict(self._log())
+def _connect(request: TaskRequest, response: TaskResponse, store: Store, stack: ExitStack) -> Transfers:
+    settings = remote_settings({"MODELMAKE_REMOTE": request.remote, **os.environ})
+    if not (settings and settings.writable):
+        raise StageError("it may not write to the remote cache")
+    client = stack.enter_context(closing(RemoteClient(settings, partial(setattr, response, "refusal"))))
+    stack.enter_context(client.blocking())
+    return stack.enter_context(closing(Transfers(store, client, sha256=request.sha256)))
 
-    def _known(self, output: Output) -> str:
-        return self._request.upstream[output.action.target, output.action.label, output.name]
 
-    def _check_inputs(self, snapshot: Snapshot, index: Index) -> InputResolver:
-        action, resolver = self._request.action, InputResolver(snapshot, self._store, index, self._known)
-        comparison = Comparison(action, self._store, lambda _: ())
-        if differences := summarize(list(comparison.inputs(self._request.inputs, resolver.inputs(action)))):
-            raise StageError(f"its inputs differ from ours: {differences}")
-        return resolver
-
-    def _log(self) -> Iterator[tuple[str, bytes]]:
-        folder = self._context.log_folder(self._request.action.target) / self._request.action.label
-        with suppress(OSError):
-            for name in files_under(folder):
-                if (folder / name).stat().st_size <= _LARGEST_LOG_FILE:
-                    yield name, (folder / name).read_bytes()
+def _log_files(folder: Path) -> Iterator[tuple[str, bytes]]:
+    with suppress(OSError):
+        for name in files_under(folder):
+            if (folder / name).stat().st_size <= _LARGEST_LOG_FILE:
+                yield name, (folder / name).read_bytes()
 
 
 def _checkout(request: TaskRequest) -> Path:

@@ -7,26 +7,39 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from modelmake.core.base.errors import UsageError, suggest
+from modelmake.core.build.build import Build
 from modelmake.core.build.manifest import read_manifest
-from modelmake.core.graph.action import Action, Code, Config, File, Glob, Pin, Program
+from modelmake.core.graph.action import Action, Code, Config, File, Glob, Pin, Program, actions_for
 from modelmake.core.graph.target import TargetNode
+from modelmake.core.inputs.reads.files import ConfigRead
 from modelmake.core.inputs.snapshot import Snapshot
 from modelmake.core.settings.context import Context
+from modelmake.core.settings.options import BuildOptions
 
 
-def check(goal: TargetNode, actions: Iterable[Action], snapshot: Snapshot) -> None:
+def check_all(build: Build) -> None:
+    """Raise UsageError if a target that the build has yet to look at is declared wrongly."""
+    build.statuses.note_used(actions_for(build.needs(build.pending)))
+    for target in build.pending:
+        check(target, build.statuses.used[target.name], build.lookup.snapshot)
+
+
+def check(target: TargetNode, actions: Iterable[Action], snapshot: Snapshot) -> None:
+    """Raise UsageError if an input of one of a target's `actions` cannot be had."""
     try:
-        if goal.unmet:
-            raise UsageError(goal.unmet)
+        if target.unmet:
+            raise UsageError(target.unmet)
         for action in actions:
             for leaf in action.leaves.values():
                 _check_input(action, leaf, snapshot)
     except UsageError as error:
-        raise UsageError(f"{goal.title}: {error}") from None
+        raise UsageError(f"{target.title}: {error}") from None
 
 
-def check_remote(context: Context, require_remote: bool, cluster: str | None) -> None:
-    flag = "--cluster" if cluster else "--require-remote" if require_remote else None
+def check_remote(context: Context, options: BuildOptions) -> None:
+    """Raise UsageError if the options need a remote cache or a cluster that is not set up."""
+    cluster = options.cluster
+    flag = "--cluster" if cluster else "--require-remote" if options.require_remote else None
     if flag and not context.remote:
         remedy = "Leave out --offline." if context.offline else "Set MODELMAKE_REMOTE."
         raise UsageError(f"{flag} needs a remote cache.\n{remedy}")
@@ -47,20 +60,22 @@ def _check_input(action: Action, leaf: object, snapshot: Snapshot) -> None:
             _require(root, path)
         case Config(path):
             _require(root, path)
-            snapshot.value(f"config:{path}")
+            ConfigRead.of(path).value(snapshot)
         case Pin(location):
             snapshot.context.pins.get(location)
         case Glob(pattern) if not any(character in pattern for character in "*?["):
             _require(root, pattern)
-        # Files that a target depends on may come later. Data that it takes must be there.
+        # A glob in `depends` may match nothing. One that is an argument must match.
         case Glob(pattern) if leaf not in action.depends and not snapshot.files(pattern):
             raise UsageError(f"no file matches {pattern}.\nPaths are relative to the project's folder.")
 
 
 def _refuse_output(context: Context, path: str) -> None:
-    """As a path, another target's file would be read before it was brought up to date."""
+    """Refuse a path into another target's folder, which would be read before it was up to date."""
     full = context.root / path
-    for folder in (full, *full.parents) if full.is_relative_to(context.build_folder) else ():
+    if not full.is_relative_to(context.build_folder):
+        return
+    for folder in (full, *full.parents):
         if manifest := read_manifest(folder):
             inner = "" if folder == full else f'.file("{full.relative_to(folder)}")'
             raise UsageError(

@@ -12,21 +12,21 @@ from contextlib import suppress
 from typing import BinaryIO
 
 # A file that stands still this long is taken as it is: a database is held open, and a copy may have died.
-_PATIENCE_SECONDS = 10
+_LONGEST_PAUSE_SECONDS = 10
 _LONGEST_HEADER = 100 << 20
 
 
 def is_being_written(path: str) -> bool:
     with suppress(OSError):
         status = os.stat(path)
-        if stat.S_ISREG(status.st_mode) and abs(time.time() - status.st_ctime) < _PATIENCE_SECONDS:
+        if stat.S_ISREG(status.st_mode) and abs(time.time() - status.st_ctime) < _LONGEST_PAUSE_SECONDS:
             with open(path, "rb") as file:
                 return _has_writer(file) or _is_cut_short(file, path.lower(), status.st_size)
     return False
 
 
 def _has_writer(file: BinaryIO) -> bool:
-    """Linux refuses a read lease on a file that any process has open for writing."""
+    """Whether any process has the file open for writing. Linux then refuses a read lease on it."""
     if sys.platform != "linux":
         return False
     try:
@@ -40,7 +40,7 @@ def _has_writer(file: BinaryIO) -> bool:
 
 
 def _is_cut_short(file: BinaryIO, name: str, size: int) -> bool:
-    """The usual checkpoints show where they end, also when another machine writes them."""
+    """Whether a checkpoint is shorter than its format says. This also works for another machine's writes."""
     start = file.read(9)
     if name.endswith((".pt", ".pth", ".pt2", ".ckpt", ".bin", ".npz", ".keras")):
         return not size or (start.startswith(b"PK\x03\x04") and not zipfile.is_zipfile(file))

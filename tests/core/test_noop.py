@@ -1,4 +1,4 @@
-"""A no-op skips a target on its summary, and no change gets past one."""
+"""A no-op skips a target on its entry, and no change gets past one."""
 
 import os
 import shutil
@@ -45,20 +45,20 @@ def skipped(project, *targets):
     workspace = Workspace(project.root)
     with workspace.build(workspace.targets.select(targets), BuildOptions(dry_run=True)) as build:
         build.skip_fresh()
-        return {goal.name for goal in build.goals if goal not in build.open}
+        return {node.name for node in build.targets if node not in build.pending}
 
 
 @pytest.mark.parametrize("targets", [[], ["second"]])
-def test_a_summary_gives_the_result_that_the_usual_way_gives(built, targets):
+def test_an_entry_gives_the_result_that_the_usual_way_gives(built, targets):
     assert skipped(built, *targets) >= {"first", "second"}
-    summarized = built.build(*targets).document
+    shortcut = built.build(*targets).document
     built.write("data/a.txt", "b")
     built.build(*targets, dry_run=True)
     built.write("data/a.txt", "a")
     for name in ALL:
         os.utime(built / "build" / name)
     assert "second" not in skipped(built, *targets)
-    assert built.build(*targets).document == summarized
+    assert built.build(*targets).document == shortcut
     assert skipped(built, *targets) >= {"first", "second"}
 
 

@@ -1,4 +1,4 @@
-"""What the page shows, as JSON data: the last build's chronicle, filled in from the history and manifests."""
+"""What the page shows, as JSON data: the last build, filled in from the index and the manifests."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,19 +14,18 @@ from modelmake.core.base.paths import workspace_path
 from modelmake.core.base.text import printable
 from modelmake.core.base.toposort import toposort
 from modelmake.core.base.version import __version__
-from modelmake.core.build.last_build import LastBuild, Step, last_build
 from modelmake.core.build.manifest import read_manifest
 from modelmake.core.build.warnings import Warnings
 from modelmake.core.cache.explain import summarize
-from modelmake.core.cache.last_results import LastResults, name_of
-from modelmake.core.cache.lookup import actions_for
-from modelmake.core.graph.action import Action, Output
+from modelmake.core.cache.last_results import LastResults
+from modelmake.core.graph.action import Action, Output, actions_for
 from modelmake.core.graph.results import BuildResult, TargetResult
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.inputs.resolution import Resolution
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.store.index import Index
+from modelmake.workspace.last_build import LastBuild, Step, load
 from modelmake.workspace.projects import project_of
 from modelmake.workspace.workspace import Workspace
 
@@ -34,13 +33,13 @@ _NO_BUILD = LastBuild(0.0, 0.0, "off", None, (), (), {}, {}, ())
 _MOST_ENTRIES = 200
 
 
-def account(workspace: Workspace, patterns: Sequence[str]) -> dict[str, Any]:
-    last = last_build(workspace.context)
-    goals = toposort(_chosen(workspace, patterns, last or _NO_BUILD), lambda goal: goal.sources)
-    present = states(workspace, [f"//{goal.name}" for goal in goals]) if goals else {}
+def page_data(workspace: Workspace, patterns: Sequence[str]) -> dict[str, Any]:
+    last = load(workspace.context)
+    nodes = toposort(_chosen(workspace, patterns, last or _NO_BUILD), lambda node: node.sources)
+    present = states(workspace, [f"//{node.name}" for node in nodes]) if nodes else {}
     with closing(Index(workspace.context.state_folder, create=False)) as index:
-        reader = _Reader(workspace, goals, last or _NO_BUILD, LastResults(index, remember=False))
-        targets = [reader.target(goal, present[goal.name]) for goal in goals]
+        reader = _Reader(workspace, nodes, last or _NO_BUILD, LastResults(index, remember=False))
+        targets = [reader.target(node, present[node.name]) for node in nodes]
     return {
         "name": workspace.root.name,
         "version": __version__,
@@ -62,14 +61,14 @@ def critical_path(actions: Sequence[Action], steps: Mapping[str, Step]) -> set[A
     """
     lengths: dict[Action, float] = {}
     for action in actions:
-        step = steps.get(name_of(action))
+        step = steps.get(action.name)
         before = max((lengths[source] for source in action.upstream), default=0.0)
         lengths[action] = before + (step.end - step.start if step else 0.0)
     path, candidates = set(), actions
     while candidates:
         path.add(longest := max(candidates, key=lengths.__getitem__))
         candidates = longest.upstream
-    return {action for action in path if name_of(action) in steps}
+    return {action for action in path if action.name in steps}
 
 
 def _chosen(workspace: Workspace, patterns: Sequence[str], last: LastBuild) -> Iterator[TargetNode]:
@@ -93,7 +92,7 @@ def _chosen(workspace: Workspace, patterns: Sequence[str], last: LastBuild) -> I
 
 class _Reader:
     def __init__(
-        self, workspace: Workspace, goals: Sequence[TargetNode], last: LastBuild, last_results: LastResults
+        self, workspace: Workspace, nodes: Sequence[TargetNode], last: LastBuild, last_results: LastResults
     ) -> None:
         self._workspace = workspace
         self._last = last
@@ -102,11 +101,11 @@ class _Reader:
         self._asked = set(last.asked)
         self._involved = {*last.asked, *last.sources}
         self._unreached = set(last.unreached)
-        asked = [goal for goal in goals if goal.name in self._asked]
-        gated = toposort(asked, lambda goal: goal.gates)
-        self._checks = {goal: goal.checks[last.verify] for goal in gated if last.verify in goal.checks}
-        ran = [action[""] for goal in goals for action in goal.actions if name_of(action) in last.steps]
-        actions = actions_for([*(goal.files for goal in asked), *self._checks.values(), *ran])
+        asked = [node for node in nodes if node.name in self._asked]
+        checked = toposort(asked, lambda node: node.checked_sources)
+        self._checks = {node: node.checks[last.verify] for node in checked if last.verify in node.checks}
+        ran = [action[""] for node in nodes for action in node.actions if action.name in last.steps]
+        actions = actions_for([*(node.files for node in asked), *self._checks.values(), *ran])
         self._critical = critical_path(actions, last.steps)
         self._needed: defaultdict[str, list[Action]] = defaultdict(list)
         known: dict[Action, Resolution] = {}
@@ -118,33 +117,33 @@ class _Reader:
                 known[action] = resolution
         self._warnings = Warnings(known)
 
-    def target(self, goal: TargetNode, present: TargetResult) -> dict[str, Any]:
+    def target(self, node: TargetNode, present: TargetResult) -> dict[str, Any]:
         context = self._workspace.context
-        folder = context.build_folder / goal.name
-        default = "fresh" if goal.name in self._involved else "not asked for"
-        status, reason, error = self._last.endings.get(goal.name) or (default, None, None)
+        folder = context.build_folder / node.name
+        default = "fresh" if node.name in self._involved else "not asked for"
+        status, reason, error = self._last.endings.get(node.name) or (default, None, None)
         manifest = read_manifest(folder)
-        is_only_stored = goal.name not in self._asked and status in ("fresh", "restored", "built")
-        facts = (is_only_stored and self._stored(goal)) or manifest or {}
+        is_only_stored = node.name not in self._asked and status in ("fresh", "restored", "built")
+        details = (is_only_stored and self._stored(node)) or manifest or {}
         state = "up to date" if present.status == "fresh" else "out of date" if manifest else "not written"
         return {
-            "name": goal.name,
-            "rule": goal.rule,
-            "declared": self._workspace.targets.declared[goal.name].rule.where,
-            "sources": [source.name for source in goal.sources],
+            "name": node.name,
+            "rule": node.rule,
+            "declared": self._workspace.targets.declared[node.name].rule.where,
+            "sources": [source.name for source in node.sources],
             "status": status,
             "reason": reason,
-            "lastChange": None if reason else self._last_change(goal),
+            "lastChange": None if reason else self._last_change(node),
             "error": error and printable(error),
             "folder": workspace_path(context.root, folder),
             "state": state,
             "staleBecause": present.reason if state == "out of date" else None,
-            "actions": list(filter(None, map(self._action, self._needed[goal.name]))),
-            **_described(facts),
+            "actions": list(filter(None, map(self._action, self._needed[node.name]))),
+            **_described(details),
         }
 
     def _action(self, action: Action) -> dict[str, Any] | None:
-        name = name_of(action)
+        name = action.name
         if step := self._last.steps.get(name):
             status, is_critical = "failed" if step.failed else "ran", action in self._critical
             times = {"start": step.start, "end": step.end, "seconds": step.work}
@@ -159,17 +158,17 @@ class _Reader:
             return None
         return {"kind": action.kind, "status": "cached", "seconds": last.record.seconds}
 
-    def _last_change(self, goal: TargetNode) -> str | None:
-        last = self._last_results.last(goal.files.action)
+    def _last_change(self, node: TargetNode) -> str | None:
+        last = self._last_results.last(node.files.action)
         return summarize(last.causes) if last else None
 
-    def _stored(self, goal: TargetNode) -> dict[str, Any] | None:
+    def _stored(self, node: TargetNode) -> dict[str, Any] | None:
         """What the manifest would say, of a source that the build made but did not write."""
-        if goal.files.action not in self._needed[goal.name] or not (bundle := self._bundle(goal.files)):
+        if node.files.action not in self._needed[node.name] or not (bundle := self._bundle(node.files)):
             return None
-        report = self._bundle(self._checks[goal]) if goal in self._checks else None
+        report = self._bundle(self._checks[node]) if node in self._checks else None
         files = {name: {"size": file.size} for name, file in bundle.files.items()}
-        warnings = self._warnings.of(goal, self._needed[goal.name])
+        warnings = self._warnings.of(node, self._needed[node.name])
         return {**bundle.data, "files": files, "verification": report and report.data, "warnings": warnings}
 
     def _bundle(self, output: Output) -> Bundle | None:
@@ -179,16 +178,16 @@ class _Reader:
         return None
 
 
-def _described(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """A manifest that was edited by hand may lack anything. Its target is then shown without facts."""
+def _described(details: Mapping[str, Any]) -> dict[str, Any]:
+    """A manifest that was edited by hand may lack anything. Its target is then shown without details."""
     try:
-        report, titled = facts.get("verification"), sections(facts)
+        report, titled = details.get("verification"), sections(details)
         return {
-            "size": sum(file["size"] for file in facts["files"].values()) if facts else None,
+            "size": sum(file["size"] for file in details["files"].values()) if details else None,
             "verdict": verdict(report),
-            "checked": bool(report) and facts["verification"]["status"] == "passed",
+            "checked": bool(report) and details["verification"]["status"] == "passed",
             "warnings": [printable(text) for _, text in titled.pop("warnings", ())],
-            "operators": operators(facts),
+            "operators": operators(details),
             "sections": {title: _shortened(entries) for title, entries in titled.items()},
         }
     except (KeyError, TypeError, AttributeError, ValueError):

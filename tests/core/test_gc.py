@@ -8,7 +8,7 @@ import pytest
 
 from modelmake.core.cache.gc import local_store
 from modelmake.core.store.blobs import Store
-from modelmake.core.store.integrity import audit
+from modelmake.core.store.integrity import check_integrity
 from tests.projects import wait_for
 
 MB = 1 << 20
@@ -62,7 +62,7 @@ def test_gc_removes_the_least_recently_used_and_a_no_op_is_a_use(three):
     assert before["records"] == 3 and 3 * MB < before["size"] < 3.1 * MB and before["max_size"] == 50 * 10**9
     collected = cache(three, "gc", "--max-size", "2.5MB")
     assert collected["size"] == before["size"] - collected["removed_size"] == cache(three, "stats")["size"]
-    assert cached(three) == "ac" and not audit(Store(three.store)).faults
+    assert cached(three) == "ac" and not check_integrity(Store(three.store)).faults
 
 
 def test_gc_by_age_and_then_of_everything(three):

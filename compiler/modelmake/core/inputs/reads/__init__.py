@@ -1,0 +1,14 @@
+"""Reads: what an action can be seen to use. There is one class for each kind.
+
+To add a kind, subclass `Read` in one of this package's modules, and have the tracker report it.
+"""
+
+from modelmake.core.inputs.reads import code, environment, files, members
+from modelmake.core.inputs.reads.base import KINDS, Read
+
+__all__ = ["Read", "code", "environment", "files", "members", "parse_read"]
+
+
+def parse_read(text: str) -> Read:
+    """The read that `text` spells. One of a kind that a later release added is a plain `Read`."""
+    return KINDS.get(text.partition(":")[0], Read)(text)

@@ -1,0 +1,85 @@
+"""Gives an action's inputs and reads their present values."""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from modelmake.core.base.errors import StageError
+from modelmake.core.base.hashing import hash_bytes
+from modelmake.core.graph.action import Action, Output, output_of
+from modelmake.core.inputs.keys import Resolver
+from modelmake.core.inputs.reads import Read, parse_read
+from modelmake.core.inputs.reads.files import GlobRead
+from modelmake.core.inputs.reads.members import MemberRead
+from modelmake.core.inputs.snapshot import Snapshot
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.store.records import ReadSet
+
+
+class InputResolver(Resolver):
+    """Takes values from a snapshot, and from `hash_of`, which gives None for an output that is not known."""
+
+    def __init__(self, snapshot: Snapshot, store: Store, hash_of: Callable[[Output], str | None]) -> None:
+        self.snapshot = snapshot
+        self.store = store
+        self.hash_of = hash_of
+        self.reads: ReadSet = {}
+        """The reads that `inputs` has made so far."""
+
+    def renewed(self) -> "InputResolver":
+        """A resolver with a new snapshot, which so sees the files as they are now."""
+        return InputResolver(Snapshot(self.snapshot.context, self.snapshot.index), self.store, self.hash_of)
+
+    def declared_reads(self, action: Action) -> ReadSet:
+        """The reads that an action's key is made of."""
+        resolver = InputResolver(self.snapshot, self.store, self.hash_of)
+        resolver.inputs(action)
+        return resolver.reads
+
+    def read(self, read: Read) -> str:
+        value = self.reads[read] = read.value(self.snapshot)
+        return value
+
+    def output(self, output: Output, member: str | None = None) -> str | None:
+        if member is None:
+            return self.hash_of(output)
+        try:
+            return self._derived(output, f"files:{member}", lambda b: hash_bytes(b.subset(member).encode()))
+        except StageError as error:
+            raise StageError(f'"{output.action.target}" {error}') from None
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(os.path.join(self.snapshot.root, path))
+
+    def files(self, glob: GlobRead) -> Sequence[str]:
+        self.read(glob)
+        return self.snapshot.files(glob.name)
+
+    def read_set(self, action: Action, earlier: Mapping[str, str]) -> ReadSet:
+        """The present values of an earlier run's reads. One that cannot be told yet keeps its old value."""
+        values: ReadSet = {}
+        for read in map(parse_read, earlier):
+            if isinstance(read, MemberRead):
+                values[read] = self._member(action, *read.parts) or earlier[read]
+            else:
+                values[read] = read.value(self.snapshot)
+        return values
+
+    def data(self, output: Output) -> dict[str, Any]:
+        """The `data` of a known output's bundle."""
+        return dict(json.loads(self._derived(output, "data", lambda bundle: json.dumps(bundle.data)) or "{}"))
+
+    def _member(self, action: Action, where: str, member: str | None) -> str | None:
+        output = output_of(action.leaves.get(where))
+        if output is None or member is None:
+            return self.hash_of(output) if output else None
+        return self._derived(output, f"member:{member}", lambda bundle: bundle.member_hash(member))
+
+    def _derived(self, output: Output, what: str, compute: Callable[[Bundle], str]) -> str | None:
+        """A value computed from an output's bundle. The index remembers it, so a no-op opens no blob."""
+        if (bundle := self.hash_of(output)) is None:
+            return None
+        name = f"bundle:{output.action.name}:{output.name}:{what}"
+        return self.snapshot.index.derived(name, bundle, lambda: compute(self.store.bundle(bundle)))
