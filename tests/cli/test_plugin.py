@@ -5,6 +5,7 @@ import onnx
 import pytest
 import yaml
 
+from modelmake.stage_args.onnx import LinkArgs, WeightTable
 from modelmake.stages.onnx import link
 from tests.stages.onnx.small_models import dense, floats, import_model, run
 from tests.stages.plugins.plugin_folders import ALPHA, QUICK_GELU, chain, gate, gated, graph, operators
@@ -64,8 +65,13 @@ def test_a_missing_model_is_bad_usage(folder, tmp_path):
 
 def test_external_data_is_named_after_the_output(job, tmp_path):
     source = import_model(job, dense(0))
-    args = {"graph": source["graph"], "weights": [{"slots": source["slots"]}], "metadata": {}, "extras": None}
-    files = link.run(job, **args, external_data=True, file_name="replaced.onnx")["model"].files
+    args = {
+        "graph": source["graph"],
+        "weights": [WeightTable(slots=source["slots"])],
+        "metadata": {},
+        "extras": None,
+    }
+    files = link.run(job, LinkArgs(**args, external_data=True, file_name="replaced.onnx"))["model"].files
     assert list(job.store.extract(files, tmp_path)) == ["replaced.onnx", "replaced.onnx.data"]
     x = floats(1, 32)
     np.testing.assert_array_equal(

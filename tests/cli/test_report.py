@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 import modelmake
 from modelmake.cli.report import page
 from modelmake.cli.report.data import critical_path, page_data
-from modelmake.core.graph.action import Action
+from modelmake.core.graph.action import Action, StageArgs
 from modelmake.workspace.last_build import Step
 from modelmake.workspace.workspace import Workspace
 from tests.core import warned
@@ -89,7 +89,7 @@ def test_work_that_a_failure_prevented_is_not_counted_as_saved(project):
 
 def test_the_critical_path_is_the_longest_chain_also_through_cached_actions():
     def action(name, *sources):
-        return Action("stage", "", {"sources": [source["out"] for source in sources]}, name, "stage")
+        return Action("stage", "", StageArgs(sources=[source["out"] for source in sources]), name, "stage")
 
     start, lone = action("start"), action("lone")
     cached, quick = action("cached", start), action("quick", start)

@@ -11,14 +11,14 @@ REASON = 'output "boxes" was empty in every case'
 
 # A rule of its own, so that the engine is tested apart from any one way to be inconclusive.
 RULES = """
-    from modelmake.core.graph.action import Action
+    from modelmake.core.graph.action import Action, StageArgs
     from modelmake.rules.base.rule import Artifact, Rule, RuleOptions
 
     def model(name):
         rule = Rule(model, name, {}, RuleOptions)
 
         def action(kind, **args):
-            rule.actions.append(Action(kind, f"own_stages:{kind}", args, name, kind))
+            rule.actions.append(Action(kind, f"own_stages:{kind}", StageArgs(**args), name, kind))
             return rule.actions[-1]
 
         def plan():
@@ -33,14 +33,14 @@ RULES = """
 STAGES = f"""
     from modelmake.core.store.bundle import Bundle
 
-    def make(job):
+    def make(job, args):
         return {{"files": Bundle({{"model.bin": job.store.put(b"a model")}})}}
 
-    def quick(job, model):
+    def quick(job, args):
         job.warn("it is slow to load")
         return {{"report": Bundle(data={{"level": "quick", "status": "passed", "summary": "runs"}})}}
 
-    def full(job, model):
+    def full(job, args):
         job.warn({REASON!r})
         report = {{"level": "full", "status": "inconclusive", "reason": {REASON!r}}}
         return {{"report": Bundle(data=report | {{"summary": "empty output"}})}}

@@ -3,8 +3,7 @@ import onnx
 import pytest
 
 from modelmake.core.base.errors import UsageError
-from modelmake.rules.keywords.versions import IR_VERSIONS, OPSETS
-from modelmake.stages.onnx.opset.schemas import TARGETS
+from modelmake.stage_args.onnx import IR_VERSIONS
 from tests.stages.onnx.opset.comparing import assert_gives, floats, parse, run
 
 
@@ -71,7 +70,6 @@ def test_a_bad_version_is_a_bad_declaration(project, argument):
 
 
 def test_the_rule_takes_the_versions_that_the_stage_can_write():
-    assert OPSETS == TARGETS
     assert IR_VERSIONS[-1] == onnx.IR_VERSION
 
 

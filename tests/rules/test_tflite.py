@@ -77,4 +77,4 @@ def test_a_name_is_a_pinned_data_set_unless_it_reads_as_a_path(project, calibrat
     project.write("data/a.csv", "")
     project.rules(f'tflite("mobile", "net.onnx", quantize="int8", calibration="{calibration}")')
     actions = actions_for([Workspace(project.root).node("mobile").files])
-    assert [a.args["pinned"].location for a in actions if "pinned" in a.args] == ([pin] if pin else [])
+    assert [a.leaves["pinned"].location for a in actions if "pinned" in a.leaves] == ([pin] if pin else [])

@@ -10,6 +10,7 @@ from modelmake.core.graph.action import Glob, Program
 from modelmake.rules.base import preload
 from modelmake.rules.base.rule import Artifact, Rule, RuleOptions, Target
 from modelmake.rules.inputs.named_inputs import Inputs, checked_inputs, path_inputs
+from modelmake.stage_args.custom import CommandArgs
 
 _SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".js", ".pl", ".rb", ".r", ".jl", ".lua", ".awk", ".jar")
 
@@ -45,19 +46,19 @@ def command(
 
     def plan() -> Artifact:
         is_input = any(f"{{{key}}}" in words[0] for key in given)
-        # Any other file that argv names may be one that the program writes, such as a log.
+        # Only the first operand and scripts are inputs. The program may write other files, such as a log.
         operands = [word for word in words[1:] if word and not word.startswith("-")]
         named = [*operands[:1], *(word for word in operands[1:] if word.lower().endswith(_SCRIPT_SUFFIXES))]
         scripts = (rule.path("argv", word) for word in named)
-        args = {
-            "program": None if is_input else _program(rule, words[0]),
-            "argv": [words[0] if is_input else os.path.basename(words[0]), *words[1:]],
-            "inputs": path_inputs(rule, given),
-            "scripts": [Glob(path) for path in scripts if os.path.isfile(rule.scope.root / path)],
-            "env": dict(sorted((str(key), str(value)) for key, value in variables.items())),
-            "project": rule.scope.project,
-        }
-        return Artifact(rule.action("command", "custom:execute", args, preload=preload.CUSTOM)["files"])
+        args = CommandArgs(
+            program=None if is_input else _program(rule, words[0]).arg,
+            argv=[words[0] if is_input else os.path.basename(words[0]), *words[1:]],
+            inputs=path_inputs(rule, given),
+            scripts=[Glob(path).arg for path in scripts if os.path.isfile(rule.scope.root / path)],
+            env=dict(sorted((str(key), str(value)) for key, value in variables.items())),
+            project=rule.scope.project,
+        )
+        return Artifact(rule.action("command", args, preload=preload.CUSTOM)["files"])
 
     return rule.declare(plan)
 

@@ -9,7 +9,8 @@ from modelmake.rules.base import preload
 from modelmake.rules.base.rule import Artifact, Rule, Source, Target
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.keywords.options import OnnxOptions
-from modelmake.rules.keywords.versions import IR_VERSIONS, OPSETS, version_in
+from modelmake.rules.keywords.versions import version_in
+from modelmake.stage_args.onnx import IR_VERSIONS, OPSETS, ConvertArgs
 
 
 def convert(
@@ -32,17 +33,13 @@ def convert(
     """
     rule = Rule(convert, name, options, OnnxOptions)
     source_label(rule, source)
-    versions = {
-        "opset": version_in(rule, "opset", opset, OPSETS),
-        "ir_version": version_in(rule, "ir_version", ir_version, IR_VERSIONS),
-    }
+    opset = version_in(rule, "opset", opset, OPSETS)
+    ir_version = version_in(rule, "ir_version", ir_version, IR_VERSIONS)
 
     def plan() -> Artifact:
         model = onnx_source(rule, source)
-        args = {"graph": model.graph, **versions}
-        action = rule.action(
-            "convert", "onnx.convert:run", args, preload=preload.ONNX, memory=Memory(150 << 20)
-        )
+        args = ConvertArgs(graph=model.graph.arg, opset=opset, ir_version=ir_version)
+        action = rule.action("convert", args, preload=preload.ONNX, memory=Memory(150 << 20))
         reference = model_reference(model)
         return onnx_artifact(
             rule, action["graph"], model.weights, reference, samples=model.samples, metadata=model.metadata

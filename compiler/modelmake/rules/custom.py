@@ -6,6 +6,7 @@ from typing import Any, Unpack
 from modelmake.rules.base import preload
 from modelmake.rules.base.rule import Artifact, Rule, RuleOptions, Target
 from modelmake.rules.inputs.named_inputs import Inputs, checked_inputs, path_inputs
+from modelmake.stage_args.custom import CustomArgs
 
 
 def custom(
@@ -35,7 +36,9 @@ def custom(
             )
 
     def plan() -> Artifact:
-        args = {"function": code, "inputs": path_inputs(rule, given), "params": dict(sorted(values.items()))}
-        return Artifact(rule.action("custom", "custom:call", args, preload=preload.CUSTOM)["files"])
+        args = CustomArgs(
+            function=code.arg, inputs=path_inputs(rule, given), params=dict(sorted(values.items()))
+        )
+        return Artifact(rule.action("custom", args, preload=preload.CUSTOM)["files"])
 
     return rule.declare(plan)

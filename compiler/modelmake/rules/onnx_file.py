@@ -1,4 +1,4 @@
-"""The `onnx_file` rule."""
+"""The rule that makes a target from an existing ONNX file."""
 
 import re
 from typing import Unpack

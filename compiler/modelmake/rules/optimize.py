@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Unpack
 
-from modelmake.rules.actions.link import bare, on_values
+from modelmake.rules.actions.link import action_on_weights, link_without_metadata
 from modelmake.rules.actions.onnx_artifact import onnx_artifact
 from modelmake.rules.actions.verify import model_reference
 from modelmake.rules.base.models import Weights
@@ -11,6 +11,7 @@ from modelmake.rules.base.rule import Artifact, Rule, Source, Target
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.keywords.options import OnnxOptions
 from modelmake.rules.keywords.shapes import checked_shapes
+from modelmake.stage_args.onnx import OptimizeArgs
 
 
 def optimize(
@@ -33,8 +34,9 @@ def optimize(
 
     def plan() -> Artifact:
         model = onnx_source(rule, source)
-        args = {"model": bare(rule, model.graph, model.weights), "graph": model.graph, "shapes": fixed}
-        action = on_values(rule, "optimize", "onnx.optimize:run", args)
+        linked = link_without_metadata(rule, model.graph, model.weights)
+        args = OptimizeArgs(model=linked.arg, graph=model.graph.arg, shapes=fixed)
+        action = action_on_weights(rule, "optimize", args)
         weights, reference = [Weights(action["slots"])], model_reference(model)
         return onnx_artifact(
             rule, action["graph"], weights, reference, samples=model.samples, metadata=model.metadata

@@ -3,7 +3,7 @@
 from typing import Unpack
 
 from modelmake.rules.actions.composite import composite
-from modelmake.rules.base.rule import Rule, Source, Target
+from modelmake.rules.base.rule import Artifact, Rule, Source, Target
 from modelmake.rules.inputs.onnx_source import source_label
 from modelmake.rules.keywords.options import OnnxOptions
 
@@ -14,8 +14,13 @@ def prefix(name: str, source: Source, prefix: str, **options: Unpack[OnnxOptions
     if not isinstance(prefix, str) or not prefix:
         raise rule.error(f'prefix must be a string such as "pre-", not {prefix!r}.')
     keys = [source_label(rule, source)]
-    args = {"prefixes": [prefix], "prefix_io": True, "order": [0], "links": [], "outputs": None}
-    return rule.declare(lambda: composite(rule, [source], keys, args))
+
+    def plan() -> Artifact:
+        return composite(
+            rule, [source], keys, prefixes=[prefix], prefix_io=True, order=[0], links=[], outputs=None
+        )
+
+    return rule.declare(plan)
 
 
-_PREFIX = prefix  # Inside the rule, its keyword hides its name.
+_PREFIX = prefix  # Inside the function, the parameter `prefix` hides the function's own name.

@@ -1,19 +1,19 @@
-"""The rule that makes an ONNX model smaller, and holds it to a measure of quality."""
+"""The rule that makes an ONNX model smaller, and checks how much quality it loses."""
 
 from collections.abc import Sequence
-from typing import Literal, Unpack
+from typing import Literal, Unpack, get_args
 
 from modelmake.rules.actions.onnx_artifact import onnx_artifact
-from modelmake.rules.actions.quantization import narrow, unquantized
-from modelmake.rules.actions.verify import QualityGate
+from modelmake.rules.actions.part_names import part_labels
+from modelmake.rules.actions.quantization import narrow
+from modelmake.rules.actions.verify import QualityGate, ReferenceInput
 from modelmake.rules.base.keyword_checker import as_list
 from modelmake.rules.base.rule import Artifact, Data, Rule, Source, Target
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.inputs.samples import CalibrationOptions, calibration_input
 from modelmake.rules.keywords.limits import checked_limits
 from modelmake.rules.keywords.options import OnnxOptions
-
-_MODES = ("fp16", "int8-dynamic", "int8")
+from modelmake.stage_args.quantize import QuantizeMode, UnquantizedReference
 
 
 class QuantizeOptions(OnnxOptions, CalibrationOptions, total=False):
@@ -55,38 +55,38 @@ def quantize(
     """
     rule = Rule(quantize, name, options, QuantizeOptions)
     source_label(rule, source)
-    rule.choice("mode", mode, _MODES)
+    rule.choice("mode", mode, get_args(QuantizeMode))
     if mode == "int8" and calibration is None:
         raise rule.error(
             'mode="int8" needs calibration data, to find the range of each activation.\n'
             'Give calibration="data/*.npz" or "file.py:fn", or use mode="int8-dynamic", which needs none.'
         )
-    limits = checked_limits(
-        rule,
-        min_cosine=min_cosine,
-        min_agreement=min_agreement,
-        min_channel_cosine=min_channel_cosine,
-        judge=judge,
-    )
+    limits = checked_limits(rule, min_cosine, min_agreement, min_channel_cosine, judge)
     per_channel = rule.flag("per_channel", per_channel, default=True)
     patterns = list(exclude) if isinstance(exclude, set) else as_list(exclude)
     if not all(isinstance(pattern, str) for pattern in patterns):
         raise rule.error(f"exclude must be a list of names, not {exclude!r}.")
-    settings = {"mode": mode, "per_channel": per_channel, "exclude": sorted(map(str, patterns))}
+    excluded = sorted(map(str, patterns))
 
     def plan() -> Artifact:
         model = onnx_source(rule, source)
-        data = calibration_input(rule, calibration, {"graph": model.graph}, model.linked)
-        narrowed = narrow(rule, model, settings, data)
+        data = calibration_input(rule, calibration, model.linked, graph=model.graph)
+        narrowed = narrow(rule, model, mode, per_channel=per_channel, exclude=excluded, calibration=data)
+        reference = UnquantizedReference(
+            model=model.linked.arg,
+            folded=narrowed.folded.linked.arg,
+            layers=narrowed.folded.layers.arg,
+            parts=part_labels(model.graph),
+        )
         return onnx_artifact(
             rule,
             narrowed.graph,
             [narrowed.weights],
-            unquantized(model, narrowed.folded),
+            ReferenceInput(reference),
             samples=model.samples,
             metadata=model.metadata,
             extras=narrowed.kept,
-            gate=QualityGate(limits | {"in_16_bits": mode == "fp16"}, data),
+            gate=QualityGate(limits.replace(in_16_bits=mode == "fp16"), data),
         )
 
     return rule.declare(plan)

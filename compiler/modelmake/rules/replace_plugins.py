@@ -3,18 +3,21 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, Unpack
+from typing import TypeAlias, Unpack
 
-from modelmake.core.graph.action import Action, Consulted, Label, Memory
+from modelmake.core.graph.action import Action, Consulted, Label, Memory, Output, optional_arg
+from modelmake.rules.actions.link import weight_tables
 from modelmake.rules.actions.onnx_artifact import onnx_artifact
-from modelmake.rules.actions.verify import Checker, Reference
+from modelmake.rules.actions.verify import model_reference
 from modelmake.rules.base import preload
 from modelmake.rules.base.keyword_checker import as_list
-from modelmake.rules.base.models import OnnxModel
+from modelmake.rules.base.models import OnnxModel, Weights
 from modelmake.rules.base.rule import Artifact, Data, Rule, RuleOptions, Source, Target
 from modelmake.rules.inputs.data import data_input, data_label
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.keywords.options import OnnxOptions
+from modelmake.stage_args.onnx import WeightTable
+from modelmake.stage_args.plugins import CONFIG_FILE, PluginsUnderTest, ReplacePluginsArgs
 
 Folder: TypeAlias = str | os.PathLike[str]
 PluginNames: TypeAlias = str | Sequence[str] | None
@@ -45,29 +48,34 @@ def replace_plugins(
         libraries: Shared libraries of ONNX Runtime custom operators, whose kernels verification runs.
     """
     rule = Rule(replace_plugins, name, options, OnnxOptions)
-    surgery = _surgery(rule, source, plugin_dir, config, include, exclude, allow_no_match)
+    replacement = _replacement(rule, source, plugin_dir, config, include, exclude, allow_no_match)
     library_files = as_list(libraries)
     for library in library_files:
         data_label(rule, "libraries", library)
 
     def plan() -> Artifact:
-        model, action = surgery()
-        kernels = [data_input(rule, "libraries", library) for library in library_files]
-        plugins = {
-            "source": model.graph,
-            "record": action["record"],
-            "weights": [table.as_input() for table in model.weights],
-            "libraries": kernels,
-        }
+        model, action = replacement()
+        kernels = [data_input(rule, "libraries", library).arg for library in library_files]
+
+        def under_test(linked: Output) -> PluginsUnderTest:
+            return PluginsUnderTest(
+                model=linked.arg,
+                graph=action["graph"].arg,
+                source=model.graph.arg,
+                record=action["record"].arg,
+                weights=weight_tables(model.weights),
+                libraries=kernels,
+            )
+
         artifact = onnx_artifact(
             rule,
             action["graph"],
             model.weights,
-            Reference("verify.reference:ModelReference", {"model": model.linked, "libraries": kernels}),
+            model_reference(model, kernels),
             samples=model.samples,
             metadata=model.metadata,
             extras=action["config"],
-            checker=Checker("plugins.verify:run_full", "plugins.verify:run_quick", {"plugins": plugins}),
+            under_test=under_test,
         )
         assert artifact.onnx
         return replace(artifact, onnx=replace(artifact.onnx, without_plugins=model.without_plugins or model))
@@ -84,13 +92,15 @@ def match_plugins(
     exclude: PluginNames,
     allow_no_match: bool,
 ) -> Target:
-    """The `config.yaml` alone, for `compile plugin list` and `match`."""
+    """A target that makes only the `config.yaml`, for `compile plugin list` and `match`."""
     rule = Rule(match_plugins, name, {}, RuleOptions)
-    surgery = _surgery(rule, source, plugin_dir, None, include, exclude, allow_no_match, for_config=True)
-    return rule.declare(lambda: Artifact(surgery()[1]["config"]))
+    replacement = _replacement(
+        rule, source, plugin_dir, None, include, exclude, allow_no_match, for_config=True
+    )
+    return rule.declare(lambda: Artifact(replacement()[1]["config"]))
 
 
-def _surgery(
+def _replacement(
     rule: Rule,
     source: Source,
     plugin_dir: Folder | None,
@@ -101,35 +111,36 @@ def _surgery(
     *,
     for_config: bool = False,
 ) -> Callable[[], tuple[OnnxModel, Action]]:
-    """Check the arguments. What is returned declares the action, from `plan`."""
+    """Check the keywords, and return a function that declares the action. Call that from `plan`."""
     source_label(rule, source)
     if plugin_dir is None and config is None:
         raise rule.error("it needs plugin_dir, the folder that holds <plugin>/pattern.py, or a config.")
-    args: dict[str, Any] = {
-        "plugin_dir": None if plugin_dir is None else rule.script("plugin_dir", plugin_dir),
-        "include": _names(rule, "include", include),
-        "exclude": _names(rule, "exclude", exclude) or [],
-        "allow_no_match": rule.flag("allow_no_match", allow_no_match),
-        "for_config": for_config,
-    }
-    if config is not None:
-        args["config_label"] = Label(data_label(rule, "config", config))
+    patterns = None if plugin_dir is None else rule.script("plugin_dir", plugin_dir)
+    included, excluded = _names(rule, "include", include), _names(rule, "exclude", exclude) or []
+    allow_no_match = rule.flag("allow_no_match", allow_no_match)
+    config_label = CONFIG_FILE if config is None else data_label(rule, "config", config)
 
     def declare() -> tuple[OnnxModel, Action]:
         model = onnx_source(rule, source)
-        inputs = {
-            "graph": model.graph,
-            "weights": [
-                {"slots": Consulted(table.slots), "tensors": table.tensors and Consulted(table.tensors)}
-                for table in model.weights
-            ],
-            "config": None if config is None else data_input(rule, "config", config),
-        }
-        return model, rule.action(
-            "plugins", "plugins.replace:run", args | inputs, preload=preload.ONNX, memory=Memory(200 << 20)
+        args = ReplacePluginsArgs(
+            graph=model.graph.arg,
+            weights=[_consulted(table) for table in model.weights],
+            plugin_dir=optional_arg(patterns),
+            config=None if config is None else data_input(rule, "config", config).arg,
+            config_label=Label(config_label).arg,
+            include=included,
+            exclude=excluded,
+            allow_no_match=allow_no_match,
+            for_config=for_config,
         )
+        return model, rule.action("plugins", args, preload=preload.ONNX, memory=Memory(200 << 20))
 
     return declare
+
+
+def _consulted(table: Weights) -> WeightTable:
+    tensors = Consulted(table.tensors).arg if table.tensors else None
+    return WeightTable(slots=Consulted(table.slots).arg, tensors=tensors)
 
 
 def _names(rule: Rule, keyword: str, names: PluginNames) -> list[str] | None:

@@ -23,8 +23,7 @@ from modelmake.runtime.model import (
     dimension_name,
     import_runtime,
 )
-
-PACKAGES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
+from modelmake.stage_args.engines import TENSORRT_PACKAGES
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}
 _SHOWN_FAULTS = 5
@@ -45,8 +44,8 @@ class TensorRt:
     """The library, under whichever of its names is installed."""
 
     def __init__(self, package: str | None = None, *, verbose: bool = False) -> None:
-        installed = (name for name in PACKAGES if name in sys.modules or find_spec(name))
-        self.module = import_runtime(package or next(installed, PACKAGES[0]), "tensorrt")
+        installed = (name for name in TENSORRT_PACKAGES if name in sys.modules or find_spec(name))
+        self.module = import_runtime(package or next(installed, TENSORRT_PACKAGES[0]), "tensorrt")
         self.is_rtx = hasattr(self.module, "ComputeCapability")
         self.name = "TensorRT-RTX" if self.is_rtx else "TensorRT"
         if not _loggers:
@@ -65,7 +64,7 @@ class TensorRt:
                 continue
             if path.suffix.lower() == ".py":
                 # A plugin that was written for one of its names then works with the others.
-                for name in PACKAGES[:2]:
+                for name in TENSORRT_PACKAGES[:2]:
                     sys.modules.setdefault(name, self.module)
                 _plugins[path] = run_script(path)
             else:

@@ -8,10 +8,8 @@ import re
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.base.paths import files_under
@@ -20,41 +18,36 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.error_messages import killed_by
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.core.worker.protocol import LOG_FILE
+from modelmake.stage_args.custom import CommandArgs, CustomArgs
 from modelmake.stages import user_code
 
 _LINES_SHOWN = 15
 
 
-def call(job: Job, *, function: str, inputs: Mapping[str, Path], params: Mapping[str, Any]) -> Outputs:
+def call(job: Job, args: CustomArgs) -> Outputs:
+    function = args.function
     out = _out(job)
     callee = user_code.load(function)
     if not callable(callee):
         raise StageError(f"{function} is a {type(callee).__name__}, not a function.")
-    callee(out, **inputs, **params)
+    callee(out, **args.inputs, **args.params)
     _wind_up()
     return _collect(
         job, out, f"{function} wrote no file.\nWrite inside the folder that is its first argument."
     )
 
 
-def execute(
-    job: Job,
-    *,
-    program: Path | None,
-    argv: Sequence[str],
-    inputs: Mapping[str, Path],
-    env: Mapping[str, str],
-    **_in_key: object,
-) -> Outputs:
+def execute(job: Job, args: CommandArgs) -> Outputs:
+    argv = args.argv
     out = _out(job)
-    paths = {**inputs, "out": out}
+    paths = {**args.inputs, "out": out}
 
     def fill(match: re.Match[str]) -> str:
         return f"{{{match[1]}}}" if match[1] else str(paths.get(match[2], match[0]))
 
     words = [re.sub(r"\{\{([\w-]+)\}\}|\{([\w-]+)\}", fill, word) for word in argv]
     try:
-        status = subprocess.call([program or words[0], *words[1:]], env=os.environ | env)
+        status = subprocess.call([args.program or words[0], *words[1:]], env=os.environ | args.env)
     except OSError as error:
         hint = "A script needs a #! line with Unix line ends, and `chmod +x`."
         raise StageError(f"cannot run {argv[0]}: {error.strerror}.\n{hint}") from None

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from modelmake.core.build.build import Build
 from modelmake.core.graph.events import Listener
@@ -61,7 +60,7 @@ def saved_as(source: Target, file_name: str) -> Target:
 
     def plan() -> Artifact:
         linking = rule.artifact(source).files.action
-        args = {**cast(dict[str, object], linking.args), "file_name": file_name}
+        args = linking.args.replace(file_name=file_name)
         return Artifact(replace(linking, args=args, target=rule.name)["model"])
 
     return rule.declare(plan)

@@ -4,6 +4,7 @@ import pytest
 from huggingface_hub import constants
 
 from modelmake.core.base.errors import StageError
+from modelmake.stage_args.download import HubFileArgs, HubPinArgs, HubSnapshotArgs
 from modelmake.stages.download import hub
 
 
@@ -18,17 +19,19 @@ def hub_on_loopback(server, monkeypatch, tmp_path):
 
 
 def pin(job, revision=None, pinned=None, repository="acme/net"):
-    return hub.pin(job, repository=repository, revision=revision, pinned=pinned)["pin"]
+    return hub.pin(job, HubPinArgs(repository=repository, revision=revision, pinned=pinned))["pin"]
 
 
 def fetch(job, name, **options):
     commit = pin(job, **options)
-    outputs = hub.file(job, repository="acme/net", commit=commit, name=name, is_onnx=name.endswith(".onnx"))
+    outputs = hub.file(
+        job, HubFileArgs(repository="acme/net", commit=commit, name=name, is_onnx=name.endswith(".onnx"))
+    )
     return {name: job.store.read(file) for name, file in outputs["files"].files.items()}
 
 
 def snapshot(job):
-    return list(hub.snapshot(job, repository="acme/net", commit=pin(job))["files"].files)
+    return list(hub.snapshot(job, HubSnapshotArgs(repository="acme/net", commit=pin(job)))["files"].files)
 
 
 def test_a_pin_holds_while_the_branch_moves(job, server):

@@ -7,6 +7,7 @@ import pytest
 from urllib3 import Retry
 
 from modelmake.core.base.errors import StageError
+from modelmake.stage_args.download import WebFileArgs
 from modelmake.stages.download import http, web
 from tests import servers
 from tests.stages.download.server import serving, sha256
@@ -26,7 +27,7 @@ def download(job, server):
     def download(path="w.bin", *, base=server.url, sha256=None, pinned=None):
         name = path.rpartition("/")[2]
         options = {"is_onnx": name.endswith(".onnx"), "sha256": sha256, "pinned": pinned}
-        outputs = web.run(job, url=f"{base}/{path}", label=path, name=name, **options)
+        outputs = web.run(job, WebFileArgs(url=f"{base}/{path}", label=path, name=name, **options))
         files = {name: job.store.read(file) for name, file in outputs["files"].files.items()}
         return files, outputs["pin"].data["pin"]
 

@@ -9,6 +9,7 @@ import pytest
 import modelmake
 from modelmake.core.base.errors import StageError
 from modelmake.runtime import CannotRunHere
+from modelmake.stage_args.engines import ExecuTorchArgs
 from modelmake.stage_args.export import Call, CodeSource
 from tests.stages.export.exports import Exports
 from tests.stages.onnx.small_models import floats
@@ -76,7 +77,7 @@ def lower(job, tmp_path, monkeypatch):
         call = Call(inputs=[{"place": [name], "dtype": "float32", "dims": ["n", 4]} for name in inputs])
         ranges = {"n": [1, None, 9]} if ranges is None else ranges
         outputs = executorch.run(
-            job, model=CodeSource(code="net.py:Net"), call=call, ranges=ranges, system=""
+            job, ExecuTorchArgs(model=CodeSource(code="net.py:Net"), call=call, ranges=ranges, system="")
         )
         job.store.extract(outputs["model"].files, tmp_path / "out")
         return tmp_path / "out"

@@ -8,8 +8,8 @@ import pytest
 
 import modelmake
 from modelmake.core.inputs import machine
-from modelmake.rules.engine import TENSORRT_PACKAGES
-from modelmake.runtime import CannotRunHere, tensorrt
+from modelmake.runtime import CannotRunHere
+from modelmake.stage_args.engines import TENSORRT_PACKAGES
 from tests.projects import REPOSITORY
 from tests.stages.onnx import classifier
 from tests.stages.onnx.small_models import floats, parse, run, unary
@@ -42,10 +42,6 @@ def with_plugin(project, **keywords):
     weights = {"mean": np.array(4.5, np.float32), "std": np.array(6.25, np.float32), "w": floats(4, 4)}
     project.write("net.onnx", parse(NORMALIZED, **weights).SerializeToString())
     declare(project, '"fused"', 'replace_plugins("fused", "net.onnx", plugin_dir="plugins")', **keywords)
-
-
-def test_the_rule_and_the_runtime_prefer_the_same_package():
-    assert TENSORRT_PACKAGES == tensorrt.PACKAGES
 
 
 @needs_no_gpu

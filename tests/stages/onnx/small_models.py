@@ -5,6 +5,8 @@ import onnx
 import onnxruntime
 
 from modelmake.rules.merge.wiring import Wiring
+from modelmake.stage_args.merge import MergeArgs
+from modelmake.stage_args.onnx import ImportArgs, LinkArgs, WeightTable
 from modelmake.stages.onnx import link, merge, split
 
 
@@ -42,7 +44,7 @@ def run(model, **feeds):
 
 
 def import_file(job, path):
-    return split.run(job, path=path, label=path.name, sha256=None)
+    return split.run(job, ImportArgs(path=path, label=path.name, sha256=None))
 
 
 def import_model(job, model):
@@ -51,8 +53,10 @@ def import_model(job, model):
 
 
 def linked(job, graph, tables):
-    weights = [{"slots": table} for table in tables]
-    outputs = link.run(job, graph=graph, weights=weights, metadata={}, external_data=False, extras=None)
+    weights = [WeightTable(slots=table) for table in tables]
+    outputs = link.run(
+        job, LinkArgs(graph=graph, weights=weights, metadata={}, external_data=False, extras=None)
+    )
     model = onnx.ModelProto.FromString(job.store.read(outputs["model"].files["model.onnx"]))
     onnx.checker.check_model(model, full_check=True)
     return model
@@ -65,14 +69,16 @@ def merge_graphs(job, graphs, *, tables=None, io_maps=None, connect=None, output
     links = wiring.links(io_maps, connect)
     return merge.run(
         job,
-        parts=graphs,
-        labels=keys,
-        prefixes=[f"K{part:02d}-" for part in range(len(keys))],
-        tables=tables or [[part] for part in range(len(keys))],
-        order=wiring.order(links),
-        links=links,
-        outputs=wiring.outputs(outputs),
-        prefix_io=prefix_io,
+        MergeArgs(
+            parts=graphs,
+            labels=keys,
+            prefixes=[f"K{part:02d}-" for part in range(len(keys))],
+            tables=tables or [[part] for part in range(len(keys))],
+            order=wiring.order(links),
+            links=links,
+            outputs=wiring.outputs(outputs),
+            prefix_io=prefix_io,
+        ),
     )
 
 

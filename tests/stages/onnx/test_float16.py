@@ -6,6 +6,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from modelmake.core.store.bundle import Bundle
+from modelmake.stage_args.onnx import LinkArgs, WeightTable
+from modelmake.stage_args.quantize import FoldArgs, NarrowArgs, SurveyArgs
+from modelmake.stage_args.samples import FileSamples, SamplesArgs
 from modelmake.stages import samples as samples_stage
 from modelmake.stages.onnx import link
 from modelmake.stages.onnx.quantize import fold, narrow
@@ -28,25 +31,26 @@ def model_of(body, head=PLAIN, opset=17, domains=None, functions="", **constants
 
 
 def as_files(job, parts):
-    args = {"graph": parts["graph"], "weights": [{"slots": parts["slots"]}], "metadata": {}}
-    return {"graph": parts["graph"], **link.run(job, **args, external_data=True, extras=None)}
+    args = {"graph": parts["graph"], "weights": [WeightTable(slots=parts["slots"])], "metadata": {}}
+    return {"graph": parts["graph"], **link.run(job, LinkArgs(**args, external_data=True, extras=None))}
 
 
 def narrowed(job, model, *samples, exclude=(), kept=None):
     """The model in float16. With `kept`, those nodes stay in float32 in place of the ones that are found."""
-    folding = fold.run(job, **as_files(job, import_model(job, model)), mode="fp16")
+    folding = fold.run(job, FoldArgs(**as_files(job, import_model(job, model)), mode="fp16"))
     folded, data = as_files(job, folding), None
     if samples:
         paths = [job.scratch / f"{index}.npz" for index in range(len(samples))]
         for path, sample in zip(paths, samples, strict=True):
             np.savez(path, **sample)
-        data = samples_stage.run(job, sources=[{"label": path.name, "paths": [path]} for path in paths])[
-            "samples"
-        ]
-    found = survey.run(job, **folded, without_plugins=None, samples=data, inherited=False, calibration=None)
+        sources = [FileSamples(label=path.name, paths=[path]) for path in paths]
+        data = samples_stage.run(job, SamplesArgs(sources=sources))["samples"]
+    found = survey.run(
+        job, SurveyArgs(**folded, without_plugins=None, samples=data, inherited=False, calibration=None)
+    )
     chosen = found["kept"] if kept is None else Bundle(data={survey.FLOAT32_NODES: {"": kept}})
     settings = {"mode": "fp16", "per_channel": False, "exclude": exclude, "ranges": None}
-    result = narrow.run(job, **folded, layers=folding["layers"], kept=chosen, **settings)
+    result = narrow.run(job, NarrowArgs(**folded, layers=folding["layers"], kept=chosen, **settings))
     return linked(job, result["graph"], [result["slots"]])
 
 

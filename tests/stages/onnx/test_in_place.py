@@ -4,6 +4,7 @@ import pytest
 
 from modelmake.core.base.errors import DamageError
 from modelmake.core.store.bundle import Blob, Bundle, StoredFile
+from modelmake.stage_args.onnx import LinkArgs, WeightTable
 from modelmake.stages.onnx import link
 from modelmake.stages.onnx.in_place import in_place
 from tests.stages.onnx.small_models import floats, import_model, parse, run
@@ -17,7 +18,9 @@ def linked(job, external_data=False):
     body = "{ p = MatMul(x, u)\n q = MatMul(p, v)\n r = MatMul(q, w)\n y = Add(r, b) }"
     parts = import_model(job, parse(f"g (float[2,300] x) => (float[2,300] y) {body}", **WEIGHTS))
     options = {"metadata": {}, "external_data": external_data, "extras": None}
-    return link.run(job, graph=parts["graph"], weights=[parts], **options)["model"]
+    return link.run(
+        job, LinkArgs(graph=parts["graph"], weights=[WeightTable(slots=parts["slots"])], **options)
+    )["model"]
 
 
 def is_right(path):

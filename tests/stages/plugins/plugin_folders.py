@@ -10,9 +10,13 @@ import pytest
 import yaml
 
 from modelmake.core.base.errors import StageError
+from modelmake.stage_args.onnx import LinkArgs, WeightTable
+from modelmake.stage_args.plugins import PluginsUnderTest, ReplacePluginsArgs
+from modelmake.stage_args.verify import FullCheckArgs, OnnxReference, QuickCheckArgs
 from modelmake.stages.onnx import link
 from modelmake.stages.onnx.scopes import all_nodes
-from modelmake.stages.plugins import replace, verify
+from modelmake.stages.plugins import replace
+from modelmake.stages.verify import full, quick
 from tests.stages.onnx.small_models import import_model, parse
 
 ALPHA = np.array(1.702, np.float32)
@@ -155,20 +159,18 @@ class Replacement:
         return self.files.data["plugins"]
 
     def verify(self, level="full", libraries=()):
-        plugins = {
-            "source": self.source["graph"],
-            "record": self.outputs["record"],
-            "weights": [{"slots": self.source["slots"]}],
-            "libraries": libraries,
-        }
-        args = {"graph": self.outputs["graph"], "model": self.files, "samples": None, "plugins": plugins}
+        artifact = PluginsUnderTest(
+            model=self.files,
+            graph=self.outputs["graph"],
+            source=self.source["graph"],
+            record=self.outputs["record"],
+            weights=[WeightTable(slots=self.source["slots"])],
+            libraries=libraries,
+        )
         if level == "quick":
-            return verify.run_quick(self.job, **args)["report"].data
-        loader = "modelmake.stages.verify.reference:ModelReference"
-        reference = {"model": self.source["original"], "libraries": libraries}
-        return verify.run_full(self.job, **args, loader=loader, reference=reference, atol=None, rtol=None)[
-            "report"
-        ].data
+            return quick.run(self.job, QuickCheckArgs(artifact=artifact))["report"].data
+        reference = OnnxReference(model=self.source["original"], libraries=libraries)
+        return full.run(self.job, FullCheckArgs(artifact=artifact, reference=reference))["report"].data
 
 
 class PluginFolder:
@@ -192,16 +194,18 @@ class PluginFolder:
             options["config"].write_bytes(
                 config if isinstance(config, bytes) else textwrap.dedent(config).encode()
             )
-        weights = [{"slots": source["slots"]}]
+        weights = [WeightTable(slots=source["slots"])]
         options.setdefault("plugin_dir", "plugins" if Path("plugins").exists() else None)
-        outputs = replace.run(job, graph=source["graph"], weights=weights, **options)
+        outputs = replace.run(job, ReplacePluginsArgs(graph=source["graph"], weights=weights, **options))
         files = link.run(
             job,
-            graph=outputs["graph"],
-            weights=weights,
-            metadata={},
-            external_data=external_data,
-            extras=outputs["config"],
+            LinkArgs(
+                graph=outputs["graph"],
+                weights=weights,
+                metadata={},
+                external_data=external_data,
+                extras=outputs["config"],
+            ),
         )
         return Replacement(job, source, outputs, files["model"])
 

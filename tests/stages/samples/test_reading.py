@@ -7,6 +7,7 @@ from PIL import Image
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
+from modelmake.stage_args.samples import FileSamples, Reading, SamplesArgs
 from modelmake.stages import samples as stage
 from tests.stages.tflite.tiny import WORDS, save_image_processor, save_tokenizer
 
@@ -29,8 +30,10 @@ PIXELS = interface("uint8", [1, 3, 4, 6], "image")
 @pytest.fixture
 def read(job, tmp_path):
     def read(name, model, **reading):
-        source = {"label": name, "paths": [tmp_path / name]}
-        bundle = stage.run(job, sources=[source], reading={"interface": model, **reading})["samples"]
+        source = FileSamples(label=name, paths=[tmp_path / name])
+        bundle = stage.run(job, SamplesArgs(sources=[source], reading=Reading(interface=model, **reading)))[
+            "samples"
+        ]
         return dict(stage.stored_samples(job.store, bundle))
 
     return read

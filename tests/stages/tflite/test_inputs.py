@@ -1,6 +1,7 @@
 import pytest
 
 from modelmake.runtime.model import TensorSpec
+from modelmake.stage_args.tflite import InputSettings
 from modelmake.stages.tflite.inputs import fixed_inputs
 
 
@@ -17,5 +18,7 @@ from modelmake.stages.tflite.inputs import fixed_inputs
 )
 def test_nhwc_follows_the_frameworks_habit_or_says_that_it_does_not(is_keras, shape, laid_out, is_guess):
     inputs = [TensorSpec("x", "float32", shape)]
-    fixed = fixed_inputs(inputs, {}, shapes={}, strict_shapes=True, layout="nhwc", images_are_last=is_keras)
+    fixed = fixed_inputs(
+        inputs, {}, InputSettings(shapes={}, strict_shapes=True, layout="nhwc"), images_are_last=is_keras
+    )
     assert (fixed.as_laid_out()[0].shape, bool(fixed.doubts)) == (laid_out, is_guess)

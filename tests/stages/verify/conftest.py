@@ -3,6 +3,9 @@ import dataclasses
 import numpy as np
 import pytest
 
+from modelmake.stage_args.onnx import LinkArgs, WeightTable
+from modelmake.stage_args.samples import FileSamples, SamplesArgs
+from modelmake.stage_args.verify import FullCheckArgs, OnnxUnderTest, QuickCheckArgs, Reference
 from modelmake.stages import samples as sample_stage
 from modelmake.stages.onnx import link
 from modelmake.stages.onnx.slots import Graph
@@ -10,15 +13,19 @@ from modelmake.stages.verify import full, quick
 from tests.stages.onnx.small_models import import_model, parse
 
 
-def numpy_source(job, *, function, names):
-    """The loader of a source that is a plain function."""
+class NumpyReference(Reference):
+    """A source that is a plain `function`, whose outputs have these `names`."""
 
+    loader = f"{__name__}:numpy_source"
+
+
+def numpy_source(job, args):
     def source(feeds):
         with np.errstate(all="ignore"):
-            results = function(**feeds)
+            results = args.function(**feeds)
         if isinstance(results, dict):
             return results
-        return dict(zip(names, results if isinstance(results, tuple) else [results], strict=True))
+        return dict(zip(args.names, results if isinstance(results, tuple) else [results], strict=True))
 
     return source
 
@@ -29,7 +36,8 @@ def stored(job):
         paths = [job.scratch / f"sample{index}.npz" for index in range(len(samples))]
         for path, arrays in zip(paths, samples, strict=True):
             np.savez(path, **arrays)
-        return sample_stage.run(job, sources=[{"label": p.name, "paths": [p]} for p in paths])["samples"]
+        sources = [FileSamples(label=path.name, paths=[path]) for path in paths]
+        return sample_stage.run(job, SamplesArgs(sources=sources))["samples"]
 
     return store
 
@@ -43,13 +51,15 @@ def verify(job):
         parts = import_model(job, model)
         graph = dataclasses.replace(Graph.load(job.store, parts["graph"]), dimensions=dimensions or {})
         graph = graph.save(job.store)
-        weights = [{"slots": parts["slots"]}]
-        linked = link.run(job, graph=graph, weights=weights, metadata={}, external_data=None, extras=None)
-        subject = {"graph": graph, "model": linked["model"], "samples": samples, "inherited": inherited}
+        weights = [WeightTable(slots=parts["slots"])]
+        linked = link.run(
+            job, LinkArgs(graph=graph, weights=weights, metadata={}, external_data=None, extras=None)
+        )
+        artifact = OnnxUnderTest(model=linked["model"], graph=graph)
+        given = {"artifact": artifact, "samples": samples, "inherited": inherited}
         if function is None:
-            return quick.run(job, **subject)["report"].data
-        reference = {"function": function, "names": [value.name for value in model.graph.output]}
-        options = {"atol": None, "rtol": None, "loader": f"{__name__}:numpy_source", **options}
-        return full.run(job, **subject, reference=reference, **options)["report"].data
+            return quick.run(job, QuickCheckArgs(**given))["report"].data
+        reference = NumpyReference(function=function, names=[value.name for value in model.graph.output])
+        return full.run(job, FullCheckArgs(**given, reference=reference, **options))["report"].data
 
     return run

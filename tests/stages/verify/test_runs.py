@@ -1,6 +1,8 @@
 import pytest
 
 from modelmake.core.base.errors import StageError
+from modelmake.stage_args.onnx import LinkArgs, WeightTable
+from modelmake.stage_args.verify import FullCheckArgs, OnnxReference, OnnxUnderTest
 from modelmake.stages.onnx import link
 from modelmake.stages.verify import full, reference, runs
 from tests.stages.onnx.small_models import dense, floats, import_model, parse
@@ -16,14 +18,17 @@ def check(job, monkeypatch):
     def linked(model):
         parts = import_model(job, model)
         options = {"metadata": {}, "external_data": None, "extras": None}
-        return parts["graph"], link.run(job, graph=parts["graph"], weights=[parts], **options)["model"]
+        return parts["graph"], link.run(
+            job, LinkArgs(graph=parts["graph"], weights=[WeightTable(slots=parts["slots"])], **options)
+        )["model"]
 
     def run(artifact, source):
         loads.clear()
         graph, model = linked(artifact)
-        comparison = {"reference": {"model": linked(source)[1]}, "atol": None, "rtol": None}
-        loader = "modelmake.stages.verify.reference:ModelReference"
-        report = full.run(job, graph=graph, model=model, samples=None, loader=loader, **comparison)
+        args = FullCheckArgs(
+            artifact=OnnxUnderTest(model=model, graph=graph), reference=OnnxReference(model=linked(source)[1])
+        )
+        report = full.run(job, args)
         return report["report"].data, len(loads)
 
     return run

@@ -9,6 +9,7 @@ from modelmake.rules.actions.verify import QualityGate, eager_reference, model_r
 from modelmake.rules.base.rule import Artifact, Rule
 from modelmake.rules.inputs.onnx_source import import_file
 from modelmake.rules.keywords.options import OnnxOptions
+from modelmake.stage_args.verify import QualityLimits
 
 HERE = Path(__file__).parent.parent
 
@@ -27,7 +28,9 @@ def mutant(name: str, file: Path, **limits: float) -> Target:
             damaged.weights,
             model_reference(source.onnx) if is_lossy else eager_reference(source.torch),
             samples=rule.artifact(f"{model}.{precision}").onnx.samples,
-            gate=QualityGate(limits | {"in_16_bits": precision == "fp16"}, None) if is_lossy else None,
+            gate=QualityGate(QualityLimits(**limits, in_16_bits=precision == "fp16"), None)
+            if is_lossy
+            else None,
         )
 
     return rule.declare(plan)

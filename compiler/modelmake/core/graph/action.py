@@ -134,7 +134,7 @@ class Output(Input[Bundle]):
 
     def __reduce__(self) -> tuple[type["Output"], tuple[object, ...]]:
         """Pickle it without its action's arguments, which would bring along everything upstream."""
-        return Output, (replace(self.action, args={}), self.name, self.label, self.unit)
+        return Output, (replace(self.action, args=StageArgs()), self.name, self.label, self.unit)
 
 
 @frozen
@@ -169,7 +169,7 @@ class Action:
 
     kind: str
     stage: str
-    args: Mapping[str, Any] | StageArgs
+    args: StageArgs
     target: str
     """The target that declares it."""
     label: str

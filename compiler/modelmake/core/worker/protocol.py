@@ -34,7 +34,7 @@ class WorkRequest:
     """All that a worker needs to run one action."""
 
     stage: str
-    args: Mapping[str, Any] | StageArgs
+    args: StageArgs
     values: Mapping[str, Any]
     """The value of each input in `args`, keyed as `Action.leaves`."""
     root: Path

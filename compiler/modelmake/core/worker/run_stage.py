@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from modelmake.core.base.errors import DamageError
-from modelmake.core.graph.action import StageArgs, substitute
+from modelmake.core.graph.action import substitute
 from modelmake.core.inputs.reads.files import FileRead, ModuleRead
 from modelmake.core.inputs.reads.members import MemberRead
 from modelmake.core.store.blobs import Store
@@ -151,5 +151,5 @@ def _call_stage(channel: _Channel, request: WorkRequest, preloaded: Preloaded) -
     with tracking(tracker):
         module, _, function = request.stage.partition(":")
         stage = getattr(importlib.import_module(module), function)
-        outputs = stage(job, args) if isinstance(args, StageArgs) else stage(job, **args)
+        outputs = stage(job, args)
     return {name: store.put_bundle(bundle) for name, bundle in outputs.items()}

@@ -1,12 +1,12 @@
 """Declares the action that joins a graph and its weights into a model's files."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from modelmake.core.graph.action import Action, Memory, Output
+from modelmake.core.graph.action import Action, Memory, Output, StageArgs, optional_arg
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import Weights
 from modelmake.rules.base.rule import Rule
+from modelmake.stage_args.onnx import LinkArgs, WeightTable
 
 
 def link(
@@ -17,23 +17,28 @@ def link(
     metadata: Mapping[str, str] | None = None,
     external_data: bool | None = None,
     extras: Output | None = None,
-) -> Action:
-    """Declare the action whose output "model" is the model's files, followed by those of `extras`."""
-    args = {
-        "graph": graph,
-        "weights": [table.as_input() for table in weights],
-        "metadata": dict(sorted((metadata or {}).items())),
-        "external_data": external_data,
-        "extras": extras,
-    }
-    return rule.action("link", "onnx.link:run", args, preload=preload.ONNX)
+) -> Output:
+    """Declare the action that links a model. Returns the model's files, followed by those of `extras`."""
+    args = LinkArgs(
+        graph=graph.arg,
+        weights=weight_tables(weights),
+        metadata=dict(sorted((metadata or {}).items())),
+        external_data=external_data,
+        extras=optional_arg(extras),
+    )
+    return rule.action("link", args, preload=preload.ONNX)["model"]
 
 
-def bare(rule: Rule, graph: Output, weights: Sequence[Weights]) -> Output:
-    """A model linked without its metadata, so that a change to that reruns no stage that takes it."""
-    return link(rule, graph, weights, external_data=True)["model"]
+def link_without_metadata(rule: Rule, graph: Output, weights: Sequence[Weights]) -> Output:
+    """Link a model as the input of another stage, which then does not rerun when the metadata changes."""
+    return link(rule, graph, weights, external_data=True)
 
 
-def on_values(rule: Rule, kind: str, stage: str, args: Mapping[str, Any]) -> Action:
-    """Declare an action that holds the real weights in memory."""
-    return rule.action(kind, stage, args, preload=preload.ONNX, memory=Memory(400 << 20, per_input_byte=4.0))
+def weight_tables(weights: Sequence[Weights]) -> list[WeightTable]:
+    """The weights as a stage takes them."""
+    return [WeightTable(slots=table.slots.arg, tensors=optional_arg(table.tensors)) for table in weights]
+
+
+def action_on_weights(rule: Rule, kind: str, args: StageArgs) -> Action:
+    """Declare an action that loads a linked model, and so holds its weights in memory."""
+    return rule.action(kind, args, preload=preload.ONNX, memory=Memory(400 << 20, per_input_byte=4.0))

@@ -1,49 +1,50 @@
-"""The end of every rule that makes ONNX: link the graph with its weights, and verify the result."""
+"""The last actions of every rule that makes ONNX: link the graph with its weights, and verify it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from modelmake.core.graph.action import Output
 from modelmake.rules.actions.link import link
-from modelmake.rules.actions.verify import Checker, QualityGate, Reference, checks
+from modelmake.rules.actions.verify import QualityGate, ReferenceInput, checks
 from modelmake.rules.base.models import OnnxModel, Weights
 from modelmake.rules.base.rule import Artifact, Rule
-from modelmake.rules.inputs.samples import samples_input
+from modelmake.rules.inputs.samples import own_samples
+from modelmake.stage_args.verify import ModelUnderTest, OnnxUnderTest
 
 
 def onnx_artifact(
     rule: Rule,
     graph: Output,
     weights: Sequence[Weights],
-    reference: Reference,
+    reference: ReferenceInput,
     *,
     samples: Output | None = None,
     metadata: Mapping[str, str] | None = None,
     extras: Output | None = None,
     gate: QualityGate | None = None,
-    checker: Checker | None = None,
+    under_test: Callable[[Output], ModelUnderTest] | None = None,
 ) -> Artifact:
-    """Link and verify. `samples` and `metadata` are the inherited ones; the rule's own options win."""
-    options = rule.options
+    """Declare the actions that link and verify a model.
+
+    Args:
+        samples: The source's samples. The rule's own keyword replaces them.
+        metadata: The source's metadata. The rule's own keyword adds to it.
+        under_test: Describes the linked model to the checks, if it is more than a plain ONNX model.
+    """
     metadata = {**(metadata or {}), **_metadata(rule)}
-    external_data = rule.expect("external_data", options.get("external_data"), bool, "True or False")
-    linking = link(rule, graph, weights, metadata=metadata, external_data=external_data, extras=extras)
-    own_samples = samples_input(rule, "samples", options.get("samples"))
+    external_data = rule.expect("external_data", rule.options.get("external_data"), bool, "True or False")
+    linked = link(rule, graph, weights, metadata=metadata, external_data=external_data, extras=extras)
+    own = own_samples(rule)
     # Calibration data is real data too, so an engine of a quantized model is checked on it.
-    real = own_samples or samples or (gate.calibration if gate else None)
-    model = OnnxModel(graph, tuple(weights), linking["model"], real, metadata)
-    subject = {
-        "graph": graph,
-        "model": model.linked,
-        "samples": own_samples or samples,
-        "inherited": not own_samples,
-    }
-    reports = checks(rule, subject, reference, gate, checker or Checker())
-    return Artifact(model.linked, reports, model, is_model=True)
+    real = own or samples or (gate.calibration if gate else None)
+    model = OnnxModel(graph, tuple(weights), linked, real, metadata)
+    artifact = under_test(linked) if under_test else OnnxUnderTest(model=linked.arg, graph=graph.arg)
+    reports = checks(rule, artifact, reference, samples=own or samples, inherited=not own, gate=gate)
+    return Artifact(linked, reports, model, is_model=True)
 
 
 def _metadata(rule: Rule) -> dict[str, str]:
-    """ONNX holds only text, so a list or a dict is written as JSON."""
+    """The keyword `metadata` as text, which is all that ONNX holds. A list or a dict becomes JSON."""
     entries = rule.expect("metadata", rule.options.get("metadata"), Mapping, "a dict") or {}
     return {
         str(key): json.dumps(value, default=str) if isinstance(value, dict | list | tuple) else str(value)

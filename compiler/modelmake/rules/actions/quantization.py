@@ -1,16 +1,15 @@
 """Declares the actions that quantize an ONNX model, or convert it to float16."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
 from modelmake.core.base.frozen import frozen
-from modelmake.core.graph.action import Output
-from modelmake.rules.actions.link import bare, on_values
-from modelmake.rules.actions.part_names import named_parts, part_labels
-from modelmake.rules.actions.verify import Reference
+from modelmake.core.graph.action import Output, optional_arg
+from modelmake.rules.actions.link import action_on_weights, link_without_metadata
+from modelmake.rules.actions.part_names import named_parts
 from modelmake.rules.base.models import OnnxModel, Weights
 from modelmake.rules.base.rule import Rule
-from modelmake.rules.inputs.samples import samples_input
+from modelmake.rules.inputs.samples import own_samples
+from modelmake.stage_args.quantize import CalibrateArgs, FoldArgs, NarrowArgs, QuantizeMode, SurveyArgs
 
 
 @frozen
@@ -25,7 +24,7 @@ class Folded:
 
 @frozen
 class Narrowed:
-    """A model in a narrower type."""
+    """A model in float16 or in 8-bit integers."""
 
     graph: Output
     weights: Weights
@@ -34,46 +33,59 @@ class Narrowed:
     """For "fp16", the nodes that stay in float32."""
 
 
-def narrow(rule: Rule, model: OnnxModel, settings: Mapping[str, Any], data: Output | None = None) -> Narrowed:
-    """Declare the actions that narrow `model`. `data` is the calibration data."""
-    mode = settings["mode"]
+def narrow(
+    rule: Rule,
+    model: OnnxModel,
+    mode: QuantizeMode,
+    *,
+    per_channel: bool = False,
+    exclude: Sequence[str] = (),
+    calibration: Output | None = None,
+    must_change: bool = True,
+) -> Narrowed:
+    """Declare the actions that fold `model`, calibrate it and rewrite it in the type of `mode`."""
     folded = fold(rule, model, mode)
-    given = {"graph": folded.graph, "model": folded.linked}
     ranges = kept = None
     if mode == "int8":
-        calibrating = on_values(rule, "calibrate", "onnx.quantize.calibrate:run", {**given, "samples": data})
-        ranges = calibrating["ranges"]
+        assert calibration
+        measuring = CalibrateArgs(model=folded.linked.arg, graph=folded.graph.arg, samples=calibration.arg)
+        ranges = action_on_weights(rule, "calibrate", measuring)["ranges"]
     elif mode == "fp16":
-        kept = survey(rule, model, folded, data)
-    args = {**given, **settings, "layers": folded.layers, "ranges": ranges, "kept": kept}
-    if parts := named_parts(model.graph, settings["exclude"]):
-        args["parts"] = parts
-    action = on_values(rule, "quantize", "onnx.quantize.narrow:run", args)
+        kept = survey(rule, model, folded, calibration)
+    args = NarrowArgs(
+        model=folded.linked.arg,
+        graph=folded.graph.arg,
+        layers=folded.layers.arg,
+        mode=mode,
+        per_channel=per_channel,
+        exclude=exclude,
+        parts=named_parts(model.graph, exclude) or None,
+        ranges=optional_arg(ranges),
+        kept=optional_arg(kept),
+        must_change=must_change,
+    )
+    action = action_on_weights(rule, "quantize", args)
     return Narrowed(action["graph"], Weights(action["slots"]), folded, kept)
 
 
-def unquantized(model: OnnxModel, folded: Folded) -> Reference:
-    """Compare with `model`, and after a failure list the layers that lose most."""
-    args = {"model": model.linked, "folded": folded.linked, "layers": folded.layers}
-    return Reference("onnx.quantize.losses:UnquantizedModel", args | {"parts": part_labels(model.graph)})
+def fold(rule: Rule, model: OnnxModel, mode: QuantizeMode) -> Folded:
+    """Declare the actions that fold the constants of `model`, and link the result."""
+    linked = link_without_metadata(rule, model.graph, model.weights)
+    action = action_on_weights(rule, "fold", FoldArgs(model=linked.arg, graph=model.graph.arg, mode=mode))
+    graph, weights = action["graph"], Weights(action["slots"])
+    return Folded(graph, weights, link_without_metadata(rule, graph, [weights]), action["layers"])
 
 
-def fold(rule: Rule, model: OnnxModel, mode: str) -> Folded:
-    args = {"model": bare(rule, model.graph, model.weights), "graph": model.graph, "mode": mode}
-    folding = on_values(rule, "fold", "onnx.quantize.fold:run", args)
-    graph, weights = folding["graph"], Weights(folding["slots"])
-    return Folded(graph, weights, bare(rule, graph, [weights]), folding["layers"])
-
-
-def survey(rule: Rule, model: OnnxModel, folded: Folded, data: Output | None = None) -> Output:
+def survey(rule: Rule, model: OnnxModel, folded: Folded, calibration: Output | None = None) -> Output:
     """Declare the search for the nodes of the `folded` model that must stay in float32."""
-    own = samples_input(rule, "samples", rule.options.get("samples"))
-    args = {
-        "graph": folded.graph,
-        "model": folded.linked,
-        "without_plugins": model.without_plugins and fold(rule, model.without_plugins, "fp16").linked,
-        "samples": own or model.samples,
-        "inherited": bool(model.samples and not own),
-        "calibration": data,
-    }
-    return on_values(rule, "calibrate", "onnx.quantize.half.survey:run", args)["kept"]
+    own = own_samples(rule)
+    without_plugins = fold(rule, model.without_plugins, "fp16").linked if model.without_plugins else None
+    args = SurveyArgs(
+        model=folded.linked.arg,
+        graph=folded.graph.arg,
+        without_plugins=optional_arg(without_plugins),
+        samples=optional_arg(own or model.samples),
+        inherited=bool(model.samples and not own),
+        calibration=optional_arg(calibration),
+    )
+    return action_on_weights(rule, "calibrate", args)["kept"]

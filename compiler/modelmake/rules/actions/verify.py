@@ -1,9 +1,8 @@
 """Declares the actions that verify a model, at the levels "full" and "quick"."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import field
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
 
 from modelmake.core.base.frozen import frozen
 from modelmake.core.graph.action import Memory, Output, optional_arg
@@ -12,69 +11,83 @@ from modelmake.rules.base import preload
 from modelmake.rules.base.models import OnnxModel, TorchModel
 from modelmake.rules.base.rule import Rule
 from modelmake.stage_args.export import EagerReference
+from modelmake.stage_args.verify import (
+    FullCheckArgs,
+    ModelUnderTest,
+    OnnxReference,
+    QualityLimits,
+    QuickCheckArgs,
+    Reference,
+)
+
+_MEMORY = Memory(500 << 20, per_input_byte=2.0)
 
 
 @frozen
-class Reference:
-    """What an artifact is compared with. In the worker, `loader(job, **args)` gives something to call."""
+class ReferenceInput:
+    """The source that an artifact is compared with, and the modules to import ahead of running it."""
 
-    loader: str
-    """Below `modelmake.stages`, as for `Rule.action`."""
-    args: Mapping[str, Any]
+    arg: Reference
     preload: tuple[str, ...] = preload.ONNX
 
 
 @frozen
 class QualityGate:
-    """What a quantized model is held to, in place of tolerances."""
+    """The limits that a quantized model must meet, in place of tolerances."""
 
-    limits: Mapping[str, Any]
-    """As `checked_limits` gives them."""
+    limits: QualityLimits
     calibration: Output | None
-    """Stands in when there are no samples."""
+    """The data to check it on if there are no samples."""
 
 
-@frozen
-class Checker:
-    """The stages of the two levels, for a model that ONNX Runtime alone may be unable to run."""
-
-    full: str = "verify.full:run"
-    quick: str = "verify.quick:run"
-    args: Mapping[str, Any] = field(default_factory=dict)
-    """What both take besides the usual arguments."""
-
-
-def model_reference(model: OnnxModel) -> Reference:
+def model_reference(model: OnnxModel, libraries: Sequence[Path] = ()) -> ReferenceInput:
     """Compare with another ONNX model that has the same inputs and outputs."""
-    return Reference("verify.reference:ModelReference", {"model": model.linked})
+    return ReferenceInput(OnnxReference(model=model.linked.arg, libraries=libraries))
 
 
-def eager_reference(model: TorchModel, boundaries: Output | None = None) -> Reference:
-    """Compare with the PyTorch model itself. It takes no trace."""
-    args = EagerReference(model=model.source, call=model.call, boundaries=optional_arg(boundaries))
-    return Reference("export.reference:EagerModel", {"args": args}, model.preload)
+def eager_reference(model: TorchModel, boundaries: Output | None = None) -> ReferenceInput:
+    """Compare with the PyTorch model itself. With a trace's `boundaries`, a mismatch names its module."""
+    reference = EagerReference(model=model.source, call=model.call, boundaries=optional_arg(boundaries))
+    return ReferenceInput(reference, model.preload)
 
 
 def checks(
-    rule: Rule, subject: dict[str, Any], reference: Reference, gate: QualityGate | None, checker: Checker
+    rule: Rule,
+    artifact: ModelUnderTest,
+    reference: ReferenceInput,
+    *,
+    samples: Output | None,
+    inherited: bool,
+    gate: QualityGate | None = None,
+    full_check: type[FullCheckArgs] = FullCheckArgs,
 ) -> dict[Level, Output]:
-    """`subject` has the arguments that the stages of both levels take."""
-    comparison = {
-        "loader": f"modelmake.stages.{reference.loader}",
-        "reference": dict(reference.args),
-        "atol": _tolerance(rule, "atol"),
-        "rtol": _tolerance(rule, "rtol"),
-        "limits": None if gate is None else dict(gate.limits),
-    }
+    """Declare the check of each level, and return their reports. With `verify=False` there are none.
+
+    Args:
+        inherited: The samples come from a source target, and not from the rule's own keyword.
+        full_check: The arguments of the "full" stage, for a format that has a stage of its own.
+    """
+    atol, rtol = _tolerance(rule, "atol"), _tolerance(rule, "rtol")
     if not rule.flag("verify", rule.options.get("verify"), default=True):
         return {}
-    subject = {**subject, **checker.args}
-    if gate and gate.calibration:
-        subject["calibration"] = gate.calibration
-    memory = Memory(500 << 20, per_input_byte=2.0)
-    full = rule.action("verify", checker.full, subject | comparison, preload=reference.preload, memory=memory)
-    quick = rule.action("verify", checker.quick, subject, preload=preload.ONNX, memory=memory)
-    return {"full": full["report"], "quick": quick["report"]}
+    calibration = optional_arg(gate.calibration) if gate else None
+    full = full_check(
+        artifact=artifact,
+        samples=optional_arg(samples),
+        inherited=inherited,
+        calibration=calibration,
+        reference=reference.arg,
+        atol=atol,
+        rtol=rtol,
+        limits=gate.limits if gate else None,
+    )
+    quick = QuickCheckArgs(
+        artifact=artifact, samples=full.samples, inherited=inherited, calibration=calibration
+    )
+    return {
+        "full": rule.action("verify", full, preload=reference.preload, memory=_MEMORY)["report"],
+        "quick": rule.action("verify", quick, preload=preload.ONNX, memory=_MEMORY)["report"],
+    }
 
 
 def _tolerance(rule: Rule, keyword: str) -> float | None:

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def as_list(value: object) -> list[Any]:
-    """For a keyword that takes one value or a list of them."""
+    """The values of a keyword that takes one value or a list of them."""
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
@@ -31,7 +31,7 @@ class KeywordChecker(ABC):
         raise self.error(f"{keyword} must be {example}, not {value!r}.")
 
     def flag(self, keyword: str, value: object, *, default: bool = False) -> bool:
-        """None stands for the default, as it does for every other keyword."""
+        """Check a boolean keyword. None stands for the default, as it does for every keyword."""
         return default if self.expect(keyword, value, bool, "True or False") is None else bool(value)
 
     def positive(self, keyword: str, value: float | None) -> float | None:
@@ -48,7 +48,7 @@ class KeywordChecker(ABC):
         return value
 
     def plain(self, keyword: str, value: Any) -> Any:
-        """A private copy of `value`, which must be data that a key can be made of."""
+        """A deep copy of `value`, which must be plain data: numbers, strings, dates, lists and dicts."""
         try:
             check_limits(value)
         except ValueError as error:

@@ -13,19 +13,15 @@ if TYPE_CHECKING:
 
 @frozen
 class Weights:
-    """Where a graph's slots get their values: from `slots` itself, or from the `tensors` that it names."""
+    """A table of weights: the values in `slots` itself, or in the `tensors` that it names."""
 
     slots: Output
     tensors: Output | None = None
 
-    def as_input(self) -> dict[str, Output | None]:
-        """What reaches a stage as a `link.Table`."""
-        return {"slots": self.slots, "tensors": self.tensors}
-
 
 @frozen
 class OnnxModel:
-    """An ONNX model as graph stages take it, with its graph and its weights apart."""
+    """An ONNX model, with its graph and its weights in separate outputs."""
 
     graph: Output
     weights: tuple[Weights, ...]
@@ -35,12 +31,12 @@ class OnnxModel:
     samples: Output | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     without_plugins: "OnnxModel | None" = None
-    """The model before subgraphs became plugin nodes. It computes the same, and runs anywhere."""
+    """The model before subgraphs became plugin nodes. It gives the same results, and needs no plugin."""
 
 
 @frozen
 class TorchModel:
-    """A PyTorch model as the exporters take it."""
+    """A PyTorch model: where to load it from, and how to call it."""
 
     source: "ModelSource"
     call: "Call"

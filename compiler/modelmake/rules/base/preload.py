@@ -1,4 +1,4 @@
-"""The modules that fork servers import ahead of a stage. Sets that start alike share their imports."""
+"""The modules that fork servers import ahead of a stage. Lists that start alike share those imports."""
 
 CUSTOM = ("modelmake.stages.custom",)
 NUMPY = ("modelmake.stages.export.checkpoint.stage",)

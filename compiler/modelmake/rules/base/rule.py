@@ -35,17 +35,17 @@ class RuleOptions(TypedDict, total=False):
 
 @frozen
 class Artifact:
-    """What a target has. A rule depends only on the parts that it uses."""
+    """The outputs of a target. Another rule depends only on the parts that it uses."""
 
     files: Output
     checks: Mapping[Level, Output] = field(default_factory=dict)
     onnx: OnnxModel | None = None
     torch: TorchModel | None = None
-    """Take it through `Rule.torch_model`."""
+    """The PyTorch model of an `export`. Use `Rule.torch_model` to get it."""
     is_model: bool = False
-    """`files` has a model file first."""
+    """Whether the first of `files` is a model."""
     plugins: "tuple[str | TargetFile, ...]" = ()
-    """What has to be loaded before the model: paths in the workspace, or files of other targets."""
+    """The plugins to load before the model: paths in the workspace, or files of other targets."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Target:
     name: str
     rule: "Rule" = field(repr=False)
     plan: Callable[[], Artifact] = field(repr=False)
-    """Declares its actions. It is called after every rules file has run, so a source may come later."""
+    """Declares the actions. It runs after all rules files, so a source may be declared further on."""
 
     def file(self, name: str | os.PathLike[str]) -> "TargetFile":
         """One of the files that this target makes, for use wherever a path to data is accepted."""
@@ -77,7 +77,7 @@ Source: TypeAlias = Target | Data
 
 
 class Registry(Protocol):
-    """What a rule needs of the workspace that it is declared in."""
+    """The workspace's table of targets."""
 
     def add(self, target: Target) -> None: ...
 
@@ -86,17 +86,19 @@ class Registry(Protocol):
 
 @frozen
 class ProjectScope:
+    """The project whose rules files are running."""
+
     root: Path
     project: str
     """The project's folder, relative to `root`."""
     registry: Registry
     locator: Locator
     origin: str | None = None
-    """Where errors say that the targets come from, if that is not a rules file."""
+    """The origin to name in errors in place of a rules file, such as "command line"."""
 
     @cached_property
     def prefix(self) -> str:
-        """What turns a name or a path of the project into one of the workspace."""
+        """The prefix that makes a name or a path of the project relative to the workspace."""
         return "" if self.project == "." else f"{self.project}/"
 
 
@@ -104,12 +106,15 @@ current_scope: ContextVar[ProjectScope] = ContextVar("current_scope")
 
 
 def is_location(text: str) -> bool:
-    """Whether a string that is given as a source names a place, and not a target."""
+    """Whether a string that is given as a source is a path or a URL, and not a target's name."""
     return not text.startswith("//") and ("/" in text or text.lower().endswith(_MODEL_SUFFIXES))
 
 
 class Rule(KeywordChecker):
-    """Made first thing by each rule function, which passes itself, its `**options` and their type."""
+    """One call of a rule function. It checks the keywords, and collects the actions that are declared.
+
+    The function makes one first of all, from itself, its `**options` and their `TypedDict`.
+    """
 
     def __init__(
         self, function: Callable[..., Target], name: str, options: Mapping[str, Any], known: type[Any]
@@ -123,8 +128,11 @@ class Rule(KeywordChecker):
         self.scope = scope
         self.where = scope.origin or _caller(scope.root)
         self.unmet: str | None = None
+        """Why the target cannot be built on this machine, such as a package that is not installed."""
         self.actions: list[Action] = []
         self.warnings: list[str] = []
+        self.samples: Output | None = None
+        """The output of the action that reads the keyword `samples`, once that is declared."""
         self._check_name()
         self.name = scope.prefix + name
         self._timeout: float | None = None
@@ -147,6 +155,7 @@ class Rule(KeywordChecker):
         self.warnings.append(text)
 
     def declare(self, plan: Callable[[], Artifact]) -> Target:
+        """Add the target to the workspace. `plan` declares its actions, and runs only if they are needed."""
         target = Target(self.name, self, plan)
         self.scope.registry.add(target)
         return target
@@ -154,18 +163,17 @@ class Rule(KeywordChecker):
     def action(
         self,
         kind: str,
-        stage: str,
-        args: Mapping[str, Any] | StageArgs,
+        args: StageArgs,
         *,
         preload: tuple[str, ...] = (),
         memory: Memory = _LIGHT,
         inspects: bool = False,
     ) -> Action:
-        """Declare an action whose stage is `modelmake.stages.<stage>`, such as "onnx.link:run"."""
+        """Declare an action that calls the stage that `args` names."""
         count = 1 + [action.kind for action in self.actions].count(kind)
         action = Action(
             kind,
-            f"modelmake.stages.{stage}",
+            args.stage,
             args,
             target=self.name,
             label=kind if count == 1 else f"{kind}-{count}",
@@ -179,21 +187,8 @@ class Rule(KeywordChecker):
         self.actions.append(action)
         return action
 
-    def typed_action(
-        self,
-        kind: str,
-        args: StageArgs,
-        *,
-        preload: tuple[str, ...] = (),
-        memory: Memory = _LIGHT,
-        inspects: bool = False,
-    ) -> Action:
-        """Declare an action that calls the stage that `args` names."""
-        stage = args.stage.removeprefix("modelmake.stages.")
-        return self.action(kind, stage, args, preload=preload, memory=memory, inspects=inspects)
-
     def artifact(self, source: Target | str) -> Artifact:
-        """What another target offers. Call it from `plan`; it makes that target a source of this one."""
+        """The outputs of another target, which becomes a source of this one. Call it from `plan`."""
         return self.scope.registry.artifact(source, self)
 
     def torch_model(self, source: object) -> TorchModel | None:
@@ -206,7 +201,7 @@ class Rule(KeywordChecker):
         return None
 
     def path(self, keyword: str, value: object) -> str:
-        """A path that is relative to the project, as the engine spells it."""
+        """Check a path that is relative to the project, and make it relative to the workspace."""
         if isinstance(value, str) and is_plain(value):
             return self.scope.prefix + value
         if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
@@ -229,7 +224,7 @@ class Rule(KeywordChecker):
         return Code(f"{place}:{name}", file)
 
     def script(self, keyword: str, value: object) -> Code:
-        """A whole file or folder of the user's code. What the stage imports there is recorded as it runs."""
+        """A file or folder of the user's code. The stage's imports from it are recorded as it runs."""
         path = self.path(keyword, value)
         return Code(self._from_project(path), path)
 

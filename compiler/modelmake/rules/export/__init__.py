@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from modelmake.core.graph.action import Consulted, Memory, Output
+from modelmake.core.store.bundle import Bundle
 from modelmake.rules.actions.link import link
 from modelmake.rules.actions.onnx_artifact import onnx_artifact
 from modelmake.rules.actions.verify import eager_reference
@@ -13,15 +14,17 @@ from modelmake.rules.base import preload
 from modelmake.rules.base.models import TorchModel as TorchModel
 from modelmake.rules.base.models import Weights
 from modelmake.rules.base.rule import Artifact, Data, Rule, Target
-from modelmake.rules.export.call import CallSpelling
-from modelmake.rules.inputs.samples import samples_input
+from modelmake.rules.export.call import CallParser
+from modelmake.rules.inputs.samples import own_samples
+from modelmake.rules.inputs.samples import samples_input as samples_input
 from modelmake.rules.inputs.torch_source import TorchSource
 from modelmake.rules.keywords.options import OnnxOptions
-from modelmake.rules.keywords.versions import OPSETS, version_in
+from modelmake.rules.keywords.versions import version_in
 from modelmake.stage_args.export import Call, SampleSignatureArgs, TraceArgs
+from modelmake.stage_args.onnx import OPSETS, ConvertArgs
 
 _DEFAULT_OPSET = 20
-# Outside these, the exporter keeps its own opset or writes a wrong model, and only logs it.
+# Outside this range, the exporter ignores the opset or writes a wrong model, with only a line in its log.
 _OLDEST_TRACED, _NEWEST_TRACED = 18, 25
 _EXPORTER = "modelmake.stages.export.trace"
 
@@ -117,20 +120,20 @@ def export(
     wanted = version_in(rule, "opset", opset_version if opset is None else opset, OPSETS) or _DEFAULT_OPSET
     traced = min(max(wanted, _OLDEST_TRACED), _NEWEST_TRACED)
 
-    spelling = CallSpelling(rule)
+    parser = CallParser(rule)
     call = Call(
         method=rule.expect("method", method, str, "a method's name") or "forward",
-        inputs=spelling.inputs(inputs),
+        inputs=parser.inputs(inputs),
         kwargs=rule.plain("kwargs", rule.expect("kwargs", kwargs, Mapping, "a dict") or {}),
-        input_names=spelling.names("input_names", input_names),
-        outputs=spelling.names("outputs", outputs),
-        output_names=spelling.names("output_names", output_names),
-        dynamic_axes=spelling.dynamic_axes(dynamic_axes),
-        dynamic_shapes=spelling.dynamic_shapes(dynamic_shapes),
-        examples=spelling.examples,
-        ranges=spelling.ranges,
+        input_names=parser.names("input_names", input_names),
+        outputs=parser.names("outputs", outputs),
+        output_names=parser.names("output_names", output_names),
+        dynamic_axes=parser.dynamic_axes(dynamic_axes),
+        dynamic_shapes=parser.dynamic_shapes(dynamic_shapes),
+        examples=parser.examples,
+        ranges=parser.ranges,
     )
-    spelling.add_ranges(ranges, all_are_known=inputs is not None and not dynamic_axes and not dynamic_shapes)
+    parser.add_ranges(ranges, all_are_known=inputs is not None and not dynamic_axes and not dynamic_shapes)
     if twice := sorted(call.kwargs.keys() & (inputs or {}).keys()):
         raise rule.error(f'"{twice[0]}" is in both inputs and kwargs. Keep it in one of them.')
     if twice := sorted({*call.outputs, *call.output_names} & set(call.input_names or inputs or ())):
@@ -149,8 +152,8 @@ def export(
     def converted(graph: Output) -> Output:
         if wanted == traced:
             return graph
-        args = {"graph": graph, "opset": wanted, "ir_version": None}
-        return rule.action("convert", "onnx.convert:run", args, preload=preload.ONNX)["graph"]
+        args = ConvertArgs(graph=graph.arg, opset=wanted, ir_version=None)
+        return rule.action("convert", args, preload=preload.ONNX)["graph"]
 
     def plan() -> Artifact:
         module = source.declare(call)
@@ -168,7 +171,7 @@ def export(
             dump_exported_program=dump_exported_program,
             custom_translation_table=translations,
         )
-        trace = rule.typed_action(
+        trace = rule.action(
             "trace",
             args,
             # The exporter comes first, so that models of every kind share it and its registry.
@@ -182,18 +185,19 @@ def export(
         artifact = replace(artifact, torch=replace(module, samples=artifact.onnx.samples))
         if export_params:
             return artifact
-        # The checks stay on the model that has its weights, since random ones would prove little.
+        # Verification still runs on the model with its weights, since random weights would prove little.
         assert artifact.onnx
         bare = converted(trace["bare"])
-        files = link(rule, bare, tables, metadata=artifact.onnx.metadata, extras=module.companions)["model"]
+        files = link(rule, bare, tables, metadata=artifact.onnx.metadata, extras=module.companions)
         return replace(artifact, files=files, onnx=replace(artifact.onnx, graph=bare, linked=files))
 
     return rule.declare(plan)
 
 
-def _sampled_signature(rule: Rule) -> Consulted | None:
-    samples = samples_input(rule, "samples", rule.options.get("samples"))
+def _sampled_signature(rule: Rule) -> Bundle | None:
+    """Declare the action that infers the inputs from the samples, if there are any."""
+    samples = own_samples(rule)
     if samples is None:
         return None
-    action = rule.typed_action("signature", SampleSignatureArgs(samples=samples.arg), preload=preload.ONNX)
-    return Consulted(action["signature"])
+    action = rule.action("signature", SampleSignatureArgs(samples=samples.arg), preload=preload.ONNX)
+    return Consulted(action["signature"]).arg

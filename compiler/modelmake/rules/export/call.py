@@ -1,4 +1,4 @@
-"""Checks the keywords of `export` that say how the model is called, and spells them as plain data."""
+"""Checks the keywords of `export` that say how the model is called, and turns them into plain data."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,8 +16,8 @@ _DIM = re.compile(r"([^\W\d]\w*)(?:\s*=\s*([0-9]+))?")
 _EXAMPLE = '"float32[batch,3,224,224]"'
 
 
-class CallSpelling:
-    """Collects the examples and ranges that `inputs`, `dynamic_shapes` and `ranges` state."""
+class CallParser:
+    """Parses those keywords, and collects the example sizes and the ranges that they state."""
 
     def __init__(self, rule: Rule) -> None:
         self._rule = rule
@@ -53,7 +53,7 @@ class CallSpelling:
         return spelled
 
     def dynamic_shapes(self, shapes: Any) -> Any:
-        """A `torch.export.Dim` becomes its name and its range, and `Dim.DYNAMIC` an empty name."""
+        """Replace each `torch.export.Dim` with its name, and note its range. `Dim.DYNAMIC` has no name."""
         if isinstance(shapes, Mapping):
             return {key: self.dynamic_shapes(entry) for key, entry in shapes.items()}
         if isinstance(shapes, list | tuple):
@@ -68,7 +68,7 @@ class CallSpelling:
         return shapes.__name__
 
     def add_ranges(self, ranges: Mapping[str, Any] | None, *, all_are_known: bool) -> None:
-        """Without `all_are_known`, the model may still name dimensions, and the stage checks the names."""
+        """Check and add `ranges`. Without `all_are_known`, the stage checks their names instead."""
         rule = self._rule
         for name, limits in (
             rule.expect("ranges", ranges, Mapping, 'a dict like {"seq": (1, 512)}') or {}

@@ -6,14 +6,14 @@ from modelmake.rules.inputs.download import download, is_remote, public_location
 
 
 def data_input(rule: Rule, keyword: str, data: Data) -> File | Extracted:
-    """An input that reaches the stage as a `Path`. Call it from `plan`."""
+    """The input for `data`, which reaches the stage as a `Path`. Call it from `plan`."""
     if isinstance(data, TargetFile):
         return Extracted(rule.artifact(data.target).files, data.name.removeprefix("./").rstrip("/"))
     return download(rule, keyword, data) if is_remote(data) else File(rule.path(keyword, data))
 
 
 def warn_if_from_step(rule: Rule, model: File | Extracted) -> None:
-    """Warn if `model` is made by a `custom` or `command` step, since no check can look behind that."""
+    """Warn if `model` is made by a `custom` or `command` step, whose own source no check compares it with."""
     if isinstance(model, Extracted) and (step := model.output.action).kind in ("custom", "command"):
         name = f"{step.target}/{model.member}".rstrip("/.")
         rule.warn(
@@ -22,7 +22,7 @@ def warn_if_from_step(rule: Rule, model: File | Extracted) -> None:
 
 
 def data_label(rule: Rule, keyword: str, data: Data) -> str:
-    """How messages name `data`."""
+    """The name of `data` in messages."""
     if isinstance(data, TargetFile):
         return f"{data.target.name}/{data.name}"
     return public_location(data) if is_remote(data) else rule.path(keyword, data)

@@ -6,6 +6,7 @@ from typing import TypeGuard
 from modelmake.core.graph.action import Extracted, Label, Output, Pin
 from modelmake.rules.base import preload
 from modelmake.rules.base.rule import Rule
+from modelmake.stage_args.download import HubFileArgs, HubPinArgs, HubSnapshotArgs, WebFileArgs
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _HUB = re.compile(r"(?i:hf)://([\w.-]+)/([\w.-]+)((?:/[^/@]+)*)/?(?:@(.+))?")
@@ -25,7 +26,7 @@ def public_location(location: str) -> str:
 def download(
     rule: Rule, keyword: str, location: str, *, is_onnx: bool = False, sha256: str | None = None
 ) -> Extracted:
-    """One remote file. The external data of a model and the shards of an index become its siblings."""
+    """Declare the download of one file. A model's external data and an index's shards arrive beside it."""
     scheme = location.partition(":")[0].lower()
     if scheme == "hf":
         return _hub_file(rule, keyword, location, is_onnx)
@@ -37,23 +38,27 @@ def download(
 
 
 def hub_snapshot(rule: Rule, location: str) -> Output:
-    """A model repository's config, tokenizer, preprocessor and code files, and one set of PyTorch weights."""
+    """Declare the download of a model's config, tokenizer, preprocessor, code and PyTorch weights."""
     match = _HUB.fullmatch(location)
     if not match or match[3]:
         raise rule.error(
             f'a model on the hub is "hf://owner/name" or "hf://owner/name@revision", not "{location}".'
         )
-    args = _hub_commit(rule, f"{match[1]}/{match[2]}", match[4])
-    return rule.action("download", "download.hub:snapshot", args, preload=preload.ONNX)["files"]
+    repository = f"{match[1]}/{match[2]}"
+    args = HubSnapshotArgs(repository=repository, commit=hub_commit(rule, repository, match[4]).arg)
+    return rule.action("download", args, preload=preload.ONNX)["files"]
 
 
-def hub_dataset(rule: Rule, name: str) -> dict[str, object]:
-    """The `repository` and the pinned `commit` of "owner/name[@revision]"."""
-    repository, _, revision = name.partition("@")
-    return _hub_commit(rule, f"datasets/{repository}", revision or None)
+def hub_commit(rule: Rule, repository: str, revision: str | None) -> Output:
+    """Declare the action that resolves a revision on the hub to its pinned commit."""
+    rule.require("hf", "huggingface_hub")
+    pinned = Pin(f"hf://{repository}@{revision}" if revision else f"hf://{repository}")
+    args = HubPinArgs(repository=repository, revision=revision, pinned=pinned.arg)
+    return rule.action("download", args, preload=preload.ONNX)["pin"]
 
 
 def is_repository(location: str) -> bool:
+    """Whether `location` names a whole repository on the hub, and not a file in one."""
     return location.lower().startswith("hf://") and location.partition("@")[0].rstrip("/").count("/") <= 3
 
 
@@ -67,17 +72,10 @@ def _hub_file(rule: Rule, keyword: str, location: str, is_onnx: bool) -> Extract
         raise rule.error(
             f'{keyword} must be like "hf://owner/name/path/file[@revision]", not "{location}".{remedy}'
         )
-    args = _hub_commit(rule, repository, match[4]) | {"name": name, "is_onnx": is_onnx}
-    action = rule.action("download", "download.hub:file", args, preload=preload.ONNX)
+    commit = hub_commit(rule, repository, match[4])
+    args = HubFileArgs(repository=repository, commit=commit.arg, name=name, is_onnx=is_onnx)
+    action = rule.action("download", args, preload=preload.ONNX)
     return Extracted(action["files"], name.rpartition("/")[2])
-
-
-def _hub_commit(rule: Rule, repository: str, revision: str | None) -> dict[str, object]:
-    rule.require("hf", "huggingface_hub")
-    pinned = Pin(f"hf://{repository}@{revision}" if revision else f"hf://{repository}")
-    args = {"repository": repository, "revision": revision, "pinned": pinned}
-    action = rule.action("download", "download.hub:pin", args, preload=preload.ONNX)
-    return {"repository": repository, "commit": action["pin"]}
 
 
 def _web_file(rule: Rule, keyword: str, url: str, is_onnx: bool, sha256: str | None) -> Extracted:
@@ -91,13 +89,13 @@ def _web_file(rule: Rule, keyword: str, url: str, is_onnx: bool, sha256: str | N
     except ValueError as error:
         raise rule.error(f'{keyword} is not a valid URL, "{label}": {error}.') from error
     name = unquote(parts.path).rpartition("/")[2].lstrip(".") or "download"
-    # With the digest in the location, a new sha256= in the rule is not held to the old pin.
-    args = {
-        "url": Label(url),  # Its password may change, and must not be shown as a cause.
-        "label": label,
-        "name": name,
-        "is_onnx": is_onnx,
-        "sha256": sha256,
-        "pinned": Pin(f"{label}#sha256={sha256}" if sha256 else label),
-    }
-    return Extracted(rule.action("download", "download.web:run", args, preload=preload.ONNX)["files"], name)
+    args = WebFileArgs(
+        url=Label(url).arg,  # A password in it may change, and must not appear in an explanation.
+        label=label,
+        name=name,
+        is_onnx=is_onnx,
+        sha256=sha256,
+        # The pin's name has the digest, so a new sha256= in the rule is not compared with the old pin.
+        pinned=Pin(f"{label}#sha256={sha256}" if sha256 else label).arg,
+    )
+    return Extracted(rule.action("download", args, preload=preload.ONNX)["files"], name)

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TypeAlias
 
-from modelmake.core.graph.action import Extracted, File
+from modelmake.core.graph.action import Extracted
 from modelmake.rules.base.rule import Data, Rule, Target
 from modelmake.rules.inputs.data import data_input
 
@@ -13,6 +14,7 @@ _KEY = re.compile(r"[\w-]+")
 
 
 def checked_inputs(rule: Rule, inputs: Inputs | None) -> Inputs:
+    """Check the names of the inputs, and sort them."""
     rule.expect("inputs", inputs, Mapping, 'a dict such as {"data": "data/train.csv"}')
     given = inputs or {}
     for key in given:
@@ -21,10 +23,11 @@ def checked_inputs(rule: Rule, inputs: Inputs | None) -> Inputs:
     return dict(sorted(given.items()))
 
 
-def path_inputs(rule: Rule, inputs: Inputs) -> dict[str, File | Extracted]:
+def path_inputs(rule: Rule, inputs: Inputs) -> dict[str, Path]:
+    """The inputs as the stage receives them. Call it from `plan`."""
     return {
-        key: Extracted(rule.artifact(value).files)
+        key: Extracted(rule.artifact(value).files).arg
         if isinstance(value, Target) or (isinstance(value, str) and value.startswith("//"))
-        else data_input(rule, f'inputs["{key}"]', value)
+        else data_input(rule, f'inputs["{key}"]', value).arg
         for key, value in inputs.items()
     }

@@ -8,25 +8,24 @@ from modelmake.rules.base.models import OnnxModel, Weights
 from modelmake.rules.base.rule import Data, Rule, Source, Target, TargetFile, is_location
 from modelmake.rules.inputs.data import data_input, data_label, warn_if_from_step
 from modelmake.rules.inputs.download import download, is_remote
-
-_MODEL_FILE = "model.onnx"
+from modelmake.stage_args.onnx import MODEL_FILE, ImportArgs
 
 
 def onnx_source(rule: Rule, source: Source) -> OnnxModel:
-    """Call it from `plan`. What is not an ONNX target already is imported by an action of `rule`."""
+    """The ONNX model that `source` names. A file is imported by a new action. Call it from `plan`."""
     if isinstance(source, Target) or (isinstance(source, str) and not is_location(source)):
         artifact = rule.artifact(source)
         if artifact.onnx:
             return artifact.onnx
         if artifact.is_model:
             raise rule.error(f'"{source_label(rule, source)}" is not an ONNX model.\nStart from its source.')
-        label = f"{source_label(rule, source)}/{_MODEL_FILE}"
-        return _import(rule, Extracted(artifact.files, _MODEL_FILE), label, None)
+        label = f"{source_label(rule, source)}/{MODEL_FILE}"
+        return _import(rule, Extracted(artifact.files, MODEL_FILE), label, None)
     return import_file(rule, "the source", source)
 
 
 def source_label(rule: Rule, source: object) -> str:
-    """How messages name a source. Refuses what is none."""
+    """The name of a source in messages. Raises an error if the value is not a source."""
     if isinstance(source, Target):
         return source.name
     if isinstance(source, str) and not is_location(source):
@@ -37,7 +36,7 @@ def source_label(rule: Rule, source: object) -> str:
 
 
 def import_file(rule: Rule, keyword: str, location: Data, sha256: str | None = None) -> OnnxModel:
-    """The model at `location`. Its `linked` files are the original ones, so checks compare with those."""
+    """Declare the import of an ONNX file. The model's `linked` files are the originals, to verify against."""
     label = data_label(rule, keyword, location)
     if label.lower().endswith((".keras", ".h5")):
         raise rule.error(f"{label} is a Keras model, and this rule takes ONNX.")
@@ -48,9 +47,7 @@ def import_file(rule: Rule, keyword: str, location: Data, sha256: str | None = N
 
 def _import(rule: Rule, path: File | Extracted, label: str, sha256: str | None) -> OnnxModel:
     warn_if_from_step(rule, path)
-    args = {"path": path, "label": Label(label), "sha256": sha256}
-    action = rule.action(
-        "import", "onnx.split:run", args, preload=preload.ONNX, memory=Memory(200 << 20), inspects=True
-    )
+    args = ImportArgs(path=path.arg, label=Label(label).arg, sha256=sha256)
+    action = rule.action("import", args, preload=preload.ONNX, memory=Memory(200 << 20), inspects=True)
     weights = Weights(Output(action, "slots", label=label, unit="tensors"))
     return OnnxModel(action["graph"], (weights,), Output(action, "original", label=label))

@@ -1,14 +1,24 @@
 """The `samples` and `calibration` keywords: real inputs, read once into the store."""
 
 import re
-from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypedDict
 
-from modelmake.core.graph.action import Action, Extracted, Glob, Memory, Output
+from modelmake.core.graph.action import Action, Extracted, Glob, Memory, Output, optional_arg
+from modelmake.core.store.bundle import Bundle
 from modelmake.rules.base import preload
+from modelmake.rules.base.keyword_checker import as_list
 from modelmake.rules.base.rule import Data, Rule, TargetFile
 from modelmake.rules.inputs.data import data_input, data_label
-from modelmake.rules.inputs.download import hub_dataset, hub_snapshot, is_remote, is_repository
+from modelmake.rules.inputs.download import hub_commit, hub_snapshot, is_remote, is_repository
+from modelmake.stage_args.samples import (
+    DatasetSamples,
+    FileSamples,
+    FunctionSamples,
+    Reading,
+    SamplesArgs,
+    SampleSource,
+)
 
 _CODE = re.compile(r".+\.py:[\w.]+|[\w.]+:[\w.]+", re.IGNORECASE)
 _DATASET = re.compile(r"(?i:hf://datasets/)([\w.-]+/[\w.-]+(?:@.+)?)|(\w[\w-]*(?:/[\w-]+(?:\.\d[\w-]*)*)?)")
@@ -39,29 +49,30 @@ class CalibrationOptions(TypedDict, total=False):
     """"hf://owner/name" or a folder, with a tokenizer or an image processor. By default the model's own."""
 
 
-def samples_input(
-    rule: Rule, keyword: str, value: Any, reading: Mapping[str, Any] | None = None
-) -> Output | None:
-    """Declare the action that reads the samples. Call it from `plan`.
+def own_samples(rule: Rule) -> Output | None:
+    """The samples of the rule's own keyword. The first call declares their action. Call it from `plan`."""
+    if rule.samples is None:
+        rule.samples = samples_input(rule, "samples", rule.options.get("samples"))
+    return rule.samples
 
-    Texts and images can be read only with a `reading`, which has the fields of the stage's `Reading`.
-    """
+
+def samples_input(rule: Rule, keyword: str, value: Any, reading: Reading | None = None) -> Output | None:
+    """Declare the action that reads samples. Texts and images need a `reading`. Call it from `plan`."""
     if value is None:
         return None
-    entries = list(value) if isinstance(value, list | tuple) else [value]
+    entries = as_list(value)
     if not entries:
         raise rule.error(f"{keyword} is an empty list. Name at least one .npz file, or leave it out.")
-    args: dict[str, Any] = {"sources": [_source(rule, keyword, entry, bool(reading)) for entry in entries]}
-    if reading is None:
-        return rule.action("samples", "samples:run", args, preload=preload.ONNX)["samples"]
-    args["reading"] = dict(reading)
-    return rule.action("samples", "samples:run", args, preload=preload.ONNX, memory=Memory(500 << 20))[
-        "samples"
-    ]
+    sources = [_source(rule, keyword, entry, takes_datasets=reading is not None) for entry in entries]
+    args = SamplesArgs(sources=sources, reading=reading)
+    memory = Memory(500 << 20) if reading else Memory()
+    return rule.action("samples", args, preload=preload.ONNX, memory=memory)["samples"]
 
 
-def calibration_input(rule: Rule, value: Any, inputs: Mapping[str, Output], model: Output) -> Output | None:
-    """Like `samples_input`, for a rule that takes `CalibrationOptions`. The rest is as for `reading_for`."""
+def calibration_input(
+    rule: Rule, value: Any, model: Output, *, graph: Output | None = None, interface: Output | None = None
+) -> Output | None:
+    """Declare the action that reads calibration data. The last three arguments are as for `reading_for`."""
     if value is None:
         for keyword in ("num_calibration_samples", "calibration_split", "calibration_dataset_config_name"):
             if rule.options.get(keyword) is not None:
@@ -70,16 +81,16 @@ def calibration_input(rule: Rule, value: Any, inputs: Mapping[str, Output], mode
     count = rule.expect(
         "num_calibration_samples", rule.options.get("num_calibration_samples"), int, "a count"
     )
-    choosing = {
-        "count": rule.positive("num_calibration_samples", count) or _DEFAULT_COUNT,
-        "split": _name(rule, "calibration_split"),
-        "config": _name(rule, "calibration_dataset_config_name"),
-    }
-    return samples_input(rule, "calibration", value, reading_for(rule, inputs, model) | choosing)
+    count = rule.positive("num_calibration_samples", count) or _DEFAULT_COUNT
+    split, config = _name(rule, "calibration_split"), _name(rule, "calibration_dataset_config_name")
+    reading = reading_for(rule, model, graph=graph, interface=interface)
+    return samples_input(rule, "calibration", value, reading.replace(count=count, split=split, config=config))
 
 
-def reading_for(rule: Rule, inputs: Mapping[str, Output], model: Output) -> dict[str, Any]:
-    """How to make arrays for `model`. `inputs` has its "graph", or a converter's "interface"."""
+def reading_for(
+    rule: Rule, model: Output, *, graph: Output | None = None, interface: Output | None = None
+) -> Reading:
+    """How to turn texts and images into arrays for `model`, whose inputs `graph` or `interface` lists."""
     keys = {key: name for key in _COLUMN_KEYS if (name := _name(rule, key))}
     if ("question_key" in keys) != ("context_key" in keys):
         raise rule.error("question_key and context_key go together. Give both.")
@@ -88,26 +99,35 @@ def reading_for(rule: Rule, inputs: Mapping[str, Output], model: Output) -> dict
             "question_key and context_key stand for primary_key and secondary_key. Give one pair."
         )
     given = rule.options.get("preprocessor")
+    preprocessor: Bundle | Path | None
+    is_composite = False
     if given is None:
-        return {**inputs, "keys": keys, **_own_preprocessor(model.action)}
-    if is_remote(given) and is_repository(given):
-        files = Extracted(hub_snapshot(rule, given))
-        return {**inputs, "keys": keys, "preprocessor": files}
-    return {**inputs, "keys": keys, "preprocessor": data_input(rule, "preprocessor", given)}
+        ancestors = _ancestors(model.action)
+        # A transformers model's own files serve, unless several such models were merged.
+        pretrained = [ancestor for ancestor in ancestors if ancestor.kind == "architecture"]
+        preprocessor = pretrained[0]["companions"].arg if len(pretrained) == 1 else None
+        is_composite = any(ancestor.kind == "merge" for ancestor in ancestors)
+    elif is_remote(given) and is_repository(given):
+        preprocessor = Extracted(hub_snapshot(rule, given)).arg
+    else:
+        preprocessor = data_input(rule, "preprocessor", given).arg
+    return Reading(
+        graph=optional_arg(graph),
+        interface=optional_arg(interface),
+        keys=keys,
+        preprocessor=preprocessor,
+        is_composite=is_composite,
+    )
 
 
-def _own_preprocessor(action: Action) -> dict[str, Any]:
-    """The files that came with the transformers model that `action` descends from, if there is just one."""
+def _ancestors(action: Action) -> set[Action]:
+    """The action, and all the actions upstream of it."""
     ancestors, pending = {action}, [action]
     while pending:
         new = set(pending.pop().upstream) - ancestors
         ancestors |= new
         pending += new
-    found = [ancestor for ancestor in ancestors if ancestor.kind == "architecture"]
-    return {
-        "preprocessor": found[0]["companions"] if len(found) == 1 else None,
-        "is_composite": any(ancestor.kind == "merge" for ancestor in ancestors),
-    }
+    return ancestors
 
 
 def _name(rule: Rule, keyword: str) -> str | None:
@@ -116,7 +136,7 @@ def _name(rule: Rule, keyword: str) -> str | None:
 
 
 def _dataset_name(rule: Rule, entry: Any) -> str | None:
-    """A bare name is the hub's only if nothing in the project starts like it."""
+    """The data set on the hub that `entry` names, if any. A path in the project wins over a bare name."""
     match = _DATASET.fullmatch(entry) if isinstance(entry, str) else None
     if match is None or match[1]:
         return match and match[1]
@@ -124,21 +144,23 @@ def _dataset_name(rule: Rule, entry: Any) -> str | None:
     return None if is_local else match[2]
 
 
-def _source(rule: Rule, keyword: str, entry: Any, takes_datasets: bool) -> dict[str, Any]:
+def _source(rule: Rule, keyword: str, entry: Any, *, takes_datasets: bool) -> SampleSource:
     if isinstance(entry, str) and _CODE.fullmatch(entry) and not entry.lower().endswith(".npz"):
-        return {"label": entry, "code": rule.code(keyword, entry)}
+        return FunctionSamples(label=entry, code=rule.code(keyword, entry).arg)
     if takes_datasets and (name := _dataset_name(rule, entry)):
-        return {"label": entry, "dataset": hub_dataset(rule, name)}
+        repository, _, revision = f"datasets/{name}".partition("@")
+        commit = hub_commit(rule, repository, revision or None)
+        return DatasetSamples(label=entry, repository=repository, commit=commit.arg)
     label = data_label(rule, keyword, entry)
     if isinstance(entry, TargetFile) or "://" in label:
-        return {"label": label, "paths": [data_input(rule, keyword, entry)]}
+        return FileSamples(label=label, paths=[data_input(rule, keyword, entry).arg])
     if label.lower().endswith(".py"):
         raise rule.error(f'{keyword} must name a function of that file: "{entry}:function".')
     if re.search(r"[*?[]", label) and not (rule.scope.root / label).exists():
         if not _matches(rule, label):
             raise rule.error(f'{keyword}: no file matches "{entry}". Paths are relative to the project.')
-        return {"label": None, "paths": Glob(label)}
-    return {"label": label, "paths": [data_input(rule, keyword, entry)]}
+        return FileSamples(label=None, paths=Glob(label).arg)
+    return FileSamples(label=label, paths=[data_input(rule, keyword, entry).arg])
 
 
 def _matches(rule: Rule, pattern: str) -> bool:

@@ -111,7 +111,7 @@ class TorchSource:
             label=Label(label).arg,
             trust_remote_code=self.trust_remote_code,
         )
-        action = rule.typed_action("architecture", args, preload=preload.NUMPY, inspects=True)
+        action = rule.action("architecture", args, preload=preload.NUMPY, inspects=True)
         if self.weights is None:
             checkpoint, tensors = self._checkpoint(folder, label)
         else:
@@ -178,7 +178,7 @@ class TorchSource:
         args = CheckpointArgs(
             path=path.arg, label=Label(label).arg, key=self.weights_key, trust_pickle=self.trust_pickle
         )
-        action = self.rule.typed_action(
+        action = self.rule.action(
             "checkpoint",
             args,
             preload=preload.NUMPY,

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from modelmake.rules.base.rule import Rule
+from modelmake.stage_args.onnx import FixedShapes
 
 
-def checked_shapes(
-    rule: Rule, shapes: Mapping[str, int | Sequence[int]] | None
-) -> dict[str, int | list[int]]:
+def checked_shapes(rule: Rule, shapes: Mapping[str, int | Sequence[int]] | None) -> FixedShapes:
     fixed: dict[str, int | list[int]] = {}
     for name, value in (rule.expect("shapes", shapes, Mapping, 'a dict, such as {"batch": 1}') or {}).items():
         sizes = list(value) if isinstance(value, list | tuple) else [value]

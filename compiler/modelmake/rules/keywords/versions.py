@@ -2,10 +2,6 @@
 
 from modelmake.rules.base.rule import Rule
 
-# Spelled out so that a bad number fails before anything is built. A test compares them with the stage's.
-OPSETS = range(11, 29)
-IR_VERSIONS = range(3, 15)
-
 
 def version_in(rule: Rule, keyword: str, version: int | None, known: range) -> int | None:
     """Return `version` if it is None or among the `known`."""

@@ -5,7 +5,7 @@ from typing import Unpack
 
 from modelmake.core.base.errors import suggest
 from modelmake.rules.actions.composite import composite
-from modelmake.rules.base.rule import Rule, Source, Target
+from modelmake.rules.base.rule import Artifact, Rule, Source, Target
 from modelmake.rules.inputs.onnx_source import source_label
 from modelmake.rules.keywords.options import OnnxOptions
 from modelmake.rules.merge.wiring import Wiring
@@ -46,14 +46,23 @@ def merge(
             raise rule.error(f"the keys of parts must be names, not {keys!r}.")
     wiring = Wiring(rule, keys)
     links = wiring.links(io_maps, connect)
-    args = {
-        "prefixes": _prefixes(rule, keys, prefixes),
-        "prefix_io": rule.flag("prefix_io", prefix_io),
-        "order": wiring.order(links),
-        "links": links,
-        "outputs": wiring.outputs(outputs),
-    }
-    return rule.declare(lambda: composite(rule, sources, keys, args))
+    part_prefixes = _prefixes(rule, keys, prefixes)
+    prefix_io = rule.flag("prefix_io", prefix_io)
+    order, chosen = wiring.order(links), wiring.outputs(outputs)
+
+    def plan() -> Artifact:
+        return composite(
+            rule,
+            sources,
+            keys,
+            prefixes=part_prefixes,
+            prefix_io=prefix_io,
+            order=order,
+            links=links,
+            outputs=chosen,
+        )
+
+    return rule.declare(plan)
 
 
 def _prefixes(rule: Rule, keys: Sequence[str], given: Sequence[str] | Mapping[str, str] | None) -> list[str]:

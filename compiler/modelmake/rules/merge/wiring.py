@@ -1,19 +1,15 @@
 """Reads the keywords of `merge` that connect parts, as far as that can be done without their graphs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from modelmake.core.base.errors import suggest
 from modelmake.rules.base.rule import Rule
-
-Port: TypeAlias = tuple[int | None, str | None]
-"""A part's position and the name of one of its values. The stage fills in what is None."""
-Link: TypeAlias = tuple[Port, Port | str]
-"""An input, and the port or the name of the composite's input that feeds it."""
+from modelmake.stage_args.merge import ChosenOutput, Link, PartValue
 
 
 class Wiring:
-    """`keys` are what `connect` and `outputs` call the parts."""
+    """Parses `io_maps`, `connect` and `outputs`. `keys` are the names by which they refer to the parts."""
 
     def __init__(self, rule: Rule, keys: Sequence[str]) -> None:
         self._rule = rule
@@ -29,10 +25,10 @@ class Wiring:
         return [((part, None), (part - 1, None)) for part in range(1, len(self._keys))]
 
     def order(self, links: Sequence[Link]) -> list[int]:
-        """The parts, each after those that feed it, and otherwise as listed."""
+        """The positions of the parts, each after those that feed it, and otherwise as listed."""
         feeders: list[set[int]] = [set() for _ in self._keys]
         for (part, _), source in links:
-            if part is not None and not isinstance(source, str) and source[0] is not None:
+            if not isinstance(source, str):
                 feeders[part].add(source[0])
         order: dict[int, None] = {}
         while len(order) < len(feeders):
@@ -47,7 +43,7 @@ class Wiring:
             order[ready] = None
         return list(order)
 
-    def outputs(self, outputs: object) -> list[tuple[str | None, Port]] | None:
+    def outputs(self, outputs: object) -> list[ChosenOutput] | None:
         if outputs is None:
             return None
         entries: list[tuple[Any, Any]] = []
@@ -92,7 +88,7 @@ class Wiring:
                 links.append(((part + 1, pair[1]), (part, pair[0])))
         return links
 
-    def _port(self, text: str) -> Port | None:
+    def _port(self, text: str) -> PartValue | None:
         """Read "part.name" or "part". Both may hold dots themselves, so the longest key wins."""
         matches = [key for key in self._keys if f"{text}.".startswith(f"{key}.")]
         if not matches:
@@ -102,7 +98,7 @@ class Wiring:
             raise self._rule.error(f'"{text}" is ambiguous: "{key}" is a part twice.\nGive parts as a dict.')
         return self._keys.index(key), text[len(key) + 1 :] or None
 
-    def _known_port(self, text: str) -> Port:
+    def _known_port(self, text: str) -> PartValue:
         if port := self._port(text):
             return port
         part = text.partition(".")[0]

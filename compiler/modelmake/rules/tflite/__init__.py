@@ -1,21 +1,30 @@
 """The rule that converts a model to TFLite, and quantizes it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Literal, Unpack
+from typing import Literal, Unpack, get_args
 
 from modelmake.core.graph.action import Memory, Output
 from modelmake.rules.actions.part_names import part_labels
-from modelmake.rules.actions.verify import Checker, QualityGate, Reference, checks
+from modelmake.rules.actions.verify import QualityGate, ReferenceInput, checks
 from modelmake.rules.base.rule import Artifact, Data, Rule, Source, Target
 from modelmake.rules.inputs.onnx_source import source_label
 from modelmake.rules.inputs.samples import CalibrationOptions, calibration_input, reading_for, samples_input
 from modelmake.rules.keywords.limits import checked_limits
 from modelmake.rules.keywords.options import ModelOptions
 from modelmake.rules.keywords.shapes import checked_shapes
-from modelmake.rules.tflite.source import LITERT, TfliteSource
+from modelmake.rules.tflite.source import LITERT, Converted, TfliteSource
+from modelmake.stage_args.tflite import (
+    CompanionsArgs,
+    FloatTfliteReference,
+    InputSettings,
+    QuantizedCheckArgs,
+    TfliteCalibrateArgs,
+    TfliteMode,
+    TfliteQuantizeArgs,
+    TfliteUnderTest,
+)
 
-MODES = ("fp16", "int8-dynamic", "int8", "int8x16")
+MODES = get_args(TfliteMode)
 STATIC_MODES = ("int8", "int8x16")
 EDGE_DTYPES = ("int8", "uint8")
 
@@ -73,74 +82,93 @@ def tflite(
     """
     rule = Rule(tflite, name, options, TfliteOptions)
     source_label(rule, source)
-    limits = checked_limits(
-        rule,
-        min_cosine=min_cosine,
-        min_agreement=min_agreement,
-        min_channel_cosine=min_channel_cosine,
-        judge=judge,
-    )
+    limits = checked_limits(rule, min_cosine, min_agreement, min_channel_cosine, judge)
     for keyword, value in (
         ("strict_shapes", strict_shapes),
         ("fallback_to_float", fallback_to_float),
         ("trust_pickle", trust_pickle),
     ):
         rule.expect(keyword, value, bool, "True or False")
-    fixing = {
-        "shapes": checked_shapes(rule, shapes),
-        "strict_shapes": strict_shapes is not False,
-        "layout": None if layout is None else rule.choice("layout", str(layout).lower(), ["nhwc"]),
-    }
+    inputs = InputSettings(
+        shapes=checked_shapes(rule, shapes),
+        strict_shapes=strict_shapes is not False,
+        layout=None if layout is None else rule.choice("layout", str(layout).lower(), ["nhwc"]),
+    )
     edges = {"inputs_dtype": inputs_dtype, "outputs_dtype": outputs_dtype}
     _check_mode(rule, quantize, calibration, edges)
-    if quantize is None and (unused := sorted(limits.keys() - {"min_cosine"})):
+    if quantize is None and (unused := sorted(set(limits.keywords()) - {"min_cosine"})):
         raise rule.error(f"{unused[0]} is for a quantized model.\nSet quantize=, or leave it out.")
 
     def plan() -> Artifact:
         rule.require("tflite", "ai_edge_litert", "ai_edge_quantizer")
-        converted = TfliteSource(rule, source, fixing, task, trust_remote_code, trust_pickle).declare()
-        model, described = converted.action["model"], {"interface": converted.action["interface"]}
-        data = calibration_input(rule, calibration, described, model)
-        samples = None
-        if (own := options.get("samples")) is not None:
-            samples = samples_input(rule, "samples", own, reading_for(rule, described, model))
-        origin = converted.origin
-        subject = {
-            "graph": origin and origin.graph,
-            "model": model,
-            "samples": samples or converted.samples,
-            "inherited": not samples and converted.samples is not None,
-        }
-        native = {"origin": origin and origin.linked, **described}
-        checker = Checker("tflite.verify:run_full", "tflite.verify:run_quick", {"native": native})
-        reports = checks(rule, subject, converted.reference, None, checker)
+        converted = TfliteSource(rule, source, inputs, task, trust_remote_code, trust_pickle).declare()
+        model, interface = converted.action["model"], converted.action["interface"]
+        data = calibration_input(rule, calibration, model, interface=interface)
+        own = None
+        if (given := options.get("samples")) is not None:
+            own = samples_input(rule, "samples", given, reading_for(rule, model, interface=interface))
+        samples, inherited = own or converted.samples, not own and converted.samples is not None
+        artifact = _under_test(converted, model)
+        reports = checks(rule, artifact, converted.reference, samples=samples, inherited=inherited)
         if quantize:
-            # The float model is held to the tolerances once. Then it stands for the source in every mode,
-            # whose check so needs no framework.
-            checked = {"model": model, **described, "report": reports.get("full")}
-            names = {"graph": subject["graph"], "parts": part_labels(origin.graph) if origin else {}}
-            reference = Reference("tflite.verify:FloatModel", checked | names, LITERT)
-            ranges = None
-            if quantize in STATIC_MODES:
-                ranges = _on_model(
-                    rule, "calibrate", {"model": model, **described, "samples": data}, "ranges"
+            args = TfliteQuantizeArgs(
+                model=model.arg,
+                ranges=_calibrate(rule, converted, data).arg if data and quantize in STATIC_MODES else None,
+                mode=quantize,
+                fallback_to_float=bool(fallback_to_float),
+                inputs_dtype=inputs_dtype,
+                outputs_dtype=outputs_dtype,
+            )
+            memory = Memory(400 << 20, per_input_byte=4.0)
+            model = rule.action("quantize", args, preload=LITERT, memory=memory)["model"]
+            if reports:
+                # The float model is compared with the source once, and each quantized model with the float
+                # model. So the check of a quantized model needs no framework.
+                reports = checks(
+                    rule,
+                    _under_test(converted, model),
+                    _float_reference(converted, reports["full"]),
+                    samples=samples,
+                    inherited=inherited,
+                    gate=QualityGate(limits.replace(in_16_bits=quantize == "fp16"), data),
+                    full_check=QuantizedCheckArgs,
                 )
-            settings = {"mode": quantize, "fallback_to_float": bool(fallback_to_float), **edges}
-            model = _on_model(rule, "quantize", {"model": model, "ranges": ranges, **settings}, "model")
-            checker = replace(checker, full="tflite.verify:run_quantized")
-            gate = QualityGate(limits | {"in_16_bits": quantize == "fp16"}, data)
-            reports = checks(rule, subject | {"model": model}, reference, gate, checker)
         if converted.companions:
-            joined = {"model": model, "companions": converted.companions}
-            model = rule.action("link", "tflite.companions:run", joined)["model"]
+            joining = CompanionsArgs(model=model.arg, companions=converted.companions.arg)
+            model = rule.action("link", joining)["model"]
         return Artifact(model, reports, is_model=True)
 
     return rule.declare(plan)
 
 
-def _on_model(rule: Rule, kind: str, args: Mapping[str, object], output: str) -> Output:
-    memory = Memory(400 << 20, per_input_byte=4.0 if kind == "quantize" else 1.0)
-    return rule.action(kind, f"tflite.{kind}:run", args, preload=LITERT, memory=memory)[output]
+def _calibrate(rule: Rule, converted: Converted, data: Output) -> Output:
+    """Declare the action that measures the range of each activation."""
+    action = converted.action
+    args = TfliteCalibrateArgs(model=action["model"].arg, interface=action["interface"].arg, samples=data.arg)
+    memory = Memory(400 << 20, per_input_byte=1.0)
+    return rule.action("calibrate", args, preload=LITERT, memory=memory)["ranges"]
+
+
+def _under_test(converted: Converted, model: Output) -> TfliteUnderTest:
+    origin = converted.origin
+    return TfliteUnderTest(
+        model=model.arg,
+        graph=origin.graph.arg if origin else None,
+        origin=origin.linked.arg if origin else None,
+        interface=converted.action["interface"].arg,
+    )
+
+
+def _float_reference(converted: Converted, report: Output) -> ReferenceInput:
+    origin = converted.origin
+    reference = FloatTfliteReference(
+        model=converted.action["model"].arg,
+        interface=converted.action["interface"].arg,
+        report=report.arg,
+        graph=origin.graph.arg if origin else None,
+        parts=part_labels(origin.graph) if origin else {},
+    )
+    return ReferenceInput(reference, LITERT)
 
 
 def _check_mode(rule: Rule, mode: str | None, calibration: object, edges: Mapping[str, str | None]) -> None:

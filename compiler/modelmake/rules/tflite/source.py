@@ -1,17 +1,15 @@
 """Chooses the converter for a TFLite target's source: litert-torch, TensorFlow's own, or onnx2tf."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 from modelmake.core.base.frozen import frozen
 from modelmake.core.base.hashing import hash_file
 from modelmake.core.graph.action import Action, Label, Memory, Output
 from modelmake.core.inputs.module_paths import OWN_FOLDER
-from modelmake.rules.actions.link import bare
-from modelmake.rules.actions.verify import Reference, eager_reference, model_reference
+from modelmake.rules.actions.link import link_without_metadata
+from modelmake.rules.actions.verify import ReferenceInput, eager_reference, model_reference
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import OnnxModel, TorchModel
 from modelmake.rules.base.rule import Data, Rule, Source, Target, TargetFile, is_location
@@ -20,6 +18,13 @@ from modelmake.rules.inputs.download import is_remote, is_repository
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.inputs.torch_source import TorchSource
 from modelmake.stage_args.export import Call
+from modelmake.stage_args.tflite import (
+    FromKerasArgs,
+    FromOnnxArgs,
+    FromTorchArgs,
+    InputSettings,
+    KerasReference,
+)
 
 LITERT = (*preload.ONNX, "modelmake.stages.tflite.flatbuffer")
 
@@ -29,9 +34,11 @@ _KORNIA = ("hf://operators/", "hf://models/")
 
 @frozen
 class Converted:
+    """A float TFLite model, and what its source hands on."""
+
     action: Action
-    """Gives the float `model`, and its `interface`."""
-    reference: Reference
+    """Its outputs are the `model` and its `interface`."""
+    reference: ReferenceInput
     samples: Output | None = None
     origin: OnnxModel | None = None
     companions: Output | None = None
@@ -39,16 +46,17 @@ class Converted:
 
 @frozen
 class TfliteSource:
+    """The keywords of `tflite` that say which model to convert, and how."""
+
     rule: Rule
     source: Source
-    fixing: Mapping[str, Any]
-    """The keywords that settle the inputs."""
+    inputs: InputSettings
     task: str | None
     trust_remote_code: bool
     trust_pickle: bool
 
     def declare(self) -> Converted:
-        """Call it from `plan`."""
+        """Declare the action that converts the source. Call it from `plan`."""
         rule, source = self.rule, self.source
         is_target = isinstance(source, Target) or (isinstance(source, str) and not is_location(source))
         if not is_target and not isinstance(source, Target) and self._is_pretrained(source):
@@ -97,8 +105,7 @@ class TfliteSource:
         self.rule.require("tflite", "litert_torch")
         action = self.rule.action(
             "convert",
-            "tflite.from_torch:run",
-            {"model": module.source, "call": module.call, "fixing": self.fixing},
+            FromTorchArgs(model=module.source, call=module.call, inputs=self.inputs),
             preload=(*module.preload, "modelmake.stages.tflite.from_torch"),
             memory=Memory(1 << 30, per_input_byte=6.0),
         )
@@ -108,32 +115,24 @@ class TfliteSource:
         rule = self.rule
         rule.require("tflite", "tensorflow")
         warn_if_from_step(rule, path := data_input(rule, "the source", data))
-        source = {
-            "path": path,
-            "label": Label(source_label(rule, data)),
-            "trust_pickle": bool(self.trust_pickle),
-        }
+        label = Label(source_label(rule, data))
+        source = KerasReference(path=path.arg, label=label.arg, trust_pickle=bool(self.trust_pickle))
         # TensorFlow starts threads, so no fork server may import it.
         action = rule.action(
             "convert",
-            "tflite.from_keras:run",
-            {"source": source, "fixing": self.fixing},
+            FromKerasArgs(source=source, inputs=self.inputs),
             preload=LITERT,
             memory=Memory(1 << 30, per_input_byte=6.0),
         )
-        return Converted(action, Reference("tflite.keras_source:KerasSource", source, LITERT))
+        return Converted(action, ReferenceInput(source, LITERT))
 
     def _from_onnx(self) -> Converted:
         rule = self.rule
         model = onnx_source(rule, self.source)
-        args = {
-            "model": bare(rule, model.graph, model.weights),
-            "graph": model.graph,
-            "fixing": self.fixing,
-            "pins": _pins(),
-        }
+        linked = link_without_metadata(rule, model.graph, model.weights)
+        args = FromOnnxArgs(model=linked.arg, graph=model.graph.arg, inputs=self.inputs, pins=_pins())
         memory = Memory(700 << 20, per_input_byte=8.0)
-        action = rule.action("convert", "tflite.from_onnx:run", args, preload=LITERT, memory=memory)
+        action = rule.action("convert", args, preload=LITERT, memory=memory)
         return Converted(action, model_reference(model), model.samples, origin=model)
 
 

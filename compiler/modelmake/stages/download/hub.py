@@ -17,6 +17,7 @@ from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.settings.context import OFFLINE
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.download import HubFileArgs, HubPinArgs, HubSnapshotArgs
 from modelmake.stages.download.contents import shards, store_download
 from modelmake.stages.download.digest import sha256_of
 from modelmake.stages.download.progress import Progress
@@ -26,7 +27,8 @@ _COMMIT = re.compile(r"[0-9a-f]{40}")
 _COMPANION = re.compile(r"[^/]*(\.(json|txt|model|spm|tiktoken|jinja|py|codes|bpe|vocab))")
 
 
-def pin(job: Job, *, repository: str, revision: str | None, pinned: str | None) -> Outputs:
+def pin(job: Job, args: HubPinArgs) -> Outputs:
+    repository, revision, pinned = args.repository, args.revision, args.pinned
     commit = pinned or revision or ""
     if not _COMMIT.fullmatch(commit):
         if pinned:
@@ -40,23 +42,24 @@ def pin(job: Job, *, repository: str, revision: str | None, pinned: str | None) 
     return {"pin": Bundle(data={"pin": commit})}
 
 
-def file(job: Job, *, repository: str, commit: Bundle, name: str, is_onnx: bool) -> Outputs:
-    source = _Repository(job, repository, commit.data["pin"])
-    folder, base = posixpath.split(name)
+def file(job: Job, args: HubFileArgs) -> Outputs:
+    source = _Repository(job, args.repository, args.commit.data["pin"])
+    folder, base = posixpath.split(args.name)
     files = store_download(
         job.store,
-        source.fetch(name),
+        source.fetch(args.name),
         base,
-        f"hf://{repository}/{name}",
+        f"hf://{args.repository}/{args.name}",
         lambda sibling: source.fetch(posixpath.join(folder, sibling)),
-        is_onnx=is_onnx,
+        is_onnx=args.is_onnx,
     )
     return {"files": files}
 
 
-def snapshot(job: Job, *, repository: str, commit: Bundle) -> Outputs:
+def snapshot(job: Job, args: HubSnapshotArgs) -> Outputs:
     """What `from_pretrained` needs, with one set of weights."""
-    source = _Repository(job, repository, commit.data["pin"])
+    repository = args.repository
+    source = _Repository(job, repository, args.commit.data["pin"])
     weights = next((name for name in USUAL_NAMES if name in source.listing), None)
     if weights is None:
         models = [name for name in source.listing if name.endswith(".onnx")]

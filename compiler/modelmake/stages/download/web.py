@@ -10,14 +10,14 @@ from urllib.parse import quote, urlsplit
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.download import WebFileArgs
 from modelmake.stages.download.contents import store_download
 from modelmake.stages.download.digest import check_sha256, sha256_of
 from modelmake.stages.download.http import fetch
 
 
-def run(
-    job: Job, *, url: str, label: str, name: str, is_onnx: bool, sha256: str | None, pinned: str | None
-) -> Outputs:
+def run(job: Job, args: WebFileArgs) -> Outputs:
+    url, label, name = args.url, args.label, args.name
     paths = [job.scratch / name]
     fetch(job, url, label, paths[0])
 
@@ -28,14 +28,14 @@ def run(
         fetch(job, beside.geturl(), f'"{relative}", which {label} needs', paths[-1])
         return paths[-1]
 
-    files = store_download(job.store, paths[0], name, label, sibling, is_onnx=is_onnx)
-    if sha256:
-        check_sha256(paths[0], label, sha256)
-    pin = "sha256:" + "+".join([sha256 or sha256_of(paths[0]), *map(sha256_of, paths[1:])])
-    if pinned not in (None, pin):
+    files = store_download(job.store, paths[0], name, label, sibling, is_onnx=args.is_onnx)
+    if args.sha256:
+        check_sha256(paths[0], label, args.sha256)
+    pin = "sha256:" + "+".join([args.sha256 or sha256_of(paths[0]), *map(sha256_of, paths[1:])])
+    if args.pinned not in (None, pin):
         raise StageError(
             f"{label} has changed since it was pinned in modelmake.lock.\n"
-            f"  pinned {pinned}\n  found  {pin}\n"
+            f"  pinned {args.pinned}\n  found  {pin}\n"
             "If the change is expected, run `compile update`."
         )
     return {"files": files, "pin": Bundle(data={"pin": pin})}

@@ -11,8 +11,8 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import DESCRIPTION, TensorSpec
-from modelmake.stage_args.export import Call, ModelSource
-from modelmake.stages.engines.profile import Profile, Ranges
+from modelmake.stage_args.engines import ExecuTorchArgs, Ranges
+from modelmake.stages.engines.profile import Profile
 from modelmake.stages.export import failures
 from modelmake.stages.export.dimensions import Sizes
 from modelmake.stages.export.flat import FlatModule
@@ -25,41 +25,41 @@ from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.verify.subject import Interface
 
 
-def run(job: Job, *, model: ModelSource, call: Call, ranges: Ranges, system: str) -> Outputs:
+def run(job: Job, args: ExecuTorchArgs) -> Outputs:
     job.progress("loading the model")
-    flat = prepare(job, model, call)
+    flat = prepare(job, args.model, args.call)
     if any(isinstance(module, torch.jit.ScriptModule) for module in flat.modules()):
         raise StageError("ExecuTorch cannot start from TorchScript.\nExport the model from its Python code.")
-    profile = _bound(flat.signature, ranges)
+    profile = _bound(flat.signature, args.ranges)
     job.progress("tracing")
     program, sizes, output_names = _trace(flat, next(example_sizes(flat.signature)))
     traced = {name: replace(profile.dimensions[name], example=size) for name, size in sizes.examples.items()}
     profile.dimensions |= with_edges(traced, flat, sizes)
-    facts = profile.facts(_signature(flat.signature, program, output_names))
+    description = profile.description(_signature(flat.signature, program, output_names))
 
     job.progress("lowering to XNNPACK")
     # To choose a kernel, a convolution would ask whether the batch is below 16, and so bound it there.
     with torch.backends.mkldnn.flags(False, allow_tf32=None), torch.backends.nnpack.flags(False):
-        lowered = _lower(program, facts | {"metadata": flat.signature.metadata})
+        lowered = _lower(program, description | {"metadata": flat.signature.metadata})
     _check_bounds(flat.signature, lowered, sizes)
     result = job.scratch / "model.pte"
     with result.open("wb") as file:
         lowered.write_to_file(file)
-    data = facts | {"backend": "executorch", "precision": "fp32"}
+    data = description | {"backend": "executorch", "precision": "fp32"}
     return {"model": Bundle({result.name: job.store.put_file(result)}, data)}
 
 
 def _bound(signature: Signature, ranges: Ranges) -> Profile:
     """Give each dimension of `signature` its range. One that nobody declared dynamic is fixed."""
     examples = next(example_sizes(signature))
-    for name in [n for n, facts in signature.dimensions.items() if facts.is_guess and n not in ranges]:
+    for name in [n for n, dynamic in signature.dimensions.items() if dynamic.is_guess and n not in ranges]:
         signature.fix(name, examples[name])
     inputs = [TensorSpec(spec.name, spec.dtype, tuple(spec.dims)) for spec in signature.inputs]
     declared = {name: Dimension(d.example, d.low, d.high) for name, d in signature.dimensions.items()}
     profile = Profile(Interface(inputs, declared), ranges)
     profile.require_bounds("ExecuTorch")
-    for name, facts in profile.dimensions.items():
-        signature.dimensions[name] = Dynamic(facts.example, facts.low, facts.high)
+    for name, dimension in profile.dimensions.items():
+        signature.dimensions[name] = Dynamic(dimension.example, dimension.low, dimension.high)
     for name, size in profile.fixed.items():
         signature.fix(name, size)
     return profile

@@ -1,24 +1,21 @@
 """The ONNX Runtime backend: an optimized model in the ORT format."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
-
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError, OnnxRuntimeModel
 from modelmake.runtime.onnx import lacks_kernel
+from modelmake.stage_args.engines import OnnxRuntimeArgs
 from modelmake.stages.engines.onnx_input import OnnxInput
 
 _FLATBUFFER_LIMIT = (1 << 31) - 1
 
 
-def run(job: Job, *, plugins: Sequence[Path], **given: Any) -> Outputs:
+def run(job: Job, args: OnnxRuntimeArgs) -> Outputs:
     import onnxruntime
 
-    if given["model"].size > _FLATBUFFER_LIMIT:
+    if args.model.size > _FLATBUFFER_LIMIT:
         raise StageError("the model is over 2 GiB, which an .ort file cannot hold.\nQuantize it first.")
-    source = OnnxInput(job, **given)
+    source = OnnxInput(job, args)
     result = job.scratch / "model.ort"
     options = onnxruntime.SessionOptions()
     # The level above this one lays weights out for the processor that it runs on.
@@ -28,7 +25,7 @@ def run(job: Job, *, plugins: Sequence[Path], **given: Any) -> Outputs:
     for name, size in source.profile.fixed.items():
         options.add_free_dimension_override_by_name(name, size)
     try:
-        OnnxRuntimeModel(source.path, session_options=options, plugins=plugins)
+        OnnxRuntimeModel(source.path, session_options=options, plugins=args.plugins)
     except ModelError as error:
         remedy = "\nGive the library that has this operator in plugins=, or leave it unreplaced."
         raise StageError(f"{error}{remedy if lacks_kernel(error) else ''}") from error

@@ -1,7 +1,7 @@
 """The OpenVINO backend: its IR, as `model.xml` and `model.bin`."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import DESCRIPTION
 from modelmake.runtime.openvino import import_openvino, new_core, plain_words
+from modelmake.stage_args.engines import OpenVinoArgs, Ranges
 from modelmake.stages.engines.onnx_input import OnnxInput
-from modelmake.stages.engines.profile import Profile, Ranges
+from modelmake.stages.engines.profile import Profile
 from modelmake.stages.onnx.quantize.half.survey import kept_nodes
 from modelmake.stages.onnx.scopes import all_nodes
 
@@ -21,11 +22,11 @@ from modelmake.stages.onnx.scopes import all_nodes
 _PRECISE = "precise_0"
 
 
-def run(job: Job, *, plugins: Sequence[Path], **given: Any) -> Outputs:
-    source = OnnxInput(job, **given)
+def run(job: Job, args: OpenVinoArgs) -> Outputs:
+    source = OnnxInput(job, args)
     metadata = _inline_functions(source.path)
     openvino = import_openvino()
-    core = new_core(plugins)
+    core = new_core(args.plugins)
     try:
         network = core.read_model(source.path)
         if source.ranges:
@@ -40,7 +41,7 @@ def run(job: Job, *, plugins: Sequence[Path], **given: Any) -> Outputs:
         # Compression heeds a mark only in the form that it has after being saved and read again.
         openvino.save_model(network, marked := job.scratch / "marked.xml", compress_to_fp16=False)
         network = core.read_model(marked)
-    description = source.facts | {"metadata": metadata}
+    description = source.description | {"metadata": metadata}
     network.set_rt_info(json.dumps(description), DESCRIPTION)
     result = job.scratch / "model.xml"
     openvino.save_model(network, result, compress_to_fp16=source.precision == "fp16")

@@ -1,17 +1,15 @@
 """The sizes that an engine is built for: the rule's `ranges`, over what its source declares."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.runtime.model import TensorSpec
+from modelmake.stage_args.engines import Ranges
 from modelmake.stages.onnx.slots import Dimension, dimensions_data
 from modelmake.stages.verify.sizes import Dimensions
 from modelmake.stages.verify.subject import Interface, Shapes
-
-Ranges: TypeAlias = Mapping[str, Sequence[Any]]
-"""The lowest, the usual and the highest size of each dimension. The usual one may be None."""
 
 _SUGGESTED_HIGH = 8
 
@@ -35,7 +33,7 @@ class Profile:
         self.fixed = {name: d.high for name, d in self.dimensions.items() if d.high and d.low == d.high}
 
     def require_bounds(self, runtime: str) -> None:
-        if unbounded := [name for name, facts in self.dimensions.items() if facts.high is None]:
+        if unbounded := [name for name, dimension in self.dimensions.items() if dimension.high is None]:
             entries = ", ".join(f'"{name}": {self._suggested(name)}' for name in unbounded)
             quoted = " and ".join(f'"{name}"' for name in unbounded)
             raise StageError(
@@ -49,24 +47,26 @@ class Profile:
 
     def shapes(self) -> tuple[Shapes, Shapes, Shapes]:
         """The lowest, usual and highest shape of each input. Without a bound, the highest is the usual."""
-        lowest = {name: 1 if facts.low is None else facts.low for name, facts in self.dimensions.items()}
-        highest = {name: facts.high or self.usual[name] for name, facts in self.dimensions.items()}
+        lowest = {
+            name: 1 if dimension.low is None else dimension.low for name, dimension in self.dimensions.items()
+        }
+        highest = {name: dimension.high or self.usual[name] for name, dimension in self.dimensions.items()}
         return self._free.shapes(lowest), self._free.shapes(self.usual), self._free.shapes(highest)
 
-    def facts(self, signature: Mapping[str, Any]) -> dict[str, Any]:
-        """What the manifest says of an engine's interface. `signature` is its source's."""
+    def description(self, signature: Mapping[str, Any]) -> dict[str, Any]:
+        """The engine's interface as the manifest gives it. `signature` is that of its source."""
 
         def sized(entry: Mapping[str, Any]) -> dict[str, Any]:
             names = TensorSpec.described(entry).dimension_names()
             shape = [self.fixed.get(n, size) for n, size in zip(names, entry["shape"] or (), strict=True)]
             return {**entry, "shape": None if entry["shape"] is None else shape}
 
-        dynamic = {name: facts for name, facts in self.dimensions.items() if name not in self.fixed}
+        dynamic = {name: dimension for name, dimension in self.dimensions.items() if name not in self.fixed}
         sides = {side: [sized(entry) for entry in signature[side]] for side in ("inputs", "outputs")}
         return sides | dimensions_data(dynamic)
 
 
-def _narrowed(name: str, declared: Dimension, asked: Sequence[Any] | None) -> Dimension:
+def _narrowed(name: str, declared: Dimension, asked: tuple[int, int | None, int] | None) -> Dimension:
     if asked is None:
         return declared
     low, usual, high = asked

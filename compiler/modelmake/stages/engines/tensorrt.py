@@ -9,6 +9,7 @@ from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.inputs.machine import fault_in
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.tensorrt import TensorRt
+from modelmake.stage_args.engines import TensorRtArgs
 from modelmake.stages.engines.onnx_input import OnnxInput
 from modelmake.stages.engines.profile import Profile
 from modelmake.stages.user_code import Script
@@ -16,28 +17,20 @@ from modelmake.stages.user_code import Script
 _SHOWN_FAULTS = 5
 
 
-def run(
-    job: Job,
-    *,
-    plugins: Sequence[str | Path],
-    package: str,
-    architectures: Sequence[str],
-    gpu: str,
-    **given: Any,
-) -> Outputs:
-    """`gpu` is the one to build for, as `machine.describe` gives it, unless `architectures` names some."""
+def run(job: Job, args: TensorRtArgs) -> Outputs:
+    gpu = args.gpu
     if fault := fault_in(gpu):
         job.warn(f"it is not built for this machine's GPU, since {fault}")
         gpu = ""
-    source = OnnxInput(job, **given)
+    source = OnnxInput(job, args)
     source.profile.require_bounds("TensorRT")
-    library = TensorRt(package, verbose=True)
+    library = TensorRt(args.package, verbose=True)
     trt = library.module
-    library.add_plugins(plugins, run_script)
+    library.add_plugins(args.plugins, run_script)
     builder = _builder(library, gpu)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     config = builder.create_builder_config()
-    built_for = _choose_gpus(library, config, architectures, gpu)
+    built_for = _choose_gpus(library, config, args.architectures, gpu)
     # It is on by default, and rounds what a product takes to ten bits.
     (config.set_flag if source.precision == "tf32" else config.clear_flag)(trt.BuilderFlag.TF32)
 
@@ -45,7 +38,7 @@ def run(
     parser = trt.OnnxParser(network, library.logger)  # It owns the weights until the engine is built.
     if not parser.parse_from_file(str(source.path)):
         raise _unparsed(library, parser)
-    _check_interface(library, network, source.facts)
+    _check_interface(library, network, source.description)
     _add_profile(builder, network, config, source.profile)
 
     job.progress("building")
@@ -119,13 +112,13 @@ def _unparsed(library: TensorRt, parser: Any) -> StageError:
     return StageError(f"{library.name} cannot read the model:{shown}\n{remedy}")
 
 
-def _check_interface(library: TensorRt, network: Any, facts: dict[str, Any]) -> None:
+def _check_interface(library: TensorRt, network: Any, description: dict[str, Any]) -> None:
     """The parser narrows a type that TensorRT lacks with only a warning. With no GPU, no run shows that."""
     tensors = [network.get_input(index) for index in range(network.num_inputs)]
     tensors += [network.get_output(index) for index in range(network.num_outputs)]
     dtypes = {tensor.name: library.dtype(tensor.dtype) for tensor in tensors}
     for side in ("input", "output"):
-        for entry in facts[f"{side}s"]:
+        for entry in description[f"{side}s"]:
             if (dtype := dtypes.get(entry["name"])) != entry["dtype"]:
                 change = f"make it {dtype}" if dtype else "rename or drop it"
                 raise StageError(

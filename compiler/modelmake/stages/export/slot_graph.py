@@ -13,6 +13,7 @@ import torch
 from modelmake.core.base.hashing import hash_bytes
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle, StoredFile
+from modelmake.stage_args.onnx import WeightTable
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.flat import WRAPPER
 from modelmake.stages.export.tensors import raw_bytes, registered_tensors
@@ -125,7 +126,7 @@ def slot_table(store: Store, weights: Sequence[Weight], audit: Audit, tensors: B
         if tensors and (origin := _origin(audit, tensor)):
             entry = {weight.name: {"tensor": origin.tensor, "casts": list(origin.casts)}}
             replayed = slot_value(
-                store, [{"slots": Bundle(data=entry), "tensors": tensors}], Slot(0, weight.name)
+                store, [WeightTable(slots=Bundle(data=entry), tensors=tensors)], Slot(0, weight.name)
             )
             if [getattr(piece, "hash", None) for piece in replayed.pieces] == [hash_bytes(raw)]:
                 copied |= entry

@@ -13,10 +13,9 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Blob, Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.onnx import LinkArgs, WeightTable
 from modelmake.stages.onnx.scopes import model_nodes
 from modelmake.stages.onnx.slots import Graph, Slot, signature, slot_of
-
-MODEL_FILE = "model.onnx"
 
 _EXTERNAL_FROM = 1 << 30
 _PROTOBUF_LIMIT = (1 << 31) - 1
@@ -28,25 +27,18 @@ _CAST_ELEMENTS = 1 << 20
 _LONGEST_METADATA = 1000
 
 Pieces: TypeAlias = list[Blob | bytes]
-Table: TypeAlias = Mapping[str, Bundle]
 Message = TypeVar("Message", onnx.ModelProto, onnx.GraphProto, onnx.TensorProto)
 
 
-def run(
-    job: Job,
-    *,
-    graph: Bundle,
-    weights: Sequence[Table],
-    metadata: Mapping[str, str],
-    external_data: bool | None,
-    extras: Bundle | None,
-    file_name: str = MODEL_FILE,
-) -> Outputs:
-    model = Graph.load(job.store, graph).model
-    if metadata:
-        onnx.helper.set_model_props(model, {p.key: p.value for p in model.metadata_props} | dict(metadata))
+def run(job: Job, args: LinkArgs) -> Outputs:
+    external_data, file_name = args.external_data, args.file_name
+    model = Graph.load(job.store, args.graph).model
+    if args.metadata:
+        onnx.helper.set_model_props(
+            model, {p.key: p.value for p in model.metadata_props} | dict(args.metadata)
+        )
     slots = dict.fromkeys(slot for tensor in model.graph.initializer if (slot := slot_of(tensor)))
-    values = {slot: slot_value(job.store, weights, slot) for slot in slots}
+    values = {slot: slot_value(job.store, args.weights, slot) for slot in slots}
     if external_data is None:
         external_data = sum(value.size for value in values.values()) >= _EXTERNAL_FROM
     data_file = f"{file_name}.data"
@@ -57,12 +49,12 @@ def run(
         raise StageError("the model is over 2 GiB, which one ONNX file cannot hold.\nSet external_data=True.")
     if external_data:
         files[data_file] = _stored(job.store, data)
-    extras = extras or Bundle()
-    return {"model": Bundle({**files, **extras.files}, {**_facts(model), **extras.data})}
+    extras = args.extras or Bundle()
+    return {"model": Bundle({**files, **extras.files}, {**_description(model), **extras.data})}
 
 
-def _facts(model: onnx.ModelProto) -> dict[str, object]:
-    """What the manifest says of it."""
+def _description(model: onnx.ModelProto) -> dict[str, object]:
+    """The model's entries in the manifest."""
     kinds = Counter(
         node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}::{node.op_type}"
         for node in model_nodes(model)
@@ -82,18 +74,19 @@ def _brief(value: str | bytes) -> str:
     return text if len(text) <= _LONGEST_METADATA else f"{text[:_LONGEST_METADATA]}…"
 
 
-def slot_value(store: Store, weights: Sequence[Table], slot: Slot) -> StoredFile:
+def slot_value(store: Store, weights: Sequence[WeightTable], slot: Slot) -> StoredFile:
     """The raw bytes of a slot."""
     table = weights[slot.table]
-    if slot.name in table["slots"].files:
-        return table["slots"].files[slot.name]
-    source = table["slots"].data[slot.name]
-    value = table["tensors"].files[source["tensor"]]
-    dtypes = [table["tensors"].data[source["tensor"]]["dtype"], *source["casts"]]
+    if slot.name in table.slots.files:
+        return table.slots.files[slot.name]
+    assert table.tensors
+    source = table.slots.data[slot.name]
+    value = table.tensors.files[source["tensor"]]
+    dtypes = [table.tensors.data[source["tensor"]]["dtype"], *source["casts"]]
     return value if len(set(dtypes)) == 1 else store.put_chunks(_cast(store, value, dtypes))
 
 
-def filled(store: Store, weights: Sequence[Table], tensor: onnx.TensorProto) -> onnx.TensorProto:
+def filled(store: Store, weights: Sequence[WeightTable], tensor: onnx.TensorProto) -> onnx.TensorProto:
     """A copy of `tensor` that holds its values, also if it is a slot."""
     if slot := slot_of(tensor):
         raw = store.read(slot_value(store, weights, slot))

@@ -15,6 +15,7 @@ from onnxscript.rewriter.rules import common as rules
 
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.onnx import OptimizeArgs
 from modelmake.stages.onnx.origins import load_origins, result_of, with_origins
 from modelmake.stages.onnx.protos import FREE_INITIALIZERS, drop_stored_inputs, use_one_spelling
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes
@@ -42,15 +43,15 @@ _FOLDED = {
 }
 
 
-def run(job: Job, *, model: Bundle, graph: Bundle, shapes: Mapping[str, int | Sequence[int]]) -> Outputs:
-    path = extract(job, model)
+def run(job: Job, args: OptimizeArgs) -> Outputs:
+    path = extract(job, args.model)
     proto = onnx.load(path, load_external_data=False)
-    source = Graph.load(job.store, graph)
-    dimensions = _fix_shapes(proto.graph, source.dimensions, shapes)
+    source = Graph.load(job.store, args.graph)
+    dimensions = _fix_shapes(proto.graph, source.dimensions, args.shapes)
     optimized = open_ir(proto, path.parent)
     fold_and_fuse(optimized)
     outputs = store_ir(job, optimized, dimensions)
-    origins = load_origins(job.store, graph, source.model.graph)
+    origins = load_origins(job.store, args.graph, source.model.graph)
     originals = original_nodes(optimized, source.model.graph)
     kept = {_first_result(node): origins[result_of(was)] for node, was in originals.items()}
     return outputs | {"graph": with_origins(job.store, outputs["graph"], kept)}
@@ -161,4 +162,4 @@ def _fix_shapes(
         for dim in value.type.tensor_type.shape.dim:
             if dim.dim_param in sizes:
                 dim.dim_value = sizes[dim.dim_param]
-    return {name: facts for name, facts in dimensions.items() if name not in sizes}
+    return {name: dimension for name, dimension in dimensions.items() if name not in sizes}

@@ -84,12 +84,12 @@ class Graph:
 
 def dimensions_data(dimensions: Mapping[str, Dimension]) -> dict[str, Any]:
     """The entry of a bundle's data that `dimensions_in` reads."""
-    return {"dimensions": {name: asdict(facts) for name, facts in sorted(dimensions.items())}}
+    return {"dimensions": {name: asdict(entry) for name, entry in sorted(dimensions.items())}}
 
 
 def dimensions_in(data: Mapping[str, Any]) -> dict[str, Dimension]:
     stored = data.get("dimensions", {}).items()
-    return {name: Dimension(**facts | {"edges": tuple(facts["edges"])}) for name, facts in stored}
+    return {name: Dimension(**entry | {"edges": tuple(entry["edges"])}) for name, entry in stored}
 
 
 def checker_fault(model: onnx.ModelProto) -> str | None:

@@ -13,8 +13,6 @@ from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.inputs.config.limits import MAX_BYTES
 from modelmake.core.inputs.config.yaml import dump_documents, parse_documents
 
-CONFIG_FILE = "config.yaml"
-
 _INT64 = range(-(1 << 63), 1 << 63)
 _METADATA = ("name", "op", "domain", "version", "namespace")
 # Older exporters number their tensors, and YAML would take the name 010 for 8.

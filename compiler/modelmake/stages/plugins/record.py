@@ -41,11 +41,11 @@ def save_record(store: Store, patches: Mapping[Plugin, Sequence[Patch]]) -> Bund
 
 def load_record(store: Store, record: Bundle) -> list[Replaced]:
     plugins = []
-    for name, facts in record.data.items():
+    for name, entry in record.data.items():
         subgraphs = onnx.AttributeProto.FromString(store.read(record.files[name])).graphs
-        pairs = zip(subgraphs, facts["nodes"], strict=True)
-        stand_ins = [StandIn(subgraph, nodes, facts["is_plain"]) for subgraph, nodes in pairs]
-        plugins.append(Replaced(name, facts["pattern"], facts["calls"], stand_ins))
+        pairs = zip(subgraphs, entry["nodes"], strict=True)
+        stand_ins = [StandIn(subgraph, nodes, entry["is_plain"]) for subgraph, nodes in pairs]
+        plugins.append(Replaced(name, entry["pattern"], entry["calls"], stand_ins))
     return plugins
 
 

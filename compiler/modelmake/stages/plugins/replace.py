@@ -1,7 +1,6 @@
 """The stage that replaces subgraphs of a slot graph with plugin nodes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from onnx_graphsurgeon.logger import G_LOGGER
@@ -9,9 +8,9 @@ from onnx_graphsurgeon.logger import G_LOGGER
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.stages.onnx.link import Table
+from modelmake.stage_args.plugins import CONFIG_FILE, ReplacePluginsArgs
 from modelmake.stages.onnx.slots import CONSTANT_NODES, Graph, checker_fault
-from modelmake.stages.plugins.config import CONFIG_FILE, Entry, Instance, Metadata, config_text, read_config
+from modelmake.stages.plugins.config import Entry, Instance, Metadata, config_text, read_config
 from modelmake.stages.plugins.pattern import Pattern, check_selection, find_patterns, no_patterns
 from modelmake.stages.plugins.plugin import Plugin
 from modelmake.stages.plugins.record import save_record
@@ -26,46 +25,37 @@ Found: TypeAlias = dict[Plugin, Sequence[Instance]]
 Start: TypeAlias = Callable[[str, Pattern | None, Metadata | None], Plugin]
 
 
-def run(
-    job: Job,
-    *,
-    graph: Bundle,
-    weights: Sequence[Table],
-    plugin_dir: str | None,
-    config: Path | None = None,
-    config_label: str = CONFIG_FILE,
-    include: Sequence[str] | None = None,
-    exclude: Sequence[str] = (),
-    allow_no_match: bool = False,
-    for_config: bool = False,
-) -> Outputs:
+def run(job: Job, args: ReplacePluginsArgs) -> Outputs:
     """Give the new "graph", the "config" that was used with the counts as its data, and a "record"."""
+    plugin_dir, config = args.plugin_dir, args.config
     # GraphPattern prints several lines for each node that it tries.
     G_LOGGER.severity = G_LOGGER.WARNING
-    source = Graph.load(job.store, graph)
-    model, main = source.model, Scope(source.model.graph, hoisted=graph.data.get(CONSTANT_NODES, ()))
+    source = Graph.load(job.store, args.graph)
+    model, main = source.model, Scope(source.model.graph, hoisted=args.graph.data.get(CONSTANT_NODES, ()))
 
     def start(name: str, pattern: Pattern | None, listed: Metadata | None) -> Plugin:
         job.progress(name)
-        return Plugin(model, main, Reader(job, weights, name), pattern, listed)
+        return Plugin(model, main, Reader(job, args.weights, name), pattern, listed)
 
     patterns = find_patterns(plugin_dir) if plugin_dir else {}
     if config:
-        found = _listed(job, start, read_config(config, config_label), patterns, include, exclude)
+        found = _listed(
+            job, start, read_config(config, args.config_label), patterns, args.include, args.exclude
+        )
     else:
-        found = _matched(start, patterns, include, exclude)
-    selection = Selection(model, main, from_config=config is not None, for_config=for_config)
+        found = _matched(start, patterns, args.include, args.exclude)
+    selection = Selection(model, main, from_config=config is not None, for_config=args.for_config)
     outcomes = selection.choose(dict(sorted(found.items(), key=lambda item: item[0].name)))
     _report(job, outcomes)
     patches = [patch for outcome in outcomes.values() for patch in outcome.patches]
-    if not patches and not allow_no_match:
+    if not patches and not args.allow_no_match:
         if plugin_dir and not config and not patterns:
             raise StageError(no_patterns(plugin_dir))
-        raise StageError(_no_match(config_label if config else None, plugin_dir, outcomes))
+        raise StageError(_no_match(args.config_label if config else None, plugin_dir, outcomes))
 
     record = save_record(job.store, {plugin: outcome.patches for plugin, outcome in outcomes.items()})
     apply_patches(model, main, patches, selection.values)
-    if (fault := checker_fault(model)) and not checker_fault(Graph.load(job.store, graph).model):
+    if (fault := checker_fault(model)) and not checker_fault(Graph.load(job.store, args.graph).model):
         raise StageError(
             f"with its plugins, the model is not valid ONNX: {fault.splitlines()[0]}\n"
             'If a plugin only shares its name with a standard operator, give its metadata a "domain".'
@@ -145,10 +135,14 @@ def _no_match(config: str | None, plugin_dir: str | None, outcomes: Mapping[Plug
 
 
 def _config(job: Job, outcomes: Mapping[Plugin, Outcome]) -> Bundle:
-    entries, facts = [], dict[str, Any]()
+    entries, summary = [], dict[str, Any]()
     for plugin, outcome in outcomes.items():
         regions = [patch.region for patch in outcome.patches]
         if regions:
             entries.append(Entry(plugin.listed, [region.instance for region in regions]))
-        facts[plugin.name] = {"op": plugin.metadata.op, "replaced": len(regions), "skipped": outcome.skipped}
-    return Bundle({CONFIG_FILE: job.store.put(config_text(entries).encode())}, {"plugins": facts})
+        summary[plugin.name] = {
+            "op": plugin.metadata.op,
+            "replaced": len(regions),
+            "skipped": outcome.skipped,
+        }
+    return Bundle({CONFIG_FILE: job.store.put(config_text(entries).encode())}, {"plugins": summary})

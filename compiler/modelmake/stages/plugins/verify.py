@@ -1,11 +1,10 @@
 """Checks a model that has plugin nodes, each plugin in the strongest way that this machine allows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import onnx
 from onnx import helper
@@ -15,7 +14,8 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.onnx import lacks_kernel
-from modelmake.stages.onnx.link import Table, filled
+from modelmake.stage_args.plugins import PluginsUnderTest
+from modelmake.stages.onnx.link import filled
 from modelmake.stages.onnx.protos import keep
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes
 from modelmake.stages.onnx.sessions import Session, open_copy, open_model
@@ -25,7 +25,6 @@ from modelmake.stages.plugins.pattern import Pattern
 from modelmake.stages.plugins.record import Replaced, load_record
 from modelmake.stages.plugins.reference import NumpyKernel
 from modelmake.stages.plugins.stand_in import put_back
-from modelmake.stages.verify import full, quick
 from modelmake.stages.verify.candidate import Report
 from modelmake.stages.verify.onnx_graph import GraphFacts
 from modelmake.stages.verify.onnx_subject import OnnxArtifact
@@ -36,31 +35,13 @@ KERNEL, REFERENCE, WIRING = "kernel", "reference", "wiring only"
 _MOST_THREADED = 32
 
 
-def run_full(job: Job, *, plugins: dict[str, Any], **args: Any) -> Outputs:
-    return full.run(job, kind=partial(PluginArtifact, **plugins), **args)
-
-
-def run_quick(job: Job, *, plugins: dict[str, Any], **args: Any) -> Outputs:
-    return quick.run(job, kind=partial(PluginArtifact, **plugins), **args)
-
-
 class PluginArtifact(OnnxArtifact):
-    def __init__(
-        self,
-        job: Job,
-        graph: Bundle,
-        model: Bundle,
-        *,
-        source: Bundle,
-        record: Bundle,
-        weights: Sequence[Table],
-        libraries: Sequence[Path],
-    ) -> None:
-        super().__init__(job, graph, model)
-        self._source = Graph.load(job.store, source)
-        self._plugins = load_record(job.store, record)
-        self._weights = weights
-        self._open_plainly = partial(open_model, libraries=libraries)
+    def __init__(self, job: Job, args: PluginsUnderTest) -> None:
+        super().__init__(job, args)
+        self._source = Graph.load(job.store, args.source)
+        self._plugins = load_record(job.store, args.record)
+        self._weights = args.weights
+        self._open_plainly = partial(open_model, libraries=args.libraries)
         self._methods: dict[str, str] = {}
         self._kernels: dict[str, Kernel] = {}
 

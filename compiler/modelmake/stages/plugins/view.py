@@ -11,7 +11,8 @@ from onnx_graphsurgeon.ir.tensor import LazyValues
 
 from modelmake.core.base.errors import DamageError
 from modelmake.core.worker.job import Job
-from modelmake.stages.onnx.link import Table, filled
+from modelmake.stage_args.onnx import WeightTable
+from modelmake.stages.onnx.link import filled
 from modelmake.stages.onnx.slots import slot_of
 from modelmake.stages.plugins.scope import Place, Scope
 
@@ -21,7 +22,7 @@ _IMPORTER = onnx_importer.OnnxImporter
 class Reader:
     """Loads constants for one plugin, and makes the action depend on each weight that it loads."""
 
-    def __init__(self, job: Job, weights: Sequence[Table], plugin: str) -> None:
+    def __init__(self, job: Job, weights: Sequence[WeightTable], plugin: str) -> None:
         self._job = job
         self._weights = weights
         self._plugin = plugin
@@ -38,9 +39,10 @@ class Reader:
         tensor = place.scope.constants[place.name]
         if slot := slot_of(tensor):
             table = self._weights[slot.table]
-            self._job.consult(table["slots"], slot.name, why=self._why)
-            if slot.name not in table["slots"].files:
-                self._job.consult(table["tensors"], table["slots"].data[slot.name]["tensor"], why=self._why)
+            self._job.consult(table.slots, slot.name, why=self._why)
+            if slot.name not in table.slots.files:
+                assert table.tensors
+                self._job.consult(table.tensors, table.slots.data[slot.name]["tensor"], why=self._why)
         try:
             return filled(self._job.store, self._weights, tensor)
         except DamageError as error:

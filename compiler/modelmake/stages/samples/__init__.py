@@ -4,28 +4,26 @@ The bundle's files are "<index>/<input name>", each a .npy file, and `data["name
 """
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.samples import Reading, SamplesArgs
 from modelmake.stages.samples.arrays import Sample
 
 __all__ = ["Sample", "run", "stored_samples"]
 
 
-def run(
-    job: Job, *, sources: Sequence[Mapping[str, Any]], reading: Mapping[str, Any] | None = None
-) -> Outputs:
+def run(job: Job, args: SamplesArgs) -> Outputs:
     # Imported here, since every check imports this module for `stored_samples`.
-    from modelmake.stages.samples.reading import Reading
+    from modelmake.stages.samples.reading import read_samples
 
     files: dict[str, StoredFile] = {}
     names: list[str] = []
-    for name, arrays in Reading(**(reading or {})).samples(job, sources):
+    for name, arrays in read_samples(job, args.sources, args.reading or Reading()):
         for key, array in sorted(arrays.items()):
             encoded = io.BytesIO()
             np.save(encoded, np.asarray(array, order="C"), allow_pickle=False)

@@ -7,21 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from modelmake.core.base.errors import ModelmakeError, StageError, suggest
-from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
+from modelmake.stage_args.samples import DatasetSamples
 from modelmake.stages.samples.row import Row
 
 # One on the hub may have terabytes, so its samples are chosen from these first rows.
 _HUB_ROWS = 10_000
 
 
-def from_hub(
-    job: Job, label: str, split: str | None, config: str | None, *, repository: str, commit: Bundle
-) -> Iterator[Row]:
-    with _library(job, label) as datasets:
-        name = repository.removeprefix("datasets/")
-        loaded = datasets.load_dataset(name, config, revision=commit.data["pin"], streaming=True)
-        yield from islice(_rows(datasets, loaded, label, split), _HUB_ROWS)
+def from_hub(job: Job, source: DatasetSamples, split: str | None, config: str | None) -> Iterator[Row]:
+    with _library(job, source.label) as datasets:
+        name = source.repository.removeprefix("datasets/")
+        loaded = datasets.load_dataset(name, config, revision=source.commit.data["pin"], streaming=True)
+        yield from islice(_rows(datasets, loaded, source.label, split), _HUB_ROWS)
 
 
 def from_folder(

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.base.paths import files_under
 from modelmake.core.worker.job import Job
+from modelmake.stage_args.samples import DatasetSamples, FunctionSamples, SampleSource
 from modelmake.stages.samples import datasets
 from modelmake.stages.samples.arrays import call_function, read_npz
 from modelmake.stages.samples.row import IMAGE_SUFFIXES, Item, Row
@@ -29,25 +29,26 @@ class Sources:
     takes_rows: bool
     takes_texts: bool
 
-    def items(self, source: Mapping[str, Any]) -> Iterator[Item]:
+    def items(self, source: SampleSource) -> Iterator[Item]:
         is_empty = True
         for item in self._items(source):
             is_empty = False
             yield item
         if is_empty:
-            raise StageError(f"{source['label'] or 'the glob'} gives no samples. At least one is needed.")
+            raise StageError(f"{source.label or 'the glob'} gives no samples. At least one is needed.")
 
-    def _items(self, source: Mapping[str, Any]) -> Iterator[Item]:
-        label = source["label"]
-        if "dataset" not in source and not any(path.is_dir() for path in source.get("paths", ())):
-            self._warn_unused(label or "the glob")
-        if "code" in source:
-            yield from call_function(source["code"])
-        elif "dataset" in source:
-            yield from datasets.from_hub(self.job, label, self.split, self.config, **source["dataset"])
-        for path in source.get("paths", ()):
-            name = label or os.path.relpath(path)
-            yield from self._folder(path, name) if path.is_dir() else self._file(path, name, label)
+    def _items(self, source: SampleSource) -> Iterator[Item]:
+        if isinstance(source, DatasetSamples):
+            yield from datasets.from_hub(self.job, source, self.split, self.config)
+        elif isinstance(source, FunctionSamples):
+            self._warn_unused(source.label)
+            yield from call_function(source.code)
+        else:
+            if not any(path.is_dir() for path in source.paths):
+                self._warn_unused(source.label or "the glob")
+            for path in source.paths:
+                name = source.label or os.path.relpath(path)
+                yield from self._folder(path, name) if path.is_dir() else self._file(path, name, source.label)
 
     def _warn_unused(self, label: str) -> None:
         options = {"calibration_split": self.split, "calibration_dataset_config_name": self.config}

@@ -9,6 +9,7 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import Array, TensorSpec
 from modelmake.runtime.tflite import LiteRTModel
+from modelmake.stage_args.tflite import TfliteCalibrateArgs
 from modelmake.stages.calibration import calibration_runs
 from modelmake.stages.tflite.flatbuffer import Flatbuffer, dtype_of, stored_path
 from modelmake.stages.tflite.masks import FILL, Masks
@@ -18,8 +19,8 @@ from modelmake.stages.verify.subject import Interface
 _LARGEST = 3e38
 
 
-def run(job: Job, *, model: Bundle, interface: Bundle, samples: Bundle) -> Outputs:
-    file = Flatbuffer.load(job.store, model)
+def run(job: Job, args: TfliteCalibrateArgs) -> Outputs:
+    file = Flatbuffer.load(job.store, args.model)
     carriers = Masks(file).carriers
     watched = {
         (number, index): tensor.name.decode()
@@ -27,10 +28,10 @@ def run(job: Job, *, model: Bundle, interface: Bundle, samples: Bundle) -> Outpu
         for index, tensor in enumerate(subgraph.tensors)
         if dtype_of(tensor) == "float32" and not file.is_constant(tensor)
     }
-    runner = LiteRTModel(stored_path(job.store, model), session_options=_keeping_tensors())
-    inputs = Interface([TensorSpec.described(entry) for entry in interface.data["inputs"]])
+    runner = LiteRTModel(stored_path(job.store, args.model), session_options=_keeping_tensors())
+    inputs = Interface([TensorSpec.described(entry) for entry in args.interface.data["inputs"]])
     ranges = {name: [0.0, 0.0] for name in watched.values()}
-    for _ in calibration_runs(job, samples, inputs, in_source_layout(runner.run, interface)):
+    for _ in calibration_runs(job, args.samples, inputs, in_source_layout(runner.run, args.interface)):
         for (number, index), name in watched.items():
             try:
                 values = runner.interpreter.get_tensor(index, number)

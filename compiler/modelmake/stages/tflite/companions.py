@@ -2,7 +2,8 @@
 
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.tflite import CompanionsArgs
 
 
-def run(job: Job, *, model: Bundle, companions: Bundle) -> Outputs:
-    return {"model": Bundle({**model.files, **companions.files}, model.data)}
+def run(job: Job, args: CompanionsArgs) -> Outputs:
+    return {"model": Bundle({**args.model.files, **args.companions.files}, args.model.data)}

@@ -1,23 +1,23 @@
 """Converts a Keras file or a SavedModel with TensorFlow's converter."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import TensorSpec
+from modelmake.stage_args.tflite import FromKerasArgs
 from modelmake.stages.tflite.inputs import TO_CHANNELS_FIRST, fixed_inputs
 from modelmake.stages.tflite.keras_source import KerasSource
 from modelmake.stages.tflite.signature import converted, lacking_operators, stand_ins
 
 
-def run(job: Job, *, source: Mapping[str, Any], fixing: Mapping[str, Any]) -> Outputs:
+def run(job: Job, args: FromKerasArgs) -> Outputs:
     import tensorflow as tf  # After keras_source, which sets its environment.
 
     job.progress("loading the model")
-    model = KerasSource(job, **source)
-    fixed = fixed_inputs(model.inputs, {}, images_are_last=True, **fixing)
+    model = KerasSource(job, args.source)
+    fixed = fixed_inputs(model.inputs, {}, args.inputs, images_are_last=True)
     outputs: list[TensorSpec] = []
 
     def call(*tensors: Any) -> dict[str, Any]:

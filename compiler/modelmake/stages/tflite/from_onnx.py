@@ -5,20 +5,18 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnx_ir as ir
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.settings.context import OFFLINE
-from modelmake.core.store.bundle import Bundle
 from modelmake.core.tracking.tracker import Tracker
 from modelmake.core.worker.error_messages import killed_by
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import TensorSpec
+from modelmake.stage_args.tflite import FromOnnxArgs
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
 from modelmake.stages.onnx.optimize import fold_and_fuse, open_ir, original_nodes
 from modelmake.stages.onnx.sessions import extract
@@ -32,16 +30,17 @@ _PROGRAM = "import json, sys, onnx2tf; onnx2tf.convert(**json.loads(sys.argv[1])
 _NEWEST_OPSET = 25
 
 
-def run(job: Job, *, model: Bundle, graph: Bundle, fixing: Mapping[str, Any], pins: str) -> Outputs:
-    """`pins` is the hash of onnx2tf's pins, and is here for the key."""
-    source = Graph.load(job.store, graph)
+def run(job: Job, args: FromOnnxArgs) -> Outputs:
+    source = Graph.load(job.store, args.graph)
     described = signature(source.model)
     inputs, outputs = ([TensorSpec.described(entry) for entry in described[side]] for side in described)
-    fixed = fixed_inputs(inputs, source.dimensions, **fixing)
+    fixed = fixed_inputs(inputs, source.dimensions, args.inputs)
     python = _python(job)
     job.progress("converting")
     path = job.scratch / "fixed.onnx"
-    onnx.save(_prepared(extract(job, model), fixed), path, save_as_external_data=True, location="fixed.data")
+    onnx.save(
+        _prepared(extract(job, args.model), fixed), path, save_as_external_data=True, location="fixed.data"
+    )
     settings = {
         "input_onnx_file_path": path.name,
         "output_folder_path": "converted",

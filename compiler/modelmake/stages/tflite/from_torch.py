@@ -1,6 +1,6 @@
 """Converts a PyTorch module with litert-torch, with no ONNX on the way."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import litert_torch
@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from modelmake.core.base.errors import ModelmakeError, StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import TensorSpec
-from modelmake.stage_args.export import Call, ModelSource
+from modelmake.stage_args.tflite import FromTorchArgs, InputSettings
 from modelmake.stages.export import failures
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.prepare import prepare
@@ -41,10 +41,10 @@ class _LaidOut(torch.nn.Module):
         return self.flat(*(tensor.clone(memory_format=torch.contiguous_format) for tensor in ordered))
 
 
-def run(job: Job, *, model: ModelSource, call: Call, fixing: Mapping[str, Any]) -> Outputs:
+def run(job: Job, args: FromTorchArgs) -> Outputs:
     job.progress("loading the model")
-    flat = prepare(job, model, call)
-    fixed = _fixed(flat, dict(fixing))
+    flat = prepare(job, args.model, args.call)
+    fixed = _fixed(flat, args.inputs)
     outputs = _outputs(flat, fixed)
     job.progress("converting")
     litert_torch.config.show_progress = False
@@ -81,10 +81,10 @@ def _without_assertions(
     return traced if assertions else None
 
 
-def _fixed(flat: FlatModule, fixing: dict[str, Any]) -> FixedInputs:
+def _fixed(flat: FlatModule, settings: InputSettings) -> FixedInputs:
     signature = flat.signature
     inputs = [TensorSpec(spec.name, spec.dtype, tuple(spec.dims)) for spec in signature.inputs]
-    shapes = dict(fixing["shapes"])
+    shapes: dict[str, int | Sequence[int] | None] = dict(settings.shapes)
     for spec in signature.inputs:
         # Nobody declared these, such as a hub model's height and width. They are the preprocessor's own.
         for name in () if spec.name in shapes else spec.dims:
@@ -96,8 +96,8 @@ def _fixed(flat: FlatModule, fixing: dict[str, Any]) -> FixedInputs:
             if channels != spec.dims[1]:
                 raise StageError(f"num_channels is {channels}, but the model takes {spec}.\nLeave it out.")
     dimensions = {name: Dimension(d.example, d.low, d.high) for name, d in signature.dimensions.items()}
-    fixing["shapes"] = {name: size for name, size in shapes.items() if size is not None}
-    return fixed_inputs(inputs, dimensions, **fixing)
+    known = {name: size for name, size in shapes.items() if size is not None}
+    return fixed_inputs(inputs, dimensions, settings.replace(shapes=known))
 
 
 def _outputs(flat: FlatModule, fixed: FixedInputs) -> list[TensorSpec]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.model import TensorSpec, is_float
+from modelmake.stage_args.tflite import InputSettings
 from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.shapes import fix_shapes
 
@@ -45,16 +46,15 @@ class FixedInputs:
 def fixed_inputs(
     inputs: Sequence[TensorSpec],
     dimensions: Mapping[str, Dimension],
+    settings: InputSettings,
     *,
-    shapes: Mapping[str, int | Sequence[int]],
-    strict_shapes: bool,
-    layout: str | None,
     images_are_last: bool = False,
 ) -> FixedInputs:
-    """The keywords are the rule's. `images_are_last` is the habit of the source's framework."""
+    """Apply the rule's `settings`. `images_are_last` is the usual layout of the source's framework."""
+    shapes, layout = settings.shapes, settings.layout
     declared = [_named(spec, shapes) for spec in inputs]
     dims = {spec.name: list(spec.shape or ()) for spec in declared}
-    if not strict_shapes:
+    if not settings.strict_shapes:
         known = {*dims, *(size for sizes in dims.values() for size in sizes)}
         shapes = {name: size for name, size in shapes.items() if name in known}
     fixed, _ = fix_shapes(dims, dimensions, shapes)
@@ -112,8 +112,8 @@ def _refuse_open(
         )
 
 
-def _guess(axis: int, facts: Dimension | None) -> int:
-    return 1 if axis == 0 else (facts and facts.example) or 64
+def _guess(axis: int, dimension: Dimension | None) -> int:
+    return 1 if axis == 0 else (dimension and dimension.example) or 64
 
 
 def _is_image(spec: TensorSpec) -> bool:

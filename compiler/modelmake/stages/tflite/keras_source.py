@@ -12,6 +12,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
 from modelmake.runtime.model import Array, TensorSpec
 from modelmake.runtime.tflite import SIGNATURE
+from modelmake.stage_args.tflite import KerasReference
 from modelmake.stages.download.placeholder_files import refuse_lfs_pointer, refuse_web_page
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -30,12 +31,13 @@ class KerasSource:
     tracked: Any
     """What owns the variables, in a form that a SavedModel can hold."""
 
-    def __init__(self, job: Job, *, path: Path, label: str, trust_pickle: bool) -> None:
+    def __init__(self, job: Job, args: KerasReference) -> None:
+        path, label = args.path, args.label
         try:
             if path.is_dir():
                 self._load_saved_model(path, label)
             else:
-                self._load_keras(job, path, label, trust_pickle)
+                self._load_keras(job, path, label, args.trust_pickle)
         except (ValueError, TypeError, KeyError, OSError, tf.errors.OpError) as error:
             raise _unloadable(label, str(error).replace(str(job.scratch), "")) from error
 

@@ -9,6 +9,7 @@ from ai_edge_quantizer import qtyping, quantizer
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.tflite import TfliteQuantizeArgs
 from modelmake.stages.tflite import integers, weights
 from modelmake.stages.tflite.flatbuffer import Flatbuffer, dtype_of
 from modelmake.stages.tflite.masks import Masks
@@ -21,33 +22,25 @@ _Algorithm = quantizer.AlgorithmName
 _ONE_SCALE = qtyping.QuantGranularity.TENSORWISE
 
 
-def run(
-    job: Job,
-    *,
-    model: Bundle,
-    mode: str,
-    ranges: Bundle | None,
-    fallback_to_float: bool,
-    inputs_dtype: str | None,
-    outputs_dtype: str | None,
-) -> Outputs:
+def run(job: Job, args: TfliteQuantizeArgs) -> Outputs:
+    model, mode, ranges = args.model, args.mode, args.ranges
     file = Flatbuffer.load(job.store, model)
     if mode != "fp16":
-        edges = {_Operator.INPUT: inputs_dtype, _Operator.OUTPUT: outputs_dtype}
+        edges = {_Operator.INPUT: args.inputs_dtype, _Operator.OUTPUT: args.outputs_dtype}
         file = _in_integers(file, mode, ranges, edges)
     elif count := weights.halve(file):
         job.warn(f"{count} of its weights lie outside the range of float16, and stay float32")
-    facts = {"channels_last": model.data["channels_last"], "quantize": mode}
+    details = {"channels_last": model.data["channels_last"], "quantize": mode}
     if ranges is not None:
-        facts["float_operators"] = _float_operators(job, file, mode, fallback_to_float)
+        details["float_operators"] = _float_operators(job, file, mode, args.fallback_to_float)
     elif not any(dtype_of(t) in ("int8", "float16") and file.is_constant(t) for t in file.tensors()):
         job.warn(f"{mode} changes nothing here: the model has no weights that it can make smaller")
-    for side, dtype in (("inputs", inputs_dtype), ("outputs", outputs_dtype)):
+    for side, dtype in (("inputs", args.inputs_dtype), ("outputs", args.outputs_dtype)):
         if dtype == "uint8":
             integers.make_unsigned(file, side)
         _check_edges(job, file, side, dtype, model.data[side])
     names = {side: [entry["name"] for entry in model.data[side]] for side in ("inputs", "outputs")}
-    return {"model": saved(job, file, names, facts)}
+    return {"model": saved(job, file, names, details)}
 
 
 def _in_integers(

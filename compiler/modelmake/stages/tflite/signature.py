@@ -54,8 +54,10 @@ def lacking_operators(names: Sequence[str]) -> StageError:
     )
 
 
-def saved(job: Job, file: Flatbuffer, names: Mapping[str, Sequence[str]], facts: Mapping[str, Any]) -> Bundle:
-    """Store a model whose "inputs" and "outputs" are in the order of `names`. `facts` are the manifest's."""
+def saved(
+    job: Job, file: Flatbuffer, names: Mapping[str, Sequence[str]], details: Mapping[str, Any]
+) -> Bundle:
+    """Store a model whose "inputs" and "outputs" are ordered as `names`. The manifest gets `details`."""
     signature = schema.SignatureDefT()
     signature.signatureKey = SIGNATURE.encode()
     edges: dict[int, bytes] = {}
@@ -68,7 +70,7 @@ def saved(job: Job, file: Flatbuffer, names: Mapping[str, Sequence[str]], facts:
     file.model.signatureDefs = [signature]
     _name_tensors(file, edges)
     kinds = Counter(file.kind(op) for subgraph in file.model.subgraphs for op in subgraph.operators or ())
-    data = {**described, "operators": dict(sorted(kinds.items())), **facts}
+    data = {**described, "operators": dict(sorted(kinds.items())), **details}
     return Bundle({MODEL_FILE: job.store.put(file.serialized())}, data)
 
 

@@ -1,10 +1,7 @@
 """Checks a TFLite model in the LiteRT interpreter, on inputs in its source's layout."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,13 +10,14 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import Model
 from modelmake.runtime.model import Values
 from modelmake.runtime.tflite import LiteRTModel
+from modelmake.stage_args.tflite import FloatTfliteReference, QuantizedCheckArgs, TfliteUnderTest
 from modelmake.stages.onnx.origins import load_origins
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.tflite import losses
 from modelmake.stages.tflite.flatbuffer import Flatbuffer, shape_of, stored_path
 from modelmake.stages.tflite.inputs import TO_CHANNELS_LAST
 from modelmake.stages.tflite.layer_names import OnnxLayers, traced_layer
-from modelmake.stages.verify import full, quick
+from modelmake.stages.verify import full
 from modelmake.stages.verify.native import NativeArtifact
 from modelmake.stages.verify.subject import Runner, Subject
 
@@ -34,45 +32,25 @@ _LOOKUPS = {"EMBEDDING_LOOKUP": 1, "GATHER": 0, "GATHER_ND": 0}
 _PASSING = {"CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SELECT", "SELECT_V2", "BROADCAST_TO"}
 
 
-def run_full(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:
-    return full.run(job, kind=partial(_Artifact, **native), **args)
-
-
-def run_quantized(job: Job, **args: Any) -> Outputs:
-    """The tolerances were for the float model, whose report goes into this one."""
-    args.update(atol=None, rtol=None, loss_remedy=_REMEDIES[args["model"].data["quantize"]])
-    report, of_float = dict(run_full(job, **args)["report"].data), args["reference"]["report"].data
+def run_quantized(job: Job, args: QuantizedCheckArgs) -> Outputs:
+    """Check a quantized model, and add the float model's report. The tolerances apply only to that model."""
+    remedy = _REMEDIES[args.artifact.model.data["quantize"]]
+    outputs = full.run(job, args.replace(atol=None, rtol=None), loss_remedy=remedy)
+    report, of_float = dict(outputs["report"].data), args.reference.report.data
     if report["status"] == "passed" and of_float["status"] == "inconclusive":
         report |= {"status": "inconclusive", "reason": f"in the float model, {of_float['reason']}"}
     return {"report": Bundle(data=report | {"float_model": of_float})}
 
 
-def run_quick(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:
-    return quick.run(job, kind=partial(_Artifact, **native), **args)
-
-
 class FloatModel:
-    """The source of a quantized model, which can say in which layers quality is lost.
+    """The source of a quantized model, which can say in which layers quality is lost."""
 
-    It takes `report` so that it waits for the float model's own check. `graph` is that of the ONNX model
-    that it was converted from, if there is one, and `parts` has the names of that model's parts.
-    """
-
-    def __init__(
-        self,
-        job: Job,
-        *,
-        model: Bundle,
-        interface: Bundle,
-        report: Bundle,
-        graph: Bundle | None,
-        parts: Mapping[str, str],
-    ) -> None:
+    def __init__(self, job: Job, args: FloatTfliteReference) -> None:
         self._job = job
-        self._path = stored_path(job.store, model)
-        self._interface = interface
-        self._graph = graph
-        self._parts = parts
+        self._path = stored_path(job.store, args.model)
+        self._interface = args.interface
+        self._graph = args.graph
+        self._parts = args.parts
         self._model = LiteRTModel(self._path)
 
     def __call__(self, feeds: Values) -> Values:
@@ -97,13 +75,11 @@ def _laid_out(feeds: Values, interface: Bundle) -> Values:
     return {n: np.transpose(a, TO_CHANNELS_LAST) if n in moved else a for n, a in feeds.items()}
 
 
-class _Artifact(NativeArtifact):
-    def __init__(
-        self, job: Job, graph: Bundle | None, model: Bundle, *, origin: Bundle | None, interface: Bundle
-    ) -> None:
-        super().__init__(job, graph, Bundle(model.files, interface.data), origin=origin)
-        self._interface = interface
-        self._limits = _index_limits(Flatbuffer.load(job.store, model))
+class TfliteArtifact(NativeArtifact):
+    def __init__(self, job: Job, args: TfliteUnderTest) -> None:
+        super().__init__(job, args.replace(model=Bundle(args.model.files, args.interface.data)))
+        self._interface = args.interface
+        self._limits = _index_limits(Flatbuffer.load(job.store, args.model))
 
     def open(self, *, as_deployed: bool = False) -> Subject:
         subject = super().open()

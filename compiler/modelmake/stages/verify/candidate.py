@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from modelmake.core.base.errors import StageError
@@ -15,6 +16,7 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.arrays import save_arrays
 from modelmake.runtime.model import MachineFault, Values
+from modelmake.stage_args.verify import ModelUnderTest
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.verify.subject import Subject
 
@@ -61,6 +63,12 @@ class Candidate(ABC):
         for name, values in groups.items():
             if values:
                 save_arrays(folder / f"{name}.npz", values)
+
+
+def load_candidate(job: Job, artifact: ModelUnderTest) -> Candidate:
+    """Make the subclass of `Candidate` that `artifact` names."""
+    candidate: Candidate = resolve_name(artifact.loader)(job, artifact)
+    return candidate
 
 
 def _is_machine_fault(error: BaseException | None) -> bool:

@@ -1,45 +1,28 @@
 """The `full` level: compare an artifact with its source."""
 
-import importlib
-from collections.abc import Callable, Mapping
+from pkgutil import resolve_name
 from typing import Any
 
 from modelmake.core.base.errors import DamageError, StageError
-from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError
-from modelmake.stages.verify.candidate import Candidate, Report
+from modelmake.stage_args.verify import FullCheckArgs, QualityLimits, StoredReference
+from modelmake.stages.verify.candidate import Candidate, Report, load_candidate
 from modelmake.stages.verify.check import check
 from modelmake.stages.verify.compare import Tolerance
 from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.judge import Judge, Mismatch
-from modelmake.stages.verify.limits import Limits
-from modelmake.stages.verify.onnx_subject import OnnxArtifact
+from modelmake.stages.verify.limits import MIN_COSINE, Limits
 from modelmake.stages.verify.quality import QualityJudge
 
 
-def run(
-    job: Job,
-    *,
-    graph: Bundle | None,
-    model: Bundle,
-    samples: Bundle | None,
-    loader: str,
-    reference: Mapping[str, Any],
-    atol: float | None,
-    rtol: float | None,
-    inherited: bool = False,
-    calibration: Bundle | None = None,
-    limits: Mapping[str, Any] | None = None,
-    loss_remedy: str = "",
-    kind: Callable[..., Candidate] = OnnxArtifact,
-) -> Outputs:
-    """`limits` has fields of `Limits`. They take the place of the default tolerances."""
-    artifact = kind(job, graph, model)
-    real = Samples.first(job.store, samples, calibration, inherited=inherited)
-    module, _, function = loader.partition(":")
-    load_source = getattr(importlib.import_module(module), function)
+def run(job: Job, args: FullCheckArgs, *, loss_remedy: str = "") -> Outputs:
+    """Compare the artifact with its source. `loss_remedy` is the advice to give if it misses a limit."""
+    artifact, reference = load_candidate(job, args.artifact), args.reference
+    limits = None if args.limits is None else _with_defaults(args.limits)
+    real = Samples.first(job.store, args.samples, args.calibration, inherited=args.inherited)
+    load_source = resolve_name(reference.loader)
 
     def compare() -> Report:
         try:
@@ -47,20 +30,20 @@ def run(
             subject = artifact.open(as_deployed=limits is not None)
         except ModelError as error:
             # A rewrite must not lose a kernel. If the source has the same fault, loading it says so.
-            if error.__cause__ and isinstance(reference.get("model"), Bundle):
-                load_source(job, **reference)
+            if error.__cause__ and isinstance(reference, StoredReference):
+                load_source(job, reference)
                 raise StageError(f"its source runs here, but the artifact does not.\n  {error}") from error
             raise
         job.progress("loading the source")
-        source = load_source(job, **reference)
-        tolerance = Tolerance(atol, rtol)
+        source = load_source(job, reference)
+        tolerance = Tolerance(args.atol, args.rtol)
         judge: Judge = ExactJudge(tolerance, source, subject.prober)
         if limits is not None:
-            Limits(**limits).check_names(list(subject.traits))
+            limits.check_names(list(subject.traits))
             # Near ties are told by the source's scores. An engine's prober has those of its origin.
             ranker = source if hasattr(source, "ranked") else subject.prober
             judge = QualityJudge(
-                Limits(**limits), tolerance, has_samples=real is not None, ranker=ranker, remedy=loss_remedy
+                limits, tolerance, has_samples=real is not None, ranker=ranker, remedy=loss_remedy
             )
         job.progress("comparing")
         try:
@@ -74,12 +57,22 @@ def run(
         if report["status"] == "inconclusive":
             job.warn(f"its check is inconclusive: {report['reason']}")
         if limits is not None:
-            report |= {"size": model.size}
-            if isinstance(reference.get("model"), Bundle):
-                report["source_size"] = reference["model"].size
+            report |= {"size": args.artifact.model.size}
+            if isinstance(reference, StoredReference):
+                report["source_size"] = reference.model.size
         return report
 
     return artifact.report("full", compare)
+
+
+def _with_defaults(given: QualityLimits) -> Limits:
+    return Limits(
+        min_cosine=MIN_COSINE if given.min_cosine is None else given.min_cosine,
+        min_agreement=given.min_agreement,
+        min_channel_cosine=given.min_channel_cosine,
+        judge=given.judge,
+        in_16_bits=given.in_16_bits,
+    )
 
 
 def _located(source: Any, mismatch: Mismatch, artifact: Candidate) -> str | None:

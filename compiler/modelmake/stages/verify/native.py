@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from modelmake.core.store.bundle import Bundle
-from modelmake.core.worker.job import Job, Outputs
+from modelmake.core.worker.job import Job
 from modelmake.runtime import CannotRunHere, Model, ModelError, TensorSpec, load_model
 from modelmake.runtime.model import Array, Values, is_float
+from modelmake.stage_args.verify import NativeUnderTest
 from modelmake.stages.onnx.sessions import extract, open_model
 from modelmake.stages.onnx.slots import Graph, dimensions_in
-from modelmake.stages.verify import full, quick
 from modelmake.stages.verify.candidate import Candidate
 from modelmake.stages.verify.onnx_branches import Branches, has_branches
 from modelmake.stages.verify.onnx_graph import GraphFacts, output_shape
@@ -22,24 +21,18 @@ from modelmake.stages.verify.onnx_probe import OnnxProber
 from modelmake.stages.verify.subject import Interface, Ranking, Runner, Subject, Traits
 
 
-def run_full(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:
-    return full.run(job, kind=partial(NativeArtifact, **native), **args)
-
-
-def run_quick(job: Job, *, native: dict[str, Any], **args: Any) -> Outputs:
-    return quick.run(job, kind=partial(NativeArtifact, **native), **args)
-
-
 class NativeArtifact(Candidate):
-    """`graph` and `origin` are those of the ONNX model that it was made from, if there is one."""
+    """A model that `runtime.load_model` opens.
 
-    def __init__(
-        self, job: Job, graph: Bundle | None, model: Bundle, *, origin: Bundle | None = None
-    ) -> None:
-        super().__init__(job, model)
-        self._data, self._size = model.data, model.size
-        self._facts = graph and GraphFacts(Graph.load(job.store, graph))
-        self._origin = origin
+    Its bundle has the model file first. The bundle's data has `inputs` and `outputs`, as `slots.signature`
+    spells them, and may have `dimensions`, as `Graph` stores them.
+    """
+
+    def __init__(self, job: Job, args: NativeUnderTest) -> None:
+        super().__init__(job, args.model)
+        self._data, self._size = args.model.data, args.model.size
+        self._facts = args.graph and GraphFacts(Graph.load(job.store, args.graph))
+        self._origin = args.origin
 
     def open(self, *, as_deployed: bool = False) -> Subject:
         try:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from modelmake.core.base.errors import StageError
-from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.runtime import CannotRunHere
 from modelmake.runtime.model import Values
+from modelmake.stage_args.verify import OnnxUnderTest
 from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.sessions import Session, open_model
 from modelmake.stages.onnx.slots import Graph, checker_fault
@@ -22,10 +22,10 @@ from modelmake.stages.verify.subject import Subject
 
 
 class OnnxArtifact(Candidate):
-    def __init__(self, job: Job, graph: Bundle, model: Bundle) -> None:
-        super().__init__(job, model)
-        self._graph = Graph.load(job.store, graph)
-        self._runs = Runs(job, model)
+    def __init__(self, job: Job, args: OnnxUnderTest) -> None:
+        super().__init__(job, args.model)
+        self._graph = Graph.load(job.store, args.graph)
+        self._runs = Runs(job, args.model)
 
     def open(self, *, as_deployed: bool = False) -> Subject:
         """Check the graph, and load it."""

@@ -1,16 +1,15 @@
 """Another ONNX model as the source that an artifact is compared with."""
 
-from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
 import onnx
 
 from modelmake.core.base.errors import StageError
-from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.model import Values
+from modelmake.stage_args.verify import OnnxReference
 from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.sessions import Session, open_model
 from modelmake.stages.onnx.slots import Graph
@@ -23,13 +22,13 @@ from modelmake.stages.verify.subject import Ranking
 
 
 class ModelReference:
-    """If its own check has just run it, it is loaded only on need."""
+    """Runs an ONNX model. Results that its own check has just saved are reused, without loading it."""
 
-    def __init__(self, job: Job, *, model: Bundle, libraries: Sequence[Path] = ()) -> None:
+    def __init__(self, job: Job, args: OnnxReference) -> None:
         self._job = job
-        self._model = model
-        self._libraries = libraries
-        self._runs = None if libraries else Runs(job, model)
+        self._model = args.model
+        self._libraries = args.libraries
+        self._runs = None if args.libraries else Runs(job, args.model)
         self._session = None if self._runs and self._runs.exist() else self._load()
 
     def __call__(self, feeds: Values) -> Values:

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
+from modelmake.stage_args.merge import MergeSamplesArgs, PartsReference
 from modelmake.stages.onnx.merge import reference, samples
 from tests.stages.onnx.small_models import (
     dense,
@@ -140,7 +141,9 @@ def test_the_reference_runs_the_parts_in_turn(job):
     wiring = merge_graphs(job, [part["graph"] for part in parts], outputs=outputs)["wiring"]
     wiring = Bundle.decode(wiring.encode())
     x = floats(2, 32)
-    results = reference.load(job, parts=[part["original"] for part in parts], wiring=wiring)({"input": x})
+    results = reference.load(job, PartsReference(parts=[part["original"] for part in parts], wiring=wiring))(
+        {"input": x}
+    )
     product = x @ floats(32, 32, seed=1)
     assert list(results) == list(outputs)
     assert_allclose(
@@ -163,7 +166,7 @@ def test_samples_are_inherited_for_exposed_inputs_and_joined_where_their_sizes_a
     first = stored(job, "a", {"input": X}, {"input": X})
     second = stored(job, "b", {"input": -X, "k": 2 * X}, {"input": floats(5, 3), "k": floats(5, 3)})
     composite = merge_graphs(job, graphs, prefix_io=True)
-    result = samples.run(job, **composite, samples=[first, second, first])["samples"]
+    result = samples.run(job, MergeSamplesArgs(**composite, samples=[first, second, first]))["samples"]
     assert result.data["names"] == ["a0 with b0", "a1", "b1"]
     assert result.files == {
         "0/K00-input": first.files["0/input"],

@@ -4,6 +4,7 @@ import onnx
 import pytest
 
 from modelmake.core.base.errors import StageError
+from modelmake.stage_args.onnx import OPSETS
 from modelmake.stages.onnx.opset import convert_opset, schemas
 from modelmake.stages.onnx.opset.registry import LOWERING, RAISING
 from tests.stages.onnx.opset.comparing import (
@@ -99,9 +100,9 @@ def test_a_target_out_of_range_is_refused(opset):
 
 def test_the_newest_target_is_the_newest_that_onnx_runtime_loads():
     text, feeds = "g (float[2] x) => (float[2] y) { y = Relu(x) }", {"x": floats(2)}
-    run(parse(schemas.TARGETS[-1], text), feeds)
+    run(parse(OPSETS[-1], text), feeds)
     with pytest.raises(Exception, match=r"(?i)opset"):
-        run(parse(schemas.TARGETS[-1] + 1, text), feeds)
+        run(parse(OPSETS[-1] + 1, text), feeds)
 
 
 def test_each_adapter_is_for_a_real_change():

@@ -8,19 +8,21 @@ import onnx
 from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.worker.job import Job
 from modelmake.runtime.model import Values
+from modelmake.stage_args.merge import PartsReference
+from modelmake.stage_args.verify import OnnxReference
 from modelmake.stages.onnx.merge.wiring import Port, Wiring
 from modelmake.stages.verify.reference import ModelReference
 from modelmake.stages.verify.subject import Runner
 
 
-def load(job: Job, *, parts: Sequence[Bundle], wiring: Bundle) -> Runner:
-    wires = Wiring.decode(wiring.data)
+def load(job: Job, args: PartsReference) -> Runner:
+    wires = Wiring.decode(args.wiring.data)
     loaded: dict[bytes, Runner] = {}
     models = []
-    for index, part in enumerate(parts):
+    for index, part in enumerate(args.parts):
         part = _with_outputs(part, wires.taken_from(index))
         if (key := part.encode()) not in loaded:
-            loaded[key] = ModelReference(job, model=part)
+            loaded[key] = ModelReference(job, OnnxReference(model=part))
         models.append(loaded[key])
 
     def run_in_turn(feeds: Values) -> dict[str, Any]:

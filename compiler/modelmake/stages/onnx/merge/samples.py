@@ -1,6 +1,6 @@
 """Gives a composite the samples of the parts whose inputs it exposes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.merge import MergeSamplesArgs
 from modelmake.stages.onnx.merge.wiring import Wiring
 from modelmake.stages.onnx.slots import Graph, signature
 
@@ -17,14 +18,15 @@ class _Sample(NamedTuple):
     files: dict[str, StoredFile]
 
 
-def run(job: Job, *, graph: Bundle, wiring: Bundle, samples: Sequence[Bundle | None]) -> Outputs:
+def run(job: Job, args: MergeSamplesArgs) -> Outputs:
     """The n-th samples of the parts become one, where their inputs and their sizes allow it."""
-    wires = Wiring.decode(wiring.data)
+    wires = Wiring.decode(args.wiring.data)
     shapes = {
-        value["name"]: value["shape"] for value in signature(Graph.load(job.store, graph).model)["inputs"]
+        value["name"]: value["shape"]
+        for value in signature(Graph.load(job.store, args.graph).model)["inputs"]
     }
     rows: dict[int, list[_Sample]] = {}
-    for part, bundle in enumerate(samples):
+    for part, bundle in enumerate(args.samples):
         if bundle is None:
             continue
         origins = {name: wires.origin(source) for name, source in wires.feeds[part].items()}

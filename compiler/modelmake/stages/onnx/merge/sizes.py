@@ -35,7 +35,7 @@ class _Group:
     """Symbols that are equal."""
 
     symbols: list[Symbol]
-    facts: Dimension = field(default_factory=Dimension)
+    bounds: Dimension = field(default_factory=Dimension)
     number: int | None = None
     public: list[Symbol] = field(default_factory=list)
     """Its places among the composite's inputs."""
@@ -49,9 +49,9 @@ class Sizes:
         self._groups: dict[Symbol, _Group] = {}
         self._names = Names()
 
-    def declare(self, part: int, names: Iterable[str], facts: Mapping[str, Dimension]) -> None:
+    def declare(self, part: int, names: Iterable[str], bounds: Mapping[str, Dimension]) -> None:
         for name in names:
-            self._group(Symbol(part, name)).facts = facts.get(name, Dimension())
+            self._group(Symbol(part, name)).bounds = bounds.get(name, Dimension())
 
     def number(self, size: Size) -> int | None:
         return self._group(size).number if isinstance(size, Symbol) else size
@@ -66,24 +66,26 @@ class Sizes:
         if first is second:
             return True
         numbers = {first.number, second.number} - {None}
-        facts = _intersect(first.facts, second.facts)
+        bounds = _intersect(first.bounds, second.bounds)
         if len(numbers) > 1 or not all(
-            facts.allows(size) for size in (*numbers, facts.low) if size is not None
+            bounds.allows(size) for size in (*numbers, bounds.low) if size is not None
         ):
             return False
         first.symbols += second.symbols
-        first.facts, first.number = facts, next(iter(numbers), None)
+        first.bounds, first.number = bounds, next(iter(numbers), None)
         self._groups.update(dict.fromkeys(second.symbols, first))
         return True
 
     def expose(self, sizes: Iterable[Size]) -> dict[str, Dimension]:
-        """Let the sizes of the composite's inputs pick their names first, and return their facts."""
+        """Let the sizes of the composite's inputs pick their names first, and return their bounds."""
         symbols = [size for size in sizes if isinstance(size, Symbol)]
         for symbol in symbols:
             self._group(symbol).public.append(symbol)
-        spelled = {self.spell(symbol): self._group(symbol).facts for symbol in symbols}
+        spelled = {self.spell(symbol): self._group(symbol).bounds for symbol in symbols}
         return {
-            name: facts for name, facts in spelled.items() if isinstance(name, str) and facts != Dimension()
+            name: bounds
+            for name, bounds in spelled.items()
+            if isinstance(name, str) and bounds != Dimension()
         }
 
     def spell(self, size: Size) -> int | str | None:
@@ -103,7 +105,7 @@ class Sizes:
         if not isinstance(size, Symbol):
             return "?" if size is None else str(size)
         group, name = self._group(size), size.name if is_name(size.name) else "?"
-        low, high = group.facts.low, group.facts.high
+        low, high = group.bounds.low, group.bounds.high
         if group.number is not None:
             return f"{name}={group.number}"
         return name if low is None and high is None else f"{name}={low or 0}..{high or ''}"
@@ -130,7 +132,7 @@ class Sizes:
 
 
 def _intersect(first: Dimension, second: Dimension) -> Dimension:
-    low = max((facts.low for facts in (first, second) if facts.low is not None), default=None)
-    high = min((facts.high for facts in (first, second) if facts.high is not None), default=None)
-    examples = (facts.example for facts in (first, second) if facts.example is not None)
+    low = max((bounds.low for bounds in (first, second) if bounds.low is not None), default=None)
+    high = min((bounds.high for bounds in (first, second) if bounds.high is not None), default=None)
+    examples = (bounds.example for bounds in (first, second) if bounds.example is not None)
     return Dimension(next((n for n in examples if Dimension(None, low, high).allows(n)), None), low, high)

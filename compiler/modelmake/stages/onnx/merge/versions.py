@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import onnx
 
 from modelmake.core.base.errors import StageError
+from modelmake.stage_args.onnx import OPSETS
 from modelmake.stages.onnx.opset import convert_opset
-from modelmake.stages.onnx.opset.schemas import TARGETS
 from modelmake.stages.onnx.protos import (
     FREE_INITIALIZERS,
     drop_stored_inputs,
@@ -24,10 +24,10 @@ def common_opsets(models: Sequence[onnx.ModelProto], labels: Sequence[str]) -> d
     used = [_used_opsets(model) for model in models]
     for own in used:
         opsets |= {domain: max(version, opsets.get(domain, 0)) for domain, version in own.items()}
-    opsets.setdefault("", max(_imports(model).get("", TARGETS[0]) for model in models))
+    opsets.setdefault("", max(_imports(model).get("", OPSETS[0]) for model in models))
     if any(own.get("", opsets[""]) != opsets[""] for own in used):
         # `make_model` stamps an opset that is too new to convert to, or for ONNX Runtime to load.
-        opsets[""] = min(opsets[""], TARGETS[-1])
+        opsets[""] = min(opsets[""], OPSETS[-1])
     for model, label, own in zip(models, labels, used, strict=True):
         if model.ir_version < FREE_INITIALIZERS:
             drop_stored_inputs(model)

@@ -3,15 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import onnx
 
 from modelmake.core.base.errors import StageError, suggest
+from modelmake.stage_args.merge import ChosenOutput, Link
 from modelmake.stages.onnx.scopes import defined_names, stored_names
-
-Reference: TypeAlias = tuple[Any, Any]
-"""`(part, name)` as a rule gives it. A name of None leaves the choice to us, and so does a part of None."""
 
 
 class Port(NamedTuple):
@@ -87,11 +85,11 @@ class Part:
 def wire(
     parts: Sequence[Part],
     order: Sequence[int],
-    links: Sequence[tuple[Reference, Reference | str]],
-    chosen: Sequence[tuple[str | None, Reference]] | None,
+    links: Sequence[Link],
+    chosen: Sequence[ChosenOutput] | None,
     prefix_io: bool,
 ) -> Wiring:
-    """`links` pairs an input with its source. `chosen` pairs an output's new name, if any, with its port."""
+    """Settle the source of each part's inputs, and the composite's inputs and outputs."""
     sources: dict[Port, Port | str] = {}
     for (part, name), source in links:
         origin = source if isinstance(source, str) else Port(source[0], parts[source[0]].value(source[1]))
@@ -122,10 +120,13 @@ def wire(
     return wiring
 
 
-def _find(parts: Sequence[Part], sources: Mapping[Port, Port | str], part: int | None, name: str) -> Port:
+def _find(
+    parts: Sequence[Part], sources: Mapping[Port, Port | str], part: int | None, name: str | None
+) -> Port:
     """The port that an entry of `outputs` means. Of equal bare names, one that feeds nothing comes first."""
     if part is not None:
         return Port(part, parts[part].value(name))
+    assert name
     every = [Port(index, output) for index, each in enumerate(parts) for output in each.outputs]
     named = [port for port in every if name in (port.name, parts[port.part].prefix + port.name)]
     found = [port for port in named if port not in sources.values()] or named

@@ -6,10 +6,10 @@ from copy import deepcopy
 import onnx
 
 from modelmake.core.base.errors import StageError
+from modelmake.stage_args.onnx import OPSETS
 from modelmake.stages.onnx.opset.converter import Converter, Obstacle
 from modelmake.stages.onnx.opset.inference import annotate_model, without_stale_sizes
 from modelmake.stages.onnx.opset.ir_version import lowest_ir_version, set_ir_version
-from modelmake.stages.onnx.opset.schemas import TARGETS
 from modelmake.stages.onnx.protos import standard_opset
 
 __all__ = ["convert_opset", "lowest_ir_version", "set_ir_version"]
@@ -21,8 +21,8 @@ def convert_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     if sources <= {opset}:
         return deepcopy(model)
     # Old models may be raised to meet each other below the range, as when they are merged.
-    if opset > TARGETS[-1] or opset < min(TARGETS[0], max(sources)):
-        raise StageError(f"cannot convert to opset {opset}.\nChoose one from {TARGETS[0]} to {TARGETS[-1]}.")
+    if opset > OPSETS[-1] or opset < min(OPSETS[0], max(sources)):
+        raise StageError(f"cannot convert to opset {opset}.\nChoose one from {OPSETS[0]} to {OPSETS[-1]}.")
     if max(sources) > (newest := onnx.defs.onnx_opset_version()):
         raise StageError(
             f"the source has opset {max(sources)}, and the installed onnx knows only those up to {newest}.\n"
@@ -40,9 +40,7 @@ def convert_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
 
     source = standard_opset(model) or opset
     lowering = opset < source
-    others = [
-        n for n in (TARGETS if lowering else reversed(TARGETS)) if n != opset and (n > opset) == lowering
-    ]
+    others = [n for n in (OPSETS if lowering else reversed(OPSETS)) if n != opset and (n > opset) == lowering]
     works = next((n for n in others if n == source or not Converter(model, n).run(annotated)[1]), None)
     if works is None:
         remedy = "Replace those nodes in the source, or leave its opset as it is."

@@ -7,9 +7,6 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema
 
-TARGETS = range(11, 29)
-"""Up to the newest opset that ONNX Runtime loads."""
-
 REVIEWED = range(8, 29)
 """The opsets whose changes have been read. Among them, each change of meaning has an adapter."""
 

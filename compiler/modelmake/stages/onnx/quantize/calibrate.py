@@ -9,6 +9,7 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere
 from modelmake.runtime.model import Array
+from modelmake.stage_args.quantize import CalibrateArgs
 from modelmake.stages.calibration import REMEDY, calibration_runs
 from modelmake.stages.onnx.quantize.layers import static_nodes
 from modelmake.stages.onnx.quantize.nodes import Nodes
@@ -20,8 +21,8 @@ from modelmake.stages.verify.onnx_graph import GraphFacts
 _REDUCTIONS = ("ReduceMin", "ReduceMax")
 
 
-def run(job: Job, *, model: Bundle, graph: Bundle, samples: Bundle) -> Outputs:
-    path = extract(job, model)
+def run(job: Job, args: CalibrateArgs) -> Outputs:
+    path = extract(job, args.model)
     proto = onnx.load(path, load_external_data=False)
     stored = {tensor.name for tensor in proto.graph.initializer}
     touched = (
@@ -41,8 +42,8 @@ def run(job: Job, *, model: Bundle, graph: Bundle, samples: Bundle) -> Outputs:
         ) from error
 
     bounds = dict.fromkeys(tensors, np.zeros(2, np.float32))
-    interface = GraphFacts(Graph.load(job.store, graph)).interface()
-    for label, values in calibration_runs(job, samples, interface, measuring.run):
+    interface = GraphFacts(Graph.load(job.store, args.graph)).interface()
+    for label, values in calibration_runs(job, args.samples, interface, measuring.run):
         for name, (low, high) in results.items():
             seen = bounds[name]
             bounds[name] = np.stack([np.minimum(seen[0], values[low]), np.maximum(seen[1], values[high])])

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.quantize import FoldArgs
 from modelmake.stages.onnx.opset import convert_opset, lowest_ir_version
 from modelmake.stages.onnx.optimize import fold_and_fuse, open_ir, original_nodes, store_ir
 from modelmake.stages.onnx.origins import Origin, Origins, load_origins, result_of
@@ -20,17 +21,17 @@ from modelmake.stages.onnx.slots import Graph
 _LOWEST_OPSET = {"int8-dynamic": 11, "int8": 13}
 
 
-def run(job: Job, *, model: Bundle, graph: Bundle, mode: str) -> Outputs:
-    path = extract(job, model)
-    source = Graph.load(job.store, graph)
+def run(job: Job, args: FoldArgs) -> Outputs:
+    path = extract(job, args.model)
+    source = Graph.load(job.store, args.graph)
     proto = onnx.load(path, load_external_data=False)
-    if mode != "fp16":
+    if args.mode != "fp16":
         _transpose_gemm_weights(proto.graph)
     folded = open_ir(proto, path.parent, keep_defaults=False)
-    fold_and_fuse(folded, every_transpose=mode != "fp16")
-    layers = _name_nodes(folded, source.model.graph, load_origins(job.store, graph, source.model.graph))
+    fold_and_fuse(folded, every_transpose=args.mode != "fp16")
+    layers = _name_nodes(folded, source.model.graph, load_origins(job.store, args.graph, source.model.graph))
     outputs = store_ir(job, folded, source.dimensions)
-    lowest = _LOWEST_OPSET.get(mode, 0)
+    lowest = _LOWEST_OPSET.get(args.mode, 0)
     if (standard_opset(proto) or lowest) < lowest:
         raised = convert_opset(Graph.load(job.store, outputs["graph"]).model, lowest)
         raised.ir_version = max(raised.ir_version, lowest_ir_version(raised))

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import onnx
 
-from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.runtime.model import Values, is_float
+from modelmake.stage_args.quantize import UnquantizedReference
+from modelmake.stage_args.verify import OnnxReference
 from modelmake.stages.layer_loss import Loss, layer_loss, worst_layers
 from modelmake.stages.onnx.quantize.layers import FLOAT_RESULTS, Layer, layer_name
 from modelmake.stages.onnx.sessions import extract, open_copy
@@ -17,13 +18,11 @@ _OWN = "/as computed"
 
 
 class UnquantizedModel(ModelReference):
-    def __init__(
-        self, job: Job, *, model: Bundle, folded: Bundle, layers: Bundle, parts: Mapping[str, str]
-    ) -> None:
-        super().__init__(job, model=model)
-        self._folded = folded
-        self._layers = layers.data
-        self._parts = parts
+    def __init__(self, job: Job, args: UnquantizedReference) -> None:
+        super().__init__(job, OnnxReference(model=args.model))
+        self._folded = args.folded
+        self._layers = args.layers.data
+        self._parts = args.parts
 
     def locate(self, feeds: Values, model_path: Path) -> str | None:
         """Give each layer the source's own values as inputs, so that what it loses is its own doing."""

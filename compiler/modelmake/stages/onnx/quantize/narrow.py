@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 
 from modelmake.core.base.errors import StageError
-from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import Array
+from modelmake.stage_args.quantize import NarrowArgs
 from modelmake.stages.onnx.protos import attribute
 from modelmake.stages.onnx.quantize.calibrate import stored_ranges
 from modelmake.stages.onnx.quantize.half.convert import to_float16
@@ -33,34 +33,21 @@ from modelmake.stages.onnx.split import split
 _BYTES = (onnx.TensorProto.UINT8, onnx.TensorProto.INT8)
 
 
-def run(
-    job: Job,
-    *,
-    model: Bundle,
-    graph: Bundle,
-    layers: Bundle,
-    ranges: Bundle | None,
-    kept: Bundle | None,
-    mode: str,
-    per_channel: bool,
-    exclude: Sequence[str],
-    parts: Mapping[str, str] | None = None,
-    must_change: bool = True,
-) -> Outputs:
-    """`ranges` is what `calibrate` gives for "int8", and `kept` what `half.survey` gives for "fp16"."""
-    source = Graph.load(job.store, graph)
+def run(job: Job, args: NarrowArgs) -> Outputs:
+    mode, exclude, per_channel = args.mode, args.exclude, args.per_channel
+    source = Graph.load(job.store, args.graph)
     main = source.model.graph
-    excluded = excluded_nodes(main, layers.data, exclude, parts)
+    excluded = excluded_nodes(main, args.layers.data, exclude, args.parts)
     if mode != "fp16" and not weighted_nodes(main, mode, excluded):
         raise _nothing(mode, exclude)
-    path, result = extract(job, model), job.scratch / "result.onnx"
-    if kept is not None:
-        able, narrow = to_float16(path, result, excluded, kept_nodes(kept))
-        if must_change and not able:
+    path, result = extract(job, args.model), job.scratch / "result.onnx"
+    if args.kept is not None:
+        able, narrow = to_float16(path, result, excluded, kept_nodes(args.kept))
+        if args.must_change and not able:
             raise _nothing(mode, exclude)
         if able and not narrow:
             job.warn("fp16 changes nothing here: every layer has values that float16 cannot hold")
-    elif ranges is None:
+    elif args.ranges is None:
         nodes = weighted_nodes(main, mode, excluded)
         whole = [node for node in nodes if per_channel and not takes_channel_scales(node, main)]
         by_channel = [node for node in nodes if node not in whole]
@@ -70,7 +57,7 @@ def run(
             path = partly
         _to_dynamic_int8(path, result, whole or nodes, per_channel and not whole)
     else:
-        bounds = stored_ranges(job.store, ranges)
+        bounds = stored_ranges(job.store, args.ranges)
         _to_static_int8(path, result, static_nodes(main, excluded), per_channel, bounds)
     narrowed, slots = split(job.store, result)
     if mode != "fp16" and _count_bytes(narrowed.model.graph) <= _count_bytes(main):

@@ -6,8 +6,8 @@ from pathlib import Path
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.onnx import MODEL_FILE, ImportArgs
 from modelmake.stages.download.digest import check_sha256
-from modelmake.stages.onnx.link import MODEL_FILE
 from modelmake.stages.onnx.slots import CONSTANT_NODES, Graph, Slot, signature
 from modelmake.stages.onnx.split.hoist import hoist_weights
 from modelmake.stages.onnx.split.order import sort_nodes
@@ -15,11 +15,11 @@ from modelmake.stages.onnx.split.reader import OnnxFile
 from modelmake.stages.onnx.split.structure import Structure
 
 
-def run(job: Job, *, path: Path, label: str, sha256: str | None) -> Outputs:
+def run(job: Job, args: ImportArgs) -> Outputs:
     """Besides "graph" and "slots", give the files as they are, as "original", to verify against."""
-    file = OnnxFile(job.store, path, label, partial(job.sibling, path))
-    if sha256:
-        check_sha256(path, label, sha256)
+    file = OnnxFile(job.store, args.path, args.label, partial(job.sibling, args.path))
+    if args.sha256:
+        check_sha256(args.path, args.label, args.sha256)
     original = Bundle(file.files(MODEL_FILE), signature(file.model))
     graph, slots, from_nodes = _split(file)
     saved = graph.save(job.store)

@@ -1,11 +1,10 @@
 """The source of a float16 engine, which can say in which layers float16 loses most."""
 
 from pathlib import Path
-from typing import Any
 
-from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.runtime.model import Values
+from modelmake.stage_args.quantize import Float16EngineReference
 from modelmake.stages.onnx.quantize.half.convert import to_float16
 from modelmake.stages.onnx.quantize.half.survey import kept_nodes
 from modelmake.stages.onnx.quantize.losses import UnquantizedModel
@@ -13,9 +12,9 @@ from modelmake.stages.onnx.sessions import extract
 
 
 class EngineSource(UnquantizedModel):
-    def __init__(self, job: Job, *, kept: Bundle, **others: Any) -> None:
-        super().__init__(job, **others)
-        self._kept = kept
+    def __init__(self, job: Job, args: Float16EngineReference) -> None:
+        super().__init__(job, args)
+        self._kept = args.kept
 
     def locate(self, feeds: Values, model_path: Path) -> str | None:
         """An engine cannot be looked into, so the ONNX model with the same float16 nodes stands in for it."""

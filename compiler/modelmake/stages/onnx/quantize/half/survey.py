@@ -10,6 +10,7 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.model import Values
+from modelmake.stage_args.quantize import SurveyArgs
 from modelmake.stages.calibration import REMEDY
 from modelmake.stages.onnx.quantize.half.channels import OutputChannels
 from modelmake.stages.onnx.quantize.half.choose import float32_nodes
@@ -30,24 +31,14 @@ FLOAT32_NODES = "float32_nodes"
 _FURTHER_STYLES = (Style(floats="positive", padded=False), Style(floats="negative"))
 
 
-def run(
-    job: Job,
-    *,
-    model: Bundle,
-    graph: Bundle,
-    without_plugins: Bundle | None,
-    samples: Bundle | None,
-    inherited: bool,
-    calibration: Bundle | None,
-) -> Outputs:
-    """`without_plugins` is run in the model's place. Values that have the same name in both are the same."""
-    path = extract(job, model)
+def run(job: Job, args: SurveyArgs) -> Outputs:
+    path = extract(job, args.model)
     flow = runnable = Flow(onnx.load(path, load_external_data=False), path.parent)
-    if without_plugins:
-        path = extract(job, without_plugins)
+    if args.without_plugins:
+        path = extract(job, args.without_plugins)
         runnable = Flow(onnx.load(path, load_external_data=False), path.parent)
-    interface = GraphFacts(Graph.load(job.store, graph)).interface()
-    real = Samples.first(job.store, samples, calibration, inherited=inherited)
+    interface = GraphFacts(Graph.load(job.store, args.graph)).interface()
+    real = Samples.first(job.store, args.samples, args.calibration, inherited=args.inherited)
     try:
         if not all(spec.is_tensor for spec in interface.inputs):
             raise CannotRunHere("it has an input that is not a tensor")

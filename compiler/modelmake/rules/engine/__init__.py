@@ -2,22 +2,23 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, Unpack
 
-from modelmake.core.graph.action import Machine, Memory, Output
-from modelmake.rules.actions.link import link
-from modelmake.rules.actions.native_artifact import native_artifact
-from modelmake.rules.actions.quantization import fold, narrow, survey, unquantized
-from modelmake.rules.actions.verify import Checker, Reference, eager_reference
-from modelmake.rules.base import preload
+from modelmake.core.graph.action import Machine as Machine
+from modelmake.core.graph.action import Memory as Memory
+from modelmake.core.graph.action import Output as Output
+from modelmake.rules.base import preload as preload
 from modelmake.rules.base.keyword_checker import as_list
-from modelmake.rules.base.rule import Artifact, Data, Rule, Source, Target, TargetFile
-from modelmake.rules.inputs.data import data_input, data_label
+from modelmake.rules.base.rule import Artifact, Data, Rule, Source, Target
+from modelmake.rules.base.rule import TargetFile as TargetFile
+from modelmake.rules.engine.backends import EngineBuilder, is_python
+from modelmake.rules.inputs.data import data_input as data_input
+from modelmake.rules.inputs.data import data_label
 from modelmake.rules.inputs.download import is_remote
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.keywords.limits import checked_limits
 from modelmake.rules.keywords.options import ModelOptions
+from modelmake.stage_args.engines import Ranges
 
 _PRECISIONS = {
     "onnxruntime": ("fp32",),
@@ -29,10 +30,6 @@ _LOWER_PRECISION = {
     "tensorrt": 'Use "fp16", or start from a model with symmetric int8 QuantizeLinear nodes.',
     "executorch": 'Give its export dtype="float16".',
 }
-# Spelled out so that the planning process need not import the runtime. A test compares the two.
-TENSORRT_PACKAGES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
-_HALVING = {"mode": "fp16", "per_channel": False, "exclude": [], "must_change": False}
-_MEMORY = Memory(600 << 20, per_input_byte=4.0)
 
 
 def engine(
@@ -71,7 +68,7 @@ def engine(
             By default, all but key-value caches.
     """
     rule = Rule(engine, name, options, ModelOptions)
-    label = source_label(rule, source)
+    source_label(rule, source)
     rule.choice("backend", backend, _PRECISIONS)
     if precision not in _PRECISIONS[backend] and str(precision).startswith(("int", "fp16")):
         remedy = _LOWER_PRECISION.get(backend, "Build it from a quantize().")
@@ -80,74 +77,27 @@ def engine(
     bounds = _ranges(rule, ranges)
     plugin_files = _plugin_files(rule, backend, plugins)
     gpus = _architectures(rule, backend, architectures)
-    limits = checked_limits(
-        rule,
-        min_cosine=min_cosine,
-        min_agreement=min_agreement,
-        min_channel_cosine=min_channel_cosine,
-        judge=judge,
+    limits = checked_limits(rule, min_cosine, min_agreement, min_channel_cosine, judge)
+
+    builder = EngineBuilder(
+        rule=rule, ranges=bounds, precision=precision, plugins=plugin_files, limits=limits
     )
 
-    def build(args: Mapping[str, Any], modules: tuple[str, ...] = preload.ONNX) -> Output:
-        args = {**args, "ranges": bounds, "system": Machine("system")}
-        return rule.action("engine", f"engines.{backend}:run", args, preload=modules, memory=_MEMORY)["model"]
-
-    def checker(**args: Any) -> Checker:
-        running = {"processor": Machine("processor"), "limits": limits, **args}
-        return Checker("engines.verify:run_full", "engines.verify:run_quick", {"engine": running})
-
-    def from_torch() -> Artifact:
-        rule.require("executorch", "executorch")
-        if (model := rule.torch_model(source)) is None:
-            raise rule.error(
-                f'ExecuTorch starts from a PyTorch model, and "{label}" is not an export() target.\n'
-                "Give it one, or choose a backend that takes ONNX."
-            )
-        files = build({"model": model.source, "call": model.call}, model.preload)
-        return native_artifact(rule, files, eager_reference(model), samples=model.samples, checker=checker())
-
-    def from_onnx() -> Artifact:
+    def plan() -> Artifact:
+        if backend == "executorch":
+            return builder.executorch(source)
         model = onnx_source(rule, source)
-        kernels = [_plugin_input(rule, file) for file in plugin_files]
-        graph, weights = model.graph, model.weights
-        building: dict[str, Any] = {"plugins": kernels, "precision": precision}
-        running: dict[str, Any] = {"plugins": kernels}
-        folded = None
+        if backend == "tensorrt":
+            return builder.tensorrt(model, gpus)
         if backend == "openvino":
-            rule.require("openvino", "openvino")
-            if precision == "fp16":
-                folded = fold(rule, model, "fp16")
-                graph, weights = folded.graph, (folded.weights,)
-                building["kept"] = survey(rule, model, folded)
-        elif backend == "tensorrt":
-            running |= {"package": _tensorrt_package(rule), "gpu": Machine("gpu")}
-            gpu = "" if gpus else running["gpu"]
-            building |= {"package": running["package"], "architectures": gpus, "gpu": gpu}
-            if precision == "fp16":  # Its networks are strongly typed: the graph says what is in float16.
-                halved = narrow(rule, model, _HALVING)
-                graph, weights, building["kept"] = halved.graph, (halved.weights,), halved.kept
-                folded = halved.folded
-        linked = link(rule, graph, weights, metadata=model.metadata)["model"]
-        files = build({"graph": model.graph, "model": linked, **building})
-        origin = model.without_plugins or model
-        libraries = kernels if backend == "onnxruntime" else []
-        reference = Reference(
-            "verify.reference:ModelReference", {"model": origin.linked, "libraries": libraries}
-        )
-        if folded:
-            args = {**unquantized(model, folded).args, "model": origin.linked, "kept": building["kept"]}
-            reference = Reference("onnx.quantize.half.losses:EngineSource", args)
-        artifact = native_artifact(
-            rule, files, reference, samples=model.samples, origin=origin, checker=checker(**running)
-        )
-        return replace(artifact, plugins=tuple(_plugin_path(rule, file) for file in plugin_files))
+            return builder.openvino(model)
+        return builder.onnxruntime(model)
 
-    return rule.declare(from_torch if backend == "executorch" else from_onnx)
+    return rule.declare(plan)
 
 
-def _ranges(rule: Rule, ranges: Mapping[str, int | Sequence[int]] | None) -> dict[str, list[int | None]]:
-    """Each as [lowest, usual, highest], where the usual size may be None."""
-    bounds: dict[str, list[int | None]] = {}
+def _ranges(rule: Rule, ranges: Mapping[str, int | Sequence[int]] | None) -> Ranges:
+    bounds: dict[str, tuple[int, int | None, int]] = {}
     for name, value in (
         rule.expect("ranges", ranges, Mapping, 'a dict like {"batch": (1, 8)}') or {}
     ).items():
@@ -160,7 +110,7 @@ def _ranges(rule: Rule, ranges: Mapping[str, int | Sequence[int]] | None) -> dic
             )
         if sizes != sorted(sizes) or not sizes[-1]:
             raise rule.error(f"ranges[{name!r}] is {value!r}, but its sizes must rise, to 1 or more.")
-        bounds[name] = [sizes[0], sizes[1] if len(sizes) == 3 else None, sizes[-1]]
+        bounds[name] = (sizes[0], sizes[1] if len(sizes) == 3 else None, sizes[-1])
     return dict(sorted(bounds.items()))
 
 
@@ -181,29 +131,6 @@ def _plugin_files(rule: Rule, backend: str, plugins: Data | Sequence[Data]) -> l
     for file in files:
         if is_remote(file):
             raise rule.error("plugins are run as code, so they must be files of the project or of a target.")
-        if _is_python(label := data_label(rule, "plugins", file)) and backend != "tensorrt":
+        if is_python(label := data_label(rule, "plugins", file)) and backend != "tensorrt":
             raise rule.error(f'only TensorRT has plugins in Python, and "{backend}" cannot load {label}.')
     return files
-
-
-def _plugin_input(rule: Rule, file: Data) -> object:
-    """A Python file counts as code, so that its comments do not, and its imports do."""
-    if isinstance(file, TargetFile) or not _is_python(rule.path("plugins", file)):
-        return data_input(rule, "plugins", file)
-    return rule.script("plugins", file)
-
-
-def _plugin_path(rule: Rule, file: Data) -> str | TargetFile:
-    return file if isinstance(file, TargetFile) else rule.path("plugins", file)
-
-
-def _is_python(path: str) -> bool:
-    return path.lower().endswith(".py")
-
-
-def _tensorrt_package(rule: Rule) -> str:
-    """It is in the key, since installing a preferred one changes nothing that an earlier run has read."""
-    package = next(filter(rule.is_installed, TENSORRT_PACKAGES), None)
-    if package is None:
-        rule.require("tensorrt", "tensorrt")
-    return package or ""

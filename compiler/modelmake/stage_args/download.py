@@ -1,0 +1,48 @@
+"""The arguments of the stages that download files."""
+
+from modelmake.core.graph.action import StageArgs
+from modelmake.core.store.bundle import Bundle
+
+
+class WebFileArgs(StageArgs):
+    """Downloads a file from a URL."""
+
+    stage = "modelmake.stages.download.web:run"
+
+    url: str
+    label: str
+    """The URL without its user name and password."""
+    name: str
+    is_onnx: bool
+    sha256: str | None
+    pinned: str | None
+
+
+class HubPinArgs(StageArgs):
+    """Resolves a revision on the Hugging Face hub to a commit."""
+
+    stage = "modelmake.stages.download.hub:pin"
+
+    repository: str
+    revision: str | None
+    pinned: str | None
+
+
+class HubFileArgs(StageArgs):
+    """Downloads one file from the hub."""
+
+    stage = "modelmake.stages.download.hub:file"
+
+    repository: str
+    commit: Bundle
+    name: str
+    is_onnx: bool
+
+
+class HubSnapshotArgs(StageArgs):
+    """Downloads the files that `from_pretrained` needs."""
+
+    stage = "modelmake.stages.download.hub:snapshot"
+
+    repository: str
+    commit: Bundle

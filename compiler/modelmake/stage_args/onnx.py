@@ -1,0 +1,68 @@
+"""The arguments of the stages that import, convert, optimize and link an ONNX model."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from modelmake.core.graph.action import StageArgs
+from modelmake.core.store.bundle import Bundle
+
+MODEL_FILE = "model.onnx"
+
+OPSETS = range(11, 29)
+"""The opsets that a model can be converted to, up to the newest that ONNX Runtime loads."""
+IR_VERSIONS = range(3, 15)
+
+FixedShapes: TypeAlias = Mapping[str, int | Sequence[int]]
+"""A size for each dynamic dimension that is named, or a shape for each input that is named."""
+
+
+class WeightTable(StageArgs):
+    """The values of a graph's slots: in `slots` itself, or in the `tensors` that it names."""
+
+    slots: Bundle
+    tensors: Bundle | None = None
+
+
+class ImportArgs(StageArgs):
+    """Splits an ONNX file into a slot graph and its weights."""
+
+    stage = "modelmake.stages.onnx.split:run"
+
+    path: Path
+    label: str
+    sha256: str | None
+
+
+class ConvertArgs(StageArgs):
+    """Rewrites a slot graph for another opset or IR version."""
+
+    stage = "modelmake.stages.onnx.convert:run"
+
+    graph: Bundle
+    opset: int | None
+    ir_version: int | None
+
+
+class OptimizeArgs(StageArgs):
+    """Folds constants and fuses nodes. `model` is the slot `graph`, linked."""
+
+    stage = "modelmake.stages.onnx.optimize:run"
+
+    model: Bundle
+    graph: Bundle
+    shapes: FixedShapes
+
+
+class LinkArgs(StageArgs):
+    """Joins a slot graph and its weights into a model's files."""
+
+    stage = "modelmake.stages.onnx.link:run"
+
+    graph: Bundle
+    weights: Sequence[WeightTable]
+    metadata: Mapping[str, str] = {}
+    external_data: bool | None = None
+    extras: Bundle | None = None
+    """Files to put beside the model."""
+    file_name: str = MODEL_FILE
