@@ -108,3 +108,11 @@ def test_pretrained_models_convert_and_verify(project, declaration):
         path = project.path(f"opset{opset}")
         onnx.checker.check_model(path, full_check=True)
         assert [entry.version for entry in onnx.load(path).opset_import if not entry.domain] == [opset]
+
+
+def test_a_new_opset_is_named_as_the_reason_to_convert_again(project):
+    write_block(project, seed=1)
+    project.rules('convert("old", "models/block.onnx", opset=13)')
+    project.build()
+    project.rules('convert("old", "models/block.onnx", opset=17)')
+    assert project.build().reason("old", "convert") == "opset 13 → 17"

@@ -240,3 +240,9 @@ def test_calibration_texts_go_through_the_models_own_tokenizer(project):
     project.build("small")
     report = project.manifest("small")["verification"]
     assert (report["status"], report["data"]) == ("passed", "samples")
+
+
+def test_an_fp16_model_reads_its_own_samples_once(project):
+    set_up(project)
+    project.rules('quantize("small", "net.onnx", mode="fp16", samples="data/*.npz")')
+    assert project.build().ran("samples") == ["small"]
