@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from modelmake.core.base.errors import StageError
+from modelmake.stage_args.verify import QualityLimits
 from modelmake.stages.onnx.slots import Dimension
 from tests.stages.onnx.small_models import floats, parse, unary
 
@@ -292,7 +293,9 @@ def test_a_lossy_branch_that_no_sample_takes_is_held_to_all_limits(verify, store
         return z + OFFSET if is_floats else z.argmax(1)
 
     samples = stored({"x": floats(16, 4), "n": np.array(1)})
-    report = verify(parse(text, k=np.array(60), offset=OFFSET), source, samples=samples, limits={})
+    report = verify(
+        parse(text, k=np.array(60), offset=OFFSET), source, samples=samples, limits=QualityLimits()
+    )
     assert report["status"] == status
 
 
@@ -306,7 +309,7 @@ def test_a_lossy_branch_is_not_compared_by_a_case_that_could_not_fail(verify, st
         parse(text, k=np.array(60)),
         lambda x, n: (-x if n == 60 else abs(x)).argmax(1),
         samples=stored({"x": x, "n": np.array(1)}),
-        limits={},
+        limits=QualityLimits(),
     )
     assert report["status"] == "inconclusive"
     assert 'give `samples` whose "n" take it' in report["reason"]
