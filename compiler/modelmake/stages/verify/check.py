@@ -16,7 +16,7 @@ from modelmake.stages.verify.compare import distance, is_inexact
 from modelmake.stages.verify.coverage import Coverage
 from modelmake.stages.verify.crashes import CrashError, guarded
 from modelmake.stages.verify.feeds import Samples
-from modelmake.stages.verify.judge import Judge, Mismatch
+from modelmake.stages.verify.judge import UNSTEADY_SOURCE, Judge, Mismatch
 from modelmake.stages.verify.reference import ModelReference
 from modelmake.stages.verify.sizes import spelled
 from modelmake.stages.verify.subject import Runner, Subject, Traits
@@ -51,7 +51,7 @@ def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judg
                 raise
             comparison.compare(substitute)
         if coverage:
-            coverage.note(case, is_compared=_is_judged(judge, case))
+            coverage.note(case, is_compared=judge.counts(case))
             if case.is_real and len(real) < _SAMPLES_PER_BRANCH:
                 real.append(case)
     assert first
@@ -79,11 +79,6 @@ def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judg
 def _copied(judge: Judge, source: Runner, subject: Subject) -> Judge:
     """A copy of `judge` with records of its own, and the same models."""
     return deepcopy(judge, {id(model): model for model in (source, subject.prober)})
-
-
-def _is_judged(judge: Judge, case: Case) -> bool:
-    """Whether the values of `case` are held to the limits. In a lossy check, only samples are."""
-    return judge.counts(replace(case, is_altered=False))
 
 
 def _all_cases(cases: Cases, coverage: Coverage | None, judge: Judge) -> Iterator[Case]:
@@ -233,7 +228,7 @@ class _Comparison:
                 self._compare_values(case, name, label, array, expected, traits)
             if expected.size and is_inexact(expected) and not np.isfinite(expected).any():
                 self._passed_over[name] = _UNDEFINED
-            elif expected.size and _is_judged(self._judge, case):
+            elif expected.size and self._judge.counts(case):
                 self._compared.add(name)
 
     def _compare_values(
@@ -255,10 +250,7 @@ class _Comparison:
                     "Look for dropout or noise that is switched on only in the artifact."
                 )
             elif self._varies(case, name, in_shape=False, runs=1):
-                mismatch.remedy = (
-                    "The source gives another result each time that it runs, and the artifact does not.\n"
-                    "An export freezes state, and the random numbers of Python and numpy."
-                )
+                mismatch.remedy = UNSTEADY_SOURCE
             raise
 
     def _varies(self, case: Case, name: str, *, in_shape: bool, runs: int = _RERUNS) -> bool:

@@ -14,7 +14,7 @@ from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.channel_layouts import ENOUGH_VALUES
 from modelmake.stages.verify.channels import Channels, OutputChannels
 from modelmake.stages.verify.compare import Tolerance
-from modelmake.stages.verify.judge import Judge, Mismatch, values_at
+from modelmake.stages.verify.judge import UNSTEADY_SOURCE, Judge, Mismatch, values_at
 from modelmake.stages.verify.subject import Prober, Ranking, Runner, Traits
 
 # Extreme values look for a wrong sign, infinity or NaN, and round worse than ordinary ones.
@@ -25,10 +25,6 @@ _KERNEL_ERROR = 1e-5
 _DROWNED_VALUES, _DROWNING_ERROR = 1 / 3, 0.05
 # On inputs this much larger, a denormal float32 from an exponential has become zero.
 _PAST_DENORMALS = 1.25
-_UNSTEADY = (
-    "The source gives another result each time that it runs, and the artifact does not.\n"
-    "An export freezes state, and the random numbers of Python and numpy."
-)
 
 
 @dataclass
@@ -72,7 +68,7 @@ class ExactJudge(Judge):
             if traits.random or (name in self._steady_outputs(case) and name in self._steady_outputs(first)):
                 raise
             what = f'output "{name}" of the source changes from run to run on the same inputs'
-            self._unsteady = Mismatch(what, first, remedy=_UNSTEADY, over_all=True)
+            self._unsteady = Mismatch(what, first, remedy=UNSTEADY_SOURCE, over_all=True)
 
     def excuses_shape(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> bool:
         """True when rounding alone gives the source that shape, as with a score on a threshold."""

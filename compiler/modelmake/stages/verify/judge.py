@@ -8,6 +8,11 @@ from modelmake.runtime.model import Array, Values
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.subject import Traits
 
+UNSTEADY_SOURCE = (
+    "The source gives another result each time that it runs, and the artifact does not.\n"
+    "An export freezes state, and the random numbers of Python and numpy."
+)
+
 
 class Mismatch(StageError):
     """The artifact and the source disagree on `case`; or `over_all` cases, of which that is an example."""
@@ -38,7 +43,7 @@ class Judge(ABC):
 
     def __init__(self) -> None:
         self.doubts: list[str] = []
-        """What it could not tell right from wrong, each with what to give. `conclude` adds to them."""
+        """The reasons why the check is inconclusive, each with its remedy. `conclude` adds to them."""
 
     def counts(self, case: Case) -> bool:
         """Whether it compares the values of this case."""

@@ -16,7 +16,7 @@ from modelmake.stages.verify.classifiers import Evidence
 from modelmake.stages.verify.compare import Tolerance, floored
 from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.judge import Judge, Mismatch, values_at
-from modelmake.stages.verify.limits import MIN_AGREEMENT, Limits, Loss, Miss
+from modelmake.stages.verify.limits import Limits, Loss, Miss
 from modelmake.stages.verify.padding import real_tokens
 from modelmake.stages.verify.subject import Ranking, Traits
 
@@ -58,15 +58,10 @@ class QualityJudge(Judge):
         self._ranker = ranker
         self._remedy = remedy or _REMEDY
         self._outputs: dict[str, Loss] = {}
-        self._unconfirmed_branch: Case | None = None
-        """The last case that was made up to take a branch, and on which the artifact was not near the source.
-
-        It proves no fault, since its values may lie outside what was calibrated. Nor does it prove the
-        branch right, so the branch counts as not taken.
-        """
 
     def counts(self, case: Case) -> bool:
-        return self._is_data(case) or (case.is_altered and case is not self._unconfirmed_branch)
+        """A resized or altered sample only shows that the shapes are right, and the values finite."""
+        return case.is_real == self._has_samples and not case.is_altered
 
     def covers(self, output: str) -> bool:
         return self._limits.covers(output)
@@ -74,11 +69,9 @@ class QualityJudge(Judge):
     def judge(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> None:
         if is_float(expected.dtype):
             self._require_finite(case, name, actual, expected)
-        if traits.random or not expected.size or not self.covers(_output_of(name, case)):
+        if traits.random or not expected.size:
             return
-        if not self._is_data(case):
-            if case.is_altered and not self._is_near(actual, expected):
-                self._unconfirmed_branch = case
+        if not (self.counts(case) and self.covers(_output_of(name, case))):
             return
         output = self._output(case, name, expected, traits)
         kept = real_tokens(case.feeds, name, expected)
@@ -89,7 +82,7 @@ class QualityJudge(Judge):
 
     def excuses_shape(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> bool:
         """A detector may keep more or fewer boxes. The difference counts as choices that differ."""
-        if traits.selects and self._is_data(case) and self.covers(_output_of(name, case)):
+        if traits.selects and self.counts(case) and self.covers(_output_of(name, case)):
             sizes = (actual.size, expected.size)
             self._output(case, name, expected, traits).agreement.add(
                 case, max(sizes) - min(sizes), max(sizes)
@@ -119,15 +112,6 @@ class QualityJudge(Judge):
             reason = "there is no real data, so its figures are from seeded inputs; give `samples`"
             return report | {"status": "quality not checked", "reason": reason}
         return report
-
-    def _is_data(self, case: Case) -> bool:
-        """Whether the loss is measured on this case. A resized sample only shows that shapes are right."""
-        return case.is_real == self._has_samples and not case.is_altered
-
-    def _is_near(self, actual: Array, expected: Array) -> bool:
-        if is_float(expected.dtype):
-            return compare.cosine(actual, expected) >= self._limits.min_cosine
-        return bool(np.mean(actual == expected) >= MIN_AGREEMENT)
 
     def _output(self, case: Case, name: str, expected: Array, traits: Traits) -> Loss:
         if name not in self._outputs:
