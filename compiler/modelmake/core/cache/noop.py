@@ -5,20 +5,21 @@ the same keys (see `keys.Resolver`), every read has the same value, and the fold
 never decides that something must run: a target whose entry does not hold goes the usual way.
 """
 
+import marshal
 import os
 from collections.abc import Container, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from modelmake.core.base.errors import ModelmakeError
-from modelmake.core.base.hashing import hash_json
+from modelmake.core.base.hashing import hash_bytes, hash_json
 from modelmake.core.base.stamps import stamp, stamp_of
 from modelmake.core.base.toposort import toposort
 from modelmake.core.cache.lookup import CacheLookup
 from modelmake.core.graph.action import Action
 from modelmake.core.graph.results import ActionResult, TargetResult
 from modelmake.core.graph.target import TargetNode
-from modelmake.core.inputs.keys import Resolver, key_of
+from modelmake.core.inputs.keys import Resolver
 from modelmake.core.inputs.reads import parse_read
 from modelmake.core.inputs.reads.code import ModelmakeRead
 from modelmake.core.inputs.reads.files import FileRead
@@ -132,12 +133,13 @@ class NoopCache:
 
     def _declaration(self, target: TargetNode) -> str:
         """Raises KeyError if a source has no state."""
-        keys = [(a.label, a.kind, key_of(a, _UNRESOLVED.inputs(a))) for a in target.actions]
+        keys = [(a.label, a.kind, a.stage, *_UNRESOLVED.rows(a)) for a in target.actions]
         checks = target.checks.values() if target in self._checked else ()
         outputs = [_UNRESOLVED.output(output) for output in (target.files, *checks)]
         sources = [(s.name, self._states[s], s in target.checked_sources) for s in target.sources]
         rule = (target.rule, target.unmet, target.warnings, target.is_model, target in self._checked)
-        return hash_json([keys, outputs, sources, rule, self._settings])
+        # This is several times as fast as JSON. Its version 2 gives equal values equal bytes.
+        return hash_bytes(marshal.dumps([keys, outputs, sources, rule, self._settings], 2))
 
     def _holds(self, target: TargetNode, entry: _NoopEntry) -> bool:
         if not self._is_unchanged(entry.other_reads) or entry.declaration != self._declaration(target):

@@ -5,7 +5,7 @@ dicts, lists and tuples, with inputs at any depth. Each kind of input says how i
 the stage receives for it. Paths are relative to the workspace, or absolute for what lies outside it.
 """
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import field, replace
 from functools import cached_property
 from pathlib import Path
@@ -263,12 +263,17 @@ def _below(where: str, key: object) -> str:
 
 def _has_parts(value: Any) -> bool:
     """Whether a value is keyed part by part. Plain data is keyed whole."""
-    return isinstance(value, Input | StageArgs) or any(_has_parts(item) for _, item in _items(value))
-
-
-def _items(value: Any) -> Iterator[tuple[Any, Any]]:
-    if isinstance(value, StageArgs):
-        return iter(vars(value).items())
     if isinstance(value, dict):
-        return iter(value.items())
-    return enumerate(value) if isinstance(value, list | tuple) else iter(())
+        return any(map(_has_parts, value.values()))
+    return (
+        any(map(_has_parts, value))
+        if isinstance(value, (list, tuple))
+        else isinstance(value, (Input, StageArgs))
+    )
+
+
+def _items(value: Any) -> Iterable[tuple[Any, Any]]:
+    """The parts of a value that has some, each with its name, key or position."""
+    if isinstance(value, StageArgs):
+        return vars(value).items()
+    return value.items() if isinstance(value, dict) else enumerate(value)

@@ -1,6 +1,6 @@
 """An action's key: the hash of its declared inputs. An explanation is the difference of the same inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from modelmake.core.base.hashing import hash_json, literal
@@ -8,7 +8,7 @@ from modelmake.core.graph import action as declared
 from modelmake.core.graph.action import Action, Output
 from modelmake.core.inputs.reads import Read
 from modelmake.core.inputs.reads.environment import MachineRead, PinRead
-from modelmake.core.inputs.reads.files import ConfigRead, FileRead, GlobRead
+from modelmake.core.inputs.reads.files import ConfigRead, FileRead
 
 
 class InputValue(NamedTuple):
@@ -29,15 +29,16 @@ def key_of(action: Action, inputs: InputValues) -> str:
 
 
 class Resolver:
-    """Works out an action's inputs. This base class leaves each read and output standing for itself.
+    """Works out an action's inputs. This base class gives reads no value, and outputs only their names.
 
     That gives the part of a key that the rules alone decide, at no cost in files. If that part is unchanged,
     and so are the values of the reads and outputs, the key is unchanged. The no-op path relies on this.
     `InputResolver` gives the real values.
     """
 
-    def read(self, read: Read) -> str:
-        return read
+    def read(self, kind: type[Read], name: str) -> str:
+        """The value of a read."""
+        return ""
 
     def output(self, output: Output, member: str | None = None) -> str | None:
         """The hash of an output, or of the files that are extracted from it. None if it is not known yet."""
@@ -46,46 +47,43 @@ class Resolver:
     def is_folder(self, path: str) -> bool:
         return False
 
-    def files(self, glob: GlobRead) -> Sequence[str]:
+    def files(self, pattern: str) -> Sequence[str]:
         return ()
 
     def inputs(self, action: Action) -> InputValues:
         """The action's inputs, less those that come from an output that is not known yet."""
-        inputs = {}
+        return {where: InputValue(kind, value, name) for where, kind, value, name in self.rows(action)}
+
+    def rows(self, action: Action) -> Iterator[tuple[str, str, str, str]]:
+        """Each input as a plain tuple: where it stands, and the fields of its `InputValue`."""
         for where, leaf in action.leaves.items():
             match leaf:
                 case _ if not isinstance(leaf, declared.Input):
-                    inputs[where] = InputValue("data", literal(leaf))
+                    yield where, "data", literal(leaf), ""
                 case declared.File() if not self.is_folder(leaf.path):
-                    inputs[where] = InputValue("path", repr(leaf.path))
-                    inputs[f"{where}/"] = self._file(leaf.path)
+                    yield where, "path", repr(leaf.path), ""
+                    yield f"{where}/", "file", self.read(FileRead, leaf.path), leaf.path
                 case declared.Code():
-                    reference = f"{action.project}/{leaf.reference}".removeprefix("./")
-                    inputs[where] = InputValue("data", repr(reference))
+                    yield where, "data", repr(f"{action.project}/{leaf.reference}".removeprefix("./")), ""
                 case declared.Extracted():
                     if value := self.output(leaf.output, leaf.member):
-                        inputs[where] = InputValue("extracted", f"{leaf.member}:{value}", leaf.member)
+                        yield where, "extracted", f"{leaf.member}:{value}", leaf.member
                 case Output():
                     if value := self.output(leaf):
-                        inputs[where] = InputValue("output", value)
+                        yield where, "output", value, ""
                 case declared.Consulted():
-                    inputs[where] = InputValue("consulted", "")
+                    yield where, "consulted", "", ""
                 case declared.File(pattern) | declared.Glob(pattern):
-                    inputs[where] = InputValue("path", repr(pattern))
-                    inputs |= {
-                        f"{where}/{path}": self._file(path) for path in self.files(GlobRead.of(pattern))
-                    }
+                    yield where, "path", repr(pattern), ""
+                    for path in self.files(pattern):
+                        yield f"{where}/{path}", "file", self.read(FileRead, path), path
                 case declared.Program(path):
-                    inputs[where] = self._file(path)
+                    yield where, "file", self.read(FileRead, path), path
                 case declared.Config(path):
-                    inputs[where] = InputValue("data", self.read(ConfigRead.of(path)), path)
+                    yield where, "data", self.read(ConfigRead, path), path
                 case declared.Pin(location):
-                    inputs[where] = InputValue("pin", self.read(PinRead.of(location)), location)
+                    yield where, "pin", self.read(PinRead, location), location
                 case declared.Machine(feature):
-                    inputs[where] = InputValue("machine", self.read(MachineRead.of(feature)), feature)
+                    yield where, "machine", self.read(MachineRead, feature), feature
                 case _:
                     assert isinstance(leaf, declared.Label)
-        return inputs
-
-    def _file(self, path: str) -> InputValue:
-        return InputValue("file", self.read(FileRead.of(path)), path)

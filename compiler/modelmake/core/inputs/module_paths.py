@@ -75,7 +75,7 @@ class Locator:
             return spec
         portions: list[str] = []
         for entry in search:
-            for spec in self._in_base(name) if entry == BASE else [self._in(str(self._root / entry), name)]:
+            for spec in self._in_base(name) if entry == BASE else [self._in(entry, name)]:
                 if spec and spec.loader:
                     return spec
                 portions += [p for p in (spec and spec.submodule_search_locations) or () if p not in portions]
@@ -87,7 +87,7 @@ class Locator:
 
     def _in(self, folder: str, name: str) -> machinery.ModuleSpec | None:
         if folder not in self._finders:
-            self._finders[folder] = machinery.FileFinder(folder, *_LOADERS)
+            self._finders[folder] = machinery.FileFinder(str(self._root / folder), *_LOADERS)
         return self._finders[folder].find_spec(name)
 
     def _in_base(self, name: str) -> list[machinery.ModuleSpec | None]:

@@ -38,7 +38,8 @@ class InputResolver(Resolver):
         resolver.inputs(action)
         return resolver.reads
 
-    def read(self, read: Read) -> str:
+    def read(self, kind: type[Read], name: str) -> str:
+        read = kind.of(name)
         value = self.reads[read] = read.value(self.snapshot)
         return value
 
@@ -53,9 +54,9 @@ class InputResolver(Resolver):
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(os.path.join(self.snapshot.root, path))
 
-    def files(self, glob: GlobRead) -> Sequence[str]:
-        self.read(glob)
-        return self.snapshot.files(glob.name)
+    def files(self, pattern: str) -> Sequence[str]:
+        self.read(GlobRead, pattern)
+        return self.snapshot.files(pattern)
 
     def read_set(self, action: Action, earlier: Mapping[str, str]) -> ReadSet:
         """The present values of an earlier run's reads. One that cannot be told yet keeps its old value."""

@@ -184,6 +184,6 @@ def _values(action: Action, resolver: InputResolver) -> Iterator[tuple[str, Any]
             case declared.Code(text) | declared.Label(text):
                 yield where, text
             case declared.Machine(feature):
-                yield where, resolver.read(MachineRead.of(feature))
+                yield where, resolver.read(MachineRead, feature)
             case declared.Pin(location):
                 yield where, context.pins.get(location)

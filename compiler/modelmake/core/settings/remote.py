@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from modelmake.core.base.errors import UsageError, suggest
 from modelmake.core.base.frozen import frozen
@@ -12,7 +12,6 @@ _MODES = ("readwrite", "read")
 _DEFAULT_TIMEOUT = 10.0
 
 
-@dataclass
 class RemoteHealth:
     """The state of the remote's circuit breaker. The builds of one command share it, so it opens once."""
 

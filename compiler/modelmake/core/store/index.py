@@ -18,7 +18,7 @@ create table if not exists memos (name primary key, stamp, value) without rowid;
 create table if not exists readings (id primary key, document) without rowid;
 create table if not exists actions (name primary key, readings, document) without rowid;
 create table if not exists outputs (name primary key, document) without rowid;
-create table if not exists noop (name primary key, readings, document) without rowid;
+create table if not exists noop (name primary key, readings, document);
 """
 _AT_ONCE = 200
 

@@ -11,7 +11,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
@@ -40,14 +39,14 @@ class ImportWatcher:
         """Called for every module that is imported."""
 
 
-@dataclass
 class Imports:
     """What one script has imported of the user's code, and where from."""
 
-    modules: dict[str, ModuleType] = field(default_factory=dict)
-    path: list[str] = field(default_factory=lambda: sys.path[:])
-    folders: list[str] = field(default_factory=list)
-    aliases: dict[str, ModuleSpec] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.modules: dict[str, ModuleType] = {}
+        self.path = sys.path[:]
+        self.folders: list[str] = []
+        self.aliases: dict[str, ModuleSpec] = {}
 
 
 class Importer:
