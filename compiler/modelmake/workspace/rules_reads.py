@@ -15,7 +15,7 @@ def track_rules(workspace: Workspace) -> dict[str, ReportedReads]:
     def tracker_for(project: str) -> Tracker:
         reads[project] = ReportedReads()
         build_folder = workspace.context.build_folder
-        tracker = Tracker(workspace.root, project, build_folder, reads[project].receive, own_folders=())
+        tracker = Tracker(workspace.root, project, build_folder, reads[project].receive)
         tracker.runs_user_code = True
         return tracker
 

@@ -47,9 +47,8 @@ def files_under(
         if entry.is_file():
             yield entry.name
         elif entry.is_dir() and entry.name not in skip:
-            yield from (
-                f"{entry.name}/{name}" for name in files_under(entry.path, skip, (*_ancestors, identity))
-            )
+            inner = files_under(entry.path, skip, (*_ancestors, identity))
+            yield from (f"{entry.name}/{name}" for name in inner)
 
 
 def matching_files(root: Path, pattern: str) -> list[str]:

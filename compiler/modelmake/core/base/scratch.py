@@ -1,7 +1,7 @@
 """Temporary folders that the next build removes if their owner was killed."""
 
 import os
-import shutil
+import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -9,23 +9,30 @@ from modelmake.core.base.locks import locked
 
 
 class Scratch:
-    """A temporary folder inside `parent`. Its owner holds a lock beside it for as long as it is in use."""
+    """A temporary folder inside `parent`, made on first use. Its owner holds a lock beside it."""
 
     def __init__(self, parent: Path) -> None:
-        parent.mkdir(parents=True, exist_ok=True)
-        sweep(parent)
-        self.path = parent / os.urandom(8).hex()
-        self._lock = ExitStack()
-        self._lock.enter_context(locked(self.path.with_suffix(".lock")))
-        self.path.mkdir()
+        self._path = parent / os.urandom(8).hex()
+        self._guard = threading.Lock()
+        self._cleanup = ExitStack()
+
+    def open(self) -> Path:
+        with self._guard:
+            if not self._path.exists():
+                # If the folder has been removed from under its owner, the old lock must go first.
+                self._cleanup.close()
+                self._cleanup.enter_context(locked(self._path.with_suffix(".lock")))
+                self._cleanup.callback(_discard, self._path)
+                sweep(self._path.parent)
+                self._path.mkdir()
+        return self._path
 
     def new(self) -> Path:
         """A new, unused path inside the folder."""
-        return self.path / os.urandom(8).hex()
+        return self.open() / os.urandom(8).hex()
 
     def close(self) -> None:
-        _discard(self.path)
-        self._lock.close()
+        self._cleanup.close()
 
 
 def sweep(parent: Path) -> None:
@@ -38,6 +45,8 @@ def sweep(parent: Path) -> None:
 
 def remove(folder: Path) -> None:
     """Remove a folder of ours, also if a stage has made parts of it read-only."""
+    import shutil
+
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
         for parent, _, _ in os.walk(folder):

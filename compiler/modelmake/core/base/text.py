@@ -9,9 +9,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def printable(text: str) -> str:
     """Escape control characters, so that a terminal shows them and does not obey them."""
-    return (
-        _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text).encode(errors="backslashreplace").decode()
-    )
+    escaped = _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+    return escaped.encode(errors="backslashreplace").decode()
 
 
 def file_text(data: bytes) -> str:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from modelmake.core.base.errors import ModelmakeError, StageError, StoppedError
@@ -66,17 +67,12 @@ class Build:
         if context.remote:
             from modelmake.core.remote.session import RemoteSession
 
-            parts = (context.root, self.store, index, listener, self.signals)
-            self._session = RemoteSession(
-                context.remote, *parts, required=options.require_remote, upload=not options.dry_run
-            )
+            self._session = RemoteSession(context, options, self.store, index, listener, self.signals)
         last_results = LastResults(index, remember=not options.dry_run)
         lookup = CacheLookup(Snapshot(context, index), self.store, last_results, self._session)
         self.rebuilder = Rebuilder(lookup, listener, self.executor)
         self.statuses = Statuses(asked, options, self.rebuilder, self.outputs)
-        self._noop = NoopCache(
-            lookup, self.statuses.checked, self._session.destination if self._session else ""
-        )
+        self._noop = NoopCache(lookup, self.statuses.checked, options)
         self._guard = threading.Lock()
         self._executor: Executor | None = None
         self._by_name = {target.name: target for target in self.targets}
@@ -129,9 +125,7 @@ class Build:
         """Take the targets that the no-op path finds up to date out of `pending`. It only saves time."""
         options, statuses = self.options, self.statuses
         if not (options.force or options.require_remote):
-            statuses.skipped = self._noop.fresh(
-                self.targets, statuses.asked, require_verified=options.require_verified
-            )
+            statuses.skipped = self._noop.fresh(self.targets, statuses.asked)
             self.pending = [target for target in self.targets if target not in statuses.skipped]
 
     def save_noop_entries(self) -> None:
@@ -147,9 +141,8 @@ class Build:
 
     def finish(self, target: TargetNode) -> bool:
         """Verify a target, publish it if it was asked for, and tell whether that worked."""
-        if target not in self._finished and self._attempt(
-            target, lambda lookup: self._finish(lookup, target)
-        ):
+        work = partial(self._finish, target)
+        if target not in self._finished and self._attempt(target, work):
             self._listener.finished(self.target_result(target))
         return target in self._finished
 
@@ -171,13 +164,10 @@ class Build:
             status = TargetResult(target.name, "failed", error=error, traceback=traceback)
         result = status or TargetResult(target.name, "skipped")
         # An action that unpacks a file can only say that it changed. The next one says how.
-        if ran := sorted(
-            (action for action in used if action in results), key=lambda action: action.inspects
-        ):
-            is_done = result.status in ("fresh", "restored")
-            result = replace(
-                result, status="built" if is_done else result.status, reason=results[ran[0]].reason
-            )
+        if ran := [action for action in used if action in results]:
+            result = replace(result, reason=results[min(ran, key=lambda action: action.inspects)].reason)
+        if ran and result.status in ("fresh", "restored"):
+            result = replace(result, status="built")
         actions = tuple(results.get(action) or ActionResult(action.kind, "cached") for action in used)
         return replace(result, actions=actions, warnings=tuple(dict.fromkeys(warnings)))
 
@@ -211,7 +201,7 @@ class Build:
             self._errors[target] = (f"{target.title}: {message}", traceback)
             self._listener.finished(self.target_result(target))
 
-    def _finish(self, lookup: CacheLookup, target: TargetNode) -> None:
+    def _finish(self, target: TargetNode, lookup: CacheLookup) -> None:
         # Its sources have passed before, but perhaps before a restart, on inputs that have changed since.
         for source in toposort(target.checked_sources, lambda t: t.checked_sources, self._verified[lookup]):
             self._verify(lookup, source)

@@ -30,9 +30,8 @@ def render(
 ) -> bytes:
     """The manifest of a target whose actions are resolved, with the verification and warnings of `status`."""
     paths, downloads, tools = set(), {}, {"modelmake": __version__}
-    for action in toposort(
-        [target.files.action], lambda a: (u for u in a.upstream if u.target == target.name)
-    ):
+    own = toposort([target.files.action], lambda a: (u for u in a.upstream if u.target == target.name))
+    for action in own:
         for kind, value, name in lookup.resolved[action].inputs.values():
             if kind == "pin":
                 downloads[name] = value

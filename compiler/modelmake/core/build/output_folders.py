@@ -5,21 +5,19 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.base.hashing import hash_bytes, hash_file
 from modelmake.core.base.locks import locked
 from modelmake.core.base.paths import files_under, workspace_path
+from modelmake.core.base.scratch import Scratch, remove
 from modelmake.core.base.stamps import backdated_stamp, settled_stamp, stamp
 from modelmake.core.build.manifest import MANIFEST, is_damaged_manifest, read_manifest
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.settings.context import Context
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.index import Index
-
-if TYPE_CHECKING:
-    from modelmake.core.base.scratch import Scratch
 
 Files: TypeAlias = dict[str, dict[str, Any]]
 """The `size` and `hash` of each file, as in the manifest."""
@@ -34,7 +32,7 @@ class OutputFolders:
         self._index = index
         self._moved_aside = context.state_folder / "replaced"
         self._guard = threading.Lock()
-        self._scratch: Scratch | None = None
+        self._scratch = Scratch(context.state_folder / "tmp")
         self._removals: list[threading.Thread] = []
 
     def folder(self, target: str) -> Path:
@@ -57,21 +55,19 @@ class OutputFolders:
             present = set(files_under(self.folder(target), skip=())) - {MANIFEST}
         except OSError:
             return None
-        intact = present == files.keys() and all(
-            self._hash(target, name) == files[name]["hash"] for name in files
-        )
-        return files if intact else None
+        if present != files.keys():
+            return None
+        return files if all(self._hash(target, name) == files[name]["hash"] for name in files) else None
 
     def has_manifest(self, target: str, manifest: bytes) -> bool:
         return self._hash(target, MANIFEST) == hash_bytes(manifest)
 
     def write(self, target: str, bundle: str, manifest: Callable[[Files], bytes]) -> Files:
         """Replace a target's folder by the files of `bundle`, and the manifest that is rendered for them."""
-        from modelmake.core.base.scratch import remove
         from modelmake.core.build.atomic_swap import swap
 
         stored = self._store.bundle(bundle).files
-        staged = self._staging()
+        staged = self._scratch.new()
         try:
             hashes = self._store.extract(stored, staged)
             files = {name: {"size": stored[name].size, "hash": hashes[name]} for name in stored}
@@ -96,7 +92,7 @@ class OutputFolders:
 
     def write_manifest(self, target: str, bundle: str, manifest: bytes) -> bool:
         """Replace only the manifest. False if another build has just replaced the other files."""
-        staged = self._staging()
+        staged = self._scratch.new()
         staged.write_bytes(manifest)
         with self._exclusive():
             if intact := self.files(target, bundle) is not None:
@@ -148,13 +144,11 @@ class OutputFolders:
     def close(self) -> None:
         for removal in self._removals:
             removal.join()
-        if self._scratch:
-            self._scratch.close()
+        self._scratch.close()
 
     def _discard(self, target: str) -> None:
-        from modelmake.core.base.scratch import remove
 
-        remove(self.folder(target).rename(self._staging()))
+        remove(self.folder(target).rename(self._scratch.new()))
         self._index.drop_output(target)
         with suppress(OSError):
             for above in Path(target).parents[:-1]:
@@ -181,18 +175,10 @@ class OutputFolders:
     def _hash(self, target: str, name: str) -> str | None:
         path, memo = self.folder(target) / name, f"output:{target}/{name}"
         try:
-            return self._index.memo(memo, stamp(path)) or self._index.derived(
-                memo, settled_stamp(path), lambda: hash_file(path)
-            )
+            known = self._index.memo(memo, stamp(path))
+            return known or self._index.derived(memo, settled_stamp(path), lambda: hash_file(path))
         except OSError:
             return None
-
-    def _staging(self) -> Path:
-        from modelmake.core.base.scratch import Scratch
-
-        with self._guard:
-            self._scratch = self._scratch or Scratch(self._context.state_folder / "tmp")
-        return self._scratch.new()
 
     def _exclusive(self) -> AbstractContextManager[None]:
         return locked(self._context.state_folder / "outputs.lock")

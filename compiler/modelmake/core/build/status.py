@@ -60,7 +60,7 @@ class Statuses:
             return TargetResult(target.name, "stale", reason=self.why_stale(target, lookup))
         statuses = [self.fresh(target, lookup, files)]
         if after_fault:
-            statuses += self._left_by_fault(target, lookup, statuses[0])
+            statuses += [replace(statuses[0], **claim) for claim in self._left_by_fault(target, lookup)]
         for status in statuses:
             if self._outputs.has_manifest(target.name, manifest.render(target, lookup, files, status)):
                 return status
@@ -138,17 +138,15 @@ class Statuses:
         """The verb of a reason: a dry run tells how things are, and a build how it found them."""
         return "is" if self._options.dry_run else "was"
 
-    def _left_by_fault(
-        self, target: TargetNode, lookup: CacheLookup, status: TargetResult
-    ) -> list[TargetResult]:
-        """The status that the folder's manifest claims, if its check met a fault and so was not stored."""
+    def _left_by_fault(self, target: TargetNode, lookup: CacheLookup) -> list[dict[str, Any]]:
+        """The verification and warnings in a folder's manifest, if a fault kept its check uncached."""
         if not any(last and last.fault for last in map(lookup.last_results.last, target.actions)):
             return []
         written = manifest.read_manifest(self._outputs.folder(target.name)) or {}
         report = written.get("verification")
         if not isinstance(report, dict) or report.get("status") == "passed":
             return []
-        return [replace(status, verification=report, warnings=tuple(written.get("warnings", ())))]
+        return [{"verification": report, "warnings": tuple(written.get("warnings", ()))}]
 
 
 def _strongest(target: TargetNode, lookup: CacheLookup, above: Level) -> Output | None:

@@ -35,13 +35,11 @@ class LastResults:
 
     def _load(self, action: Action) -> Resolution | None:
         with suppress(TypeError, ValueError, AttributeError):
-            key, inputs, identity, outputs, notes, causes, peak, seconds, *rest = self._index.action(
-                action.name
-            )
+            document = self._index.action(action.name)
+            key, inputs, identity, outputs, notes, causes, peak, seconds, *rest = document
             optional = rest[0] if rest else {}
-            record = Record(
-                outputs, notes, seconds=float(seconds), warnings=tuple(optional.get("warnings", ()))
-            )
+            warnings = tuple(optional.get("warnings", ()))
+            record = Record(outputs, notes, seconds=float(seconds), warnings=warnings)
             inputs = {where: InputValue(*fields) for where, fields in inputs.items()}
             if (read_set := self._index.read_set(identity)) is not None:
                 return Resolution(key, inputs, read_set, record, tuple(causes), peak, optional.get("fault"))

@@ -24,6 +24,7 @@ from modelmake.core.inputs.reads import parse_read
 from modelmake.core.inputs.reads.code import ModelmakeRead
 from modelmake.core.inputs.reads.files import FileRead
 from modelmake.core.inputs.reads.members import MemberRead
+from modelmake.core.settings.options import BuildOptions
 from modelmake.core.store.records import ReadSet
 
 _UNRESOLVED = Resolver()
@@ -50,22 +51,22 @@ class _NoopEntry(NamedTuple):
 class NoopCache:
     """The no-op entries of one build.
 
-    `checked` has the targets whose checks it needs. `destination` names the remote that results are uploaded
-    to, so that an entry does not keep them from a new one.
+    `checked` has the targets whose checks the build needs.
     """
 
-    def __init__(self, lookup: CacheLookup, checked: Container[TargetNode], destination: str) -> None:
+    def __init__(self, lookup: CacheLookup, checked: Container[TargetNode], options: BuildOptions) -> None:
         self.lookup = lookup
         self._snapshot = lookup.snapshot
         self._build_folder = lookup.snapshot.context.build_folder
         self._checked = checked
-        self._settings = [ModelmakeRead.of().value(lookup.snapshot), destination]
+        self._require_verified = options.require_verified
+        remote = lookup.snapshot.context.remote
+        # An entry must not keep its results from being uploaded to a new remote.
+        self._settings = [ModelmakeRead.of().value(lookup.snapshot), remote.destination if remote else ""]
         self._states: dict[TargetNode, str] = {}
         self._unchanged: dict[str, bool] = {}
 
-    def fresh(
-        self, targets: Sequence[TargetNode], asked: Container[TargetNode], *, require_verified: bool
-    ) -> dict[TargetNode, TargetResult]:
+    def fresh(self, targets: Sequence[TargetNode], asked: set[TargetNode]) -> dict[TargetNode, TargetResult]:
         """The targets whose entries hold, and that no other target needs. Sources come first in `targets`."""
         results = {}
         documents = self._snapshot.index.noop_entries([target.name for target in targets])
@@ -73,7 +74,7 @@ class NoopCache:
             # The usual way meets the same error, and reports it. A damaged entry is written anew.
             try:
                 entry = _NoopEntry(*document)
-                if require_verified and entry.verification and entry.verification["status"] != "passed":
+                if self._require_verified and entry.verification and entry.verification["status"] != "passed":
                     continue
                 if self._holds(target, entry) and (target not in asked or self._is_in_place(target, entry)):
                     results[target] = self._result(target, entry, is_asked=target in asked)

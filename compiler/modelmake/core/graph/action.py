@@ -265,11 +265,9 @@ def _has_parts(value: Any) -> bool:
     """Whether a value is keyed part by part. Plain data is keyed whole."""
     if isinstance(value, dict):
         return any(map(_has_parts, value.values()))
-    return (
-        any(map(_has_parts, value))
-        if isinstance(value, (list, tuple))
-        else isinstance(value, (Input, StageArgs))
-    )
+    if isinstance(value, (list, tuple)):
+        return any(map(_has_parts, value))
+    return isinstance(value, (Input, StageArgs))
 
 
 def _items(value: Any) -> Iterable[tuple[Any, Any]]:

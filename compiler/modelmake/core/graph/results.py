@@ -59,9 +59,8 @@ class BuildResult:
 
     @property
     def ok(self) -> bool:
-        return self.error is None and all(
-            t.status not in ("failed", "skipped") for t in self.targets.values()
-        )
+        statuses = {target.status for target in self.targets.values()}
+        return self.error is None and statuses.isdisjoint({"failed", "skipped"})
 
     @property
     def warnings(self) -> list[str]:

@@ -72,7 +72,7 @@ class Resolver:
                     if value := self.output(leaf):
                         yield where, "output", value, ""
                 case declared.Consulted():
-                    yield where, "consulted", "", ""
+                    yield where, "consulted", "", f"{leaf.output.action.name}:{leaf.output.name}"
                 case declared.File(pattern) | declared.Glob(pattern):
                     yield where, "path", repr(pattern), ""
                     for path in self.files(pattern):

@@ -40,9 +40,8 @@ def is_site_path(path: str) -> bool:
 
 def is_installed(path: str) -> bool:
     """Whether a path belongs to Python, to an installed package or to modelmake."""
-    return is_site_path(path) or (path + "/").startswith(
-        (STANDARD_LIBRARY + "/", OWN_FOLDER + "/", _STANDARD_ZIP)
-    )
+    folders = (STANDARD_LIBRARY + "/", OWN_FOLDER + "/", _STANDARD_ZIP)
+    return is_site_path(path) or (path + "/").startswith(folders)
 
 
 @cache

@@ -54,9 +54,8 @@ class Packages:
         folder = self.folders.get(name)
         if folder is None:
             return MISSING
-        found = re.search(
-            r"^Version: *([^+\s]+)", _head(folder, "METADATA") or _head(folder, "PKG-INFO"), re.M
-        )
+        metadata = _head(folder, "METADATA") or _head(folder, "PKG-INFO")
+        found = re.search(r"^Version: *([^+\s]+)", metadata, re.M)
         version = found[1] if found else "unknown"
         with suppress(ValueError):
             origin = json.loads(_head(folder, "direct_url.json"))

@@ -32,14 +32,10 @@ class Snapshot:
     def files(self, pattern: str) -> list[str]:
         """The files that a path or glob matches, in the build folder or the store only if it names them."""
         if pattern not in self._matches:
-            context = self.context
-            own = (
-                workspace_path(context.root, f) + "/" for f in (context.build_folder, context.store_folder)
-            )
+            root, folders = self.context.root, (self.context.build_folder, self.context.store_folder)
+            own = (workspace_path(root, folder) + "/" for folder in folders)
             hidden = tuple(folder for folder in own if not (pattern + "/").startswith(folder))
-            self._matches[pattern] = [
-                f for f in matching_files(context.root, pattern) if not f.startswith(hidden)
-            ]
+            self._matches[pattern] = [f for f in matching_files(root, pattern) if not f.startswith(hidden)]
         return self._matches[pattern]
 
     @cached_property

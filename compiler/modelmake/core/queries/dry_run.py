@@ -62,9 +62,8 @@ def dry_run(build: Build, *, inspect: bool = False, after_fault: bool = False) -
         except DamageError:
             status = TargetResult(target.name, "stale", reason="its stored result is missing or damaged")
         if pending := [plan for plan in own if not plan.cached]:
-            status = TargetResult(
-                target.name, "stale", reason=min(pending, key=lambda p: not p.causes).reason
-            )
+            surest = min(pending, key=lambda plan: not plan.causes)
+            status = TargetResult(target.name, "stale", reason=surest.reason)
         results = status.actions or tuple(plan.result for plan in own)
         plans[target.name] = TargetPlan(replace(status, actions=results), own)
     return plans

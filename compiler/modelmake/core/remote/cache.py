@@ -128,9 +128,8 @@ class RemoteCache:
             # Read at the last moment, since what another writer adds from now until our write is lost.
             old = self._load("reads", key, record_format.listed_sets_from) or []
             same = next((listed for listed in old if listed.names == names), ListedReadSet(names, part, []))
-            if name not in same.records or (
-                same.read_set != part and not self._fetch_read_set(same.read_set)
-            ):
+            found = name in same.records and (same.read_set == part or self._fetch_read_set(same.read_set))
+            if not found:
                 records = [name, *(other for other in same.records if other != name)][:_RECORDS_LISTED]
                 new = [ListedReadSet(names, part, records), *(other for other in old if other is not same)]
                 self._save("reads", key, new[:_READ_SETS_KEPT])
@@ -185,9 +184,8 @@ class RemoteCache:
         with self._warning_lock:
             warned, health.warned_of_entry = health.warned_of_entry, True
         if not warned:
-            self._listener.notice(
-                f"the remote cache at {self._settings.label} has {what}. Such entries count as misses."
-            )
+            label = self._settings.label
+            self._listener.notice(f"the remote cache at {label} has {what}. Such entries count as misses.")
 
 
 def _identity(action: Action) -> str:

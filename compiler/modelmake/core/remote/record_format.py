@@ -71,13 +71,7 @@ class RemoteRecord:
     packed: PackedBundles
 
     def to_json(self) -> dict[str, Any]:
-        record = self.record
-        fields = {
-            "outputs": record.outputs,
-            "notes": record.notes,
-            "seconds": record.seconds,
-            "warnings": list(record.warnings),
-        }
+        fields = {name: getattr(self.record, name) for name in ("outputs", "notes", "seconds", "warnings")}
         return {"key": self.key, "readings": self.read_set, **fields, **self.packed.to_json()}
 
     @classmethod

@@ -1,16 +1,13 @@
 """One build's use of the remote. The rest of this package is imported on first use, to keep a no-op fast."""
 
-import os
 import threading
-from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from modelmake.core.base.hashing import hash_json
 from modelmake.core.graph.action import Action
 from modelmake.core.graph.events import Listener, Signals
 from modelmake.core.inputs.resolution import Resolution
-from modelmake.core.settings.remote import RemoteSettings
+from modelmake.core.settings.context import Context
+from modelmake.core.settings.options import BuildOptions
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.index import Index
 
@@ -20,30 +17,26 @@ if TYPE_CHECKING:
 
 
 class RemoteSession:
-    """A build's remote cache and uploader. A `required` remote's failure stops the build."""
+    """A build's remote cache and uploader. With --require-remote, its failure stops the build."""
 
     def __init__(
         self,
-        settings: RemoteSettings,
-        root: Path,
+        context: Context,
+        options: BuildOptions,
         store: Store,
         index: Index,
         listener: Listener,
         signals: Signals,
-        *,
-        required: bool,
-        upload: bool,
     ) -> None:
-        self.settings = settings
-        self.destination = _destination(settings)
-        """A hash of the remote's address and signing key. It is empty in read mode."""
-        self._root = root
+        assert context.remote
+        self.settings = context.remote
+        self._root = context.root
         self._store = store
         self._index = index
         self._listener = listener
         self._signals = signals
-        self._required = required
-        self._upload = upload and settings.writable
+        self._required = options.require_remote
+        self._upload = self.settings.writable and not options.dry_run
         self._lock = threading.RLock()
         self._cache: RemoteCache | None = None
         self._uploader: Uploader | None = None
@@ -65,7 +58,7 @@ class RemoteSession:
         from modelmake.core.remote.uploader import Uploader
 
         with self._lock:
-            self._uploader = self._uploader or Uploader(self.cache, self._index, self.destination)
+            self._uploader = self._uploader or Uploader(self.cache, self._index, self.settings.destination)
             return self._uploader
 
     @property
@@ -74,9 +67,7 @@ class RemoteSession:
             return f"{failure}\nThat is an error, since --require-remote was given."
         return None
 
-    def offer(
-        self, action: Action, resolved: Mapping[Action, Resolution], *, ran: bool, recheck: bool
-    ) -> None:
+    def offer(self, action: Action, resolved: dict[Action, Resolution], *, ran: bool, recheck: bool) -> None:
         """Upload a result in the background, unless the remote is known to have it."""
         if self._upload:
             self.uploader.offer(action, resolved, ran=ran, recheck=recheck or self._required)
@@ -104,13 +95,3 @@ class RemoteSession:
             self._signals.stopped.set()
         else:
             self._listener.notice(f"{message}\nThe build goes on without it.")
-
-
-def _destination(settings: RemoteSettings) -> str:
-    if not settings.writable:
-        return ""
-    if not settings.key:
-        return hash_json(settings.label)
-    from hashlib import sha256
-
-    return hash_json([settings.label, sha256(os.fsencode(settings.key)).hexdigest()])

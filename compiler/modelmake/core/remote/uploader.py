@@ -1,7 +1,7 @@
 """Uploads a build's results in the background, and remembers which of them the remote has."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
@@ -33,9 +33,7 @@ class Uploader:
         """Remember that the remote has this result, so that a later build need not ask."""
         self._index.remember(*self._memo(action, resolution), "")
 
-    def offer(
-        self, action: Action, resolved: Mapping[Action, Resolution], *, ran: bool, recheck: bool
-    ) -> None:
+    def offer(self, action: Action, resolved: dict[Action, Resolution], *, ran: bool, recheck: bool) -> None:
         """Queue a result for upload. One already seen on the remote is skipped, unless `recheck`."""
         seen = self._index.memo(*self._memo(action, resolved[action])) is not None
         if seen and not (ran or recheck):
@@ -64,9 +62,7 @@ class Uploader:
     def close(self) -> None:
         self._threads.shutdown(wait=False)
 
-    def _publish(
-        self, action: Action, resolution: Resolution, before: Sequence[Future[None]], ran: bool
-    ) -> None:
+    def _publish(self, action: Action, resolution: Resolution, before: list[Future[None]], ran: bool) -> None:
         wait(before)
         if self._cache.client.writable and not resolution.fault:
             # If garbage collection took its blobs, the next build that runs the action uploads it.
@@ -76,4 +72,4 @@ class Uploader:
 
     def _memo(self, action: Action, resolution: Resolution) -> tuple[str, str]:
         name = record_name(resolution.key, resolution.read_set)
-        return f"shared:{action.target}:{action.label}", f"{self._destination}:{name}"
+        return f"shared:{action.name}", f"{self._destination}:{name}"

@@ -1,9 +1,8 @@
 """The local executor: runs an action in a worker on this machine, once it has its lock and its turn."""
 
 import os
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from modelmake.core.base.errors import StageError, StoppedError
@@ -42,17 +41,14 @@ class Executor:
         self.priorities = Priorities(self._limits, self.pool)
         self._listener = listener
         self._signals = signals
-        self._guard = threading.Lock()
-        self._scratch: Scratch | None = None
         self._cleanup = ExitStack()
+        self._cleanup.callback(setattr, store, "temporary", store.temporary)
+        self._scratch = self._cleanup.enter_context(closing(Scratch(store.root / "tmp")))
         if pool is None:
             self._cleanup.callback(self.pool.close)
 
     def close(self) -> None:
         self._cleanup.close()
-        if self._scratch:
-            self._scratch.close()
-            self.store.temporary = self._scratch.path.parent
 
     @contextmanager
     def lock(self, action: Action, key: str) -> Iterator[None]:
@@ -60,7 +56,7 @@ class Executor:
         with ExitStack() as stack:
             while True:
                 try:
-                    self._open_scratch()
+                    self.store.temporary = self._scratch.open()
                     stack.enter_context(locked(self.store.path("locks", key), wait=False))
                     break
                 except BlockingIOError:
@@ -78,12 +74,10 @@ class Executor:
     def turn(self, action: Action, lookup: CacheLookup) -> Iterator[None]:
         """Wait until the action may start, and count it as running meanwhile."""
         # While its fork server is importing, an action leaves its place to those that can start.
-        if not self.pool.is_warm(self.priorities.preload(action), 0):
+        if not self.pool.is_warm(preload := self.priorities.preload(action), 0):
             self._limits.forget(action)
             self._listener.loading(action)
-            while not (
-                self._signals.stopped.is_set() or self.pool.is_warm(self.priorities.preload(action), 0.1)
-            ):
+            while not (self._signals.stopped.is_set() or self.pool.is_warm(preload, 0.1)):
                 pass
         last, memory = lookup.last_results.last(action), action.memory
         guess = memory.base + int(memory.per_input_byte * self._input_size(action, lookup.resolver))
@@ -107,7 +101,7 @@ class Executor:
 
     def run_here(self, action: Action, resolver: InputResolver) -> Outcome:
         """Run an action whose inputs are all in the store."""
-        context, folder = resolver.snapshot.context, self._open_scratch().new()
+        context, folder = resolver.snapshot.context, self._scratch.new()
         remove(log_folder := context.log_folder(action.target) / action.label)
         size = self._input_size(action, resolver)
         request = WorkRequest(
@@ -139,13 +133,6 @@ class Executor:
         if outcome.outputs is None and self._signals.cancelled.is_set():
             raise StoppedError
         return outcome
-
-    def _open_scratch(self) -> Scratch:
-        with self._guard:
-            if self._scratch is None:
-                self._scratch = Scratch(self.store.root / "tmp")
-                self.store.temporary = self._scratch.path
-            return self._scratch
 
     def _input_size(self, action: Action, resolver: InputResolver) -> int:
         """The bytes that an action takes, or 0 if its needs do not grow with them."""

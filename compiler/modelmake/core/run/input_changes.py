@@ -26,11 +26,8 @@ class AfterRun(NamedTuple):
 def changed_inputs(action: Action, inputs: InputValues, now: InputResolver) -> list[str]:
     """The names of the declared inputs that no longer have the values in `inputs`."""
     current = now.inputs(action)
-    return [
-        value.name or where
-        for where, value in (current | inputs).items()
-        if value.kind != "pin" and current.get(where) != inputs.get(where)
-    ]
+    compared = {where: value for where, value in (current | inputs).items() if value.kind != "pin"}
+    return [v.name or where for where, v in compared.items() if current.get(where) != inputs.get(where)]
 
 
 def after_run(
@@ -44,12 +41,8 @@ def after_run(
     if now.snapshot.packages.folders != before.snapshot.packages.folders:
         changed.append("the set of installed packages")
 
-    reads = {
-        PythonRead.of(),
-        ModelmakeRead.of(),
-        *reported.values,
-        *module_reads(reported.modules, now.snapshot),
-    }
+    imported = module_reads(reported.modules, now.snapshot)
+    reads = {PythonRead.of(), ModelmakeRead.of(), *reported.values, *imported}
     read_set = now.read_set(action, dict.fromkeys(sorted(reads), ""))
     for read in map(parse_read, read_set):
         seen, stamp = reported.values.get(read), stamps.get(read.name)

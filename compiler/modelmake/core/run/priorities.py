@@ -42,9 +42,8 @@ class Priorities:
 
     def warm_likely(self, actions: Sequence[Action], checks: Container[Action], lookup: CacheLookup) -> None:
         """Start the fork servers of the actions that are likely to run, since imports take seconds."""
-        likely = [
-            a for a in actions if _is_ready(a, lookup) or a in checks or not lookup.last_results.last(a)
-        ]
+        new = {action for action in actions if not lookup.last_results.last(action)}
+        likely = [a for a in actions if a in new or a in checks or _is_ready(a, lookup)]
         self.warm(likely, checks)
 
     def warm(self, actions: Sequence[Action], checks: Container[Action]) -> None:

@@ -101,18 +101,16 @@ class Rebuilder:
             self._resolve(lookup, action)
         except DamageError:
             raise
-        except (ActionError, ModelmakeError, OSError) as error:
+        except ActionError as error:
+            self.failures[action] = error
+        except (ModelmakeError, OSError) as error:
             from modelmake.core.worker.error_messages import describe
 
-            failure = (
-                error
-                if isinstance(error, ActionError)
-                else ActionError(action, describe(error, self._context.root))
-            )
-            self.failures[action] = failure
+            self.failures[action] = ActionError(action, describe(error, self._context.root))
+        if failure := self.failures.get(action):
             if failure.outcome is None:
                 self.results[action] = ActionResult(action.kind, "failed")
-            raise failure from error
+            raise failure
 
     def _resolve(self, lookup: CacheLookup, action: Action) -> None:
         inputs = lookup.resolver.inputs(action)
@@ -158,11 +156,11 @@ class Rebuilder:
         if outcome.damaged:
             raise DamageError(outcome.error)
         self.self_changed |= outcome.reported.self_changed
-        after = after_run(action, inputs, before, outcome.reported)
-        self._restart_if(action, after.changed)
+        changed, read_set, observed = after_run(action, inputs, before, outcome.reported)
+        self._restart_if(action, changed)
 
         # The result is right for the files as they are now, and worth storing. But the snapshot may be older.
-        newer = [parse_read(read).name for read in lookup.snapshot.adopt(after.observed)]
+        newer = [parse_read(read).name for read in lookup.snapshot.adopt(observed)]
         if outcome.outputs is None:
             self._restart_if(action, newer)
             self.results[action] = ActionResult(action.kind, "failed", reason, outcome.seconds)
@@ -172,9 +170,7 @@ class Rebuilder:
         notes = dict(sorted(outcome.reported.notes.items()))
         record = Record(outcome.outputs, notes, outcome.lazy, outcome.seconds, bounded(outcome.warnings))
         key = key_of(action, inputs)
-        resolution = Resolution(
-            key, inputs, after.read_set, record, causes, outcome.peak_memory, outcome.fault
-        )
+        resolution = Resolution(key, inputs, read_set, record, causes, outcome.peak_memory, outcome.fault)
         self._store_result(action, resolution)
         self._runs[action] = (resolution, outcome.reported.self_changed)
         lookup.forced.discard(action)
@@ -193,9 +189,8 @@ class Rebuilder:
 
     def _store_result(self, action: Action, resolution: Resolution) -> None:
         if fault := resolution.fault:
-            self._listener.notice(
-                f"{action.target}: the next build will try {action.kind} again, since {fault}"
-            )
+            text = f"the next build will try {action.kind} again, since {fault}"
+            self._listener.notice(f"{action.target}: {text}")
         else:
             Records(self._store).put(resolution.key, resolution.read_set, resolution.record)
         self._store.added += sum(self._store.bundle(name).size for name in resolution.record.outputs.values())

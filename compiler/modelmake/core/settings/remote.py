@@ -7,6 +7,7 @@ from dataclasses import field
 
 from modelmake.core.base.errors import UsageError, suggest
 from modelmake.core.base.frozen import frozen
+from modelmake.core.base.hashing import hash_json
 
 _MODES = ("readwrite", "read")
 _DEFAULT_TIMEOUT = 10.0
@@ -41,6 +42,15 @@ class RemoteSettings:
         """The address without its user and password, for messages."""
         return re.sub(r"(?<=://)[^/]*@", "", self.address)
 
+    @property
+    def destination(self) -> str:
+        """A hash of where results are uploaded to, and of the key that signs them. It is "" in read mode."""
+        if not (self.writable and self.key):
+            return hash_json(self.label) if self.writable else ""
+        from hashlib import sha256
+
+        return hash_json([self.label, sha256(os.fsencode(self.key)).hexdigest()])
+
 
 def remote_settings(variables: Mapping[str, str]) -> RemoteSettings | None:
     def variable(suffix: str) -> str:
@@ -51,9 +61,8 @@ def remote_settings(variables: Mapping[str, str]) -> RemoteSettings | None:
         return None
     mode = variable("_MODE").lower() or "readwrite"
     if mode not in _MODES:
-        raise UsageError(
-            f'MODELMAKE_REMOTE_MODE must be "readwrite" or "read", not "{mode}".{suggest(mode, _MODES)}'
-        )
+        hint = suggest(mode, _MODES)
+        raise UsageError(f'MODELMAKE_REMOTE_MODE must be "readwrite" or "read", not "{mode}".{hint}')
     if not re.fullmatch("[ -~]*", token := variable("_TOKEN")):
         raise UsageError("MODELMAKE_REMOTE_TOKEN has a character that an HTTP header cannot hold.")
     seconds = variable("_TIMEOUT") or str(_DEFAULT_TIMEOUT)

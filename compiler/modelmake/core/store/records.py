@@ -70,13 +70,8 @@ class Records:
         if not (body := load_entry(self._store, "records", name)):
             return None
         touch(self._store.path("records", name))
-        return Record(
-            body["outputs"],
-            body["notes"],
-            lazy=body.get("lazy", False),
-            seconds=body.get("seconds", 0.0),
-            warnings=tuple(body.get("warnings", ())),
-        )
+        optional = {f: body[f] for f in ("lazy", "seconds") if f in body}
+        return Record(body["outputs"], body["notes"], warnings=tuple(body.get("warnings", ())), **optional)
 
     def put(self, key: str, read_set: ReadSet, record: Record) -> None:
         """Store a record. Its bundles must be stored already, and unless it is lazy, their blobs too."""

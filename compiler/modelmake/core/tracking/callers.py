@@ -19,9 +19,7 @@ _IMPORT_SYSTEM = frozenset(
 )
 _ASKS_TEXT = frozenset({"getline", "getlines", "getsource", "getsourcelines"})
 # These read the environment only because their caller asked for just that.
-_ENVIRONMENT_ACCESS = frozenset(
-    {"os", "posixpath", "pathlib", "pathlib._local", "collections.abc", "string", "runpy"}
-)
+_ENVIRONMENT_ACCESS = {"os", "posixpath", "pathlib", "pathlib._local", "collections.abc", "string", "runpy"}
 
 
 class Caller(NamedTuple):

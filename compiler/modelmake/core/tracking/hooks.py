@@ -21,9 +21,7 @@ from modelmake.core.tracking.tracker import Tracker
 
 _AUDITED = ("open", "os.", "ctypes.dlopen", "sqlite3.", "tempfile.")
 # What the standard library's functions that call `stat` want to know from it.
-_ASKS_EXISTENCE = frozenset(
-    {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "samefile", "copystat"}
-)
+_ASKS_EXISTENCE = {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "samefile", "copystat"}
 _ASKS_LINK = frozenset({"islink", "is_symlink", "realpath"})
 _ASKS_NOTHING = frozenset({"makedirs", "mkdir", "rmtree", "resolve"})
 
@@ -159,12 +157,8 @@ def _wrap_query(name: str, kind: type[PathRead]) -> None:
 
 def _replace(name: str, function: Callable[..., Any]) -> None:
     """Replace a function of `os`, also in the sets by which libraries learn what it supports."""
-    for supported in (
-        os.supports_dir_fd,
-        os.supports_fd,
-        os.supports_follow_symlinks,
-        os.supports_effective_ids,
-    ):
+    for ability in ("dir_fd", "fd", "follow_symlinks", "effective_ids"):
+        supported = getattr(os, f"supports_{ability}")
         if getattr(os, name) in supported:
             supported.add(function)
     setattr(os, name, function)

@@ -116,9 +116,8 @@ class Importer:
         if all(word.isidentifier() for word in words) and self._leads_to(words, path):
             return importlib.import_module(self._own_name(".".join(words)))
         # A synthetic package over its folder lets its relative imports work.
-        package = (
-            _ALIAS + "".join(c if c.isalnum() else "_" for c in workspace_path(self._root, folder)) + "_"
-        )
+        spelled = "".join(c if c.isalnum() else "_" for c in workspace_path(self._root, folder))
+        package = f"{_ALIAS}{spelled}_"
         name = f"{package}.{file[:-3].replace('.', '_')}"
         self._aliases[package] = _respec(package, None, [folder])
         self._aliases[name] = _respec(name, path, None)
@@ -273,8 +272,7 @@ def _is_users(module: ModuleType) -> bool:
 
 
 def _asked_by_user(frame: FrameType | None) -> bool:
-    while frame and frame.f_globals.get("__name__", "").startswith(
-        ("importlib", "_frozen_importlib", "pkgutil")
-    ):
+    import_system = ("importlib", "_frozen_importlib", "pkgutil")
+    while frame and frame.f_globals.get("__name__", "").startswith(import_system):
         frame = frame.f_back
     return frame is not None and is_user_file(frame.f_code.co_filename)

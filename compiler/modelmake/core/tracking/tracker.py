@@ -9,7 +9,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -28,19 +28,12 @@ _NOT_FILES = re.compile(r"/(proc|sys|dev(?!/shm/))/")
 
 
 class Tracker(ImportWatcher):
-    """Reports reads to `send`, as messages for `ReportedReads`. Nothing in `own_folders` is an input."""
+    """Reports reads to `send`, as messages for `ReportedReads`."""
 
     current: ClassVar["Tracker | None"] = None
     """The tracker that the hooks report to."""
 
-    def __init__(
-        self,
-        root: Path,
-        project: str,
-        build_folder: Path,
-        send: Callable[..., None],
-        own_folders: Iterable[Path],
-    ) -> None:
+    def __init__(self, root: Path, project: str, build_folder: Path, send: Callable[..., None]) -> None:
         self.root = root
         self.importer = Importer(root, project, self)
         self.runs_user_code = False
@@ -52,7 +45,7 @@ class Tracker(ImportWatcher):
         self._seen: set[Read] = set()
         self._modules: set[str] = set()
         self._own_files: set[str] = set()
-        self._own_folders = tuple(f"{folder}/" for folder in own_folders)
+        self._own_folders: tuple[str, ...] = ()
         self._outputs = f"{build_folder}/"
         self._thread = threading.local()
         self._started = time.time_ns()
@@ -119,7 +112,7 @@ class Tracker(ImportWatcher):
             if replaced and not os.path.isdir(path):
                 self._own_files.add(path)
 
-    def own_folder(self, path: str) -> None:
+    def own_folder(self, path: StrPath) -> None:
         """Ignore all reads in a folder from now on."""
         self._own_folders += (f"{path}/",)
 

@@ -97,12 +97,8 @@ class Server:
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-        for inherited in (
-            self._control,
-            self._wake,
-            self._waker,
-            *(c.status for c in self._children.values()),
-        ):
+        statuses = [child.status for child in self._children.values()]
+        for inherited in (self._control, self._wake, self._waker, *statuses):
             inherited.close()
         channel.set_inheritable(False)
         message = receive_request(channel)

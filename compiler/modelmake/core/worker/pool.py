@@ -54,7 +54,7 @@ class _Server:
     status: socket.socket | None
 
     def is_alive(self) -> bool:
-        return not _polled([self.control], select.POLLHUP, 0)
+        return not _ready([self.control], 0, select.POLLHUP)
 
     def close(self) -> None:
         self.control.close()
@@ -85,14 +85,14 @@ class Pool:
     def is_importing(self) -> bool:
         with self._lock:
             controls = [server.control for server in self._servers.values()]
-            return len(_readable(controls, 0)) < len(controls)
+            return len(_ready(controls, 0)) < len(controls)
 
     def is_warm(self, preload: tuple[str, ...], seconds: float) -> bool:
         """Whether a preload's server finishes importing, or dies, within `seconds`."""
         with self._lock:
             control = (self._servers.get(preload) or self._server(preload)).control.dup()
         with control:
-            return bool(_readable([control], seconds))
+            return bool(_ready([control], seconds))
 
     def run(
         self,
@@ -178,11 +178,7 @@ def _send(channel: socket.socket, message: bytes) -> None:
         channel.sendall(message)
 
 
-def _readable(sockets: list[socket.socket], seconds: float) -> list[socket.socket]:
-    return _polled(sockets, select.POLLIN, seconds)
-
-
-def _polled(sockets: list[socket.socket], event: int, seconds: float) -> list[socket.socket]:
+def _ready(sockets: list[socket.socket], seconds: float, event: int = select.POLLIN) -> list[socket.socket]:
     poll = select.poll()
     for connection in sockets:
         poll.register(connection, event)
@@ -216,7 +212,7 @@ class _WorkerMonitor:
                 with suppress(OSError):
                     self._status.shutdown(socket.SHUT_WR)
         # A process that the stage started may hold the channel open, so take only what is there.
-        while not cancelled.is_set() and _readable(list(self._unfinished), 0):
+        while not cancelled.is_set() and _ready(list(self._unfinished), 0):
             for message in self._messages(0):
                 self._take(*message)
         if self._exit is None and self._pid:
@@ -228,7 +224,7 @@ class _WorkerMonitor:
         return outcome
 
     def _messages(self, seconds: float) -> Iterator[list[Any]]:
-        for connection in _readable(list(self._unfinished), seconds):
+        for connection in _ready(list(self._unfinished), seconds):
             try:
                 data = connection.recv(1 << 16)
             except OSError:

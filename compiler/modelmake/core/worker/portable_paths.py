@@ -17,10 +17,8 @@ def portable(text: str, request: WorkRequest) -> str:
     for value in request.values.values():
         for path in value if isinstance(value, list) else [value]:
             if isinstance(path, Path) and not path.is_relative_to(request.root):
-                for parent in (
-                    str(path.parent),
-                    os.path.relpath(path.parent, request.root / request.project),
-                ):
+                from_project = os.path.relpath(path.parent, request.root / request.project)
+                for parent in (str(path.parent), from_project):
                     text = _replace(rf"{re.escape(parent)}/(?={re.escape(path.name)})", ".../", text)
     return _replace(f"{re.escape(str(request.root))}/", "", text)
 

@@ -140,8 +140,9 @@ def _enter(request: WorkRequest, preloaded: Preloaded) -> None:
 
 def _call_stage(channel: _Channel, request: WorkRequest, preloaded: Preloaded) -> dict[str, str]:
     store = Store(request.store_folder, request.scratch.parent)
-    own_folders = (request.scratch.parent, request.log_folder, store.root)
-    tracker = Tracker(request.root, request.project, request.build_folder, channel.send, own_folders)
+    tracker = Tracker(request.root, request.project, request.build_folder, channel.send)
+    for folder in (request.scratch.parent, request.log_folder, store.root):
+        tracker.own_folder(folder)
     tracker.note_modules(preloaded.modules)
     for file in preloaded.files:
         tracker.note_path(ModuleRead if file.endswith(".py") else FileRead, file)

@@ -11,7 +11,7 @@ import onnx_graphsurgeon as gs
 
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.inputs.config.limits import MAX_BYTES
-from modelmake.core.inputs.config.yaml import dump_documents, parse_documents
+from modelmake.stages.plugins.yaml_documents import dump_documents, parse_documents
 
 _INT64 = range(-(1 << 63), 1 << 63)
 _METADATA = ("name", "op", "domain", "version", "namespace")

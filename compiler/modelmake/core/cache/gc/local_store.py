@@ -100,12 +100,7 @@ def _remove_leftovers(store: Store) -> None:
     with suppress(OSError):
         sweep(store.root / "tmp")
     notes = [use.path for use in uses(store) if not use.records]
-    leftovers = [
-        *notes,
-        *store.entries("locks"),
-        *store.root.glob("tmp/*"),
-        *store.root.glob("partial/*.lock"),
-    ]
-    for path, status in statuses(leftovers).items():
+    locks = [*store.entries("locks"), *store.root.glob("partial/*.lock")]
+    for path, status in statuses([*notes, *locks, *store.root.glob("tmp/*")]).items():
         if time.time() - status.st_mtime > _DAY and not is_locked(path):
             path.unlink(missing_ok=True)

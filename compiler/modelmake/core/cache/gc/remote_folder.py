@@ -23,20 +23,15 @@ def inventory(folder: Path) -> Inventory:
 
     def load(section: str, name: str, parse: Callable[[Any], Any]) -> Any:
         with suppress(OSError, *MALFORMED):
-            return parse(
-                record_format.decode_document(
-                    section, name, (folder / path_of(section, name)).read_bytes(), ""
-                )
-            )
+            data = (folder / path_of(section, name)).read_bytes()
+            return parse(record_format.decode_document(section, name, data, ""))
         return None
 
     def needs(record: str) -> Iterator[Path]:
         if entry := load("records", record, record_format.RemoteRecord.from_json):
             parts = [part for pack in entry.packed.packs for part in pack.parts]
-            parts += [
-                listed_set.read_set
-                for listed_set in load("reads", entry.key, record_format.listed_sets_from) or ()
-            ]
+            listed_sets = load("reads", entry.key, record_format.listed_sets_from) or ()
+            parts += [listed.read_set for listed in listed_sets]
             yield folder / path_of("reads", entry.key)
             yield from (folder / path_of("data", part.digest) for part in parts)
 

@@ -1,7 +1,7 @@
-"""Parses and writes YAML configs. Import it only when needed: PyYAML is slow to import."""
+"""Parses YAML configs. Import it only when needed: PyYAML is slow to import."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -11,15 +11,13 @@ from modelmake.core.inputs.config.limits import MAX_DEPTH, MAX_VALUES, TOO_DEEP,
 
 if TYPE_CHECKING:
     _Base = yaml.SafeLoader
-    _DumperBase = yaml.SafeDumper
 else:
     _Base = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    _DumperBase = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 _TAB_HINT = "\nIndent it with spaces: YAML allows no tabs there."
 
 
-class _Loader(_Base):
+class Loader(_Base):
     """A safe loader that refuses duplicate keys."""
 
     def __init__(self, text: str) -> None:
@@ -42,55 +40,17 @@ class _Loader(_Base):
         super().flatten_mapping(node)
 
 
-class _Dumper(_DumperBase):
-    """Quotes the strings that `_Loader` would take for numbers."""
-
-
 # YAML 1.1, which PyYAML follows, takes 1e-3 and -.5 for strings.
-for _side in (_Loader, _Dumper):
-    _side.add_implicit_resolver(
-        "tag:yaml.org,2002:float",
-        re.compile(r"^[-+]?(?:(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)[eE][-+]?[0-9]+|\.[0-9]+)$"),
-        list("-+0123456789."),
-    )
+FLOAT_RESOLVER = (
+    "tag:yaml.org,2002:float",
+    re.compile(r"^[-+]?(?:(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)[eE][-+]?[0-9]+|\.[0-9]+)$"),
+    list("-+0123456789."),
+)
+Loader.add_implicit_resolver(*FLOAT_RESOLVER)
 
 
-def parse_yaml(data: bytes) -> Any:
-    """The value of a file of one document. Raises ValueError."""
-    return _parse(data, lambda text: yaml.load(text, _Loader))
-
-
-def parse_documents(data: bytes, verbatim: Iterable[Sequence[str]] = ()) -> list[Any]:
-    """The values of a file of several documents. Raises ValueError.
-
-    Values such as 010, 1.10 and `on` stay strings under the key paths in `verbatim`. A path that meets a
-    list applies to each of its items.
-    """
-
-    class Loader(_Loader):
-        def construct_document(self, node: yaml.Node) -> Any:
-            for path in verbatim:
-                _keep_as_text(node, path)
-            return super().construct_document(node)
-
-    return list(_parse(data, lambda text: list(yaml.load_all(text, Loader))))
-
-
-def _keep_as_text(node: yaml.Node, path: Sequence[str]) -> None:
-    for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
-        if path and isinstance(item, yaml.MappingNode):
-            for key, value in item.value:
-                if key.value == path[0]:
-                    _keep_as_text(value, path[1:])
-        elif not path and isinstance(item, yaml.ScalarNode) and not item.tag.endswith(":null"):
-            item.tag = "tag:yaml.org,2002:str"
-
-
-def dump_documents(documents: Iterable[Any]) -> str:
-    return yaml.dump_all(list(documents), Dumper=_Dumper, sort_keys=False)
-
-
-def _parse(data: bytes, load: Callable[[str], Any]) -> Any:
+def parse_yaml(data: bytes, load: Callable[[str], Any] = lambda text: yaml.load(text, Loader)) -> Any:
+    """The value of a file, by default of one document. Raises ValueError."""
     text = file_text(data)  # libyaml does not decode UTF-32.
     if not text.strip():
         return load("")
@@ -137,7 +97,7 @@ def _check_limits(text: str) -> None:
     count = 0
     opened: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, Loader):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, count))
             count += 1

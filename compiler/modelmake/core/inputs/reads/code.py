@@ -19,11 +19,8 @@ class PackageRead(PathlessRead):
     kind = "package"
 
     def observe(self, snapshot: Snapshot) -> str:
-        return (
-            "ignored"
-            if self.name in snapshot.context.ignore_packages
-            else snapshot.packages.version(self.name)
-        )
+        is_ignored = self.name in snapshot.context.ignore_packages
+        return "ignored" if is_ignored else snapshot.packages.version(self.name)
 
     def describe_change(self, old: str, new: str) -> str:
         return f"{self.name or 'Python'} {old} → {new}"
@@ -99,9 +96,8 @@ class ImportRead(Read):
         for folder in (folder for entry in search for folder in (base_path() if entry == BASE else [entry])):
             for parent, stem in ((folder, module), (f"{folder}/{module}", "__init__")):
                 for name, path in changes.entries(parent).items():
-                    if name == stem or (
-                        name.startswith(f"{stem}.") and name.endswith((".py", ".pyc", ".so"))
-                    ):
+                    is_module = name.startswith(f"{stem}.") and name.endswith((".py", ".pyc", ".so"))
+                    if is_module or name == stem:
                         yield path
 
     def paths(self) -> Iterable[str]:

@@ -152,9 +152,8 @@ class ClusterExecutor(Executor):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(response.log[name])
         # The worker's stamps mean nothing here. These values are checked again, as a local worker's are.
-        return replace(
-            response.outcome, reported=ReportedReads(dict(ours), notes=response.outcome.reported.notes)
-        )
+        reported = ReportedReads(dict(ours), notes=response.outcome.reported.notes)
+        return replace(response.outcome, reported=reported)
 
     def _receive(self, packed: PackedBundles, *, check_blobs: bool) -> None:
         """Store a worker's bundles. With `check_blobs`, fetch them too: a worker checks only sizes."""
