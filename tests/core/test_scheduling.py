@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from modelmake.core.graph.action import StageArgs
 from modelmake.core.inputs.module_paths import base_path
 from modelmake.core.run import executor
 from modelmake.core.worker.pool import Pool
@@ -60,10 +61,10 @@ def test_a_warm_server_never_runs_code_that_has_been_replaced(tmp_path, monkeypa
             for old in site.glob("*.dist-info"):
                 old.rmdir()
             (site / f"team-{version}.dist-info").mkdir()
-        (site / "team.py").write_text(f"def run(job): raise ValueError('version {version}')")
+        (site / "team.py").write_text(f"def run(job, args): raise ValueError('version {version}')")
         places = [tmp_path / version / name for name in ("store", "scratch", "log", "build")]
-        order = WorkRequest("team:run", {}, {}, tmp_path, ".", {}, *places, None)
-        return pool.run(order, ("team",), None, print, threading.Event()).error
+        request = WorkRequest("team:run", StageArgs(), {}, tmp_path, ".", {}, *places, None)
+        return pool.run(request, ("team",), None, print, threading.Event()).error
 
     with closing(Pool()) as pool:
         assert "version 1" in install_and_run("1")
