@@ -12,6 +12,7 @@ from typing import Any
 
 from modelmake.core.tracking.hooks import native_read, native_write
 from modelmake.core.tracking.tracker import Tracker
+from modelmake.stages import torch_private
 
 
 def watch(tracker: Tracker) -> None:
@@ -43,12 +44,10 @@ def _safetensors(module: ModuleType) -> None:
 
 
 def _torch(torch: Any) -> None:
-    native = torch._C
     torch.from_file = _watching(torch.from_file, "filename")
-    for name in ("import_ir_module", "_load_jit_module_from_file", "_load_for_lite_interpreter"):
-        setattr(native, name, _watching(getattr(native, name), "", int(name == "import_ir_module")))
-    native.PyTorchFileReader.__init__ = _watching(native.PyTorchFileReader.__init__, "", 1)
-    native.PyTorchFileWriter.__init__ = _watching(native.PyTorchFileWriter.__init__, "", 1, native_write)
+    torch_private.wrap_script_loaders(lambda load, position: _watching(load, "f", position))
+    torch.PyTorchFileReader.__init__ = _watching(torch.PyTorchFileReader.__init__, "", 1)
+    torch.PyTorchFileWriter.__init__ = _watching(torch.PyTorchFileWriter.__init__, "", 1, native_write)
     torch.UntypedStorage.from_file = staticmethod(_watching(torch.UntypedStorage.from_file, "filename"))
 
 

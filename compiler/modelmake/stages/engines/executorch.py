@@ -12,6 +12,7 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import DESCRIPTION, TensorSpec
 from modelmake.stage_args.engines import ExecuTorchArgs, Ranges
+from modelmake.stages import torch_private
 from modelmake.stages.engines.profile import Profile
 from modelmake.stages.export import failures
 from modelmake.stages.export.dimensions import Sizes
@@ -156,7 +157,7 @@ def _with_out_variants(edge: Any) -> Any:
     except Exception as error:
         text = f"{error} {error.__cause__}"
         named = text.partition("Missing out variants")[2]
-        if lacking := [node for node in calls.values() if repr(node.target._schema.name) in named]:
+        if lacking := [node for node in calls.values() if repr(_schema(node).name) in named]:
             remedy = "For a custom operator, define an overload that writes to `*, Tensor(a!) out`."
             raise _no_kernel(lacking, f"{remedy} Or use other operators.") from error
         raise
@@ -164,19 +165,24 @@ def _with_out_variants(edge: Any) -> Any:
 
 def _calls(manager: Any) -> dict[str, Any]:
     """A node for each operator that XNNPACK has not taken."""
+    torch_private.require_operator_schemas("checking that ExecuTorch has a kernel for each operator")
     modules = manager.exported_program().graph_module.modules()
     nodes = (node for m in modules if isinstance(m, torch.fx.GraphModule) for node in m.graph.nodes)
     return {
         f"{schema.name}.{schema.overload_name}".rstrip("."): node
         for node in nodes
-        if (schema := getattr(node.target, "_schema", None))
+        if (schema := _schema(node))
     }
+
+
+def _schema(node: Any) -> Any:
+    return torch_private.operator_schema(node.target)
 
 
 def _no_kernel(nodes: Sequence[Any], remedy: str) -> StageError:
     faults = (
-        f"the operator {node.target._schema.name} has no out-variant kernel, which ExecuTorch needs.\n"
-        f"  schema: {node.target._schema}{at(failures.calling_line(node))}"
+        f"the operator {_schema(node).name} has no out-variant kernel, which ExecuTorch needs.\n"
+        f"  schema: {_schema(node)}{at(failures.calling_line(node))}"
         for node in nodes
     )
     return StageError("\n".join([*faults, remedy]))

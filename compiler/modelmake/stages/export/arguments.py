@@ -25,7 +25,7 @@ def parameters(method: Callable[..., Any]) -> inspect.Signature:
     return inspect.Signature(
         [
             inspect.Parameter(
-                a.name, _POSITIONAL[1], default=None if a.has_default_value() else inspect._empty
+                a.name, _POSITIONAL[1], default=None if a.has_default_value() else inspect.Parameter.empty
             )
             for a in schema.arguments[isinstance(method, torch.ScriptMethod) :]
         ]

@@ -13,16 +13,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import is_fake
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from modelmake.stages import torch_private
 from modelmake.stages.export.tensors import dtype_name
 from modelmake.stages.export.wording import running_line
 
 aten = torch.ops.aten
-_COPIES = (aten._to_copy, aten.clone)
 _SHAPE_ONLY = (
     *(aten.empty_like, aten.zeros_like, aten.ones_like, aten.full_like, aten.rand_like, aten.randn_like),
     *(aten.new_empty, aten.new_empty_strided, aten.new_zeros, aten.new_ones, aten.new_full),
@@ -33,7 +30,6 @@ _DIRECT_READS = {
     *("__array__", "__dlpack__", "__reduce_ex__", "__repr__", "__format__"),
     *("tensor", "as_tensor", "asarray", "new_tensor", "tensor_split"),
 }
-_MODULE_REGISTERS = ("_parameters", "_buffers", "_modules")
 
 
 @dataclass(frozen=True)
@@ -53,23 +49,35 @@ class Audit:
         self._consult = consult
         self._origins: WeakKeyDictionary[torch.UntypedStorage, Origin] = WeakKeyDictionary()
         self._unconsulted: dict[str, None] = {}
+        self._unsupported: str | None = None
+        """Why the installed torch does not let tensors be followed. Then the values of all of them count."""
+        try:
+            torch_private.check_operator_hook()
+        except torch_private.UnsupportedLibrary as error:
+            self._unsupported = " ".join(str(error).splitlines())
 
     def admit(self, name: str, tensor: torch.Tensor) -> None:
+        if self._unsupported:
+            self._consult(name, f"the graph depends on the weights: {self._unsupported}")
+            return
         self._unconsulted[name] = None
         self._origins[tensor.untyped_storage()] = Origin(name, (), _layout(tensor))
 
     @contextmanager
-    def watching(self, threads: bool = True) -> Iterator[None]:
+    def watching(self) -> Iterator[None]:
         """Follow what the block does. Torch's modes cannot see into a thread that it starts."""
+        if self._unsupported:
+            yield
+            return
         started: list[None] = []
         before = threading.getprofile()
         threading.setprofile(lambda *_: None if started else started.append(None))
         try:
-            with _Methods(self), _Operators(self):
+            with _Methods(self), torch_private.operator_hook(self.follow):
                 yield
         finally:
             threading.setprofile(before)
-        if started and threads:
+        if started:
             self.read_all("they are loaded in another thread")
 
     def origin(self, tensor: torch.Tensor) -> Origin | None:
@@ -97,12 +105,16 @@ class Audit:
 
     def check_aliases(self, model: torch.nn.Module) -> None:
         """Find weights that the model also holds as plain attributes, whose values export freezes."""
+        if self._unsupported:
+            return
         state = [*model.parameters(), *model.buffers()]
         registered = set(map(id, state))
         for path, module in model.named_modules():
             for name, value in vars(module).items():
+                if name in torch_private.MODULE_REGISTRIES:
+                    continue
                 why = f"the attribute {f'{path}.{name}'.lstrip('.')} shares its memory"
-                for leaf in () if name in _MODULE_REGISTERS else tree_leaves(value):
+                for leaf in torch_private.tree_leaves(value):
                     if isinstance(leaf, np.ndarray):
                         for tensor in filter(lambda t: _overlaps(t, leaf), state):
                             self.read(tensor, why)
@@ -113,7 +125,7 @@ class Audit:
         """Run one operator."""
         if operator.is_view or operator.overloadpacket in _SHAPE_ONLY:
             return operator(*args, **kwargs)
-        if operator.overloadpacket in _COPIES:
+        if operator.overloadpacket is aten.clone or torch_private.is_cast(operator):
             copy = operator(*args, **kwargs)
             self._copied(args[0], copy)
             return copy
@@ -121,7 +133,7 @@ class Audit:
             result = operator(*args, **kwargs)
             self._copied(args[1], args[0])
             return result
-        for leaf in tree_leaves((args, kwargs)):
+        for leaf in torch_private.tree_leaves((args, kwargs)):
             self.read(leaf)
         return operator(*args, **kwargs)
 
@@ -137,25 +149,17 @@ class Audit:
             self._origins.pop(copy.untyped_storage(), None)
 
     def _source(self, tensor: object) -> Origin | None:
-        with torch._C.DisableTorchFunction():
+        if self._unsupported:
+            return None
+        with torch_private.without_function_modes():
             if isinstance(tensor, torch.Tensor) and _is_dense(tensor):
                 return self._origins.get(tensor.untyped_storage())
         return None
 
 
-def watched(audit: Audit | None, *, threads: bool = True) -> AbstractContextManager[None]:
+def watched(audit: Audit | None) -> AbstractContextManager[None]:
     """Only a trace has an audit. The same loading code runs without one for verification."""
-    return audit.watching(threads) if audit else nullcontext()
-
-
-class _Operators(TorchDispatchMode):
-    def __init__(self, audit: Audit) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._audit = audit
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunction():
-            return self._audit.follow(func, args, kwargs or {})
+    return audit.watching() if audit else nullcontext()
 
 
 class _Methods(TorchFunctionMode):
@@ -164,14 +168,14 @@ class _Methods(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") in _DIRECT_READS:
-            for leaf in tree_leaves((args, kwargs)):
+            for leaf in torch_private.tree_leaves((args, kwargs)):
                 self._audit.read(leaf)
         return func(*args, **(kwargs or {}))
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:
     is_plain = tensor.layout == torch.strided and not tensor.is_meta and not tensor.is_quantized
-    return is_plain and not torch.nn.parameter.is_lazy(tensor) and not is_fake(tensor)
+    return is_plain and not torch.nn.parameter.is_lazy(tensor) and not torch_private.is_fake(tensor)
 
 
 def _fills_storage(tensor: torch.Tensor) -> bool:

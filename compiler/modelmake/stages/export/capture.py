@@ -1,7 +1,4 @@
-"""Runs torch's exporter, and watches what the model does with sizes and weights meanwhile.
-
-The exporter's private entry point is used, since the public one builds its registry anew on each call.
-"""
+"""Runs torch's exporter, and watches what the model does with sizes and weights meanwhile."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,21 +6,16 @@ from pathlib import Path
 import onnx_ir as ir
 import sympy.tensor.tensor  # noqa: F401  (each trace would import it, with its first dynamic size)
 import torch
-import torch._dynamo
-import torch.export._trace
-from torch.export._patches import (
-    register_gru_while_loop_decomposition,
-    register_lstm_while_loop_decomposition,
-)
-from torch.onnx._internal.exporter import _core
-from torch.onnx._internal.exporter._registration import ONNXRegistry
 
+from modelmake.stages import torch_private
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.dimensions import Sizes
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.tensors import registered_tensors
 from modelmake.stages.export.weight_reads import WeightReads
 from modelmake.stages.export.wording import Line
+
+torch_private.preload_exporter()
 
 
 class Capture:
@@ -32,29 +24,33 @@ class Capture:
     def __init__(self, flat: FlatModule, audit: Audit, sizes: Sizes) -> None:
         self._flat, self._audit, self._sizes = flat, audit, sizes
         self._real = registered_tensors(flat.model)
+        self._unsupported: torch_private.UnsupportedLibrary | None = None
         self.output_names: list[str] = []
         self.callers: dict[str, list[Line]] = {}
         """The lines of the model that called each torch function."""
 
     def run(
-        self, registry: ONNXRegistry, *, report: bool, dump_exported_program: bool, folder: Path
+        self, registry: torch_private.Registry, *, report: bool, dump_exported_program: bool, folder: Path
     ) -> ir.Model:
         examples = self._flat.signature.examples(self._sizes.examples)
-        # Torch applies these only to its first pass, so its second unrolls the steps and fixes their number.
-        with register_lstm_while_loop_decomposition(), register_gru_while_loop_decomposition():
-            program = _core.export(
+        try:
+            program = torch_private.export_to_onnx(
                 _Watched(self._flat, self._forward),
                 examples,
-                registry=registry,
+                registry=registry.native,
                 dynamic_shapes=self._sizes.dynamic_shapes(),
                 report=report,
                 dump_exported_program=dump_exported_program,
                 artifacts_dir=folder,
                 verbose=False,
                 optimize=False,
-                opset_version=registry.opset_version,
+                opset_version=registry.native.opset_version,
             )
-        if "NonStrict" not in str(program._capture_strategy):
+        finally:
+            # The exporter answers any error by trying TorchDynamo, which would hide this one.
+            if self._unsupported:
+                raise self._unsupported
+        if torch_private.was_traced_by_dynamo(program):
             self._audit.read_all("only TorchDynamo can trace this model, and it cannot be watched")
             self._sizes.forget()
             self.output_names = list(self._flat.named_outputs(examples))
@@ -62,10 +58,14 @@ class Capture:
         return model
 
     def _forward(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        self._sizes.watch(tensors)
         weights = [(fake, self._real[name]) for name, fake in registered_tensors(self._flat.model).items()]
-        with WeightReads(self._audit, weights, self.callers):
-            outputs = self._flat.named_outputs(tensors)
+        try:
+            self._sizes.watch(tensors)
+            with WeightReads(self._audit, weights, self.callers):
+                outputs = self._flat.named_outputs(tensors)
+        except torch_private.UnsupportedLibrary as error:
+            self._unsupported = error
+            raise
         self.output_names = list(outputs)
         # Torch's type promotion leaves a 16-bit reduction in float32 if it is itself an output.
         return tuple(x.clone() if x.dtype in (torch.float16, torch.bfloat16) else x for x in outputs.values())

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_unflatten
 
+from modelmake.stages import torch_private
 from modelmake.stages.export.arguments import from_examples
 from modelmake.stages.export.dynamic_shapes import apply_dynamic_shapes
 from modelmake.stages.export.signature import Dynamic, Input, Signature
@@ -36,7 +36,7 @@ def of_program(program: torch.export.ExportedProgram, method: Callable[..., Any]
     placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
     given = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
     values = [arg.value if hasattr(arg, "value") else placeholders[arg.name].meta["val"] for arg in given]
-    signature = from_examples(method, *tree_unflatten(values, program.call_spec.in_spec))
+    signature = from_examples(method, *torch_private.tree_unflatten(values, program.call_spec.in_spec))
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     names: dict[str, str] = {}
     signature.dimensions.clear()

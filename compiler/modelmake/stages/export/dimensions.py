@@ -12,6 +12,7 @@ import sympy
 import torch
 
 from modelmake.core.base.errors import StageError, suggest
+from modelmake.stages import torch_private
 from modelmake.stages.export.guards import Guard
 from modelmake.stages.export.signature import Signature
 from modelmake.stages.export.wording import Line, at, model_line, running_line
@@ -41,23 +42,20 @@ class Sizes:
         for spec, tensor in zip(self.signature.inputs, tensors, strict=True):
             for dim, size in zip(spec.dims, tensor.shape, strict=True):
                 if isinstance(dim, str) and isinstance(size, torch.SymInt):
-                    names[size.node._expr] = sympy.Symbol(dim, integer=True, positive=True)
-                    torch._check(size == first.setdefault(dim, size))
+                    names[torch_private.symbol_of(size)] = sympy.Symbol(dim, integer=True, positive=True)
+                    torch_private.assume(size == first.setdefault(dim, size))
         if not first:
             return
-        environment = next(iter(first.values())).node.shape_env
-        log = environment._log_guard
 
-        def note(prefix: str, condition: Any, *args: Any, **kwargs: Any) -> None:
+        def note(condition: Any) -> None:
             if (
                 condition.free_symbols
                 and condition.free_symbols <= names.keys()
-                and not _is_choosing_kernel()
+                and not torch_private.is_choosing_kernel()
             ):
                 self.guards.append(Guard(condition.xreplace(names), running_line(), _is_branching()))
-            log(prefix, condition, *args, **kwargs)
 
-        environment._log_guard = note
+        torch_private.watch_guards(next(iter(first.values())), note)
 
     def forget(self) -> None:
         self.guards.clear()
@@ -146,12 +144,6 @@ class Sizes:
             for dim, size in zip(spec.dims, shape, strict=False):
                 if isinstance(dim, str):
                     yield dim, size
-
-
-def _is_choosing_kernel() -> bool:
-    """A convolution compares sizes to pick a kernel, which changes no result."""
-    codes = (frame.f_code for frame, _ in walk_stack(None))
-    return any(code.co_name == "conv" and code.co_filename.endswith("fake_impls.py") for code in codes)
 
 
 def _is_branching() -> bool:

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from traceback import walk_tb
 from typing import Any
 
-import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.onnx._internal.exporter._errors import DispatchError
 
 from modelmake.core.base.errors import ModelmakeError, StageError
+from modelmake.stages import torch_private
 from modelmake.stages.export.signature import Signature
 from modelmake.stages.export.wording import Line, at, failing_line, model_line
 
@@ -31,13 +29,13 @@ def explained(error: BaseException, callers: Mapping[str, Sequence[Line]]) -> St
             "Write a branch with torch.cond or torch.where, and a loop with torch.while_loop. "
             "If the condition always holds, say so with torch._check."
         )
-    node = _failed_node(causes)
+    node = torch_private.node_being_translated(causes)
     if node is None:
         return StageError(
             f"torch.export cannot trace the model: {summary(causes[-1])}{at(line)}\n"
             "Write that step with torch operators on tensors. `compile log` has the whole trace."
         )
-    operator = next((arg for arg in node.args[:1] if isinstance(arg, torch._ops.OpOverload)), node.target)
+    operator = next((arg for arg in node.args[:1] if torch_private.is_operator(arg)), node.target)
     called = calling_line(node)
     # The node's own trace has only the frames of `forward` methods, and so misses a plain function.
     function = str(node.meta.get("torch_fn", ("", ""))[1]).partition(".")[2]
@@ -45,10 +43,10 @@ def explained(error: BaseException, callers: Mapping[str, Sequence[Line]]) -> St
     called = lines[0] if lines and called not in lines else called
     # An operator that writes to its arguments is wrapped in another, which the exporter cannot even look up.
     writes = operator is not node.target
-    is_missing = writes or any(isinstance(cause, DispatchError) for cause in causes)
+    is_missing = writes or any(map(torch_private.is_missing_translation, causes))
     problem = "has no translation to ONNX." if is_missing else f"cannot be translated: {summary(causes[-1])}"
-    key = f"torch.ops.{operator}" if hasattr(operator, "_schema") else str(operator)
-    name = getattr(operator, "_name", operator)
+    key = f"torch.ops.{operator}" if torch_private.operator_schema(operator) else str(operator)
+    name = torch_private.operator_name(operator)
     return StageError(
         f"the operator {name} {problem}{_schema(operator)}{at(called or line)}\n"
         + (
@@ -87,15 +85,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _failed_node(causes: list[BaseException]) -> Any:
-    """The exporter's errors hold the node only as text, but its frames still have the node itself."""
-    frames = (frame for cause in causes for frame, _ in walk_tb(cause.__traceback__))
-    nodes = [frame.f_locals.get("node") for frame in frames if frame.f_code.co_name == "_translate_fx_graph"]
-    return nodes[-1] if nodes else None
-
-
 def _schema(operator: Any) -> str:
-    schema = getattr(operator, "_schema", None)
+    schema = torch_private.operator_schema(operator)
     if schema is None:
         return ""
     written = [arg.name for arg in schema.arguments if arg.alias_info and arg.alias_info.is_write]

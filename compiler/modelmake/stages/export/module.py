@@ -12,7 +12,7 @@ import torch
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import CodeSource, FileSource, ModelSource, PretrainedSource
-from modelmake.stages import user_code
+from modelmake.stages import torch_private, user_code
 from modelmake.stages.download.placeholder_files import refuse_lfs_pointer
 from modelmake.stages.export.arguments import parameters
 from modelmake.stages.export.audit import Audit, watched
@@ -85,7 +85,7 @@ def _seed() -> None:
 
 def _cast(module: torch.nn.Module, dtype: torch.dtype) -> None:
     """Unlike `module.to(dtype)`, this leaves complex tensors whole."""
-    module._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)  # type: ignore[no-untyped-call]
+    torch_private.replace_tensors(module, lambda t: t.to(dtype) if t.is_floating_point() else t)
 
 
 def _as_module(made: Any) -> torch.nn.Module:
@@ -95,7 +95,7 @@ def _as_module(made: Any) -> torch.nn.Module:
         return ScriptedFunction(made)
     if isinstance(made, torch.nn.DataParallel):
         return _as_module(made.module)
-    module: torch.nn.Module = getattr(made, "_orig_mod", made)
+    module: torch.nn.Module = torch_private.uncompiled(made)
     return module
 
 

@@ -13,6 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from modelmake.core.worker.job import Job
+from modelmake.stages import torch_private
 from modelmake.stages.export.wording import listed
 
 # Each name also stands for the function that works in place.
@@ -30,6 +31,7 @@ class RandomWeights(TorchFunctionMode):
 
     def __init__(self) -> None:
         self._samples: WeakKeyDictionary[torch.UntypedStorage, list[bytes]] = WeakKeyDictionary()
+        self._is_supported = _is_supported()
 
     def warn(self, job: Job, module: torch.nn.Module, known: Collection[str] = ()) -> None:
         """`known` names those that have had a warning already."""
@@ -37,22 +39,24 @@ class RandomWeights(TorchFunctionMode):
             job.warn(f"nothing loads these weights, so they keep their random initial values: {listed(left)}")
 
     def left_in(self, module: torch.nn.Module) -> list[str]:
+        if not self._is_supported:
+            return []
         weights = (*module.named_parameters(), *module.named_buffers())
         return [name for name, tensor in weights if self._is_random(tensor)]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling():
+        if not self._is_supported or torch.compiler.is_compiling():
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         verb, in_place = name.strip("_"), name.endswith("_") and not name.endswith("__")
         if not (in_place or verb in _FILLS or verb in _KEEPS):
             return func(*args, **kwargs)
-        with torch._C.DisableTorchFunction():
+        with torch_private.without_function_modes():
             operands = [value for value in (*args, *kwargs.values()) if _is_float(value)]
             are_random = list(map(self._is_random, operands[1:] if verb == "copy" else operands))
         result = func(*args, **kwargs)
-        with torch._C.DisableTorchFunction():
+        with torch_private.without_function_modes():
             if (storage := _storage(result)) is None or result.nbytes != storage.nbytes():
                 return result
             if verb in _FILLS or (verb in _KEEPS and are_random and all(are_random)):
@@ -71,6 +75,15 @@ class RandomWeights(TorchFunctionMode):
         return any(old == new and new.strip(b"\x00\x80") for old, new in pairs)
 
 
+def _is_supported() -> bool:
+    """Whether the installed torch has the private names that this needs. If not, only the warning is lost."""
+    try:
+        with torch_private.without_function_modes():
+            return torch_private.has_storage(torch.empty(1, device="cpu"))
+    except torch_private.UnsupportedLibrary:
+        return False
+
+
 def _is_float(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
 
@@ -79,7 +92,7 @@ def _storage(tensor: Any) -> torch.UntypedStorage | None:
     """None for all but plain floats in this process's memory."""
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not tensor.is_floating_point():
         return None
-    if not tensor.is_cpu or tensor.layout != torch.strided or not torch._C._has_storage(tensor):
+    if not tensor.is_cpu or tensor.layout != torch.strided or not torch_private.has_storage(tensor):
         return None
     storage: torch.UntypedStorage = tensor.untyped_storage()
     return storage if storage.nbytes() else None

@@ -10,13 +10,14 @@ import torch
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import Checkpoint
+from modelmake.stages import torch_private
 from modelmake.stages.export.audit import Audit, watched
 from modelmake.stages.export.checkpoint.contents import below
 from modelmake.stages.export.tensors import from_store
 from modelmake.stages.export.wording import listed
+from modelmake.stages.torch_private import COMPILED_PREFIX
 
 _WRAPPERS = re.compile(r"((model_)?state(_dict)?\.|module\.|_orig_mod\.|model\.|net\.|weights\.)*")
-_COMPILED = "_orig_mod."
 
 
 def read_state(job: Job, checkpoint: Checkpoint, prefix: str, audit: Audit | None) -> "OrderedDict[str, Any]":
@@ -37,18 +38,18 @@ def read_state(job: Job, checkpoint: Checkpoint, prefix: str, audit: Audit | Non
             job.consult(checkpoint.tensors, name)
         return tensor
 
-    return OrderedDict((name.replace(_COMPILED, ""), decode(entry)) for name, entry in entries.items())
+    return OrderedDict((name.replace(COMPILED_PREFIX, ""), decode(entry)) for name, entry in entries.items())
 
 
 def prefix_for(job: Job, checkpoint: Checkpoint, expected: Mapping[str, Any]) -> str:
     """The wrappers and prefixes under which the names of `expected` are found."""
     names: Counter[str] = Counter()
     shapes: Counter[str] = Counter()
-    wanted = {name.replace(_COMPILED, ""): _shape(value) for name, value in expected.items()}
+    wanted = {name.replace(COMPILED_PREFIX, ""): _shape(value) for name, value in expected.items()}
     for name, entry in checkpoint.skeleton.data.items():
         for start in (0, *(dot.end() for dot in re.finditer(r"\.", name))):
-            rest = name[start:].replace(_COMPILED, "")
-            if rest in wanted and not name.startswith(_COMPILED, start):
+            rest = name[start:].replace(COMPILED_PREFIX, "")
+            if rest in wanted and not name.startswith(COMPILED_PREFIX, start):
                 names[name[:start]] += 1
                 shapes[name[:start]] += wanted[rest] in (None, entry.get("shape"))
     if not names:
@@ -72,7 +73,8 @@ def load_weights(job: Job, module: torch.nn.Module, checkpoint: Checkpoint, audi
     if _may_read_versions(module):
         job.consult(checkpoint.versions, why="the model's own loading code is given its modules' versions")
         versions = below(_decode_plain(checkpoint.versions.data), prefix)
-        vars(state)["_metadata"] = {name.removesuffix("."): notes for name, notes in versions.items()}
+        by_module = {name.removesuffix("."): notes for name, notes in versions.items()}
+        torch_private.set_module_versions(state, by_module)
     given = {name: _shape(value) for name, value in state.items()}
     try:
         with watched(audit):
@@ -146,7 +148,7 @@ def _explained(
 
 def _spelled_as(expected: Mapping[str, Any], state: "OrderedDict[str, Any]") -> "OrderedDict[str, Any]":
     """Give the entries the model's names, where the model is the one that has a wrapper more."""
-    spelling = {name.replace(_COMPILED, ""): name for name in expected}
+    spelling = {name.replace(COMPILED_PREFIX, ""): name for name in expected}
     if not spelling.keys() & state.keys():
         wrappers = _common_wrappers(spelling)
         spelling = {name.removeprefix(wrappers): full for name, full in spelling.items()}
@@ -166,11 +168,7 @@ def _fill_tied(state: dict[str, Any], expected: Mapping[str, Any]) -> None:
 
 def _may_read_versions(model: torch.nn.Module) -> bool:
     """Torch's own modules load without them, and many checkpoints of one model differ in having them."""
-    return any(
-        module._load_state_dict_pre_hooks
-        or not type(module)._load_from_state_dict.__module__.startswith("torch.")
-        for module in model.modules()
-    )
+    return any(map(torch_private.has_own_loading_code, model.modules()))
 
 
 def _common_wrappers(names: Iterable[str]) -> str:

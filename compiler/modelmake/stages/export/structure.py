@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from torch.utils._pytree import SUPPORTED_NODES
+from modelmake.stages import torch_private
 
 Place: TypeAlias = tuple[str | int, ...]
 """The keys, fields and positions that lead to a leaf."""
@@ -31,7 +31,7 @@ def mapped(value: Any, change: Callable[[Place, Any], Any], place: Place = ()) -
     if isinstance(value, list | tuple):
         return getattr(value, "_make", type(value))(list(parts.values()))
     if not isinstance(value, Mapping) and not dataclasses.is_dataclass(value):
-        node = SUPPORTED_NODES[type(value)]
+        node = torch_private.registered_container(type(value))
         return node.unflatten_fn(parts.values(), node.flatten_fn(value)[1])
     rebuilt: Any = copy.copy(value)
     for key, part in parts.items():
@@ -54,6 +54,6 @@ def _parts(value: Any) -> dict[Any, Any] | None:
         return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if type(value) in SUPPORTED_NODES:
-        return dict(enumerate(SUPPORTED_NODES[type(value)].flatten_fn(value)[0]))
+    if node := torch_private.registered_container(type(value)):
+        return dict(enumerate(node.flatten_fn(value)[0]))
     return None

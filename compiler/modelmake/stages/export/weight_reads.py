@@ -7,11 +7,9 @@ from functools import cache, partial
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from modelmake.stages import torch_private
 from modelmake.stages.export.audit import Audit
 from modelmake.stages.export.wording import Line, running_line
 
@@ -26,7 +24,7 @@ class _Known:
 
     stand_in: torch.Tensor
     """Held so that no other tensor gets its id."""
-    version: int
+    version: int | None
     value: Callable[[], torch.Tensor]
 
 
@@ -62,18 +60,13 @@ class WeightReads(TorchFunctionMode):
         if name == "__get__" and getattr(func.__self__, "__name__", "") == "data":
             # Torch cannot trace `.data`, and would take the stand-in for a constant.
             func, name = torch.Tensor.detach, "detach"
-        with torch._C.DisableTorchFunction():
+        with torch_private.without_function_modes():
             if name == "__set__":
                 self._known.pop(id(args[0]), None)
-            leaves = tree_leaves((args, kwargs))
+            leaves = torch_private.tree_leaves((args, kwargs))
             known = self._follow_from_weights(leaves)
         if known and name in _TO_PYTHON:
-            with (
-                suppress(_Random),
-                unset_fake_temporarily(),
-                _disable_current_modes(),
-                torch._C.DisableTorchFunction(),
-            ):
+            with suppress(_Random), torch_private.real_tensors():
                 return _really(func, args, kwargs, known)
         if name not in (*_NO_VALUES, "__get__") and (line := running_line()):
             self._callers.setdefault(name, []).append(line)
@@ -81,18 +74,18 @@ class WeightReads(TorchFunctionMode):
         if name not in _NO_VALUES and (name != "__get__" or isinstance(result, torch.Tensor)):
             for leaf in leaves:
                 self._audit.read(leaf)
-        with torch._C.DisableTorchFunction():
+        with torch_private.without_function_modes():
             # A function that wrote to an argument must never be run on the real weights.
             if known and self._follow_from_weights(leaves):
-                results = cache(lambda: tree_leaves(_really(func, args, kwargs, known)))
-                for index, leaf in enumerate(tree_leaves(result)):
+                results = cache(lambda: torch_private.tree_leaves(_really(func, args, kwargs, known)))
+                for index, leaf in enumerate(torch_private.tree_leaves(result)):
                     if isinstance(leaf, torch.Tensor) and id(leaf) not in self._known:
                         self._remember(leaf, partial(lambda index: results()[index], index))
         return result
 
     def _remember(self, stand_in: torch.Tensor, value: Callable[[], torch.Tensor]) -> None:
         if not stand_in.is_inference():
-            self._known[id(stand_in)] = _Known(stand_in, stand_in._version, value)
+            self._known[id(stand_in)] = _Known(stand_in, torch_private.write_count(stand_in), value)
 
     def _read(self, real: torch.Tensor) -> torch.Tensor:
         self._audit.read(real)
@@ -102,7 +95,7 @@ class WeightReads(TorchFunctionMode):
         """The tensors among `leaves`, or none if any leaf may depend on the model's inputs."""
         found = {}
         for leaf in leaves:
-            if (known := self._known.get(id(leaf))) and leaf._version == known.version:
+            if (known := self._known.get(id(leaf))) and torch_private.write_count(leaf) == known.version:
                 found[id(leaf)] = known
             elif not _is_constant(leaf):
                 return {}
@@ -110,7 +103,9 @@ class WeightReads(TorchFunctionMode):
 
 
 def _really(func: Any, args: Any, kwargs: Any, known: dict[int, _Known]) -> Any:
-    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: known[id(tensor)].value(), (args, kwargs))
+    args, kwargs = torch_private.tree_map_only(
+        torch.Tensor, lambda tensor: known[id(tensor)].value(), (args, kwargs)
+    )
     before = torch.get_rng_state()
     result = func(*args, **kwargs)
     if not torch.equal(before, torch.get_rng_state()):

@@ -11,6 +11,7 @@ from modelmake.core.base.errors import ModelmakeError, StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import TensorSpec
 from modelmake.stage_args.tflite import FromTorchArgs, InputSettings
+from modelmake.stages import torch_private
 from modelmake.stages.export import failures
 from modelmake.stages.export.flat import FlatModule
 from modelmake.stages.export.prepare import prepare
@@ -19,12 +20,6 @@ from modelmake.stages.export.wording import at, failing_line
 from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.tflite.inputs import TO_CHANNELS_FIRST, FixedInputs, fixed_inputs
 from modelmake.stages.tflite.signature import converted
-
-_ASSERTIONS = (
-    torch.ops.aten._assert_scalar.default,
-    torch.ops.aten._assert_async.msg,
-    torch.ops.aten.sym_constrain_range_for_size.default,
-)
 
 
 class _LaidOut(torch.nn.Module):
@@ -72,7 +67,7 @@ def _without_assertions(
 ) -> torch.nn.Module | None:
     """TFLite cannot assert, and litert-torch fails on the `item()` that XLM's assertions read."""
     traced = torch.export.export(module, examples).module(check_guards=False)
-    assertions = [node for node in traced.graph.nodes if node.target in _ASSERTIONS]
+    assertions = [node for node in traced.graph.nodes if torch_private.is_assertion(node.target)]
     for node in assertions:
         traced.graph.erase_node(node)
     traced.graph.eliminate_dead_code()

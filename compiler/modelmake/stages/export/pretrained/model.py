@@ -8,13 +8,12 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import conversion_mapping
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
-from transformers.models.auto import modeling_auto
 
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import AUTO_CLASSES, Checkpoint, PretrainedSource
+from modelmake.stages import torch_private
 from modelmake.stages.export.audit import Audit, watched
 from modelmake.stages.export.state_dict import misfit, prefix_for, read_state, require_a_fit
 from modelmake.stages.export.tensors import torch_dtype
@@ -23,8 +22,7 @@ from modelmake.stages.export.wording import listed
 # What pretraining leaves in a checkpoint, and no task uses.
 _LEFT_OVER = re.compile(r"pooler\.|seq_relationship|position_ids$|masked_bias$")
 
-# The first call compiles a thousand patterns. Here a fork server does that once for all its workers.
-conversion_mapping.get_checkpoint_conversion_mapping("bert")
+torch_private.preload_checkpoint_conversions()
 
 
 def load_pretrained(
@@ -32,7 +30,7 @@ def load_pretrained(
 ) -> tuple[torch.nn.Module, list[str]]:
     """The model, and the names of its weights that the checkpoint lacks."""
     checkpoint = source.checkpoint
-    # The audit cannot follow tensors into other threads, and reading the store needs none.
+    # Reading the store needs no threads. If one starts all the same, the graph depends on every weight.
     os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
     transformers.utils.logging.disable_progress_bar()
     folder = job.scratch / "architecture"
@@ -42,7 +40,7 @@ def load_pretrained(
 
     def load(kind: Any) -> tuple[Any, dict[str, Any]]:
         state = read_state(job, checkpoint, _prefix(job, kind, config, checkpoint), audit)
-        with watched(audit, threads=False):
+        with watched(audit):
             model, report = kind.from_pretrained(
                 None,
                 config=config,
@@ -99,7 +97,10 @@ def _class(config: Any, task: str | None, folder: Path, trust_remote_code: bool)
     auto = AUTO_CLASSES[task or "feature-extraction"]
     if auto in remote:
         return get_class_from_dynamic_module(remote[auto], folder)
-    mappings = {name: getattr(modeling_auto, kind)._model_mapping for name, kind in AUTO_CLASSES.items()}
+    mappings = {
+        name: torch_private.classes_by_config(getattr(transformers, kind))
+        for name, kind in AUTO_CLASSES.items()
+    }
     mapping = mappings[task or "feature-extraction"]
     if type(config) not in mapping:
         tasks = ", ".join(name for name, known in mappings.items() if type(config) in known)

@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 from onnxscript import evaluator
 from onnxscript import opset18 as op
-from torch.onnx._internal.exporter import _core
-from torch.onnx._internal.exporter._building import OpRecorder
-from torch.onnx._internal.exporter._tensors import SymbolicTensor
 
+from modelmake.stages import torch_private
 from modelmake.stages.export.translations.values import BOOL, INT64, Value, constant, typed
 
 
@@ -16,11 +14,11 @@ def repeat(times: Value, step: Callable[..., Sequence[Value]], start: Sequence[V
     """The values after so many calls of `step`, which must keep their types and shapes."""
 
     def parameter(dtype: ir.DataType, shape: ir.Shape | None) -> Value:
-        return SymbolicTensor(op, type=ir.TensorType(dtype), shape=shape)
+        return torch_private.symbolic_tensor(op, type=ir.TensorType(dtype), shape=shape)
 
     count, proceed = parameter(INT64, ir.Shape([])), parameter(BOOL, ir.Shape([]))
     before = [parameter(value.dtype, value.shape) for value in start]
-    with evaluator.default_as(inner := OpRecorder(op, {})):
+    with evaluator.default_as(inner := torch_private.node_recorder(op)):
         after = [typed(new, old.dtype) for new, old in zip(step(*before), before, strict=True)]
         outputs = [typed(op.Identity(proceed), BOOL), *after]
     # Left alone, each graph names its values val_0, val_1, …, and a body may not repeat a name from outside.
@@ -31,8 +29,7 @@ def repeat(times: Value, step: Callable[..., Sequence[Value]], start: Sequence[V
 
     # `op.Loop` would have one output, however many the body has.
     results = [parameter(value.dtype, value.shape) for value in start]
-    assert _core.current_tracer is not None
-    _core.current_tracer.nodes.append(
+    torch_private.add_node(
         ir.Node(
             "", "Loop", [times, constant(True, BOOL), *start], [ir.AttrGraph("body", body)], outputs=results
         )
