@@ -23,7 +23,7 @@ _OPERATOR_MISSING = re.compile(r"0x:?14\b")
 
 
 class ExecuTorchModel(DescribedModel):
-    """`program` is the `executorch.runtime.Program`. A call runs its method `forward`."""
+    """An ExecuTorch model. A call runs `forward` of `program`, the `executorch.runtime.Program`."""
 
     def __init__(self, path: Path) -> None:
         self._torch = import_runtime("torch", "executorch")

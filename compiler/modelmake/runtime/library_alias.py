@@ -22,7 +22,8 @@ def add_alias(alias: str, library: str) -> None:
     try:
         ctypes.CDLL(alias)
     except OSError:
-        # It stays open: the loader knows a library by its path, and another would get the same number.
+        # The descriptor stays open: the loader knows a library by its path, and another would get the same
+        # number.
         descriptor = os.memfd_create(alias)
         os.write(descriptor, _empty_library(alias, library))
         ctypes.CDLL(f"/proc/self/fd/{descriptor}")

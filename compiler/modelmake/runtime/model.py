@@ -1,4 +1,4 @@
-"""What every format has in common: a signature, and a call that is checked against it."""
+"""The base of every format's model: a signature, and a call that is checked against it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,7 +29,7 @@ class InputError(UsageError, ValueError):
 
 
 class NotOnnx(UsageError, AttributeError):
-    """What was asked for needs a model that ONNX Runtime runs."""
+    """The error for an attribute that only a model run by ONNX Runtime has."""
 
 
 class ModelError(ModelmakeError, RuntimeError):
@@ -71,7 +71,7 @@ class TensorSpec:
         return self.dtype not in ("sequence", "map", "optional", "sparse_tensor", "unknown")
 
     def dimension_names(self) -> list[str]:
-        """What `ranges` calls each axis."""
+        """The name of each axis, as the keyword `ranges` spells it."""
         sizes = enumerate(self.shape or ())
         return [
             s if isinstance(s, str) and s != "?" else dimension_name(self.name, axis) for axis, s in sizes
@@ -84,7 +84,7 @@ class TensorSpec:
         return len(shape) == len(self.shape) and all(a == b for a, b in pairs if isinstance(a, int))
 
     def cast(self, value: Any) -> Array:
-        """`value` as an array of this dtype, if that loses nothing but a float's last digits."""
+        """Convert a value to an array of this dtype, if that loses nothing but a float's last digits."""
         array = np.asarray(value)
         if self.dtype == "string":
             if array.dtype.kind in "OUS":
@@ -228,7 +228,10 @@ class Model(ABC):
 
 
 class DescribedModel(Model):
-    """`description` has `inputs` and `outputs`, as a manifest does, and maybe `dimensions` and `metadata`."""
+    """A model whose signature comes from a description.
+
+    The description has `inputs` and `outputs`, as a manifest does, and maybe `dimensions` and `metadata`.
+    """
 
     def __init__(self, path: Path, description: Mapping[str, Any]) -> None:
         self.path = path

@@ -22,7 +22,7 @@ _DTYPES = {"boolean": "bool", "bf16": "bfloat16", "string": "string"}
 
 
 def import_openvino() -> Any:
-    # It reports its own import, and reads this again before each later report.
+    # OpenVINO sends telemetry when it is imported, and reads this variable before each later report.
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
     return import_runtime("openvino", "openvino")
 
@@ -46,7 +46,7 @@ def plain_words(error: Exception) -> str:
 
 
 class OpenVinoModel(DescribedModel):
-    """`compiled` is the `openvino.CompiledModel`."""
+    """An OpenVINO model. The attribute `compiled` is the `openvino.CompiledModel`."""
 
     def __init__(self, path: Path, *, plugins: Sequence[Path] = ()) -> None:
         core = new_core(plugins)

@@ -89,13 +89,13 @@ class TensorRt:
                 f"It must be built for this machine, and against {self.name} {self.module.__version__}."
             ) from error
         if hasattr(library, "getCreators") or hasattr(library, "getPluginCreators"):
-            # This is refused for one that does both, which has then registered them already.
+            # TensorRT refuses a library that also registers its plugins itself, which is then done already.
             self.module.get_plugin_registry().load_library(str(path))
         return library
 
 
 class TensorRtModel(DescribedModel):
-    """`engine` is the `ICudaEngine`. A call uses its first optimization profile."""
+    """A TensorRT model. A call uses the first optimization profile of `engine`, the `ICudaEngine`."""
 
     def __init__(self, path: Path, *, plugins: Sequence[Path] = ()) -> None:
         self._library = library = TensorRt()

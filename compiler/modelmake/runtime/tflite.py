@@ -14,7 +14,10 @@ _Details = Mapping[str, Any]
 
 
 class LiteRTModel(Model):
-    """`session_options` is a dict of keywords for LiteRT's `Interpreter`, such as `num_threads`."""
+    """A TFLite model.
+
+    Its `session_options` are keywords for LiteRT's `Interpreter`, such as `num_threads`.
+    """
 
     def __init__(self, path: Path, *, session_options: Any = None) -> None:
         self.path = path

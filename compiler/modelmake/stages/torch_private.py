@@ -348,7 +348,7 @@ class Registry:
     @classmethod
     def standard(cls, opset: int) -> "Registry":
         kind = _find(f"{_EXPORTER}._registration", "ONNXRegistry", _TRANSLATING)
-        # It warns of each optional library that is not installed.
+        # The registry warns of each optional library that is not installed.
         logging.getLogger(kind.__module__).setLevel(logging.ERROR)
         return cls(_attribute(kind, "from_torchlib", _TRANSLATING)(opset))
 

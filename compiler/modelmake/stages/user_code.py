@@ -23,7 +23,7 @@ def load(reference: str) -> Any:
 
 
 class Script:
-    """One of several files that a stage loads, which share none of the user's modules with each other."""
+    """A user's Python file, loaded so that it shares none of the user's modules with another script."""
 
     def __init__(self, path: str) -> None:
         self._path = os.path.abspath(path)

@@ -15,7 +15,10 @@ from modelmake.stages.onnx.split.reader import OnnxFile
 def store_download(
     store: Store, path: Path, name: str, label: str, sibling: Callable[[str], Path], *, is_onnx: bool
 ) -> Bundle:
-    """`sibling` fetches a model's external data, or the shards that an index lists, by relative name."""
+    """Store a downloaded file with the files that it refers to.
+
+    `sibling` fetches a model's external data, or the shards that an index lists, by relative name.
+    """
     if is_onnx:
         return Bundle(OnnxFile(store, path, label, sibling).files(name))
     refuse_lfs_pointer(path, label)

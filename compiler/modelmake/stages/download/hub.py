@@ -57,7 +57,7 @@ def file(job: Job, args: HubFileArgs) -> Outputs:
 
 
 def snapshot(job: Job, args: HubSnapshotArgs) -> Outputs:
-    """What `from_pretrained` needs, with one set of weights."""
+    """Download the files that `from_pretrained` needs, with one set of weights."""
     repository = args.repository
     source = _Repository(job, repository, args.commit.data["pin"])
     weights = next((name for name in USUAL_NAMES if name in source.listing), None)
@@ -84,7 +84,7 @@ class _Repository:
 
     @cached_property
     def listing(self) -> Mapping[str, str | None]:
-        """Its files, with the SHA-256 of the large ones."""
+        """The repository's files, with the SHA-256 of the large ones."""
         with _explained(self._name, self._commit):
             if constants.HF_HUB_OFFLINE:
                 return {

@@ -119,7 +119,7 @@ def _lower(program: torch.export.ExportedProgram, description: Mapping[str, Any]
             partitioner=[XnnpackPartitioner()],
             # The format has no names for inputs and outputs, so a method that gives a string holds them.
             constant_methods={DESCRIPTION: json.dumps(description)},
-            # Its own check stops at the first operator outside the core set, with no schema and no line.
+            # ExecuTorch's check stops at the first operator outside the core set, with no schema or line.
             compile_config=EdgeCompileConfig(_check_ir_validity=False),
         )
         lowered = _with_out_variants(edge)

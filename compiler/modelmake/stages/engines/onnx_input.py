@@ -1,4 +1,7 @@
-"""What the backends that start from ONNX share: the model as a file, its profile, and the stored result."""
+"""The input of the backends that start from ONNX: the model as a file, and its profile.
+
+It also stores their result.
+"""
 
 from pathlib import Path
 from typing import Any

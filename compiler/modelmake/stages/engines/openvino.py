@@ -77,7 +77,7 @@ def _mark_precise(network: Any, path: Path, kept: Collection[str]) -> None:
 
 
 def _operations(network: Any) -> Iterator[Any]:
-    """Those of its subgraphs too."""
+    """All operations of a network, including those in its subgraphs."""
     for operation in network.get_ordered_ops():
         yield operation
         if operation.get_type_name() == "If":

@@ -31,11 +31,11 @@ def run(job: Job, args: TensorRtArgs) -> Outputs:
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     config = builder.create_builder_config()
     built_for = _choose_gpus(library, config, args.architectures, gpu)
-    # It is on by default, and rounds what a product takes to ten bits.
+    # TF32 is on by default, and rounds the operands of a product to ten bits.
     (config.set_flag if source.precision == "tf32" else config.clear_flag)(trt.BuilderFlag.TF32)
 
     job.progress("parsing")
-    parser = trt.OnnxParser(network, library.logger)  # It owns the weights until the engine is built.
+    parser = trt.OnnxParser(network, library.logger)  # The parser owns the weights until the engine is built.
     if not parser.parse_from_file(str(source.path)):
         raise _unparsed(library, parser)
     _check_interface(library, network, source.description)
@@ -64,7 +64,7 @@ def run_script(path: Path) -> object:
 def _builder(library: TensorRt, gpu: str) -> Any:
     try:
         return library.module.Builder(library.logger)
-    except TypeError as error:  # That is how the bindings report a null pointer.
+    except TypeError as error:  # The bindings raise this error for a null pointer.
         remedy = "" if gpu else '\nIt needs a GPU. Without one, uninstall it and use the extra "tensorrt".'
         raise StageError(f"{library.name} did not start:{library.faults()}{remedy}") from error
 

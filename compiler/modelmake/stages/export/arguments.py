@@ -120,7 +120,7 @@ def _annotation(method: Callable[..., Any], name: str) -> Any:
         hint = typing.get_type_hints(method).get(name)
     except (NameError, TypeError):
         return None
-    # `Batch | None` is a Batch here.
+    # The hint `Batch | None` counts as `Batch`.
     options = [option for option in typing.get_args(hint) if option is not type(None)]
     is_optional = len(options) == 1 and typing.get_origin(hint) in (typing.Union, UnionType)
     hint = options[0] if is_optional else hint

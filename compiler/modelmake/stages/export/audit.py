@@ -24,7 +24,7 @@ _SHAPE_ONLY = (
     *(aten.empty_like, aten.zeros_like, aten.ones_like, aten.full_like, aten.rand_like, aten.randn_like),
     *(aten.new_empty, aten.new_empty_strided, aten.new_zeros, aten.new_ones, aten.new_full),
 )
-# These reach a tensor's memory without an operator.
+# Functions that read a tensor's memory without calling an operator.
 _DIRECT_READS = {
     *("numpy", "tolist", "data_ptr", "storage", "untyped_storage", "apply_", "map_", "map2_"),
     *("__array__", "__dlpack__", "__reduce_ex__", "__repr__", "__format__"),
@@ -43,7 +43,10 @@ class Origin:
 
 
 class Audit:
-    """`consult(tensor, why)` is called once for each tensor whose values count."""
+    """Records which checkpoint tensors the model's graph depends on.
+
+    `consult(tensor, why)` is called once for each.
+    """
 
     def __init__(self, consult: Callable[[str, str], None]) -> None:
         self._consult = consult

@@ -55,7 +55,7 @@ def of_program(program: torch.export.ExportedProgram, method: Callable[..., Any]
 
 
 def _of_exportable(module: Any, method: Callable[..., Any]) -> Signature:
-    """`torch.onnx.ExportableModule`, or a module with some of its methods."""
+    """The signature of a `torch.onnx.ExportableModule`, or of a module with some of its methods."""
 
     def answer(question: str) -> Any:
         value = getattr(module, question, None)

@@ -27,7 +27,11 @@ class Sizes:
         self.guards: list[Guard] = []
 
     def dynamic_shapes(self) -> Any:
-        """`AUTO` lets the model fix a dimension, so that the fault can be told better than torch tells it."""
+        """The `dynamic_shapes` argument for torch's exporter.
+
+        `Dim.AUTO` lets the model fix a dimension, so that modelmake can report that more clearly than torch
+        would.
+        """
         dimensions = self.signature.dimensions
         hints = {name: torch.export.Dim.AUTO(min=d.low, max=d.high) for name, d in dimensions.items()}
         axes = [

@@ -11,7 +11,10 @@ from modelmake.stages.export.structure import leaves
 
 
 def apply_dynamic_shapes(method: Callable[..., Any], signature: Signature, shapes: Any) -> None:
-    """`shapes` mirrors the arguments, by name or in order, as for `torch.export.export`."""
+    """Make dimensions dynamic as `shapes` asks.
+
+    It mirrors the arguments, by name or in order, as for `torch.export.export`.
+    """
     names = positional_names(method, len(signature.args))
     arguments = dict(zip(names, signature.args, strict=True)) | signature.kwargs
     if isinstance(shapes, Mapping):
@@ -44,7 +47,7 @@ def _apply_shape(signature: Signature, value: Any, shape: Any, where: str) -> No
 
 
 def _apply_dim(signature: Signature, spec: Input, axis: Any, dim: Any, where: str) -> None:
-    """`dim` is a name, a `torch.export.Dim` or one of its hints. An empty name is `Dim.DYNAMIC`."""
+    """Apply a name, a `torch.export.Dim` or one of its hints to an axis. An empty name is `Dim.DYNAMIC`."""
     hint = getattr(getattr(dim, "type", None), "name", None)
     if not isinstance(axis, int):
         raise StageError(f"{where} has the key {axis!r}, but {spec.name} is a tensor.\nUse axis numbers.")

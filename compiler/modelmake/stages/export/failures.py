@@ -20,7 +20,10 @@ def own_error(error: BaseException) -> ModelmakeError | None:
 
 
 def explained(error: BaseException, callers: Mapping[str, Sequence[Line]]) -> StageError:
-    """`callers` has the lines of the model that called each torch function."""
+    """Turn an exporter's error into one that names the model's line and a remedy.
+
+    `callers` has the lines of the model that called each torch function.
+    """
     causes = list(_causes(error))
     line = next(filter(None, map(failing_line, reversed(causes))), None)
     if any(isinstance(cause, GuardOnDataDependentSymNode) for cause in causes):

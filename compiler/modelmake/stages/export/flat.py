@@ -10,7 +10,7 @@ from modelmake.stages.export.signature import Signature, check_unique
 from modelmake.stages.export.structure import Place, leaves, spelled
 
 WRAPPER = "model."
-"""What a `FlatModule` puts before the names of its model's weights and submodules."""
+"""The prefix that a `FlatModule` gives to the names of its model's weights and submodules."""
 
 _NUMBERS = {
     torch.bool: (bool, torch.SymBool),

@@ -52,7 +52,7 @@ class Guard:
     """A sympy expression whose symbols are named as the dimensions."""
     line: Line | None
     is_branch: bool
-    """It comes from the model's own code, such as an `if`, and not from one of torch's operators."""
+    """Whether the guard comes from the model's own code, such as an `if`, and not from a torch operator."""
 
     @cached_property
     def names(self) -> frozenset[str]:

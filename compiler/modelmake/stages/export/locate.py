@@ -55,7 +55,7 @@ def first_divergence(
         exported = [values[name] for sides in calls for name in sides[side] if name in values]
         eager = [to_array(leaf) for _, leaf in leaves(output or args) if isinstance(leaf, torch.Tensor)]
         if len(eager) > 1:
-            # One of several may be unused, and so have no counterpart.
+            # A module with several results may have an unused one, which the ONNX model lacks.
             eager = [array for array in eager if any(array.shape == other.shape for other in exported)]
         if not found and any(_diverges(array, exported) for array in eager):
             named = f'submodule "{scope}" ({type(module).__name__})'
@@ -103,7 +103,7 @@ def _inner_values(path: Path, names: set[str], feeds: Mapping[str, np.ndarray]) 
 
 
 def _diverges(eager: np.ndarray, exported: Sequence[np.ndarray]) -> bool:
-    """Which exported value stands for `eager` is not known, so any that is close will do."""
+    """Whether no exported value is close to `eager`. Any will do, since its counterpart is not known."""
     alike = [array for array in exported if array.dtype == eager.dtype and array.ndim == eager.ndim]
     expected = eager.astype(np.complex128 if eager.dtype.kind == "c" else np.float64)
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)

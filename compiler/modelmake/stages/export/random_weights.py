@@ -18,7 +18,7 @@ from modelmake.stages.export.wording import listed
 
 # Each name also stands for the function that works in place.
 _FILLS = {"uniform", "normal", "kaiming_uniform", "rand", "randn", "rand_like", "randn_like"}
-# What initializers do to random values. Anything else may be a fit to data.
+# Functions that initializers apply to random values. Any other may be fitting them to data.
 _KEEPS = {
     *("add", "sub", "rsub", "mul", "div", "truediv", "neg", "clamp", "erfinv", "where"),
     *("copy", "clone", "contiguous", "to", "float", "double", "half", "bfloat16"),
@@ -34,7 +34,7 @@ class RandomWeights(TorchFunctionMode):
         self._is_supported = _is_supported()
 
     def warn(self, job: Job, module: torch.nn.Module, known: Collection[str] = ()) -> None:
-        """`known` names those that have had a warning already."""
+        """Warn of the weights that are still random, but for those in `known`, which had a warning."""
         if left := [name for name in self.left_in(module) if name not in known]:
             job.warn(f"nothing loads these weights, so they keep their random initial values: {listed(left)}")
 
@@ -62,7 +62,7 @@ class RandomWeights(TorchFunctionMode):
             if verb in _FILLS or (verb in _KEEPS and are_random and all(are_random)):
                 self._samples[storage] = _sampled(storage)
             elif in_place and not all(are_random):
-                # It was loaded or trained, even if that has left some of the values as they were.
+                # The tensor was loaded or trained, even if some of its values stayed the same.
                 self._samples.pop(storage, None)
         return result
 
@@ -89,7 +89,7 @@ def _is_float(value: object) -> bool:
 
 
 def _storage(tensor: Any) -> torch.UntypedStorage | None:
-    """None for all but plain floats in this process's memory."""
+    """The storage of a plain float tensor in this process's memory, or None for any other value."""
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not tensor.is_floating_point():
         return None
     if not tensor.is_cpu or tensor.layout != torch.strided or not torch_private.has_storage(tensor):
@@ -99,7 +99,10 @@ def _storage(tensor: Any) -> torch.UntypedStorage | None:
 
 
 def _sampled(storage: torch.UntypedStorage) -> list[bytes]:
-    """Its first, middle and last bytes. They are read with no operator, which a tracer would record."""
+    """A storage's first, middle and last bytes.
+
+    They are read with no operator, which a tracer would record.
+    """
     size = min(_SAMPLE_BYTES, storage.nbytes())
     last = storage.nbytes() - size
     return [ctypes.string_at(storage.data_ptr() + start, size) for start in (0, last // 2, last)]

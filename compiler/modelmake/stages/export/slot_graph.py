@@ -30,7 +30,7 @@ class Weight:
     value: ir.Value
     tensor: torch.Tensor | ir.TensorProtocol
     is_state: bool
-    """It is in the module's state dict."""
+    """Whether the weight is in the module's state dict."""
 
 
 def lift_weights(model: ir.Model, module: torch.nn.Module, audit: Audit) -> list[Weight]:
@@ -91,7 +91,10 @@ def name_values(
 
 
 def to_proto(model: ir.Model, weights: Sequence[Weight], as_inputs: Sequence[Weight]) -> onnx.ModelProto:
-    """`weights` become slots, and `as_inputs` stay inputs. Notes on the trace, with their paths, go."""
+    """Serialize the model with `weights` as slots, of which `as_inputs` stay inputs.
+
+    The trace's metadata is dropped, since it holds paths.
+    """
     holders: list[Any] = [*model.graphs(), *_values(model), *ir.traversal.RecursiveGraphIterator(model.graph)]
     for holder in holders:
         holder.metadata_props.clear()

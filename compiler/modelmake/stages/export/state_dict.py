@@ -112,7 +112,10 @@ def misfit(
     misshapen: Iterable[tuple[str, Iterable[int], Iterable[int]]],
     remedy: str | None = None,
 ) -> StageError:
-    """`misshapen` has each tensor's name, its shape in the checkpoint and its shape in the model."""
+    """The error for a checkpoint that does not fit its model.
+
+    `misshapen` has each tensor's name, its shape in the checkpoint and its shape in the model.
+    """
     shapes = [
         f"{name} is {list(found)} but the model has {list(wanted)}" for name, found, wanted in misshapen
     ]

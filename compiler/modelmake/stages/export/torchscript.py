@@ -45,7 +45,7 @@ def export(
             'Export the Python module that it was made from, with model="file.py:Name".'
         ) from error
     model = ir.from_proto(onnx.load(path))
-    # That exporter drops the inputs that nothing uses.
+    # The TorchScript exporter drops the inputs that nothing uses.
     present = {value.name: value for value in model.graph.inputs}
     model.graph.inputs.clear()
     for spec in inputs:

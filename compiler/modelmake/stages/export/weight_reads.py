@@ -46,7 +46,10 @@ class WeightReads(TorchFunctionMode):
         weights: Iterable[tuple[torch.Tensor, torch.Tensor]],
         callers: dict[str, list[Line]],
     ) -> None:
-        """`weights` has each stand-in with its real tensor. `callers` gets the lines that call a function."""
+        """Watch `weights`, pairs of a stand-in and its real tensor.
+
+        The lines that call each torch function are added to `callers`.
+        """
         self._audit, self._callers = audit, callers
         self._known: dict[int, _Known] = {}
         for stand_in, real in weights:

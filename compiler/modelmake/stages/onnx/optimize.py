@@ -32,8 +32,8 @@ _FUSIONS = (
     rules.fuse_pad_into_conv_rule,
     rules.successive_relu_rule,
 )
-# What weights are computed with. onnx's reference implementation gets others wrong, as Softmax before
-# opset 13, and folding DequantizeLinear would undo a quantization.
+# The operators that weights are computed with. onnx's reference implementation gets others wrong, as Softmax
+# before opset 13, and folding DequantizeLinear would undo a quantization.
 _FOLDED = {
     *PLAIN,
     *("ConstantOfShape", "Flatten", "Split", "GatherElements", "GatherND", "ScatterND", "CumSum", "Mod"),
@@ -98,7 +98,7 @@ def fold_and_fuse(model: ir.Model, *, every_transpose: bool = False) -> None:
 
 
 def original_nodes(model: ir.Model, source: onnx.GraphProto) -> dict[ir.Node, onnx.NodeProto]:
-    """What the nodes of `model` were in `source`, before `fold_and_fuse`. A few are new, and left out."""
+    """Map each node of `model` to its node in `source`, before `fold_and_fuse`. New nodes are left out."""
     producers = {name: node for node in all_nodes(source.node) for name in node.output if name}
     originals = {}
     for node in model.graph.all_nodes():

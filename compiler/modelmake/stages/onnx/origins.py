@@ -1,4 +1,4 @@
-"""What each node was called in the model that a person wrote, before `merge` and `optimize` renamed it.
+"""The original name of each node, before `merge` and `optimize` renamed it.
 
 The table is a file of the graph's bundle, so the model's own bytes do not have it. It knows a node by its
 first output, whose name outlasts a fusion or a change of opset.
@@ -20,7 +20,7 @@ _FLOATS = (
     *(onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE),
     *(onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16),
 )
-# What exporters call a constant that has no name in the model's code.
+# The names that exporters give to a constant that has none in the model's code.
 _GENERATED = re.compile(r"(val_|onnx::\w+_|_tensor_constant|lifted_tensor_)?[\d_]+")
 _PARAMETER = re.compile(r"(.+)\.(weight|bias|kernel|[wb]_\d)\w*")
 
@@ -31,9 +31,9 @@ class Origin(NamedTuple):
     node: str = ""
     weights: tuple[str, ...] = ()
     part: str = ""
-    """Its part's position in each merge, the outermost first: "1/0"."""
+    """The position of the node's part in each merge, the outermost first: "1/0"."""
     prefix: str = ""
-    """What those merges put before its names."""
+    """The prefix that those merges gave to the node's names."""
 
     @classmethod
     def decode(cls, fields: list[Any]) -> "Origin":
@@ -65,7 +65,7 @@ class Origin(NamedTuple):
         return ".".join(step for step, inner in pairs if not inner.startswith(f"{step}.")) or None
 
     def in_part(self, name: str, parts: Mapping[str, str]) -> str:
-        """`name` after the name of its part, if `parts` has that: "detector:head"."""
+        """Prefix a name with the name of the node's part, if `parts` has that: "detector:head"."""
         return f"{parts[self.part]}:{name}" if self.part in parts else name
 
 
@@ -73,7 +73,7 @@ Origins: TypeAlias = dict[str, Origin]
 
 
 def load_origins(store: Store, bundle: Bundle, graph: onnx.GraphProto) -> Origins:
-    """One for each node of `graph`. A node that the table of `bundle` lacks has its own names."""
+    """The origin of each node of `graph`. A node that the table of `bundle` lacks has its own names."""
     stored = json.loads(store.read(bundle.files[_FILE])) if _FILE in bundle.files else {}
     return {
         name: Origin.decode(stored[name]) if name in stored else origin

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from modelmake.stages.onnx.scopes import model_nodes, stored_names
 
 STANDARD = ("", "ai.onnx")
-"""Both spellings of the standard operators' domain."""
+"""The two spellings of the standard operators' domain."""
 FREE_INITIALIZERS = 4
 """Before this IR version, every initializer had to be listed as an input, though it could not be fed."""
 
@@ -23,7 +23,7 @@ def standard_opset(owner: onnx.ModelProto | onnx.FunctionProto) -> int | None:
 
 
 def opset_imports(model: onnx.ModelProto) -> list[onnx.OperatorSetIdProto]:
-    """Those of its local functions, and then its own."""
+    """The opset imports of a model's local functions, and then its own."""
     return [entry for owner in (*model.functions, model) for entry in owner.opset_import]
 
 
@@ -49,7 +49,7 @@ def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
 
 
 def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
-    """What a Constant node gives, however it is spelled, unless it is sparse."""
+    """The value of a Constant node, whichever attribute holds it, unless it is sparse."""
     for attribute in node.attribute:
         if attribute.name == "value":
             tensor: onnx.TensorProto = attribute.t

@@ -28,7 +28,7 @@ def model_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
 
 
 def all_graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
-    """`graph` and the subgraphs below it, outer ones first."""
+    """A graph and the subgraphs below it, outer ones first."""
     return [graph, *(inner for node in all_nodes(graph.node) for inner in subgraphs(node))]
 
 

@@ -54,7 +54,7 @@ def open_copy(
     model.graph.output.extend(
         onnx.ValueInfoProto(name=name) for name in dict.fromkeys(exposed) if name not in known
     )
-    # It must lie beside the original, to find the same external data.
+    # The copy must lie beside the original, to find the same external data.
     with tempfile.NamedTemporaryFile(dir=original.parent, suffix=".onnx") as file:
         file.write(model.SerializeToString())
         file.flush()

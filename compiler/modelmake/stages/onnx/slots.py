@@ -53,13 +53,13 @@ def slot_tensor(name: str, data_type: int, dims: Sequence[int], slot: Slot) -> o
 
 @dataclass(frozen=True)
 class Dimension:
-    """What was declared about a dynamic dimension. Verification chooses its sizes from this."""
+    """The declared sizes of a dynamic dimension. Verification chooses its sizes from these."""
 
     example: int | None = None
     low: int | None = None
     high: int | None = None
     edges: tuple[int, ...] = ()
-    """Its size in each case where the source may take another branch than the one that was traced."""
+    """The dimension's size in each case where the source may take another branch than the traced one."""
 
     def allows(self, size: int) -> bool:
         return (self.low or 0) <= size and (self.high is None or size <= self.high)
@@ -93,7 +93,7 @@ def dimensions_in(data: Mapping[str, Any]) -> dict[str, Dimension]:
 
 
 def checker_fault(model: onnx.ModelProto) -> str | None:
-    """What the ONNX checker objects to, if anything."""
+    """The ONNX checker's objection to a model, or None."""
     try:
         onnx.checker.check_model(model)
     except onnx.checker.ValidationError as error:

@@ -159,7 +159,10 @@ def _plain(value: Any) -> Any:
 
 
 def _is_data(value: Any) -> bool:
-    """`replace_with_plugin` may take more than a node's attribute can hold, such as the rows of a matrix."""
+    """Whether a value is plain data.
+
+    `replace_with_plugin` may take more than a node's attribute can hold, such as the rows of a matrix.
+    """
     if isinstance(value, list | dict):
         return all(map(_is_data, value.values() if isinstance(value, dict) else value))
     return value is None or isinstance(value, int | float | str | bytes)

@@ -28,7 +28,10 @@ class Interpreter:
     def __init__(
         self, model: onnx.ModelProto, path: Path, kernels: Mapping[str, Kernel], opener: Opener
     ) -> None:
-        """`kernels` go by the names of nodes. `path` is where the model's external data lies."""
+        """Prepare to run `model`, with `kernels` for the nodes of those names.
+
+        `path` is where the model's external data lies.
+        """
         self.model = model
         self.path = path
         self.kernels = kernels
@@ -127,7 +130,10 @@ def _no_rows(kind: onnx.TypeProto.Tensor) -> Any:
 
 
 class _Stretch:
-    """Its session starts at its first run, when the types of its inputs are known."""
+    """Consecutive nodes that ONNX Runtime runs.
+
+    The session starts at the first run, when the types of the inputs are known.
+    """
 
     def __init__(
         self,

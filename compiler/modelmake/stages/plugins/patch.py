@@ -23,14 +23,14 @@ class Patch:
     region: Region
     nodes: Sequence[onnx.NodeProto]
     calls: Sequence[onnx.NodeProto]
-    """Those of `nodes` that are the plugin itself."""
+    """The plugin's own nodes, among `nodes`."""
     initializers: Sequence[onnx.TensorProto] = ()
     read: Collection[Place] = ()
     """The constants whose values went into making it."""
 
 
 def make_patch(plugin: Plugin, region: Region, values: Names, node_names: Names) -> Patch | None:
-    """None if the plugin's own `replace_with_plugin` leaves the subgraph as it is."""
+    """Make the patch for one region. None if the plugin's `replace_with_plugin` leaves it as it is."""
     if plugin.replaces_by_itself:
         patch = _Custom(plugin, region, values).patch()
     else:
@@ -63,7 +63,8 @@ class _Custom:
             instance.outputs,
         )
         self._sources = {id(tensor): name for name, tensor in self._view.tensors.items()}
-        # These stand for the rest of the model, which a function may move over to new tensors of its own.
+        # The graph's outputs stand for the rest of the model, which a function may move over to new tensors
+        # of its own.
         graph = self._view.graph
         self._results = list(graph.outputs)
         self._consumers = [

@@ -18,7 +18,7 @@ PATTERN_FILE = "pattern.py"
 
 
 class Pattern:
-    """It is imported at its first use, so that one that is left out need not even import."""
+    """A plugin's `pattern.py`. It is imported at its first use, so an unused plugin's need not import."""
 
     def __init__(self, path: str) -> None:
         self.path = path

@@ -27,7 +27,7 @@ class Plugin:
         pattern: Pattern | None,
         listed: Metadata | None = None,
     ) -> None:
-        """`listed` is what a config says of it, and wins over what its pattern says."""
+        """A plugin, from its pattern or from a config. The config's metadata, `listed`, wins."""
         self.model = model
         self._main = main
         self.reader = reader
@@ -46,7 +46,7 @@ class Plugin:
 
     @cached_property
     def matches(self) -> Sequence[Instance]:
-        """What its pattern finds, in the main graph and in each body."""
+        """The instances that the pattern finds, in the main graph and in each body."""
         assert self.pattern is not None
         return [instance for scope in self._main.walk() for instance in self._match(self.pattern, scope)]
 

@@ -1,4 +1,4 @@
-"""What the surgery tells verification: each plugin's new nodes, and the subgraphs that they replaced."""
+"""The record of a replacement, for verification: each plugin's new nodes, and the subgraphs replaced."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

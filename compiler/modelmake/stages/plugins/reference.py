@@ -15,7 +15,7 @@ from modelmake.stages.plugins.plugin import TENSORRT_ATTRIBUTES
 
 class NumpyKernel:
     def __init__(self, pattern: Pattern, dtypes: Mapping[str, np.dtype[Any]]) -> None:
-        """`dtypes` are those that the model declares for its values."""
+        """Wrap a pattern's `reference`, for a model that declares `dtypes` for its values."""
         self._pattern = pattern
         self._dtypes = dtypes
 
@@ -25,7 +25,7 @@ class NumpyKernel:
             for attribute in node.attribute
             if attribute.name not in TENSORRT_ATTRIBUTES
         }
-        # It may write to its inputs, which other nodes still need.
+        # The reference may write to its inputs, which other nodes still need.
         copies = [value.copy() if isinstance(value, np.ndarray) else value for value in inputs]
         try:
             given = self._pattern.call("reference", *copies, **attributes)

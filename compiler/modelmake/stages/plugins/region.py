@@ -15,7 +15,7 @@ class Region:
     nodes: Sequence[int]
     """In the order that they run."""
     constants: Sequence[Place]
-    """Those that the nodes use, listed among the inputs or not."""
+    """The constants that the nodes use, whether listed among the inputs or not."""
 
     @property
     def own(self) -> set[int]:

@@ -61,7 +61,7 @@ class Scope:
                 self.bodies[index, attribute.name] = Scope(attribute.g, (self, index), path)
 
     def walk(self) -> Iterator["Scope"]:
-        """This scope and all below it, each before its bodies."""
+        """Yield this graph's index and all below it, each before its bodies."""
         yield self
         for body in self.bodies.values():
             yield from body.walk()

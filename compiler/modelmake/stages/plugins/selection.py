@@ -19,7 +19,7 @@ from modelmake.stages.plugins.scope import Place, Scope
 
 @dataclass
 class Outcome:
-    """What became of one plugin's instances, in the order that they were given."""
+    """The results for one plugin's instances, in the order that they were given."""
 
     patches: list[Patch] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
@@ -27,7 +27,10 @@ class Outcome:
 
 class Selection:
     def __init__(self, model: onnx.ModelProto, main: Scope, *, from_config: bool, for_config: bool) -> None:
-        """`for_config` is for matches that only go into a config, and are judged as they will be there."""
+        """Start an empty selection.
+
+        With `for_config`, the matches only go into a config, and are judged as they will be there.
+        """
         self._model = model
         self._from_config = from_config
         self._exempts_scalars = from_config or for_config

@@ -17,7 +17,7 @@ class StandIn:
     nodes: Sequence[str]
     """The names of the nodes that replaced it."""
     is_plain: bool
-    """Those are one node, which takes the subgraph's inputs and gives its outputs, in their order."""
+    """Whether the new nodes are one node, with the subgraph's inputs and outputs in their order."""
 
 
 def put_back(model: onnx.ModelProto, stand_ins: Iterable[StandIn]) -> None:

@@ -14,7 +14,7 @@ from modelmake.stages.plugins.scope import Scope
 
 
 def apply_patches(model: onnx.ModelProto, main: Scope, patches: Sequence[Patch], values: Names) -> None:
-    """`main` and its bodies no longer describe the model afterwards."""
+    """Apply the patches to the model in place. Afterwards `main` and its bodies no longer describe it."""
     scopes = list(main.walk())
     by_scope: dict[Scope, list[Patch]] = {}
     for patch in patches:

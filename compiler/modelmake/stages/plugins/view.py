@@ -31,7 +31,7 @@ class Reader:
         self.read: set[Place] = set()
 
     def fresh(self) -> "Reader":
-        """One that has read nothing yet."""
+        """A new reader that has read nothing yet."""
         return Reader(self._job, self._weights, self._plugin)
 
     def load(self, place: Place) -> onnx.TensorProto:
@@ -71,9 +71,9 @@ class LazyConstant(LazyValues):  # type: ignore[misc]
 
 
 class View:
-    """Some nodes of one scope as a `gs.Graph`.
+    """A `gs.Graph` of some nodes of one graph.
 
-    No tensor is shared with another view. `GraphPattern` crashes on a consumer that lies in another graph.
+    It shares no tensor with another, since `GraphPattern` crashes on a consumer that lies in another graph.
     """
 
     def __init__(

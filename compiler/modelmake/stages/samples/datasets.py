@@ -25,7 +25,7 @@ def from_hub(job: Job, source: DatasetSamples, split: str | None, config: str | 
 def from_folder(
     job: Job, path: Path, label: str, split: str | None, config: str | None, *, saved: bool
 ) -> Iterator[Row]:
-    """`saved` says that `save_to_disk` wrote it."""
+    """Read the rows of a data set in a folder. With `saved`, the folder was written by `save_to_disk`."""
     with _library(job, label) as datasets:
         if saved:
             loaded = datasets.load_from_disk(str(path))
@@ -44,15 +44,15 @@ def _library(job: Job, label: str) -> Iterator[Any]:
             'In a clone of modelmake, run: pip install ".[datasets]"'
         ) from error
     datasets.disable_progress_bars()
-    # Its cache would be a hidden input.
+    # The library's cache would be a hidden input.
     datasets.config.HF_DATASETS_CACHE = job.scratch / "datasets"
-    # These would call other hosts than the hub, for nothing that is needed here.
+    # Download counts and Parquet exports would call hosts other than the hub.
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = datasets.config.USE_PARQUET_EXPORT = False
     try:
         yield datasets
     except ModelmakeError:
         raise
-    except Exception as error:  # It lets the errors of Arrow and of its HTTP client through.
+    except Exception as error:  # The library lets the errors of Arrow and of its HTTP client through.
         is_config = "config" in str(error).lower()
         remedy = "Name one with calibration_dataset_config_name=." if is_config else "Check its files."
         reason = str(error).partition("Example of usage")[0].strip()

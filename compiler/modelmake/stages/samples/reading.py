@@ -46,7 +46,7 @@ def _filled(sample: Sample) -> Sample:
 
 
 def _chosen(items: Iterable[Item], count: int, folder: Path) -> Iterator[Item]:
-    """`count` items, each as likely as any other, in their own order. They wait on disk, not in memory."""
+    """Draw `count` items uniformly at random, and yield them in their order. They wait on disk."""
     # Of Python's draws, only `random()` is promised to stay the same from version to version.
     draw, positions = random.Random(0).random, {}
     for position, item in enumerate(items):

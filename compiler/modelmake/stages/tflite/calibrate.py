@@ -35,7 +35,7 @@ def run(job: Job, args: TfliteCalibrateArgs) -> Outputs:
         for (number, index), name in watched.items():
             try:
                 values = runner.interpreter.get_tensor(index, number)
-            except ValueError:  # It is unused, or in a branch that was not taken.
+            except ValueError:  # The tensor is unused, or in a branch that was not taken.
                 continue
             low, high = _bounds(values, FILL if number == 0 and index in carriers else -_LARGEST)
             ranges[name] = [min(ranges[name][0], low), max(ranges[name][1], high)]

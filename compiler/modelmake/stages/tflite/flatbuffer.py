@@ -56,13 +56,13 @@ class Flatbuffer:
         return cls(np.memmap(stored_path(store, model), mode="r").data)
 
     def kind(self, operator: Any) -> str:
-        """Such as "CONV_2D"."""
+        """An operator's type, such as "CONV_2D"."""
         code = self.model.operatorCodes[operator.opcodeIndex]
         kind = _OPERATORS[flatbuffer_utils.get_builtin_code_from_operator_code(code)]
         return str(code.customCode.decode() if kind == "CUSTOM" else kind)
 
     def tensors(self) -> list[Any]:
-        """Those of every subgraph."""
+        """The tensors of all subgraphs."""
         return [tensor for subgraph in self.model.subgraphs for tensor in subgraph.tensors]
 
     def consumers(self) -> dict[int, list[Any]]:
@@ -104,7 +104,7 @@ class Flatbuffer:
     def operator(
         self, kind: str, inputs: list[int], output: int, options: Any = None, *, version: int = 1
     ) -> Any:
-        """One that is in no subgraph yet."""
+        """Make an operator that is in no subgraph yet."""
         operator = schema.OperatorT()
         operator.opcodeIndex, operator.inputs, operator.outputs = self.code(kind, version), inputs, [output]
         if options is not None:

@@ -111,7 +111,7 @@ def _prepared(path: Path, fixed: FixedInputs) -> onnx.ModelProto:
     graph.sort()
     for node in graph.all_nodes():
         for value in node.outputs:
-            value.shape = None  # They still have the dimensions' names.
+            value.shape = None  # The inferred shapes still have the dimensions' names.
     ir.external_data.load_to_model(model)
     fold_and_fuse(model, every_transpose=True)
     # onnx2tf names tensors after nodes, and a fused node's new name would not tell its layer.

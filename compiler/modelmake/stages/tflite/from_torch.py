@@ -46,7 +46,7 @@ def run(job: Job, args: FromTorchArgs) -> Outputs:
     examples = tuple(map(_ones, fixed.as_laid_out()))
     try:
         content = _convert(_LaidOut(flat, fixed), examples)
-    except Exception as error:  # It passes on whatever torch, JAX and MLIR raise.
+    except Exception as error:  # litert-torch passes on whatever torch, JAX and MLIR raise.
         raise failures.own_error(error) or _explained(error) from error
     return converted(job, content, fixed, outputs)
 

@@ -29,7 +29,7 @@ class KerasSource:
     function: Callable[[Sequence[Any]], dict[str, Any]]
     """From the input tensors in order to the output tensors by name."""
     tracked: Any
-    """What owns the variables, in a form that a SavedModel can hold."""
+    """The object that owns the variables, in a form that a SavedModel can hold."""
 
     def __init__(self, job: Job, args: KerasReference) -> None:
         path, label = args.path, args.label

@@ -18,7 +18,7 @@ Namer: TypeAlias = Callable[[Flatbuffer, Any], str | None]
 """The layer that an operator of the float model belongs to, if that is known."""
 
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
-# They compute nothing, so the rounding of what they pass on is left to its reader.
+# Operators that compute nothing. The rounding of a value that they pass on counts for its reader.
 _MOVES = (*_CONVERSIONS, "RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS", "PAD", "SLICE", "STRIDED_SLICE")
 
 

@@ -102,7 +102,7 @@ def _set_recipe(quantizing: Any, mode: str, edges: dict[Any, str | None]) -> Non
         quantizing.add_static_config(_EVERYWHERE, every, bits, 8)
         quantizing.add_static_config(_EVERYWHERE, _Operator.BATCH_MATMUL, bits, 8, _ONE_SCALE)
         if mode == "int8x16":
-            # It has no int16 form, but its table can still be small.
+            # The embedding lookup has no int16 form, but its table can still be small.
             quantizing.add_dynamic_config(_EVERYWHERE, _Operator.EMBEDDING_LOOKUP, 8)
         for edge, dtype in edges.items():
             if dtype:

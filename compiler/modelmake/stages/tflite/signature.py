@@ -23,9 +23,10 @@ def stand_ins(side: str, count: int) -> list[str]:
 
 
 def converted(job: Job, content: Any, fixed: FixedInputs, outputs: Sequence[TensorSpec]) -> Outputs:
-    """What each converter's stage gives. `content` has stand-ins for names.
+    """Store a converter's result as the outputs of its stage.
 
-    `interface` is the model as samples see it. It stays the same when only the weights change.
+    `content` has stand-ins for names. The output `interface` is the model as samples see it, and stays the
+    same when only the weights change.
     """
     for doubt in fixed.doubts:
         job.warn(doubt)

@@ -79,7 +79,7 @@ class BranchCases:
             yield from self._tried(branch, base, base.feeds | change)
 
     def _altered(self, name: str, array: Array, branch: Branch) -> Iterator[Array]:
-        """`array` moved to, above and below each constant. Values that still vary come first."""
+        """Copies of `array`, moved to, above and below each constant. Values that still vary come first."""
         if array.dtype == bool:
             yield from (np.full_like(array, flag) for flag in (True, False))
         if array.dtype.kind not in "iu" and not is_float(array.dtype):

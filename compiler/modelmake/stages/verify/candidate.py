@@ -44,7 +44,7 @@ class Candidate(ABC):
             reason = str(error)
             if _is_machine_fault(error):
                 print(reason)
-                # It names the libraries of this machine, and a manifest has no absolute path.
+                # The reason names this machine's libraries, and a manifest has no absolute path.
                 reason = re.sub(r"(?<![\w.])/\S*/", ".../", reason)
                 self._job.do_not_cache(reason.partition("\n")[0].rstrip("."))
             report = {"status": "not run", "reason": reason}

@@ -31,16 +31,16 @@ _FALLBACK_STYLES = (
 class Case:
     feeds: dict[str, Array]
     expected: Values
-    """What the source gives."""
+    """The source's outputs."""
     sizes: Sizes
     style: Style | None = None
     """How it was drawn, if it was seeded."""
     sample: str | None = None
     """The label of the sample that it comes from."""
     is_real: bool = False
-    """It is a sample, at the sample's own sizes."""
+    """Whether the case is a sample, at the sample's own sizes."""
     is_altered: bool = False
-    """Its values or sizes were changed so that it takes a certain branch."""
+    """Whether the values or sizes were changed so that the case takes a certain branch."""
 
     @property
     def is_extreme(self) -> bool:
@@ -141,7 +141,7 @@ class Cases:
         return self._noted(Case(feeds, expected, sizes, sample=base.sample, is_altered=True))
 
     def restyled(self, case: Case, style: Style) -> Case | None:
-        """`case` drawn in another style, even if that case has been made before."""
+        """Draw a case again in another style, even if that case has been made before."""
         self._accepted.pop(self._key(case.sizes, style), None)
         return self._attempt(case.sizes, style, None)
 

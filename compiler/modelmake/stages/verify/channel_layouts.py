@@ -37,7 +37,7 @@ class Layout:
     """The last axis is rows of `size` values laid end to end, as in `[batch, boxes * 5]`."""
 
     def grouped(self, array: Array) -> Array:
-        """`array` with three axes, of which the second is the channels."""
+        """Reshape an array to three axes, of which the second is the channels."""
         if self.axis is None:
             return array.reshape(1, 1, -1)
         return array.reshape(-1, self.size, math.prod(array.shape[self.axis + 1 :]))

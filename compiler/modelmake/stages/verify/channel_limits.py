@@ -32,7 +32,7 @@ class _Violation(NamedTuple):
 
 @dataclass(frozen=True)
 class ChannelLimit:
-    """`min_channel_cosine` as it applies to one output."""
+    """The limit `min_channel_cosine`, as it applies to one output."""
 
     given: float | None
     """The user's value, or None for the default."""

@@ -114,13 +114,13 @@ class Channels:
 
     @property
     def rare_classes(self) -> Array:
-        """Which channels lie between 0 and 1 as others do, and stay far below the strongest of those."""
+        """A mask of the channels that lie between 0 and 1 as others do, and stay far below the strongest."""
         unit = (self.low[0] >= 0) & (self.high[0] <= 1) & (self.count > 0)
         strongest = self.ranges[0, unit].max() if unit.sum() > 2 else 0
         return np.asarray(unit & (self.high[0] < _RARE_CLASS * strongest))
 
     def varies(self, dtype: str) -> Array:
-        """Which channels vary in the source by more than its rounding."""
+        """A mask of the channels that vary in the source by more than its rounding."""
         share, size = max(4 * epsilon(dtype), 1e-5), self.size
         varies = self.ranges[0] > share * size
         # Among constants, one that comes out small has the rounding of the others.
@@ -129,10 +129,10 @@ class Channels:
         return np.asarray(varies)
 
     def in_use(self, dtype: str) -> Array:
-        """Which channels vary in the source, leaving out those that a sound artifact may round away.
+        """A mask of the channels that vary in the source, less those that a sound artifact may round away.
 
-        Those are a class that no sample has, a feature that training has switched off, and the blank
-        margin of an image.
+        Those are a class that no sample has, a feature that training has switched off, and the blank margin
+        of an image.
         """
         used, ranges = self.varies(dtype), self.ranges[0]
         used &= ~(self.rare_classes & (self.sum_to_one | (ranges < PROBABILITY_RESOLUTION)))
@@ -146,7 +146,7 @@ class Channels:
         return used
 
     def collapsed(self, dtype: str) -> Array:
-        """Which channels are in use in the source, and constant in the artifact."""
+        """A mask of the channels that are in use in the source, and constant in the artifact."""
         ranges, used = self.ranges, self.in_use(dtype)
         # Among many channels, a few values of one may round alike by chance.
         enough = ENOUGH_VALUES if len(used) < WIDE else 2 * ENOUGH_VALUES
@@ -155,7 +155,7 @@ class Channels:
         return np.asarray(used & is_certain & (ranges[1] <= _NEARLY_CONSTANT * ranges[0]))
 
     def _on_smaller_scale(self, among: Array) -> Array:
-        """Which channels a wide gap in range parts from the usual ones, as scores are from coordinates.
+        """A mask of the channels whose range is far below the usual, as scores are beside coordinates.
 
         Weak features leave no such gap: their ranges run all the way up to the usual one.
         """

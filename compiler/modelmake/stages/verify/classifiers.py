@@ -25,7 +25,7 @@ _LINEAR = (None, "Gemm", "MatMul", "Add", "Mul")
 _LARGE = 10
 # Rounding in the layers and in the output adds up to an error of this many steps.
 _ROUNDING_STEPS = 2
-# Whatever their type, logits in coarser steps than this give other probabilities.
+# Logits in coarser steps than this give other probabilities, whatever their type.
 _COARSEST_STEP = 0.25
 # Scores whose deviation is more steps than this can meet the default limits as they are.
 _FEW_STEPS = 8
@@ -35,13 +35,13 @@ class Evidence(IntEnum):
     """How much says that an output is a classifier's."""
 
     NONE = 0
-    """It has an axis to choose along, which only a `min_agreement` that the user sets makes use of."""
+    """The output has an axis to choose along, which is used only if the user sets `min_agreement`."""
     POSSIBLE = 1
-    """It is a row of values under a name that says nothing, but may as well be an embedding."""
+    """The output is a row of values under a name that says nothing, and may as well be an embedding."""
     LIKELY = 2
-    """It also comes from a linear layer, and is not shaped as embeddings are."""
+    """The output also comes from a linear layer, and is not shaped as embeddings are."""
     CERTAIN = 3
-    """Its name says so, or it is probabilities."""
+    """The output's name says so, or its values are probabilities."""
 
 
 class Classes(NamedTuple):
@@ -74,7 +74,7 @@ def guess_classes(name: str, scores: Array, traits: Traits) -> Classes | None:
 
 
 def confirmed(guess: Classes, output: OutputChannels) -> Classes:
-    """`guess`, withdrawn if it came from the shape alone and all the cases show measures in some unit."""
+    """Withdraw a guess that came from the shape alone, if all the cases show measures in some unit."""
     channels = output.along(guess.axis)
     if guess.evidence == Evidence.CERTAIN or channels is None:
         return guess

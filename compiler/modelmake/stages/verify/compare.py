@@ -10,7 +10,7 @@ from modelmake.stages.verify.subject import Traits
 
 
 class Rounding(NamedTuple):
-    """What the rounding of a deep network stays well below, in one float type."""
+    """Bounds that the rounding error of a deep network stays well below, in one float type."""
 
     of_size: float
     """As a share of the size of the values."""
@@ -57,7 +57,7 @@ class Tolerance:
 
 
 def rounding(expected: Array, precision: str | None) -> Rounding:
-    """That of the narrowest type among the output's own and `precision`."""
+    """The rounding bounds of the narrower of the output's own type and `precision`."""
     dtype = expected.real.dtype.name
     return max(_ROUNDING.get(name, _COARSEST) for name in (dtype, precision or dtype))
 

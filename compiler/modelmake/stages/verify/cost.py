@@ -11,7 +11,7 @@ from modelmake.stages.verify.subject import CostEstimate, Interface
 # It is about one image through ResNet-50.
 _CHEAP = 1 << 44
 _LEAST_WEIGHT_BYTES = 16 << 20
-# What a size that must be checked may cost: about 120 images through ResNet-50.
+# The most that a size which must be checked may cost: about 120 images through ResNet-50.
 _MOST_OPERATIONS = 1e12
 _LARGEST_TENSOR = 1 << 30
 _MOST_REPEATS = 64

@@ -29,7 +29,7 @@ _PAST_DENORMALS = 1.25
 
 @dataclass
 class _Output:
-    """What is known of one output so far."""
+    """The results of comparing one output so far."""
 
     case: Case
     """The first case that it was compared on."""
@@ -238,7 +238,8 @@ class ExactJudge(Judge):
 
     def _refuse_collapse(self, name: str, output: _Output) -> None:
         for collapse in output.channels.collapses():
-            # What an approximated function or a cancellation leaves of zero may be exactly zero elsewhere.
+            # A value near zero, left by an approximated function or a cancellation, may be exactly zero
+            # elsewhere.
             if name not in self._excused or collapse.source_range > _KERNEL_ERROR:
                 raise Mismatch(output.channels.describe(collapse, name), output.case, over_all=True)
 
@@ -311,7 +312,7 @@ def _extent(channels: Channels, traits: Traits) -> Array:
 def _beyond_ties(expected: Array, ranking: Ranking, traits: Traits) -> Array:
     if traits.unordered_axis is None:
         return noise.beyond_ties(expected, ranking, traits.precision)
-    # Both are in the order of their indices now. Put them in the order of their scores.
+    # The two sides are in the order of their indices now. Put them in the order of their scores.
     scores, indices, axis = ranking
     expected, indices = (_by_score(scores, side, axis) for side in (expected, indices))
     return np.asarray(noise.beyond_ties(expected, Ranking(scores, indices, axis), traits.precision).any())

@@ -14,7 +14,7 @@ from typing import TypeAlias
 Interval: TypeAlias = tuple[float, float]
 Operation: TypeAlias = Callable[..., Interval]
 
-# It is finite, since infinity times 0 is NaN.
+# The bound is finite, since infinity times 0 is NaN.
 _HUGE = 1 << 100
 UNBOUNDED: Interval = (-_HUGE, _HUGE)
 TRUE: Interval = (1, 1)

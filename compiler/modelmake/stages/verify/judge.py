@@ -1,4 +1,4 @@
-"""What decides whether an artifact's values are right, and the error that it raises when they are not."""
+"""The base class of the judges of an artifact's values, and the error that they raise for wrong ones."""
 
 from abc import ABC, abstractmethod
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a lossy artifact may lose, and which of those limits an output misses."""
+"""The limits on the loss of a lossy artifact, and the test of an output against them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -32,14 +32,14 @@ _CACHE = re.compile(
 
 @dataclass
 class Loss:
-    """What one output has lost, over all cases so far."""
+    """The loss of one output, over all cases so far."""
 
     is_measure: bool
     """True for floats and pixels, and False for labels, indices and flags."""
     classes: Classes | None
     """Where a float output may hold classes, if its best class is compared."""
     is_ranked: bool
-    """It comes straight from TopK."""
+    """Whether the output comes straight from TopK."""
     case: Case
     """The case in which it is furthest from the source."""
     agreement: Agreement

@@ -116,7 +116,7 @@ class _BorrowedProber:
 
 
 def _moved_alike(actual: Array, plain: Array, moved: Array) -> Array:
-    """`actual`, as far from itself as `moved` is from `plain`."""
+    """Change `actual` by as much as `moved` differs from `plain`."""
     if not actual.shape == plain.shape == moved.shape:
         # Rounding excuses the artifact's shape only if it gives the origin that shape too.
         return plain if moved.shape == actual.shape else actual

@@ -81,7 +81,7 @@ def furthest(runs: Sequence[Array], plain: Array) -> Array:
 
 
 def beyond_noise(error: Array, allowed: Array, noise: Array, *, jumps: bool) -> Array:
-    """Which errors are larger than `noise` can explain.
+    """A mask of the errors that are larger than `noise` can explain.
 
     With `jumps`, the output changes abruptly: it is an integer, or is picked by indices.
     """
@@ -109,7 +109,7 @@ def beyond_ties(expected: Array, ranking: Ranking, precision: str | None) -> Arr
     valid = (theirs >= 0) & (theirs < scores.shape[axis])
     ours, picked = (np.take_along_axis(scores, at, axis) for at in (indices, np.where(valid, theirs, 0)))
     allowed = _tie_width(scores, axis, precision) if compare.is_inexact(scores) else np.zeros(scores.shape)
-    # Each of the two scores may be off, in opposite directions.
+    # The two scores may both be off, in opposite directions.
     apart = compare.distance(picked, ours) > 2 * np.take_along_axis(allowed, indices, axis)
     repeated = (np.diff(np.sort(theirs, axis), axis=axis) == 0).any(axis, keepdims=True)
     return np.asarray((theirs != indices) & (apart | repeated | ~valid)).reshape(expected.shape)

@@ -43,14 +43,14 @@ class Branch:
     inputs: frozenset[str]
     """The inputs whose values decide whether it is taken. With none, only sizes do."""
     constants: tuple[float, ...]
-    """What its condition compares with."""
+    """The constants that the branch's condition compares with."""
     condition: str
     """The name of the If's input."""
     is_then: bool
 
     @property
     def nesting(self) -> list["Branch"]:
-        """This branch and those that it lies in."""
+        """The branch itself, and the branches that it lies in."""
         return [self, *(self.parent.nesting if self.parent else ())]
 
 
@@ -146,7 +146,7 @@ class Branches:
         return Branch(label, parent, frozenset(deciding), numbers, node.input[0], is_then=side == "then")
 
     def _upstream(self, name: str, stop_at: tuple[str, ...]) -> list[str]:
-        """`name` and all that it is computed from, nearest first."""
+        """A value's name, and the names of all that it is computed from, nearest first."""
         found, seen = [name], {name}
         for name in found:
             if (node := self._producers.get(name)) and node.op_type not in stop_at:

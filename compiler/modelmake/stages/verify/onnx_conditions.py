@@ -48,7 +48,7 @@ class _UntranslatableError(Exception):
 
 
 class Conditions:
-    """`inputs` has a formula for each axis of each input."""
+    """Translates the conditions of a model's If nodes, given a formula for each axis of each input."""
 
     def __init__(self, model: onnx.ModelProto, inputs: Mapping[str, Sequence[Formula]]) -> None:
         self._inputs = inputs

@@ -15,9 +15,9 @@ from modelmake.stages.verify.onnx_cost import estimate_cost
 from modelmake.stages.verify.subject import Interface, Traits
 
 RANKING = ("TopK", "ArgMax", "ArgMin")
-# These give the elements of their first input, in the same order.
+# Operators that give the elements of their first input, in the same order.
 _RESHAPING = {"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "CastLike"}
-# These give some of the elements of their first input.
+# Operators that give some of the elements of their first input.
 _MOVING = _RESHAPING | {"Transpose", "Expand", "Tile", "Slice", "Split", "Gather", "GatherElements", "Pad"}
 _MIXING = ("MatMul", "Gemm", "Conv", "MatMulInteger", "ConvInteger")
 _RANDOM = {
@@ -45,7 +45,7 @@ SIZING = {
     "RoiAlign": (1,),
 }
 _OVERFLOWING = ("Pow", "BitShift")
-# What these give is bounded, whatever they are given.
+# Operators whose results are bounded, whatever their inputs.
 _BOUNDING = {"Shape", "Size", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ArgMax", "ArgMin"}
 _FLOATS = {
     TensorProto.DOUBLE: "float64",
@@ -174,7 +174,7 @@ class GraphFacts:
                 continue
             nodes.append(node)
             pending += [*node.input, *(value.name for body in subgraphs(node) for value in body.output)]
-        for node in nodes:  # It grows, so that calls within functions are followed too.
+        for node in nodes:  # The list grows, so that calls within functions are followed too.
             if (key := callee(node)) in self._functions and key not in called:
                 called.add(key)
                 nodes += all_nodes(self._functions[key].node)

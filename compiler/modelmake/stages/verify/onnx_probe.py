@@ -20,7 +20,7 @@ from modelmake.stages.verify.subject import Ranking
 _OWN = "modelmake.probe/"
 _FREQUENCY = f"{_OWN}frequency"
 _KERNEL_ERROR = f"{_OWN}kernel error"
-# These kernels are polynomial approximations. Each is off by up to this many float32 epsilons.
+# Kernels that are polynomial approximations. Each is off by up to this many float32 epsilons.
 _APPROXIMATED = {"Sigmoid": 1, "Gelu": 4, "Tanh": 6, "Erf": 6}
 
 

@@ -99,7 +99,7 @@ class QualityJudge(Judge):
             if found := self._misses(name, output, resolution=0):
                 misses += self._beyond_resolution(name, output, found)
         if misses:
-            # What no keyword can allow comes first.
+            # Misses that no keyword can allow come first.
             raise self._failure(sorted(misses, key=lambda miss: miss.keyword is not None))
         if not self._outputs:
             self.doubts.append(_NOTHING_JUDGED)
@@ -231,7 +231,7 @@ class QualityJudge(Judge):
         return misses
 
     def _beyond_resolution(self, name: str, output: Loss, misses: list[Miss]) -> list[Miss]:
-        """`misses`, less those of a classifier whose scores vary by less than the artifact can resolve."""
+        """Drop the misses of a classifier whose scores vary by less than the artifact can resolve."""
         if not output.classes or output.classes.evidence == Evidence.NONE:
             return misses
         scores = output.channels.along(output.classes.axis)
@@ -305,7 +305,7 @@ def _output_of(label: str, case: Case) -> str:
 
 
 def _in_order(values: Array, traits: Traits) -> Array:
-    """`values`, with each channel sorted if a ranking has picked the rows, which a near tie can reorder."""
+    """Sort each channel if a ranking has picked the rows, since a near tie can reorder them."""
     if not (traits.is_reordered or traits.picks_rows) or not values.ndim:
         return values
     has_rows = values.ndim > 2 or (values.ndim == 2 and traits.picks_rows)

@@ -85,7 +85,7 @@ class Dimensions:
             yield {name: self._example(name, size, size) for name in self.names}
 
     def unbatched(self, base: Sizes) -> Sizes:
-        """`base` with the batch dimensions as small as they may be."""
+        """The sizes of `base`, with the batch dimensions as small as they may be."""
         leading = [name for name in base if any(axis == 0 for _, axis in self._places[name])]
         return base | {name: self.bounded(name, 1) for name in leading}
 
@@ -108,7 +108,7 @@ class Dimensions:
                 yield from self.resized(name, other, base)
 
     def smallest(self, name: str, base: Sizes) -> Iterator[Sizes]:
-        """`base` with one dimension at 1, or at its lower bound if that is higher."""
+        """The sizes of `base`, with one dimension at 1, or at its lower bound if that is higher."""
         return self.resized(name, self.bounded(name, 1), base)
 
     def further(self, name: str, base: Sizes) -> Iterator[Iterator[Sizes]]:
@@ -154,7 +154,7 @@ class Dimensions:
             yield [base | edge, *alone, self.unbatched(base | edge) | moved]
 
     def resized(self, name: str, size: int, base: Sizes) -> Iterator[Sizes]:
-        """`base` with one dimension changed; then also the dimensions that may have to equal it."""
+        """The sizes of `base` with one dimension changed; then also with those that may have to equal it."""
         axes = {axis for _, axis in self._places[name]}
         equal = [other for other in base if base[other] == base[name]]
         aligned = [other for other in equal if axes & {axis for _, axis in self._places[other]}]

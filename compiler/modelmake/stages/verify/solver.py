@@ -21,7 +21,7 @@ _MOST_STEPS = 20_000
 class Solution(NamedTuple):
     sizes: dict[str, int] | None
     is_impossible: bool = False
-    """It is proven that no sizes in the box meet the conditions."""
+    """Whether it is proven that no sizes in the box meet the conditions."""
 
 
 def solve(

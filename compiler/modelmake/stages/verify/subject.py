@@ -1,4 +1,4 @@
-"""What the checker knows of an artifact, whatever its format."""
+"""An artifact as the checker sees it, whatever its format: a callable, its inputs and its outputs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -43,7 +43,7 @@ class Interface:
 
 @dataclass(frozen=True)
 class Traits:
-    """What the way that an output is computed says about how to compare it."""
+    """Properties of an output's computation that decide how it is compared."""
 
     shape: tuple[int | str | None, ...] | None = None
     """As declared. An axis is a name only if its length follows that of an input's."""
@@ -57,15 +57,15 @@ class Traits:
     periodic: bool = False
     """A sine is on the way, which makes anything of the rounding of a large number."""
     selects: bool = False
-    """Its shape may depend on values, as after NonZero."""
+    """Whether the shape may depend on values, as after NonZero."""
     picks_rows: bool = False
-    """It may keep some of a list and drop the others, as a detector does after NonMaxSuppression."""
+    """Whether the output may keep only some of a list, as a detector's does after NonMaxSuppression."""
     follows_indices: bool = False
-    """It depends on the indices that a ranking gives."""
+    """Whether the output depends on the indices that a ranking gives."""
     is_reordered: bool = False
     """A TopK has put its rows in order, and no layer has mixed them since."""
     is_ranked: bool = False
-    """It comes straight from TopK."""
+    """Whether the output comes straight from TopK."""
     unordered_axis: int | None = None
     """The axis of a TopK that was not asked to sort."""
 
@@ -98,6 +98,6 @@ class Subject:
     traits: Mapping[str, Traits] = field(default_factory=dict)
     prober: Prober | None = None
     branches: "Branches | None" = None
-    """Those of its If nodes, if it has any."""
+    """The branches of the artifact's If nodes, if it has any."""
     is_native: bool = False
-    """It runs in another runtime than its source does."""
+    """Whether the artifact runs in another runtime than its source does."""

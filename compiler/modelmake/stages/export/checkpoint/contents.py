@@ -25,11 +25,11 @@ class Contents:
     entries: dict[str, Any] = field(default_factory=dict)
     """Tensors, and the other values that a state dict can hold."""
     versions: dict[str, Any] = field(default_factory=dict)
-    """What `state_dict()` noted about each module, by the module's dotted name with a final dot."""
+    """The metadata that `state_dict()` saved for each module, by its dotted name with a final dot."""
 
 
 def weights_in(checkpoint: Any, key: str | None, label: str) -> Contents:
-    """All that could be a model's state, or what lies under `key`."""
+    """Collect the entries that could be a model's state, or the entries under `key`."""
     if key is not None:
         return _chosen(checkpoint, key.replace("/", ".").strip("."), label)
     contents = _collected(checkpoint, sift=True)

@@ -49,7 +49,7 @@ def run(job: Job, args: CheckpointArgs) -> Outputs:
 
 
 def _encode(value: Any, name: str, tensors: dict[str, LazyTensor]) -> dict[str, Any]:
-    """`value` as JSON that keeps its types. Its tensors are added to `tensors`."""
+    """Encode a value as JSON that keeps its types, and add its tensors to `tensors`."""
     if isinstance(value, LazyTensor):
         tensors[name] = value
         return {"tensor": name, "dtype": value.dtype, "shape": list(value.shape)}

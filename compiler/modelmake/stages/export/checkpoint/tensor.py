@@ -21,7 +21,7 @@ class LazyTensor:
     dtype: str
     shape: tuple[int, ...]
     chunks: Callable[[], Iterable[bytes]]
-    """Its bytes in row-major, little-endian order, in pieces of whole elements."""
+    """Reads the bytes in row-major, little-endian order, in pieces of whole elements."""
 
     @property
     def size(self) -> int:

@@ -19,7 +19,7 @@ from modelmake.stages.export.state_dict import misfit, prefix_for, read_state, r
 from modelmake.stages.export.tensors import torch_dtype
 from modelmake.stages.export.wording import listed
 
-# What pretraining leaves in a checkpoint, and no task uses.
+# Tensors that pretraining leaves in a checkpoint, and no task uses.
 _LEFT_OVER = re.compile(r"pooler\.|seq_relationship|position_ids$|masked_bias$")
 
 torch_private.preload_checkpoint_conversions()
@@ -125,7 +125,7 @@ def _prefix(job: Job, kind: Any, config: Any, checkpoint: Checkpoint) -> str:
 
 
 def _drop_untrained_pooler(model: Any, report: dict[str, Any]) -> None:
-    """Its output would be random."""
+    """Remove a pooler whose weights the checkpoint lacks, since its output would be random."""
     lacking = {name for name in report["missing_keys"] if name.startswith("pooler.")}
     if lacking:
         model.pooler = None

@@ -55,7 +55,10 @@ def floor_divide_by_number(x: Value, y: Operand) -> Value:
 
 @corrections.of(operator.floordiv)
 def floor_divide_sizes(x: Operand, y: Operand) -> Value | None:
-    """`Div` truncates, which is right for sizes but not for `-(-size // n)`, the usual way to round up."""
+    """Floor division of sizes, where the quotient may be negative.
+
+    `Div` truncates, which is right for sizes but not for `-(-size // n)`, the usual way to round up.
+    """
     is_negated = made_by(x, "Neg") is not None or (known_number(y) or 0) < 0
     return divide(x, y, "floor") if is_negated else None
 

@@ -27,7 +27,7 @@ def repeat(times: Value, step: Callable[..., Sequence[Value]], start: Sequence[V
         value.name = f"loop_value_{index}"
     body = ir.Graph([count, proceed, *before], outputs, nodes=inner.nodes, name="step")
 
-    # `op.Loop` would have one output, however many the body has.
+    # The node is made by hand, since `op.Loop` has one output however many the body has.
     results = [parameter(value.dtype, value.shape) for value in start]
     torch_private.add_node(
         ir.Node(

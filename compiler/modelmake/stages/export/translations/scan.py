@@ -44,5 +44,5 @@ def positions(x: Value, axis: int) -> Value:
 
 
 def as_column(vector: Value, trailing: int) -> Value:
-    """`vector` with so many axes of size 1 after it, to broadcast along an earlier axis than the last."""
+    """Append `trailing` axes of size 1 to a vector, so that it broadcasts along an earlier axis."""
     return op.Unsqueeze(vector, list(range(1, trailing + 1))) if trailing else vector

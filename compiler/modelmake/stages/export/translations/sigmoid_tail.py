@@ -28,7 +28,10 @@ def with_exact_sigmoid(translation: Translation) -> Translation:
 
 
 def _recomputed(y: Operand, depth: int) -> Value | None:
-    """`y` by torch's own formula, if it is a sigmoid, perhaps clamped or with an epsilon added."""
+    """Recompute a sigmoid by torch's own formula, also behind a clamp or an added epsilon.
+
+    Return None if `y` is no sigmoid.
+    """
     node = y.producer() if isinstance(y, ir.Value) and y.dtype in (FLOAT, DOUBLE) else None
     if node is None or node.domain:
         return None

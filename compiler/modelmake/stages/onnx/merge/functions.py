@@ -16,7 +16,7 @@ def join_functions(models: Sequence[onnx.ModelProto]) -> list[onnx.FunctionProto
     for model in models:
         own = local_functions(model)
         for function in own.values():
-            # These are only hints, and their symbolic dimensions would be those of every caller.
+            # A function's types are only hints, and its symbolic dimensions would be every caller's.
             function.ClearField("value_info")
         # Equal functions may call unequal ones, so a part shares either all that it can or nothing.
         if any(key in kernels or joined.get(key, function) != function for key, function in own.items()):

@@ -1,4 +1,4 @@
-"""What a composite is verified against: its parts, each a model of its own, run in turn."""
+"""The reference of a composite: its parts, each a model of its own, run in turn."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,7 +28,7 @@ def load(job: Job, args: PartsReference) -> Runner:
     def run_in_turn(feeds: Values) -> dict[str, Any]:
         values: dict[Port | str, Any] = dict(feeds.items())
         for index in wires.order:
-            # What is not among the values is an input that has a default.
+            # A source that is not among the values is an input that has a default.
             given = {name: values[source] for name, source in wires.feeds[index].items() if source in values}
             for name, value in {**given, **models[index](given)}.items():
                 values[Port(index, name)] = value

@@ -26,7 +26,7 @@ Size: TypeAlias = int | Symbol | None
 
 
 def is_name(text: str) -> bool:
-    """Some exporters write "?" or "-1" for every dimension that they do not know."""
+    """Whether a dimension has a real name. Some exporters write "?" or "-1" for each unknown one."""
     return _WORD.search(text) is not None and text != "None"
 
 
@@ -38,7 +38,7 @@ class _Group:
     bounds: Dimension = field(default_factory=Dimension)
     number: int | None = None
     public: list[Symbol] = field(default_factory=list)
-    """Its places among the composite's inputs."""
+    """The group's symbols that are dimensions of the composite's inputs."""
     name: str | None = None
 
 

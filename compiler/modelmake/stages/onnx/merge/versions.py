@@ -26,7 +26,7 @@ def common_opsets(models: Sequence[onnx.ModelProto], labels: Sequence[str]) -> d
         opsets |= {domain: max(version, opsets.get(domain, 0)) for domain, version in own.items()}
     opsets.setdefault("", max(_imports(model).get("", OPSETS[0]) for model in models))
     if any(own.get("", opsets[""]) != opsets[""] for own in used):
-        # `make_model` stamps an opset that is too new to convert to, or for ONNX Runtime to load.
+        # onnx's `make_model` stamps an opset that is too new to convert to, or for ONNX Runtime to load.
         opsets[""] = min(opsets[""], OPSETS[-1])
     for model, label, own in zip(models, labels, used, strict=True):
         if model.ir_version < FREE_INITIALIZERS:

@@ -17,10 +17,10 @@ def annotate_model(model: onnx.ModelProto) -> onnx.GraphProto:
 
 
 def without_stale_sizes(model: onnx.ModelProto) -> onnx.ModelProto:
-    """`model`, or a copy with no sizes in `value_info` if its inputs contradict any of them.
+    """The model, or a copy with no sizes in `value_info` if its inputs contradict any of them.
 
-    That happens when inputs are made dynamic by hand. It may do no harm until a new Shape node reads
-    such a value: ONNX Runtime folds that to the stale size.
+    That happens when inputs are made dynamic by hand. It may do no harm until a new Shape node reads such a
+    value: ONNX Runtime folds that to the stale size.
     """
     if not model.graph.value_info:
         return model

@@ -1,4 +1,4 @@
-"""Which operators and types ONNX Runtime can run on a CPU. A schema allows many more."""
+"""The operators and types that ONNX Runtime can run on a CPU. A schema allows many more."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -10,7 +10,7 @@ _OPEN_ENDED = 2**31 - 1
 
 
 def has_kernel(schema: OpSchema, types: Iterable[tuple[str, str]]) -> bool:
-    """`types` pairs a type variable with a type."""
+    """Whether ONNX Runtime runs an operator on `types`, pairs of a type variable and a type."""
     return _has_kernel(schema.name, schema.since_version, frozenset(types))
 
 

@@ -57,7 +57,7 @@ def convert_node(node: onnx.NodeProto, opset: int, target: int, scope: Scope) ->
 
 
 def stem_of(node: onnx.NodeProto) -> str:
-    """What the names of all that is written for `node` start with."""
+    """The prefix for the names of the nodes and values that replace `node`."""
     return next(filter(None, node.output), node.op_type)
 
 

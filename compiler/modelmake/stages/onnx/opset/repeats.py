@@ -27,7 +27,7 @@ class _Conversion:
     source: onnx.NodeProto
     steps: list[_Step]
     literals: dict[str, str]
-    """Those that the steps read. Every copy shares them, so each maps to itself."""
+    """The constants that the steps read. Every copy shares them, so each name maps to itself."""
 
 
 class Repeats:
@@ -51,7 +51,7 @@ class Repeats:
         return None
 
     def _kind(self, node: onnx.NodeProto) -> Hashable:
-        """All that an adapter can learn about `node` without looking upstream, or None."""
+        """A key for all that an adapter can learn about `node` without looking upstream, or None."""
         scope, values = self._scope, [*node.input, *node.output]
         types = [scope.types.get(name) for name in values if name]
         if any(kind is None for kind in types) or any(subgraphs(node)):

@@ -1,4 +1,4 @@
-"""What the operators' schemas say: their versions, and whether a node fits one of them."""
+"""Reads the operators' schemas: their versions, and whether a node fits one of them."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -88,7 +88,7 @@ def allowed_types(operator: str, version: int) -> dict[str, frozenset[str]]:
 
 
 def variables(schema: OpSchema, inputs: Sequence[str], outputs: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each of a node's inputs and outputs, after the type variable that it has in `schema`."""
+    """Pairs of a type variable of `schema` and the node's input or output that has it."""
     for names, formal in zip((inputs, outputs), formal_types(schema.name, schema.since_version), strict=True):
         for index, name in enumerate(names):
             if name and formal:

@@ -1,4 +1,4 @@
-"""What an adapter works with: the node that it converts, and the means to write others in its place."""
+"""An adapter's interface: the node that it converts, and the means to write others in its place."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -168,7 +168,7 @@ class Site:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """Those that the node spells out."""
+        """The attributes that the node sets, without defaults."""
         return {attribute.name: attribute_value(attribute) for attribute in self.node.attribute}
 
     def get(self, name: str, absent: Any = None) -> Any:

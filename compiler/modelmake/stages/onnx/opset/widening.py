@@ -20,7 +20,7 @@ _FLOATS_FOR_INTEGERS: _Wider = {
     **dict.fromkeys((T.INT32, T.UINT32), (T.DOUBLE,)),
 }
 
-# These move, compare or choose among their inputs, so any type that holds the values will do.
+# Operators that move, compare or choose among their inputs, so any type that holds the values will do.
 _CHOOSING = frozenset(
     """ArgMax ArgMin Clip Compress Concat DepthToSpace Equal Expand Flatten Gather GatherElements GatherND
     Greater GreaterOrEqual Identity Less LessOrEqual Max MaxPool Min NonZero OneHot Pad ReduceMax ReduceMin
@@ -29,7 +29,7 @@ _CHOOSING = frozenset(
 )
 # Casting an integer back drops its high bits, just as overflow would have.
 _WRAPPING = frozenset(("Abs", "Add", "CumSum", "Div", "Mod", "Mul", "Neg", "Sub"))
-# Their output's type is set by an attribute or a subgraph, or the bits themselves matter.
+# Operators whose output type is set by an attribute or a subgraph, or for which the bits themselves matter.
 _FIXED = frozenset(
     """Bernoulli BitCast Cast CastLike Constant ConstantOfShape EyeLike If Loop RandomNormal RandomNormalLike
     RandomUniform RandomUniformLike Scan""".split()  # noqa: SIM905

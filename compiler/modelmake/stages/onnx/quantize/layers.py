@@ -16,7 +16,7 @@ from modelmake.stages.onnx.scopes import all_nodes
 Layers: TypeAlias = Mapping[str, Sequence[Any]]
 """An encoded `Layer` for each node of a folded graph that has other names than its own."""
 
-# Their integer kernels can give floats, which spares logits and attention a rounding.
+# Operators whose integer kernels can give floats, which spares logits and attention a rounding.
 FLOAT_RESULTS = ("Gemm", "MatMul")
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _WEIGHTED = {
@@ -35,7 +35,7 @@ class Layer(NamedTuple):
     """The other names of a folded node."""
 
     weights: tuple[str, ...] = ()
-    """Its weights' names in the model that is being quantized."""
+    """The names of the layer's weights in the model that is being quantized."""
     origin: Origin = Origin()
 
     @classmethod
@@ -96,7 +96,7 @@ def layer_name(node: onnx.NodeProto, layers: Layers, parts: Mapping[str, str]) -
 def excluded_nodes(
     graph: onnx.GraphProto, layers: Layers, patterns: Sequence[str], parts: Mapping[str, str] | None = None
 ) -> set[str]:
-    """`parts` has the names of a merge's parts, by their positions."""
+    """The names of the nodes that `patterns` match. `parts` names a merge's parts by their positions."""
     aliases = {node.name: _aliases(node, layers, parts or {}) for node in all_nodes(graph.node)}
     excluded: set[str] = set()
     for pattern in patterns:

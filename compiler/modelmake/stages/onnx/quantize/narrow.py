@@ -92,7 +92,7 @@ def _to_dynamic_int8(path: Path, result: Path, nodes: Sequence[onnx.NodeProto], 
         model = onnx.load(path, load_external_data=False)
         scale_rows(model, set(selection["nodes_to_quantize"]))
         path.write_bytes(model.SerializeToString())
-    # It first turns each Gemm into a MatMul, under this name.
+    # The quantizer first turns each Gemm into a MatMul, under this name.
     selection["nodes_to_quantize"] += [f"{node.name}_MatMul" for node in nodes if node.op_type == "Gemm"]
     selection["op_types_to_quantize"].append("MatMul")
     quantize_dynamic(

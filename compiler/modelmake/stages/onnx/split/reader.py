@@ -33,9 +33,10 @@ class _Span(NamedTuple):
 
 
 class OnnxFile:
-    """`model` is the file's model, without its large values. `label` names the file in messages.
+    """An ONNX file that is read into the store, one tensor at a time.
 
-    `sibling` gives the path of a data file from its name, and is called once for each.
+    `model` is the file's model, without its large values. `label` names the file in messages. `sibling` gives
+    the path of a data file from its name, and is called once for each.
     """
 
     def __init__(

@@ -41,7 +41,7 @@ class Structure:
         size = math.prod(tensor.dims)
         if size == 0 or tensor.data_type == tensor.STRING:
             return False
-        # Whatever looks like a shape stays, since an operator that is unknown here may take it as one.
+        # A tensor that looks like a shape stays, since an unknown operator may take it as one.
         if tensor.data_type == tensor.INT64 and len(tensor.dims) <= 1 and size <= _LONGEST_SHAPE:
             return False
         return name not in self._names or size > _LARGEST_STRUCTURE

@@ -61,7 +61,7 @@ def group_normalization(at: Site) -> Replacement:
 
 
 def _stashed(at: Site, x: Value) -> Value:
-    """`x` in the type in which statistics are taken. ONNX Runtime never narrows a double for that."""
+    """Cast `x` to the type in which statistics are taken. ONNX Runtime never narrows a double for that."""
     return x.cast(T.DOUBLE if T.DOUBLE in (x.dtype, at.get("stash_type")) else T.FLOAT)
 
 

@@ -26,7 +26,7 @@ def wrap(at: Site) -> Replacement:
     known = pads.constant
     rank = x.known_rank() if known is None else len(known) // 2
     if known is None or (known < 0).any():
-        # What is cut off is gone before the rest wraps around.
+        # Negative pads crop the tensor before the rest wraps around.
         x, pads = x.op("Pad", pads.op("Min", 0)), pads.op("Max", 0)
     for axis in range(rank):
         if known is None or known[axis] > 0 or known[axis + rank] > 0:
@@ -49,7 +49,7 @@ def _pads_of_all_axes(at: Site) -> Value:
 
 
 def spread(values: Value, positions: list[int], rest: list[int]) -> Value:
-    """`rest`, with `values` at `positions`. It is a constant if they are, as many runtimes demand."""
+    """Put `values` into `rest` at `positions`. Constant values give a constant, as many runtimes demand."""
     if (known := values.constant) is None:
         return values.site.op("ScatterElements", rest, np.array(positions, np.int64), values)
     full = np.array(rest, known.dtype)

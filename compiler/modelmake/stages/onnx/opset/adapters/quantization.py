@@ -39,7 +39,7 @@ def blocks_and_16_bits(at: Site) -> Replacement:
 
 @lowers(19, "QuantizeLinear")
 def saturate(at: Site) -> Replacement:
-    """It matters only to the float8 types, which are refused for themselves."""
+    """Drop `saturate`. It matters only to the float8 types, which are refused anyway."""
     at.pop("saturate")
     return None
 

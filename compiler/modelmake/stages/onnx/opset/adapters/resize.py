@@ -66,7 +66,7 @@ def _arguments(at: Site) -> list[Value | None]:
 
 @lowers(19, "Resize")
 def symmetric(at: Site) -> Replacement:
-    """It differs from half_pixel only where the output's size was rounded."""
+    """Replace half_pixel_symmetric, which differs from half_pixel only where a size was rounded."""
     if at.get(_TRANSFORM) != "half_pixel_symmetric":
         return None
     _, scales, sizes = _arguments(at)

@@ -107,7 +107,10 @@ def count_outputs(at: Site) -> Replacement:
 
 @lowers(18, "Split")
 def uneven_split(at: Site) -> Replacement:
-    """`num_outputs` rounds the parts up and leaves the last one short. Before, they had to be equal."""
+    """Replace `num_outputs`, which rounds the parts up and leaves the last one short.
+
+    In older opsets the parts had to be equal.
+    """
     count = at.pop("num_outputs")
     if count is None or at.optional(1):
         return None

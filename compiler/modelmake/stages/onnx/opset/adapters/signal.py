@@ -50,7 +50,7 @@ def by_matrix(at: Site) -> Replacement:
 
 
 def _complex(at: Site, x: Value, rank: int) -> Value:
-    """`x` with an imaginary part of zero, unless it has one."""
+    """Give `x` an imaginary part of zero, unless it has one."""
     return x.op("Pad", at.vector(*[0] * (2 * rank - 1), 2 - x.size(-1)))
 
 

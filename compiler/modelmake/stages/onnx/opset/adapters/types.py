@@ -10,14 +10,14 @@ from modelmake.stages.onnx.protos import constant_tensor
 
 @lowers(19, "Cast", "CastLike")
 def saturate(at: Site) -> Replacement:
-    """It matters only to the float8 types, which are refused for themselves."""
+    """Drop `saturate`. It matters only to the float8 types, which are refused anyway."""
     at.pop("saturate")
     return None
 
 
 @lowers(24, "Cast", "CastLike")
 def round_mode(at: Site) -> Replacement:
-    """It matters only to float8e8m0."""
+    """Drop `round_mode`, which matters only to float8e8m0."""
     at.pop("round_mode")
     return None
 

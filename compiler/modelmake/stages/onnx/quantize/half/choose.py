@@ -28,7 +28,7 @@ _LEAST_WEIGHT = 1024
 _ELEMENTWISE = {"Mul", "Div", "Max", "Min", "Clip", "Where", *COMPARING}
 # The places of biases. One that vanishes matters only if the result is as small, which is measured.
 _BIASES = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, "LSTM": 3, "GRU": 3, "RNN": 3, "LayerNormalization": 2}
-# Their results are of ordinary size, whatever they are given.
+# Operators whose results are of ordinary size, whatever their inputs.
 _BOUNDED = {"Softmax", "Sigmoid", "Tanh", "Erf", "Sin", "Cos", "Log", "LayerNormalization", "LSTM", "GRU"}
 
 

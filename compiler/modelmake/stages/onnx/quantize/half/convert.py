@@ -15,12 +15,13 @@ from modelmake.stages.onnx.protos import assign, attribute
 from modelmake.stages.onnx.quantize.half.flow import MOVING, Flow
 from modelmake.stages.onnx.scopes import all_graphs, subgraphs, unused_names
 
-# They count, rank, accumulate, or read bits or scales, or common runtimes have no float16 kernel for them.
+# Operators that count, rank, accumulate, or read bits or scales, or that common runtimes have no float16
+# kernel for.
 _ALWAYS_FLOAT32 = frozenset(
     """BitCast CumProd CumSum DFT DequantizeLinear Det QuantizeLinear Range ReduceProd RoiAlign STFT TopK
     Upsample""".split()  # noqa: SIM905
 )
-# They take either type as it comes.
+# Operators that take either type as it comes.
 _INDIFFERENT = ("Shape", "Size", "Cast")
 
 
@@ -60,7 +61,10 @@ def _narrow_inputs(flow: Flow, node: NodeProto) -> set[int]:
 
 
 def _crashes_onnxruntime(flow: Flow, node: NodeProto) -> bool:
-    """It dies while it fuses a float16 Transpose of the batch axis into a MatMul, as after an LSTM."""
+    """Whether ONNX Runtime would crash on the node in float16.
+
+    It does so while it fuses a Transpose of the batch axis into a MatMul, as after an LSTM.
+    """
     order = attribute(node, "perm", []) if node.op_type == "Transpose" else []
     readers = flow.readers.get(node.output[0], ())
     return len(order) > 2 and order[0] != 0 and any(reader.op_type == "MatMul" for reader in readers)
@@ -95,7 +99,10 @@ class _Converter:
         self._halves |= {name for name in free - self._edges if self._is_read_as_float16(name)}
 
     def convert(self, graph: GraphProto, outer: dict[str, str]) -> None:
-        """`outer` has, for values of the enclosing graphs, the name under which they have the other type."""
+        """Convert one graph in place.
+
+        `outer` has, for values of the enclosing graphs, the name under which they have the other type.
+        """
         twins, nodes = dict(outer), list[NodeProto]()
         for tensor in graph.initializer:
             if (name := tensor.name) in self._halves:
@@ -125,7 +132,7 @@ class _Converter:
                 value.type.tensor_type.elem_type = TensorProto.FLOAT16
 
     def _wants_float16(self, node: NodeProto, index: int) -> bool | None:
-        """None if either type will do."""
+        """Whether a node's input must be float16 or float32. None if either type will do."""
         if node.op_type in _INDIFFERENT and not node.domain:
             return None
         return index in self._narrow.get(node.name, ())

@@ -12,7 +12,7 @@ from modelmake.stages.onnx.quantize.half.magnitudes import Magnitude
 
 COMPARING = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal")
 _MAGNIFYING = {"Div": 1, "Reciprocal": 0, "Log": 0, "Sqrt": 0, "Pow": 0, "ReduceLogSum": 0}
-# These make very small numbers of ordinary ones.
+# Operators that make very small numbers of ordinary ones.
 _SHRINKING = {"Pow", "Exp", "Softmax", "Sigmoid", "Softplus", "ReduceSumSquare", "ReduceL2", "ReduceProd"}
 _PASSING = KEEPING_SCALE | {"Mul", "Div", "Sqrt", "Relu"}
 

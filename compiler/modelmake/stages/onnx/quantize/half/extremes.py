@@ -86,7 +86,7 @@ class Extremes:
                     yield float(self._result(node, position, np.float64(size)))
 
     def _result(self, node: NodeProto, position: int, size: np.float64) -> float | np.float64:
-        """What an operand of this magnitude makes of the node's result, or 0 if it leaves no trace."""
+        """The magnitude of a node's result for an operand of this magnitude, or 0 if it leaves no trace."""
         operator, name = node.op_type, node.input[position]
         if operator in ("Clip", "Max", "Min") and (bound := self.scalar(name)) is not None:
             # A bound far outside the values, as in Clip(x, 0, 3e38), is never met.

@@ -17,7 +17,7 @@ MOVING = frozenset(
     ScatterElements ScatterND Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze
     Where""".split()  # noqa: SIM905
 )
-"""Their results hold elements of their inputs, unchanged."""
+"""Operators whose results hold elements of their inputs, unchanged."""
 
 _FLOAT, _HALF = "tensor(float)", "tensor(float16)"
 
@@ -82,7 +82,7 @@ class Flow:
         return onnx.numpy_helper.to_array(copy, str(self._folder))
 
     def parameters(self, node: NodeProto) -> tuple[list[Parameter], list[Parameter]] | None:
-        """Its inputs and its outputs, or None for an unknown operator."""
+        """A node's inputs and its outputs, or None for an unknown operator."""
         schema = _schema(node.domain, node.op_type, self._opsets.get(node.domain, 0))
         if schema is None:
             return None

@@ -24,11 +24,11 @@ _ZERO = np.array(1e-38, np.float32)
 
 @dataclass
 class Magnitude:
-    """What the runs showed of one value. Zeros are exact in float16, so they are never the smallest."""
+    """The measured sizes of one value. Zeros are exact in float16, so they are never the smallest."""
 
     largest: float = 0.0
     lowest_peak: float = math.inf
-    """Its largest magnitude in the run where that was least."""
+    """The value's largest magnitude, in the run where that was least."""
     smallest: float = math.inf
 
 
@@ -36,7 +36,7 @@ class Meter:
     """A copy of a model that reduces each value as it goes, so that a run gives only a row of figures."""
 
     def __init__(self, flow: Flow, path: Path, near_zero: Collection[str]) -> None:
-        """`near_zero` has the values whose `smallest` is wanted. `path` is the model's file."""
+        """Instrument the model at `path`. Only for the values in `near_zero` is `smallest` measured."""
         self.seen: dict[str, Magnitude] = {}
         self._flow, self._near_zero = flow, near_zero
         self._model = onnx.ModelProto()
@@ -59,7 +59,7 @@ class Meter:
             if figure == _UNREACHED:
                 continue
             seen = self.seen.setdefault(name, Magnitude())
-            if not figure > 0:  # It was zero, empty or NaN.
+            if not figure > 0:  # The value was zero, empty or NaN.
                 continue
             if is_reciprocal:
                 seen.smallest = min(seen.smallest, 1 / figure)
@@ -94,7 +94,7 @@ class Meter:
         """Give a node one more output, with the figures of its subgraphs."""
         bodies = list(subgraphs(node))
         if node.op_type == "Scan" and attribute(node, "directions") is not None:
-            return None  # Its first version has a batch axis.
+            return None  # The first version of Scan has a batch axis.
         rows = [self._measure(body) for body in bodies]
         columns = [column for _, own in rows for column in own]
         start = 0

@@ -45,7 +45,7 @@ def sum_misfits(flow: Flow, node: NodeProto, seen: Mapping[str, Magnitude]) -> b
     if power == 2:
         power = attribute(node, "p", 2)
     if terms is None:
-        # Its length follows the input's size. Attention has too few keys for its sum to overflow.
+        # The sum's length follows the input's size. Attention has too few keys for its sum to overflow.
         return power > 0
     if terms > (_MOST_TERMS if power else _MOST_CLASSES) or attribute(node, "epsilon", 1) < SMALLEST:
         return True
