@@ -5,7 +5,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.runtime import TensorSpec
 from modelmake.stages.engines.profile import Profile
 from modelmake.stages.onnx.slots import Dimension
-from modelmake.stages.verify.subject import Interface
+from modelmake.stages.verify.interface import Interface
 from tests.stages.onnx.small_models import unary
 
 

@@ -82,7 +82,7 @@ def export(job, tmp_path, monkeypatch):
     import torch
 
     from modelmake.stages.export import trace, translations
-    from modelmake.stages.export.checkpoint import stage
+    from modelmake.stages.torch.checkpoint import stage
 
     monkeypatch.chdir(tmp_path)
     Path("net.py").write_text(MODELS)

@@ -256,15 +256,15 @@ class DescribedModel(Model):
         sizes: dict[str, int] = {}
         for spec in self._inputs:
             for name, size in zip(spec.dimension_names(), np.shape(feeds[spec.name]), strict=False):
-                if (facts := self._description.get("dimensions", {}).get(name)) is None:
+                if (bounds := self._description.get("dimensions", {}).get(name)) is None:
                     continue
                 if sizes.setdefault(name, size) != size:
                     raise OutOfRange(
                         f'"{name}" is {size} in input "{spec.name}", and {sizes[name]} before it.'
                     )
-                if not (facts["low"] or 0) <= size <= (facts["high"] or size):
+                if not (bounds["low"] or 0) <= size <= (bounds["high"] or size):
                     raise OutOfRange(
                         f'input "{spec.name}" is {describe(feeds[spec.name])}, but the model was built for '
-                        f'"{name}" from {facts["low"] or 1} to {facts["high"] or "any size"}.\n'
+                        f'"{name}" from {bounds["low"] or 1} to {bounds["high"] or "any size"}.\n'
                         "Widen its ranges, and build it again."
                     )

@@ -24,7 +24,7 @@ AUTO_CLASSES = {
 class CheckpointArgs(StageArgs):
     """Reads a checkpoint into the store, one blob for each tensor."""
 
-    stage = "modelmake.stages.export.checkpoint.stage:run"
+    stage = "modelmake.stages.torch.checkpoint.stage:run"
 
     path: Path
     label: str
@@ -36,7 +36,7 @@ class CheckpointArgs(StageArgs):
 class ArchitectureArgs(StageArgs):
     """Sorts a transformers model's folder into the files that shape the graph and those that go with it."""
 
-    stage = "modelmake.stages.export.pretrained.files:run"
+    stage = "modelmake.stages.torch.pretrained.files:run"
 
     folder: Path | Bundle
     label: str
@@ -146,7 +146,7 @@ class TraceArgs(StageArgs):
 class EagerReference(Reference):
     """A PyTorch model, run eagerly."""
 
-    loader = "modelmake.stages.export.reference:EagerModel"
+    loader = "modelmake.stages.torch.reference:EagerModel"
 
     model: ModelSource
     call: Call

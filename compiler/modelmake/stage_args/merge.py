@@ -18,7 +18,7 @@ ChosenOutput: TypeAlias = tuple[str | None, tuple[int | None, str | None]]
 class MergeArgs(StageArgs):
     """Joins slot graphs into one."""
 
-    stage = "modelmake.stages.onnx.merge:run"
+    stage = "modelmake.stages.merge:run"
 
     parts: Sequence[Bundle]
     labels: Sequence[str]
@@ -35,7 +35,7 @@ class MergeArgs(StageArgs):
 class MergeSamplesArgs(StageArgs):
     """Makes samples for a composite from the samples of each part."""
 
-    stage = "modelmake.stages.onnx.merge.samples:run"
+    stage = "modelmake.stages.merge.samples:run"
 
     graph: Bundle
     wiring: Bundle
@@ -45,7 +45,7 @@ class MergeSamplesArgs(StageArgs):
 class PartsReference(Reference):
     """The parts of a composite, run in turn."""
 
-    loader = "modelmake.stages.onnx.merge.reference:load"
+    loader = "modelmake.stages.merge.reference:load"
 
     parts: Sequence[Bundle]
     wiring: Bundle

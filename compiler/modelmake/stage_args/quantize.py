@@ -13,7 +13,7 @@ QuantizeMode: TypeAlias = Literal["fp16", "int8-dynamic", "int8"]
 class FoldArgs(StageArgs):
     """Folds a model's constants and names its nodes, ahead of quantization."""
 
-    stage = "modelmake.stages.onnx.quantize.fold:run"
+    stage = "modelmake.stages.quantize.fold:run"
 
     model: Bundle
     graph: Bundle
@@ -23,17 +23,17 @@ class FoldArgs(StageArgs):
 class CalibrateArgs(StageArgs):
     """Measures the range of each activation, for "int8"."""
 
-    stage = "modelmake.stages.onnx.quantize.calibrate:run"
+    stage = "modelmake.stages.quantize.calibrate:run"
 
     model: Bundle
     graph: Bundle
     samples: Bundle
 
 
-class SurveyArgs(StageArgs):
+class AnalyzeFloat16Args(StageArgs):
     """Finds the nodes that must stay in float32, for "fp16"."""
 
-    stage = "modelmake.stages.onnx.quantize.half.survey:run"
+    stage = "modelmake.stages.quantize.float16.analyze:run"
 
     model: Bundle
     graph: Bundle
@@ -47,7 +47,7 @@ class SurveyArgs(StageArgs):
 class NarrowArgs(StageArgs):
     """Rewrites a folded model in float16 or in 8-bit integers."""
 
-    stage = "modelmake.stages.onnx.quantize.narrow:run"
+    stage = "modelmake.stages.quantize.narrow:run"
 
     model: Bundle
     graph: Bundle
@@ -68,7 +68,7 @@ class NarrowArgs(StageArgs):
 class UnquantizedReference(StoredReference):
     """The source of a quantized model. After a failure, it lists the layers that lose most."""
 
-    loader = "modelmake.stages.onnx.quantize.losses:UnquantizedModel"
+    loader = "modelmake.stages.quantize.losses:UnquantizedModel"
 
     folded: Bundle
     layers: Bundle
@@ -79,7 +79,7 @@ class UnquantizedReference(StoredReference):
 class Float16EngineReference(UnquantizedReference):
     """The source of a float16 engine."""
 
-    loader = "modelmake.stages.onnx.quantize.half.losses:EngineSource"
+    loader = "modelmake.stages.quantize.float16.losses:EngineSource"
 
     kept: Bundle
     """The nodes that stay in float32."""

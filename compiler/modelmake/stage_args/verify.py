@@ -42,7 +42,7 @@ class ModelUnderTest(StageArgs):
 class OnnxUnderTest(ModelUnderTest):
     """An ONNX model, and the slot graph that it was linked from."""
 
-    loader = "modelmake.stages.verify.onnx_subject:OnnxArtifact"
+    loader = "modelmake.stages.verify.onnx_artifact:OnnxArtifact"
 
     graph: Bundle
 

@@ -12,7 +12,7 @@ import pytest
 
 from modelmake.core.base.errors import StageError
 from modelmake.stage_args.export import CheckpointArgs
-from modelmake.stages.export.checkpoint import stage
+from modelmake.stages.torch.checkpoint import stage
 
 pytestmark = pytest.mark.slow
 
@@ -141,7 +141,7 @@ def test_common_formats_are_read_without_torch(torch, state, tmp_path):
     torch.save(lightning_checkpoint(torch, state, 1), tmp_path / "a.ckpt")
     save_safetensors(state, tmp_path / "a.safetensors")
     script = (
-        "import sys, pathlib; from modelmake.stages.export.checkpoint import stage, formats\n"
+        "import sys, pathlib; from modelmake.stages.torch.checkpoint import stage, formats\n"
         "for name in sys.argv[1:]: assert formats.read(None, pathlib.Path(name), name, False)\n"
         "assert 'torch' not in sys.modules"
     )

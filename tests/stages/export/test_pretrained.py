@@ -41,9 +41,9 @@ def saved(exports, project):
 @pytest.fixture
 def eager_names(project, job):
     """The inputs and outputs of the saved model, with no trace: other tests trace the same `BertModel`."""
-    from modelmake.stages.export.checkpoint import stage
-    from modelmake.stages.export.prepare import prepare
-    from modelmake.stages.export.pretrained import files
+    from modelmake.stages.torch.checkpoint import stage
+    from modelmake.stages.torch.prepare import prepare
+    from modelmake.stages.torch.pretrained import files
 
     def eager_names():
         folder = project / "models/saved"

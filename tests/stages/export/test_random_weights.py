@@ -36,7 +36,7 @@ BOTH = ["weight", "bias"]
 def test_only_what_is_surely_random_is_reported(code, expected):
     import torch
 
-    from modelmake.stages.export.random_weights import RandomWeights
+    from modelmake.stages.torch.random_weights import RandomWeights
 
     # The saved values are the very ones that the model starts with.
     torch.manual_seed(0)

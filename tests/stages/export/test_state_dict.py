@@ -4,7 +4,7 @@ import pytest
 
 from modelmake.core.base.errors import StageError
 from modelmake.stage_args.export import Checkpoint, CheckpointArgs
-from modelmake.stages.export.checkpoint import stage
+from modelmake.stages.torch.checkpoint import stage
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +21,7 @@ def make(torch):
 
 @pytest.fixture
 def load(torch, job, tmp_path):
-    from modelmake.stages.export.state_dict import load_weights
+    from modelmake.stages.torch.state_dict import load_weights
 
     def load(module, content, key=None, strict=True):
         torch.save(content, tmp_path / "net.pt")

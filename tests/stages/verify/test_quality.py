@@ -5,10 +5,10 @@ import pytest
 
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.compare import Tolerance
+from modelmake.stages.verify.interface import Traits
 from modelmake.stages.verify.judge import Mismatch
 from modelmake.stages.verify.limits import Limits
 from modelmake.stages.verify.quality import QualityJudge
-from modelmake.stages.verify.subject import Traits
 from tests.stages.onnx.small_models import floats
 
 F32 = np.float32

@@ -5,8 +5,8 @@ from itertools import product
 import pytest
 import sympy
 
-from modelmake.stages.export.guards import Guard, breaking_point
-from modelmake.stages.export.signature import Dynamic
+from modelmake.stages.torch.signature import Dynamic
+from modelmake.stages.torch.tracing.guards import Guard, breaking_point
 
 B, N = sympy.symbols("b n", integer=True, nonnegative=True)
 CONDITIONS = [

@@ -9,7 +9,13 @@ from modelmake.rules.actions.part_names import named_parts
 from modelmake.rules.base.models import OnnxModel, Weights
 from modelmake.rules.base.rule import Rule
 from modelmake.rules.inputs.samples import own_samples
-from modelmake.stage_args.quantize import CalibrateArgs, FoldArgs, NarrowArgs, QuantizeMode, SurveyArgs
+from modelmake.stage_args.quantize import (
+    AnalyzeFloat16Args,
+    CalibrateArgs,
+    FoldArgs,
+    NarrowArgs,
+    QuantizeMode,
+)
 
 
 @frozen
@@ -51,7 +57,7 @@ def narrow(
         measuring = CalibrateArgs(model=folded.linked.arg, graph=folded.graph.arg, samples=calibration.arg)
         ranges = action_on_weights(rule, "calibrate", measuring)["ranges"]
     elif mode == "fp16":
-        kept = survey(rule, model, folded, calibration)
+        kept = analyze_float16(rule, model, folded, calibration)
     args = NarrowArgs(
         model=folded.linked.arg,
         graph=folded.graph.arg,
@@ -76,11 +82,13 @@ def fold(rule: Rule, model: OnnxModel, mode: QuantizeMode) -> Folded:
     return Folded(graph, weights, link_without_metadata(rule, graph, [weights]), action["layers"])
 
 
-def survey(rule: Rule, model: OnnxModel, folded: Folded, calibration: Output | None = None) -> Output:
+def analyze_float16(
+    rule: Rule, model: OnnxModel, folded: Folded, calibration: Output | None = None
+) -> Output:
     """Declare the search for the nodes of the `folded` model that must stay in float32."""
     own = own_samples(rule)
     without_plugins = fold(rule, model.without_plugins, "fp16").linked if model.without_plugins else None
-    args = SurveyArgs(
+    args = AnalyzeFloat16Args(
         model=folded.linked.arg,
         graph=folded.graph.arg,
         without_plugins=optional_arg(without_plugins),

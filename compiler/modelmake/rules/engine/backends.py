@@ -7,7 +7,7 @@ from pathlib import Path
 from modelmake.core.graph.action import Machine, Memory, Output, optional_arg
 from modelmake.rules.actions.link import link
 from modelmake.rules.actions.part_names import part_labels
-from modelmake.rules.actions.quantization import Folded, fold, narrow, survey
+from modelmake.rules.actions.quantization import Folded, analyze_float16, fold, narrow
 from modelmake.rules.actions.verify import ReferenceInput, checks, eager_reference, model_reference
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import OnnxModel
@@ -62,7 +62,7 @@ class EngineBuilder:
         graph, weights, kept, reference = model.graph, model.weights, None, model_reference(_origin(model))
         if self.precision == "fp16":
             folded = fold(rule, model, "fp16")
-            graph, weights, kept = folded.graph, (folded.weights,), survey(rule, model, folded)
+            graph, weights, kept = folded.graph, (folded.weights,), analyze_float16(rule, model, folded)
             reference = _float16_reference(model, folded, kept)
         args = OpenVinoArgs(
             graph=model.graph.arg,

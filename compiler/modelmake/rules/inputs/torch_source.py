@@ -25,7 +25,7 @@ from modelmake.stage_args.export import (
 FLOATS = ("float32", "float16", "bfloat16", "float64")
 _TASK_SYNONYMS = {"image-feature-extraction": "feature-extraction", "causal-lm": "text-generation"}
 _PROGRAM_SUFFIXES = (".pt2", ".pt", ".pth", ".ts", ".jit", ".torchscript")
-_TRANSFORMERS = (*preload.TORCH, "modelmake.stages.export.pretrained.model")
+_TRANSFORMERS = (*preload.TORCH, "modelmake.stages.torch.pretrained.model")
 
 
 @dataclass(kw_only=True)

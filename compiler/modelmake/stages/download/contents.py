@@ -8,7 +8,7 @@ from pathlib import Path
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
-from modelmake.stages.download.placeholder_files import refuse_lfs_pointer, refuse_web_page
+from modelmake.stages.file_checks.placeholders import refuse_lfs_pointer, refuse_web_page
 from modelmake.stages.onnx.split.reader import OnnxFile
 
 

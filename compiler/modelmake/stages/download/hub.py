@@ -19,9 +19,9 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.download import HubFileArgs, HubPinArgs, HubSnapshotArgs
 from modelmake.stages.download.contents import shards, store_download
-from modelmake.stages.download.digest import sha256_of
 from modelmake.stages.download.progress import Progress
-from modelmake.stages.export.checkpoint import USUAL_NAMES
+from modelmake.stages.file_checks.sha256 import sha256_of
+from modelmake.stages.torch.checkpoint import USUAL_NAMES
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _COMPANION = re.compile(r"[^/]*(\.(json|txt|model|spm|tiktoken|jinja|py|codes|bpe|vocab))")

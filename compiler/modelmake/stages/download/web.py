@@ -12,8 +12,8 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.download import WebFileArgs
 from modelmake.stages.download.contents import store_download
-from modelmake.stages.download.digest import check_sha256, sha256_of
 from modelmake.stages.download.http import fetch
+from modelmake.stages.file_checks.sha256 import check_sha256, sha256_of
 
 
 def run(job: Job, args: WebFileArgs) -> Outputs:

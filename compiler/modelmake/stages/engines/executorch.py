@@ -14,16 +14,16 @@ from modelmake.runtime.model import DESCRIPTION, TensorSpec
 from modelmake.stage_args.engines import ExecuTorchArgs, Ranges
 from modelmake.stages import torch_private
 from modelmake.stages.engines.profile import Profile
-from modelmake.stages.export import failures
-from modelmake.stages.export.dimensions import Sizes
-from modelmake.stages.export.flat import FlatModule
-from modelmake.stages.export.other_paths import trace_program, with_edges
-from modelmake.stages.export.prepare import accepted_sizes, example_sizes, prepare
-from modelmake.stages.export.signature import Dynamic, Signature
-from modelmake.stages.export.tensors import dtype_name
-from modelmake.stages.export.wording import at
 from modelmake.stages.onnx.slots import Dimension
-from modelmake.stages.verify.subject import Interface
+from modelmake.stages.torch import failures
+from modelmake.stages.torch.flat_module import FlatModule
+from modelmake.stages.torch.messages import at
+from modelmake.stages.torch.prepare import accepted_sizes, example_sizes, prepare
+from modelmake.stages.torch.signature import Dynamic, Signature
+from modelmake.stages.torch.tensors import dtype_name
+from modelmake.stages.torch.tracing.dimensions import TracedSizes
+from modelmake.stages.torch.tracing.other_paths import trace_program, with_edges
+from modelmake.stages.verify.interface import Interface
 
 
 def run(job: Job, args: ExecuTorchArgs) -> Outputs:
@@ -68,8 +68,8 @@ def _bound(signature: Signature, ranges: Ranges) -> Profile:
 
 def _trace(
     flat: FlatModule, examples: dict[str, int]
-) -> tuple[torch.export.ExportedProgram, Sizes, list[str]]:
-    sizes = Sizes(flat.signature, examples)
+) -> tuple[torch.export.ExportedProgram, TracedSizes, list[str]]:
+    sizes = TracedSizes(flat.signature, examples)
     try:
         program, names = trace_program(flat, sizes)
     except Exception as error:  # The model is any code.
@@ -138,7 +138,7 @@ def _lower(program: torch.export.ExportedProgram, description: Mapping[str, Any]
     return lowered
 
 
-def _check_bounds(signature: Signature, lowered: Any, sizes: Sizes) -> None:
+def _check_bounds(signature: Signature, lowered: Any, sizes: TracedSizes) -> None:
     """A condition on a size narrows its range without a word, and a check may not try the highest one."""
     (plan,) = (plan for plan in lowered.executorch_program.execution_plan if plan.name == "forward")
     for spec, index in zip(signature.inputs, plan.inputs, strict=True):

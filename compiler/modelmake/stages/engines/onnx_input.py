@@ -13,7 +13,7 @@ from modelmake.stages.engines.profile import Profile
 from modelmake.stages.onnx.scopes import model_nodes
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph, signature
-from modelmake.stages.verify.onnx_graph import GraphFacts
+from modelmake.stages.verify.onnx_graph import GraphAnalysis
 
 _QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear"}
 
@@ -23,7 +23,7 @@ class OnnxInput:
         self.ranges, self.precision, self.kept = args.ranges, args.precision, args.kept
         self._job = job
         source = Graph.load(job.store, args.graph)
-        self.profile = Profile(GraphFacts(source).interface(), args.ranges)
+        self.profile = Profile(GraphAnalysis(source).interface(), args.ranges)
         self.description = self.profile.description(signature(source.model))
         self.path = extract(job, args.model)
         self._is_quantized = any(node.op_type in _QUANTIZING for node in model_nodes(source.model))

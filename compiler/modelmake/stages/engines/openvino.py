@@ -15,8 +15,8 @@ from modelmake.runtime.openvino import import_openvino, new_core, plain_words
 from modelmake.stage_args.engines import OpenVinoArgs, Ranges
 from modelmake.stages.engines.onnx_input import OnnxInput
 from modelmake.stages.engines.profile import Profile
-from modelmake.stages.onnx.quantize.half.survey import kept_nodes
 from modelmake.stages.onnx.scopes import all_nodes
+from modelmake.stages.quantize.float16.analyze import kept_nodes
 
 # An operation with this key is not compressed, and is computed in float32 on a device that uses float16.
 _PRECISE = "precise_0"

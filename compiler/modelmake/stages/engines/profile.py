@@ -8,8 +8,8 @@ from modelmake.core.base.errors import StageError, suggest
 from modelmake.runtime.model import TensorSpec
 from modelmake.stage_args.engines import Ranges
 from modelmake.stages.onnx.slots import Dimension, dimensions_data
+from modelmake.stages.verify.interface import Interface, Shapes
 from modelmake.stages.verify.sizes import Dimensions
-from modelmake.stages.verify.subject import Interface, Shapes
 
 _SUGGESTED_HIGH = 8
 

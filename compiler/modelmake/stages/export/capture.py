@@ -8,12 +8,12 @@ import sympy.tensor.tensor  # noqa: F401  (each trace would import it, with its 
 import torch
 
 from modelmake.stages import torch_private
-from modelmake.stages.export.audit import Audit
-from modelmake.stages.export.dimensions import Sizes
-from modelmake.stages.export.flat import FlatModule
-from modelmake.stages.export.tensors import registered_tensors
 from modelmake.stages.export.weight_reads import WeightReads
-from modelmake.stages.export.wording import Line
+from modelmake.stages.torch.flat_module import FlatModule
+from modelmake.stages.torch.messages import Line
+from modelmake.stages.torch.tensors import registered_tensors
+from modelmake.stages.torch.tracing.dimensions import TracedSizes
+from modelmake.stages.torch.weight_tracker import WeightTracker
 
 torch_private.preload_exporter()
 
@@ -21,8 +21,8 @@ torch_private.preload_exporter()
 class Capture:
     """One attempt to export `flat` at the example sizes."""
 
-    def __init__(self, flat: FlatModule, audit: Audit, sizes: Sizes) -> None:
-        self._flat, self._audit, self._sizes = flat, audit, sizes
+    def __init__(self, flat: FlatModule, tracker: WeightTracker, sizes: TracedSizes) -> None:
+        self._flat, self._tracker, self._sizes = flat, tracker, sizes
         self._real = registered_tensors(flat.model)
         self._unsupported: torch_private.UnsupportedLibrary | None = None
         self.output_names: list[str] = []
@@ -51,7 +51,7 @@ class Capture:
             if self._unsupported:
                 raise self._unsupported
         if torch_private.was_traced_by_dynamo(program):
-            self._audit.read_all("only TorchDynamo can trace this model, and it cannot be watched")
+            self._tracker.read_all("only TorchDynamo can trace this model, and it cannot be watched")
             self._sizes.forget()
             self.output_names = list(self._flat.named_outputs(examples))
         model: ir.Model = program.model
@@ -61,7 +61,7 @@ class Capture:
         weights = [(fake, self._real[name]) for name, fake in registered_tensors(self._flat.model).items()]
         try:
             self._sizes.watch(tensors)
-            with WeightReads(self._audit, weights, self.callers):
+            with WeightReads(self._tracker, weights, self.callers):
                 outputs = self._flat.named_outputs(tensors)
         except torch_private.UnsupportedLibrary as error:
             self._unsupported = error

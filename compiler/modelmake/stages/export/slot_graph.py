@@ -14,12 +14,12 @@ from modelmake.core.base.hashing import hash_bytes
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.stage_args.onnx import WeightTable
-from modelmake.stages.export.audit import Audit
-from modelmake.stages.export.flat import WRAPPER
-from modelmake.stages.export.tensors import raw_bytes, registered_tensors
 from modelmake.stages.onnx.link import slot_value
 from modelmake.stages.onnx.protos import keep
 from modelmake.stages.onnx.slots import Slot, slot_tensor
+from modelmake.stages.torch.flat_module import WRAPPER
+from modelmake.stages.torch.tensors import raw_bytes, registered_tensors
+from modelmake.stages.torch.weight_tracker import WeightTracker
 
 _CONSTANT_BELOW = 1024
 
@@ -33,7 +33,7 @@ class Weight:
     """Whether the weight is in the module's state dict."""
 
 
-def lift_weights(model: ir.Model, module: torch.nn.Module, audit: Audit) -> list[Weight]:
+def lift_weights(model: ir.Model, module: torch.nn.Module, tracker: WeightTracker) -> list[Weight]:
     """Turn the weights into inputs without values. Small constants stay, for folding and for patterns."""
     graph = model.graph
     registered = registered_tensors(module)
@@ -45,7 +45,7 @@ def lift_weights(model: ir.Model, module: torch.nn.Module, audit: Audit) -> list
         tensor = registered.get(name, constant.raw if isinstance(constant.raw, torch.Tensor) else constant)
         if not (value.uses() or value.is_graph_output()):
             continue
-        if id(tensor) not in state and constant.nbytes < _CONSTANT_BELOW and not _origin(audit, tensor):
+        if id(tensor) not in state and constant.nbytes < _CONSTANT_BELOW and not _origin(tracker, tensor):
             continue
         del graph.initializers[name]
         value.const_value, value.dtype, value.shape = None, constant.dtype, ir.Shape(constant.shape.numpy())
@@ -119,14 +119,16 @@ def drop_unused(model: ir.Model, weights: Sequence[Weight]) -> list[Weight]:
     return [weight for weight in weights if weight.value.uses()]
 
 
-def slot_table(store: Store, weights: Sequence[Weight], audit: Audit, tensors: Bundle | None) -> Bundle:
+def slot_table(
+    store: Store, weights: Sequence[Weight], tracker: WeightTracker, tensors: Bundle | None
+) -> Bundle:
     """A slot refers to the checkpoint only if replaying the copy here gives what the model holds."""
     owned: dict[str, StoredFile] = {}
     copied: dict[str, Any] = {}
     for weight in weights:
         tensor = weight.tensor
         raw = raw_bytes(tensor) if isinstance(tensor, torch.Tensor) else tensor.tobytes()
-        if tensors and (origin := _origin(audit, tensor)):
+        if tensors and (origin := _origin(tracker, tensor)):
             entry = {weight.name: {"tensor": origin.tensor, "casts": list(origin.casts)}}
             replayed = slot_value(
                 store, [WeightTable(slots=Bundle(data=entry), tensors=tensors)], Slot(0, weight.name)
@@ -134,13 +136,13 @@ def slot_table(store: Store, weights: Sequence[Weight], audit: Audit, tensors: B
             if [getattr(piece, "hash", None) for piece in replayed.pieces] == [hash_bytes(raw)]:
                 copied |= entry
                 continue
-            audit.read(tensor, "loading changes its values")
+            tracker.read(tensor, "loading changes its values")
         owned[weight.name] = store.put(raw)
     return Bundle(owned, copied)
 
 
-def _origin(audit: Audit, tensor: object) -> Any:
-    return audit.origin(tensor) if isinstance(tensor, torch.Tensor) else None
+def _origin(tracker: WeightTracker, tensor: object) -> Any:
+    return tracker.origin(tensor) if isinstance(tensor, torch.Tensor) else None
 
 
 def _values(model: ir.Model) -> Iterator[ir.Value]:

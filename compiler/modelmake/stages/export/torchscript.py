@@ -9,8 +9,8 @@ import onnx_ir as ir
 import torch
 
 from modelmake.core.base.errors import StageError
-from modelmake.stages.export.flat import FlatModule
-from modelmake.stages.export.module import ScriptedFunction
+from modelmake.stages.torch.flat_module import FlatModule
+from modelmake.stages.torch.load import ScriptedFunction
 
 NEWEST_OPSET = 20
 

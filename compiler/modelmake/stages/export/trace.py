@@ -14,18 +14,19 @@ from onnx_ir.passes.common import InlinePass
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.export import TraceArgs
-from modelmake.stages.export import failures, slot_graph, torchscript
-from modelmake.stages.export.audit import Audit
+from modelmake.stages.export import slot_graph, torchscript
 from modelmake.stages.export.capture import Capture
-from modelmake.stages.export.dimensions import Sizes
-from modelmake.stages.export.flat import FlatModule
-from modelmake.stages.export.locate import module_boundaries
-from modelmake.stages.export.other_paths import with_edges
-from modelmake.stages.export.prepare import accepted_sizes, example_sizes, prepare
 from modelmake.stages.export.translations import registry_for
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
 from modelmake.stages.onnx.simplify import simplify
 from modelmake.stages.onnx.slots import Dimension, Graph
+from modelmake.stages.torch import failures
+from modelmake.stages.torch.flat_module import FlatModule
+from modelmake.stages.torch.locate import module_boundaries
+from modelmake.stages.torch.prepare import accepted_sizes, example_sizes, prepare
+from modelmake.stages.torch.tracing.dimensions import TracedSizes
+from modelmake.stages.torch.tracing.other_paths import with_edges
+from modelmake.stages.torch.weight_tracker import WeightTracker
 
 
 def run(job: Job, args: TraceArgs) -> Outputs:
@@ -36,16 +37,16 @@ def run(job: Job, args: TraceArgs) -> Outputs:
 
 def _trace(job: Job, args: TraceArgs) -> Outputs:
     tensors = args.model.checkpoint.tensors if args.model.checkpoint else None
-    audit = Audit(lambda name, why: job.consult(tensors, name, why=why))  # type: ignore[arg-type]
+    tracker = WeightTracker(lambda name, why: job.consult(tensors, name, why=why))  # type: ignore[arg-type]
     job.progress("loading the model")
-    flat = prepare(job, args.model, args.call, audit)
-    audit.check_aliases(flat)
+    flat = prepare(job, args.model, args.call, tracker)
+    tracker.check_aliases(flat)
     job.progress("tracing")
-    model, output_names, sizes = _export(job, flat, audit, args)
+    model, output_names, sizes = _export(job, flat, tracker, args)
 
     job.progress("simplifying")
     InlinePass()(model)
-    weights = slot_graph.lift_weights(model, flat, audit)
+    weights = slot_graph.lift_weights(model, flat, tracker)
     if args.optimize:
         simplify(model)
     signature = flat.signature
@@ -57,7 +58,7 @@ def _trace(job: Job, args: TraceArgs) -> Outputs:
         name: Dimension(dimension.example or sizes.examples[name], dimension.low, dimension.high)
         for name, dimension in signature.dimensions.items()
     }
-    slots = slot_graph.slot_table(job.store, weights, audit, tensors)
+    slots = slot_graph.slot_table(job.store, weights, tracker, tensors)
     dimensions = with_edges(dimensions, flat, sizes)
 
     def saved(proto: onnx.ModelProto) -> Bundle:
@@ -76,19 +77,21 @@ def _trace(job: Job, args: TraceArgs) -> Outputs:
     return outputs | {"slots": slots}
 
 
-def _export(job: Job, flat: FlatModule, audit: Audit, args: TraceArgs) -> tuple[ir.Model, list[str], Sizes]:
+def _export(
+    job: Job, flat: FlatModule, tracker: WeightTracker, args: TraceArgs
+) -> tuple[ir.Model, list[str], TracedSizes]:
     signature = flat.signature
     if torchscript.is_scripted(flat):
-        audit.read_all("TorchScript's exporter merges weights by value")
-        sizes = Sizes(signature, accepted_sizes(flat, audit))
+        tracker.read_all("TorchScript's exporter merges weights by value")
+        sizes = TracedSizes(signature, accepted_sizes(flat, tracker))
         opset = min(args.opset, torchscript.NEWEST_OPSET)
         return *torchscript.export(flat, sizes.examples, opset, job.scratch), sizes
 
     registry = registry_for(args.opset, args.custom_translation_table)
     examples = next(example_sizes(signature))
     while True:
-        sizes = Sizes(signature, examples)
-        capture = Capture(flat, audit, sizes)
+        sizes = TracedSizes(signature, examples)
+        capture = Capture(flat, tracker, sizes)
         try:
             model = capture.run(
                 registry,
@@ -99,7 +102,7 @@ def _export(job: Job, flat: FlatModule, audit: Audit, args: TraceArgs) -> tuple[
         except torch.onnx.OnnxExporterError as error:
             if own := failures.own_error(error):
                 raise own from None
-            accepted = accepted_sizes(flat, audit)
+            accepted = accepted_sizes(flat, tracker)
             if accepted == examples:
                 raise failures.explained(error, capture.callers) from error
             examples = accepted

@@ -10,8 +10,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from modelmake.stages import torch_private
-from modelmake.stages.export.audit import Audit
-from modelmake.stages.export.wording import Line, running_line
+from modelmake.stages.torch.messages import Line, running_line
+from modelmake.stages.torch.weight_tracker import WeightTracker
 
 _TO_PYTHON = {"__bool__", "__int__", "__index__", "__float__", "item", "tolist", "numpy", "__array__"}
 _NO_VALUES = {"size", "dim", "numel", "stride", "is_floating_point", "__len__", "__hash__"}
@@ -42,7 +42,7 @@ class WeightReads(TorchFunctionMode):
 
     def __init__(
         self,
-        audit: Audit,
+        tracker: WeightTracker,
         weights: Iterable[tuple[torch.Tensor, torch.Tensor]],
         callers: dict[str, list[Line]],
     ) -> None:
@@ -50,7 +50,7 @@ class WeightReads(TorchFunctionMode):
 
         The lines that call each torch function are added to `callers`.
         """
-        self._audit, self._callers = audit, callers
+        self._tracker, self._callers = tracker, callers
         self._known: dict[int, _Known] = {}
         for stand_in, real in weights:
             self._remember(stand_in, partial(self._read, real))
@@ -76,7 +76,7 @@ class WeightReads(TorchFunctionMode):
         result = func(*args, **kwargs)
         if name not in _NO_VALUES and (name != "__get__" or isinstance(result, torch.Tensor)):
             for leaf in leaves:
-                self._audit.read(leaf)
+                self._tracker.read(leaf)
         with torch_private.without_function_modes():
             # A function that wrote to an argument must never be run on the real weights.
             if known and self._follow_from_weights(leaves):
@@ -91,7 +91,7 @@ class WeightReads(TorchFunctionMode):
             self._known[id(stand_in)] = _Known(stand_in, torch_private.write_count(stand_in), value)
 
     def _read(self, real: torch.Tensor) -> torch.Tensor:
-        self._audit.read(real)
+        self._tracker.read(real)
         return real.detach()
 
     def _follow_from_weights(self, leaves: Iterable[Any]) -> dict[int, _Known]:

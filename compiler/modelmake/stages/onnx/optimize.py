@@ -20,10 +20,10 @@ from modelmake.stages.onnx.origins import load_origins, result_of, with_origins
 from modelmake.stages.onnx.protos import FREE_INITIALIZERS, drop_stored_inputs, use_one_spelling
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes
 from modelmake.stages.onnx.sessions import extract
+from modelmake.stages.onnx.shapes import Dims, fix_shapes
 from modelmake.stages.onnx.simplify import PLAIN, simplify
 from modelmake.stages.onnx.slots import Dimension, Graph
 from modelmake.stages.onnx.split import split
-from modelmake.stages.shapes import Dims, fix_shapes
 
 _FUSIONS = (
     rules.fuse_batchnorm_into_conv_rule,

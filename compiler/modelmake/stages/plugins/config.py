@@ -27,7 +27,7 @@ class Instance:
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     graph: str = ""
-    """The `Scope.path` of the body that it lies in."""
+    """The `GraphIndex.path` of the body that it lies in."""
 
     def __str__(self) -> str:
         return "the instance that gives " + ", ".join(f'"{name}"' for name in self.outputs)
@@ -90,14 +90,14 @@ class Metadata:
 
 
 @dataclass(frozen=True)
-class Entry:
+class ConfigEntry:
     """One document of a config."""
 
     metadata: Metadata
     instances: Sequence[Instance]
 
 
-def read_config(path: Path, label: str) -> list[Entry]:
+def read_config(path: Path, label: str) -> list[ConfigEntry]:
     try:
         if path.is_dir() or path.stat().st_size > MAX_BYTES:
             raise ValueError("a config is a YAML file of at most 16 MiB.")
@@ -107,7 +107,7 @@ def read_config(path: Path, label: str) -> list[Entry]:
         raise StageError(f"{label}: {error}") from None
 
 
-def config_text(entries: Iterable[Entry]) -> str:
+def config_text(entries: Iterable[ConfigEntry]) -> str:
     return dump_documents(
         entry.metadata.document() | {"instances": [instance.document() for instance in entry.instances]}
         for entry in entries
@@ -123,12 +123,12 @@ def attribute(name: str, value: Any) -> onnx.AttributeProto:
     raise ValueError(f'attribute "{name}" must be a number, a string or a flat list of those, not {value!r}.')
 
 
-def _entry(document: Any) -> Entry:
+def _entry(document: Any) -> ConfigEntry:
     metadata = Metadata.parse(document)
     try:
         if not isinstance(document.get("instances"), list):
             raise ValueError('it needs "instances", a list.')
-        return Entry(metadata, [Instance.parse(instance) for instance in document["instances"]])
+        return ConfigEntry(metadata, [Instance.parse(instance) for instance in document["instances"]])
     except ValueError as error:
         raise ValueError(f'plugin "{metadata.name}": {error}') from None
 

@@ -11,10 +11,10 @@ import onnx_graphsurgeon as gs
 from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter, dtype_to_onnx
 
 from modelmake.stages.onnx.scopes import Names
+from modelmake.stages.plugins.graph_index import Place
+from modelmake.stages.plugins.graphsurgeon import LazyConstant, SurgeonGraph
 from modelmake.stages.plugins.plugin import Plugin
 from modelmake.stages.plugins.region import Region
-from modelmake.stages.plugins.scope import Place
-from modelmake.stages.plugins.view import LazyConstant, View
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class _Custom:
         self._values = values
         self._instance = instance = region.instance
         self._reader = plugin.reader.fresh()
-        self._view = View(
+        self._subgraph = SurgeonGraph(
             plugin.model,
             self._reader,
             region.scope,
@@ -62,10 +62,10 @@ class _Custom:
             dict.fromkeys(instance.inputs),
             instance.outputs,
         )
-        self._sources = {id(tensor): name for name, tensor in self._view.tensors.items()}
+        self._sources = {id(tensor): name for name, tensor in self._subgraph.tensors.items()}
         # The graph's outputs stand for the rest of the model, which a function may move over to new tensors
         # of its own.
-        graph = self._view.graph
+        graph = self._subgraph.graph
         self._results = list(graph.outputs)
         self._consumers = [
             gs.Node("Identity", inputs=[tensor], outputs=[gs.Variable(f"{tensor.name}/used")])
@@ -76,15 +76,15 @@ class _Custom:
         graph.outputs = [*self._results, *self._ends]
 
     def patch(self) -> Patch | None:
-        plugin, instance, view = self._plugin, self._instance, self._view
+        plugin, instance, subgraph = self._plugin, self._instance, self._subgraph
         assert plugin.pattern is not None
         before = _outline(self._live_nodes())
         try:
             plugin.pattern.call(
                 "replace_with_plugin",
-                graph=view.graph,
-                input_tensors=[view.tensor(name) for name in instance.inputs],
-                output_tensors=[view.tensor(name) for name in instance.outputs],
+                graph=subgraph.graph,
+                input_tensors=[subgraph.tensor(name) for name in instance.inputs],
+                output_tensors=[subgraph.tensor(name) for name in instance.outputs],
                 attrs=deepcopy(dict(instance.attributes)) or None,
                 op=plugin.metadata.op,
             )
@@ -109,7 +109,7 @@ class _Custom:
 
     def _follow_outputs(self) -> None:
         ends = set(map(id, self._ends))
-        outputs = [tensor for tensor in self._view.graph.outputs if id(tensor) not in ends]
+        outputs = [tensor for tensor in self._subgraph.graph.outputs if id(tensor) not in ends]
         if len(outputs) != len(self._results):
             raise self._error("must leave a node that gives each of the outputs.")
         self._results = [
@@ -118,15 +118,15 @@ class _Custom:
         ]
 
     def _has_new_values(self) -> bool:
-        constants = [(name, t) for name, t in self._view.tensors.items() if isinstance(t, gs.Constant)]
+        constants = [(name, t) for name, t in self._subgraph.tensors.items() if isinstance(t, gs.Constant)]
         constants += [(self._sources[id(tensor)], value) for tensor, value in self._literals()]
         return not all(self._is_as_given(name, tensor) for name, tensor in constants)
 
     def _literals(self) -> list[tuple[Any, Any]]:
-        """The tensors that the view's own Constant nodes still give, each with its value."""
+        """The tensors that the copied graph's own Constant nodes still give, each with its value."""
         return [
             (tensor, node.attrs["value"])
-            for node in self._view.literals
+            for node in self._subgraph.literals
             if node.op == "Constant" and isinstance(node.attrs.get("value"), gs.Constant)
             for tensor in node.outputs
             if id(tensor) in self._sources
@@ -150,7 +150,7 @@ class _Custom:
                 if id(node) not in live:
                     live[id(node)] = node
                     pending += node.inputs
-        order = {id(node): position for position, node in enumerate(self._view.graph.nodes)}
+        order = {id(node): position for position, node in enumerate(self._subgraph.graph.nodes)}
         return sorted(live.values(), key=lambda node: order.get(id(node), len(order)))
 
     def _rename(self, live: Sequence[Any]) -> Iterator[onnx.TensorProto]:

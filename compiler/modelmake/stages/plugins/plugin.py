@@ -9,9 +9,9 @@ import onnx
 from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.protos import standard_opset
 from modelmake.stages.plugins.config import Instance, Metadata, attribute
+from modelmake.stages.plugins.graph_index import GraphIndex
+from modelmake.stages.plugins.graphsurgeon import ConstantReader, SurgeonGraph
 from modelmake.stages.plugins.pattern import Pattern
-from modelmake.stages.plugins.scope import Scope
-from modelmake.stages.plugins.view import Reader, View
 
 # The domain that NVIDIA's own tools give plugin nodes. TensorRT looks a plugin up by its operator alone.
 DEFAULT_DOMAIN = "trt.plugins"
@@ -22,8 +22,8 @@ class Plugin:
     def __init__(
         self,
         model: onnx.ModelProto,
-        main: Scope,
-        reader: Reader,
+        main: GraphIndex,
+        reader: ConstantReader,
         pattern: Pattern | None,
         listed: Metadata | None = None,
     ) -> None:
@@ -80,9 +80,9 @@ class Plugin:
         origin = f" ({self.pattern.path})" if self.pattern else ""
         return StageError(f'plugin "{self.name}"{origin}, {instance}: {message}')
 
-    def _match(self, pattern: Pattern, scope: Scope) -> Iterator[Instance]:
-        # A new view for each call, since a pattern may change the graph that it is given.
-        graph = View.whole(self.model, self.reader, scope).graph
+    def _match(self, pattern: Pattern, scope: GraphIndex) -> Iterator[Instance]:
+        # A new copy for each call, since a pattern may change the graph that it is given.
+        graph = SurgeonGraph.whole(self.model, self.reader, scope).graph
         try:
             found = pattern.call("get_matching_subgraphs", graph)
         except StageError as error:

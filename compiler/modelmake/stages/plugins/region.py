@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from modelmake.core.base.errors import suggest
 from modelmake.stages.plugins.config import Instance
-from modelmake.stages.plugins.scope import Place, Scope
+from modelmake.stages.plugins.graph_index import GraphIndex, Place
 
 
 @dataclass(frozen=True)
 class Region:
-    scope: Scope
+    scope: GraphIndex
     instance: Instance
     nodes: Sequence[int]
     """In the order that they run."""
@@ -26,9 +26,9 @@ class Region:
 
 
 class Regions:
-    def __init__(self, main: Scope) -> None:
+    def __init__(self, main: GraphIndex) -> None:
         self._scopes = {scope.path: scope for scope in main.walk()}
-        self._homes: dict[str, list[Scope]] = {}
+        self._homes: dict[str, list[GraphIndex]] = {}
         for scope in self._scopes.values():
             for name in scope.producers:
                 self._homes.setdefault(name, []).append(scope)
@@ -63,7 +63,7 @@ class Regions:
             )
         return region
 
-    def _scope(self, instance: Instance) -> Scope:
+    def _scope(self, instance: Instance) -> GraphIndex:
         if instance.graph:
             if instance.graph not in self._scopes:
                 raise ValueError(

@@ -10,14 +10,14 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.plugins import CONFIG_FILE, ReplacePluginsArgs
 from modelmake.stages.onnx.slots import CONSTANT_NODES, Graph, checker_fault
-from modelmake.stages.plugins.config import Entry, Instance, Metadata, config_text, read_config
+from modelmake.stages.plugins.config import ConfigEntry, Instance, Metadata, config_text, read_config
+from modelmake.stages.plugins.graph_index import GraphIndex
+from modelmake.stages.plugins.graphsurgeon import ConstantReader
 from modelmake.stages.plugins.pattern import Pattern, check_selection, find_patterns, no_patterns
 from modelmake.stages.plugins.plugin import Plugin
 from modelmake.stages.plugins.record import save_record
-from modelmake.stages.plugins.scope import Scope
 from modelmake.stages.plugins.selection import Outcome, Selection
 from modelmake.stages.plugins.surgery import apply_patches
-from modelmake.stages.plugins.view import Reader
 
 _MOST_WARNINGS = 3
 
@@ -31,11 +31,14 @@ def run(job: Job, args: ReplacePluginsArgs) -> Outputs:
     # GraphPattern prints several lines for each node that it tries.
     G_LOGGER.severity = G_LOGGER.WARNING
     source = Graph.load(job.store, args.graph)
-    model, main = source.model, Scope(source.model.graph, hoisted=args.graph.data.get(CONSTANT_NODES, ()))
+    model, main = (
+        source.model,
+        GraphIndex(source.model.graph, hoisted=args.graph.data.get(CONSTANT_NODES, ())),
+    )
 
     def start(name: str, pattern: Pattern | None, listed: Metadata | None) -> Plugin:
         job.progress(name)
-        return Plugin(model, main, Reader(job, args.weights, name), pattern, listed)
+        return Plugin(model, main, ConstantReader(job, args.weights, name), pattern, listed)
 
     patterns = find_patterns(plugin_dir) if plugin_dir else {}
     if config:
@@ -79,20 +82,20 @@ def _matched(
 def _listed(
     job: Job,
     start: Start,
-    entries: Sequence[Entry],
+    entries: Sequence[ConfigEntry],
     patterns: Mapping[str, Pattern],
     include: Sequence[str] | None,
     exclude: Sequence[str],
 ) -> Found:
     check_selection(include, exclude, sorted({*patterns, *(entry.metadata.name for entry in entries)}))
-    by_name: dict[str, Entry] = {}
+    by_name: dict[str, ConfigEntry] = {}
     for entry in entries:
-        earlier = by_name.get(entry.metadata.name, Entry(entry.metadata, []))
+        earlier = by_name.get(entry.metadata.name, ConfigEntry(entry.metadata, []))
         if earlier.metadata != entry.metadata:
             raise StageError(
                 f'the config has two plugins named "{entry.metadata.name}".\nRename one of them.'
             )
-        by_name[entry.metadata.name] = Entry(entry.metadata, [*earlier.instances, *entry.instances])
+        by_name[entry.metadata.name] = ConfigEntry(entry.metadata, [*earlier.instances, *entry.instances])
     found: Found = {}
     for name, entry in by_name.items():
         if name in exclude:
@@ -139,7 +142,7 @@ def _config(job: Job, outcomes: Mapping[Plugin, Outcome]) -> Bundle:
     for plugin, outcome in outcomes.items():
         regions = [patch.region for patch in outcome.patches]
         if regions:
-            entries.append(Entry(plugin.listed, [region.instance for region in regions]))
+            entries.append(ConfigEntry(plugin.listed, [region.instance for region in regions]))
         summary[plugin.name] = {
             "op": plugin.metadata.op,
             "replaced": len(regions),

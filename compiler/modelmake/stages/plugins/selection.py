@@ -11,10 +11,10 @@ from modelmake.stages.onnx.scopes import Names
 from modelmake.stages.onnx.slots import slot_of
 from modelmake.stages.onnx.split.structure import Structure
 from modelmake.stages.plugins.config import Instance
+from modelmake.stages.plugins.graph_index import GraphIndex, Place
 from modelmake.stages.plugins.patch import Patch, make_patch
 from modelmake.stages.plugins.plugin import Plugin
 from modelmake.stages.plugins.region import Region, Regions
-from modelmake.stages.plugins.scope import Place, Scope
 
 
 @dataclass
@@ -26,7 +26,9 @@ class Outcome:
 
 
 class Selection:
-    def __init__(self, model: onnx.ModelProto, main: Scope, *, from_config: bool, for_config: bool) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, main: GraphIndex, *, from_config: bool, for_config: bool
+    ) -> None:
         """Start an empty selection.
 
         With `for_config`, the matches only go into a config, and are judged as they will be there.
@@ -37,7 +39,7 @@ class Selection:
         self._regions = Regions(main)
         self.values = Names(name for scope in main.walk() for name in scope.defined)
         self._node_names = Names(node.name for scope in main.walk() for node in scope.nodes)
-        self._taken: dict[tuple[Scope, int], Patch] = {}
+        self._taken: dict[tuple[GraphIndex, int], Patch] = {}
         self._matched: dict[Plugin, dict[object, Instance]] = {}
 
     def choose(self, instances: Mapping[Plugin, Sequence[Instance]]) -> dict[Plugin, Outcome]:

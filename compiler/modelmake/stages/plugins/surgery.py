@@ -9,14 +9,14 @@ from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.protos import FREE_INITIALIZERS, assign, keep
 from modelmake.stages.onnx.scopes import Names, all_graphs, used_names
 from modelmake.stages.onnx.split.order import sort_nodes
+from modelmake.stages.plugins.graph_index import GraphIndex
 from modelmake.stages.plugins.patch import Patch
-from modelmake.stages.plugins.scope import Scope
 
 
-def apply_patches(model: onnx.ModelProto, main: Scope, patches: Sequence[Patch], values: Names) -> None:
+def apply_patches(model: onnx.ModelProto, main: GraphIndex, patches: Sequence[Patch], values: Names) -> None:
     """Apply the patches to the model in place. Afterwards `main` and its bodies no longer describe it."""
     scopes = list(main.walk())
-    by_scope: dict[Scope, list[Patch]] = {}
+    by_scope: dict[GraphIndex, list[Patch]] = {}
     for patch in patches:
         by_scope.setdefault(patch.region.scope, []).append(patch)
     _declare_outputs(model, scopes, by_scope)
@@ -35,7 +35,7 @@ def apply_patches(model: onnx.ModelProto, main: Scope, patches: Sequence[Patch],
 
 
 def _declare_outputs(
-    model: onnx.ModelProto, scopes: Sequence[Scope], patches: dict[Scope, list[Patch]]
+    model: onnx.ModelProto, scopes: Sequence[GraphIndex], patches: dict[GraphIndex, list[Patch]]
 ) -> None:
     """Record the types of the plugins' outputs now. Inference cannot find them once the plugins are in."""
     try:
@@ -54,12 +54,12 @@ def _declare_outputs(
 
 
 def _graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
-    """In the order of `Scope.walk`."""
+    """In the order of `GraphIndex.walk`."""
     bodies = (attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g"))
     return [graph, *(inner for body in bodies for inner in _graphs(body))]
 
 
-def _rewrite(scope: Scope, patches: Sequence[Patch], values: Names, ir_version: int) -> None:
+def _rewrite(scope: GraphIndex, patches: Sequence[Patch], values: Names, ir_version: int) -> None:
     replaced = {index for patch in patches for index in patch.region.nodes}
     given = {name for patch in patches for name in patch.region.instance.outputs}
     added: dict[int, list[onnx.NodeProto]] = {}

@@ -25,9 +25,9 @@ from modelmake.stages.plugins.pattern import Pattern
 from modelmake.stages.plugins.record import Replaced, load_record
 from modelmake.stages.plugins.reference import NumpyKernel
 from modelmake.stages.plugins.stand_in import put_back
-from modelmake.stages.verify.candidate import Report
-from modelmake.stages.verify.onnx_graph import GraphFacts
-from modelmake.stages.verify.onnx_subject import OnnxArtifact
+from modelmake.stages.verify.artifact import Report
+from modelmake.stages.verify.onnx_artifact import OnnxArtifact
+from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.subject import Subject
 
 KERNEL, REFERENCE, WIRING = "kernel", "reference", "wiring only"
@@ -70,8 +70,8 @@ class PluginArtifact(OnnxArtifact):
             raise CannotRunHere("its source already has operators that neither ONNX nor ONNX Runtime knows")
         self._methods = {plugin.name: self._choose(plugin) for plugin in self._plugins}
         # A plugin node hides how its outputs are computed, and which inputs index a table.
-        facts = GraphFacts(self._source)
-        return replace(super().open(), interface=facts.interface(), traits=facts.traits())
+        analysis = GraphAnalysis(self._source)
+        return replace(super().open(), interface=analysis.interface(), traits=analysis.traits())
 
     def load(self, path: Path, *, as_deployed: bool = False) -> Session:
         if all(method == KERNEL for method in self._methods.values()):

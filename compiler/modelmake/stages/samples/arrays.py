@@ -10,7 +10,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.runtime.arrays import load_arrays, storable
 from modelmake.runtime.model import Array, InputError
 from modelmake.stages import user_code
-from modelmake.stages.download.placeholder_files import refuse_lfs_pointer
+from modelmake.stages.file_checks.placeholders import refuse_lfs_pointer
 
 Sample = tuple[str, dict[str, Array]]
 

@@ -16,7 +16,7 @@ from charset_normalizer.utils import identify_sig_or_bom
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
-from modelmake.stages.download.placeholder_files import refuse_lfs_pointer, refuse_web_page
+from modelmake.stages.file_checks.placeholders import refuse_lfs_pointer, refuse_web_page
 from modelmake.stages.samples.row import Row
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt")

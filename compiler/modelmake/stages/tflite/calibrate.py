@@ -10,11 +10,11 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import Array, TensorSpec
 from modelmake.runtime.tflite import LiteRTModel
 from modelmake.stage_args.tflite import TfliteCalibrateArgs
-from modelmake.stages.calibration import calibration_runs
+from modelmake.stages.quantize.calibration_runs import calibration_runs
 from modelmake.stages.tflite.flatbuffer import Flatbuffer, dtype_of, stored_path
 from modelmake.stages.tflite.masks import FILL, Masks
 from modelmake.stages.tflite.verify import in_source_layout
-from modelmake.stages.verify.subject import Interface
+from modelmake.stages.verify.interface import Interface
 
 _LARGEST = 3e38
 

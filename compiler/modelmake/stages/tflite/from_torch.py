@@ -12,14 +12,14 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import TensorSpec
 from modelmake.stage_args.tflite import FromTorchArgs, InputSettings
 from modelmake.stages import torch_private
-from modelmake.stages.export import failures
-from modelmake.stages.export.flat import FlatModule
-from modelmake.stages.export.prepare import prepare
-from modelmake.stages.export.tensors import dtype_name, torch_dtype
-from modelmake.stages.export.wording import at, failing_line
 from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.tflite.inputs import TO_CHANNELS_FIRST, FixedInputs, fixed_inputs
 from modelmake.stages.tflite.signature import converted
+from modelmake.stages.torch import failures
+from modelmake.stages.torch.flat_module import FlatModule
+from modelmake.stages.torch.messages import at, failing_line
+from modelmake.stages.torch.prepare import prepare
+from modelmake.stages.torch.tensors import dtype_name, torch_dtype
 
 
 class _LaidOut(torch.nn.Module):

@@ -8,8 +8,8 @@ from typing import Any
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.model import TensorSpec, is_float
 from modelmake.stage_args.tflite import InputSettings
+from modelmake.stages.onnx.shapes import fix_shapes
 from modelmake.stages.onnx.slots import Dimension
-from modelmake.stages.shapes import fix_shapes
 
 TO_CHANNELS_LAST = (0, 2, 3, 1)
 TO_CHANNELS_FIRST = (0, 3, 1, 2)

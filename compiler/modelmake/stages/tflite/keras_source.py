@@ -13,7 +13,7 @@ from modelmake.core.worker.job import Job
 from modelmake.runtime.model import Array, TensorSpec
 from modelmake.runtime.tflite import SIGNATURE
 from modelmake.stage_args.tflite import KerasReference
-from modelmake.stages.download.placeholder_files import refuse_lfs_pointer, refuse_web_page
+from modelmake.stages.file_checks.placeholders import refuse_lfs_pointer, refuse_web_page
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
 # The user's keras.json would be a hidden input: it sets the default dtype, layout and epsilon.

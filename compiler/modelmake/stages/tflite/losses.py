@@ -10,7 +10,7 @@ import numpy as np
 
 from modelmake.runtime.model import Values
 from modelmake.runtime.tflite import LiteRTModel
-from modelmake.stages.layer_loss import Loss, layer_loss, worst_layers
+from modelmake.stages.quantize.layer_loss import Loss, layer_loss, worst_layers
 from modelmake.stages.tflite.flatbuffer import Flatbuffer, dtype_of
 from modelmake.stages.tflite.masks import Masks
 

@@ -18,8 +18,9 @@ from modelmake.stages.tflite.flatbuffer import Flatbuffer, shape_of, stored_path
 from modelmake.stages.tflite.inputs import TO_CHANNELS_LAST
 from modelmake.stages.tflite.layer_names import OnnxLayers, traced_layer
 from modelmake.stages.verify import full
+from modelmake.stages.verify.interface import Runner
 from modelmake.stages.verify.native import NativeArtifact
-from modelmake.stages.verify.subject import Runner, Subject
+from modelmake.stages.verify.subject import Subject
 
 _REMEDIES = {
     "int8": 'Try quantize="int8x16" or "int8-dynamic", or calibrate on more such data.',

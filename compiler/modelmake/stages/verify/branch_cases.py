@@ -11,10 +11,10 @@ from modelmake.stages.verify import formulas
 from modelmake.stages.verify.cases import Case, Cases
 from modelmake.stages.verify.cost import Cost
 from modelmake.stages.verify.formulas import Formula, call
+from modelmake.stages.verify.interface import Interface
 from modelmake.stages.verify.onnx_branches import Branch, Branches
 from modelmake.stages.verify.sizes import MULTIPLES, Dimensions, Sizes, spelled
 from modelmake.stages.verify.solver import holds, solve
-from modelmake.stages.verify.subject import Interface
 
 _MOST_TRIES = 200
 _LARGEST_MODERATE = 1 << 16

@@ -12,8 +12,9 @@ from modelmake.runtime.arrays import tensors_in
 from modelmake.runtime.model import Array, ModelError
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.compare import is_inexact
+from modelmake.stages.verify.interface import Traits
 from modelmake.stages.verify.judge import Judge, Mismatch
-from modelmake.stages.verify.subject import Subject, Traits
+from modelmake.stages.verify.subject import Subject
 
 _FEWEST_ROWS = 4
 

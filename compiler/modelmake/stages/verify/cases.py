@@ -12,8 +12,8 @@ from modelmake.runtime.model import Array, CannotRunHere, Values, describe, is_f
 from modelmake.stages.verify import feeds as arrays
 from modelmake.stages.verify.cost import Cost
 from modelmake.stages.verify.feeds import Samples, Style
+from modelmake.stages.verify.interface import Interface, Runner
 from modelmake.stages.verify.sizes import Dimensions, Sizes
-from modelmake.stages.verify.subject import Interface, Runner
 
 # Extreme values are drawn until the smallest input has had this many, so that they occur in pairs.
 _EXTREME_VALUES = 256

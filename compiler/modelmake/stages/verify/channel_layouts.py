@@ -11,7 +11,7 @@ import numpy as np
 from modelmake.runtime.model import Array
 from modelmake.stages.verify import compare
 from modelmake.stages.verify.cases import Case
-from modelmake.stages.verify.subject import Traits
+from modelmake.stages.verify.interface import Traits
 
 ENOUGH_VALUES = 4
 """The fewest values that a channel is judged on. Fewer can lie close together by chance."""

@@ -9,7 +9,7 @@ from modelmake.runtime.model import Array, epsilon
 from modelmake.stages.verify import compare
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.channel_layouts import ENOUGH_VALUES, WHOLE, Layout, layouts_of
-from modelmake.stages.verify.subject import Traits
+from modelmake.stages.verify.interface import Traits
 
 WIDE = 32
 """From this many channels on, an output is features or classes, of which a few may well be unused."""

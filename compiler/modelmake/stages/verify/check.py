@@ -16,10 +16,11 @@ from modelmake.stages.verify.compare import distance, is_inexact
 from modelmake.stages.verify.coverage import Coverage
 from modelmake.stages.verify.crashes import CrashError, guarded
 from modelmake.stages.verify.feeds import Samples
+from modelmake.stages.verify.interface import Runner, Traits
 from modelmake.stages.verify.judge import UNSTEADY_SOURCE, Judge, Mismatch
 from modelmake.stages.verify.reference import ModelReference
 from modelmake.stages.verify.sizes import spelled
-from modelmake.stages.verify.subject import Runner, Subject, Traits
+from modelmake.stages.verify.subject import Subject
 
 # A random output with few possible values can come out the same many times.
 _RERUNS = 64

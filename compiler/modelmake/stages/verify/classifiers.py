@@ -10,7 +10,7 @@ from modelmake.runtime.model import Array, epsilon
 from modelmake.stages.verify import compare
 from modelmake.stages.verify.channel_layouts import ENOUGH_VALUES
 from modelmake.stages.verify.channels import ALIKE, WIDE, Channels, OutputChannels
-from modelmake.stages.verify.subject import Traits
+from modelmake.stages.verify.interface import Traits
 
 _CLASSES = re.compile(r"logit|prob|softmax|class|label|(?<![a-z])(cls|seg|segmentation)(?![a-z])")
 _FEATURES = re.compile(r"embed|feat|hidden|pool|latent|state|vector|box|coord|point|regress|depth|present")

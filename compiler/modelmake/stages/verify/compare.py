@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelmake.runtime.model import Array, epsilon, is_float
-from modelmake.stages.verify.subject import Traits
+from modelmake.stages.verify.interface import Traits
 
 
 class Rounding(NamedTuple):

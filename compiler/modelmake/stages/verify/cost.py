@@ -3,9 +3,9 @@
 import math
 
 from modelmake.stages.verify import feeds
+from modelmake.stages.verify.interface import CostEstimate, Interface
 from modelmake.stages.verify.onnx_cost import attention_elements
 from modelmake.stages.verify.sizes import Dimensions, Sizes
-from modelmake.stages.verify.subject import CostEstimate, Interface
 
 # Input elements times weight bytes, up to which a case is run without a special reason.
 # It is about one image through ResNet-50.

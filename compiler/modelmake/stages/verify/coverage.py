@@ -6,9 +6,9 @@ from itertools import chain, islice
 from modelmake.runtime.model import ModelError
 from modelmake.stages.verify.branch_cases import BranchCases
 from modelmake.stages.verify.cases import Case, Cases
+from modelmake.stages.verify.interface import Interface
 from modelmake.stages.verify.onnx_branches import Branch, Branches
 from modelmake.stages.verify.sizes import spelled
-from modelmake.stages.verify.subject import Interface
 
 _MOST_CASES = 4
 

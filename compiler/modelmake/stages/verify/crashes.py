@@ -8,7 +8,7 @@ import signal
 from contextlib import suppress
 
 from modelmake.runtime.model import ModelError, Values
-from modelmake.stages.verify.subject import Runner
+from modelmake.stages.verify.interface import Runner
 
 _SECONDS_TO_WAIT = 30
 

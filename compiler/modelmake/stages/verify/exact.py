@@ -14,8 +14,9 @@ from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.channel_layouts import ENOUGH_VALUES
 from modelmake.stages.verify.channels import Channels, OutputChannels
 from modelmake.stages.verify.compare import Tolerance
+from modelmake.stages.verify.interface import Runner, Traits
 from modelmake.stages.verify.judge import UNSTEADY_SOURCE, Judge, Mismatch, values_at
-from modelmake.stages.verify.subject import Prober, Ranking, Runner, Traits
+from modelmake.stages.verify.subject import Prober, Ranking
 
 # Extreme values look for a wrong sign, infinity or NaN, and round worse than ordinary ones.
 _EXTREME_SHARE = 1e-2

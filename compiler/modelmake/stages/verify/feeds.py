@@ -14,8 +14,8 @@ from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
 from modelmake.runtime.model import Array, InputError, TensorSpec, is_float, spell
 from modelmake.stages.samples import Sample, stored_samples
+from modelmake.stages.verify.interface import Interface, Shapes
 from modelmake.stages.verify.sizes import Dimensions
-from modelmake.stages.verify.subject import Interface, Shapes
 
 SAMPLE_LIMIT = 4 << 30
 _MOST_BATCHES = 256

@@ -7,7 +7,7 @@ from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError
 from modelmake.stage_args.verify import FullCheckArgs, QualityLimits, StoredReference
-from modelmake.stages.verify.candidate import Candidate, Report, load_candidate
+from modelmake.stages.verify.artifact import ArtifactUnderTest, Report, load_candidate
 from modelmake.stages.verify.check import check
 from modelmake.stages.verify.compare import Tolerance
 from modelmake.stages.verify.exact import ExactJudge
@@ -75,7 +75,7 @@ def _with_defaults(given: QualityLimits) -> Limits:
     )
 
 
-def _located(source: Any, mismatch: Mismatch, artifact: Candidate) -> str | None:
+def _located(source: Any, mismatch: Mismatch, artifact: ArtifactUnderTest) -> str | None:
     """Where the two first diverge, if the source can tell."""
     if not hasattr(source, "locate"):
         return None

@@ -6,7 +6,7 @@ from typing import Any
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.model import Array, Values
 from modelmake.stages.verify.cases import Case
-from modelmake.stages.verify.subject import Traits
+from modelmake.stages.verify.interface import Traits
 
 UNSTEADY_SOURCE = (
     "The source gives another result each time that it runs, and the artifact does not.\n"

@@ -14,14 +14,15 @@ from modelmake.runtime.model import Array, Values, is_float
 from modelmake.stage_args.verify import NativeUnderTest
 from modelmake.stages.onnx.sessions import extract, open_model
 from modelmake.stages.onnx.slots import Graph, dimensions_in
-from modelmake.stages.verify.candidate import Candidate
+from modelmake.stages.verify.artifact import ArtifactUnderTest
+from modelmake.stages.verify.interface import Interface, Runner, Traits
 from modelmake.stages.verify.onnx_branches import Branches, has_branches
-from modelmake.stages.verify.onnx_graph import GraphFacts, output_shape
+from modelmake.stages.verify.onnx_graph import GraphAnalysis, output_shape
 from modelmake.stages.verify.onnx_probe import OnnxProber
-from modelmake.stages.verify.subject import Interface, Ranking, Runner, Subject, Traits
+from modelmake.stages.verify.subject import Ranking, Subject
 
 
-class NativeArtifact(Candidate):
+class NativeArtifact(ArtifactUnderTest):
     """A model that `runtime.load_model` opens.
 
     Its bundle has the model file first. The bundle's data has `inputs` and `outputs`, as `slots.signature`
@@ -31,7 +32,7 @@ class NativeArtifact(Candidate):
     def __init__(self, job: Job, args: NativeUnderTest) -> None:
         super().__init__(job, args.model)
         self._data, self._size = args.model.data, args.model.size
-        self._facts = args.graph and GraphFacts(Graph.load(job.store, args.graph))
+        self._analysis = args.graph and GraphAnalysis(Graph.load(job.store, args.graph))
         self._origin = args.origin
 
     def open(self, *, as_deployed: bool = False) -> Subject:
@@ -41,7 +42,7 @@ class NativeArtifact(Candidate):
             # With a cause it would count as a kernel that a rewrite has lost.
             raise CannotRunHere(str(error)) from None
         inputs = [TensorSpec.described(entry) for entry in self._data["inputs"]]
-        known = self._facts.interface() if self._facts else Interface(inputs, weight_bytes=self._size)
+        known = self._analysis.interface() if self._analysis else Interface(inputs, weight_bytes=self._size)
         # Many runtimes compute int64 in 32 bits, and say so.
         integers = {spec.name for spec in inputs if "int" in spec.dtype}
         interface = replace(
@@ -51,10 +52,10 @@ class NativeArtifact(Candidate):
             moderate_inputs=known.moderate_inputs | integers,
         )
         run, prober, branches = self.runner(model), None, None
-        if self._facts and (origin := self._origin):
-            prober = _BorrowedProber(run, self._job, origin, self._facts)
-            branches = Branches(prober.path) if has_branches(self._facts.graph.model) else None
-        known_traits = self._facts.traits() if self._facts else {}
+        if self._analysis and (origin := self._origin):
+            prober = _BorrowedProber(run, self._job, origin, self._analysis)
+            branches = Branches(prober.path) if has_branches(self._analysis.graph.model) else None
+        known_traits = self._analysis.traits() if self._analysis else {}
         traits = {
             # Each runtime has its own way with a NaN, in nearly every operator.
             spec.name: replace(
@@ -75,11 +76,11 @@ class NativeArtifact(Candidate):
 class _BorrowedProber:
     """An engine cannot be looked into. So its origin is probed, and what moves there is moved here too."""
 
-    def __init__(self, run: Runner, job: Job, origin: Bundle, facts: GraphFacts) -> None:
+    def __init__(self, run: Runner, job: Job, origin: Bundle, analysis: GraphAnalysis) -> None:
         self._run = run
         self._job = job
         self._origin = origin
-        self._facts = facts
+        self._analysis = analysis
 
     def with_ties_broken(self, feeds: Values) -> Iterator[Values]:
         return self._alike(feeds, self._prober.with_ties_broken(feeds))
@@ -112,7 +113,7 @@ class _BorrowedProber:
 
     @cached_property
     def _prober(self) -> OnnxProber:
-        return OnnxProber(self.path, self._facts)
+        return OnnxProber(self.path, self._analysis)
 
 
 def _moved_alike(actual: Array, plain: Array, moved: Array) -> Array:

@@ -9,7 +9,8 @@ import numpy as np
 from modelmake.core.base.errors import DamageError
 from modelmake.runtime.model import Array, Values, epsilon
 from modelmake.stages.verify import compare
-from modelmake.stages.verify.subject import Ranking, Runner
+from modelmake.stages.verify.interface import Runner
+from modelmake.stages.verify.subject import Ranking
 
 PAIRS = 4
 """The number of random moves. Each is made in both directions, so that it crosses any rounding edge."""

@@ -11,8 +11,8 @@ from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.inliner import inline_local_functions
 
 from modelmake.runtime.model import Values
+from modelmake.stages.onnx.nodes import Nodes
 from modelmake.stages.onnx.protos import assign, constant_tensor, keep
-from modelmake.stages.onnx.quantize.nodes import Nodes
 from modelmake.stages.onnx.scopes import (
     all_graphs,
     all_nodes,
@@ -24,9 +24,9 @@ from modelmake.stages.onnx.scopes import (
 from modelmake.stages.onnx.sessions import Opener, open_copy, open_model
 from modelmake.stages.verify.crashes import guarded
 from modelmake.stages.verify.formulas import Formula, call, negate
+from modelmake.stages.verify.interface import Runner
 from modelmake.stages.verify.onnx_conditions import Conditions
 from modelmake.stages.verify.onnx_graph import FILTERING, SIZING
-from modelmake.stages.verify.subject import Runner
 
 _COMPARING = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Mod")
 _PASSING = ("Cast", "CastLike", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Expand")

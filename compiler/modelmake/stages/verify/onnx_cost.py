@@ -7,8 +7,8 @@ import onnx
 
 from modelmake.stages.onnx.protos import attribute, shape_of
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes
+from modelmake.stages.verify.interface import CostEstimate, Shapes
 from modelmake.stages.verify.sizes import evaluate
-from modelmake.stages.verify.subject import CostEstimate, Shapes
 
 # An input or an output is held twice, and its comparison makes more copies.
 _COPIES_IN_AND_OUT = 4

@@ -11,8 +11,8 @@ from modelmake.runtime.model import TensorSpec, epsilon
 from modelmake.stages.onnx.protos import FunctionId, attribute, callee, local_functions
 from modelmake.stages.onnx.scopes import all_nodes, subgraphs
 from modelmake.stages.onnx.slots import Graph, signature
+from modelmake.stages.verify.interface import Interface, Traits
 from modelmake.stages.verify.onnx_cost import estimate_cost
-from modelmake.stages.verify.subject import Interface, Traits
 
 RANKING = ("TopK", "ArgMax", "ArgMin")
 # Operators that give the elements of their first input, in the same order.
@@ -70,7 +70,9 @@ def output_shape(output: TensorSpec, inputs: Sequence[TensorSpec]) -> tuple[int 
     )
 
 
-class GraphFacts:
+class GraphAnalysis:
+    """Derives a model's `Interface` and its outputs' `Traits` from its graph, without running it."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._main = main = graph.model.graph

@@ -14,7 +14,7 @@ from modelmake.stages.onnx.protos import assign, standard_opset
 from modelmake.stages.onnx.scopes import subgraphs
 from modelmake.stages.onnx.sessions import Opener, Session, open_copy, open_model
 from modelmake.stages.verify.noise import PAIRS
-from modelmake.stages.verify.onnx_graph import RANKING, GraphFacts, ranked_axis
+from modelmake.stages.verify.onnx_graph import RANKING, GraphAnalysis, ranked_axis
 from modelmake.stages.verify.subject import Ranking
 
 _OWN = "modelmake.probe/"
@@ -25,10 +25,10 @@ _APPROXIMATED = {"Sigmoid": 1, "Gelu": 4, "Tanh": 6, "Erf": 6}
 
 
 class OnnxProber:
-    def __init__(self, path: Path, facts: GraphFacts, opener: Opener = open_model) -> None:
+    def __init__(self, path: Path, analysis: GraphAnalysis, opener: Opener = open_model) -> None:
         self._path = path
         self._opener = opener
-        self._facts = facts
+        self._analysis = analysis
 
     def with_ties_broken(self, feeds: Values) -> Iterator[Values]:
         frequencies = np.random.default_rng(0).uniform(1, 1000, PAIRS)
@@ -46,7 +46,7 @@ class OnnxProber:
             print(f"A probe of the artifact failed, so it excuses no difference: {error}")
 
     def ranked(self, output: str, feeds: Values) -> Ranking | None:
-        node = self._facts.ranking(output)
+        node = self._analysis.ranking(output)
         if node is None:
             return None
         results = self._ranking.run(feeds)
@@ -59,7 +59,7 @@ class OnnxProber:
     @cached_property
     def _ranking(self) -> Session:
         model = onnx.load(self._path, load_external_data=False)
-        nodes = filter(None, (self._facts.ranking(value.name) for value in model.graph.output))
+        nodes = filter(None, (self._analysis.ranking(value.name) for value in model.graph.output))
         exposed = [name for node in nodes for name in (node.input[0], node.output[-1])]
         return open_copy(model, self._path, exposed, self._opener)
 
@@ -69,7 +69,7 @@ class OnnxProber:
         graph = model.graph
         graph.input.append(helper.make_tensor_value_info(_FREQUENCY, TensorProto.DOUBLE, []))
         graph.input.append(helper.make_tensor_value_info(_KERNEL_ERROR, TensorProto.FLOAT, []))
-        if {traits.precision for traits in self._facts.traits().values()} <= {"float32", None}:
+        if {traits.precision for traits in self._analysis.traits().values()} <= {"float32", None}:
             assign(graph.node, [new for node in graph.node for new in _with_kernel_error(node)])
         if (standard_opset(model) or 0) >= 11:
             _break_ties(graph)

@@ -15,10 +15,11 @@ from modelmake.stages.verify.choices import Agreement
 from modelmake.stages.verify.classifiers import Evidence
 from modelmake.stages.verify.compare import Tolerance, floored
 from modelmake.stages.verify.exact import ExactJudge
+from modelmake.stages.verify.interface import Traits
 from modelmake.stages.verify.judge import Judge, Mismatch, values_at
 from modelmake.stages.verify.limits import Limits, Loss, Miss
 from modelmake.stages.verify.padding import real_tokens
-from modelmake.stages.verify.subject import Ranking, Traits
+from modelmake.stages.verify.subject import Ranking
 
 _REMEDY = "Leave such layers out with exclude=, or use a wider mode."
 # An image has more shades than a map of labels has classes.

@@ -2,7 +2,7 @@
 
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.verify import QuickCheckArgs
-from modelmake.stages.verify.candidate import Report, load_candidate
+from modelmake.stages.verify.artifact import Report, load_candidate
 from modelmake.stages.verify.cases import Cases
 from modelmake.stages.verify.feeds import Samples
 

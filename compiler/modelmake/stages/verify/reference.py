@@ -14,7 +14,7 @@ from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.sessions import Session, open_model
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.verify.noise import Jitter
-from modelmake.stages.verify.onnx_graph import GraphFacts
+from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.onnx_jitter import JitteredModel
 from modelmake.stages.verify.onnx_probe import OnnxProber
 from modelmake.stages.verify.runs import Runs
@@ -53,8 +53,8 @@ class ModelReference:
 
     @cached_property
     def _prober(self) -> OnnxProber:
-        facts = GraphFacts(Graph(onnx.load(self._path, load_external_data=False)))
-        return OnnxProber(self._path, facts, partial(open_model, libraries=self._libraries))
+        analysis = GraphAnalysis(Graph(onnx.load(self._path, load_external_data=False)))
+        return OnnxProber(self._path, analysis, partial(open_model, libraries=self._libraries))
 
     def _load(self) -> Session:
         path = self._path

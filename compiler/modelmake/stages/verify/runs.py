@@ -50,8 +50,10 @@ class Runs:
         return results if isinstance(results, dict) else None
 
     def _path(self, feeds: Values) -> Path:
-        facts = [(name, a.dtype.str, a.shape, hash_bytes(a.tobytes())) for name, a in sorted(feeds.items())]
-        return self._folder / hash_json(facts)
+        fingerprint = [
+            (name, a.dtype.str, a.shape, hash_bytes(a.tobytes())) for name, a in sorted(feeds.items())
+        ]
+        return self._folder / hash_json(fingerprint)
 
 
 def _are_plain(values: Values) -> bool:

@@ -8,8 +8,8 @@ from typing import TypeAlias
 from modelmake.runtime.model import dimension_name
 from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.verify.formulas import Formula, parse
+from modelmake.stages.verify.interface import Interface, Shapes
 from modelmake.stages.verify.solver import LARGEST_SIZE, Box
-from modelmake.stages.verify.subject import Interface, Shapes
 
 Sizes: TypeAlias = dict[str, int]
 

@@ -9,7 +9,7 @@ from modelmake.stages.export.translations.values import INT64, Value, constant, 
 
 
 def scan(x: Value, axis: int, combine: Callable[[Value, Value], Value]) -> Value:
-    """Each pass combines an element with the one `reach` before it, and doubles the reach.
+    """Each pass combines an element with the one `offset` before it, and doubles the reach.
 
     The passes are written out if the length is fixed. Otherwise they are a `Loop`.
     """
@@ -19,11 +19,11 @@ def scan(x: Value, axis: int, combine: Callable[[Value, Value], Value]) -> Value
     dtype, places = x.dtype, positions(x, axis)
     trailing = len(x.shape) - axis - 1
 
-    def step(running: Value, reach: Value) -> list[Value]:
-        is_done = places < reach
-        earlier = op.Gather(running, op.Where(is_done, places, places - reach), axis=axis)
+    def step(running: Value, offset: Value) -> list[Value]:
+        is_done = places < offset
+        earlier = op.Gather(running, op.Where(is_done, places, places - offset), axis=axis)
         combined = combine(typed(earlier, dtype), running)
-        return [typed(op.Where(as_column(is_done, trailing), running, combined), dtype), reach + reach]
+        return [typed(op.Where(as_column(is_done, trailing), running, combined), dtype), offset + offset]
 
     if not isinstance(length := x.shape[axis], int):
         is_needed = constant([2**n for n in range(31)], INT64) < op.Shape(x, start=axis, end=axis + 1)

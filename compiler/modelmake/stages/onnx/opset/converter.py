@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import onnx
 
+from modelmake.stages.onnx.opset.graph_builder import GraphBuilder
 from modelmake.stages.onnx.opset.graphs import bind, rename, set_standard_opset
 from modelmake.stages.onnx.opset.inference import annotate, without_sizes
 from modelmake.stages.onnx.opset.nodes import convert_node, is_unchanged
 from modelmake.stages.onnx.opset.repeats import Repeats
 from modelmake.stages.onnx.opset.schemas import Blocked, defaults, schema_at
-from modelmake.stages.onnx.opset.scope import Scope
 from modelmake.stages.onnx.protos import STANDARD, FunctionId, assign, callee, local_functions, standard_opset
 from modelmake.stages.onnx.scopes import Names, subgraphs, unused_names
 
@@ -43,7 +43,7 @@ class Converter:
         """The converted model, which is of no use unless the list of obstacles is empty."""
         model = deepcopy(self._model)
         opset = standard_opset(model) or self._target
-        scope = Scope(annotated, unused_names(model.graph))
+        scope = GraphBuilder(annotated, unused_names(model.graph))
         self._graph(model.graph, annotated, opset, scope, "")
         scope.write(model.graph)
         obstacles = list(self._obstacles)
@@ -55,12 +55,12 @@ class Converter:
         return model, obstacles
 
     def _graph(
-        self, graph: onnx.GraphProto, annotated: onnx.GraphProto, opset: int, scope: Scope, where: str
+        self, graph: onnx.GraphProto, annotated: onnx.GraphProto, opset: int, scope: GraphBuilder, where: str
     ) -> None:
         repeats = Repeats(scope, opset, self._target)
         for node, twin in zip(graph.node, annotated.node, strict=True):
             for inner, inner_twin in zip(subgraphs(node), subgraphs(twin), strict=True):
-                inner_scope = Scope(inner_twin, scope.names, scope)
+                inner_scope = GraphBuilder(inner_twin, scope.names, scope)
                 place = f", in {_holder(node, inner)} of {_label(node)}{where}"
                 self._graph(inner, inner_twin, opset, inner_scope, place)
                 inner_scope.write(inner, node)
@@ -83,7 +83,9 @@ class Converter:
                     self._obstacles.append(Obstacle(node.op_type, _label(node) + where, str(blocked)))
                     scope.add(node)
 
-    def _bound_node(self, node: onnx.NodeProto, twin: onnx.NodeProto, opset: int, scope: Scope) -> None:
+    def _bound_node(
+        self, node: onnx.NodeProto, twin: onnx.NodeProto, opset: int, scope: GraphBuilder
+    ) -> None:
         """Convert a node of a function that takes attributes, or absent inputs, from the call."""
         references = {attribute.name: attribute for attribute in node.attribute if attribute.ref_attr_name}
         values = {attribute.name: attribute for attribute in twin.attribute if attribute.name in references}
@@ -100,7 +102,7 @@ class Converter:
                     present[name] = references[name]
             assign(result.attribute, (present[name] for name in sorted(present)))
 
-    def _call(self, key: FunctionId, call: onnx.NodeProto, scope: Scope) -> str:
+    def _call(self, key: FunctionId, call: onnx.NodeProto, scope: GraphBuilder) -> str:
         """Convert a function for one call, and return the name to call it by."""
         types = [without_sizes(scope.types.get(name)) if name else None for name in call.input]
         encoded = [None if part is None else part.SerializeToString() for part in (*types, *call.attribute)]
@@ -135,7 +137,7 @@ class Converter:
         imports = {entry.domain: entry for entry in (*self._model.opset_import, *function.opset_import)}
         twin = annotate(twin, imports.values(), self._model.functions)
         opset = standard_opset(function) or standard_opset(self._model) or self._target
-        scope = Scope(twin, unused_names(body))
+        scope = GraphBuilder(twin, unused_names(body))
         self._graph(body, twin, opset, scope, f', in the function "{function.name}"')
         scope.write(body)
 

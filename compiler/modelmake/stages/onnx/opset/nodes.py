@@ -10,6 +10,7 @@ from onnx.defs import OpSchema
 
 import modelmake.stages.onnx.opset.adapters  # noqa: F401  (fills the registry)
 from modelmake.stages.onnx.opset.expansion import expand, has_body, is_stranded
+from modelmake.stages.onnx.opset.graph_builder import GraphBuilder
 from modelmake.stages.onnx.opset.graphs import rename
 from modelmake.stages.onnx.opset.kernels import has_kernel, is_runtime_operator
 from modelmake.stages.onnx.opset.registry import LOWERING, RAISING, Replacement
@@ -25,7 +26,6 @@ from modelmake.stages.onnx.opset.schemas import (
     type_text,
     variables,
 )
-from modelmake.stages.onnx.opset.scope import Scope
 from modelmake.stages.onnx.opset.site import Site, Value
 from modelmake.stages.onnx.opset.widening import widen, wider_types
 from modelmake.stages.onnx.scopes import subgraphs
@@ -43,7 +43,7 @@ def is_unchanged(operator: str, opset: int, target: int) -> bool:
     return same and not is_stranded(operator, target)
 
 
-def convert_node(node: onnx.NodeProto, opset: int, target: int, scope: Scope) -> None:
+def convert_node(node: onnx.NodeProto, opset: int, target: int, scope: GraphBuilder) -> None:
     """Add to `scope` the nodes that do in `target` what `node` does in `opset`, or raise `Blocked`."""
     schema = _schema(node, opset)
     runs = has_kernel(schema, _types(node, schema, scope))
@@ -70,7 +70,7 @@ class _Placer:
     must_run: bool
     """ONNX Runtime has a kernel for the source's node, so it must have one for all that replaces it."""
 
-    def place(self, node: onnx.NodeProto, opset: int, scope: Scope) -> None:
+    def place(self, node: onnx.NodeProto, opset: int, scope: GraphBuilder) -> None:
         schema = _schema(node, opset)
         try:
             with scope.attempt():
@@ -81,7 +81,7 @@ class _Placer:
                 raise
             self._expand(self._site(node, schema, scope), schema, blocked)
 
-    def _site(self, node: onnx.NodeProto, schema: OpSchema, scope: Scope) -> Site:
+    def _site(self, node: onnx.NodeProto, schema: OpSchema, scope: GraphBuilder) -> Site:
         return Site(deepcopy(node), schema.since_version, self.target, scope, self.stem, self.place)
 
     def _adapt(self, site: Site, schema: OpSchema) -> None:
@@ -152,11 +152,11 @@ class _Placer:
         inherit(site.scope.nodes[start:], site.node)
 
     def _place_all(
-        self, graph: onnx.GraphProto, annotated: onnx.GraphProto, opset: int, scope: Scope
+        self, graph: onnx.GraphProto, annotated: onnx.GraphProto, opset: int, scope: GraphBuilder
     ) -> None:
         for node, twin in zip(graph.node, annotated.node, strict=True):
             for inner, inner_twin in zip(subgraphs(node), subgraphs(twin), strict=True):
-                inner_scope = Scope(inner_twin, scope.names, scope)
+                inner_scope = GraphBuilder(inner_twin, scope.names, scope)
                 self._place_all(inner, inner_twin, opset, inner_scope)
                 inner_scope.write(inner, node)
             scope.infer(twin, opset)
@@ -192,7 +192,7 @@ def _schema(node: onnx.NodeProto, opset: int) -> OpSchema:
     return schema
 
 
-def _types(node: onnx.NodeProto, schema: OpSchema, scope: Scope) -> Types:
+def _types(node: onnx.NodeProto, schema: OpSchema, scope: GraphBuilder) -> Types:
     """The known types of a node's inputs and outputs, each after its type variable."""
     pairs = variables(schema, node.input, node.output)
     return [(variable, kind) for variable, name in pairs if (kind := type_text(scope.types.get(name)))]

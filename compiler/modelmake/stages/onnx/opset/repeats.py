@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import onnx
 
+from modelmake.stages.onnx.opset.graph_builder import GraphBuilder
 from modelmake.stages.onnx.opset.nodes import convert_node, inherit, stem_of
-from modelmake.stages.onnx.opset.scope import Scope
 from modelmake.stages.onnx.scopes import subgraphs
 
 
@@ -33,7 +33,7 @@ class _Conversion:
 class Repeats:
     """Converts the nodes of one scope, as `convert_node` does."""
 
-    def __init__(self, scope: Scope, opset: int, target: int) -> None:
+    def __init__(self, scope: GraphBuilder, opset: int, target: int) -> None:
         self._scope = scope
         self._opset = opset
         self._target = target

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 
 from modelmake.runtime.model import Array
+from modelmake.stages.onnx.opset.graph_builder import GraphBuilder
 from modelmake.stages.onnx.opset.schemas import Blocked, attribute_value, defaults, formal_types, type_text
-from modelmake.stages.onnx.opset.scope import Scope
 from modelmake.stages.onnx.protos import shape_of
 
 DIALECT = 21
@@ -139,10 +139,10 @@ class Site:
     node: onnx.NodeProto
     version: int
     target: int
-    scope: Scope
+    scope: GraphBuilder
     stem: str
     """New names start with this."""
-    place: Callable[[onnx.NodeProto, int, Scope], None]
+    place: Callable[[onnx.NodeProto, int, GraphBuilder], None]
     """Converts a node that is written for some opset, and adds the result to a scope."""
 
     def __getitem__(self, index: int) -> Value:
@@ -232,7 +232,7 @@ class Site:
             graph.input.add(
                 name=outer.names.fresh(f"{graph.name}/input"), type=kind if type_text(kind) else None
             )
-        self.scope = Scope(graph, outer.names, outer)
+        self.scope = GraphBuilder(graph, outer.names, outer)
         try:
             results = write(*(Value(self, value.name) for value in graph.input))
             for value in [value.op("Identity") for value in results]:

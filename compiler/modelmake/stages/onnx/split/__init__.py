@@ -7,7 +7,7 @@ from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.onnx import MODEL_FILE, ImportArgs
-from modelmake.stages.download.digest import check_sha256
+from modelmake.stages.file_checks.sha256 import check_sha256
 from modelmake.stages.onnx.slots import CONSTANT_NODES, Graph, Slot, signature
 from modelmake.stages.onnx.split.hoist import hoist_weights
 from modelmake.stages.onnx.split.order import sort_nodes

@@ -13,7 +13,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.base.hashing import read_chunks
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Blob, StoredFile
-from modelmake.stages.download.placeholder_files import refuse_lfs_pointer, refuse_web_page
+from modelmake.stages.file_checks.placeholders import refuse_lfs_pointer, refuse_web_page
 from modelmake.stages.onnx.scopes import model_nodes, subgraphs
 from modelmake.stages.onnx.split.wire import ITSELF, TruncatedError, read_skeleton
 

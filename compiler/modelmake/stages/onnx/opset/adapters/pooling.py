@@ -32,18 +32,18 @@ class _Window:
         return cls(kernel, strides, dilations, pads[: len(kernel)], pads[len(kernel) :], ceil)
 
     @property
-    def reach(self) -> Array:
+    def extent(self) -> Array:
         """How far a window goes past its first element."""
         return np.asarray((self.kernel - 1) * self.dilations)
 
     @property
     def overhang(self) -> Array:
         """The further padding with which rounding down gives the windows of `ceil_mode`."""
-        return np.asarray(np.clip(self.reach - self.after, 0, (self.strides - 1) * self.ceil))
+        return np.asarray(np.clip(self.extent - self.after, 0, (self.strides - 1) * self.ceil))
 
     @property
     def may_start_in_padding(self) -> bool:
-        return self.ceil and bool((self.after + self.strides - 1 > self.reach).any())
+        return self.ceil and bool((self.after + self.strides - 1 > self.extent).any())
 
 
 @lowers(22, "AveragePool", "MaxPool", "LpPool")

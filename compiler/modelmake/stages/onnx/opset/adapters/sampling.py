@@ -156,9 +156,9 @@ def _resample_axis(at: Site, x: Value, axis: int, before: Value, after: Value, s
     points = _source_points(at, at.op("Range", 0, after, 1), before, after, scale)
     # Antialiasing stretches the filter by as much as the axis shrinks.
     stretch = scale.op("Min", 1) if at.get("antialias") else at.literal(1.0)
-    reach = (at.literal(1.0 if mode == "linear" else 2.0) / stretch).op("Ceil")
+    radius = (at.literal(1.0 if mode == "linear" else 2.0) / stretch).op("Ceil")
     points = points.op("Unsqueeze", [1])
-    positions = points.op("Floor") + at.op("Range", 1 - reach, reach + 1, 1)
+    positions = points.op("Floor") + at.op("Range", 1 - radius, radius + 1, 1)
     distance = (positions - points).op("Abs") * stretch
     weights = (1 - distance).op("Relu") if mode == "linear" else _cubic(distance, at.get("cubic_coeff_a"))
     if at.get("exclude_outside"):

@@ -1,1 +1,0 @@
-"""Quantizes a model: `fold`, then `calibrate` for static int8 or `half.survey` for fp16, then `narrow`."""

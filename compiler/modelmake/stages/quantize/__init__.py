@@ -1,0 +1,4 @@
+"""Quantizes an ONNX model: `fold`, then `calibrate` for static int8 or `float16` for fp16, then `narrow`.
+
+TFLite's quantizer shares `calibration_runs` and `layer_loss`.
+"""

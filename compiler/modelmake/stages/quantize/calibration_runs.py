@@ -1,0 +1,33 @@
+"""Runs a model on each calibration sample, for the quantizers of ONNX and of TFLite alike."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job
+from modelmake.runtime.model import ModelError, Values
+from modelmake.stages.verify.feeds import Samples
+from modelmake.stages.verify.interface import Interface, Runner
+
+REMEDY = "Correct that sample, or leave it out."
+
+
+def calibration_runs(
+    job: Job, samples: Bundle, interface: Interface, run: Runner
+) -> Iterator[tuple[str, Values]]:
+    """Each sample's label, and the outputs for it. Only one is in memory at a time."""
+    fitted = Samples(job.store, samples, inherited=False).fitted(interface)
+    for number, (label, feeds) in enumerate(fitted, 1):
+        job.progress(f"sample {number} of {len(samples.data['names'])}")
+        for name, array in feeds.items():
+            if array.dtype.kind == "f" and np.isnan(array).any():
+                raise StageError(f'"{name}" in the calibration sample {label} holds NaN.\n{REMEDY}')
+        try:
+            values = run(feeds)
+        except ModelError as error:
+            raise StageError(
+                f"the model cannot run on the calibration sample {label}:\n  {error}\n{REMEDY}"
+            ) from error
+        yield label, values

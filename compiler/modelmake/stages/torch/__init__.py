@@ -1,0 +1,1 @@
+"""Loads a PyTorch model and settles how it is called, for `export`, `tflite` and `engine` alike."""

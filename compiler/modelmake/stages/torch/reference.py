@@ -1,0 +1,51 @@
+"""The eager model, as verification calls it.
+
+It is loaded from the checkpoint in the ordinary way, and not through the slot table, so that a wrong
+relink is caught. It imports nothing of the exporter.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from modelmake.core.worker.job import Job
+from modelmake.stage_args.export import EagerReference
+from modelmake.stages.torch.locate import first_divergence
+from modelmake.stages.torch.prepare import prepare
+from modelmake.stages.torch.tensors import dtype_name, from_array, registered_tensors, to_array
+from modelmake.stages.verify.noise import Jitter
+
+
+class EagerModel:
+    def __init__(self, job: Job, args: EagerReference) -> None:
+        self._flat = prepare(job, args.model, args.call)
+        self._boundaries = args.boundaries
+
+    def __call__(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        tensors = [from_array(feeds[spec.name]) for spec in self._flat.signature.inputs]
+        with torch.no_grad():
+            outputs = self._flat.named_outputs(tensors)
+        # Copies, since an output may be a buffer that the next call changes.
+        return {name: to_array(tensor).copy() for name, tensor in outputs.items()}
+
+    def run_jittered(self, feeds: Mapping[str, np.ndarray], jitter: Jitter) -> dict[str, np.ndarray]:
+        """Run it with each weight moved by a few steps. Their own memory, maybe mapped, is not written."""
+        tensors = {id(tensor): tensor for tensor in registered_tensors(self._flat).values()}.values()
+        originals = [
+            (t, t.data) for t in tensors if jitter.moves(dtype_name(t.dtype)) and t.layout == torch.strided
+        ]
+        try:
+            for tensor, original in originals:
+                for shape in jitter.weight_axes(original.shape):
+                    tensor.data = tensor.data * from_array(jitter.factors(shape, dtype_name(original.dtype)))
+            return self(feeds)
+        finally:
+            for tensor, original in originals:
+                tensor.data = original
+
+    def locate(self, feeds: Mapping[str, np.ndarray], model_path: Path) -> str | None:
+        if self._boundaries is None:
+            return None
+        return first_divergence(self._flat, self._boundaries.data, feeds, Path(model_path))

@@ -1,0 +1,103 @@
+"""How a model is called: its arguments, the inputs among them, and their dynamic dimensions."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from modelmake.core.base.errors import StageError
+from modelmake.runtime.model import spell
+from modelmake.stages.torch.containers import leaves, mapped
+from modelmake.stages.torch.tensors import torch_dtype
+
+
+class Input:
+    """Stands for one ONNX input among the arguments. A dimension is a size, or a dynamic one's name."""
+
+    def __init__(self, name: str, dtype: str, dims: Sequence[int | str]) -> None:
+        self.name, self.dtype, self.dims = name, dtype, list(dims)
+
+    def __str__(self) -> str:
+        return f"{self.name}: {spell(self.dtype, self.dims)}"
+
+
+@dataclass
+class Dynamic:
+    example: int | None = None
+    low: int | None = None
+    high: int | None = None
+    is_guess: bool = False
+    """Nobody declared it, so it becomes fixed if the model's code depends on its size."""
+
+
+@dataclass
+class Signature:
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    dimensions: dict[str, Dynamic] = field(default_factory=dict)
+    output_names: list[str] = field(default_factory=list)
+    names_all_outputs: bool = False
+    output_axes: dict[str, dict[int, int | str]] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)
+    inputs: list[Input] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.inputs = [leaf for _, leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, Input)]
+        for name in (dim for spec in self.inputs for dim in spec.dims if isinstance(dim, str)):
+            self.dimensions.setdefault(name, Dynamic())
+
+    def arguments(self, tensors: Sequence[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        by_name = {spec.name: tensor for spec, tensor in zip(self.inputs, tensors, strict=True)}
+        args, kwargs = mapped(
+            (self.args, self.kwargs), lambda _, leaf: by_name[leaf.name] if isinstance(leaf, Input) else leaf
+        )
+        return args, kwargs
+
+    def examples(self, sizes: Mapping[str, int]) -> tuple[torch.Tensor, ...]:
+        """Inputs to trace with. Ones are valid as ids, masks, lengths and divisors alike."""
+        return tuple(
+            torch.ones(
+                [sizes[d] if isinstance(d, str) else d for d in spec.dims], dtype=torch_dtype(spec.dtype)
+            )
+            for spec in self.inputs
+        )
+
+    def make_dynamic(self, spec: Input, axis: int, name: str | None, **bounds: int | None) -> None:
+        if not -len(spec.dims) <= axis < len(spec.dims):
+            raise StageError(f"axis {axis} is to be dynamic, but the input is {spec}.\nCorrect the axis.")
+        size = spec.dims[axis]
+        known = self.dimensions[size] if isinstance(size, str) else Dynamic(size)
+        name = name or (size if isinstance(size, str) else f"{spec.name}_dim_{axis % len(spec.dims)}")
+        spec.dims[axis] = name
+        self.dimensions.setdefault(name, dataclasses.replace(known, **bounds)).is_guess = False  # type: ignore[arg-type]
+        self._forget_unused()
+
+    def fix(self, name: str, size: int) -> None:
+        for spec in self.inputs:
+            spec.dims = [size if dim == name else dim for dim in spec.dims]
+        self._forget_unused()
+
+    def rename_inputs(self, names: Sequence[str]) -> None:
+        if len(names) > len(self.inputs):
+            inputs = ", ".join(spec.name for spec in self.inputs)
+            raise StageError(
+                f"{len(names)} input names are given for the inputs {inputs}.\nGive one for each."
+            )
+        for spec, name in zip(self.inputs, names, strict=False):
+            spec.name = name
+        check_unique([spec.name for spec in self.inputs])
+
+    def _forget_unused(self) -> None:
+        used = {dim for spec in self.inputs for dim in spec.dims}
+        self.dimensions = {name: dynamic for name, dynamic in self.dimensions.items() if name in used}
+
+
+def check_unique(names: Sequence[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise StageError(
+            f'two of the inputs and outputs would be named "{twice[0]}".\n'
+            "Give each its own name, with input_names= or outputs=."
+        )

@@ -1,0 +1,161 @@
+"""Keeps dynamic dimensions dynamic, and learns what the model's code assumes about their sizes."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from traceback import walk_stack
+from typing import Any
+
+import onnx_ir as ir
+import sympy
+import torch
+
+from modelmake.core.base.errors import StageError, suggest
+from modelmake.stages import torch_private
+from modelmake.stages.torch.messages import Line, at, model_line, running_line
+from modelmake.stages.torch.signature import Signature
+from modelmake.stages.torch.tracing.guards import Guard
+
+_SYMBOL = re.compile(r"\bs\d+\b")
+
+
+class TracedSizes:
+    """The example sizes of one trace, and the guards that the model put on them."""
+
+    def __init__(self, signature: Signature, examples: Mapping[str, int]) -> None:
+        self.signature = signature
+        self.examples = examples
+        self.guards: list[Guard] = []
+
+    def dynamic_shapes(self) -> Any:
+        """The `dynamic_shapes` argument for torch's exporter.
+
+        `Dim.AUTO` lets the model fix a dimension, so that modelmake can report that more clearly than torch
+        would.
+        """
+        dimensions = self.signature.dimensions
+        hints = {name: torch.export.Dim.AUTO(min=d.low, max=d.high) for name, d in dimensions.items()}
+        axes = [
+            {a: hints[d] for a, d in enumerate(s.dims) if isinstance(d, str)} for s in self.signature.inputs
+        ]
+        return (tuple(axes),) if dimensions else None
+
+    def watch(self, tensors: Sequence[torch.Tensor]) -> None:
+        """Call it with the traced inputs, before the model."""
+        first: dict[str, torch.SymInt] = {}
+        names: dict[Any, Any] = {}
+        for spec, tensor in zip(self.signature.inputs, tensors, strict=True):
+            for dim, size in zip(spec.dims, tensor.shape, strict=True):
+                if isinstance(dim, str) and isinstance(size, torch.SymInt):
+                    names[torch_private.symbol_of(size)] = sympy.Symbol(dim, integer=True, positive=True)
+                    torch_private.assume(size == first.setdefault(dim, size))
+        if not first:
+            return
+
+        def note(condition: Any) -> None:
+            if (
+                condition.free_symbols
+                and condition.free_symbols <= names.keys()
+                and not torch_private.is_choosing_kernel()
+            ):
+                self.guards.append(Guard(condition.xreplace(names), running_line(), _is_branching()))
+
+        torch_private.watch_guards(next(iter(first.values())), note)
+
+    def forget(self) -> None:
+        self.guards.clear()
+
+    def fixed(self, shapes: Iterable[Iterable[Any]]) -> dict[str, int]:
+        """The dynamic dimensions that came out as constants, given the traced inputs' shapes."""
+        fixed = {dim: size for dim, size in self._traced(shapes) if isinstance(size, int)}
+        # Torch keeps an input symbolic when it turns an equation into an assertion, and then drops that.
+        for guard in self.guards:
+            if isinstance(guard.condition, sympy.Eq) and len(guard.names) == 1:
+                (name,) = guard.names
+                example = self.examples[name]
+                others = [size for size in (*range(1, example + 65), 2 * example) if size != example]
+                if not any(self._holds(guard, name, size) for size in others):
+                    fixed[name] = example
+        return fixed
+
+    def fixed_error(self, name: str, size: int) -> StageError:
+        related = {name}
+        for guard in reversed(self.guards):
+            if isinstance(guard.condition, sympy.Eq) and related & guard.names:
+                related |= guard.names
+        equations = [g for g in self.guards if isinstance(g.condition, sympy.Eq)]
+        direct = [g for g in equations if len(g.names) == 1 and g.names <= related]
+        causes = direct or [g for g in reversed(self.guards) if name in g.names]
+        return StageError(
+            f'the dimension "{name}" is declared dynamic, but the model fixes it at {size}.'
+            f"{at(next((g.line for g in causes if g.line), None))}\n"
+            "Keep sizes symbolic there: use x.shape[0] for len(x) or int(...), and do not loop over them. "
+            "Or declare the dimension with a number."
+        )
+
+    def line_about(self, name: str) -> Line | None:
+        """A line of the model that assumes what does not hold at the dimension's highest size."""
+        high = self.signature.dimensions[name].high or self.examples[name]
+        return next((g.line for g in self.guards if g.line and not self._holds(g, name, high)), None)
+
+    def constrained(self) -> set[str]:
+        """The dimensions that must be a multiple of something, or equal to something."""
+        equations = (g for g in self.guards if isinstance(g.condition, sympy.Eq))
+        return {name for guard in equations for name in guard.names}
+
+    def name(self, model: ir.Model) -> None:
+        """Replace torch's symbols with the declared names, throughout."""
+        names: dict[str, str] = {}
+        for dim, size in self._traced(value.shape or () for value in model.graph.inputs):
+            names.setdefault(str(size), dim)
+
+        def renamed(size: int | ir.SymbolicDim) -> int | str | None:
+            if isinstance(size, int) or size.value is None:
+                return size if isinstance(size, int) else None
+            return names.get(size.value) or _SYMBOL.sub(lambda m: names.get(m[0], m[0]), size.value)
+
+        nodes = ir.traversal.RecursiveGraphIterator(model.graph)
+        inner = [value for graph in model.graphs() for value in graph.inputs]
+        for value in [*inner, *(output for node in nodes for output in node.outputs)]:
+            if value.shape is not None:
+                value.shape = ir.Shape([renamed(size) for size in value.shape])
+        for spec, value in zip(self.signature.inputs, model.graph.inputs, strict=False):
+            value.shape = ir.Shape(spec.dims)
+        self._name_output_axes(model)
+
+    def _name_output_axes(self, model: ir.Model) -> None:
+        outputs = {str(value.name): value for value in model.graph.outputs}
+        for name, axes in self.signature.output_axes.items():
+            if name not in outputs and any(isinstance(size, str) for size in axes.values()):
+                known = [*(spec.name for spec in self.signature.inputs), *outputs]
+                raise StageError(
+                    f'dynamic_axes has "{name}", which is no input or output.{suggest(name, known)}\n'
+                    f"They are: {', '.join(known)}."
+                )
+            shape = outputs[name].shape if name in outputs else None
+            if shape is not None:
+                wanted = {axis + len(shape) if axis < 0 else axis: size for axis, size in axes.items()}
+                kept = [isinstance(size, int) or size.value in self.signature.dimensions for size in shape]
+                outputs[name].shape = ir.Shape(
+                    [s if kept[a] else wanted.get(a, s) for a, s in enumerate(shape)]
+                )
+
+    def _holds(self, guard: Guard, name: str, size: int) -> bool:
+        """With the other dimensions at their examples."""
+        return guard.holds({**self.examples, name: size})
+
+    def _traced(self, shapes: Iterable[Iterable[Any]]) -> Iterator[tuple[str, Any]]:
+        for spec, shape in zip(self.signature.inputs, shapes, strict=False):
+            for dim, size in zip(spec.dims, shape, strict=False):
+                if isinstance(dim, str):
+                    yield dim, size
+
+
+def _is_branching() -> bool:
+    """Whether the model's own code is asking if a condition on sizes is true."""
+    frames = [frame for frame, _ in walk_stack(sys._getframe())]
+    return any(
+        inner.f_code.co_name == "__bool__" and model_line([Line(outer.f_code.co_filename, 0)]) is not None
+        for inner, outer in pairwise(frames)
+    )

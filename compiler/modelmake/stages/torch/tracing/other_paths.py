@@ -1,0 +1,111 @@
+"""Finds the sizes at which a model takes another path than the one that was traced.
+
+A trace sees only the conditions on its own path: of `b > 8 and n > 512`, at a batch of 2, only the first.
+So the model is traced again beyond each of its own branches, to see the conditions that lie there.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from traceback import walk_tb
+
+import torch
+
+from modelmake.stages.onnx.slots import Dimension
+from modelmake.stages.torch.flat_module import FlatModule
+from modelmake.stages.torch.messages import Line, model_line
+from modelmake.stages.torch.tracing.dimensions import TracedSizes
+from modelmake.stages.torch.tracing.guards import Point, breaking_point
+
+_MOST_TRACES = 8
+_MOST_ELEMENTS = 1 << 26
+
+
+def trace_program(flat: FlatModule, sizes: TracedSizes) -> tuple[torch.export.ExportedProgram, list[str]]:
+    """Trace at the examples of `sizes`, and record the guards in it. Return the outputs' names too."""
+    names: list[str] = []
+
+    def watched(tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+        sizes.watch(tensors)
+        # An input that the model writes to would become one more output.
+        outputs = flat.named_outputs([tensor.clone() for tensor in tensors])
+        names[:] = outputs
+        return tuple(outputs.values())
+
+    examples = flat.signature.examples(sizes.examples)
+    with torch.no_grad():
+        program = torch.export.export(
+            _Watched(flat, watched), examples, dynamic_shapes=sizes.dynamic_shapes()
+        )
+    return program, names
+
+
+class _Watched(torch.nn.Module):
+    """A module that calls `watched`. That is a closure, since the exporter undoes changes to attributes."""
+
+    def __init__(self, flat: FlatModule, watched: Callable[..., tuple[torch.Tensor, ...]]) -> None:
+        super().__init__()
+        self.flat, self._watched = flat, watched
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self._watched(tensors)
+
+
+def with_edges(
+    dimensions: dict[str, Dimension], flat: FlatModule, traced: TracedSizes
+) -> dict[str, Dimension]:
+    """Add to `dimensions` the sizes at which a guard fails, on the traced path or on one beyond it."""
+    points = _other_paths(flat, traced)
+    return {
+        name: replace(dimension, edges=tuple(point[name] for point in points))
+        if name in traced.examples
+        else dimension
+        for name, dimension in dimensions.items()
+    }
+
+
+def _other_paths(flat: FlatModule, traced: TracedSizes) -> list[Point]:
+    points: list[Point] = []
+    paths = [traced]
+    tried: set[frozenset[object]] = set()
+    for path in paths:
+        branches = list({guard.condition: guard for guard in path.guards if guard.is_branch}.values())
+        conditions = [guard.condition for guard in branches]
+        tried.update(frozenset(conditions[: end + 1]) for end in range(len(conditions)))
+        for index, guard in enumerate(branches):
+            if (wanted := frozenset([*conditions[:index], ~guard.condition])) in tried:
+                continue
+            tried.add(wanted)
+            point = breaking_point(guard, path.examples, branches[:index], flat.signature.dimensions)
+            if point is None or point in (*points, traced.examples):
+                continue
+            if len(paths) <= _MOST_TRACES and _can_trace(flat, point):
+                paths.append(TracedSizes(flat.signature, point))
+                if _refuses(flat, paths[-1]):
+                    continue
+            points.append(point)
+    for guard in {guard.condition: guard for guard in traced.guards if not guard.is_branch}.values():
+        point = breaking_point(guard, traced.examples, (), flat.signature.dimensions)
+        if point is not None and point not in points:
+            points.append(point)
+    return points
+
+
+def _can_trace(flat: FlatModule, point: Point) -> bool:
+    """Whether the example inputs, which are real tensors, are small enough at these sizes."""
+    shapes = ([point[dim] if isinstance(dim, str) else dim for dim in s.dims] for s in flat.signature.inputs)
+    return sum(map(math.prod, shapes)) <= _MOST_ELEMENTS
+
+
+def _refuses(flat: FlatModule, sizes: TracedSizes) -> bool:
+    """Trace at `sizes`, and tell whether the model's own `raise` or `assert` refuses them."""
+    try:
+        # Without this, torch takes a size of 0 or 1 for a constant, and records no guard on it.
+        with torch.fx.experimental._config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+            trace_program(flat, sizes)
+    except Exception as error:  # The model is any code.
+        print(f"At {dict(sizes.examples)}, the model cannot be traced: {type(error).__name__}: {error}")
+        frame, number = list(walk_tb(error.__traceback__))[-1]
+        line = model_line([Line(frame.f_code.co_filename, number)])
+        return line is not None and str(line).partition(": ")[2].startswith(("raise ", "assert "))
+    return False

@@ -1,0 +1,74 @@
+"""Opens an ONNX artifact for a check."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from modelmake.core.base.errors import StageError
+from modelmake.core.worker.job import Job
+from modelmake.runtime import CannotRunHere
+from modelmake.runtime.model import Values
+from modelmake.stage_args.verify import OnnxUnderTest
+from modelmake.stages.onnx.in_place import in_place
+from modelmake.stages.onnx.sessions import Session, open_model
+from modelmake.stages.onnx.slots import Graph, checker_fault
+from modelmake.stages.verify.artifact import ArtifactUnderTest
+from modelmake.stages.verify.onnx_branches import Branches, has_branches
+from modelmake.stages.verify.onnx_graph import GraphAnalysis
+from modelmake.stages.verify.onnx_probe import OnnxProber
+from modelmake.stages.verify.runs import Runs
+from modelmake.stages.verify.subject import Subject
+
+
+class OnnxArtifact(ArtifactUnderTest):
+    def __init__(self, job: Job, args: OnnxUnderTest) -> None:
+        super().__init__(job, args.model)
+        self._graph = Graph.load(job.store, args.graph)
+        self._runs = Runs(job, args.model)
+
+    def open(self, *, as_deployed: bool = False) -> Subject:
+        """Check the graph, and load it."""
+        fault = checker_fault(self._graph.model)
+        path = self.path if as_deployed else self._runnable
+        try:
+            model = self.load(path, as_deployed=as_deployed)
+        except CannotRunHere as error:
+            if fault:
+                raise StageError(f"the graph is not valid ONNX: {fault}") from error
+            raise
+        if fault:
+            # Many published models are like this, and work.
+            self._job.warn(
+                f"ONNX Runtime loads the model, but other tools may refuse it: {fault.splitlines()[0]}"
+            )
+        analysis = GraphAnalysis(self._graph)
+        interface = analysis.interface()
+        for spec in interface.inputs:
+            if not spec.is_tensor:
+                raise CannotRunHere(
+                    f'input "{spec.name}" is of the kind "{spec.dtype}", and only tensors can be made'
+                )
+        prober = OnnxProber(path, analysis, self.load)
+        branches = Branches(path, self.load) if has_branches(self._graph.model) else None
+        return Subject(model.run, interface, analysis.traits(), prober, branches)
+
+    def load(self, path: Path, *, as_deployed: bool = False) -> Session:
+        """Open the artifact, or an altered copy of it."""
+        session = open_model(path, as_deployed=as_deployed)
+        return session if as_deployed or path != self._runnable else _Kept(session, self._runs)
+
+    @cached_property
+    def _runnable(self) -> Path:
+        return in_place(self._job, self._model)
+
+
+@dataclass(frozen=True)
+class _Kept:
+    session: Session
+    runs: Runs
+
+    def run(self, feeds: Values) -> dict[str, Any]:
+        results = self.session.run(feeds)
+        self.runs.keep(feeds, results)
+        return results
