@@ -29,7 +29,7 @@ def flattened(values: Values) -> dict[str, Array]:
 
 
 def storable(array: Array) -> Array:
-    """In a dtype that the .npy format can name without pickling."""
+    """Cast an array to a dtype that the .npy format can name without pickling."""
     if array.dtype.kind == "O":
         return array.astype(str)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array

@@ -26,7 +26,7 @@ class Gpu:
 
     @contextmanager
     def in_use(self) -> Iterator[ExitStack]:
-        """Make it this thread's GPU. What is allocated on the stack is freed afterwards."""
+        """Make this the current thread's GPU. What is allocated on the stack is freed afterwards."""
         self._call("cuCtxPushCurrent_v2", self._context)
         with ExitStack() as stack:
             stack.callback(self._driver.cuCtxPopCurrent_v2, byref(c_void_p()))

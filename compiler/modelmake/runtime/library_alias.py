@@ -18,7 +18,7 @@ _LARGEST_PAGE = 1 << 16
 
 
 def add_alias(alias: str, library: str) -> None:
-    """From now on `dlopen(alias)` finds the symbols of `library`, unless it finds something already."""
+    """Make `dlopen(alias)` find the symbols of `library`, unless it finds something already."""
     try:
         ctypes.CDLL(alias)
     except OSError:

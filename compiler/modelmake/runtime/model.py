@@ -54,13 +54,16 @@ class TensorSpec:
 
     name: str
     dtype: str
-    """As numpy spells it, or "string". What is not a tensor has its kind: "sequence", "map"."""
+    """The dtype as numpy spells it, or "string".
+
+    A value that is no tensor has its kind: "sequence", "map".
+    """
     shape: tuple[int | str | None, ...] | None
     """A dynamic dimension is its name, or None. The whole is None if even the rank is unknown."""
 
     @classmethod
     def described(cls, entry: Mapping[str, Any]) -> "TensorSpec":
-        """From an entry of a manifest's `inputs` or `outputs`."""
+        """Read an entry of a manifest's `inputs` or `outputs`."""
         return cls(entry["name"], entry["dtype"], None if entry["shape"] is None else tuple(entry["shape"]))
 
     def __str__(self) -> str:
@@ -105,7 +108,7 @@ class TensorSpec:
 
 
 def dimension_name(tensor: str, axis: int) -> str:
-    """For a dimension that has none of its own."""
+    """The name for a dimension that has none of its own."""
     return f"{tensor}[{axis}]"
 
 

@@ -114,7 +114,10 @@ class OnnxRuntimeModel(Model):
 
 
 def lacks_kernel(error: ModelError) -> bool:
-    """Also for an operator that the standard domain does not have, which otherwise makes a model invalid."""
+    """Whether an error means that ONNX Runtime lacks a kernel.
+
+    That includes an operator that the standard domain does not have, which otherwise makes a model invalid.
+    """
     if isinstance(error, MachineFault):
         return False
     return isinstance(error, CannotRunHere) or "No Op registered for" in str(error)

@@ -39,7 +39,7 @@ def new_core(plugins: Sequence[Path]) -> Any:
 
 
 def plain_words(error: Exception) -> str:
-    """Without the places in OpenVINO's own source, and its general advice."""
+    """An error's text, without the places in OpenVINO's own source and its general advice."""
     text = re.sub(r"(?:Exception from|Check '.*' failed at) \S+:\d+:", "", str(error))
     text = text.partition("To facilitate the conversion")[0]
     return "\n  ".join(dict.fromkeys(line.strip() for line in text.splitlines() if line.strip()))[:1500]

@@ -72,7 +72,7 @@ class LiteRTModel(Model):
         return super()._bind(in_order, {name: plain(name, value) for name, value in named.items()})
 
     def _by_name(self, method: str) -> dict[str, _Details]:
-        """Under the signature's names, and in the file's order, which signatures do not keep."""
+        """The inputs' or outputs' details, by their names in the signature and in the file's order."""
         tensors = getattr(self.interpreter, method)()
         order = [details["index"] for details in tensors]
         for key in sorted(self.interpreter.get_signature_list(), key=lambda key: key != SIGNATURE):

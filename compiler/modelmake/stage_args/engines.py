@@ -17,7 +17,7 @@ Ranges: TypeAlias = Mapping[str, tuple[int, int | None, int]]
 
 
 class EngineArgs(StageArgs):
-    """What every backend takes."""
+    """The arguments that every backend takes."""
 
     ranges: Ranges
     system: str
@@ -34,7 +34,7 @@ class ExecuTorchArgs(EngineArgs):
 
 
 class OnnxEngineArgs(EngineArgs):
-    """What every backend that starts from ONNX takes."""
+    """The arguments of every backend that starts from ONNX."""
 
     graph: Bundle
     """The source's slot graph."""

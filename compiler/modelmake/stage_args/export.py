@@ -61,7 +61,7 @@ class Checkpoint(StageArgs):
     label: str
     strict: bool
     is_chosen: bool
-    """`weights_key` has picked a part already."""
+    """Whether `weights_key` has picked a part already."""
 
 
 class CodeSource(StageArgs):

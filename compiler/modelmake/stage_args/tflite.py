@@ -100,7 +100,7 @@ class TfliteUnderTest(NativeUnderTest):
     loader = "modelmake.stages.tflite.verify:TfliteArtifact"
 
     interface: Bundle
-    """Its inputs and outputs, in its source's layout."""
+    """The model's inputs and outputs, in its source's layout."""
 
 
 class FloatTfliteReference(StoredReference):

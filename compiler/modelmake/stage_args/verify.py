@@ -73,7 +73,7 @@ class QualityLimits(StageArgs):
 
 
 class CheckArgs(StageArgs):
-    """What both levels of verification take."""
+    """The arguments that both levels of verification take."""
 
     artifact: ModelUnderTest
     samples: Bundle | None = None

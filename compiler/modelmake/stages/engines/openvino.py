@@ -89,7 +89,7 @@ def _operations(network: Any) -> Iterator[Any]:
 
 
 def _bound(openvino: Any, network: Any, profile: Profile, ranges: Ranges) -> None:
-    """Only the engine's own ranges are written in, since OpenVINO sets memory aside for a highest size."""
+    """Write the engine's own ranges into the network. OpenVINO sets memory aside for each highest size."""
     shapes = {}
     for spec in profile.inputs:
         port = next((port for port in network.inputs if spec.name in port.names), None)

@@ -44,7 +44,7 @@ class Origin(NamedTuple):
         return [self.node, list(self.weights), self.part, self.prefix]
 
     def merged(self, position: int | None, prefix: str) -> "Origin":
-        """After a merge. `position` is None if that has no other part to tell this one from."""
+        """The origin after a merge. `position` is None if the merge has only one part."""
         part = self.part if position is None else f"{position}/{self.part}".rstrip("/")
         return self._replace(part=part, prefix=prefix + self.prefix)
 
@@ -87,7 +87,7 @@ def with_origins(store: Store, bundle: Bundle, origins: Origins) -> Bundle:
 
 
 def with_same_origins(bundle: Bundle, source: Bundle) -> Bundle:
-    """For a rewrite of `source` that keeps the names of its values."""
+    """Give `bundle` the origins of `source`, whose values have the same names."""
     table = {name: file for name, file in source.files.items() if name == _FILE}
     return Bundle({**bundle.files, **table}, bundle.data)
 

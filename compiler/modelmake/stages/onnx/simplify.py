@@ -34,7 +34,7 @@ PLAIN = {
 
 
 def _may_fold(node: ir.Node) -> bool | None:
-    """None leaves it to the folder's limits on size."""
+    """Allow folding only for plain operators. None leaves those to the folder's limits on size."""
     return None if node.op_type in PLAIN else False
 
 

@@ -23,7 +23,7 @@ from modelmake.stages.onnx.protos import shape_of
 from modelmake.stages.onnx.scopes import stored_names
 
 CONSTANT_NODES = "constant_nodes"
-"""In the data of a graph that comes straight from a file: the slots that were Constant nodes there."""
+"""The key of the slots that were Constant nodes, in the data of a graph that comes straight from a file."""
 
 
 class Slot(NamedTuple):

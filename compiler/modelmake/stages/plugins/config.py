@@ -54,7 +54,7 @@ class Instance:
         return cls(inputs, outputs, plain, str(given.get("graph") or ""))
 
     def has_attributes_of(self, other: "Instance") -> bool:
-        """As ONNX would hold them, which is to the precision of float32."""
+        """Whether the attributes equal another's, to the precision of float32, as ONNX holds them."""
         return bool(_rounded(self.attributes) == _rounded(other.attributes))
 
     def document(self) -> dict[str, Any]:

@@ -69,7 +69,7 @@ class Pattern:
 
 
 def find_patterns(folder: str) -> dict[str, Pattern]:
-    """By the name of their own folder, in that order."""
+    """The patterns in a plugin folder, sorted by the names of their own folders."""
     if not os.path.isdir(folder):
         raise StageError(f"{folder} is not a folder.\nGive the one that holds <name>/{PATTERN_FILE}.")
     names = user_code.folders_with(folder, PATTERN_FILE)

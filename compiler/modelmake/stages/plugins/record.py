@@ -24,7 +24,7 @@ class Replaced:
 
 
 def save_record(store: Store, patches: Mapping[Plugin, Sequence[Patch]]) -> Bundle:
-    """Call it before the patches are applied."""
+    """Store the record of the replacements. Call it before the patches are applied."""
     files, data = {}, {}
     for plugin, own in patches.items():
         if own:

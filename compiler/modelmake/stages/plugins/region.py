@@ -13,7 +13,7 @@ class Region:
     scope: GraphIndex
     instance: Instance
     nodes: Sequence[int]
-    """In the order that they run."""
+    """The positions of the region's nodes, in the order that they run."""
     constants: Sequence[Place]
     """The constants that the nodes use, whether listed among the inputs or not."""
 

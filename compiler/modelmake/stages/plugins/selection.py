@@ -43,7 +43,10 @@ class Selection:
         self._matched: dict[Plugin, dict[object, Instance]] = {}
 
     def choose(self, instances: Mapping[Plugin, Sequence[Instance]]) -> dict[Plugin, Outcome]:
-        """Of two that overlap, the larger wins, then the first plugin by name, then the earlier one."""
+        """Choose the instances to replace.
+
+        Of two that overlap, the larger wins, then the first plugin by name, then the earlier one.
+        """
         found = [(plugin, self._region(plugin, one)) for plugin in instances for one in instances[plugin]]
 
         def rank(number: int) -> tuple[object, ...]:

@@ -13,7 +13,7 @@ from modelmake.stages.onnx.split.order import sort_nodes
 @dataclass(frozen=True)
 class StandIn:
     subgraph: onnx.GraphProto
-    """With the instance's inputs and outputs, and the other constants that it uses."""
+    """The replaced nodes, with the instance's inputs and outputs, and the other constants that they use."""
     nodes: Sequence[str]
     """The names of the nodes that replaced it."""
     is_plain: bool

@@ -54,7 +54,7 @@ def _declare_outputs(
 
 
 def _graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
-    """In the order of `GraphIndex.walk`."""
+    """A graph and its bodies, in the order of `GraphIndex.walk`."""
     bodies = (attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g"))
     return [graph, *(inner for body in bodies for inner in _graphs(body))]
 

@@ -87,7 +87,7 @@ def takes_channel_scales(node: onnx.NodeProto, graph: onnx.GraphProto) -> bool:
 
 
 def layer_name(node: onnx.NodeProto, layers: Layers, parts: Mapping[str, str]) -> str:
-    """Of the names that `exclude` takes for `node`, the one that a person is likeliest to know."""
+    """The name that a person is likeliest to know a node by, among those that `exclude` takes."""
     origin = Layer.of(node, layers).origin
     name = origin.layer() or origin.node
     return origin.in_part(name, parts) if name else node.name

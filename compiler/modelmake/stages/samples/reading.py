@@ -1,4 +1,4 @@
-"""From any kind of data to samples: find its items, choose some, and make them the model's arrays."""
+"""Turns any kind of data into samples: finds its items, chooses some, and makes the model's arrays."""
 
 import pickle
 import random

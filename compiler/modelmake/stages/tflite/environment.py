@@ -19,7 +19,10 @@ _LINES_SHOWN = 8
 
 
 def home() -> Path:
-    """Not in the store, where `compile cache gc` would take it and a remote might get it."""
+    """The folder of onnx2tf's environment.
+
+    It is outside the store, where `compile cache gc` would take it and a remote might get it.
+    """
     return user_cache_path("modelmake-tools", appauthor=False)
 
 

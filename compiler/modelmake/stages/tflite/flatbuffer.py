@@ -34,7 +34,7 @@ def shape_of(tensor: Any) -> list[int]:
 
 
 def as_steps(tensor: Any, dtype: str, scale: float = 1.0, zero_point: int = 0) -> None:
-    """Make it quantized. By default its integers stand for themselves."""
+    """Make a tensor quantized. By default its integers stand for themselves."""
     tensor.type, tensor.quantization = (
         getattr(schema.TensorType, dtype.upper()),
         schema.QuantizationParametersT(),
@@ -79,7 +79,7 @@ class Flatbuffer:
         return np.frombuffer(self.model.buffers[tensor.buffer].data, dtype_of(tensor))
 
     def set_values(self, tensor: Any, values: Array) -> None:
-        """In a new buffer, since other tensors may share the old one."""
+        """Put a tensor's values in a new buffer, since other tensors may share the old one."""
         buffer = schema.BufferT()
         buffer.data = np.frombuffer(values.tobytes(), np.uint8)
         tensor.buffer = len(self.model.buffers)

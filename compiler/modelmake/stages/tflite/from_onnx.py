@@ -88,7 +88,7 @@ def _python(job: Job) -> Path:
 
 
 def _prepared(path: Path, fixed: FixedInputs) -> onnx.ModelProto:
-    """With fixed sizes and folded constants, since onnx2tf needs the shapes and the values of weights."""
+    """Load a model with fixed sizes and folded constants, as onnx2tf needs it."""
     proto = onnx.load(path, load_external_data=False)
     model = open_ir(proto, path.parent, keep_defaults=False)
     graph = model.graph

@@ -21,7 +21,7 @@ _MOST_COLOURS = 4
 class FixedInputs:
     declared: Sequence[TensorSpec]
     specs: Sequence[TensorSpec]
-    """In the source's layout, with no dynamic dimension."""
+    """The inputs in the source's layout, with no dynamic dimension."""
     channels_last: list[str]
     """The inputs whose channels are moved to the end."""
     doubts: list[str]

@@ -27,7 +27,7 @@ import tensorflow as tf
 class KerasSource:
     inputs: list[TensorSpec]
     function: Callable[[Sequence[Any]], dict[str, Any]]
-    """From the input tensors in order to the output tensors by name."""
+    """Takes the input tensors in order, and gives the output tensors by name."""
     tracked: Any
     """The object that owns the variables, in a form that a SavedModel can hold."""
 

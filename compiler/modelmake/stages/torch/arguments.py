@@ -33,7 +33,10 @@ def parameters(method: Callable[..., Any]) -> inspect.Signature:
 
 
 def from_examples(method: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Signature:
-    """Each tensor among the arguments is an input, named after its parameter. The rest are constants."""
+    """The signature that example arguments imply.
+
+    Each tensor among them is an input, named after its parameter. The rest are constants.
+    """
 
     def described(name: str, value: Any) -> Any:
         def describe(place: Any, leaf: Any) -> Any:

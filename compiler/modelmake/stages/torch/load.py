@@ -43,7 +43,7 @@ def load_module(
 def _load(
     job: Job, source: ModelSource, tracker: WeightTracker | None
 ) -> tuple[torch.nn.Module, torch.export.ExportedProgram | None, Collection[str]]:
-    """The last part names the weights that the checkpoint lacks, which have had a warning already."""
+    """The module, its program if it has one, and the weights that its checkpoint lacks."""
     # The fused path returns zeros at padded positions, unlike the layers that it stands for.
     torch.backends.mha.set_fastpath_enabled(False)
     _seed()
@@ -84,7 +84,7 @@ def _seed() -> None:
 
 
 def _cast(module: torch.nn.Module, dtype: torch.dtype) -> None:
-    """Unlike `module.to(dtype)`, this leaves complex tensors whole."""
+    """Cast a module's floats to `dtype`. Unlike `module.to(dtype)`, this leaves complex tensors whole."""
     torch_private.replace_tensors(module, lambda t: t.to(dtype) if t.is_floating_point() else t)
 
 

@@ -31,7 +31,7 @@ class EagerModel:
         return {name: to_array(tensor).copy() for name, tensor in outputs.items()}
 
     def run_jittered(self, feeds: Mapping[str, np.ndarray], jitter: Jitter) -> dict[str, np.ndarray]:
-        """Run it with each weight moved by a few steps. Their own memory, maybe mapped, is not written."""
+        """Run the model with each weight moved by a few steps. The weights' own memory is not written."""
         tensors = {id(tensor): tensor for tensor in registered_tensors(self._flat).values()}.values()
         originals = [
             (t, t.data) for t in tensors if jitter.moves(dtype_name(t.dtype)) and t.layout == torch.strided

@@ -32,7 +32,7 @@ class Script:
 
     @contextmanager
     def running(self) -> Iterator[ModuleType]:
-        """Call its functions only in here, since they may import too."""
+        """Yield the script's module. Call its functions only in the block, since they may import too."""
         with _importer() as importer:
             self._imports = self._imports or Imports()
             with importer.apart(self._imports):

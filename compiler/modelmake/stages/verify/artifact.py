@@ -34,7 +34,7 @@ class ArtifactUnderTest(ABC):
 
     @abstractmethod
     def open(self, *, as_deployed: bool = False) -> Subject:
-        """Load it, or raise `CannotRunHere`."""
+        """Load the artifact, or raise `CannotRunHere`."""
 
     def report(self, level: str, check: Callable[[], Report]) -> Outputs:
         """The outcome of `check` as a stage gives it. After a fault, the artifact is kept beside the log."""

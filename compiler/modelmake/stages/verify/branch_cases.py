@@ -123,7 +123,10 @@ class BranchCases:
                 yield sizes
 
     def _by_trying_sizes(self, branch: Branch, base: Case) -> Iterator[Case]:
-        """For a condition with no formula. Small ranges are tried in full, which can rule the branch out."""
+        """Search for sizes that take a branch whose condition has no formula.
+
+        Small ranges are tried in full, which can rule the branch out.
+        """
         ranges = self._dimensions.ranges()
         is_small = math.prod(high - low + 1 for low, high in ranges.values()) <= _MOST_TRIES
         if is_small:

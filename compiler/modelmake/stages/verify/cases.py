@@ -34,7 +34,7 @@ class Case:
     """The source's outputs."""
     sizes: Sizes
     style: Style | None = None
-    """How it was drawn, if it was seeded."""
+    """The style of the case's values, if they were drawn from a seed."""
     sample: str | None = None
     """The label of the sample that it comes from."""
     is_real: bool = False

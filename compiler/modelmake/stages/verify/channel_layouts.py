@@ -27,7 +27,7 @@ class Layout:
     """One way to group an output's values into channels."""
 
     axis: int | None
-    """None makes the whole output one channel."""
+    """The axis of the channels. None makes the whole output one channel."""
     size: int
     """The number of channels."""
     is_last: bool = False

@@ -163,7 +163,7 @@ class _Comparison:
         self._compared: set[str] = set()
         """The outputs of which some value was compared."""
         self._passed_over: dict[str, str] = {}
-        """For the others, the reason."""
+        """The reason why each other output was not compared."""
 
     def doubts(self, first: Case) -> Iterator[str]:
         """The reason for each output that was not compared, with its remedy."""

@@ -13,11 +13,11 @@ class Rounding(NamedTuple):
     """Bounds that the rounding error of a deep network stays well below, in one float type."""
 
     of_size: float
-    """As a share of the size of the values."""
+    """The bound as a share of the size of the values."""
     of_range: float
-    """As a share of the range that one channel's values cover."""
+    """The bound as a share of the range that one channel's values cover."""
     steps: float
-    """For a value that hardly varies, as a share of it: a few steps of the type."""
+    """The bound for a value that hardly varies, as a share of it: a few steps of the type."""
 
 
 _ROUNDING = {
@@ -36,7 +36,7 @@ _SQUASHING = ("Softmax", "Sigmoid")
 
 @dataclass(frozen=True)
 class Tolerance:
-    """As the user set it. `atol` alone is an absolute bound; `rtol` alone scales the default atol too."""
+    """The user's tolerance. `atol` alone is an absolute bound; `rtol` alone scales the default atol too."""
 
     atol: float | None = None
     rtol: float | None = None
@@ -68,7 +68,10 @@ def smallest_step(expected: Array, precision: str | None) -> float:
 
 
 def allowed_in_probabilities(expected: Array, traits: Traits) -> Array | None:
-    """If `expected` are probabilities, the errors that come of the default tolerance on their logits."""
+    """The errors in probabilities that the default tolerance on their logits allows.
+
+    None for other values.
+    """
     if not (is_float(expected.dtype) and expected.size):
         return None
     chance = widened(expected)
@@ -94,7 +97,7 @@ def is_inexact(array: Array) -> bool:
 
 
 def widened(array: Array) -> Array:
-    """In a type that numpy computes in, and where a difference does not wrap around."""
+    """Cast an array to a type that numpy computes in, and where a difference does not wrap around."""
     if array.dtype.kind == "c" or array.dtype in (np.float32, np.float64):
         return array
     return array.astype(np.float32 if is_float(array.dtype) else np.float64)
@@ -134,7 +137,7 @@ def distance(actual: Array, expected: Array) -> Array:
 
 
 def ordinary(actual: Array, expected: Array) -> Array:
-    """Where the source gives a number that is finite, and that is not a mask's fill on both sides."""
+    """A mask of the source's finite numbers, less those that are an attention mask's fill on both sides."""
     counted = np.asarray(np.isfinite(expected))
     if (low := expected <= -_FILL_FROM).any():
         rest = np.abs(expected[counted & ~low])

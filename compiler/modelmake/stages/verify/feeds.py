@@ -40,7 +40,7 @@ class Style:
     inverted: bool = False
     """Whether boolean masks mean the opposite of what their names suggest."""
     extremes: int = 0
-    """From 1 up, the number of a draw that has zeros, ±100 and large integers among its values."""
+    """The number, from 1 up, of a draw that has zeros, ±100 and large integers among its values."""
 
 
 def is_mask(spec: TensorSpec, interface: Interface) -> bool:

@@ -113,12 +113,12 @@ def power(a: Interval, b: Interval) -> Interval:
 
 
 def minimum(a: Interval, b: Interval) -> Interval:
-    """Of two conditions, this is their `and`."""
+    """The smaller of two values, and the `and` of two conditions."""
     return min(a[0], b[0]), min(a[1], b[1])
 
 
 def maximum(a: Interval, b: Interval) -> Interval:
-    """Of two conditions, this is their `or`."""
+    """The larger of two values, and the `or` of two conditions."""
     return max(a[0], b[0]), max(a[1], b[1])
 
 

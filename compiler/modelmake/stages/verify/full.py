@@ -76,7 +76,7 @@ def _with_defaults(given: QualityLimits) -> Limits:
 
 
 def _located(source: Any, mismatch: Mismatch, artifact: ArtifactUnderTest) -> str | None:
-    """Where the two first diverge, if the source can tell."""
+    """The place at which the artifact first diverges from its source, if the source can tell."""
     if not hasattr(source, "locate"):
         return None
     try:

@@ -43,11 +43,11 @@ class Traits:
     """Properties of an output's computation that decide how it is compared."""
 
     shape: tuple[int | str | None, ...] | None = None
-    """As declared. An axis is a name only if its length follows that of an input's."""
+    """The declared shape. An axis is a name only if its length follows that of an input's."""
     precision: str | None = None
     """The narrowest float type on the way to it."""
     last_operator: str | None = None
-    """The one that computes it, leaving out those that only move its elements."""
+    """The operator that computes the output, leaving out those that only move its elements."""
     random: bool = False
     drops_nan: bool = False
     """An operator on the way, such as Relu, may or may not pass a NaN on."""

@@ -39,18 +39,18 @@ class Judge(ABC):
     """Decides on the values of outputs whose dtypes and shapes agree."""
 
     takes_extremes = True
-    """Whether it wants cases with extreme values."""
+    """Whether the judge wants cases with extreme values."""
 
     def __init__(self) -> None:
         self.doubts: list[str] = []
         """The reasons why the check is inconclusive, each with its remedy. `conclude` adds to them."""
 
     def counts(self, case: Case) -> bool:
-        """Whether it compares the values of this case."""
+        """Whether the judge compares the values of this case."""
         return True
 
     def covers(self, output: str) -> bool:
-        """Whether it compares the values of this output."""
+        """Whether the judge compares the values of this output."""
         return True
 
     @abstractmethod

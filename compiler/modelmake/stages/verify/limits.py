@@ -65,7 +65,7 @@ class Loss:
 
     @property
     def are_scores(self) -> bool:
-        """Whether its channels compete, as a classifier's do."""
+        """Whether the output's channels compete, as a classifier's do."""
         return self.is_classifier or self.is_ranked
 
 

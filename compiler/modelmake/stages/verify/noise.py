@@ -104,7 +104,7 @@ def beyond_noise(error: Array, allowed: Array, noise: Array, *, jumps: bool) -> 
 
 
 def beyond_ties(expected: Array, ranking: Ranking, precision: str | None) -> Array:
-    """Where the source's indices pick another score than the artifact's, or repeat one index."""
+    """A mask of the source's indices that pick another score than the artifact's, or repeat an index."""
     scores, indices, axis = ranking
     theirs = expected.reshape(indices.shape).astype(np.int64)
     valid = (theirs >= 0) & (theirs < scores.shape[axis])

@@ -60,7 +60,10 @@ def ranked_axis(node: NodeProto) -> int:
 
 
 def output_shape(output: TensorSpec, inputs: Sequence[TensorSpec]) -> tuple[int | str | None, ...] | None:
-    """As `Traits.shape` has it. Exporters also name axes whose length they only failed to infer."""
+    """An output's shape, as `Traits.shape` has it.
+
+    Exporters also name axes whose length they only failed to infer.
+    """
     if output.shape is None:
         return None
     known = {size for spec in inputs for size in spec.shape or () if isinstance(size, str)} - {"?"}

@@ -173,7 +173,10 @@ class Dimensions:
         return max(declared.low or 0, size if declared.high is None else min(size, declared.high))
 
     def _example(self, name: str, batch: int, inner: int | None) -> int:
-        """Without an example, the size follows the axis, so that inputs which go together agree."""
+        """A dimension's first size.
+
+        Without a declared example it follows the axis, so that inputs which go together agree.
+        """
         places = self._places[name]
         implied = (self._interface.implied_sizes.get(place) for place in places)
         if known := self._declared(name).example or next(filter(None, implied), None):

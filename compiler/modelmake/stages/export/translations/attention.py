@@ -8,9 +8,10 @@ from onnxscript import opset18 as op
 
 
 def with_masked_rows_zeroed(attention: Callable[..., Any]) -> Callable[..., Any]:
-    """For a query that may attend to nothing, as in left padding, torch gives zeros.
+    """Correct a translation of attention to give zeros for a query that may attend to nothing, as torch does.
 
-    Its translation gives the mean of the values for a boolean mask, and NaN for a float one.
+    That happens with left padding. Torch's translation gives the mean of the values for a boolean mask, and
+    NaN for a float one.
     """
 
     def corrected(query: Any, key: Any, value: Any, attn_mask: Any = None, *args: Any, **kwargs: Any) -> Any:

@@ -47,7 +47,7 @@ def _constant_power(base: Value, exponent: int) -> Value:
 
 
 def _power_of_even_number(base: int, exponent: Value) -> Value:
-    """From a table, since the 64th power overflows to 0, which is also what a negative exponent gives."""
+    """Look up a power in a table. The 64th power overflows to 0, which a negative exponent also gives."""
     table = [(base**n + 2**63) % 2**64 - 2**63 for n in range(65)]
     last = constant(64, INT64)
     is_outside = op.Or(exponent < constant(0, INT64), exponent > last)

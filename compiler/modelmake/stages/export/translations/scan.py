@@ -9,9 +9,10 @@ from modelmake.stages.export.translations.values import INT64, Value, constant, 
 
 
 def scan(x: Value, axis: int, combine: Callable[[Value, Value], Value]) -> Value:
-    """Each pass combines an element with the one `offset` before it, and doubles the reach.
+    """The running result of `combine` along an axis.
 
-    The passes are written out if the length is fixed. Otherwise they are a `Loop`.
+    Each pass combines an element with the one `offset` before it, and doubles the offset. The passes are
+    written out if the length is fixed. Otherwise they are a `Loop`.
     """
     if not x.shape:
         return op.Identity(x)

@@ -62,7 +62,7 @@ def mean(
 def vector_norm(
     x: Value, ord: float = 2, dim: Sequence[int] | None = None, keepdim: bool = False, **dtype: int
 ) -> Value | None:
-    """Without `dim`, torch's translation ignores `keepdim`."""
+    """A norm over all axes that keeps them. Without `dim`, torch's translation ignores `keepdim`."""
     if dim is not None or not keepdim or not x.shape:
         return None
     return aten_linalg_vector_norm(x, ord, list(range(len(x.shape))), keepdim, **dtype)

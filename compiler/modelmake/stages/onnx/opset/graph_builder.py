@@ -98,7 +98,7 @@ class GraphBuilder:
                 self.types[vague[0]] = make_tensor_type_proto(dtype, [None] * shape.dim[0].dim_value)
 
     def _share_types(self, node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
-        """After an unknown operator, a value's element type may follow from those that it is used with."""
+        """Infer the element types that an unknown operator left open, from the values used with them."""
         places = list(variables(schema, node.input, node.output))
         known = {
             variable: self.types[name].tensor_type.elem_type

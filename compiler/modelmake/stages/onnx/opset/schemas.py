@@ -15,7 +15,7 @@ class Blocked(Exception):
     """A node cannot be converted. The message says why, of that node: "it ...", "its ..."."""
 
     operator: str | None = None
-    """Of the node that the message is about, which may be one that an adapter wrote."""
+    """The operator of the node that the message is about, which may be one that an adapter wrote."""
 
 
 @cache

@@ -26,7 +26,7 @@ from modelmake.stages.verify.interface import Interface
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 
 FLOAT32_NODES = "float32_nodes"
-"""In the result's data and in a manifest: for each reason, the names of the nodes that stay in float32."""
+"""The key, in a result and a manifest, of the nodes that stay in float32. They are listed by reason."""
 
 _FURTHER_STYLES = (Style(floats="positive", padded=False), Style(floats="negative"))
 

@@ -57,7 +57,10 @@ def scaled_up(flow: Flow, extremes: Extremes) -> Iterator[str]:
 
 
 def _is_uneven(constant: Array) -> bool:
-    """Whether its channels differ in scale. If not, a tiny operand is tiny as a whole, which is measured."""
+    """Whether a constant's channels differ in scale.
+
+    If not, a tiny operand is tiny as a whole, which is measured.
+    """
     sizes = np.abs(constant)
     along = (np.moveaxis(sizes, axis, 0).reshape(size, -1).max(1) for axis, size in enumerate(sizes.shape))
     return any(((peaks > 0) & (peaks * _UNEVEN < peaks.max())).any() for peaks in along)

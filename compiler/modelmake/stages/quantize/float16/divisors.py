@@ -54,7 +54,7 @@ def near_zero(
 
 
 def _mean(flow: Flow, name: str) -> list[str]:
-    """If the value is a mean, the values from its sum on. In mean(x²) - mean(x)², most digits cancel."""
+    """The values from a mean's sum on, if `name` is a mean. In mean(x²) - mean(x)², most digits cancel."""
     path = []
     while producer := flow.producers.get(name):
         path.append(name)
@@ -76,7 +76,7 @@ def _gets_small(flow: Flow, name: str, extremes: Extremes, seen: Mapping[str, Ma
 
 
 def _has_small_floor(node: NodeProto) -> bool:
-    """Before opset 11, the bounds of Clip are attributes."""
+    """Whether a Clip has a tiny lower bound as an attribute, where it was before opset 11."""
     return node.op_type == "Clip" and 0 < attribute(node, "min", 0) < SMALLEST
 
 
@@ -85,7 +85,7 @@ def _is_source(node: NodeProto) -> bool:
 
 
 def _shrinks(flow: Flow, node: NodeProto, sources: set[str]) -> bool:
-    """Whether it makes very small numbers, or passes them on."""
+    """Whether a node makes very small numbers, or passes them on."""
     if _is_source(node):
         return True
     if not sources.intersection(node.input):

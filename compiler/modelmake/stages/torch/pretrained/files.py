@@ -60,7 +60,7 @@ def _parsed(job: Job, files: dict[str, StoredFile], name: str, label: str) -> di
 
 
 def _essential(config: dict[str, Any]) -> dict[str, Any]:
-    """Of the labels, only their number counts."""
+    """The part of a config that shapes the graph. Of the labels, only their number counts."""
     essential = {key: value for key, value in config.items() if not _PROVENANCE.fullmatch(key)}
     count = len(config.get("id2label") or ())
     # transformers leaves the default of two labels out of the file.

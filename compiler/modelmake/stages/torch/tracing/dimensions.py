@@ -42,7 +42,7 @@ class TracedSizes:
         return (tuple(axes),) if dimensions else None
 
     def watch(self, tensors: Sequence[torch.Tensor]) -> None:
-        """Call it with the traced inputs, before the model."""
+        """Start to record guards. Call it with the traced inputs, before the model runs."""
         first: dict[str, torch.SymInt] = {}
         names: dict[Any, Any] = {}
         for spec, tensor in zip(self.signature.inputs, tensors, strict=True):
@@ -142,7 +142,7 @@ class TracedSizes:
                 )
 
     def _holds(self, guard: Guard, name: str, size: int) -> bool:
-        """With the other dimensions at their examples."""
+        """Whether a guard holds at one size of a dimension, with the others at their examples."""
         return guard.holds({**self.examples, name: size})
 
     def _traced(self, shapes: Iterable[Iterable[Any]]) -> Iterator[tuple[str, Any]]:

@@ -48,7 +48,7 @@ def relu_integers(at: Site) -> Replacement:
 
 @lowers(20, "Gelu")
 def gelu(at: Site) -> Replacement:
-    """Unlike the operator's own body, these are the forms that runtimes recognize, and fuse again."""
+    """Write Gelu in the forms that runtimes recognize and fuse again, unlike the operator's own body."""
     x = at[0]
     if at.get("approximate") == "tanh":
         curve = ((x + x.op("Pow", at.literal(3, x)) * 0.044715) * sqrt(2 / pi)).op("Tanh")
@@ -81,7 +81,7 @@ def matrices_only(at: Site) -> Replacement:
 
 @lowers(28, "Mod")
 def floored_remainder(at: Site) -> Replacement:
-    """Before, floats had only the remainder with the sign of the dividend."""
+    """Replace Mod on floats, for which older opsets have only the remainder with the dividend's sign."""
     a, b = at[0], at[1]
     if at.get("fmod") or (a if a.dtype else b).known_dtype() not in FLOATS:
         return None

@@ -42,7 +42,7 @@ def bit_by_bit(at: Site) -> Replacement:
 
 @lowers(28, "BitShift")
 def any_shift(at: Site) -> Replacement:
-    """Before, there were no signed types, and a shift by the whole width or more was not defined."""
+    """Replace a shift of a signed type, or by the whole width or more. Older opsets define neither."""
     kind = _numpy_type(dtype := at[0].dtype or at[1].known_dtype())
     width, known = 8 * kind.itemsize, at[1].constant
     if kind.kind == "u" and known is not None and (known < width).all():

@@ -12,7 +12,10 @@ _SOFTMAX = ("Softmax", "LogSoftmax", "Hardmax")
 @lowers(13, *_SOFTMAX)
 @raises(13, *_SOFTMAX)
 def softmax_axes(at: Site) -> Replacement:
-    """Before opset 13, these worked on all the axes from `axis` on, as one. The default changed too."""
+    """Convert the axis of Softmax and its relatives.
+
+    Before opset 13, they worked on all the axes from `axis` on, as one. The default changed too.
+    """
     x, axis, operator = at[0], at.get("axis"), at.node.op_type
     if axis == -1 or (x.dims is not None and axis == len(x.dims) - 1):
         at.set(axis=axis)
@@ -71,7 +74,7 @@ def _trailing_axes(at: Site, x: Value) -> range:
 
 
 def _standardize(x: Value, axes: range | list[int], epsilon: float) -> tuple[Value, Value, Value]:
-    """In the very form that runtimes recognize, and fuse again."""
+    """Standardize `x` in the very form that runtimes recognize, and fuse again."""
     mean = x.op("ReduceMean", axes)
     centered = x - mean
     variance = centered.op("Pow", x.site.literal(2, centered)).op("ReduceMean", axes)

@@ -48,7 +48,7 @@ class _Window:
 
 @lowers(22, "AveragePool", "MaxPool", "LpPool")
 def last_window(at: Site) -> Replacement:
-    """Before, `ceil_mode` could add a window of nothing but padding, and inferred shapes counted it."""
+    """Leave out a last window of nothing but padding, which `ceil_mode` could add in older opsets."""
     window = _Window.of(at)
     return _round_down(at, window) if window.may_start_in_padding else None
 

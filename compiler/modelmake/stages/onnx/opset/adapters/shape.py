@@ -18,7 +18,10 @@ def shape_range(at: Site) -> Replacement:
 
 @lowers(14, "Reshape")
 def allow_zero(at: Site) -> Replacement:
-    """Before, a zero always meant "as in the input". That differs only for a tensor with no elements."""
+    """Replace `allowzero`, which matters only for a tensor with no elements.
+
+    In older opsets, a zero always meant "as in the input".
+    """
     if not at.pop("allowzero") or _zeros_are_harmless(at):
         return None
     x, shape, after = at[0], at[1], at.output.dims
