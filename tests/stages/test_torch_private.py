@@ -35,6 +35,11 @@ class BranchOnWeight(Plain):
     def forward(self, x):
         return self.fc(x) if self.fc.bias.sum() < 100 else x
 
+class OnlyDynamo(Plain):
+    def forward(self, x):
+        assert torch.compiler.is_dynamo_compiling() or type(x) is torch.Tensor
+        return {"y": [self.fc(x)]}
+
 class OwnLoading(Plain):
     def _load_from_state_dict(self, *args):
         super()._load_from_state_dict(*args)
@@ -138,7 +143,15 @@ def assert_stops(run, name, feature, library="torch"):
 FEATURES = {
     "dynamic dimensions": (
         {"name": "BranchOnSize", "rows": "n"},
-        ["_log_guard", "_expr", "_check", "shape_env", "ConstantSource", "create_symbol"],
+        [
+            "_log_guard",
+            "_expr",
+            "_check",
+            "shape_env",
+            "ConstantSource",
+            "create_symbol",
+            "backed_size_oblivious",
+        ],
     ),
     "reads a weight's value": (
         {"name": "BranchOnWeight"},
@@ -185,6 +198,13 @@ def test_no_model_is_exported_without_the_corrected_translations(export, hide, n
     export.forget_registry()
     hide(name)
     assert_stops(lambda: export("Plain"), name, "translating operators")
+
+
+@pytest.mark.slow
+def test_a_trace_that_no_hook_can_watch_depends_on_every_weight(export):
+    consulted = export("OnlyDynamo", weights=True).consulted
+    assert consulted.keys() == {"fc.weight", "fc.bias"}
+    assert "only TorchDynamo" in consulted["fc.bias"]
 
 
 @pytest.mark.slow

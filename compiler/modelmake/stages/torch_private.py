@@ -41,7 +41,7 @@ def _unsupported(library: str, name: str, feature: str, problem: str = "lacks") 
 
 
 def _find(module: str, name: str, feature: str) -> Any:
-    """Look up `name` in `module`. TorchDynamo may trace this function, and cannot trace an import."""
+    """Look up `name` in `module`. This runs for each operator, so a loaded module is not imported again."""
     try:
         return getattr(sys.modules.get(module) or importlib.import_module(module), name)
     except (ImportError, AttributeError) as error:
@@ -255,6 +255,14 @@ def symbol_of(size: Any) -> Any:
 def assume(condition: object) -> None:
     """Tell the trace that a condition on sizes holds."""
     _find("torch", "_check", _GUARDS)(condition)
+
+
+def small_sizes_kept_dynamic() -> AbstractContextManager[None]:
+    """A context in which torch records guards on a size of 0 or 1, and does not take it for a constant."""
+    module = "torch.fx.experimental._config"
+    _find(module, "backed_size_oblivious", _GUARDS)
+    context: AbstractContextManager[None] = _find(module, "patch", _GUARDS)(backed_size_oblivious=True)
+    return context
 
 
 def watch_guards(size: Any, on_guard: Callable[[Any], None]) -> None:

@@ -7,7 +7,8 @@ import onnxruntime
 from modelmake.rules.merge.wiring import Wiring
 from modelmake.stage_args.merge import MergeArgs
 from modelmake.stage_args.onnx import ImportArgs, LinkArgs, WeightTable
-from modelmake.stages.onnx import link, merge, split
+from modelmake.stages import merge
+from modelmake.stages.onnx import link, split
 
 
 def parse(text, opset=18, ir_version=9, domains=None, **weights):

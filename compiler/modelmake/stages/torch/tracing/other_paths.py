@@ -11,6 +11,7 @@ from traceback import walk_tb
 
 import torch
 
+from modelmake.stages import torch_private
 from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.torch.flat_module import FlatModule
 from modelmake.stages.torch.messages import Line, model_line
@@ -100,9 +101,10 @@ def _can_trace(flat: FlatModule, point: Point) -> bool:
 def _refuses(flat: FlatModule, sizes: TracedSizes) -> bool:
     """Trace at `sizes`, and tell whether the model's own `raise` or `assert` refuses them."""
     try:
-        # Without this, torch takes a size of 0 or 1 for a constant, and records no guard on it.
-        with torch.fx.experimental._config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        with torch_private.small_sizes_kept_dynamic():
             trace_program(flat, sizes)
+    except torch_private.UnsupportedLibrary:
+        raise
     except Exception as error:  # The model is any code.
         print(f"At {dict(sizes.examples)}, the model cannot be traced: {type(error).__name__}: {error}")
         frame, number = list(walk_tb(error.__traceback__))[-1]
