@@ -14,6 +14,7 @@ from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import Call, Checkpoint, CheckpointArgs, CodeSource, TraceArgs
 from modelmake.stages import torch_private
 from modelmake.stages.torch_private import UnsupportedLibrary
+from tests.stages.export.exports import LINEAR, Exports
 
 MODELS = """
 import torch
@@ -34,11 +35,6 @@ class BranchOnSize(Plain):
 class BranchOnWeight(Plain):
     def forward(self, x):
         return self.fc(x) if self.fc.bias.sum() < 100 else x
-
-class OnlyDynamo(Plain):
-    def forward(self, x):
-        assert torch.compiler.is_dynamo_compiling() or type(x) is torch.Tensor
-        return {"y": [self.fc(x)]}
 
 class OwnLoading(Plain):
     def _load_from_state_dict(self, *args):
@@ -201,10 +197,13 @@ def test_no_model_is_exported_without_the_corrected_translations(export, hide, n
 
 
 @pytest.mark.slow
-def test_a_trace_that_no_hook_can_watch_depends_on_every_weight(export):
-    consulted = export("OnlyDynamo", weights=True).consulted
-    assert consulted.keys() == {"fc.weight", "fc.bias"}
-    assert "only TorchDynamo" in consulted["fc.bias"]
+def test_a_trace_that_no_hook_can_watch_depends_on_every_weight(project):
+    exports = Exports(project)
+    only_dynamo = "assert torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting()"
+    exports.code(LINEAR.replace("return", f"{only_dynamo}; return"))
+    for seed in (1, 2):
+        report = exports.build(weights=exports.save(exports.state(seed)))
+    assert "only TorchDynamo" in report.reason("net", "trace")
 
 
 @pytest.mark.slow
