@@ -22,7 +22,7 @@ def action_costs(folder: Path, target: str) -> list[Cost]:
     with workspace.build(workspace.targets.select([target]), BuildOptions(verify="off")) as build:
         if errors := [result.error for result in carry_out(build).targets.values() if result.error]:
             raise BenchError("\n".join(errors))
-        resolved = build.rebuilder.view.resolved
+        resolved = build.lookup.resolved
         return [
             Cost(action.kind, result.seconds, resolved[action].peak_memory)
             for action, result in build.rebuilder.results.items()

@@ -20,7 +20,7 @@ from modelmake.workspace.workspace import Workspace
 @terminal.json_option
 @click.pass_obj
 def command(folder: Path, paths: tuple[Path, ...], since: str | None, offline: bool, as_json: bool) -> None:
-    """Print the targets that a change reaches, in any project. When in doubt, a target is affected."""
+    """Print the targets that a change affects, in any project. When in doubt, a target is affected."""
     if not paths and since is None:
         raise click.UsageError("Name the paths that changed, or give --since REV.")
     with terminal.stdout_reserved():

@@ -41,7 +41,7 @@ verify_option = click.option(
 @verify_option
 @click.option("--require-verified", is_flag=True, help="Fail any model that was left unchecked.")
 @click.option(
-    "--affected-since", metavar="REV", help="Build only the targets that the changes since REV reach."
+    "--affected-since", metavar="REV", help="Build only the targets that the changes since REV affect."
 )
 @click.option("--locked", is_flag=True, help="Fail rather than change modelmake.lock.")
 @click.option("--offline", is_flag=True, help="Use no network: no download, and no remote cache.")

@@ -141,6 +141,6 @@ def _run(
     return 0
 
 
-def _row(name: str, facts: Mapping[str, Any]) -> list[str]:
-    skipped = f"({len(facts['skipped'])} skipped)" if facts["skipped"] else ""
-    return [name, facts["op"], str(facts["replaced"]), skipped]
+def _row(name: str, counts: Mapping[str, Any]) -> list[str]:
+    skipped = f"({len(counts['skipped'])} skipped)" if counts["skipped"] else ""
+    return [name, counts["op"], str(counts["replaced"]), skipped]

@@ -21,7 +21,7 @@ from modelmake.core.graph.results import SCHEMA
 @terminal.json_option
 @click.pass_obj
 def command(folder: Path, target: str, as_json: bool) -> None:
-    """Show the facts of a target's artifact, or of a model file."""
+    """Show the details of a target's artifact, or of a model file."""
     with chdir(folder), terminal.stdout_reserved():
         details = _facts(artifact_path(target))
     if as_json:

@@ -28,7 +28,7 @@ _FILE = "report.html"
 def command(folder: Path, targets: tuple[str, ...], output: Path | None, show: bool, as_json: bool) -> None:
     """Write one HTML page of the targets and the last build.
 
-    It has the graph, a timeline, and each artifact's facts. It needs no server and no network.
+    It has the graph, a timeline, and each artifact's details. It needs no server and no network.
     """
     with terminal.stdout_reserved():
         workspace = Workspace(folder)
