@@ -194,10 +194,10 @@ def test_openvino_keeps_in_float32_what_float16_cannot_hold(project, in_branch):
     assert "large values" in project.manifest("fast")["float32_nodes"]
 
     core = import_openvino().Core()
-    # On a processor without float16 this computes in float32, which still shows what was stored.
-    compiled = core.compile_model(
-        project.path("fast", "model.xml"), "CPU", {"INFERENCE_PRECISION_HINT": "f16"}
-    )
+    # Float32 still shows what was stored. Asked for a float16 that it lacks, a processor may use bfloat16.
+    precision = "f16" if "FP16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "f32"
+    path = project.path("fast", "model.xml")
+    compiled = core.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": precision})
     np.testing.assert_allclose(compiled(x)[0], run(model, x=x)["y"], atol=0.5)
 
 
