@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 import sympy.tensor.tensor  # noqa: F401  (each trace would import it, with its first dynamic size)
@@ -29,22 +30,20 @@ class Capture:
         self.callers: dict[str, list[Line]] = {}
         """The lines of the model that called each torch function."""
 
-    def run(
-        self, registry: torch_private.Registry, *, report: bool, dump_exported_program: bool, folder: Path
-    ) -> ir.Model:
+    def run(self, registry: Any, *, report: bool, dump_exported_program: bool, folder: Path) -> ir.Model:
         examples = self._flat.signature.examples(self._sizes.examples)
         try:
             program = torch_private.export_to_onnx(
                 _Watched(self._flat, self._forward),
                 examples,
-                registry=registry.native,
+                registry=registry,
                 dynamic_shapes=self._sizes.dynamic_shapes(),
                 report=report,
                 dump_exported_program=dump_exported_program,
                 artifacts_dir=folder,
                 verbose=False,
                 optimize=False,
-                opset_version=registry.native.opset_version,
+                opset_version=registry.opset_version,
             )
         finally:
             # The exporter answers any error by trying TorchDynamo, which would hide this one.

@@ -33,7 +33,8 @@ from modelmake.stages.export.translations.table import Translation
 from modelmake.stages.torch_private import Registry
 
 
-def registry_for(opset: int, table_reference: str | None) -> Registry:
+def registry_for(opset: int, table_reference: str | None) -> Any:
+    """The registry to give to torch's exporter: the corrected translations, and the user's before them."""
     registry = _standard_registry(opset).copy()
     table = user_code.load(table_reference) if table_reference else {}
     if not isinstance(table, Mapping) or not all(map(callable, [*table, *table.values()])):
@@ -44,7 +45,7 @@ def registry_for(opset: int, table_reference: str | None) -> Registry:
     for operator, function in table.items():
         for overload in torch_private.overloads(operator):
             registry.add(overload, function)
-    return registry
+    return registry.native
 
 
 @cache
