@@ -4,15 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack
 
-from modelmake.core.graph.action import Machine as Machine
-from modelmake.core.graph.action import Memory as Memory
-from modelmake.core.graph.action import Output as Output
-from modelmake.rules.base import preload as preload
 from modelmake.rules.base.keyword_checker import as_list
 from modelmake.rules.base.rule import Artifact, Data, Rule, Source, Target
-from modelmake.rules.base.rule import TargetFile as TargetFile
 from modelmake.rules.engine.backends import EngineBuilder, is_python
-from modelmake.rules.inputs.data import data_input as data_input
 from modelmake.rules.inputs.data import data_label
 from modelmake.rules.inputs.download import is_remote
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label

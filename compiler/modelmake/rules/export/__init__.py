@@ -11,12 +11,10 @@ from modelmake.rules.actions.link import link
 from modelmake.rules.actions.onnx_artifact import onnx_artifact
 from modelmake.rules.actions.verify import eager_reference
 from modelmake.rules.base import preload
-from modelmake.rules.base.models import TorchModel as TorchModel
 from modelmake.rules.base.models import Weights
 from modelmake.rules.base.rule import Artifact, Data, Rule, Target
 from modelmake.rules.export.call import CallParser
 from modelmake.rules.inputs.samples import own_samples
-from modelmake.rules.inputs.samples import samples_input as samples_input
 from modelmake.rules.inputs.torch_source import TorchSource
 from modelmake.rules.keywords.options import OnnxOptions
 from modelmake.rules.keywords.versions import version_in
