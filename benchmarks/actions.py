@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from benchmarks.harness import RUSAGE_UNIT, BenchError
 from modelmake.core.settings.options import BuildOptions
-from modelmake.workspace.carry_out import carry_out
+from modelmake.workspace.run_build import run_build
 from modelmake.workspace.workspace import Workspace
 
 
@@ -20,7 +20,7 @@ def action_costs(folder: Path, target: str) -> list[Cost]:
     """Of the actions that an unverified build runs."""
     workspace = Workspace(folder)
     with workspace.build(workspace.targets.select([target]), BuildOptions(verify="off")) as build:
-        if errors := [result.error for result in carry_out(build).targets.values() if result.error]:
+        if errors := [result.error for result in run_build(build).targets.values() if result.error]:
             raise BenchError("\n".join(errors))
         resolved = build.lookup.resolved
         return [

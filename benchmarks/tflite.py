@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from modelmake.core.settings.options import BuildOptions, Level
-from modelmake.workspace.carry_out import carry_out
+from modelmake.workspace.run_build import run_build
 from modelmake.workspace.workspace import Workspace
 
 RULES = """
@@ -55,7 +55,7 @@ def build(folder: Path, target: str, verify: Level) -> Cost:
     start, used = time.perf_counter(), cpu_seconds()
     workspace = Workspace(folder)
     with workspace.build(workspace.targets.select([target]), BuildOptions(verify=verify)) as started:
-        result = carry_out(started)
+        result = run_build(started)
         if not result.ok:
             sys.exit("\n".join(target.error for target in result.targets.values() if target.error))
         ran, resolved = started.rebuilder.results, started.rebuilder.view.resolved

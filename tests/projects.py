@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from modelmake.core.settings.options import BuildOptions
-from modelmake.workspace.carry_out import carry_out
+from modelmake.workspace.run_build import run_build
 from modelmake.workspace.workspace import Workspace
 
 REPOSITORY = Path(__file__).parent.parent
@@ -99,7 +99,7 @@ class Project:
             workspace = Workspace(self.root)
             nodes = workspace.targets.select(targets)
             with workspace.build(nodes, BuildOptions(**options), pool=self._pool) as build:
-                return Report(carry_out(build).to_json())
+                return Report(run_build(build).to_json())
 
     def build(self, *targets, **options):
         """A build that must succeed."""

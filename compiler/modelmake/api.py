@@ -9,8 +9,8 @@ from modelmake.core.base.errors import ModelmakeError, UsageError
 from modelmake.core.graph.results import BuildResult, TargetResult
 from modelmake.core.settings.options import LEVELS, BuildOptions, Level
 from modelmake.rules.base.rule import is_location
-from modelmake.workspace.carry_out import carry_out
 from modelmake.workspace.projects import project_of
+from modelmake.workspace.run_build import run_build
 from modelmake.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def build(
         cluster=cluster,
     )
     with loaded.build(nodes, options) as started:
-        return carry_out(started)
+        return run_build(started)
 
 
 def states(workspace: Workspace, patterns: Sequence[str]) -> dict[str, TargetResult]:

@@ -196,6 +196,23 @@ def test_the_commands(clone):
     assert os.listdir(clone / "build/services") == ["vision"]
 
 
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [
+        ("import glob; glob.glob('build/in/*.txt')", "build/in/late.txt"),
+        ("import os; os.path.exists('build/flag')", "build/flag"),
+        ("import site; site.addsitedir('lists')", "lists/x.pth"),
+    ],
+)
+def test_what_a_rules_file_reads_in_the_build_folder_or_through_a_library_counts(project, line, path):
+    project.write("lists/x.pth", "")
+    project.write("build/in/early.txt", "")
+    project.write("steps.py", "def make(out): (out / 'f').touch()")
+    project.rules(f"{line}\ncustom('made', 'steps.py:make')")
+    project.build()
+    assert (reached(project, path), reached(project, "notes.txt")) == (["made"], [])
+
+
 def test_a_file_that_a_rules_file_finds_with_a_glob_counts(project):
     project.write("x.py", "def make(out, found): (out / 'f').touch()")
     project.write("zoo/a/notes.txt", "")

@@ -167,3 +167,12 @@ def test_an_output_is_a_copy_so_editing_it_cannot_harm_the_store(chain):
         file.write("7")
     assert chain.build().statuses["scaled"] == "restored"
     assert chain.path("scaled", "n").read_text() == "6"
+
+
+@pytest.mark.parametrize("program", ["compile", "doit"])
+def test_a_target_may_be_named_like_an_action_of_another(project, program):
+    project.write("steps.py", "def make(out, n): (out / 'n').write_text(n)")
+    project.write("dodo.py", "from modelmake.dodo import DOIT_CONFIG, task_targets")
+    project.rules("for name in ('a', 'a.custom'): custom(name, 'steps.py:make', params={'n': name})")
+    project.compile(*(["build"] if program == "compile" else []), program=program)
+    assert [project.path(name, "n").read_text() for name in ("a", "a.custom")] == ["a", "a.custom"]

@@ -110,3 +110,8 @@ def test_a_bad_config_names_the_file_and_the_cause(tmp_path, name, content, word
 def test_a_tab_may_start_a_comment_or_an_empty_line_and_stays_in_a_block(tmp_path, between):
     (path := tmp_path / "n.yaml").write_text(f"a: 'x'\n{between}\nb: 1\n{between}\nc: |\n  p\n  \t# q\n")
     assert load_config(path, "n.yaml") == {"a": "x", "b": 1, "c": "p\n\t# q\n"}
+
+
+def test_a_tab_is_found_after_a_line_break_that_only_yaml_counts(tmp_path):
+    (path := tmp_path / "n.yaml").write_text('a: "x\u2028y"\n\t# c\nb: 1\n', encoding="utf-8")
+    assert load_config(path, "n.yaml") == {"a": "x\u2028y", "b": 1}

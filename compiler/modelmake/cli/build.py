@@ -14,7 +14,7 @@ from modelmake.core.base.errors import ModelmakeError, UsageError
 from modelmake.core.graph.results import BuildResult
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.settings.options import LEVELS, BuildOptions, Level
-from modelmake.workspace.carry_out import carry_out
+from modelmake.workspace.run_build import run_build
 from modelmake.workspace.workspace import Workspace
 
 jobs_option = click.option(
@@ -91,7 +91,7 @@ def command(
             display = stack.enter_context(display_for(as_json, verbose))
             build = stack.enter_context(workspace.build(nodes, options, display))
             try:
-                result, status = carry_out(build), 1
+                result, status = run_build(build), 1
             except KeyboardInterrupt:
                 result, status = build.result("interrupted"), 130
     except ModelmakeError as error:

@@ -21,7 +21,7 @@ from modelmake.core.settings.options import BuildOptions, Level
 from modelmake.rules.base.rule import Target
 from modelmake.rules.export import export
 from modelmake.rules.tflite import EDGE_DTYPES, MODES, tflite
-from modelmake.workspace.carry_out import carry_out
+from modelmake.workspace.run_build import run_build
 from modelmake.workspace.standalone import deliver, standalone_build
 
 _SIZES = ("batch_size", "sequence_length", "num_choices", "width", "height", "num_channels")
@@ -149,7 +149,7 @@ def _run(
     display = Lines(verbose)
     try:
         with standalone_build(folder, partial(rule, **keywords), BuildOptions(verify), display) as build:
-            result = carry_out(build)
+            result = run_build(build)
             targets = {
                 n: replace(t, error=t.error and _with_flags(t.error)) for n, t in result.targets.items()
             }

@@ -14,7 +14,7 @@ from modelmake.core.build.manifest import read_manifest
 from modelmake.core.settings.options import BuildOptions, Level
 from modelmake.rules.base.rule import Target
 from modelmake.rules.replace_plugins import match_plugins, replace_plugins
-from modelmake.workspace.carry_out import carry_out
+from modelmake.workspace.run_build import run_build
 from modelmake.workspace.standalone import deliver, saved_as, standalone_build
 
 _CONFIG = "config.yaml"
@@ -124,7 +124,7 @@ def _run(
 ) -> int:
     display = Display(verbose)
     with standalone_build(folder, declare, BuildOptions(verify), display) as build:
-        result = carry_out(build)
+        result = run_build(build)
         display.conclude(result)
         if not result.ok:
             return 1

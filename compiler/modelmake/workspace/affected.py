@@ -10,7 +10,7 @@ from modelmake.core.graph.events import Listener
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.inputs.changed_paths import ChangedPaths
 from modelmake.core.inputs.reads.files import GlobRead
-from modelmake.core.queries.affected import affected_targets
+from modelmake.core.queries.affected import affected_targets, cause_of
 from modelmake.core.settings.options import BuildOptions
 from modelmake.workspace import lockfile
 from modelmake.workspace.git import Branch
@@ -76,13 +76,14 @@ def affected(
     nodes = targets.select_all() if patterns is None else targets.select(patterns)
 
     @cache
-    def rules_reads(project: str) -> list[str]:
+    def redeclared(project: str) -> str | None:
         # Rules files share modules, and so state. Any of them could alter any target of their project.
-        return [*_setup(project), *reported[project].values]
+        reads = [*_setup(project), *reported[project].values]
+        return next(filter(None, (cause_of(change, read) for read in reads)), None)
 
     options = BuildOptions(verify="off", dry_run=True, require_remote=require_remote)
     with workspace.build(nodes, options, listener) as build:
-        reasons = affected_targets(build, change, lambda node: rules_reads(project_of(node.name)))
+        reasons = affected_targets(build, change, lambda node: redeclared(project_of(node.name)))
     return {node: reasons[node] for node in nodes if node in reasons}
 
 

@@ -14,9 +14,8 @@ def track_rules(workspace: Workspace) -> dict[str, ReportedReads]:
 
     def tracker_for(project: str) -> Tracker:
         reads[project] = ReportedReads()
-        build_folder = workspace.context.build_folder
-        tracker = Tracker(workspace.root, project, build_folder, reads[project].receive)
-        tracker.runs_user_code = True
+        tracker = Tracker(workspace.root, project, workspace.context.state_folder, reads[project].receive)
+        tracker.counts_every_caller = True
         return tracker
 
     workspace.targets.tracker_for = tracker_for

@@ -15,8 +15,8 @@ from modelmake.core.inputs.reads.files import FileRead, GlobRead
 from modelmake.core.settings.options import BuildOptions
 from modelmake.core.worker.pool import Pool
 from modelmake.workspace import lockfile
-from modelmake.workspace.carry_out import carry_out
 from modelmake.workspace.rules_reads import track_rules
+from modelmake.workspace.run_build import run_build
 from modelmake.workspace.watched_reads import TOOLCHAIN, WatchedReads
 from modelmake.workspace.workspace import Workspace
 
@@ -53,7 +53,7 @@ class Watch:
                 watched.wait_for_writers(declared := watched.declared(actions), self._tell)
                 watched.add(declared)
                 try:
-                    result = carry_out(build)
+                    result = run_build(build)
                 finally:
                     watched.add_seen(build.rebuilder.seen())
                     watched.add(build.rebuilder.self_changed)

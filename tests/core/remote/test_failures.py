@@ -69,6 +69,7 @@ FAULTS = {
     "hangs up": (hang_up, "failed"),
     "refuses": (lambda request: request.answer(401), "Check MODELMAKE_REMOTE_TOKEN"),
     "is busy": (lambda request: request.answer(429, **{"Retry-After": 3600}), "429 Too Many"),
+    "stays busy": (lambda request: request.answer(429, **{"Retry-After": 6}), "429 Too Many"),
     "is full": (lambda request: request.method == "PUT" and request.answer(507), "507 Insufficient"),
     "misleads": (lambda request: request.answer(307, Location="http://["), "is not valid"),
     "loops": (lambda request: request.answer(307, Location=request.path), "redirects without end"),

@@ -48,7 +48,7 @@ def backdated_stamp(path: StrPath) -> str:
 
 
 def folder_stamps(folder: str) -> dict[str, str]:
-    """The stamps of a folder of ours and all in it, by what is added to its path. A link gets ""."""
+    """The stamps in a folder of ours, keyed by path: "" for itself, "/a/b" for a file. A link's is ""."""
     stamps = {}
     for parent, inner, names in os.walk(folder):
         status, prefix = os.stat(parent), parent.removeprefix(folder)

@@ -151,7 +151,7 @@ class Build:
         return BuildResult(results, error or self.error, self.context.root)
 
     def target_result(self, target: TargetNode, status: TargetResult | None = None) -> TargetResult:
-        """What happened to a target. `status` stands in for that of one that `finish` was not called for."""
+        """What happened to a target. Pass its `status` if `finish` was not called for it."""
         if target in self.statuses.skipped:
             return self.statuses.skipped[target]
         results, lookup = self.rebuilder.results, self.lookup

@@ -38,7 +38,7 @@ def task_graph(
 
     With `finish_sources`, a target waits for its sources to be finished, and otherwise only for their checks.
     """
-    names: dict[object, str] = {action: f"_{action.target}.{action.label}@" for action in actions}
+    names: dict[object, str] = {action: f"_{action.target}@{action.label}" for action in actions}
     names |= {target: target.name if finish_sources else f"_{target.name}@" for target in targets}
 
     def task(name: str, step: Callable[[], object], after: Sequence[Action | TargetNode]) -> dict[str, Any]:

@@ -43,9 +43,9 @@ class Statuses:
         self._warnings: dict[CacheLookup, Warnings] = {}
 
     def of(self, target: TargetNode, lookup: CacheLookup, *, after_fault: bool = False) -> TargetResult:
-        """The target as "fresh", or as "stale". That has no reason if it is an action that has to run.
+        """The target as "fresh", or as "stale". Its `reason` is None when an action has to run.
 
-        With `after_fault`, a folder also counts as fresh whose check was kept from running by a fault.
+        With `after_fault`, accept a folder whose check could not run because of a fault of the machine.
         """
         if target in self.skipped:
             return self.skipped[target]
@@ -64,7 +64,7 @@ class Statuses:
         for status in statuses:
             if self._outputs.has_manifest(target.name, manifest.render(target, lookup, files, status)):
                 return status
-        return TargetResult(target.name, "stale", reason=f"its manifest {self._is} out of date")
+        return TargetResult(target.name, "stale", reason=f"its manifest {self._tense} out of date")
 
     def fresh(self, target: TargetNode, lookup: CacheLookup, files: Files | None) -> TargetResult:
         """The status of a target whose actions are resolved, and whose folder holds `files`."""
@@ -81,10 +81,10 @@ class Statuses:
         """Why the folder of a target whose actions are resolved has to be written."""
         label, action = self._outputs.label(target.name), target.files.action
         if not self._outputs.folder(target.name).exists():
-            return f"{label} {self._is} missing"
+            return f"{label} {self._tense} missing"
         last = lookup.last_results.last(action)
         is_same = last and last.record.outputs == lookup.resolved[action].record.outputs
-        return summarize([] if is_same else lookup.changes_of(action)) or f"{label} {self._is} out of date"
+        return summarize([] if is_same else lookup.changes_of(action)) or f"{label} {self._tense} out of date"
 
     def needs(self, target: TargetNode) -> list[Output]:
         """The outputs that a target needs, apart from the checks of its sources."""
@@ -124,7 +124,7 @@ class Statuses:
 
     def save(self, target: TargetNode, noop: NoopCache) -> None:
         """Give a target that is up to date an entry for the no-op path."""
-        # After a weaker check, the usual way must keep looking for a stronger one in the store.
+        # After a weaker check, the full look-up must keep looking for a stronger one in the store.
         if target in self.checked and target.checks and self.check(target) != [target.checks.get("full")]:
             return
         with suppress(OSError, DamageError):
@@ -134,7 +134,7 @@ class Statuses:
                 noop.save(target, list(self.used[target.name]), status, stamps)
 
     @property
-    def _is(self) -> str:
+    def _tense(self) -> str:
         """The verb of a reason: a dry run tells how things are, and a build how it found them."""
         return "is" if self._options.dry_run else "was"
 

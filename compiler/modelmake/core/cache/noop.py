@@ -2,7 +2,7 @@
 
 A build leaves an entry for each target that it found or made up to date. The entry holds if the rules give
 the same keys (see `keys.Resolver`), every read has the same value, and the folder has the same stamps. It
-never decides that something must run: a target whose entry does not hold goes the usual way.
+never decides that something must run: a target whose entry does not hold gets the full look-up.
 """
 
 import marshal
@@ -34,7 +34,7 @@ class _NoopEntry(NamedTuple):
     declaration: str
     """The hash of its unresolved keys, of the rest that its rule declared, and of its sources' `state`."""
     state: str
-    """The hash of that, of its reads, and of its outputs."""
+    """The hash of `declaration`, of its reads and of its outputs."""
     files: dict[str, tuple[str | None, str]]
     """The stamp and the hash of each file that it read."""
     other_reads: str
@@ -71,7 +71,7 @@ class NoopCache:
         results = {}
         documents = self._snapshot.index.noop_entries([target.name for target in targets])
         for target, document in zip(targets, documents, strict=True):
-            # The usual way meets the same error, and reports it. A damaged entry is written anew.
+            # The full look-up meets the same error, and reports it. A damaged entry is written anew.
             try:
                 entry = _NoopEntry(*document)
                 if self._require_verified and entry.verification and entry.verification["status"] != "passed":
@@ -81,7 +81,7 @@ class NoopCache:
                     self._states[target] = entry.state
             except (ModelmakeError, OSError, KeyError, TypeError, ValueError, AttributeError):
                 continue
-        # A target that goes the usual way may need more of its sources than it did last time.
+        # A target that gets the full look-up may need more of its sources than it did last time.
         for target in toposort((t for t in targets if t not in results), lambda target: target.sources):
             results.pop(target, None)
             self._states.pop(target, None)

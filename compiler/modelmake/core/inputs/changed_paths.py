@@ -22,7 +22,7 @@ class ChangedPaths:
         self, root: Path, moved: Iterable[str], edited: Iterable[str] = (), pins: Collection[str] | None = ()
     ) -> None:
         self.pins = pins
-        self._root = root
+        self.root = root
         self._routes: dict[str, tuple[str, ...]] = {}
         appeared = dict.fromkeys(place for path in moved for place in self._spellings(path))
         self.paths = appeared | dict.fromkeys(place for path in edited for place in self._spellings(path))
@@ -68,7 +68,7 @@ class ChangedPaths:
 
     def _route(self, name: str) -> tuple[str, ...]:
         """The links that are followed to reach a path, and last its real path."""
-        path = os.path.join(self._root, name)
+        path = os.path.join(self.root, name)
         if path not in self._routes:
             self._routes[path] = (path,)  # This also ends a loop of links.
             parent, last = os.path.split(path)

@@ -29,7 +29,7 @@ def key_of(action: Action, inputs: InputValues) -> str:
 
 
 class Resolver:
-    """Works out an action's inputs. This base class gives reads no value, and outputs only their names.
+    """Works out an action's inputs. In this base class a read resolves to "", and an output to its name.
 
     That gives the part of a key that the rules alone decide, at no cost in files. If that part is unchanged,
     and so are the values of the reads and outputs, the key is unchanged. The no-op path relies on this.

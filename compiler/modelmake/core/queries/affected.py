@@ -1,9 +1,10 @@
 """Which targets a change to some paths affects, by their declared inputs and their recorded reads."""
 
+import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from modelmake.core.base.errors import ModelmakeError
 from modelmake.core.base.paths import workspace_path
@@ -18,9 +19,9 @@ from modelmake.core.settings.options import LEVELS
 
 
 def affected_targets(
-    build: Build, changes: ChangedPaths, rules_reads: Callable[[TargetNode], Iterable[str]]
+    build: Build, changes: ChangedPaths, redeclared: Callable[[TargetNode], str | None]
 ) -> dict[TargetNode, str]:
-    """Each affected target, with a reason. `rules_reads` gives the reads that a target's rule depends on."""
+    """Each affected target, with a reason. `redeclared` says why a target's rule may have changed."""
     lookup, files = build.lookup, [target.files for target in build.targets]
     lookup.prefetch(files)
     lookup.find(files)
@@ -33,17 +34,13 @@ def affected_targets(
     seen = {code for action in actions if action in lookup.resolved for code in _code(action)}
     required = {*actions_for(files), *(action for action in actions if not seen.issuperset(_code(action)))}
 
-    @cache
-    def cause(read: str) -> str | None:
-        path = next(iter(parse_read(read).affected_by(changes)), None)
-        return path and f"{workspace_path(build.context.root, path) if path[0] == '/' else path} changed"
-
+    cause = cache(partial(cause_of, changes))
     certain: set[TargetNode] = set()
     reasons: dict[TargetNode, str] = {}
     for target in build.targets:
-        reads = [*rules_reads(target), *(read for a in own[target.name] for read in _reads(lookup, a))]
+        causes = (cause(read) for action in own[target.name] for read in _reads(lookup, action))
         inherited = (f"it is made from {source.name}" for source in target.sources if source in certain)
-        if reason := next(filter(None, map(cause, reads)), None) or next(inherited, None):
+        if reason := redeclared(target) or next(filter(None, causes), None) or next(inherited, None):
             certain.add(target)
             reasons[target] = reason
         elif source := next((source for source in target.checked_sources if source in reasons), None):
@@ -51,6 +48,12 @@ def affected_targets(
         elif unknown := next((a for a in own[target.name] if _has_unknown_reads(lookup, a, required)), None):
             reasons[target] = f"what its {unknown.kind} action reads is not recorded for its present inputs"
     return reasons
+
+
+def cause_of(changes: ChangedPaths, read: str) -> str | None:
+    """The first of the changes that affects a read, in words."""
+    path = next(iter(parse_read(read).affected_by(changes)), None)
+    return path and f"{workspace_path(changes.root, path) if os.path.isabs(path) else path} changed"
 
 
 def _checks(lookup: CacheLookup, target: TargetNode) -> Iterator[Output]:

@@ -13,7 +13,7 @@ from modelmake.core.tracking.reported_reads import ReportedReads
 
 
 class AfterRun(NamedTuple):
-    """The world as an action left it."""
+    """An action's inputs and reads, observed after it has ended."""
 
     changed: list[str]
     """The names of what changed while it ran."""

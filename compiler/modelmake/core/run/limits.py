@@ -9,7 +9,7 @@ from pathlib import Path
 
 from modelmake.core.base.errors import StoppedError
 
-# How long a job slot is reserved for expected work. If that takes longer, it is hashing or downloading.
+# A reservation expires, so that work that is still hashing or downloading does not hold a job slot.
 _SECONDS_RESERVED = 0.1
 
 

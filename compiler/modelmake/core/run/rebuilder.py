@@ -39,7 +39,7 @@ class _OutdatedError(Exception):
 
 
 class Rebuilder:
-    """`executor` is called only when something has to run."""
+    """Looks up each action, and runs it on a miss. `executor` is called only when one has to run."""
 
     def __init__(self, lookup: CacheLookup, listener: Listener, executor: Callable[[], "Executor"]) -> None:
         self.lookup = lookup

@@ -35,6 +35,8 @@ class Caller(NamedTuple):
 
     def counts(self, tracker: Tracker, path: str, *, is_content: bool) -> bool:
         """Whether its read of `path` can affect the result. `is_content` is for a read of a file's bytes."""
+        if tracker.counts_every_caller:
+            return is_content or "importlib._bootstrap_external" not in self.modules
         is_data = is_content and "pkgutil" in self.modules and self.functions[0] == "get_data"
         if is_data or is_user_file(self.filename):
             asked_for_text = is_content and _ASKS_TEXT.intersection(self.functions[-1:])
@@ -65,6 +67,7 @@ def find_caller() -> Caller:
     functions: list[str] = []
     for frame in _frames(sys._getframe(1)):
         filename = frame.f_code.co_filename
+        # `_watched` is the wrapper that stages/user_code/native_readers.py puts around a library's reader.
         if filename in _HOOKS or frame.f_code.co_name == "_watched":
             continue
         if not filename.startswith(("<frozen ", STANDARD_LIBRARY)) or is_site_path(filename):

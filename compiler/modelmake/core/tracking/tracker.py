@@ -28,15 +28,20 @@ _NOT_FILES = re.compile(r"/(proc|sys|dev(?!/shm/))/")
 
 
 class Tracker(ImportWatcher):
-    """Reports reads to `send`, as messages for `ReportedReads`."""
+    """Reports reads to `send`, as messages for `ReportedReads`.
+
+    In the folder `volatile`, which every build changes, only reads of a file's bytes count.
+    """
 
     current: ClassVar["Tracker | None"] = None
     """The tracker that the hooks report to."""
 
-    def __init__(self, root: Path, project: str, build_folder: Path, send: Callable[..., None]) -> None:
+    def __init__(self, root: Path, project: str, volatile: Path, send: Callable[..., None]) -> None:
         self.root = root
         self.importer = Importer(root, project, self)
         self.runs_user_code = False
+        self.counts_every_caller = False
+        """Whether reads that libraries make on their own account count too. They do for rules files."""
         self.sources: set[str] = set()
         """The user's modules that have been loaded."""
         self.on_import: dict[str, Callable[[Any], None]] = {}
@@ -46,7 +51,7 @@ class Tracker(ImportWatcher):
         self._modules: set[str] = set()
         self._own_files: set[str] = set()
         self._own_folders: tuple[str, ...] = ()
-        self._outputs = f"{build_folder}/"
+        self._volatile = f"{volatile}/"
         self._thread = threading.local()
         self._started = time.time_ns()
 
@@ -91,8 +96,7 @@ class Tracker(ImportWatcher):
                 return
             if kind is files.FileRead:
                 self.note_path(kind, full, stamp=settled_stamp(full))
-            # A search of the whole project also walks the build folder, which every build changes.
-            elif not f"{full}/".startswith(self._outputs):
+            elif not f"{full}/".startswith(self._volatile):
                 self.note_path(kind, full, read.observe_at(full))
 
     def changing(self, path: str, *, replaced: bool) -> None:

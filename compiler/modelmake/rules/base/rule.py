@@ -113,7 +113,7 @@ def is_location(text: str) -> bool:
 class Rule(KeywordChecker):
     """One call of a rule function. It checks the keywords, and collects the actions that are declared.
 
-    The function makes one first of all, from itself, its `**options` and their `TypedDict`.
+    Each rule function starts with `Rule(function, name, options, OptionsType)`.
     """
 
     def __init__(

@@ -79,17 +79,19 @@ def _scan(text: str) -> str:
 
     YAML allows a tab before a comment or on an empty line. Where libyaml refuses one, it is dropped.
     """
-    lines = text.split("\n")
+    lines = text.splitlines(keepends=True)
     while True:
         try:
-            _check_limits(text := "\n".join(lines))
+            _check_limits(text)
             return text
         except yaml.scanner.ScannerError as error:
-            number = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
-            rest = lines[number].lstrip(" \t")
-            if rest == lines[number] or rest[:1] not in ("", "#"):
+            for number in range(error.problem_mark.line if error.problem_mark else 0, len(lines)):
+                if (rest := lines[number].lstrip(" \t"))[:1] in "#\n":
+                    lines[number] = rest
+                elif "|" in rest or ">" in rest:  # A block may start here, and its tabs are text.
+                    break
+            if text == (text := "".join(lines)):
                 raise
-            lines[number] = rest
 
 
 def _check_limits(text: str) -> None:

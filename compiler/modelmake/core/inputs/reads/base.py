@@ -64,7 +64,7 @@ class Read(str):
         return ()
 
     def is_harmless(self, root: str) -> bool:
-        """Whether it may be observed on the word of a remote cache, whose entries could be forged."""
+        """Whether it is safe to observe this read when a remote entry, which could be forged, lists it."""
         return False
 
 

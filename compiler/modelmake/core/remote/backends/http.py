@@ -1,5 +1,7 @@
 """A remote that is an HTTP server which takes GET, HEAD and PUT."""
 
+import time
+
 from urllib3 import BaseHTTPResponse, PoolManager, Retry
 from urllib3.exceptions import HTTPError
 
@@ -35,6 +37,7 @@ class HttpBackend:
         self, method: str, name: str, data: bytes | None = None, limit: int = 0
     ) -> tuple[BaseHTTPResponse, bytes]:
         url, retry = f"{self._settings.label}/{name}", _RETRY
+        deadline = time.monotonic() + self._settings.timeout
         while True:
             try:
                 with http.request(lambda _: self._pool, method, url, auth=self._auth, body=data) as response:
@@ -43,7 +46,9 @@ class HttpBackend:
                     return response, body
                 raise http.StatusError(response)
             except HTTPError as error:
-                too_late = isinstance(error, http.StatusError) and error.retry_after > self._settings.timeout
+                too_late = (
+                    isinstance(error, http.StatusError) and time.monotonic() + error.retry_after > deadline
+                )
                 if too_late or not (left := http.back_off(retry, error)):
                     raise BackendError(_explain(method, error)) from error
                 retry = left

@@ -7,7 +7,7 @@ from modelmake.core.graph.results import BuildResult
 from modelmake.workspace import last_build, preflight
 
 
-def carry_out(build: Build) -> BuildResult:
+def run_build(build: Build) -> BuildResult:
     """Bring a build's targets up to date, and save how that went for `compile report`."""
     if build.options.dry_run:
         return _dry_run(build)
