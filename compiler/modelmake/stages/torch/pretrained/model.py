@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 import transformers
+import transformers.modeling_utils  # `transformers` is lazy. A fork server loads these once for all workers.
+import transformers.models.auto.modeling_auto
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from modelmake.core.base.errors import StageError, suggest
