@@ -12,13 +12,17 @@ def toposort(
     """`roots` and all that they need, each after what it needs. Nodes that are `done` are left out."""
     ordered: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            ordered.append(node)
-        elif node not in seen and node not in done:
-            seen.add(node)
-            stack.append((node, True))
-            stack += [(need, False) for need in reversed(list(needs(node)))]
+    path: list[Node] = []
+    unvisited = [iter(roots)]  # What is left of the roots, and of the needs of each node on the path.
+    while unvisited:
+        for node in unvisited[-1]:
+            if node not in seen and node not in done:
+                seen.add(node)
+                path.append(node)
+                unvisited.append(iter(needs(node)))
+                break
+        else:
+            unvisited.pop()
+            if path:
+                ordered.append(path.pop())
     return ordered

@@ -30,7 +30,7 @@ class Comparison:
     def __init__(
         self, action: Action, store: Store, causes_of: Callable[[Action], Sequence[str]] = lambda _: ()
     ) -> None:
-        self._action = action
+        self._leaves = action.leaves
         self._store = store
         self._causes_of = causes_of
 
@@ -39,7 +39,7 @@ class Comparison:
             before, after = old.get(where), new.get(where)
             if before and after and before[:2] == after[:2]:
                 continue
-            output = output_of(self._action.leaves.get(where))
+            output = output_of(self._leaves.get(where))
             if output and before and after:
                 yield from self._output(output, before.value, after.value)
             elif not output or after:
@@ -50,7 +50,7 @@ class Comparison:
         # The user's own files say most, so they come before versions.
         for read in sorted(changed, key=lambda read: isinstance(read, PackageRead | ModelmakeRead)):
             causes = [read.describe_change(old[read], new[read])]
-            if isinstance(read, MemberRead) and (output := output_of(self._action.leaves.get(read.parts[0]))):
+            if isinstance(read, MemberRead) and (output := output_of(self._leaves.get(read.parts[0]))):
                 causes = self._output(output, old[read], new[read])
             yield from (f"{cause} ({notes[read]})" if notes.get(read) else cause for cause in causes)
 

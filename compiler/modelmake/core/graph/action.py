@@ -198,12 +198,14 @@ class Action:
         """What identifies it in a checkout, from one build to the next."""
         return f"{self.target}:{self.label}"
 
-    @cached_property
+    @property
     def leaves(self) -> dict[str, Any]:
-        """Its inputs, and the plain data between them, by where they stand: "weights.0.tensors"."""
+        """Its inputs, and the plain data between them, by where they stand: "weights.0.tensors".
+
+        They are found anew each time. Keeping them would cost a large no-op a tenth more memory.
+        """
         leaves: dict[str, Any] = {}
-        for name, value in _items(self.args):
-            _add_leaves(leaves, name, value)
+        _add_leaves(leaves, "", self.args)
         for glob in self.depends:
             leaves[f"depends:{glob.pattern}"] = glob
         return leaves
@@ -245,14 +247,15 @@ def substitute(value: Any, values: Mapping[str, Any], where: str = "") -> Any:
 
 
 def _add_leaves(leaves: dict[str, Any], where: str, value: Any) -> None:
-    if isinstance(value, Input) or not _has_parts(value):
-        leaves[where] = value
-        return
-    if isinstance(value, StageArgs):
-        # Two classes may have the same fields, and a stage may treat them differently.
-        leaves[where] = type(value).__name__
     for key, item in _items(value):
-        _add_leaves(leaves, _below(where, key), item)
+        place = _below(where, key)
+        if isinstance(item, Input) or not _has_parts(item):
+            leaves[place] = item
+            continue
+        if isinstance(item, StageArgs):
+            # Two classes may have the same fields, and a stage may treat them differently.
+            leaves[place] = type(item).__name__
+        _add_leaves(leaves, place, item)
 
 
 def _below(where: str, key: object) -> str:

@@ -60,10 +60,10 @@ class InputResolver(Resolver):
 
     def read_set(self, action: Action, earlier: Mapping[str, str]) -> ReadSet:
         """The present values of an earlier run's reads. One that cannot be told yet keeps its old value."""
-        values: ReadSet = {}
+        values, leaves = ReadSet(), action.leaves
         for read in map(parse_read, earlier):
             if isinstance(read, MemberRead):
-                values[read] = self._member(action, *read.parts) or earlier[read]
+                values[read] = self._member(leaves, *read.parts) or earlier[read]
             else:
                 values[read] = read.value(self.snapshot)
         return values
@@ -72,8 +72,8 @@ class InputResolver(Resolver):
         """The `data` of a known output's bundle."""
         return dict(json.loads(self._derived(output, "data", lambda bundle: json.dumps(bundle.data)) or "{}"))
 
-    def _member(self, action: Action, where: str, member: str | None) -> str | None:
-        output = output_of(action.leaves.get(where))
+    def _member(self, leaves: Mapping[str, object], where: str, member: str | None) -> str | None:
+        output = output_of(leaves.get(where))
         if output is None or member is None:
             return self.hash_of(output) if output else None
         return self._derived(output, f"member:{member}", lambda bundle: bundle.member_hash(member))

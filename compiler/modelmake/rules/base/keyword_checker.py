@@ -10,6 +10,7 @@ from modelmake.core.base.errors import UsageError, suggest
 from modelmake.core.inputs.config.limits import check_limits
 
 T = TypeVar("T")
+_SCALARS = {type(None), bool, int, float, str, bytes}
 
 
 def as_list(value: object) -> list[Any]:
@@ -56,15 +57,15 @@ class KeywordChecker(ABC):
         return self._copy(keyword, value)
 
     def _copy(self, keyword: str, value: Any) -> Any:
-        if value is None or type(value) in (bool, int, float, str, bytes) or isinstance(value, date | time):
+        if type(value) in _SCALARS or isinstance(value, (date, time)):
             return value
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
-        if isinstance(value, Mapping):
+        if isinstance(value, (dict, Mapping)):  # The first test is much quicker.
             return {self._copy(keyword, k): self._copy(f"{keyword}[{k!r}]", v) for k, v in value.items()}
         if isinstance(value, list | tuple):
             items = [self._copy(f"{keyword}[{index}]", item) for index, item in enumerate(value)]
             return items if isinstance(value, list) else tuple(items)
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
         raise self.error(
             f"{keyword} is a {type(value).__name__}, which cannot be part of a key.\n"
             "Use numbers, strings, lists and dicts, and make other objects from them in your own code."

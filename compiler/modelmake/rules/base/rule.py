@@ -95,6 +95,8 @@ class ProjectScope:
     locator: Locator
     origin: str | None = None
     """The origin to name in errors in place of a rules file, such as "command line"."""
+    code: dict[str, Code] = field(default_factory=dict)
+    """The references to code that have been checked. Thousands of targets may share one."""
 
     @cached_property
     def prefix(self) -> str:
@@ -211,17 +213,10 @@ class Rule(KeywordChecker):
 
     def code(self, keyword: str, reference: object) -> Code:
         """A reference to the user's code: "file.py:name" or "package.module:name"."""
-        place, _, name = str(reference).rpartition(":")
-        is_file = place.lower().endswith(".py")
-        words = name.split(".") + ([] if is_file else place.split("."))
-        if not isinstance(reference, str) or not all(word.isidentifier() for word in words):
-            raise self.error(f'{keyword} must be "file.py:name" or "package.module:name", not {reference!r}.')
-        if not is_file:
-            return Code(reference, None)
-        file = self.path(keyword, place)
-        if not is_plain(place):
-            place = self._from_project(file)
-        return Code(f"{place}:{name}", file)
+        known = self.scope.code
+        if not isinstance(reference, str) or reference not in known:
+            known[str(reference)] = self._parse_code(keyword, reference)
+        return known[str(reference)]
 
     def script(self, keyword: str, value: object) -> Code:
         """A file or folder of the user's code. The stage's imports from it are recorded as it runs."""
@@ -238,6 +233,19 @@ class Rule(KeywordChecker):
                 f'it needs {" and ".join(missing)}, from the extra "{extra}".\n'
                 f'In a clone of modelmake, run: pip install ".[{extra}]"'
             )
+
+    def _parse_code(self, keyword: str, reference: object) -> Code:
+        place, _, name = str(reference).rpartition(":")
+        is_file = place.lower().endswith(".py")
+        words = name.split(".") + ([] if is_file else place.split("."))
+        if not isinstance(reference, str) or not all(word.isidentifier() for word in words):
+            raise self.error(f'{keyword} must be "file.py:name" or "package.module:name", not {reference!r}.')
+        if not is_file:
+            return Code(reference, None)
+        file = self.path(keyword, place)
+        if not is_plain(place):
+            place = self._from_project(file)
+        return Code(f"{place}:{name}", file)
 
     def _from_project(self, path: str) -> str:
         return path if os.path.isabs(path) else os.path.relpath(path, self.scope.project)
@@ -262,7 +270,7 @@ class Rule(KeywordChecker):
 
 def _caller(root: Path) -> str:
     """The file and line that called the rule."""
-    frame = sys._getframe()
+    frame = sys._getframe(2)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("modelmake."):
         frame = frame.f_back
     return f"{_spelled(root, frame.f_code.co_filename)}:{frame.f_lineno}"

@@ -19,7 +19,7 @@ def check_limits(value: object) -> None:
         for item in level:
             if isinstance(item, set):
                 raise ValueError("it holds a set, whose order is not defined.\nUse a list.")
-            if isinstance(item, dict | list | tuple):
+            if isinstance(item, (dict, list, tuple)):
                 below += item.values() if isinstance(item, dict) else item
                 if count + len(below) > MAX_VALUES:
                     raise ValueError(TOO_MANY)
