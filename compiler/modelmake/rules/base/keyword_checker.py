@@ -7,7 +7,7 @@ from datetime import date, time
 from typing import Any, TypeVar
 
 from modelmake.core.base.errors import UsageError, suggest
-from modelmake.core.inputs.config.limits import check_limits
+from modelmake.core.inputs.config.limits import MAX_VALUES, check_limits
 
 T = TypeVar("T")
 _SCALARS = {type(None), bool, int, float, str, bytes}
@@ -50,6 +50,9 @@ class KeywordChecker(ABC):
 
     def plain(self, keyword: str, value: Any) -> Any:
         """A deep copy of `value`, which must be plain data: numbers, strings, dates, lists and dicts."""
+        is_small_dict = type(value) is dict and len(value) <= MAX_VALUES
+        if is_small_dict and _SCALARS.issuperset(map(type, (*value, *value.values()))):
+            return dict(value)  # The usual case needs no walk.
         try:
             check_limits(value)
         except ValueError as error:
@@ -59,7 +62,7 @@ class KeywordChecker(ABC):
     def _copy(self, keyword: str, value: Any) -> Any:
         if type(value) in _SCALARS or isinstance(value, (date, time)):
             return value
-        if isinstance(value, (dict, Mapping)):  # The first test is much quicker.
+        if isinstance(value, Mapping):
             return {self._copy(keyword, k): self._copy(f"{keyword}[{k!r}]", v) for k, v in value.items()}
         if isinstance(value, list | tuple):
             items = [self._copy(f"{keyword}[{index}]", item) for index, item in enumerate(value)]

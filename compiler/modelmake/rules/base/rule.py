@@ -62,7 +62,7 @@ class Target:
         return TargetFile(self, os.fspath(name))
 
 
-@dataclass(frozen=True)
+@frozen
 class TargetFile:
     """A file, or a folder, among a target's outputs."""
 
