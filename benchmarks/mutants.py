@@ -23,7 +23,7 @@ from benchmarks.sources import PROJECTS
 
 PRECISIONS = ("float", "fp16", "int8-dynamic", "int8")
 CHANGED = 0.05
-"""A mutant counts if it changes this share of the undamaged artifact's decisions."""
+"""The share of changed decisions that parts gross damage from slight damage in the table."""
 CHECKS = ("modelmake", "allclose", "cosine")
 
 
@@ -124,11 +124,14 @@ def measure(folder: Path, tasks: Sequence[str], seeds: range) -> list[Artifact]:
 
 
 def table(artifacts: Sequence[Artifact]) -> str:
-    counted = [a for a in artifacts if a.changed >= CHANGED]
+    mutants = [a for a in artifacts if a.changed]
     groups = {
-        f"mutants that change {CHANGED:.0%} of the decisions or more": counted,
-        **{f"of those, {kind}": [a for a in counted if a.precision == kind] for kind in PRECISIONS},
-        "mutants that change fewer": [a for a in artifacts if 0 < a.changed < CHANGED],
+        "mutants that change any decision": mutants,
+        **{f"of those, {kind}": [a for a in mutants if a.precision == kind] for kind in PRECISIONS},
+        f"those that change {CHANGED:.0%} of the decisions or more": [
+            a for a in mutants if a.changed >= CHANGED
+        ],
+        "those that change fewer": [a for a in mutants if a.changed < CHANGED],
         "undamaged artifacts": [a for a in artifacts if not a.changed],
     }
     lines = [f"| not passed | of | {' | '.join(CHECKS)} |", "|---|--:|--:|--:|--:|"]
