@@ -20,6 +20,8 @@ MODELS = """
 import torch
 from torch import nn
 
+from tests.stages.custom_operator import double
+
 class Plain(nn.Module):
     def __init__(self):
         super().__init__()
@@ -52,11 +54,6 @@ class RunningProduct(nn.Module):
     def forward(self, x):
         return x.cumprod(0)
 
-@torch.library.custom_op("private_names::double", mutates_args=())
-def double(x: torch.Tensor) -> torch.Tensor:
-    return x * 2
-
-double.register_fake(torch.empty_like)
 TABLE = {double: lambda x: x + x}
 
 class Custom(nn.Module):
@@ -84,6 +81,7 @@ def export(job, tmp_path, monkeypatch):
 
     from modelmake.stages.export import trace, translations
     from modelmake.stages.torch.checkpoint import stage
+    from tests.stages import custom_operator  # noqa: F401  (If net.py imported it first, it would be unloaded.)
 
     monkeypatch.chdir(tmp_path)
     Path("net.py").write_text(MODELS)
