@@ -23,7 +23,7 @@ from benchmarks.sources import PROJECTS
 
 PRECISIONS = ("float", "fp16", "int8-dynamic", "int8")
 CHANGED = 0.05
-"""The share of changed decisions that parts gross damage from slight damage in the table."""
+"""Mutants that change at least this share of the decisions get a row of their own in the table."""
 CHECKS = ("modelmake", "allclose", "cosine")
 
 

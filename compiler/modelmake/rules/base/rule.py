@@ -95,8 +95,8 @@ class ProjectScope:
     locator: Locator
     origin: str | None = None
     """The origin to name in errors in place of a rules file, such as "command line"."""
-    code: dict[str, Code] = field(default_factory=dict)
-    """The references to code that have been checked. Thousands of targets may share one."""
+    parsed_code: dict[str, Code] = field(default_factory=dict)
+    """Each reference such as "tools/x.py:fn", parsed once. Thousands of targets may share one."""
 
     @cached_property
     def prefix(self) -> str:
@@ -213,10 +213,10 @@ class Rule(KeywordChecker):
 
     def code(self, keyword: str, reference: object) -> Code:
         """A reference to the user's code: "file.py:name" or "package.module:name"."""
-        known = self.scope.code
-        if not isinstance(reference, str) or reference not in known:
-            known[str(reference)] = self._parse_code(keyword, reference)
-        return known[str(reference)]
+        if isinstance(reference, str) and reference in self.scope.parsed_code:
+            return self.scope.parsed_code[reference]
+        code = self.scope.parsed_code[str(reference)] = self._parse_code(keyword, reference)
+        return code
 
     def script(self, keyword: str, value: object) -> Code:
         """A file or folder of the user's code. The stage's imports from it are recorded as it runs."""
@@ -270,7 +270,7 @@ class Rule(KeywordChecker):
 
 def _caller(root: Path) -> str:
     """The file and line that called the rule."""
-    frame = sys._getframe(2)
+    frame = sys._getframe(2)  # The rule function: it called `Rule`, which called this.
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("modelmake."):
         frame = frame.f_back
     return f"{_spelled(root, frame.f_code.co_filename)}:{frame.f_lineno}"
