@@ -8,6 +8,7 @@ class WebFileArgs(StageArgs):
     """Downloads a file from a URL."""
 
     stage = "modelmake.stages.download.web:run"
+    contract = 1
 
     url: str
     label: str
@@ -22,6 +23,7 @@ class HubPinArgs(StageArgs):
     """Resolves a revision on the Hugging Face hub to a commit."""
 
     stage = "modelmake.stages.download.hub:pin"
+    contract = 1
 
     repository: str
     revision: str | None
@@ -32,6 +34,7 @@ class HubFileArgs(StageArgs):
     """Downloads one file from the hub."""
 
     stage = "modelmake.stages.download.hub:file"
+    contract = 1
 
     repository: str
     commit: Bundle
@@ -43,6 +46,7 @@ class HubSnapshotArgs(StageArgs):
     """Downloads the files that `from_pretrained` needs."""
 
     stage = "modelmake.stages.download.hub:snapshot"
+    contract = 1
 
     repository: str
     commit: Bundle

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from modelmake.core.base.hashing import encode, hash_json
 from modelmake.core.inputs.keys import InputValue, InputValues
 from modelmake.core.inputs.reads import parse_read
-from modelmake.core.inputs.reads.code import ModelmakeRead, PythonRead
+from modelmake.core.inputs.reads.code import PythonRead
 from modelmake.core.remote.blob_format import LARGEST_DOCUMENT, PackedBundles, RemotePart, part_from, require
 from modelmake.core.remote.client import FORMAT
 from modelmake.core.store.records import ReadSet, Record, bounded
@@ -101,7 +101,7 @@ def public_inputs(inputs: InputValues) -> InputValues:
 def read_set_from(document: Any, root: str) -> ReadSet:
     """A read set from the remote. This machine will make those reads, so each must be harmless."""
     read_set = _texts(document)
-    require({PythonRead.of(), ModelmakeRead.of()} <= read_set.keys())
+    require(PythonRead.of() in read_set)
     require(all(parse_read(read).is_harmless(root) for read in read_set))
     return read_set
 
