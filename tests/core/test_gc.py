@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import time
 
 import pytest
@@ -73,6 +74,30 @@ def test_gc_by_age_and_then_of_everything(three):
     assert three.build().ran() == []
     three.compile("clean")
     assert len(three.build().ran()) == 3
+
+
+@pytest.mark.parametrize("limit", [("--max-size", "2.5MB"), ("--older-than", "30d")])
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_what_is_dated_in_the_future_goes_first(three, tmp_path, monkeypatch, limit, is_remote):
+    folder = tmp_path / "remote" if is_remote else three.store
+    if is_remote:
+        monkeypatch.setenv("MODELMAKE_REMOTE", str(folder))
+    three.build("a")
+    age(folder, -365)
+    three.build("b", "c")
+    cache(three, "gc", *limit, *["--remote"] * is_remote)
+    assert three.clone(share_store=not is_remote).build().ran() == ["a:custom"]
+
+
+def test_a_small_file_counts_as_the_blocks_that_it_takes(project):
+    store = Store(project.store)
+    for number in range(300):
+        store.put(b"%d" % number)
+    du = subprocess.run(["du", "-k", *store.entries("blobs")], capture_output=True, text=True, check=True)
+    on_disk = sum(int(line.split()[0]) for line in du.stdout.splitlines()) * 1024
+    assert cache(project, "stats")["size"] == on_disk <= store.added
+    local_store.enforce_bound(store, on_disk // 2)
+    assert store.entries("blobs") == []
 
 
 def test_a_blob_stays_while_any_kept_record_names_it(three):

@@ -16,6 +16,8 @@ FORMAT = 1
 
 # Content up to this size is hashed before anything is written, in case the store has it already.
 _HELD_IN_MEMORY = 16 << 20
+# The most that a file takes on the usual file systems beyond its size.
+_BLOCK = 4096
 
 
 class Store:
@@ -26,7 +28,7 @@ class Store:
         self.root = folder / f"v{FORMAT}"
         self.temporary = temporary or self.root / "tmp"
         self.added = 0
-        """An upper estimate of the bytes that this object, and the workers of its build, have added."""
+        """An upper estimate of the disk space that this object, and the workers of its build, have filled."""
 
     def path(self, section: str, name: str) -> Path:
         return self.root.joinpath(section, name[:2], name)
@@ -57,7 +59,7 @@ class Store:
             blob = _write_hashing(temporary, chunks, 0o666)
             if not self._reuse(blob.hash):
                 _move(temporary, self.path("blobs", blob.hash))
-                self.added += blob.size
+                self.added += blob.size + _BLOCK
         return StoredFile((blob,))
 
     def put_file(self, path: StrPath, offset: int = 0, size: int | None = None) -> StoredFile:
@@ -68,6 +70,11 @@ class Store:
         encoded = bundle.encode()
         self.put(encoded)
         return hash_bytes(encoded)
+
+    def count_as_added(self, bundles: Iterable[str]) -> None:
+        """Add to `added` the outputs that a worker has stored."""
+        for bundle in map(self.bundle, bundles):
+            self.added += len(bundle.encode()) + _BLOCK + sum(blob.size + _BLOCK for blob in bundle.blobs())
 
     def bundle(self, name: str) -> Bundle:
         return Bundle.decode(b"".join(self._blob_chunks(name)))
@@ -92,13 +99,16 @@ class Store:
         return self.path("blobs", blob.hash)
 
     def extract(self, files: Mapping[str, StoredFile], folder: Path) -> dict[str, str]:
-        """Copy files out into `folder`, and return the hash of each."""
+        """Copy files and empty folders out into `folder`, and return the hash of each file."""
         hashes = {}
         folder.mkdir(parents=True, exist_ok=True)
         for name, file in files.items():
             if not stays_inside(name):
                 raise StageError(f'refusing to write "{name}": a stored file must stay inside its folder')
             path = folder / name
+            if name.endswith("/"):
+                path.mkdir(parents=True, exist_ok=True)
+                continue
             path.parent.mkdir(parents=True, exist_ok=True)
             hashes[name] = _write_hashing(path, self.chunks(file), 0o777 if file.executable else 0o666).hash
         return hashes
@@ -117,7 +127,7 @@ class Store:
         with self._temporary_file() as temporary:
             temporary.write_bytes(data)
             _move(temporary, path)
-        self.added += len(data)
+        self.added += len(data) + _BLOCK
 
     def _reuse(self, name: str) -> bool:
         """Whether the store has a blob. It is touched, so that garbage collection waits for its record."""
@@ -151,8 +161,8 @@ class Store:
 
 
 def stays_inside(name: str) -> bool:
-    """Whether a file name is relative and cannot lead out of its folder."""
-    return "\0" not in name and {"", ".", ".."}.isdisjoint(name.split("/"))
+    """Whether the name of a file or an empty folder is relative, and cannot lead out of its folder."""
+    return "\0" not in name and {"", ".", ".."}.isdisjoint(name.removesuffix("/").split("/"))
 
 
 def touch(path: Path) -> None:

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+# How far a file server's clock may be ahead of ours.
+_CLOCK_SKEW = 300
+
 
 class Item(NamedTuple):
     """Something that is kept or dropped whole: a file, and those that it needs, which others may share."""
@@ -42,13 +45,13 @@ class Inventory:
 
     @property
     def size(self) -> int:
-        return sum(status.st_size for status in self.files.values())
+        return sum(map(disk_size, self.files.values()))
 
     def collect(self, max_size: int | None, max_age: float | None) -> Collected:
         kept = self._kept(max_size, max_age)
         # Records go before what they name, so that stopping half-way leaves none that cannot be restored.
         doomed = dict.fromkeys(p for p in (*(i.path for i in self.items), *self.files) if p not in kept)
-        removed = [self.files[path].st_size for path in doomed if self._remove(path)]
+        removed = [disk_size(self.files[path]) for path in doomed if self._remove(path)]
         return Collected(len(removed), sum(removed), self.size - sum(removed))
 
     def _kept(self, max_size: int | None, max_age: float | None) -> set[Path]:
@@ -56,20 +59,20 @@ class Inventory:
         kept = {
             path
             for path, status in self.files.items()
-            if status.st_mtime >= (self.busy_since if path in needed else self.loose_since)
+            if last_used(status) >= (self.busy_since if path in needed else self.loose_since)
         }
-        size = sum(self.files[path].st_size for path in kept)
+        size = sum(disk_size(self.files[path]) for path in kept)
         oldest = 0.0 if max_age is None else time.time() - max_age
         for item in sorted(self.items, key=lambda item: (self._is_busy(item), item.used), reverse=True):
             added = {path for path in (item.path, *item.needs) if path in self.files} - kept
-            size += sum(self.files[path].st_size for path in added)
+            size += sum(disk_size(self.files[path]) for path in added)
             if not self._is_busy(item) and (item.used < oldest or (max_size is not None and size > max_size)):
                 break
             kept |= added
         return kept
 
     def _is_busy(self, item: Item) -> bool:
-        return item.in_use or self.files[item.path].st_mtime >= self.busy_since
+        return item.in_use or last_used(self.files[item.path]) >= self.busy_since
 
     def _remove(self, path: Path) -> bool:
         """Remove a file, unless a build has used it since it was listed."""
@@ -78,6 +81,16 @@ class Inventory:
                 path.unlink()
                 return True
         return False
+
+
+def disk_size(status: os.stat_result) -> int:
+    """The space that a file takes, in whole blocks. Some file systems count those only after a while."""
+    return max(status.st_blocks * 512, status.st_size)
+
+
+def last_used(status: os.stat_result) -> float:
+    """When a file was last written or used. A date in the future is wrong, and counts as the oldest."""
+    return status.st_mtime if status.st_mtime <= time.time() + _CLOCK_SKEW else 0
 
 
 def statuses(paths: Iterable[Path]) -> dict[Path, os.stat_result]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from modelmake.core.base.errors import DamageError
 from modelmake.core.base.locks import is_locked
 from modelmake.core.base.scratch import sweep
-from modelmake.core.cache.gc.inventory import Collected, Inventory, Item, statuses
+from modelmake.core.cache.gc.inventory import Collected, Inventory, Item, disk_size, last_used, statuses
 from modelmake.core.cache.gc.usage import uses
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.records import load_entry
@@ -24,11 +24,11 @@ _SHARE_KEPT = 0.9
 
 def inventory(store: Store) -> Inventory:
     now = time.time()
-    notes = list(uses(store))
+    notes = sorted(uses(store), key=lambda use: last_used(use.status))
     owners = statuses(lock for lock in (store.root / "tmp").glob("*.lock") if is_locked(lock))
-    starts = [*(use.time for use in notes if use.running), *(status.st_mtime for status in owners.values())]
-    busy_since = min([now, *starts]) - _TICK
-    used = {record: use.time for use in sorted(notes, key=lambda use: use.time) for record in use.records}
+    running = [*(use.status for use in notes if use.running), *owners.values()]
+    busy_since = min([now, *(status.st_mtime for status in running)]) - _TICK
+    used = {record: last_used(use.status) for use in notes for record in use.records}
     in_use = {record for use in notes if use.running for record in use.records}
 
     records = statuses(store.entries("records"))
@@ -51,11 +51,13 @@ def inventory(store: Store) -> Inventory:
             yield from (store.path("blobs", blob[0]) for _, blob in load_entry(store, "reads", key) or ())
 
     items = [
-        Item(path, max(status.st_mtime, used.get(path.name, 0)), list(needs(path.name)), path.name in in_use)
+        Item(
+            path, max(last_used(status), used.get(path.name, 0)), list(needs(path.name)), path.name in in_use
+        )
         for path, status in records.items()
     ]
     items += [
-        Item(path, status.st_mtime, [path.with_suffix(".version")], is_locked(path.with_suffix(".lock")))
+        Item(path, last_used(status), [path.with_suffix(".version")], is_locked(path.with_suffix(".lock")))
         for path, status in downloads.items()
     ]
     return Inventory(store.folder, files, items, len(records), busy_since, busy_since)
@@ -81,10 +83,10 @@ def enforce_bound(store: Store, bound: int) -> None:
         with open(size_file, "ab") as file:
             file.write(b"%d\n" % store.added)
         os.utime(size_file, ns=(status.st_atime_ns, status.st_mtime_ns))
-        if time.time() - status.st_mtime < _DAY and sum(map(int, size_file.read_bytes().split())) <= bound:
+        if time.time() - last_used(status) < _DAY and sum(map(int, size_file.read_bytes().split())) <= bound:
             return
     with suppress(OSError):
-        size = sum(status.st_size for status in statuses(store.root.glob("*/*/*")).values())
+        size = sum(map(disk_size, statuses(store.root.glob("*/*/*")).values()))
         if size > bound:
             collect(store, int(bound * _SHARE_KEPT), None)
         else:
@@ -102,5 +104,5 @@ def _remove_leftovers(store: Store) -> None:
     notes = [use.path for use in uses(store) if not use.records]
     locks = [*store.entries("locks"), *store.root.glob("partial/*.lock")]
     for path, status in statuses([*notes, *locks, *store.root.glob("tmp/*")]).items():
-        if time.time() - status.st_mtime > _DAY and not is_locked(path):
+        if time.time() - last_used(status) > _DAY and not is_locked(path):
             path.unlink(missing_ok=True)

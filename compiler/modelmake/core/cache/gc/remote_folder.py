@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from modelmake.core.base.hashing import hash_json
-from modelmake.core.cache.gc.inventory import Inventory, Item, statuses
+from modelmake.core.cache.gc.inventory import Inventory, Item, last_used, statuses
 from modelmake.core.remote import record_format
 from modelmake.core.remote.blob_format import MALFORMED
 from modelmake.core.remote.client import path_of
@@ -36,9 +36,9 @@ def inventory(folder: Path) -> Inventory:
             yield from (folder / path_of("data", part.digest) for part in parts)
 
     files = records | latest | reads | data
-    items = [Item(p, files[p].st_mtime, list(needs(p.name))) for p in filter(_is_in_place, records)]
+    items = [Item(p, last_used(files[p]), list(needs(p.name))) for p in filter(_is_in_place, records)]
     count = len(items)
-    items += [Item(path, files[path].st_mtime) for path in filter(_is_in_place, latest)]
+    items += [Item(path, last_used(files[path])) for path in filter(_is_in_place, latest)]
     return Inventory(folder, files, items, count, now, now - _LONGEST_UPLOAD)
 
 

@@ -20,10 +20,10 @@ from modelmake.core.store.index import Index
 
 
 class Use(NamedTuple):
-    """One note: when its build last started, whether it is running, and the records that it uses."""
+    """One note: its file, dated at its build's last start, whether that is running, and its records."""
 
     path: Path
-    time: float
+    status: os.stat_result
     running: bool
     records: Sequence[str]
 
@@ -46,7 +46,7 @@ def using(store: Store, state_folder: Path, targets: Sequence[TargetNode]) -> It
 def uses(store: Store) -> Iterator[Use]:
     for path in store.entries("uses"):
         with suppress(OSError):
-            yield Use(path, path.stat().st_mtime, is_locked(path), _records(path))
+            yield Use(path, path.stat(), is_locked(path), _records(path))
 
 
 def _records(note: Path) -> list[str]:
