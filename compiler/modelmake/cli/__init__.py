@@ -73,6 +73,7 @@ def program(context: click.Context, folder: Path) -> None:
 def main() -> NoReturn:
     # Nearly all that a build makes lives to its end, so looking for garbage among it is time lost.
     gc.set_threshold(1_000_000)
+    terminal.open_closed_streams()
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

@@ -9,6 +9,8 @@ from modelmake.cli.completion import target_argument
 from modelmake.core.worker.protocol import LOG_FILE
 from modelmake.workspace.workspace import Workspace
 
+_CHARACTERS_AT_ONCE = 1 << 16
+
 
 @click.command("log", epilog="Example: compile log resnet")
 @target_argument
@@ -32,5 +34,14 @@ def command(folder: Path, target: str, only_path: bool) -> None:
         )
     for file in files:
         terminal.say(f"== {file.parent.name} ==")
-        if text := file.read_text(errors="replace").rstrip():
-            terminal.say(text)
+        _print(file)
+
+
+def _print(log: Path) -> None:
+    """Print a log of any size in constant memory, and end its last line."""
+    last = "\n"
+    with log.open(errors="replace") as file:
+        while text := file.read(_CHARACTERS_AT_ONCE):
+            terminal.say(last := text, end="")
+    if not last.endswith("\n"):
+        terminal.say("")

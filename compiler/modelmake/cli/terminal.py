@@ -18,8 +18,21 @@ json_option = click.option(
 )
 
 
-def say(text: str) -> None:
-    _write(sys.stdout, printable(text))
+def open_closed_streams() -> None:
+    """Put the null device in place of a standard stream that the caller closed, as `>&-` does.
+
+    Otherwise the next file to be opened would get the stream's number, and with it all that is printed.
+    """
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            stream = open(os.devnull, mode)  # noqa: SIM115  (it stays open to the end)
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
+            setattr(sys, f"__{name}__", stream)
+
+
+def say(text: str, end: str = "\n") -> None:
+    _write(sys.stdout, printable(text), end)
 
 
 def note(text: str) -> None:
@@ -96,12 +109,15 @@ def stdout_reserved() -> Iterator[None]:
         os.close(saved)
 
 
-def _write(stream: TextIO, text: str) -> None:
+def _write(stream: TextIO, text: str, end: str = "\n") -> None:
     encoding = stream.encoding or "utf-8"
     try:
-        stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + end)
         stream.flush()
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. The build need not fail for that.
+    except OSError as error:
+        # Later writes would fail in the same way, the report of this error among them.
         with suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        # A reader may go, as `head` does. The build need not fail for that.
+        if not isinstance(error, BrokenPipeError):
+            raise
