@@ -111,6 +111,22 @@ def test_it_survives_broken_edits(copying, watch):
         assert watching.build().ok
 
 
+@pytest.mark.parametrize("around", ["nothing", "settings", "another workspace"])
+def test_it_survives_a_rules_folder_that_is_gone_for_a_while(copying, watch, around):
+    if around == "settings":
+        copying.write("pyproject.toml", "[tool.modelmake]")
+    elif around == "another workspace":
+        copying.write("../rules/main.py", "import modelmake\nmodelmake.command('b', ['touch', '{out}/b'])")
+    watching = watch()
+    assert watching.build().ok
+    (copying / "rules").rename(copying / "away")
+    assert "there is no project" in watching.build().error
+    copying.write("in.txt", "two")
+    (copying / "away").rename(copying / "rules")
+    assert watching.build().statuses == {"a": "built"}
+    assert copying.path("a", "text").read_text() == "hello two!"
+
+
 def test_a_mistyped_target_ends_it(copying):
     assert 'Did you mean "a"' in copying.compile("watch", "aa", status=2).stderr
 

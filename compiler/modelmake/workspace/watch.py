@@ -17,6 +17,7 @@ from modelmake.core.worker.pool import Pool
 from modelmake.workspace import lockfile
 from modelmake.workspace.rules_reads import track_rules
 from modelmake.workspace.run_build import run_build
+from modelmake.workspace.settings import no_project
 from modelmake.workspace.watched_reads import TOOLCHAIN, WatchedReads
 from modelmake.workspace.workspace import Workspace
 
@@ -31,7 +32,8 @@ class Watch:
         self._patterns = patterns
         self._options = options
         self._tell = tell
-        self._context = Workspace(start).context
+        workspace = Workspace(start)
+        self._context, self._projects = workspace.context, workspace.settings.projects
         self._watched = WatchedReads(self._context)
         self._watched.add(TOOLCHAIN)
         self._toolchain = dict(self._watched.states)
@@ -46,8 +48,7 @@ class Watch:
         watched.states |= self._toolchain
         watched.add([FileRead.of("pyproject.toml"), FileRead.of(lockfile.NAME)])
         with _as_in_a_new_process():
-            workspace = Workspace(self._start)
-            self._context = workspace.context
+            workspace = self._load()
             with workspace.build(self._select(workspace), self._options, listener, self._pool) as build:
                 actions = [action for node in build.targets for action in node.actions]
                 watched.wait_for_writers(declared := watched.declared(actions), self._tell)
@@ -69,9 +70,22 @@ class Watch:
         gc.collect()
         return self._watched.wait_for_change(self._tell)
 
+    def _load(self) -> Workspace:
+        """The workspace as it is now. A `rules/` folder can be gone for a moment, as in a rebase."""
+        self._watch_rules()
+        workspace, root = Workspace(self._start), self._context.root
+        # Without `rules/`, the search for the workspace goes on upward, and may find another.
+        if workspace.root in root.parents and not (root / "rules").is_dir():
+            raise no_project(root)
+        self._context, self._projects = workspace.context, workspace.settings.projects
+        self._watch_rules()
+        return workspace
+
+    def _watch_rules(self) -> None:
+        reads = (GlobRead.of(os.path.normpath(f"{p}/rules/*.[pP][yY]")) for p in (".", *self._projects))
+        self._watched.add([read for read in reads if read not in self._watched.states])
+
     def _select(self, workspace: Workspace) -> list[TargetNode]:
-        projects = (".", *workspace.settings.projects)
-        self._watched.add(GlobRead.of(os.path.normpath(f"{p}/rules/*.[pP][yY]")) for p in projects)
         reads = track_rules(workspace)
         try:
             return workspace.targets.select(self._patterns)
