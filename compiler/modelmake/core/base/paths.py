@@ -36,18 +36,26 @@ def workspace_path(root: Path, path: StrPath) -> str:
     return ("/".join(parts) or ".") if inside else "/" + "/".join(parts)
 
 
-def files_under(
+def files_under(folder: StrPath, skip: Container[str] = ("__pycache__",)) -> Iterator[str]:
+    """The files below `folder`, relative to it, in name order and through links."""
+    return (name for name in entries_under(folder, skip) if not name.endswith("/"))
+
+
+def entries_under(
     folder: StrPath, skip: Container[str] = ("__pycache__",), _ancestors: tuple[object, ...] = ()
 ) -> Iterator[str]:
-    """The files below `folder`, relative to it, in name order and through links."""
+    """Like `files_under`, but also the empty folders, whose names end in "/"."""
     status = os.stat(folder)
     if (identity := (status.st_dev, status.st_ino)) in _ancestors:
         return
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+    entries = [e for e in os.scandir(folder) if e.is_file() or (e.is_dir() and e.name not in skip)]
+    if _ancestors and not entries:
+        yield ""
+    for entry in sorted(entries, key=lambda entry: entry.name):
         if entry.is_file():
             yield entry.name
-        elif entry.is_dir() and entry.name not in skip:
-            inner = files_under(entry.path, skip, (*_ancestors, identity))
+        else:
+            inner = entries_under(entry.path, skip, (*_ancestors, identity))
             yield from (f"{entry.name}/{name}" for name in inner)
 
 

@@ -1,4 +1,8 @@
-"""Puts a finished folder in place of another, so that a reader or a crash sees one or the other whole."""
+"""Puts a finished folder in place of another, so that a reader or a crash sees one or the other whole.
+
+Overlay file systems refuse with EXDEV to rename a folder of a lower layer, such as one that came with a
+Docker image. It has to be removed where it is, so there a reader can see part of it. A crash is still repaired.
+"""
 
 import ctypes
 import errno
@@ -11,6 +15,8 @@ from modelmake.core.base.scratch import remove
 
 _AT_FDCWD = -100
 _EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP
+# Marks a new folder that waits for the old one to be removed. `quote` leaves none in a name.
+_WAITING = "+"
 
 
 def swap(new: Path, name: str, outputs: Path, aside: Path) -> None:
@@ -21,23 +27,35 @@ def swap(new: Path, name: str, outputs: Path, aside: Path) -> None:
         new.rename(place)
     elif not exchange(new, place):
         aside.mkdir(exist_ok=True)
-        place.rename(aside / quote(name, safe=""))
+        quoted = quote(name, safe="")
         try:
+            _moved(place, aside / quoted)
+            # EXDEV can also mean that `place` is on another disk. Then this fails too, and nothing is lost.
             new.rename(place)
+        except OSError as error:
+            if error.errno != errno.ENOTEMPTY:
+                raise
+            new.rename(aside / f"{_WAITING}{quoted}")
         finally:
             repair(outputs, aside)
 
 
+def discard(folder: Path, unused: Path) -> None:
+    """Remove a folder. It is first moved to the path `unused`, so that half of it is never left."""
+    remove(unused if _moved(folder, unused) else folder)
+
+
 def repair(outputs: Path, aside: Path) -> None:
-    """Finish or undo a swap that was made of two renames."""
-    for old in aside.glob("*"):
-        place = outputs / unquote(old.name)
-        if old.name.startswith(".") or place.exists():
-            # Renamed first, so that half a folder is never taken for the old one.
-            remove(old.rename(aside / f".{os.urandom(8).hex()}"))
-        else:
-            place.parent.mkdir(parents=True, exist_ok=True)
-            old.rename(place)
+    """Finish or undo a swap that took several steps."""
+    for folder in list(aside.glob("*")):
+        place = outputs / unquote(folder.name.removeprefix(_WAITING))
+        if folder.name.startswith(_WAITING):
+            remove(place)
+        elif folder.name.startswith(".") or place.exists():
+            discard(folder, aside / f".{os.urandom(8).hex()}")
+            continue
+        place.parent.mkdir(parents=True, exist_ok=True)
+        folder.rename(place)
 
 
 def exchange(first: Path, second: Path) -> bool:
@@ -50,6 +68,17 @@ def exchange(first: Path, second: Path) -> bool:
     else:
         return False
     code = ctypes.get_errno()
-    if failed and code not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+    if failed and code not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EXDEV):
         raise OSError(code, os.strerror(code), str(second))
     return not failed
+
+
+def _moved(folder: Path, destination: Path) -> bool:
+    """Rename a folder. False if it is in a lower layer."""
+    try:
+        folder.rename(destination)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        return False
+    return True

@@ -1,6 +1,7 @@
 """The folders under `build/`: reading what one holds, and writing or removing it whole."""
 
 import os
+import stat
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -10,7 +11,7 @@ from typing import Any, TypeAlias
 from modelmake.core.base.errors import StageError
 from modelmake.core.base.hashing import hash_bytes, hash_file
 from modelmake.core.base.locks import locked
-from modelmake.core.base.paths import files_under, workspace_path
+from modelmake.core.base.paths import entries_under, files_under, workspace_path
 from modelmake.core.base.scratch import Scratch, remove
 from modelmake.core.base.stamps import backdated_stamp, settled_stamp, stamp
 from modelmake.core.build.manifest import MANIFEST, is_damaged_manifest, read_manifest
@@ -46,16 +47,15 @@ class OutputFolders:
         return workspace_path(self._context.root, self.folder(target))
 
     def files(self, target: str, bundle: str) -> Files | None:
-        """The files in the target's folder, if they are exactly those of `bundle`, less the manifest."""
+        """The files in the target's folder, if it holds exactly what `bundle` does, and the manifest."""
         entry = self._index.output(target)
         if not isinstance(entry, dict) or entry.get("bundle") != bundle or self.folder(target).is_symlink():
             return None
         files: Files = entry["files"]
         try:
-            present = set(files_under(self.folder(target), skip=())) - {MANIFEST}
+            if _layout(self.folder(target)) != entry.get("layout"):
+                return None
         except OSError:
-            return None
-        if present != files.keys():
             return None
         return files if all(self._hash(target, name) == files[name]["hash"] for name in files) else None
 
@@ -70,7 +70,9 @@ class OutputFolders:
         staged = self._scratch.new()
         try:
             hashes = self._store.extract(stored, staged)
-            files = {name: {"size": stored[name].size, "hash": hashes[name]} for name in stored}
+            files = {name: {"size": stored[name].size, "hash": hashes[name]} for name in hashes}
+            # It is read back, since some file systems keep no executable bit.
+            layout = _layout(staged)
             (staged / MANIFEST).write_bytes(text := manifest(files))
             stamps = {name: backdated_stamp(staged / name) for name in (*hashes, MANIFEST)}
             with self._exclusive():
@@ -86,7 +88,7 @@ class OutputFolders:
                 self._removals = [*filter(threading.Thread.is_alive, self._removals), removal]
         for name, value in (hashes | {MANIFEST: hash_bytes(text)}).items():
             self._index.remember(f"output:{target}/{name}", stamps[name], value)
-        self._index.save_output(target, {"bundle": bundle, "files": files})
+        self._index.save_output(target, {"bundle": bundle, "files": files, "layout": layout})
         self._index.flush()
         return files
 
@@ -147,8 +149,9 @@ class OutputFolders:
         self._scratch.close()
 
     def _discard(self, target: str) -> None:
+        from modelmake.core.build.atomic_swap import discard
 
-        remove(self.folder(target).rename(self._scratch.new()))
+        discard(self.folder(target), self._scratch.new())
         self._index.drop_output(target)
         with suppress(OSError):
             for above in Path(target).parents[:-1]:
@@ -182,3 +185,9 @@ class OutputFolders:
 
     def _exclusive(self) -> AbstractContextManager[None]:
         return locked(self._context.state_folder / "outputs.lock")
+
+
+def _layout(folder: Path) -> dict[str, bool]:
+    """The files and the empty folders in `folder`, less the manifest, and whether each is executable."""
+    names = (name for name in entries_under(folder, skip=()) if name != MANIFEST)
+    return {name: bool(os.stat(f"{folder}/{name}").st_mode & stat.S_IXUSR) for name in names}

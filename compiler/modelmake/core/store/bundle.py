@@ -32,6 +32,10 @@ class StoredFile(NamedTuple):
         return sum(piece.size if isinstance(piece, Blob) else len(piece) for piece in self.pieces)
 
 
+EMPTY_FOLDER = StoredFile(())
+"""What a bundle holds for an empty folder, under a name that ends in "/", as in a zip or tar file."""
+
+
 @frozen
 class Bundle:
     """One output of an action. Its consumers are keyed on the hash of its encoding.
