@@ -1,7 +1,7 @@
 """Puts a finished folder in place of another, so that a reader or a crash sees one or the other whole.
 
 Overlay file systems refuse with EXDEV to rename a folder of a lower layer, such as one that came with a
-Docker image. It has to be removed where it is, so there a reader can see part of it. A crash is still repaired.
+Docker image. It has to be removed where it is, so a reader can see part of it. A crash is still repaired.
 """
 
 import ctypes
