@@ -1,6 +1,6 @@
 """What commit ca1669b stored opens with today's code: store, remotes, lock file and manifests.
 
-Each record depends on the code that made it, so no build of today hits one. The tests that decode records
+Its records depend on all the code that made them, so no build of today hits one. The tests that decode them
 therefore call the store and the remote cache directly, and the others run the command.
 """
 

@@ -11,6 +11,7 @@ class CustomArgs(StageArgs):
     """Calls `function(out, **inputs, **params)`."""
 
     stage = "modelmake.stages.custom:call"
+    contract = 1
 
     function: str
     inputs: Mapping[str, Path]
@@ -21,6 +22,7 @@ class CommandArgs(StageArgs):
     """Runs a program."""
 
     stage = "modelmake.stages.custom:execute"
+    contract = 1
 
     program: Path | None
     """None if the program is one of the `inputs`."""

@@ -71,6 +71,8 @@ def _input(where: str, old: InputValue | None, new: InputValue | None) -> Iterat
         # Such an input is the value of the read of the same kind and name.
         values = (side.value if side else MISSING for side in (old, new))
         yield parse_read(f"{either.kind}:{either.name}").describe_change(*values)
+    elif either.kind == "contract":
+        yield "this release of modelmake runs it in another way"
     elif old and new and {old.kind, new.kind} <= {"data", "path"}:
         from ast import literal_eval
 

@@ -8,7 +8,7 @@ never decides that something must run: a target whose entry does not hold gets t
 import marshal
 import os
 from collections.abc import Container, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from modelmake.core.base.errors import ModelmakeError
@@ -24,6 +24,7 @@ from modelmake.core.inputs.reads import parse_read
 from modelmake.core.inputs.reads.code import ModelmakeRead
 from modelmake.core.inputs.reads.files import FileRead
 from modelmake.core.inputs.reads.members import MemberRead
+from modelmake.core.inputs.snapshot import Snapshot
 from modelmake.core.settings.options import BuildOptions
 from modelmake.core.store.records import ReadSet
 
@@ -61,8 +62,10 @@ class NoopCache:
         self._checked = checked
         self._require_verified = options.require_verified
         remote = lookup.snapshot.context.remote
+        # Any change to modelmake voids an entry, since it may plan or write a manifest in another way.
+        self._release = ModelmakeRead.of().value(lookup.snapshot)
         # An entry must not keep its results from being uploaded to a new remote.
-        self._settings = [ModelmakeRead.of().value(lookup.snapshot), remote.destination if remote else ""]
+        self._settings = [self._release, remote.destination if remote else ""]
         self._states: dict[TargetNode, str] = {}
         self._unchanged: dict[str, bool] = {}
 
@@ -93,7 +96,7 @@ class NoopCache:
         """Save the entry of a fresh target, after its sources'. `used` are those of its actions in use."""
         if any(source not in self._states for source in target.sources):
             return
-        if (reads := self._reads(target, used)) is None:
+        if (reads := self._reads(target, used)) is None or not self._ran_this_release(reads):
             return
         declaration = self._declaration(target)
         outputs = [(action.label, self.lookup.resolved[action].record.outputs) for action in used]
@@ -103,6 +106,8 @@ class NoopCache:
             if isinstance(read, FileRead):
                 taken, value = self._snapshot.stamps.get(read.name, ""), reads.pop(read)
                 files[read.name] = (taken if self._snapshot.index.memo(read, taken) == value else None, value)
+            elif isinstance(read, ModelmakeRead):
+                del reads[read]
         entry = _NoopEntry(
             declaration,
             self._states[target],
@@ -116,6 +121,17 @@ class NoopCache:
             warnings=status.warnings,
         )
         self._snapshot.index.save_noop_entry(target.name, entry, reads)
+
+    def _ran_this_release(self, reads: ReadSet) -> bool:
+        """Whether `_release` can stand for the reads of modelmake's files: none changed during the build."""
+        own = {read: value for read, value in reads.items() if isinstance(parse_read(read), ModelmakeRead)}
+        own[ModelmakeRead.of()] = self._release
+        return all(ModelmakeRead(read).value(self._end) == value for read, value in own.items())
+
+    @cached_property
+    def _end(self) -> Snapshot:
+        """A snapshot of when the build has ended."""
+        return self.lookup.resolver.renewed().snapshot
 
     def _reads(self, target: TargetNode, used: Sequence[Action]) -> ReadSet | None:
         """All that the actions read, declared or not. None if their results cannot be relied on together."""

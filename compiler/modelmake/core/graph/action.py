@@ -27,6 +27,12 @@ class StageArgs:
 
     stage: ClassVar[str]
     """The function that takes them, as "module:function". Only the outermost object needs one."""
+    contract: ClassVar[int | None] = None
+    """A version that stands for the stage's code in the key, so that its results outlive a release.
+
+    Raise it when the same arguments and reads may give other outputs than before. A stage without one is
+    keyed on the files of modelmake that it ran.
+    """
 
     def __init__(self, **fields: Any) -> None:
         vars(self).update(fields)

@@ -10,6 +10,9 @@ from modelmake.core.inputs.reads import Read
 from modelmake.core.inputs.reads.environment import MachineRead, PinRead
 from modelmake.core.inputs.reads.files import ConfigRead, FileRead
 
+ENGINE_CONTRACT = 1
+"""The version of how any stage is called and its reads are recorded. Raising it voids every record."""
+
 
 class InputValue(NamedTuple):
     """One input as it counts in a key."""
@@ -52,7 +55,8 @@ class Resolver:
 
     def inputs(self, action: Action) -> InputValues:
         """The action's inputs, less those that come from an output that is not known yet."""
-        return {where: InputValue(kind, value, name) for where, kind, value, name in self.rows(action)}
+        inputs = {where: InputValue(kind, value, name) for where, kind, value, name in self.rows(action)}
+        return inputs | {"contract": InputValue("contract", f"{ENGINE_CONTRACT}.{action.args.contract or 0}")}
 
     def rows(self, action: Action) -> Iterator[tuple[str, str, str, str]]:
         """Each input as a plain tuple: where it stands, and the fields of its `InputValue`."""

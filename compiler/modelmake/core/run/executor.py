@@ -117,6 +117,7 @@ class Executor:
             build_folder=context.build_folder,
             threads=_threads(size) if action.memory.per_input_byte else None,
             low_priority=bool(action.memory.per_input_byte) and self.pool.is_importing(),
+            contract=action.args.contract,
         )
 
         def tell(kind: str, text: str) -> None:

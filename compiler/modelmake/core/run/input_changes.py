@@ -5,7 +5,7 @@ from typing import NamedTuple
 from modelmake.core.graph.action import Action
 from modelmake.core.inputs.keys import InputValues
 from modelmake.core.inputs.reads import parse_read
-from modelmake.core.inputs.reads.code import ModelmakeRead, PythonRead, module_reads
+from modelmake.core.inputs.reads.code import PythonRead, module_reads
 from modelmake.core.inputs.reads.files import FileRead
 from modelmake.core.inputs.resolver import InputResolver
 from modelmake.core.store.records import ReadSet
@@ -42,7 +42,7 @@ def after_run(
         changed.append("the set of installed packages")
 
     imported = module_reads(reported.modules, now.snapshot)
-    reads = {PythonRead.of(), ModelmakeRead.of(), *reported.values, *imported}
+    reads = {PythonRead.of(), *reported.values, *imported}
     read_set = now.read_set(action, dict.fromkeys(sorted(reads), ""))
     for read in map(parse_read, read_set):
         seen, stamp = reported.values.get(read), stamps.get(read.name)

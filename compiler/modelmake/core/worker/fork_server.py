@@ -17,6 +17,7 @@ from typing import NamedTuple, NoReturn
 
 from modelmake.core.inputs.packages import installed
 from modelmake.core.worker.orphans import adopt_orphans, end_orphans
+from modelmake.core.worker.own_code import OwnCode
 from modelmake.core.worker.preloaded import Preloaded
 from modelmake.core.worker.protocol import FORK_SERVER, encode_message, receive_request
 from modelmake.core.worker.run_stage import work
@@ -30,9 +31,10 @@ class _Child(NamedTuple):
 class Server:
     """The event loop of one fork server."""
 
-    def __init__(self, control: socket.socket, preloaded: Preloaded) -> None:
+    def __init__(self, control: socket.socket, preloaded: Preloaded, own_code: OwnCode) -> None:
         self._control = control
         self._preloaded = preloaded
+        self._own_code = own_code
         self._children: dict[int, _Child] = {}
         self._killed: set[int] = set()
         self._wake, self._waker = socket.socketpair()
@@ -104,14 +106,14 @@ class Server:
         message = receive_request(channel)
         if not is_server:
             gc.enable()
-            work(channel, message, self._preloaded)
+            work(channel, message, self._preloaded, self._own_code)
             os._exit(0)
         failure = None
         try:
             importlib.import_module(message)
         except BaseException as error:
             failure = error
-        Server(channel, self._preloaded.extended(failure)).serve()
+        Server(channel, self._preloaded.extended(failure), self._own_code).serve()
 
     def _kill(self, pid: int) -> None:
         """Kill a worker with all that it started, or ask a server to end itself and its children."""
@@ -143,7 +145,7 @@ class Server:
         os._exit(0)
 
 
-def main(descriptor: int, at_boot: frozenset[str]) -> NoReturn:
+def main(descriptor: int, at_boot: frozenset[str], own_code: OwnCode) -> NoReturn:
     # Imports make many objects and little garbage, so collecting during them is a tenth of their time.
     gc.disable()
     adopt_orphans()
@@ -151,4 +153,5 @@ def main(descriptor: int, at_boot: frozenset[str]) -> NoReturn:
         os.dup2(nowhere.fileno(), 2)
     # By default OpenMP's idle threads spin, and take the time that the stages beside them need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    Server(socket.socket(fileno=descriptor), Preloaded(at_boot, installed().stamp).extended(None)).serve()
+    preloaded = Preloaded(at_boot, installed().stamp).extended(None)
+    Server(socket.socket(fileno=descriptor), preloaded, own_code).serve()

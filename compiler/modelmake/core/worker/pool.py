@@ -24,8 +24,10 @@ _BOOT = """\
 import sys
 at_boot = frozenset(sys.modules)
 sys.path[:] = {path!r}
+from modelmake.core.worker.own_code import OwnCode
+own_code = OwnCode()
 from modelmake.core.worker.fork_server import main
-main({descriptor}, at_boot)
+main({descriptor}, at_boot, own_code)
 """
 _POLL_SECONDS = 0.1
 

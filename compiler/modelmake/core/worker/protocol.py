@@ -48,6 +48,8 @@ class WorkRequest:
     """Its share of the processors. None leaves that to its libraries."""
     low_priority: bool = False
     """Whether to lower its priority, because other actions wait for a fork server that is importing."""
+    contract: int | None = None
+    """The stage's contract, as it is in the key."""
 
 
 def encode_request(request: WorkRequest | str) -> bytes:

@@ -14,6 +14,7 @@ from typing import Any
 
 from modelmake.core.base.errors import DamageError
 from modelmake.core.graph.action import substitute
+from modelmake.core.inputs.reads.code import ModelmakeRead
 from modelmake.core.inputs.reads.files import FileRead, ModuleRead
 from modelmake.core.inputs.reads.members import MemberRead
 from modelmake.core.store.blobs import Store
@@ -22,6 +23,7 @@ from modelmake.core.tracking.hooks import tracking
 from modelmake.core.tracking.tracker import Tracker
 from modelmake.core.worker.error_messages import describe
 from modelmake.core.worker.job import THREADS, Job
+from modelmake.core.worker.own_code import OwnCode
 from modelmake.core.worker.portable_paths import portable
 from modelmake.core.worker.preloaded import Preloaded
 from modelmake.core.worker.protocol import LOG_FILE, StoredInput, WorkRequest, encode_message
@@ -95,9 +97,9 @@ class _TrackedJob(Job):
         return folder / value.member
 
 
-def work(connection: socket.socket, request: WorkRequest, preloaded: Preloaded) -> None:
+def work(connection: socket.socket, request: WorkRequest, preloaded: Preloaded, own_code: OwnCode) -> None:
     channel = _Channel(connection)
-    if preloaded.is_outdated():
+    if preloaded.is_outdated() or own_code.is_outdated():
         channel.send("outdated")
         return
     channel.send("started")
@@ -106,7 +108,7 @@ def work(connection: socket.socket, request: WorkRequest, preloaded: Preloaded) 
         _enter(request, preloaded)
         if preloaded.failure:
             raise preloaded.failure
-        outcome = ("outputs", _call_stage(channel, request, preloaded))
+        outcome = ("outputs", _call_stage(channel, request, preloaded, own_code))
     except BaseException as error:
         trace = "".join(traceback.format_exception(error))
         damaged = isinstance(error, DamageError)
@@ -138,7 +140,7 @@ def _enter(request: WorkRequest, preloaded: Preloaded) -> None:
     sys.argv[:] = ["modelmake"]
 
 
-def _call_stage(channel: _Channel, request: WorkRequest, preloaded: Preloaded) -> dict[str, str]:
+def _call_stage(channel: _Channel, request: WorkRequest, preloaded: Preloaded, own_code: OwnCode) -> dict[str, str]:
     store = Store(request.store_folder, request.scratch.parent)
     tracker = Tracker(request.root, request.project, request.build_folder, channel.send)
     for folder in (request.scratch.parent, request.log_folder, store.root):
@@ -152,5 +154,11 @@ def _call_stage(channel: _Channel, request: WorkRequest, preloaded: Preloaded) -
     with tracking(tracker):
         module, _, function = request.stage.partition(":")
         stage = getattr(importlib.import_module(module), function)
+        # The two contracts differ if modelmake was upgraded under the process that made the key.
+        has_contract = request.contract is not None and request.contract == args.contract
+        own_code.report(
+            [] if has_contract else [__name__, module],
+            lambda path, value: tracker.note(ModelmakeRead.at(path), value),
+        )
         outputs = stage(job, args)
     return {name: store.put_bundle(bundle) for name, bundle in outputs.items()}

@@ -3,9 +3,10 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from typing import Self
 
 from modelmake.core.base.hashing import MISSING, hash_file, hash_json
-from modelmake.core.base.paths import files_under
+from modelmake.core.base.paths import files_under, is_plain
 from modelmake.core.base.stamps import settled_stamp
 from modelmake.core.inputs.changed_paths import ChangedPaths
 from modelmake.core.inputs.module_paths import BASE, OWN_FOLDER, base_path, is_site_path
@@ -39,21 +40,37 @@ class PythonRead(PackageRead):
 
 
 class ModelmakeRead(Read):
-    """The hash of modelmake's own code. It has no name."""
+    """The hash of one of modelmake's own files, named as in the package: "stages/onnx/link.py".
+
+    With no name it is the hash of them all, which guards what is cheap to work out again. Only the records of
+    early releases hold that.
+    """
 
     kind = "modelmake"
 
+    @classmethod
+    def at(cls, path: str) -> Self:
+        """The read of a file in the package. Compiled code stands for its source."""
+        folder, cache, name = os.path.relpath(path, OWN_FOLDER).partition("__pycache__/")
+        return cls.of(f"{folder}{name.partition('.')[0]}.py" if cache else folder)
+
     def observe(self, snapshot: Snapshot) -> str:
-        return _hash_code(self, OWN_FOLDER, snapshot)
+        if not self.name:
+            return _hash_code(self, OWN_FOLDER, snapshot)
+        path = f"{OWN_FOLDER}/{self.name}"
+        try:
+            return snapshot.index.derived(self, settled_stamp(path), lambda: hash_file(path))
+        except OSError:
+            return MISSING
 
     def describe_change(self, old: str, new: str) -> str:
-        return "modelmake itself changed"
+        return f"modelmake's {self.name} changed" if self.name else "modelmake itself changed"
 
     def affected_by(self, changes: ChangedPaths) -> Iterable[str]:
-        return changes.matching(OWN_FOLDER)
+        return changes.at(f"{OWN_FOLDER}/{self.name}") if self.name else changes.matching(OWN_FOLDER)
 
     def is_harmless(self, root: str) -> bool:
-        return True
+        return not self.name or is_plain(self.name)
 
 
 class LooseModuleRead(Read):

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 
 import distributed
@@ -17,7 +17,6 @@ from modelmake.core.cache.gc.local_store import enforce_bound
 from modelmake.core.cache.gc.usage import using
 from modelmake.core.graph.action import Code, Config, File
 from modelmake.core.graph.events import Signals
-from modelmake.core.inputs.reads.code import ModelmakeRead
 from modelmake.core.inputs.resolver import InputResolver
 from modelmake.core.inputs.snapshot import Snapshot
 from modelmake.core.remote.client import RemoteClient, UnavailableError
@@ -35,6 +34,8 @@ from modelmake.core.worker.pool import Outcome, Pool
 
 _LARGEST_LOG_FILE = 8 << 20
 _POLL_SECONDS = 0.2
+_POOL = Pool()
+"""The fork servers that all tasks share."""
 
 
 def run(request: TaskRequest) -> TaskResponse:
@@ -68,8 +69,8 @@ def _run(request: TaskRequest, response: TaskResponse, stack: ExitStack) -> None
     for encoded in request.packed.bundles.values():
         transfers.fetch(Bundle.decode(encoded).blobs(), store.is_intact)
 
-    signals, pool = stack.enter_context(_until_cancelled()), _pool_for(ModelmakeRead.of().value(snapshot))
-    executor = stack.enter_context(closing(Executor(store, response, signals, BuildOptions(jobs=1), pool)))
+    signals = stack.enter_context(_until_cancelled())
+    executor = stack.enter_context(closing(Executor(store, response, signals, BuildOptions(jobs=1), _POOL)))
     outcome = executor.run_here(action, resolver)
     if outcome.damaged:
         raise StageError("it could not get the action's inputs from the remote cache")
@@ -119,12 +120,6 @@ def _is_machine_fault(outcome: Outcome, timeout: float | None) -> bool:
     if outcome.outputs is not None or (timeout and outcome.seconds > timeout):
         return False
     return outcome.traceback is None or not outcome.reported.modules
-
-
-@lru_cache(maxsize=1)
-def _pool_for(modelmake_hash: str) -> Pool:
-    """The fork servers that all tasks share. A pool notices upgraded packages, but not edits to modelmake."""
-    return Pool()
 
 
 @contextmanager
