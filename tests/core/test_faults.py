@@ -210,10 +210,10 @@ def test_a_timeout_stops_a_stage_and_what_it_started(project):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can find a process that left its group")
 def test_a_process_in_a_session_of_its_own_ends_with_its_stage(project):
     start = "subprocess.Popen(['sleep', '600'], start_new_session=True)"
-    project.write("x.py", f"import subprocess\ndef make(out): (out / 'pid').write_text(str({start}.pid))")
+    project.write("x.py", f"import subprocess\ndef make(out): open('pid', 'w').write(str({start}.pid))")
     project.rules('custom("a", "x.py:make")')
-    project.build()
-    assert not alive([int(project.path("a", "pid").read_text())])
+    assert "`sleep 600` was still running" in project.failure()
+    assert not alive([int((project / "pid").read_text())])
 
 
 def test_a_truncated_manifest_needs_no_index_to_be_replaced(pair):

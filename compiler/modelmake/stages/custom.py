@@ -1,14 +1,8 @@
 """Runs the user's own function or program, and stores the folder that it wrote."""
 
-import atexit
-import gc
-import io
 import os
 import re
 import subprocess
-import sys
-import threading
-from contextlib import suppress
 from pathlib import Path
 
 from modelmake.core.base.errors import StageError
@@ -18,20 +12,29 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.error_messages import killed_by
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.core.worker.protocol import LOG_FILE
+from modelmake.core.worker.script_exit import as_script, close_files, leaving_no_process
 from modelmake.stage_args.custom import CommandArgs, CustomArgs
 from modelmake.stages import user_code
 
 _LINES_SHOWN = 15
+# Libraries keep these processes until their own ends. They write no output.
+_HELPERS = (
+    "multiprocessing.forkserver",
+    "multiprocessing.resource_tracker",
+    "loky.backend.resource_tracker",
+    "torch_shm_manager",
+)
 
 
 def call(job: Job, args: CustomArgs) -> Outputs:
     function = args.function
     out = _out(job)
-    callee = user_code.load(function)
-    if not callable(callee):
-        raise StageError(f"{function} is a {type(callee).__name__}, not a function.")
-    callee(out, **args.inputs, **args.params)
-    _wind_up()
+    with leaving_no_process(function, _HELPERS), as_script(function):
+        callee = user_code.load(function)
+        if not callable(callee):
+            raise StageError(f"{function} is a {type(callee).__name__}, not a function.")
+        callee(out, **args.inputs, **args.params)
+    close_files()
     return _collect(
         job, out, f"{function} wrote no file.\nWrite inside the folder that is its first argument."
     )
@@ -46,30 +49,16 @@ def execute(job: Job, args: CommandArgs) -> Outputs:
         return f"{{{match[1]}}}" if match[1] else str(paths.get(match[2], match[0]))
 
     words = [re.sub(r"\{\{([\w-]+)\}\}|\{([\w-]+)\}", fill, word) for word in argv]
-    try:
-        status = subprocess.call([args.program or words[0], *words[1:]], env=os.environ | args.env)
-    except OSError as error:
-        hint = "A script needs a #! line with Unix line ends, and `chmod +x`."
-        raise StageError(f"cannot run {argv[0]}: {error.strerror}.\n{hint}") from None
-    if status:
-        ending = f"exited with status {status}." if status > 0 else f"was {killed_by(-status)}"
-        raise StageError("\n".join([f"{argv[0]} {ending}", *_last_lines(job.log_folder / LOG_FILE)]))
+    with leaving_no_process(argv[0], _HELPERS):
+        try:
+            status = subprocess.call([args.program or words[0], *words[1:]], env=os.environ | args.env)
+        except OSError as error:
+            hint = "A script needs a #! line with Unix line ends, and `chmod +x`."
+            raise StageError(f"cannot run {argv[0]}: {error.strerror}.\n{hint}") from None
+        if status:
+            ending = f"exited with status {status}." if status > 0 else f"was {killed_by(-status)}"
+            raise StageError("\n".join([f"{argv[0]} {ending}", *_last_lines(job.log_folder / LOG_FILE)]))
     return _collect(job, out, f"{argv[0]} wrote no file.\nPass it {{out}} in argv, and have it write there.")
-
-
-def _wind_up() -> None:
-    """Do what Python does as a script ends, since until then a file may be short of its last writes."""
-    threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
-    gc.collect()
-    files = [found for found in gc.get_objects() if issubclass(type(found), io.IOBase)]
-    # Text may lie over gzip, and that over a buffer. Each writes its end into the one below.
-    files.sort(key=lambda f: (not isinstance(f, io.TextIOBase), type(f).__module__ == "_io"))
-    for file in files:
-        # ValueError is for one that is closed or detached already.
-        with suppress(ValueError):
-            if file.writable() and file not in (sys.__stdout__, sys.__stderr__):
-                file.close()
 
 
 def _out(job: Job) -> Path:
