@@ -270,3 +270,22 @@ def test_a_cluster_needs_a_remote_and_an_address(project, tmp_path):
     assert "Set MODELMAKE_REMOTE" in project.compile("build", "--cluster", "127.0.0.1:1", status=2).stderr
     said = project.compile("build", "--cluster", "big", status=2, MODELMAKE_REMOTE=str(tmp_path)).stderr
     assert "must be like tcp://HOST:PORT" in said
+
+
+def test_the_thread_counts_that_a_nanny_sets_are_not_the_users(project, tmp_path, monkeypatch):
+    names = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"]
+    for name in names:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("MODELMAKE_REMOTE", str(tmp_path / "remote"))
+    # What the fork server was started with counts too, since libraries read it as they are imported.
+    listing = f"(env; tr '\\\\0' '\\\\n' < /proc/$PPID/environ) | grep -E '^({'|'.join(names)}|MACHINE)='"
+    project.rules(f'command("a", ["sh", "-c", {listing + " | sort -u > {out}/v"!r}])')
+    (port,) = servers.free_ports()
+    with ExitStack() as stack:
+        cluster = Cluster(tmp_path, f"tcp://127.0.0.1:{port}", stack)
+        cluster.start("scheduler", "scheduler", f"--port={port}")
+        worker = ["worker", cluster.address, "--nthreads=1", "--nanny", f"--local-directory={tmp_path}"]
+        cluster.start("worker", *worker, MACHINE="worker", MKL_NUM_THREADS="1", MODELMAKE_CACHE_DIR="store")
+        wait_for(lambda: "Registered to" in (tmp_path / "worker/log").read_text(), 120)
+        project.compile("build", "--cluster", cluster.address)
+    assert project.path("a", "v").read_text().split() == ["MACHINE=worker", "MKL_NUM_THREADS=1"]

@@ -1,5 +1,8 @@
+import os
+import signal
+import socket
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -8,7 +11,7 @@ from modelmake.core.inputs.module_paths import base_path
 from modelmake.core.run import executor
 from modelmake.core.worker.pool import Pool
 from modelmake.core.worker.protocol import WorkRequest
-from tests.projects import search
+from tests.projects import search, wait_for
 
 STEP = """
     import subprocess, time
@@ -69,6 +72,41 @@ def test_a_warm_server_never_runs_code_that_has_been_replaced(tmp_path, monkeypa
     with closing(Pool()) as pool:
         assert "version 1" in install_and_run("1")
         assert "version 22" in install_and_run("22")
+
+
+@pytest.mark.parametrize("then", [signal.SIGCONT, signal.SIGKILL])
+def test_a_passed_socket_stays_open_until_it_has_arrived_or_never_will(monkeypatch, then):
+    passed, send = {}, socket.send_fds
+
+    def noting(control, data, descriptors):
+        passed.update({descriptor: os.fstat(descriptor).st_ino for descriptor in descriptors[:2]})
+        return send(control, data, descriptors)
+
+    def is_open(descriptor):
+        with suppress(OSError):
+            return os.fstat(descriptor).st_ino == passed[descriptor]
+
+    monkeypatch.setattr(socket, "send_fds", noting)
+    with closing(Pool()) as pool:
+        assert pool.is_warm((), 60)
+        (root,) = pool._roots
+        root.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(root.pid, os.WUNTRACED)
+            assert not pool.is_warm(("json",), 0.1)
+            assert list(map(is_open, passed)) == [True, True]
+        finally:
+            root.send_signal(then)
+        wait_for(lambda: not any(map(is_open, passed)))
+
+
+def test_two_targets_with_one_action_run_it_once_and_blame_no_other_build(project):
+    project.write("steps.py", STEP)
+    params = {"name": "x", "seconds": 0.3, "version": "one"}
+    project.rules(f'for name in "ab": custom(name, "steps.py:step", params={params})')
+    done = project.compile("build", "-j", "1")
+    assert "elsewhere" not in done.stdout + done.stderr
+    assert (project / "order.txt").read_text() == "x\n"
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ class Listener:
     """Receives a build's events, from any thread. This base class only logs notices."""
 
     def waiting(self, action: Action) -> None:
-        """The action waits, since another build or thread is doing the same work."""
+        """The action waits, since another build is doing the same work."""
 
     def loading(self, action: Action) -> None:
         """The action waits for its libraries to be imported."""

@@ -1,6 +1,7 @@
 """The local executor: runs an action in a worker on this machine, once it has its lock and its turn."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -15,8 +16,9 @@ from modelmake.core.graph.events import Listener, Signals
 from modelmake.core.inputs.config.load import load_config
 from modelmake.core.inputs.reads.environment import MachineRead
 from modelmake.core.inputs.resolver import InputResolver
-from modelmake.core.run.limits import JobLimits, available_memory, processors
+from modelmake.core.run.limits import JobLimits
 from modelmake.core.run.priorities import Priorities
+from modelmake.core.run.resources import available_memory, processors
 from modelmake.core.settings.options import BuildOptions
 from modelmake.core.store.blobs import Store
 from modelmake.core.worker.pool import Outcome, Pool
@@ -41,6 +43,7 @@ class Executor:
         self.priorities = Priorities(self._limits, self.pool)
         self._listener = listener
         self._signals = signals
+        self._own_locks: dict[str, threading.Lock] = {}
         self._cleanup = ExitStack()
         self._cleanup.callback(setattr, store, "temporary", store.temporary)
         self._scratch = self._cleanup.enter_context(closing(Scratch(store.root / "tmp")))
@@ -54,6 +57,12 @@ class Executor:
     def lock(self, action: Action, key: str) -> Iterator[None]:
         """Keep other builds on this store, and other threads, from doing the same work."""
         with ExitStack() as stack:
+            # Two targets can have the same action. Waiting for this build's own is nothing to report.
+            own = self._own_locks.setdefault(key, threading.Lock())
+            while not own.acquire(timeout=_POLL_SECONDS):
+                if self._signals.stopped.is_set():
+                    raise StoppedError
+            stack.callback(own.release)
             while True:
                 try:
                     self.store.temporary = self._scratch.open()

@@ -1,11 +1,9 @@
 """Limits how many actions run at once, by the number of jobs and by memory."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 from modelmake.core.base.errors import StoppedError
 
@@ -68,22 +66,3 @@ class JobLimits:
         fits = not self._running or sum(self._running) + memory <= self._memory
         places = self.jobs - (self.jobs > 1 and self._is_importing())
         return fits and len(self._running) + ahead < places
-
-
-def processors() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def available_memory() -> int:
-    """The least of what the machine has free and what a container's limit leaves."""
-    amounts = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with suppress(OSError, IndexError):
-        amounts.append(int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) << 10)
-    groups = [Path("/sys/fs/cgroup")]
-    with suppress(OSError, IndexError):
-        own = Path(Path("/proc/self/cgroup").read_text().split("0::/")[1].partition("\n")[0])
-        groups += [groups[0] / folder for folder in (own, *own.parents)]
-    for limit in (*(group / "memory.max" for group in groups), groups[0] / "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            amounts.append(int(limit.read_text()))
-    return min(amounts)

@@ -67,9 +67,10 @@ class Server:
             self._wake.recv(4096)
             self._reap()
         if self._control.fileno() in ready:
-            request, descriptors, _, _ = socket.recv_fds(self._control, 1, 2)
+            request, descriptors, _, _ = socket.recv_fds(self._control, 1, 3)
             if not request:
                 return False
+            os.close(descriptors.pop())
             channel, status = (socket.socket(fileno=descriptor) for descriptor in descriptors)
             self._fork(request == FORK_SERVER, channel, status)
         return True

@@ -65,9 +65,13 @@ class _Server:
 
 
 class Pool:
-    """A tree of fork servers, each started on first need. One pool can serve many builds."""
+    """A tree of fork servers, each started on first need. One pool can serve many builds.
 
-    def __init__(self) -> None:
+    `environment` gives the variables that the servers import their libraries under.
+    """
+
+    def __init__(self, environment: Callable[[], dict[str, str]] = worker_environment) -> None:
+        self._environment = environment
         self._lock = threading.RLock()
         self._servers: dict[tuple[str, ...], _Server] = {}
         self._retired: list[_Server] = []
@@ -159,7 +163,7 @@ class Pool:
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 # A fixed hash seed gives sets one order. A session of its own keeps Ctrl-C for us to handle.
-                env={**worker_environment(), "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"},
+                env={**self._environment(), "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"},
                 start_new_session=True,
                 cwd="/",
             )
@@ -170,8 +174,20 @@ class Pool:
 def _fork(server: _Server, kind: bytes) -> tuple[socket.socket, socket.socket]:
     """Have a server fork a child, and return the child's channel and its status socket."""
     (channel, their_channel), (status, their_status) = socket.socketpair(), socket.socketpair()
-    with their_channel, their_status:
-        socket.send_fds(server.control, [kind], [their_channel.fileno(), their_status.fileno()])
+    receipt, their_receipt = os.pipe()
+
+    # macOS can shut down a socket that its sender closes while it is still on its way.
+    def close_once_received() -> None:
+        with their_channel, their_status, open(receipt, "rb") as pipe:
+            pipe.read()
+
+    threading.Thread(target=close_once_received, daemon=True).start()
+    try:
+        socket.send_fds(
+            server.control, [kind], [their_channel.fileno(), their_status.fileno(), their_receipt]
+        )
+    finally:
+        os.close(their_receipt)
     return channel, status
 
 

@@ -1,9 +1,9 @@
 """The messages between the main process, the fork servers and the workers.
 
-A server is sent one byte and two sockets. The child that it forks reads a pickled request from the
-first, the channel, and answers there in JSON lines. On the second the server reports the child's process
-id and then its exit; closing that one makes the server kill the child. A server writes one byte to its own
-socket, when it has done its imports.
+A server is sent one byte, two sockets, and a pipe that it closes to acknowledge them. The child that it
+forks reads a pickled request from the first socket, the channel, and answers there in JSON lines. On the
+second the server reports the child's process id and then its exit; closing that one makes the server kill
+the child. A server writes one byte to its own socket, when it has done its imports.
 """
 
 import json

@@ -140,7 +140,9 @@ def _enter(request: WorkRequest, preloaded: Preloaded) -> None:
     sys.argv[:] = ["modelmake"]
 
 
-def _call_stage(channel: _Channel, request: WorkRequest, preloaded: Preloaded, own_code: OwnCode) -> dict[str, str]:
+def _call_stage(
+    channel: _Channel, request: WorkRequest, preloaded: Preloaded, own_code: OwnCode
+) -> dict[str, str]:
     store = Store(request.store_folder, request.scratch.parent)
     tracker = Tracker(request.root, request.project, request.build_folder, channel.send)
     for folder in (request.scratch.parent, request.log_folder, store.root):
