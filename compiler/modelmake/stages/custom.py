@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 from modelmake.core.base.errors import StageError
-from modelmake.core.base.paths import files_under
+from modelmake.core.base.paths import entries_under
 from modelmake.core.build.manifest import MANIFEST
-from modelmake.core.store.bundle import Bundle
+from modelmake.core.store.bundle import EMPTY_FOLDER, Bundle
 from modelmake.core.worker.error_messages import killed_by
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.core.worker.protocol import LOG_FILE
@@ -68,11 +68,14 @@ def _out(job: Job) -> Path:
 
 def _collect(job: Job, out: Path, if_empty: str) -> Outputs:
     files = {}
-    for name in files_under(out):
+    for name in entries_under(out):
         if name.partition("/")[0].lower() == MANIFEST:
             raise StageError(
                 f"it wrote {name}, but modelmake keeps its own {MANIFEST} there.\nUse another name."
             )
+        if name.endswith("/"):
+            files[name] = EMPTY_FOLDER
+            continue
         # Outputs are plain files, so a link is stored as what it points to, which makes that an input.
         path = (out / name).resolve()
         stored = job.store.put_file(path if path.is_relative_to(out) else job.sibling(path, path.name))

@@ -193,7 +193,7 @@ class Rebuilder:
             self._listener.notice(f"{action.target}: {text}")
         else:
             Records(self._store).put(resolution.key, resolution.read_set, resolution.record)
-        self._store.added += sum(self._store.bundle(name).size for name in resolution.record.outputs.values())
+        self._store.count_as_added(resolution.record.outputs.values())
 
     def _restart_if(self, action: Action, changed: Sequence[str]) -> None:
         """Restart the build if anything has `changed`. An action that keeps causing that fails."""

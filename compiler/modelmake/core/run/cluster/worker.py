@@ -83,7 +83,7 @@ def _run(request: TaskRequest, response: TaskResponse, stack: ExitStack) -> None
         raise StageError("its inputs changed while the action ran")
     if outcome.outputs is not None:
         response.packed = transfers.send(outcome.outputs.values())
-        store.added += sum(store.bundle(name).size for name in outcome.outputs.values())
+        store.count_as_added(outcome.outputs.values())
     response.outcome, response.read_set = replace(outcome, lazy=True), after.read_set
     response.log = dict(_log_files(context.log_folder(action.target) / action.label))
 
