@@ -110,6 +110,12 @@ def test_the_github_recipe_passes_actionlint():
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
 
 
+def test_the_github_recipe_keeps_the_write_token_in_an_environment_for_pushes():
+    workflow = yaml.safe_load(GITHUB)
+    assert workflow[True]["push"] == {"branches": ["main"]}  # YAML reads "on" as a boolean.
+    assert "github.event_name == 'push' && 'model-cache'" in workflow["jobs"]["build"]["environment"]
+
+
 def test_the_commands_of_the_recipes_work(project):
     steps = yaml.safe_load(GITHUB)["jobs"]["build"]["steps"]
     jobs = yaml.safe_load(GITLAB)
