@@ -12,7 +12,7 @@ class WebFileArgs(StageArgs):
 
     url: str
     label: str
-    """The URL without its user name and password."""
+    """The URL without its secrets."""
     name: str
     is_onnx: bool
     sha256: str | None

@@ -2,34 +2,52 @@
 
 import json
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from modelmake.core.base import locks
 from modelmake.core.base.errors import UsageError
 from modelmake.core.base.text import file_text
+from modelmake.core.base.urls import public_url
 
 NAME = "modelmake.lock"
 FORMAT = 1
 
 
 def parse_pins(data: bytes) -> dict[str, str]:
-    """The pins in a lock file, by location.
+    """The pins in a lock file, by location. Earlier releases left secrets in URLs, which are taken out here.
 
     Raises UsageError if the message has its own remedy, and ValueError if the file should be restored.
     """
+    return {public_url(location): pin for location, pin in _as_written(data).items()}
+
+
+def _as_written(data: bytes) -> dict[str, str]:
     try:
         if not file_text(data).strip():
             return {}
     except ValueError as error:
         raise UsageError(f"{NAME}: {error}") from None
-    document = json.loads(data)
     try:
-        if document["format"] > FORMAT:
-            raise UsageError(f"{NAME} was written by a later modelmake.\nUpgrade modelmake.")
-        return {location: pin.strip() for location, pin in document["pins"].items()}
-    except (KeyError, TypeError, AttributeError) as error:
-        raise ValueError(error) from None
+        document = json.loads(data)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if not isinstance(document, dict):
+        raise ValueError("it is not a JSON object")
+    version, pins = document.get("format"), document.get("pins")
+    if type(version) is not int or version < 1:
+        raise ValueError(
+            f'its "format" must be a whole number such as {FORMAT}, not {json.dumps(version):.40}'
+        )
+    if version > FORMAT:
+        raise UsageError(f"{NAME} was written by a later modelmake.\nUpgrade modelmake.")
+    if not isinstance(pins, dict):
+        raise ValueError('its "pins" must be an object, with a pin for each location')
+    for location, pin in pins.items():
+        if not isinstance(pin, str):
+            raise ValueError(f"the pin of {public_url(location)} must be text, not {json.dumps(pin):.40}")
+    return {location: pin.strip() for location, pin in pins.items() if pin.strip()}
 
 
 class LockFile:
@@ -62,7 +80,7 @@ class LockFile:
             self._released.discard(location)
             return pins | {location: pin} if moved else {location: pin} | pins
 
-        if self.get(location) is None:
+        if self.get(location) is None or (not self._locked and self._holds_secrets()):
             self._change(pinned)
         return self.pins[location]
 
@@ -75,6 +93,11 @@ class LockFile:
             self._change(
                 lambda pins: {location: pins[location] for location in pins if location in locations}
             )
+
+    def _holds_secrets(self) -> bool:
+        with suppress(OSError, ValueError):
+            return any(public_url(location) != location for location in _as_written(self._path.read_bytes()))
+        return False
 
     def _read(self) -> dict[str, str]:
         try:

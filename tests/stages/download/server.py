@@ -17,6 +17,7 @@ class Server(ThreadingHTTPServer):
         self.faults = []
         """One for each coming request: a status, ("cut", bytes to send), or None to answer well."""
         self.requests = []
+        self.queries = []
         self.takes_ranges = True
 
     def commit(self, repository, files, branch="main"):
@@ -36,6 +37,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, path = self.server, unquote(urlsplit(self.path).path)
         server.requests.append((path, self.headers))
+        server.queries.append(urlsplit(self.path).query)
         fault = server.faults.pop(0) if server.faults else None
         content = server.files.get(path)
         if isinstance(fault, int) or content is None:

@@ -1,8 +1,9 @@
 """Turns the ways to name data (a path, a download, another target's file) into inputs of an action."""
 
+from modelmake.core.base.urls import public_url
 from modelmake.core.graph.action import Extracted, File
 from modelmake.rules.base.rule import Data, Rule, TargetFile
-from modelmake.rules.inputs.download import download, is_remote, public_location
+from modelmake.rules.inputs.download import download, is_remote
 
 
 def data_input(rule: Rule, keyword: str, data: Data) -> File | Extracted:
@@ -25,4 +26,4 @@ def data_label(rule: Rule, keyword: str, data: Data) -> str:
     """The name of `data` in messages."""
     if isinstance(data, TargetFile):
         return f"{data.target.name}/{data.name}"
-    return public_location(data) if is_remote(data) else rule.path(keyword, data)
+    return public_url(data) if is_remote(data) else rule.path(keyword, data)

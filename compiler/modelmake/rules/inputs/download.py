@@ -3,6 +3,7 @@
 import re
 from typing import TypeGuard
 
+from modelmake.core.base.urls import public_url
 from modelmake.core.graph.action import Extracted, Label, Output, Pin
 from modelmake.rules.base import preload
 from modelmake.rules.base.rule import Rule
@@ -16,11 +17,6 @@ _KORNIA_FOLDERS = ("operators", "models")
 
 def is_remote(data: object) -> TypeGuard[str]:
     return isinstance(data, str) and _SCHEME.match(data) is not None
-
-
-def public_location(location: str) -> str:
-    """A location without its user name and password, for messages and the lock file."""
-    return re.sub(r"^(https?://)[^/?#]*@", r"\1", location, flags=re.IGNORECASE)
 
 
 def download(
@@ -81,7 +77,7 @@ def _hub_file(rule: Rule, keyword: str, location: str, is_onnx: bool) -> Extract
 def _web_file(rule: Rule, keyword: str, url: str, is_onnx: bool, sha256: str | None) -> Extracted:
     from urllib.parse import unquote, urlsplit
 
-    label = public_location(url)
+    label = public_url(url)
     try:
         parts = urlsplit(url)
         if not parts.hostname or parts.port == 0:
@@ -90,7 +86,7 @@ def _web_file(rule: Rule, keyword: str, url: str, is_onnx: bool, sha256: str | N
         raise rule.error(f'{keyword} is not a valid URL, "{label}": {error}.') from error
     name = unquote(parts.path).rpartition("/")[2].lstrip(".") or "download"
     args = WebFileArgs(
-        url=Label(url).arg,  # A password in it may change, and must not appear in an explanation.
+        url=Label(url).arg,  # Its secrets may change, and must not appear in an explanation.
         label=label,
         name=name,
         is_onnx=is_onnx,
