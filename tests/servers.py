@@ -106,8 +106,8 @@ def seaweedfs(folder: Path):
     endpoint = f"http://127.0.0.1:{ports['s3.port']}"
     with running(argv, folder / "log", cwd=folder, env={"PATH": os.environ["PATH"], **KEYS}):
         wait_for(lambda: is_open(ports["s3.port"]))
-        config = {name.lower(): value for name, value in s3_variables(endpoint).items()}
-        del config["aws_endpoint_url_s3"]
+        config = {"endpoint": endpoint, "metadata_endpoint": endpoint, "region": "us-east-1"}
+        config |= {name.lower(): value for name, value in KEYS.items()}
         bucket = S3Store("models", config=config, client_options={"allow_http": True})
         # The first write makes the bucket. The second hangs until the server is 15 seconds old.
         for name in ("first", "second"):
@@ -118,15 +118,21 @@ def seaweedfs(folder: Path):
             leftover.unlink()
 
 
-def s3_variables(endpoint):
-    """With keys, and every address on loopback, obstore has no cause to look for a metadata service."""
+def aws_variables(endpoint):
+    """Every AWS service at one address on loopback, and none of the profiles of whoever runs the tests."""
+    services = ("", "_S3", "_SSO", "_SSO_OIDC", "_STS")
     return {
-        "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ENDPOINT_URL_S3": endpoint,
+        **{f"AWS_ENDPOINT_URL{service}": endpoint for service in services},
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT": endpoint,
         "AWS_METADATA_ENDPOINT": endpoint,
-        "AWS_REGION": "us-east-1",
-        **KEYS,
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     }
+
+
+def s3_variables(endpoint):
+    """With keys, a client has no cause to look for a metadata service."""
+    return {**aws_variables(endpoint), "AWS_REGION": "us-east-1", **KEYS}
 
 
 class Server(ThreadingHTTPServer):
@@ -194,7 +200,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             request.answer(404)
 
-    do_GET = do_HEAD = do_PUT = _serve
+    do_GET = do_HEAD = do_POST = do_PUT = _serve
 
     def log_message(self, *_):
         pass

@@ -60,7 +60,8 @@ class RemoteCache:
     def probe(self) -> None:
         """Make one request, so that a remote that is down is noticed."""
         with self._miss_on_failure():
-            self.client.has("reads", hash_json(None), 0)
+            # A GET, since S3's answer to a HEAD does not tell a missing bucket from a missing object.
+            self.client.get("reads", hash_json(None), 0)
 
     def read_sets(self, key: str) -> Iterator[ReadSet]:
         """The read sets that the remote lists for a key, like `Records.read_sets`."""

@@ -144,7 +144,7 @@ class RemoteClient:
         try:
             from modelmake.core.remote.backends.s3 import S3Backend
         except ImportError as error:
-            raise BackendError('it needs obstore. Run `pip install "modelmake[s3]"`') from error
+            raise BackendError('it needs botocore. Run `pip install "modelmake[s3]"`') from error
         return S3Backend(self._settings)
 
 

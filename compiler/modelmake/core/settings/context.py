@@ -1,6 +1,7 @@
 """Where a build happens, and the settings that the engine needs."""
 
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import field, replace
 from pathlib import Path
@@ -35,7 +36,16 @@ def store_folder() -> Path:
 
 
 def worker_environment() -> dict[str, str]:
-    return {k: v for k, v in os.environ.items() if k not in _VOLATILE and not k.startswith("MODELMAKE_")}
+    environment = {
+        k: v for k, v in os.environ.items() if k not in _VOLATILE and not k.startswith("MODELMAKE_")
+    }
+    # With no proxy variable, urllib asks macOS for its settings, through a framework that aborts a forked
+    # process. Every HTTP library that a step may use goes through urllib for that.
+    if sys.platform == "darwin" and not any(
+        v for k, v in environment.items() if k.lower().endswith("_proxy")
+    ):
+        environment["no_proxy"] = "*"
+    return environment
 
 
 @frozen

@@ -6,9 +6,8 @@ import shutil
 from http import HTTPStatus
 from http import client as http_client
 from pathlib import Path
-from urllib.request import getproxies, proxy_bypass
 
-from urllib3 import BaseHTTPResponse, PoolManager, ProxyManager, Retry
+from urllib3 import BaseHTTPResponse, Retry
 from urllib3.exceptions import HTTPError, IncompleteRead, ProxyError
 from urllib3.util import parse_url
 
@@ -16,6 +15,7 @@ from modelmake.core.base import http
 from modelmake.core.base.errors import StageError
 from modelmake.core.base.hashing import CHUNK, hash_bytes
 from modelmake.core.base.locks import locked
+from modelmake.core.base.urls import public_url
 from modelmake.core.settings.context import OFFLINE
 from modelmake.core.worker.job import Job
 from modelmake.stages.download.progress import Progress
@@ -32,7 +32,7 @@ class _WrongRangeError(HTTPError):
 def fetch(job: Job, url: str, label: str, destination: Path) -> None:
     if OFFLINE in os.environ:
         raise StageError(f"{label} must be downloaded, but --offline was given.\nBuild once without it.")
-    partial = job.store.root / "partial" / hash_bytes(url.encode())
+    partial = job.store.root / "partial" / hash_bytes(public_url(url).encode())
     partial.parent.mkdir(parents=True, exist_ok=True)
     with locked(partial.with_suffix(".lock")):
         retry, furthest = RETRY, _size(partial)
@@ -46,7 +46,8 @@ def fetch(job: Job, url: str, label: str, destination: Path) -> None:
                 if http.is_temporary(error):
                     job.progress(f"{destination.name}: trying again")
                 if not (left := http.back_off(retry, error)):
-                    raise StageError(f"cannot download {label}: {_explain(error)}") from error
+                    # The cause would go into the log, and may quote a signed URL.
+                    raise StageError(f"cannot download {label}: {_explain(error)}") from None
                 retry = left
         destination.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(partial, destination)
@@ -62,12 +63,12 @@ def _attempt(url: str, partial: Path, progress: Progress) -> None:
     if start:
         headers |= {"Range": f"bytes={start}-", "If-Range": version}
     auth = http.basic_auth(parse_url(url).auth)
-    with http.request(_pool_for, "GET", url, auth=auth, headers=headers) as response:
+    with http.Client(_TIMEOUT).request("GET", url, auth=auth, headers=headers) as response:
         if start and response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             partial.unlink()
             return _attempt(url, partial, progress)
         if not 200 <= response.status < 300:
-            raise http.StatusError(response)
+            raise http.StatusError.of(response)
         total = response.length_remaining
         if response.status == HTTPStatus.PARTIAL_CONTENT:
             sent = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
@@ -88,18 +89,6 @@ def _attempt(url: str, partial: Path, progress: Progress) -> None:
     return None
 
 
-def _pool_for(url: str) -> PoolManager:
-    """A connection pool that obeys HTTP_PROXY, HTTPS_PROXY and NO_PROXY, which urllib3 does not read."""
-    parts = parse_url(url)
-    proxy = getproxies().get(parts.scheme or "")
-    if not proxy or proxy_bypass(parts.netloc or ""):
-        return PoolManager(timeout=_TIMEOUT)
-    if "://" not in proxy:
-        proxy = f"http://{proxy}"
-    auth = http.basic_auth(parse_url(proxy).auth)
-    return ProxyManager(proxy, proxy_headers={"Proxy-Authorization": auth} if auth else {}, timeout=_TIMEOUT)
-
-
 def _version(response: BaseHTTPResponse) -> str:
     tag = response.headers.get("ETag", "")
     return tag if tag.startswith('"') else response.headers.get("Last-Modified", "")
@@ -113,11 +102,9 @@ def _explain(error: HTTPError) -> str:
     if isinstance(error, http.StatusError):
         if http.is_temporary(error):
             return f"the server answered {error}.\nTry again later."
-        return f"the server answered {error}.\nCheck the address, and that it needs no login."
+        return f"the server answered {error}.\nCheck the address, and that its login or signature is valid."
     if isinstance(error, ProxyError):
-        cause = error.original_error
-        why = http.explain(cause) if isinstance(cause, HTTPError) else cause
-        return f"the proxy failed: {why}.\nCheck HTTP_PROXY, HTTPS_PROXY and NO_PROXY."
+        return f"{http.explain(error)}."
     if isinstance(error, _WrongRangeError):
         return "the server sent another part of the file than was asked for.\nTry again later."
     if any(isinstance(cause, http_client.IncompleteRead) for cause in (error, error.__cause__)):

@@ -5,9 +5,6 @@ from typing import Protocol
 
 from modelmake.core.base.hashing import Buffer
 
-RETRIES = 6
-"""How often a backend repeats a request after a 429, a 5xx or a broken connection."""
-
 
 class BackendError(Exception):
     """A request failed. The message completes "the remote cache at … failed: ", and holds no secret."""
