@@ -15,6 +15,8 @@ _VOLATILE = ("_", "OLDPWD", "PWD", "SHLVL")
 
 OFFLINE = "MODELMAKE_OFFLINE"
 """The variable that tells a worker not to use the network."""
+TRACKER = "MODELMAKE_TRACKER"
+"""The variable that, set to "hooks", keeps the kernel from tracking reads."""
 
 
 class Pins(Protocol):
@@ -36,9 +38,8 @@ def store_folder() -> Path:
 
 
 def worker_environment() -> dict[str, str]:
-    environment = {
-        k: v for k, v in os.environ.items() if k not in _VOLATILE and not k.startswith("MODELMAKE_")
-    }
+    ours = {name for name in os.environ if name.startswith("MODELMAKE_")} - {TRACKER}
+    environment = {k: v for k, v in os.environ.items() if k not in _VOLATILE and k not in ours}
     # With no proxy variable, urllib asks macOS for its settings, through a framework that aborts a forked
     # process. Every HTTP library that a step may use goes through urllib for that.
     if sys.platform == "darwin" and not any(
