@@ -10,6 +10,7 @@ from modelmake.core.worker import processes
 
 PRELUDE = """
 import atexit, multiprocessing, os, subprocess, sys, threading, time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 KEPT = []
 def fail():
     time.sleep(0.05)
@@ -27,9 +28,14 @@ def define(project, body):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("threading.Thread(target=fail, name='w').start()", 'thread "w" of x.py:make raised ValueError: no'),
-        ("t = threading.Thread(target=fail, daemon=True); t.start(); t.join()", "x.py:5 in fail"),
+        (
+            "threading.Thread(target=fail, name='w').start()",
+            'x.py:make: the thread "w" raised ValueError: no',
+        ),
+        ("t = threading.Thread(target=fail, daemon=True); t.start(); t.join()", "x.py:6 in fail"),
         ("threading.Thread(target=sys.exit, args=[3]).start()", "raised SystemExit: 3"),
+        ("ThreadPoolExecutor().submit(fail)", "never asked for raised ValueError: no good\nx.py:6 in fail"),
+        ("with ProcessPoolExecutor(1) as pool: pool.map(int, '1x')", "never asked for raised ValueError"),
         ("subprocess.Popen(['sleep', '600'])", "x.py:make ended while `sleep 600` was still running"),
         ("os.system('sleep 600 &')", "`sleep 600` was still running"),
         ("threading.Thread(target=subprocess.Popen, args=[['sleep', '600']]).start()", "`sleep 600`"),
@@ -60,7 +66,9 @@ def test_lost_work_fails_a_step(project, body, words):
             f"KEPT.append(multiprocessing.get_context('{method}').Pool(1)); KEPT[0].map(abs, [1])"
             for method in ("fork", "spawn", "forkserver")
         ),
-        "import concurrent.futures as f; KEPT.append(f.ProcessPoolExecutor(1)); KEPT[0].submit(abs, 1)",
+        "KEPT.append(ProcessPoolExecutor(1)); KEPT[0].submit(abs, 1)",
+        "assert ThreadPoolExecutor().submit(fail).exception()",
+        "try: list(ThreadPoolExecutor().map(int, 'xyz'))\nexcept ValueError: pass",
         pytest.param(
             "import joblib; joblib.Parallel(2)(joblib.delayed(abs)(n) for n in range(4))",
             marks=pytest.mark.slow,

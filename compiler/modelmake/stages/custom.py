@@ -17,13 +17,8 @@ from modelmake.stage_args.custom import CommandArgs, CustomArgs
 from modelmake.stages import user_code
 
 _LINES_SHOWN = 15
-# Libraries keep these processes until their own ends. They write no output.
-_HELPERS = (
-    "multiprocessing.forkserver",
-    "multiprocessing.resource_tracker",
-    "loky.backend.resource_tracker",
-    "torch_shm_manager",
-)
+# Parts of the commands of processes that multiprocessing, loky and torch keep until Python has ended.
+_HELPERS = (".forkserver import main", ".resource_tracker import main", "torch_shm_manager")
 
 
 def call(job: Job, args: CustomArgs) -> Outputs:

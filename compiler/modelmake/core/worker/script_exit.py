@@ -17,6 +17,7 @@ from weakref import WeakSet
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.inputs.module_paths import is_user_file
+from modelmake.core.worker.lost_errors import LostErrors
 from modelmake.core.worker.processes import running_children
 
 # A process that has just been told to end needs a moment for it.
@@ -45,7 +46,7 @@ def as_script(step: str) -> Iterator[None]:
 
     Python only prints what those raise. Here it fails the step.
     """
-    raised, own = _note_thread_errors(), _note_own_processes()
+    errors, own = LostErrors(), _note_own_processes()
     yield
     threading._shutdown()  # type: ignore[attr-defined]
     running = [process for process in active_children() if process in own]
@@ -58,12 +59,12 @@ def as_script(step: str) -> Iterator[None]:
     if _has_busy_pool():
         raise _still_running(step, "a task in its multiprocessing pool")
     atexit._run_exitfuncs()
-    if raised:
-        name, error = raised[0]
-        raise StageError(f'the thread "{name}" of {step} raised {type(error).__name__}: {error}') from error
+    if lost := errors.first():
+        where, error = lost
+        raise StageError(f"{step}: {where} raised {type(error).__name__}: {error}") from error
     for process in running:
         if process.exitcode not in (0, -signal.SIGTERM):
-            raise StageError(f'the process "{process.name}" of {step} ended with status {process.exitcode}.')
+            raise StageError(f'{step}: the process "{process.name}" ended with status {process.exitcode}.')
 
 
 def close_files() -> None:
@@ -91,20 +92,6 @@ def _has_busy_pool() -> bool:
         return False
     pools = (found for found in gc.get_objects() if issubclass(type(found), module.Pool))
     return any(getattr(pool, "_cache", None) and pool._state != module.TERMINATE for pool in pools)
-
-
-def _note_thread_errors() -> list[tuple[str, BaseException]]:
-    """A list that gains the name and the exception of each thread that ends with one."""
-    raised, show = [], threading.excepthook
-
-    def note(args: threading.ExceptHookArgs) -> None:
-        error = args.exc_value
-        if error is not None and not (isinstance(error, SystemExit) and not error.code):
-            raised.append((args.thread.name if args.thread else "", error))
-        show(args)
-
-    threading.excepthook = note
-    return raised
 
 
 def _note_own_processes() -> WeakSet[BaseProcess]:
