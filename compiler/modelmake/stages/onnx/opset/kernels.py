@@ -1,12 +1,18 @@
 """The operators and types that ONNX Runtime can run on a CPU. A schema allows many more."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 from onnx.defs import OpSchema
 
-_OPEN_ENDED = 2**31 - 1
+from modelmake.stages.onnx.opset.kernel_table import KERNELS
+
+
+class Kernel(NamedTuple):
+    versions: range
+    takes: Mapping[str, Set[str]]
+    """The types that each type variable may have."""
 
 
 def has_kernel(schema: OpSchema, types: Iterable[tuple[str, str]]) -> bool:
@@ -16,7 +22,19 @@ def has_kernel(schema: OpSchema, types: Iterable[tuple[str, str]]) -> bool:
 
 def is_runtime_operator(operator: str) -> bool:
     """ONNX Runtime keeps a few operators of its own in the standard domain, the same in every opset."""
-    return operator in _kernels()
+    return operator in kernels()
+
+
+@cache
+def kernels() -> dict[str, list[Kernel]]:
+    found: dict[str, list[Kernel]] = {}
+    for operator, first, last, *constraints in map(str.split, KERNELS.splitlines()):
+        takes = {
+            variable: {kind if "(" in kind else f"tensor({kind})" for kind in kinds.split("|")}
+            for variable, kinds in (constraint.split("=") for constraint in constraints)
+        }
+        found.setdefault(operator, []).append(Kernel(range(int(first), int(last) + 1), takes))
+    return found
 
 
 @cache
@@ -25,21 +43,8 @@ def _has_kernel(operator: str, version: int, types: frozenset[tuple[str, str]]) 
         return True
     # Where there is no float16 kernel, the runtime casts to float32 and back.
     as_float = {(variable, kind.replace("(float16)", "(float)")) for variable, kind in types}
-    for kernel in _kernels().get(operator, ()):
-        first, last = kernel.version_range
-        if first == version or first < version <= last < _OPEN_ENDED:
-            takes = kernel.type_constraints
-            if any(all(kind in takes.get(v, (kind,)) for v, kind in way) for way in (types, as_float)):
-                return True
-    return False
-
-
-@cache
-def _kernels() -> dict[str, list[Any]]:
-    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
-
-    kernels: dict[str, list[Any]] = {}
-    for kernel in get_all_opkernel_def():
-        if not kernel.domain and kernel.provider == "CPUExecutionProvider":
-            kernels.setdefault(kernel.op_name, []).append(kernel)
-    return kernels
+    return any(
+        version in versions and all(kind in takes.get(variable, (kind,)) for variable, kind in way)
+        for versions, takes in kernels().get(operator, ())
+        for way in (types, as_float)
+    )
