@@ -74,6 +74,19 @@ def test_a_provider_that_is_not_there_is_an_error(path):
     np.testing.assert_array_equal(model(A, B)[0], A - B)
 
 
+def test_the_cuda_libraries_are_loaded_before_a_gpu_provider_starts(path, monkeypatch, capsys):
+    """The CPU package stands in for the GPU's, which drops a provider in the same way if it cannot start."""
+    calls = []
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: calls.append(print("Failed to load")))
+    model = modelmake.load(path)
+    assert calls == []
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *_, **__: calls and model.session)
+    with pytest.raises(CannotRunHere, match="CUDAExecutionProvider did not start"):
+        model.as_cuda()
+    assert capsys.readouterr().out == ""
+
+
 def test_another_format_says_that_it_has_no_providers(tmp_path):
     class Other(Model):
         path, inputs, outputs, metadata, run = tmp_path / "model.pte", (), (), None, None

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ class ExecuTorchModel(DescribedModel):
 
     def __init__(self, path: Path) -> None:
         self._torch = import_runtime("torch", "executorch")
+        self._lock = threading.Lock()
+        """The method's memory is planned for one call, so calls take turns."""
         runtime = import_runtime("executorch.runtime", "executorch").Runtime.get()
         try:
             self.program = runtime.load_program(path)
@@ -46,11 +49,12 @@ class ExecuTorchModel(DescribedModel):
 
     def run(self, feeds: Values) -> dict[str, Any]:
         self.check_ranges(feeds)
-        try:
-            results = self._forward.execute([self._tensor(feeds[spec.name]) for spec in self.inputs])
-        except RuntimeError as error:
-            raise ModelError(f"ExecuTorch failed: {error}") from error
-        return {spec.name: self._array(result) for spec, result in zip(self.outputs, results, strict=True)}
+        with self._lock:
+            try:
+                results = self._forward.execute([self._tensor(feeds[spec.name]) for spec in self.inputs])
+            except RuntimeError as error:
+                raise ModelError(f"ExecuTorch failed: {error}") from error
+            return {s.name: self._array(result) for s, result in zip(self.outputs, results, strict=True)}
 
     def _tensor(self, array: Any) -> Any:
         array = np.array(array, order="C")

@@ -2,7 +2,9 @@
 
 import ctypes
 import re
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, Self
 
@@ -99,6 +101,10 @@ class OnnxRuntimeModel(Model):
                     f"{name} is not available: this onnxruntime has {', '.join(available)}."
                     + (remedy or suggest(name, [*available, *_PACKAGES]))
                 )
+        if any(_PACKAGES.get(name) == "onnxruntime-gpu" for name in names):
+            # The CUDA libraries that pip installs are on no search path. What this prints is no result.
+            with redirect_stdout(sys.stderr):
+                onnxruntime.preload_dlls()
         try:
             session = onnxruntime.InferenceSession(
                 str(self.path), self._options, providers=list(providers), enable_fallback=False

@@ -3,6 +3,7 @@
 import ctypes
 import re
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -100,6 +101,8 @@ class TensorRtModel(DescribedModel):
     def __init__(self, path: Path, *, plugins: Sequence[Path] = ()) -> None:
         self._library = library = TensorRt()
         self._gpu = Gpu()
+        self._lock = threading.Lock()
+        """The execution context holds one call's shapes and addresses, so calls take turns."""
         library.add_plugins(plugins)
         with self._gpu.in_use():
             self._runtime = library.module.Runtime(library.logger)
@@ -113,7 +116,7 @@ class TensorRtModel(DescribedModel):
         self.check_ranges(feeds)
         context, library = self._context, self._library
         arrays = {spec.name: np.asarray(feeds[spec.name], spec.dtype, order="C") for spec in self.inputs}
-        with self._gpu.in_use() as stack:
+        with self._lock, self._gpu.in_use() as stack:
             for name, array in arrays.items():
                 on_host = self.engine.get_tensor_location(name) == library.module.TensorLocation.HOST
                 address = array.ctypes.data if on_host else self._gpu.upload(stack, array)

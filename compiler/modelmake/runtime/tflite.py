@@ -1,5 +1,6 @@
 """TFLite models, run by the LiteRT interpreter. Quantized inputs and outputs are float32 to the caller."""
 
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ class LiteRTModel(Model):
 
     def __init__(self, path: Path, *, session_options: Any = None) -> None:
         self.path = path
+        self._lock = threading.Lock()
+        """The interpreter holds one call's tensors, so calls take turns."""
         litert = import_runtime("ai_edge_litert.interpreter", "tflite")
         try:
             self.interpreter = litert.Interpreter(str(path), **(session_options or {}))
@@ -43,6 +46,10 @@ class LiteRTModel(Model):
         return {}
 
     def run(self, feeds: Values) -> dict[str, Any]:
+        with self._lock:
+            return self._invoke(feeds)
+
+    def _invoke(self, feeds: Values) -> dict[str, Any]:
         interpreter = self.interpreter
         try:
             dynamic = {name: d["index"] for name, d in self._inputs.items() if -1 in d["shape_signature"]}

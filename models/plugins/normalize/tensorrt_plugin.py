@@ -45,6 +45,9 @@ class Normalize(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.
     def on_shape_change(self, inputs: list[Any], outputs: list[Any]) -> None:
         """Nothing here depends on the shapes."""
 
+    def set_tactic(self, tactic: int) -> None:
+        """There is only one tactic, but TensorRT still calls this, and the bindings have no default."""
+
     def enqueue(
         self,
         input_descs: list[Any],

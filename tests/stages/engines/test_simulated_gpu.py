@@ -62,9 +62,14 @@ def test_an_engine_is_verified_once_there_is_a_gpu(project, driver):
     assert project.compile_json(**gpu).statuses == {"trt": "fresh"}
     code = """
         import ctypes, modelmake, numpy as np, pytest
+        from concurrent.futures import ThreadPoolExecutor
         model, x = modelmake.load("trt"), np.float32([[1, -2, 3, -4], [-5, 6, -7, -8]])
         assert model(x)[1].tolist() == [[1, -1], [-1, 1], [1, -1], [-1, -1]]
         assert ctypes.CDLL("libcuda.so.1").live_allocations() == 0
+        batches = [np.full((1 + n % 6, 4), n % 3 - 1, np.float32) for n in range(300)]
+        with ThreadPoolExecutor(4) as threads:
+            signs = [results[1].T.tolist() for results in threads.map(model, batches)]
+        assert signs == [batch.tolist() for batch in batches]
         with pytest.raises(ValueError, match="from 1 to 6"):
             model(np.zeros((7, 4), np.float32))
     """
@@ -127,6 +132,9 @@ def test_the_demo_plugin_computes_what_its_pattern_replaces(project, driver):
         plugin = creator.create_plugin("n", built.get_fields_to_serialize(), trt.TensorRTPhase.RUNTIME)
         x, desc = np.float32([[2, 6, 10], [0, -2, 4]]), trt.PluginTensorDesc()
         desc.dims = trt.Dims(x.shape)
+        # TensorRT calls each of these before or during a run, and the bindings implement none.
+        for method in set(dir(trt.IPluginV3OneRuntime)) - set(dir(trt.IVersionedInterface)):
+            assert method in vars(type(plugin)), method
         with gpu.in_use() as stack:
             y = gpu.allocate(stack, x.nbytes)
             plugin.enqueue([desc], [desc], [gpu.upload(stack, x)], [y], 0, 0)

@@ -152,6 +152,18 @@ def test_architectures_are_in_the_key(project):
     assert "It knows sm_75, sm_80" in project.failure()
 
 
+@needs_rtx
+def test_the_advice_for_a_float32_product_on_sm_75_works(project):
+    text = "g (float[batch,4] x) => (float[batch,4] y) { y = MatMul(x, w) }"
+    project.write("net.onnx", parse(text, w=floats(4, 4)).SerializeToString())
+    declare(project, architectures=["sm_75", "sm_86"])
+    assert 'Set precision="fp16", or leave sm_75 out' in project.failure()
+    declare(project, architectures=["sm_75", "sm_86"], precision="fp16")
+    project.build()
+    project.write("net.onnx", parse(text, w=floats(4, 4) * 1e6).SerializeToString())
+    assert "that node needs float32. So leave sm_75 out" in project.failure()
+
+
 @pytest.mark.parametrize(
     ("model", "ranges", "words"),
     [

@@ -45,9 +45,7 @@ def run(job: Job, args: TensorRtArgs) -> Outputs:
     serialized = builder.build_serialized_network(network, config)
     if serialized is None:
         faults = library.faults()
-        remedy = "Check that the model holds at every size of its ranges."
-        if "cudaError" in faults:
-            remedy = "Check the GPU and its driver. With architectures=, TensorRT-RTX builds without them."
+        remedy = _remedy(faults, source.precision, is_named=bool(args.architectures))
         raise StageError(f"{library.name} cannot build the engine:{faults}\n{remedy}")
     result = job.scratch / "model.engine"
     result.write_bytes(serialized)
@@ -91,6 +89,20 @@ def _choose_gpus(library: TensorRt, config: Any, architectures: Sequence[str], g
         if not all(config.set_compute_capability(kind, index) for index, kind in enumerate(chosen)):
             raise StageError(f"{library.name} cannot build for {gpu or architectures}:{library.faults()}")
     return list(architectures or here)
+
+
+def _remedy(faults: str, precision: str, *, is_named: bool) -> str:
+    """What to do about a failed build. `is_named` tells whether the rule names its architectures."""
+    if "cudaError" in faults:
+        return "Check the GPU and its driver. With architectures=, TensorRT-RTX builds without them."
+    if "Turing" not in faults:
+        return "Check that the model holds at every size of its ranges."
+    other = "leave sm_75 out of architectures=" if is_named else "install the tensorrt package for this GPU"
+    if "FP32 GEMM" not in faults:
+        return f"TensorRT-RTX lacks that on sm_75. Use other operators, or {other}."
+    if precision == "fp16":
+        return f"On sm_75 it multiplies matrices only in float16, and that node needs float32. So {other}."
+    return f'On sm_75 it multiplies matrices only in float16. Set precision="fp16", or {other}.'
 
 
 def _unparsed(library: TensorRt, parser: Any) -> StageError:
