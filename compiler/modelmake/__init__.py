@@ -1,5 +1,6 @@
 """A build system for ML model artifacts. The public interface is these names, and `modelmake.dodo`."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
     from modelmake.rules.quantize import quantize as quantize
     from modelmake.rules.replace_plugins import replace_plugins as replace_plugins
     from modelmake.rules.tflite import tflite as tflite
+
+# ONNX Runtime reads this as it is imported, which a rules file or the user's program may do before we do.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Each is imported on first use, so that a build pays only for the rules that it names.
 _HOMES = {
