@@ -9,6 +9,7 @@ from modelmake.core.base.errors import ModelmakeError, UsageError
 from modelmake.core.graph.results import BuildResult, TargetResult
 from modelmake.core.settings.options import LEVELS, BuildOptions, Level
 from modelmake.rules.base.rule import is_location
+from modelmake.rules.inputs.download import is_remote
 from modelmake.workspace.projects import project_of
 from modelmake.workspace.run_build import run_build
 from modelmake.workspace.workspace import Workspace
@@ -115,11 +116,16 @@ def load(
     session_options: Any = None,
     plugins: Sequence[str | os.PathLike[str]] = (),
 ) -> "Model":
-    """Load an artifact as a callable model, from its path or by its target's name.
+    """Load an artifact as a callable model, from its path or URL (`hf://` too), or by its target's name.
 
     Given a name, it refuses an output that is out of date, and `plugins` are by default those of its rule.
     """
     from modelmake.runtime import load_model
 
+    if is_remote(target_or_path):
+        from modelmake.workspace.fetch import local_file
+
+        with local_file(target_or_path) as path:
+            return load_model(path, providers=providers, session_options=session_options, plugins=plugins)
     path, declared = _find(target_or_path, Path(workspace or "."))
     return load_model(path, providers=providers, session_options=session_options, plugins=plugins or declared)

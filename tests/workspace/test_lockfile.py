@@ -6,6 +6,7 @@ import pytest
 
 from modelmake.core.base.errors import UsageError
 from modelmake.core.base.urls import public_url
+from modelmake.workspace.lockfile import LockFile
 from tests.stages.download.server import serving, sha256
 
 S3 = "X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Credential=KEY%2F1&X-Amz-Expires=60&X-Amz-Signature={}"
@@ -122,3 +123,15 @@ def test_a_field_of_the_wrong_type_is_named(project, server, text, message):
     with pytest.raises(UsageError, match=message):
         project.attempt()
     assert (project / "modelmake.lock").read_text() == text
+
+
+def test_the_pin_of_a_models_code_grows_and_is_absent_while_empty(tmp_path):
+    location, (a, b, c) = "code of models/net", (letter * 40 for letter in "abc")
+    assert LockFile(tmp_path, tmp_path, locked=True).add(location, "none") == "none"
+    assert not (tmp_path / "modelmake.lock").exists()
+    lock_file = LockFile(tmp_path, tmp_path)
+    lock_file.add(location, f"{a} x/one")
+    assert lock_file.add(location, f"{c} x/one, {b} x/two") == f"{a} x/one, {b} x/two"
+    lock_file.release([location])
+    assert lock_file.get(location) is None and lock_file.add(location, "none") == "none"
+    assert LockFile(tmp_path, tmp_path).pins == {}

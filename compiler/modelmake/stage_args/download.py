@@ -50,3 +50,23 @@ class HubSnapshotArgs(StageArgs):
 
     repository: str
     commit: Bundle
+
+
+class HubCodePinArgs(StageArgs):
+    """Resolves each repository that a model takes code from to a commit."""
+
+    stage = "modelmake.stages.download.hub_code:pin"
+    contract = 1
+
+    repositories: Bundle
+    pinned: str | None
+
+
+class HubCodeArgs(StageArgs):
+    """Adds the code of other repositories to a model's architecture."""
+
+    stage = "modelmake.stages.download.hub_code:add"
+    contract = 1
+
+    architecture: Bundle
+    commits: Bundle

@@ -10,6 +10,7 @@ from modelmake.core.base import locks
 from modelmake.core.base.errors import UsageError
 from modelmake.core.base.text import file_text
 from modelmake.core.base.urls import public_url
+from modelmake.core.settings import code_pins
 
 NAME = "modelmake.lock"
 FORMAT = 1
@@ -50,6 +51,13 @@ def _as_written(data: bytes) -> dict[str, str]:
     return {location: pin.strip() for location, pin in pins.items() if pin.strip()}
 
 
+def _unpinned(what: str) -> UsageError:
+    return UsageError(
+        f"--locked was given, but {NAME} has no pin for {what}.\n"
+        f"Build once without --locked, and commit {NAME}."
+    )
+
+
 class LockFile:
     """A workspace's pins. With `locked`, a download that has no pin is an error, so none is added."""
 
@@ -65,15 +73,18 @@ class LockFile:
         return self._read()
 
     def get(self, location: str) -> str | None:
-        if self._locked and not self.pins.get(location):
-            raise UsageError(
-                f"--locked was given, but {NAME} has no pin for {location}.\n"
-                f"Build once without --locked, and commit {NAME}."
-            )
-        return None if location in self._released else self.pins.get(location)
+        if location in self._released:
+            return None
+        if location.startswith(code_pins.PREFIX):
+            return self.pins.get(location, code_pins.EMPTY)
+        if self._locked and location not in self.pins:
+            raise _unpinned(location)
+        return self.pins.get(location)
 
     def add(self, location: str, pin: str) -> str:
         """Pin a location and return its pin, which is another build's if that build wrote one first."""
+        if location.startswith(code_pins.PREFIX):
+            return self._add_code(location, code_pins.parse(pin))
 
         def pinned(pins: dict[str, str]) -> dict[str, str]:
             moved = location in self._released
@@ -93,6 +104,24 @@ class LockFile:
             self._change(
                 lambda pins: {location: pins[location] for location in pins if location in locations}
             )
+
+    def _add_code(self, location: str, commits: dict[str, str]) -> str:
+        """Add to the pin of a model's code, which grows when its config names one more repository."""
+        moved = location in self._released
+        self._released.discard(location)
+
+        def pinned(pins: dict[str, str]) -> dict[str, str]:
+            merged = commits | code_pins.parse(None if moved else pins.get(location))
+            others = {name: pin for name, pin in pins.items() if name != location}
+            return others | {location: code_pins.render(merged)} if merged else others
+
+        if pinned(self.pins) != self.pins:
+            if self._locked:
+                raise _unpinned(
+                    f"the {location}, which is in {' and '.join(f'hf://{name}' for name in commits)}"
+                )
+            self._change(pinned)
+        return self.pins.get(location, code_pins.EMPTY)
 
     def _holds_secrets(self) -> bool:
         with suppress(OSError, ValueError):

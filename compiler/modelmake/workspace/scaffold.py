@@ -8,6 +8,7 @@ from pathlib import Path
 from modelmake.core.base.errors import UsageError
 from modelmake.core.base.paths import workspace_path
 from modelmake.core.base.text import file_text
+from modelmake.rules.inputs.download import file_name
 from modelmake.workspace.settings import find_settings, settings_table
 
 _DODO = "from modelmake.dodo import DOIT_CONFIG, task_targets  # noqa: F401\n"
@@ -73,7 +74,7 @@ def _rules_for(folder: Path, model: str) -> dict[str, str]:
     if place.lower().endswith(".py") and not attribute:
         raise UsageError(f"{place} is a file, but the model is something in it.\nGive {place}:Name.")
 
-    last = re.split(r"[@?#]", place)[0].rstrip("/").rpartition("/")[2]
+    last = file_name(place.rstrip("/"))
     stem = re.sub(r"\.(onnx|pt2?|pth|keras|h5)$", "", attribute.lower() or last, flags=re.IGNORECASE)
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", stem).strip("-_.") or "model"
     quoted = {"name": json.dumps(name), "model": json.dumps(model, ensure_ascii=False)}

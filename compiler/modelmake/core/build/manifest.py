@@ -18,6 +18,7 @@ from modelmake.core.graph.target import TargetNode
 from modelmake.core.inputs.reads import parse_read
 from modelmake.core.inputs.reads.code import PackageRead
 from modelmake.core.inputs.reads.files import ContentRead
+from modelmake.core.settings import code_pins
 
 MANIFEST = "manifest.json"
 FORMAT = 1
@@ -33,7 +34,7 @@ def render(
     own = toposort([target.files.action], lambda a: (u for u in a.upstream if u.target == target.name))
     for action in own:
         for kind, value, name in lookup.resolved[action].inputs.values():
-            if kind == "pin":
+            if kind == "pin" and value != code_pins.EMPTY:
                 downloads[name] = value
             elif kind in ("file", "data") and name:
                 paths.add(name)

@@ -67,7 +67,7 @@ def export(
         name: The target's name.
         model: "file.py:Name" or "package.module:Name" (a class, a factory or an instance),
             "hf://owner/name[@revision]", a `save_pretrained` folder, or a `.pt2` or TorchScript file.
-        config: The factory's keyword arguments: a dict, or a YAML, JSON or TOML file.
+        config: The factory's keyword arguments: a dict, or the location of a YAML, JSON or TOML file.
         weights: A checkpoint. Without one, the model keeps what its factory gave it, under a fixed seed.
         inputs: Each input's "dtype[dims]", such as `{"ids": "int64[batch,seq=16]"}`. A name makes a
             dimension dynamic. Leave it out if the model describes itself, or to go by `samples`.

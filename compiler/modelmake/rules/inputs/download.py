@@ -1,16 +1,25 @@
 """Declares the downloads behind URLs and `hf://` locations, each pinned in the lock file."""
 
+import os
 import re
 from typing import TypeGuard
 
 from modelmake.core.base.urls import public_url
-from modelmake.core.graph.action import Extracted, Label, Output, Pin
+from modelmake.core.graph.action import Action, Extracted, Label, Output, Pin
+from modelmake.core.settings import code_pins
 from modelmake.rules.base import preload
 from modelmake.rules.base.rule import Rule
-from modelmake.stage_args.download import HubFileArgs, HubPinArgs, HubSnapshotArgs, WebFileArgs
+from modelmake.rules.inputs.hub_location import parse_hub
+from modelmake.stage_args.download import (
+    HubCodeArgs,
+    HubCodePinArgs,
+    HubFileArgs,
+    HubPinArgs,
+    HubSnapshotArgs,
+    WebFileArgs,
+)
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
-_HUB = re.compile(r"(?i:hf)://([\w.-]+)/([\w.-]+)((?:/[^/@]+)*)/?(?:@(.+))?")
 _KORNIA_REPOSITORY = "kornia/ONNX_models"
 _KORNIA_FOLDERS = ("operators", "models")
 
@@ -35,13 +44,13 @@ def download(
 
 def hub_snapshot(rule: Rule, location: str) -> Output:
     """Declare the download of a model's config, tokenizer, preprocessor, code and PyTorch weights."""
-    match = _HUB.fullmatch(location)
-    if not match or match[3]:
+    found = parse_hub(location)
+    if not found or found.path:
         raise rule.error(
             f'a model on the hub is "hf://owner/name" or "hf://owner/name@revision", not "{location}".'
         )
-    repository = f"{match[1]}/{match[2]}"
-    args = HubSnapshotArgs(repository=repository, commit=hub_commit(rule, repository, match[4]).arg)
+    commit = hub_commit(rule, found.repository, found.revision)
+    args = HubSnapshotArgs(repository=found.repository, commit=commit.arg)
     return rule.action("download", args, preload=preload.ONNX)["files"]
 
 
@@ -53,29 +62,53 @@ def hub_commit(rule: Rule, repository: str, revision: str | None) -> Output:
     return rule.action("download", args, preload=preload.ONNX)["pin"]
 
 
+def with_remote_code(rule: Rule, sorting: Action, label: str) -> Output:
+    """Declare the download of the code that a model takes from other repositories. Returns its architecture.
+
+    `sorting` is the model's `architecture` action, and `label` names the model in the lock file.
+    """
+    pinned = Pin(code_pins.PREFIX + (f".../{os.path.basename(label)}" if os.path.isabs(label) else label))
+    pinning = HubCodePinArgs(repositories=sorting["repositories"].arg, pinned=pinned.arg)
+    commits = rule.action("download", pinning, preload=preload.ONNX)["pin"]
+    args = HubCodeArgs(architecture=sorting["architecture"].arg, commits=commits.arg)
+    return rule.action("download", args, preload=preload.ONNX)["architecture"]
+
+
 def is_repository(location: str) -> bool:
     """Whether `location` names a whole repository on the hub, and not a file in one."""
+    if found := parse_hub(location):
+        return not found.path
     return location.lower().startswith("hf://") and location.partition("@")[0].rstrip("/").count("/") <= 3
 
 
+def file_name(location: str) -> str:
+    """The last part of a path or a download's location, without a revision or a query."""
+    if found := parse_hub(location):
+        location = found.path or found.repository
+    elif is_remote(location):
+        from urllib.parse import unquote
+
+        location = unquote(re.sub(r"^[^/]*//[^/?#]*|[?#].*", "", location))
+    return location.rpartition("/")[2]
+
+
 def _hub_file(rule: Rule, keyword: str, location: str, is_onnx: bool) -> Extracted:
-    match = _HUB.fullmatch(location)
-    repository, name = (f"{match[1]}/{match[2]}", match[3][1:]) if match else ("", "")
-    if match and is_onnx and match[1] in _KORNIA_FOLDERS:
-        repository, name = _KORNIA_REPOSITORY, f"{repository}{match[3]}".removesuffix(".onnx") + ".onnx"
-    if not match or not name or not {".", ".."}.isdisjoint(name.split("/")):
+    found = parse_hub(location, is_file=True)
+    if found and is_onnx and found.repository.partition("/")[0] in _KORNIA_FOLDERS:
+        name = f"{found.repository}/{found.path}".rstrip("/").removesuffix(".onnx") + ".onnx"
+        found = found._replace(repository=_KORNIA_REPOSITORY, path=name)
+    if not found or not found.path:
         remedy = "\nFor a PyTorch model on the hub, declare an export() target." if is_onnx else ""
-        raise rule.error(
-            f'{keyword} must be like "hf://owner/name/path/file[@revision]", not "{location}".{remedy}'
-        )
-    commit = hub_commit(rule, repository, match[4])
-    args = HubFileArgs(repository=repository, commit=commit.arg, name=name, is_onnx=is_onnx)
+        form = "hf://[datasets/]owner/name[@revision]/path/file"
+        raise rule.error(f'{keyword} must be like "{form}", not "{location}".{remedy}')
+    commit = hub_commit(rule, found.repository, found.revision)
+    args = HubFileArgs(repository=found.repository, commit=commit.arg, name=found.path, is_onnx=is_onnx)
     action = rule.action("download", args, preload=preload.ONNX)
-    return Extracted(action["files"], name.rpartition("/")[2])
+    return Extracted(action["files"], found.path.rpartition("/")[2])
 
 
 def _web_file(rule: Rule, keyword: str, url: str, is_onnx: bool, sha256: str | None) -> Extracted:
-    from urllib.parse import unquote, urlsplit
+    from urllib.parse import urlsplit
 
     label = public_url(url)
     try:
@@ -84,7 +117,7 @@ def _web_file(rule: Rule, keyword: str, url: str, is_onnx: bool, sha256: str | N
             raise ValueError("it has no host")
     except ValueError as error:
         raise rule.error(f'{keyword} is not a valid URL, "{label}": {error}.') from error
-    name = unquote(parts.path).rpartition("/")[2].lstrip(".") or "download"
+    name = file_name(url).lstrip(".") or "download"
     args = WebFileArgs(
         url=Label(url).arg,  # Its secrets may change, and must not appear in an explanation.
         label=label,

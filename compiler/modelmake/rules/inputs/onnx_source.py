@@ -7,7 +7,7 @@ from modelmake.rules.base import preload
 from modelmake.rules.base.models import OnnxModel, Weights
 from modelmake.rules.base.rule import Data, Rule, Source, Target, TargetFile, is_location
 from modelmake.rules.inputs.data import data_input, data_label, warn_if_from_step
-from modelmake.rules.inputs.download import download, is_remote
+from modelmake.rules.inputs.download import download, file_name, is_remote
 from modelmake.stage_args.onnx import MODEL_FILE, ImportArgs
 
 
@@ -38,7 +38,7 @@ def source_label(rule: Rule, source: object) -> str:
 def import_file(rule: Rule, keyword: str, location: Data, sha256: str | None = None) -> OnnxModel:
     """Declare the import of an ONNX file. The model's `linked` files are the originals, to verify against."""
     label = data_label(rule, keyword, location)
-    if label.lower().endswith((".keras", ".h5")):
+    if file_name(label).lower().endswith((".keras", ".h5")):
         raise rule.error(f"{label} is a Keras model, and this rule takes ONNX.")
     if is_remote(location):
         return _import(rule, download(rule, keyword, location, is_onnx=True, sha256=sha256), label, sha256)

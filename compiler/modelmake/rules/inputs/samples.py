@@ -11,6 +11,7 @@ from modelmake.rules.base.keyword_checker import as_list
 from modelmake.rules.base.rule import Data, Rule, TargetFile
 from modelmake.rules.inputs.data import data_input, data_label
 from modelmake.rules.inputs.download import hub_commit, hub_snapshot, is_remote, is_repository
+from modelmake.rules.inputs.hub_location import HubLocation, parse_hub
 from modelmake.stage_args.samples import (
     DatasetSamples,
     FileSamples,
@@ -21,7 +22,7 @@ from modelmake.stage_args.samples import (
 )
 
 _CODE = re.compile(r".+\.py:[\w.]+|[\w.]+:[\w.]+", re.IGNORECASE)
-_DATASET = re.compile(r"(?i:hf://datasets/)([\w.-]+/[\w.-]+(?:@.+)?)|(\w[\w-]*(?:/[\w-]+(?:\.\d[\w-]*)*)?)")
+_DATASET_NAME = re.compile(r"\w[\w-]*(?:/[\w-]+(?:\.\d[\w-]*)*)?")
 _COLUMN_KEYS = ("primary_key", "secondary_key", "question_key", "context_key", "image_key")
 _DEFAULT_COUNT = 200
 
@@ -135,22 +136,25 @@ def _name(rule: Rule, keyword: str) -> str | None:
     return name
 
 
-def _dataset_name(rule: Rule, entry: Any) -> str | None:
+def _dataset(rule: Rule, entry: str) -> HubLocation | None:
     """The data set on the hub that `entry` names, if any. A path in the project wins over a bare name."""
-    match = _DATASET.fullmatch(entry) if isinstance(entry, str) else None
-    if match is None or match[1]:
-        return match and match[1]
-    is_local = (rule.scope.root / rule.scope.project / match[2].partition("/")[0]).exists()
-    return None if is_local else match[2]
+    if found := parse_hub(entry):
+        return found if found.repository.startswith("datasets/") and not found.path else None
+    if (
+        not _DATASET_NAME.fullmatch(entry)
+        or (rule.scope.root / rule.scope.project / entry.partition("/")[0]).exists()
+    ):
+        return None
+    return HubLocation(f"datasets/{entry}", None, "")
 
 
 def _source(rule: Rule, keyword: str, entry: Any, *, takes_datasets: bool) -> SampleSource:
-    if isinstance(entry, str) and _CODE.fullmatch(entry) and not entry.lower().endswith(".npz"):
+    is_local = isinstance(entry, str) and not is_remote(entry)
+    if is_local and _CODE.fullmatch(entry) and not entry.lower().endswith(".npz"):
         return FunctionSamples(label=entry, code=rule.code(keyword, entry).arg)
-    if takes_datasets and (name := _dataset_name(rule, entry)):
-        repository, _, revision = f"datasets/{name}".partition("@")
-        commit = hub_commit(rule, repository, revision or None)
-        return DatasetSamples(label=entry, repository=repository, commit=commit.arg)
+    if takes_datasets and isinstance(entry, str) and (dataset := _dataset(rule, entry)):
+        commit = hub_commit(rule, dataset.repository, dataset.revision)
+        return DatasetSamples(label=entry, repository=dataset.repository, commit=commit.arg)
     label = data_label(rule, keyword, entry)
     if isinstance(entry, TargetFile) or "://" in label:
         return FileSamples(label=label, paths=[data_input(rule, keyword, entry).arg])

@@ -10,7 +10,8 @@ from modelmake.rules.base import preload
 from modelmake.rules.base.models import TorchModel
 from modelmake.rules.base.rule import Data, Rule, TargetFile
 from modelmake.rules.inputs.data import data_input, data_label, warn_if_from_step
-from modelmake.rules.inputs.download import hub_snapshot, is_remote, is_repository
+from modelmake.rules.inputs.download import hub_snapshot, is_remote, is_repository, with_remote_code
+from modelmake.stage_args.config_file import ConfigFile
 from modelmake.stage_args.export import (
     AUTO_CLASSES,
     ArchitectureArgs,
@@ -52,7 +53,10 @@ class TorchSource:
                 '"hf://owner/name", a save_pretrained folder, or a .pt2 or TorchScript file.'
             )
         rule.expect(
-            "config", self.config, (Mapping, str, os.PathLike), "a dict, or a YAML, JSON or TOML file"
+            "config",
+            self.config,
+            (Mapping, str, os.PathLike),
+            "a dict, or a YAML, JSON or TOML file",
         )
         rule.expect("weights", self.weights, (str, os.PathLike, TargetFile), "a checkpoint's path or address")
         rule.expect("weights_key", self.weights_key, str, 'a name such as "ema"')
@@ -112,12 +116,15 @@ class TorchSource:
             trust_remote_code=self.trust_remote_code,
         )
         action = rule.action("architecture", args, preload=preload.NUMPY, inspects=True)
+        architecture = (
+            with_remote_code(rule, action, label) if self.trust_remote_code else action["architecture"]
+        )
         if self.weights is None:
             checkpoint, tensors = self._checkpoint(folder, label)
         else:
             checkpoint, tensors = self._weights(self.weights)
         source = PretrainedSource(
-            architecture=action["architecture"].arg,
+            architecture=architecture.arg,
             config=self._config(),
             dtype=self.dtype,
             task=_TASK_SYNONYMS.get(self.task or "", self.task),
@@ -164,6 +171,9 @@ class TorchSource:
         return "file"
 
     def _config(self) -> Mapping[str, Any] | None:
+        if is_remote(self.config):
+            label = Label(data_label(self.rule, "config", self.config))
+            return ConfigFile(path=data_input(self.rule, "config", self.config).arg, label=label.arg)
         if isinstance(self.config, str | os.PathLike):
             return Config(self.rule.path("config", self.config)).arg
         return self.config or None

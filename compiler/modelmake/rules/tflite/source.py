@@ -14,7 +14,7 @@ from modelmake.rules.base import preload
 from modelmake.rules.base.models import OnnxModel, TorchModel
 from modelmake.rules.base.rule import Data, Rule, Source, Target, TargetFile, is_location
 from modelmake.rules.inputs.data import data_input, warn_if_from_step
-from modelmake.rules.inputs.download import is_remote, is_repository
+from modelmake.rules.inputs.download import file_name, is_remote, is_repository
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.inputs.torch_source import TorchSource
 from modelmake.stage_args.export import Call
@@ -89,7 +89,7 @@ class TfliteSource:
                 return replace(source, name=os.path.dirname(source.name))
             return os.path.dirname(source) or "."
         is_folder = not isinstance(source, TargetFile) and (self.rule.scope.root / label).is_dir()
-        name = label.partition("@" if label.startswith("hf://") else "?")[0]
+        name = file_name(label)
         return source if is_folder or name.lower().endswith((".keras", ".h5", ".hdf5")) else None
 
     def _pretrained(self, source: Data) -> TorchModel:

@@ -17,6 +17,9 @@ _HUB_ROWS = 10_000
 
 def from_hub(job: Job, source: DatasetSamples, split: str | None, config: str | None) -> Iterator[Row]:
     with _library(job, source.label) as datasets:
+        from modelmake.stages import hub_client
+
+        hub_client.prepare()
         name = source.repository.removeprefix("datasets/")
         loaded = datasets.load_dataset(name, config, revision=source.commit.data["pin"], streaming=True)
         yield from islice(_rows(datasets, loaded, source.label, split), _HUB_ROWS)

@@ -1,7 +1,9 @@
 """Reads an ONNX file and its external data into the store, one tensor at a time."""
 
 import math
+import os
 import posixpath
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +21,7 @@ from modelmake.stages.onnx.split.wire import ITSELF, TruncatedError, read_skelet
 
 _PACKED_BITS = {"INT4": 4, "FLOAT4": 4, "INT2": 2, "FLOAT6": 6}
 _INLINE_GAP = 512
+_HUB_REPOSITORY = re.compile(r"(models|datasets|spaces)--")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive, as PyTorch and Keras save them",
     b"\x89HDF": "an HDF5 file, as Keras saves them",
@@ -129,8 +132,7 @@ class OnnxFile:
         model, path = self._paths[ITSELF], self._sibling(name)
         if not path.is_file():
             raise StageError(f"{subject}, which is missing.\nPut that file beside the model.")
-        # In the hub's cache the model and its data are both links, into one folder of blobs.
-        if not any(map(path.resolve().is_relative_to, (model.parent.resolve(), model.resolve().parent))):
+        if not any(map(path.resolve().is_relative_to, _data_folders(model))):
             raise StageError(outside.replace(", which is outside", ", a link that leads outside"))
         refuse_lfs_pointer(path, f'the data file "{name}" of {self.label}')
         refuse_web_page(path, f'the data file "{name}" of {self.label}')
@@ -154,6 +156,20 @@ class OnnxFile:
 
     def _damaged(self, tensor: onnx.TensorProto, fault: str) -> StageError:
         return StageError(f'{self.label} is damaged: the tensor "{tensor.name}" {fault}.\nExport it again.')
+
+
+def _data_folders(model: Path) -> Iterator[Path]:
+    """The folders that a link to one of the model's data files may lead into."""
+    yield from (model.parent.resolve(), model.resolve().parent)
+    # In the hub's cache, a file is a link into its repository's blobs. One that came through Xet leads on
+    # from there, into the blobs that all repositories share.
+    while True:
+        model = model.parent.resolve() / model.name
+        for repository in filter(lambda folder: _HUB_REPOSITORY.match(folder.name), model.parents):
+            yield from (repository / "blobs", repository.parent / "blobs")
+        if not model.is_symlink():
+            return
+        model = model.parent / os.readlink(model)
 
 
 def _parse(path: Path, label: str) -> onnx.ModelProto:

@@ -12,6 +12,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.export import ArchitectureArgs
+from modelmake.stages.torch.pretrained import auto_map
 
 CONFIG = "config.json"
 
@@ -34,12 +35,14 @@ def run(job: Job, args: ArchitectureArgs) -> Outputs:
         )
     config = _parsed(job, files, CONFIG, label)
     code = {name: file for name, file in files.items() if name.endswith(".py") and args.trust_remote_code}
-    if not code:
+    repositories = auto_map.repositories(config) if args.trust_remote_code else []
+    if not (code or repositories):
         config = _essential(config)
     processor = _parsed(job, files, "preprocessor_config.json", label)
     stored = job.store.put(json.dumps(config, sort_keys=True).encode())
     return {
         "architecture": Bundle({CONFIG: stored, **code}, {"image_size": _image_size(processor)}),
+        "repositories": Bundle(data={"names": repositories}),
         "companions": Bundle({name: file for name, file in files.items() if _COMPANIONS.fullmatch(name)}),
     }
 
