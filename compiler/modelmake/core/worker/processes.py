@@ -15,11 +15,19 @@ def running_children() -> dict[int, str]:
 
 def _adopted() -> Iterator[tuple[int, str]]:
     """A worker adopts orphans on Linux, so whatever still runs is one of its children, or below one."""
-    for thread in os.listdir("/proc/self/task"):
-        for pid in _read(f"/proc/self/task/{thread}/children").split():
+    seen: set[str] = set()
+    # A child that ends while we look hands its own children to the worker, so we look until none is new.
+    while new := _child_ids() - seen:
+        seen |= new
+        for pid in sorted(new, key=int):
             name, _, status = _read(f"/proc/{pid}/stat").partition("(")[2].rpartition(") ")
             if status and status[0] not in "ZX":
                 yield int(pid), _read(f"/proc/{pid}/cmdline").replace("\0", " ").strip() or name
+
+
+def _child_ids() -> set[str]:
+    threads = os.listdir("/proc/self/task")
+    return {pid for thread in threads for pid in _read(f"/proc/self/task/{thread}/children").split()}
 
 
 def _in_group() -> Iterator[tuple[int, str]]:
