@@ -133,6 +133,8 @@ def _enter(request: WorkRequest, preloaded: Preloaded) -> None:
     for name in os.environ.keys() - request.environment.keys() - preloaded.variables:
         del os.environ[name]
     os.environ.update(request.environment, PWD=os.getcwd())
+    # Importing modelmake has set it, but a program that calls `build` may have cleared its environment since.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     if request.low_priority:
         os.nice(10)
     if request.threads:
