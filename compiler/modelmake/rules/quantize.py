@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from typing import Literal, Unpack, get_args
 
-from modelmake.rules.actions.onnx_artifact import onnx_artifact
-from modelmake.rules.actions.part_names import part_labels
-from modelmake.rules.actions.quantization import narrow
-from modelmake.rules.actions.verify import QualityGate, ReferenceInput
+from modelmake.rules.actions.quantization import narrow, quantized_artifact
+from modelmake.rules.actions.verify import QualityGate
 from modelmake.rules.base.keyword_checker import as_list
 from modelmake.rules.base.rule import Artifact, Data, Rule, Source, Target
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.inputs.samples import CalibrationOptions, calibration_input
 from modelmake.rules.keywords.limits import checked_limits
 from modelmake.rules.keywords.options import OnnxOptions
-from modelmake.stage_args.quantize import QuantizeMode, UnquantizedReference
+from modelmake.stage_args.quantize import QuantizeMode
 
 
 class QuantizeOptions(OnnxOptions, CalibrationOptions, total=False):
@@ -72,21 +70,7 @@ def quantize(
         model = onnx_source(rule, source)
         data = calibration_input(rule, calibration, model.linked, graph=model.graph)
         narrowed = narrow(rule, model, mode, per_channel=per_channel, exclude=excluded, calibration=data)
-        reference = UnquantizedReference(
-            model=model.linked.arg,
-            folded=narrowed.folded.linked.arg,
-            layers=narrowed.folded.layers.arg,
-            parts=part_labels(model.graph),
-        )
-        return onnx_artifact(
-            rule,
-            narrowed.graph,
-            [narrowed.weights],
-            ReferenceInput(reference),
-            samples=model.samples,
-            metadata=model.metadata,
-            extras=narrowed.kept,
-            gate=QualityGate(limits.replace(in_16_bits=mode == "fp16"), data),
-        )
+        gate = QualityGate(limits.replace(in_16_bits=mode == "fp16"), data)
+        return quantized_artifact(rule, model, narrowed, gate)
 
     return rule.declare(plan)

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from modelmake.core.graph.action import StageArgs
 from modelmake.core.store.bundle import Bundle
-from modelmake.stage_args.verify import StoredReference
+from modelmake.stage_args.verify import FullCheckArgs, StoredReference
 
 QuantizeMode: TypeAlias = Literal["fp16", "int8-dynamic", "int8"]
 
@@ -74,6 +74,14 @@ class UnquantizedReference(StoredReference):
     layers: Bundle
     parts: Mapping[str, str]
     """The names of the merged parts, by position."""
+
+
+class QuantizedCheckArgs(FullCheckArgs):
+    """Holds a quantized ONNX model to its limits, and checks that it has only been rounded."""
+
+    stage = "modelmake.stages.quantize.verify:run"
+
+    reference: UnquantizedReference
 
 
 class Float16EngineReference(UnquantizedReference):

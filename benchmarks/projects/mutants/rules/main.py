@@ -5,7 +5,8 @@ from pathlib import Path
 
 from modelmake import Target, export, quantize
 from modelmake.rules.actions.onnx_artifact import onnx_artifact
-from modelmake.rules.actions.verify import QualityGate, eager_reference, model_reference
+from modelmake.rules.actions.quantization import Narrowed, fold, quantized_artifact
+from modelmake.rules.actions.verify import QualityGate, eager_reference
 from modelmake.rules.base.rule import Artifact, Rule
 from modelmake.rules.inputs.onnx_source import import_file
 from modelmake.rules.keywords.options import OnnxOptions
@@ -21,17 +22,13 @@ def mutant(name: str, file: Path, **limits: float) -> Target:
 
     def plan() -> Artifact:
         damaged, source = import_file(rule, "file", file), rule.artifact(f"{model}.float")
-        is_lossy = precision != "float"
-        return onnx_artifact(
-            rule,
-            damaged.graph,
-            damaged.weights,
-            model_reference(source.onnx) if is_lossy else eager_reference(source.torch),
-            samples=rule.artifact(f"{model}.{precision}").onnx.samples,
-            gate=QualityGate(QualityLimits(**limits, in_16_bits=precision == "fp16"), None)
-            if is_lossy
-            else None,
-        )
+        if precision == "float":
+            reference = eager_reference(source.torch)
+            return onnx_artifact(rule, damaged.graph, damaged.weights, reference, samples=source.onnx.samples)
+        narrowed = Narrowed(damaged.graph, *damaged.weights, fold(rule, source.onnx, precision), None)
+        data = rule.artifact(f"{model}.{precision}").onnx.samples
+        gate = QualityGate(QualityLimits(**limits, in_16_bits=precision == "fp16"), data)
+        return quantized_artifact(rule, source.onnx, narrowed, gate)
 
     return rule.declare(plan)
 

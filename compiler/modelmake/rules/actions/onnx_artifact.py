@@ -9,7 +9,7 @@ from modelmake.rules.actions.verify import QualityGate, ReferenceInput, checks
 from modelmake.rules.base.models import OnnxModel, Weights
 from modelmake.rules.base.rule import Artifact, Rule
 from modelmake.rules.inputs.samples import own_samples
-from modelmake.stage_args.verify import ModelUnderTest, OnnxUnderTest
+from modelmake.stage_args.verify import FullCheckArgs, ModelUnderTest, OnnxUnderTest
 
 
 def onnx_artifact(
@@ -23,6 +23,7 @@ def onnx_artifact(
     extras: Output | None = None,
     gate: QualityGate | None = None,
     under_test: Callable[[Output], ModelUnderTest] | None = None,
+    full_check: type[FullCheckArgs] = FullCheckArgs,
 ) -> Artifact:
     """Declare the actions that link and verify a model.
 
@@ -30,6 +31,7 @@ def onnx_artifact(
         samples: The source's samples. The rule's own keyword replaces them.
         metadata: The source's metadata. The rule's own keyword adds to it.
         under_test: Describes the linked model to the checks, if it is more than a plain ONNX model.
+        full_check: The arguments of the "full" stage, for a model that has a stage of its own.
     """
     metadata = {**(metadata or {}), **_metadata(rule)}
     external_data = rule.expect("external_data", rule.options.get("external_data"), bool, "True or False")
@@ -39,7 +41,9 @@ def onnx_artifact(
     real = own or samples or (gate.calibration if gate else None)
     model = OnnxModel(graph, tuple(weights), linked, real, metadata)
     artifact = under_test(linked) if under_test else OnnxUnderTest(model=linked.arg, graph=graph.arg)
-    reports = checks(rule, artifact, reference, samples=own or samples, inherited=not own, gate=gate)
+    reports = checks(
+        rule, artifact, reference, samples=own or samples, inherited=not own, gate=gate, full_check=full_check
+    )
     return Artifact(linked, reports, model, is_model=True)
 
 

@@ -5,16 +5,20 @@ from collections.abc import Sequence
 from modelmake.core.base.frozen import frozen
 from modelmake.core.graph.action import Output, optional_arg
 from modelmake.rules.actions.link import action_on_weights, link_without_metadata
-from modelmake.rules.actions.part_names import named_parts
+from modelmake.rules.actions.onnx_artifact import onnx_artifact
+from modelmake.rules.actions.part_names import named_parts, part_labels
+from modelmake.rules.actions.verify import QualityGate, ReferenceInput
 from modelmake.rules.base.models import OnnxModel, Weights
-from modelmake.rules.base.rule import Rule
+from modelmake.rules.base.rule import Artifact, Rule
 from modelmake.rules.inputs.samples import own_samples
 from modelmake.stage_args.quantize import (
     AnalyzeFloat16Args,
     CalibrateArgs,
     FoldArgs,
     NarrowArgs,
+    QuantizedCheckArgs,
     QuantizeMode,
+    UnquantizedReference,
 )
 
 
@@ -72,6 +76,27 @@ def narrow(
     )
     action = action_on_weights(rule, "quantize", args)
     return Narrowed(action["graph"], Weights(action["slots"]), folded, kept)
+
+
+def quantized_artifact(rule: Rule, model: OnnxModel, narrowed: Narrowed, gate: QualityGate) -> Artifact:
+    """Declare the actions that link the `narrowed` form of `model`, and check it."""
+    reference = UnquantizedReference(
+        model=model.linked.arg,
+        folded=narrowed.folded.linked.arg,
+        layers=narrowed.folded.layers.arg,
+        parts=part_labels(model.graph),
+    )
+    return onnx_artifact(
+        rule,
+        narrowed.graph,
+        [narrowed.weights],
+        ReferenceInput(reference),
+        samples=model.samples,
+        metadata=model.metadata,
+        extras=narrowed.kept,
+        gate=gate,
+        full_check=QuantizedCheckArgs,
+    )
 
 
 def fold(rule: Rule, model: OnnxModel, mode: QuantizeMode) -> Folded:

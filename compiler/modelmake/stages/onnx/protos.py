@@ -1,11 +1,12 @@
 """Reads and edits the fields of ONNX's messages, where one thing has several spellings or no setter."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper
 
 from modelmake.stages.onnx.scopes import model_nodes, stored_names
 
@@ -13,6 +14,8 @@ STANDARD = ("", "ai.onnx")
 """The two spellings of the standard operators' domain."""
 FREE_INITIALIZERS = 4
 """Before this IR version, every initializer had to be listed as an input, though it could not be fed."""
+# Shape inference cannot read external data, and may need the values of a small tensor.
+_LEAST_EXTERNAL = 1024
 
 FunctionId: TypeAlias = tuple[str, str, str]
 """A domain, a name and an overload."""
@@ -58,6 +61,23 @@ def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
         if dtype := {"int": np.int64, "float": np.float32, "string": object}.get(kind):
             return numpy_helper.from_array(np.array(helper.get_attribute_value(attribute), dtype))
     return None
+
+
+def read_tensor(tensor: onnx.TensorProto, folder: Path) -> np.ndarray:
+    """The value of a tensor whose data may be in `folder`. `to_array` alone would leave the bytes in it."""
+    copy = onnx.TensorProto()
+    copy.CopyFrom(tensor)
+    return numpy_helper.to_array(copy, str(folder))
+
+
+def store_beside(tensor: onnx.TensorProto, value: np.ndarray, file: Path) -> None:
+    """Give a tensor a new value. A large one is appended to `file`, since a model file holds only 2 GiB."""
+    new = numpy_helper.from_array(np.asarray(value), tensor.name)
+    if value.nbytes >= _LEAST_EXTERNAL:
+        with file.open("ab") as data:
+            external_data_helper.set_external_data(new, file.name, data.tell(), data.write(new.raw_data))
+        new.ClearField("raw_data")
+    tensor.CopyFrom(new)
 
 
 def shape_of(kind: onnx.TypeProto) -> list[int | str | None] | None:

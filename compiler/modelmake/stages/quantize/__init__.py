@@ -1,4 +1,4 @@
 """Quantizes an ONNX model: `fold`, then `calibrate` for static int8 or `float16` for fp16, then `narrow`.
 
-TFLite's quantizer shares `calibration_runs` and `layer_loss`.
+`verify` checks the result. TFLite's quantizer shares `calibration_runs` and `layer_loss`.
 """

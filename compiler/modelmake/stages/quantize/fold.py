@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -12,7 +13,7 @@ from modelmake.stages.onnx.opset import convert_opset, lowest_ir_version
 from modelmake.stages.onnx.optimize import fold_and_fuse, open_ir, original_nodes, store_ir
 from modelmake.stages.onnx.origins import Origin, Origins, load_origins, result_of
 from modelmake.stages.onnx.protos import standard_opset
-from modelmake.stages.onnx.scopes import Names, all_nodes, unused_names
+from modelmake.stages.onnx.scopes import Names, all_nodes
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.quantize.layers import Layer
@@ -25,10 +26,10 @@ def run(job: Job, args: FoldArgs) -> Outputs:
     path = extract(job, args.model)
     source = Graph.load(job.store, args.graph)
     proto = onnx.load(path, load_external_data=False)
-    if args.mode != "fp16":
-        _transpose_gemm_weights(proto.graph)
     folded = open_ir(proto, path.parent, keep_defaults=False)
     fold_and_fuse(folded, every_transpose=args.mode != "fp16")
+    if args.mode != "fp16":
+        _fold_gemm_attributes(folded)
     layers = _name_nodes(folded, source.model.graph, load_origins(job.store, args.graph, source.model.graph))
     outputs = store_ir(job, folded, source.dimensions)
     lowest = _LOWEST_OPSET.get(args.mode, 0)
@@ -42,19 +43,39 @@ def run(job: Job, args: FoldArgs) -> Outputs:
     return outputs | {"layers": Bundle(data=layers)}
 
 
-def _transpose_gemm_weights(graph: onnx.GraphProto) -> None:
-    """The quantizer would transpose them in place, once for each use, and so spoil a shared one."""
-    weights = {tensor.name for tensor in graph.initializer}
-    names = unused_names(graph)
-    transposed: dict[str, str] = {}
-    for node in all_nodes(graph.node):
-        flag = next((attribute for attribute in node.attribute if attribute.name == "transB"), None)
-        if node.op_type == "Gemm" and flag and flag.i and (weight := node.input[1]) in weights:
-            if weight not in transposed:
-                transposed[weight] = names.fresh(f"{weight}.T")
-            node.input[1], flag.i = transposed[weight], 0
-    for weight, name in transposed.items():
-        graph.node.insert(0, onnx.helper.make_node("Transpose", [weight], [name], perm=[1, 0]))
+def _fold_gemm_attributes(model: ir.Model) -> None:
+    """Move each Gemm's `transB`, `alpha` and `beta` into its constant operands.
+
+    The quantizer would transpose a weight in place, once for each use, and so spoil a shared one. It drops
+    `beta`, and the integer kernel applies `alpha` to the bias too.
+    """
+    names = Names(name for graph in model.graphs() for name in ir.convenience.create_value_mapping(graph))
+    made: dict[tuple[ir.Value, bool, float], ir.Value] = {}
+
+    def replace_operand(node: ir.Node, index: int, factor: str, flag: str = "") -> None:
+        old = node.inputs[index] if index < len(node.inputs) else None
+        if old is None or old.const_value is None or old.dtype != ir.DataType.FLOAT or not old.graph:
+            return
+        key = old, bool(node.attributes.get_int(flag)), node.attributes.get_float(factor, 1.0)
+        _, is_transposed, multiplier = key
+        if not is_transposed and multiplier == 1:
+            return
+        if key not in made:
+            array = old.const_value.numpy()
+            tensor = ir.tensor(np.multiply(array.T if is_transposed else array, multiplier, order="C"))
+            name = names.fresh(f"{old.name}.{'T' if is_transposed else factor}")
+            made[key] = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
+            old.graph.register_initializer(made[key])
+        node.replace_input_with(index, made[key])
+        for attribute in (factor, flag):
+            node.attributes.pop(attribute, None)
+        if not old.uses() and not old.is_graph_output():
+            del old.graph.initializers[str(old.name)]
+
+    for node in model.graph.all_nodes():
+        if node.op_type == "Gemm":
+            replace_operand(node, 1, "alpha", "transB")
+            replace_operand(node, 2, "beta")
 
 
 def _name_nodes(model: ir.Model, source: onnx.GraphProto, origins: Origins) -> dict[str, Any]:

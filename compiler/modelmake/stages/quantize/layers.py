@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.stages.onnx.origins import Origin
-from modelmake.stages.onnx.protos import attribute
+from modelmake.stages.onnx.protos import attribute, read_tensor
 from modelmake.stages.onnx.scopes import all_nodes
 
 Layers: TypeAlias = Mapping[str, Sequence[Any]]
@@ -19,6 +20,7 @@ Layers: TypeAlias = Mapping[str, Sequence[Any]]
 # Operators whose integer kernels can give floats, which spares logits and attention a rounding.
 FLOAT_RESULTS = ("Gemm", "MatMul")
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
+WITH_BIAS = (*_CONVOLUTIONS, "Gemm")
 _WEIGHTED = {
     "int8-dynamic": ("Conv", "Gemm", "MatMul", "LSTM", "Attention"),
     "int8": (*_CONVOLUTIONS, "Gemm", "MatMul"),
@@ -75,6 +77,22 @@ def static_nodes(graph: onnx.GraphProto, excluded: Collection[str] = ()) -> list
             chosen.append(node)
             integers.add(node.output[0])
     return chosen
+
+
+def clip_bounds(
+    node: onnx.NodeProto, tensors: Mapping[str, onnx.TensorProto], folder: Path
+) -> tuple[float, float] | None:
+    """The lowest and the highest that a Relu or a Clip gives. None if they are computed as the model runs."""
+    if node.op_type == "Relu":
+        return 0, math.inf
+    names = [*node.input[1:], "", ""][:2]
+    if any(name and name not in tensors for name in names):
+        return None
+    low, high = (
+        float(read_tensor(tensors[name], folder).item()) if name else default
+        for name, default in zip(names, (-math.inf, math.inf), strict=True)
+    )
+    return low, high
 
 
 def takes_channel_scales(node: onnx.NodeProto, graph: onnx.GraphProto) -> bool:

@@ -17,11 +17,13 @@ from modelmake.stages.onnx.scopes import unused_names, used_names
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.onnx.split import split
+from modelmake.stages.quantize.biases import detach_large_biases
 from modelmake.stages.quantize.calibrate import stored_ranges
 from modelmake.stages.quantize.float16.analyze import kept_nodes
 from modelmake.stages.quantize.float16.convert import to_float16
 from modelmake.stages.quantize.layers import (
     FLOAT_RESULTS,
+    clip_bounds,
     excluded_nodes,
     static_nodes,
     takes_channel_scales,
@@ -101,7 +103,8 @@ def _to_dynamic_int8(path: Path, result: Path, nodes: Sequence[onnx.NodeProto], 
         # Without VNNI, x86 sums unsigned times signed bytes in 16 bits, and overflows. Unsigned is safe.
         weight_type=QuantType.QUInt8,
         per_channel=per_channel,
-        extra_options={"EnableSubgraph": True},
+        # No type is inferred past a contributed operator, but a layer with float32 weights gives float32.
+        extra_options={"EnableSubgraph": True, "DefaultTensorType": onnx.TensorProto.FLOAT},
         **selection,
     )
 
@@ -112,6 +115,8 @@ def _to_static_int8(
     from onnxruntime import quantization
 
     cache = result.with_name("ranges.json")
+    nodes = _without_lost_clips(path, nodes)
+    ranges = {**ranges, **detach_large_biases(path, {node.name for node in nodes}, ranges)}
     if per_channel:
         ranges = {**ranges, **shrink_outliers(path, {node.name for node in nodes}, ranges)}
     bounds = {name: (np.array(lows.min()), np.array(highs.max())) for name, (lows, highs) in ranges.items()}
@@ -134,6 +139,17 @@ def _to_static_int8(
         },
         **_selection(nodes),
     )
+
+
+def _without_lost_clips(path: Path, nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """The quantizer leaves a Clip's work to the range of the integers, which is fixed and takes in zero."""
+    tensors = {t.name: t for t in onnx.load(path, load_external_data=False).graph.initializer}
+
+    def is_lost(node: onnx.NodeProto) -> bool:
+        bounds = clip_bounds(node, tensors, path.parent)
+        return not (bounds and bounds[0] <= 0 <= bounds[1])
+
+    return [node for node in nodes if node.op_type != "Clip" or not is_lost(node)]
 
 
 def _weight_overrides(path: Path, nodes: Sequence[onnx.NodeProto], per_channel: bool) -> dict[str, Any]:

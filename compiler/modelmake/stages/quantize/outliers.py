@@ -10,12 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import external_data_helper, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from modelmake.runtime.model import Array
-from modelmake.stages.onnx.protos import assign
+from modelmake.stages.onnx.protos import assign, read_tensor, store_beside
 from modelmake.stages.onnx.scopes import unused_names, used_names
 
+SHRUNK = "/shrunk"
+"""The end of the name of a value whose channels are scaled down, and of the node that does it."""
 _OUTLIER = 4
 # The weights lose the precision that the activations gain, so only a part of the excess is moved.
 _MOVED = 1 / 3
@@ -40,13 +42,16 @@ def shrink_outliers(path: Path, chosen: Collection[str], channels: Mapping[str, 
             value = node.input[0]
             if value in channels and (divisors := _divisors(channels[value])) is not None:
                 if value not in shrunk:
-                    shrunk[value], factors = names.fresh(f"{value}/shrunk"), names.fresh(f"{value}/factors")
+                    shrunk[value], factors = names.fresh(value + SHRUNK), names.fresh(f"{value}/factors")
                     graph.initializer.append(numpy_helper.from_array(1 / divisors, factors))
                     nodes.append(helper.make_node("Mul", [value, factors], [shrunk[value]], shrunk[value]))
                     lows, highs = channels[value] / divisors
                     bounds[shrunk[value]] = np.array([lows.min(), highs.max()])
                 node.input[0] = shrunk[value]
-                _scale_rows(matrices[node.input[1]], divisors, path.parent)
+                weight = matrices[node.input[1]]
+                store_beside(
+                    weight, read_tensor(weight, path.parent) * divisors[:, None], path.with_name(_DATA)
+                )
         nodes.append(node)
     assign(graph.node, nodes)
     path.write_bytes(model.SerializeToString())
@@ -60,12 +65,3 @@ def _divisors(bounds: Array) -> Array | None:
         return None
     # No channel is enlarged: one that calibration saw only quiet may be loud on other inputs.
     return np.asarray(np.maximum(peaks / usual, 1) ** _MOVED, np.float32)
-
-
-def _scale_rows(weight: onnx.TensorProto, factors: Array, folder: Path) -> None:
-    """The result goes to a data file, since a model file holds only 2 GiB."""
-    scaled = numpy_helper.to_array(weight, str(folder)) * factors[:, None]
-    weight.CopyFrom(numpy_helper.from_array(scaled, weight.name))
-    with (folder / _DATA).open("ab") as data:
-        external_data_helper.set_external_data(weight, _DATA, data.tell(), data.write(weight.raw_data))
-    weight.ClearField("raw_data")

@@ -1,6 +1,6 @@
 """Compares an artifact with its source on a series of cases. Both are callables, of any format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -75,6 +75,14 @@ def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judg
         report |= {"status": "inconclusive", "reason": ". ".join([*doubts[:_MOST_DOUBTS], *more])}
         report["summary"] = doubts[0].partition("; give")[0].partition("; narrow")[0]
     return report
+
+
+def compare_on(subject: Subject, source: Runner, cases: Iterable[Case], judge: Judge) -> dict[str, Any]:
+    """Return the judge's report on these cases alone, or raise `Mismatch`."""
+    comparison = _Comparison(subject, source, judge)
+    for case in cases:
+        comparison.compare(case)
+    return judge.conclude()
 
 
 def _copied(judge: Judge, source: Runner, subject: Subject) -> Judge:

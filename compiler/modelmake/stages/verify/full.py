@@ -1,13 +1,16 @@
 """The `full` level: compare an artifact with its source."""
 
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, TypeAlias
 
 from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError
 from modelmake.stage_args.verify import FullCheckArgs, QualityLimits, StoredReference
-from modelmake.stages.verify.artifact import ArtifactUnderTest, Report, load_candidate
+from modelmake.stages.verify.artifact import Report, load_candidate
+from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.check import check
 from modelmake.stages.verify.compare import Tolerance
 from modelmake.stages.verify.exact import ExactJudge
@@ -16,9 +19,19 @@ from modelmake.stages.verify.judge import Judge, Mismatch
 from modelmake.stages.verify.limits import MIN_COSINE, Limits
 from modelmake.stages.verify.quality import QualityJudge
 
+SecondCheck: TypeAlias = Callable[[Any, Limits, Sequence[Case]], Report]
+"""Takes the source, the limits and some of the cases, and returns more fields for the report."""
 
-def run(job: Job, args: FullCheckArgs, *, loss_remedy: str = "") -> Outputs:
-    """Compare the artifact with its source. `loss_remedy` is the advice to give if it misses a limit."""
+
+def run(
+    job: Job, args: FullCheckArgs, *, loss_remedy: str = "", second_check: SecondCheck | None = None
+) -> Outputs:
+    """Compare the artifact with its source.
+
+    Args:
+        loss_remedy: The advice to give if it misses a limit.
+        second_check: Runs on a lossy artifact that has met its limits.
+    """
     artifact, reference = load_candidate(job, args.artifact), args.reference
     limits = None if args.limits is None else _with_defaults(args.limits)
     real = Samples.first(job.store, args.samples, args.calibration, inherited=args.inherited)
@@ -52,8 +65,10 @@ def run(job: Job, args: FullCheckArgs, *, loss_remedy: str = "") -> Outputs:
             case = mismatch.case
             actual = subject.run(case.feeds) if mismatch.actual is None else mismatch.actual
             artifact.keep({"inputs": case.feeds, "expected": case.expected, "actual": actual})
-            lines = [str(mismatch), _located(source, mismatch, artifact), mismatch.remedy]
+            lines = [str(mismatch), located(source, mismatch, artifact.path), mismatch.remedy]
             raise StageError("\n".join(filter(None, lines))) from mismatch
+        if second_check and limits and isinstance(judge, QualityJudge):
+            report |= second_check(source, limits, judge.first_cases)
         if report["status"] == "inconclusive":
             job.warn(f"its check is inconclusive: {report['reason']}")
         if limits is not None:
@@ -75,12 +90,12 @@ def _with_defaults(given: QualityLimits) -> Limits:
     )
 
 
-def _located(source: Any, mismatch: Mismatch, artifact: ArtifactUnderTest) -> str | None:
+def located(source: Any, mismatch: Mismatch, artifact: Path) -> str | None:
     """The place at which the artifact first diverges from its source, if the source can tell."""
     if not hasattr(source, "locate"):
         return None
     try:
-        place: str | None = source.locate(mismatch.case.feeds, artifact.path)
+        place: str | None = source.locate(mismatch.case.feeds, artifact)
     except DamageError:
         raise
     except Exception as error:  # The mismatch is the news, and must not be lost to a failed search.

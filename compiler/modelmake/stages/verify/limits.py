@@ -90,6 +90,11 @@ class Limits:
     in_16_bits: bool = False
     """The artifact has only narrower floats, which lose far less than integers."""
 
+    @property
+    def accepts_loss(self) -> bool:
+        """Whether `min_cosine` has been lowered, which turns the other defaults off."""
+        return self.min_cosine < MIN_COSINE
+
     def covers(self, output: str) -> bool:
         """Whether the limits apply to this output."""
         if self.judge is None:
@@ -110,8 +115,7 @@ class Limits:
         if loss.cosine < self.min_cosine:
             what = f'output "{name}" has a cosine of {floored(loss.cosine, 6)} with the source'
             yield Miss(f"{what}, and min_cosine is {self.min_cosine}", loss.case, "min_cosine")
-        # Whoever lowers min_cosine has accepted a loss, so the other defaults do not apply.
-        has_defaults = self.min_cosine >= MIN_COSINE
+        has_defaults = not self.accepts_loss
         if loss.is_measure and (has_defaults or self.min_channel_cosine is not None):
             limit = ChannelLimit(self.min_channel_cosine, self.in_16_bits, loss.are_scores, resolution)
             if how := limit.violation(name, loss.channels):

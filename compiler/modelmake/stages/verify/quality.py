@@ -25,6 +25,7 @@ _REMEDY = "Leave such layers out with exclude=, or use a wider mode."
 # An image has more shades than a map of labels has classes.
 _FEWEST_SHADES = 32
 _MOST_MISSES = 4
+_KEPT_CASES = 16
 _NOTHING_JUDGED = "no output was held to the limits; give `judge` the outputs to compare"
 _NO_CHOICES = (
     "min_agreement is set, but no output has choices or the scores of classes; "
@@ -59,6 +60,8 @@ class QualityJudge(Judge):
         self._ranker = ranker
         self._remedy = remedy or _REMEDY
         self._outputs: dict[str, Loss] = {}
+        self.first_cases: list[Case] = []
+        """The first few cases that were held to the limits."""
 
     def counts(self, case: Case) -> bool:
         """A resized or altered sample only shows that the shapes are right, and the values finite."""
@@ -74,6 +77,8 @@ class QualityJudge(Judge):
             return
         if not (self.counts(case) and self.covers(_output_of(name, case))):
             return
+        if len(self.first_cases) < _KEPT_CASES and all(case is not kept for kept in self.first_cases):
+            self.first_cases.append(case)
         output = self._output(case, name, expected, traits)
         kept = real_tokens(case.feeds, name, expected)
         if output.is_measure:

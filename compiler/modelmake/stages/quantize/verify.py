@@ -1,0 +1,75 @@
+"""The `full` check of a quantized ONNX model: limits on its loss, and then that the loss is only rounding."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import onnx
+
+from modelmake.core.base.errors import StageError
+from modelmake.core.worker.job import Job, Outputs
+from modelmake.runtime import ModelError
+from modelmake.runtime.model import Values
+from modelmake.stage_args.quantize import QuantizedCheckArgs
+from modelmake.stages.onnx.sessions import extract, open_model
+from modelmake.stages.onnx.slots import Graph
+from modelmake.stages.quantize.losses import UnquantizedModel
+from modelmake.stages.quantize.unrounded import write_unrounded
+from modelmake.stages.quantize.unrounded.weights import NotARounding
+from modelmake.stages.verify import full
+from modelmake.stages.verify.artifact import Report
+from modelmake.stages.verify.cases import Case
+from modelmake.stages.verify.check import compare_on
+from modelmake.stages.verify.compare import Tolerance
+from modelmake.stages.verify.exact import ExactJudge
+from modelmake.stages.verify.judge import Mismatch
+from modelmake.stages.verify.limits import Limits
+from modelmake.stages.verify.onnx_graph import GraphAnalysis
+from modelmake.stages.verify.onnx_probe import OnnxProber
+from modelmake.stages.verify.subject import Subject
+
+_REMEDY = "That is a fault of the conversion, and no loss of precision. Leave the layer out with exclude=."
+
+
+def run(job: Job, args: QuantizedCheckArgs) -> Outputs:
+    return full.run(job, args, second_check=partial(_check_only_rounding, job, args))
+
+
+def _check_only_rounding(
+    job: Job, args: QuantizedCheckArgs, source: UnquantizedModel, limits: Limits, cases: Sequence[Case]
+) -> Report:
+    job.progress("comparing without the rounding")
+    try:
+        path = write_unrounded(extract(job, args.reference.folded), extract(job, args.artifact.model))
+        if path is None:
+            return {}
+        try:
+            report = _compare(path, source, limits, cases, Tolerance(args.atol, args.rtol))
+        except Mismatch as mismatch:
+            lines = [f"with its rounding taken out, {mismatch}", full.located(source, mismatch, path)]
+            raise NotARounding("\n".join(filter(None, lines))) from mismatch
+    except ModelError as error:
+        print(error)
+        job.warn("it cannot be run with its rounding taken out, so only the limits on its loss were checked")
+        return {}
+    except NotARounding as fault:
+        if not limits.accepts_loss:
+            raise StageError(f"{fault}\n{_REMEDY}") from fault
+        job.warn(f"{str(fault).splitlines()[0]}. {_REMEDY}")
+        return {}
+    return {"max_error_unrounded": report["max_error"]}
+
+
+def _compare(
+    path: Path, source: UnquantizedModel, limits: Limits, cases: Sequence[Case], tolerance: Tolerance
+) -> Report:
+    def judged(outputs: Values) -> Values:
+        return {name: value for name, value in outputs.items() if limits.covers(name)}
+
+    model = open_model(path)
+    analysis = GraphAnalysis(Graph(onnx.load(path, load_external_data=False)))
+    prober = OnnxProber(path, analysis)
+    subject = Subject(lambda feeds: judged(model.run(feeds)), analysis.interface(), analysis.traits(), prober)
+    judged_cases = (replace(case, expected=judged(case.expected)) for case in cases)
+    return compare_on(subject, source, judged_cases, ExactJudge(tolerance, source, prober))
