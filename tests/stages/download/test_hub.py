@@ -1,11 +1,12 @@
 import json
+import os
 import time
 from email.utils import formatdate
 from pathlib import Path
 from traceback import format_exception
 
 import pytest
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import constants, hf_hub_download, scan_cache_dir
 
 from modelmake.core.base.errors import StageError
 from modelmake.stage_args.download import HubFileArgs, HubPinArgs, HubSnapshotArgs
@@ -156,6 +157,22 @@ def test_offline_a_cache_that_another_program_filled_serves_this_build_only(job,
     snapshot(job)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert snapshot(job) == sorted(MODEL) and len(faults) == 1
+
+
+def test_what_we_note_in_the_hub_cache_does_not_disturb_its_client(job, server, tmp_path, monkeypatch):
+    first = server.commit("acme/net", MODEL)
+    server.commit("acme/other", MODEL)
+    snapshot(job)
+    (ref := tmp_path / "hub/models--acme--net/refs/main").parent.mkdir()
+    ref.write_text(first)
+    os.utime(ref, (0, 0))
+    second = server.commit("acme/net", {"w.bin": b"second"})
+    pin(job)
+    pin(job, repository="acme/other")
+    assert scan_cache_dir(tmp_path / "hub").warnings == []
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert first in hf_hub_download("acme/net", "vocab.txt")
+    assert pin(job).data == {"pin": second}
 
 
 def test_offline_damage_in_the_hub_cache_is_an_error(job, server, tmp_path, monkeypatch):

@@ -27,16 +27,18 @@ class HubCache:
     def __init__(self, name: str, kind: str) -> None:
         self._name, self._kind = name, kind
         self._folder = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=name, repo_type=kind))
+        self._ours = self._folder / ".modelmake"
 
     def commit(self, revision: str) -> str | None:
-        """The commit that a branch or a tag had when it was last looked up."""
+        """The commit that a branch or a tag had when we, or the client, last looked it up."""
         with suppress(OSError, ValueError):
-            return (self._folder / "refs" / revision).read_text().strip()
+            notes = [folder / "refs" / revision for folder in (self._folder, self._ours)]
+            return max(filter(Path.is_file, notes), key=os.path.getmtime).read_text().strip()
         return None
 
     def save_commit(self, revision: str, commit: str) -> None:
-        """Note a revision's commit, as the client does when it is asked for a file by that revision."""
-        self._write(self._folder / "refs" / revision, commit)
+        """Note a revision's commit. In the client's own `refs`, one with no files would count as damage."""
+        self._write(self._ours / "refs" / revision, commit)
 
     def listing(self, commit: str) -> Listing | None:
         """All the files of a commit, if we or the client's `snapshot_download` have listed them before."""
@@ -64,11 +66,12 @@ class HubCache:
         return path if path.is_file() else None
 
     def _listing_file(self, commit: str) -> Path:
-        return self._folder / ".modelmake" / f"{commit}.json"
+        return self._ours / f"{commit}.json"
 
     def _write(self, path: Path, text: str) -> None:
         with suppress(OSError):  # A cache that a team shares may be read-only.
-            Store(self._folder, temporary=self._folder).write(path, text.encode())
+            (self._folder / "snapshots").mkdir(parents=True, exist_ok=True)  # `hf cache ls` insists on it.
+            Store(self._ours, temporary=self._ours).write(path, text.encode())
 
 
 def is_intact(path: Path, sha256: str | None) -> bool:
