@@ -124,6 +124,15 @@ def test_actions_run_on_the_workers_and_their_results_are_shared(project, cluste
     assert len(project.build().ran()) == 3
 
 
+def test_a_workers_empty_folders_and_executable_bits_are_kept(project, cluster):
+    script = "mkdir {out}/empty; echo $MACHINE > {out}/where; chmod +x {out}/where"
+    project.rules(f'command("t", ["sh", "-c", "{script}"])')
+    cluster.check_out(project)
+    project.compile("build", "--cluster", cluster.address)
+    assert where(project, "t").strip() in ("one", "two")
+    assert project.path("t", "empty").is_dir() and os.access(project.path("t", "where"), os.X_OK)
+
+
 def test_a_workers_warnings_are_part_of_its_result(project, cluster):
     cluster.check_out(warned.declare(project))
     said = project.compile("build", "--cluster", cluster.address).stderr

@@ -32,14 +32,34 @@ def modes(folder):
     return {str(path.relative_to(folder)): path.stat().st_mode for path in folder.rglob("*")}
 
 
+def test_empty_folders_and_executable_bits_reach_consumers_and_other_machines(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("MODELMAKE_REMOTE", str(tmp_path / "remote"))
+    project.rules("""
+        a = custom("a", "steps.py:make", inputs={"text": "in.txt"})
+        command("whole", ["cp", "-R", "{a}/.", "{out}"], inputs={"a": a})
+        command("part", ["cp", "-R", "{assets}", "{out}"], inputs={"assets": a.file("assets")})
+    """)
+    project.build()
+    made = modes(project / "build/a")
+    assert made["run.sh"] & 0o100 and not made["text"] & 0o100 and "assets/none" in made
+    assert modes(project / "build/whole") == made and project.path("part", "assets/none").is_dir()
+    assert list(project.manifest("a")["files"]) == ["run.sh", "text"]
+    other = project.clone(share_store=False)
+    assert other.build().ran() == [] and modes(other / "build/a") == made
+
+    project.edit("steps.py", "assets/none", "assets/other")
+    assert project.build().ran("command") == ["part", "whole"]
+
+
 @pytest.mark.parametrize(
     "damage",
     [
         lambda folder: (folder / "run.sh").chmod(0o644),
         lambda folder: (folder / "text").chmod(0o755),
+        lambda folder: (folder / "assets/none").rmdir(),
         lambda folder: (folder / "stray").mkdir(),
     ],
-    ids=["bit lost", "bit gained", "folder gained"],
+    ids=["bit lost", "bit gained", "folder lost", "folder gained"],
 )
 def test_a_changed_bit_or_folder_is_restored(project, damage):
     project.build()
