@@ -111,6 +111,60 @@ def test_views_and_narrow_dtypes_are_read_as_torch_reads_them(torch, read, job, 
             assert job.store.read(files[name]) == view.contiguous().view(torch.uint8).numpy().tobytes(), name
 
 
+def values_of(job, outputs):
+    from modelmake.stages.torch.tensors import from_store
+
+    tensors = outputs["tensors"]
+    return {name: from_store(job.store, file, **tensors.data[name]) for name, file in tensors.files.items()}
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_the_neg_and_conj_bits_are_applied(torch, read, job, tmp_path, is_wrapped):
+    z = torch.tensor([1 + 2j, 3 - 4j])
+    state = {"conj": z.conj(), "neg": torch.nn.Parameter(z.clone().conj().imag), "plain": z}
+    torch.save(lightning_checkpoint(torch, state, 1) if is_wrapped else state, tmp_path / "a.pt")
+    found = values_of(job, read(tmp_path / "a.pt"))
+    assert {name.removeprefix("state_dict."): value.tolist() for name, value in found.items()} == {
+        "conj": [1 - 2j, 3 + 4j],
+        "neg": [-2, 4],
+        "plain": [1 + 2j, 3 - 4j],
+    }
+
+
+def test_a_file_without_checksums_is_read_but_a_wrong_one_is_damage(torch, state, read, tmp_path):
+    from torch.utils.serialization import config
+
+    content = lightning_checkpoint(torch, state, 1)
+    torch.save(content, tmp_path / "with.pt")
+    with config.patch("save.compute_crc32", False):
+        torch.save(content, tmp_path / "without.pt")
+    assert read(tmp_path / "without.pt") == read(tmp_path / "with.pt")
+    (tmp_path / "with.pt").write_bytes((tmp_path / "with.pt").read_bytes().replace(b"fc.bias", b"fc.bies"))
+    with pytest.raises(StageError, match="damaged"):
+        read(tmp_path / "with.pt")
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float8_e8m0fnu", "float8_e4m3fnuz", "float8_e5m2fnuz", "float4_e2m1fn_x2"]
+)
+def test_rare_dtypes_are_read_as_the_libraries_read_them(torch, state, read, job, tmp_path, dtype):
+    raw = torch.arange(6, dtype=torch.uint8).reshape(2, 3)
+    state["rare"] = raw.view(getattr(torch, dtype))
+    save_safetensors(state, tmp_path / "a.safetensors")
+    torch.save(state, tmp_path / "a.pt")
+    assert read(tmp_path / "a.safetensors") == read(tmp_path / "a.pt")
+    rare = values_of(job, read(tmp_path / "a.safetensors"))["rare"]
+    assert rare.dtype == state["rare"].dtype and torch.equal(rare.view(torch.uint8), raw)
+
+
+@pytest.mark.parametrize("dtype", ["F6_E2M3", "F99"])
+def test_a_dtype_that_the_library_cannot_read_is_named(read, tmp_path, dtype):
+    header = json.dumps({"w": {"dtype": dtype, "shape": [4], "data_offsets": [0, 3]}}).encode()
+    (tmp_path / "a.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(3))
+    with pytest.raises(StageError, match=f'holds "w" as {dtype}, and safetensors cannot read'):
+        read(tmp_path / "a.safetensors")
+
+
 def lightning_checkpoint(torch, state, epoch):
     parameter = torch.nn.Parameter(torch.ones(3))
     optimizer = torch.optim.Adam([parameter])

@@ -1,9 +1,14 @@
-"""Reads the header of a safetensors file. The library itself gives whole tensors only, and no offsets."""
+"""Reads the header of a safetensors file. The library itself gives whole tensors only, and no offsets.
+
+A file with a dtype that is not listed here is left to the library, which takes seconds to import torch.
+"""
 
 import json
 from pathlib import Path
+from typing import Any
 
 from modelmake.stages.torch.checkpoint.tensor import LazyTensor, Unreadable, truncated
+from modelmake.stages.torch.checkpoint.torch_file import lazily
 
 _DTYPES = {
     "BOOL": "bool",
@@ -17,7 +22,7 @@ _DTYPES = {
 }
 
 
-def read(path: Path) -> dict[str, LazyTensor]:
+def read(path: Path) -> Any:
     size = path.stat().st_size
     with path.open("rb") as file:
         start = 8 + int.from_bytes(file.read(8), "little")
@@ -30,7 +35,7 @@ def read(path: Path) -> dict[str, LazyTensor]:
             if name == "__metadata__":
                 continue
             if entry["dtype"] not in _DTYPES:
-                raise Unreadable(f'holds "{name}" as {entry["dtype"]}.\nSave it in a wider dtype.')
+                return _read_with_library(path, name, entry["dtype"])
             begin, end = entry["data_offsets"]
             tensor = LazyTensor.in_file(path, start + begin, _DTYPES[entry["dtype"]], entry["shape"])
             if min(begin, *tensor.shape, 0) < 0 or end - begin != tensor.size:
@@ -41,3 +46,16 @@ def read(path: Path) -> dict[str, LazyTensor]:
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise truncated(f"its header cannot be read ({error})") from error
     return tensors
+
+
+def _read_with_library(path: Path, name: str, dtype: str) -> Any:
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    try:
+        return lazily(load_file(path))
+    except SafetensorError as error:
+        raise Unreadable(
+            f'holds "{name}" as {dtype}, and safetensors cannot read the file: {error}.\n'
+            "If it is whole, upgrade safetensors and torch, or save it in another dtype."
+        ) from error

@@ -80,7 +80,7 @@ def _checked(name: str, tensor: LazyTensor, with_nan: dict[str, None]) -> Iterat
 
 
 def _has_nan(chunk: bytes, dtype: str) -> bool:
-    if "float" not in dtype and "complex" not in dtype:
+    if dtype not in np.sctypeDict or ("float" not in dtype and "complex" not in dtype):
         return False
     values = np.frombuffer(chunk, dtype, len(chunk) // np.dtype(dtype).itemsize)
     if dtype in _INFINITY_BITS:

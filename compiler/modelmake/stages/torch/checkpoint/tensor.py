@@ -22,19 +22,17 @@ class LazyTensor:
     shape: tuple[int, ...]
     chunks: Callable[[], Iterable[bytes]]
     """Reads the bytes in row-major, little-endian order, in pieces of whole elements."""
+    itemsize: int | None = None
+    """The bytes in an element, for a dtype that numpy may not have."""
 
     @property
     def size(self) -> int:
-        return prod(self.shape) * np.dtype(self.dtype).itemsize
+        return prod(self.shape) * (self.itemsize or np.dtype(self.dtype).itemsize)
 
     @classmethod
     def in_file(cls, path: Path, offset: int, dtype: str, shape: Iterable[int]) -> "LazyTensor":
         shape = tuple(shape)
         return cls(dtype, shape, partial(read_chunks, path, offset, prod(shape) * np.dtype(dtype).itemsize))
-
-    @classmethod
-    def of(cls, array: np.ndarray) -> "LazyTensor":
-        return cls(array.dtype.name, array.shape, partial(array_chunks, array))
 
 
 def array_chunks(array: np.ndarray) -> Iterator[bytes]:

@@ -10,12 +10,14 @@ import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any
-from zipfile import ZIP_STORED, ZipFile
+from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
 import numpy as np
 
+from modelmake.core.base.hashing import read_chunks
 from modelmake.stages.torch.checkpoint.tensor import LazyTensor, Unreadable, array_chunks, truncated
 
 _STORAGES = {
@@ -68,14 +70,21 @@ def read_archive(path: Path, archive: ZipFile, trust_pickle: bool) -> Any:
     unknown = sorted(name for name in reader.passed_over if not name.startswith(_BOOKKEEPING))
     if foreign := [name for name in unknown if not name.startswith("torch.")]:
         raise _needs_trust(", ".join(foreign))
-    return read_with_torch(path, trust_pickle) if unknown or not reader.is_plain else content
+    if reader.is_plain and not unknown:
+        return content
+    import torch
+
+    # Torch would refuse the settings, so it is given their stand-ins.
+    stand_ins: list[Any] = [(kind, name) for name, kind in reader.passed_over.items() if name not in unknown]
+    with torch.serialization.safe_globals(stand_ins):
+        return read_with_torch(path, trust_pickle)
 
 
 def read_with_torch(path: Path, trust_pickle: bool) -> Any:
     import torch
 
     try:
-        return _lazily(torch.load(path, map_location="cpu", weights_only=not trust_pickle))
+        return lazily(torch.load(path, map_location="cpu", weights_only=not trust_pickle))
     except pickle.UnpicklingError as error:
         _, found, rest = str(error).partition("GLOBAL ")
         name, content = rest.partition(" ")[0], path.read_bytes()
@@ -100,22 +109,28 @@ def _needs_trust(names: str) -> Unreadable:
     )
 
 
-def _lazily(value: Any) -> Any:
+def lazily(value: Any) -> Any:
     """Replace torch's tensors and modules with what the other formats give."""
     import torch
 
-    from modelmake.stages.torch.tensors import to_array
+    from modelmake.stages.torch.tensors import dtype_name, raw_bytes
 
     if isinstance(value, torch.nn.Module):
-        return _lazily(value.state_dict())
+        return lazily(value.state_dict())
     if isinstance(value, torch.Tensor):
         is_dense = value.layout == torch.strided and not value.is_quantized and not value.is_meta
-        return LazyTensor.of(to_array(value)) if is_dense else value
+        if not is_dense:
+            return value
+
+        def chunks() -> Iterator[bytes]:
+            return array_chunks(np.frombuffer(raw_bytes(value), np.uint8))
+
+        return LazyTensor(dtype_name(value.dtype), tuple(value.shape), chunks, value.itemsize)
     if isinstance(value, Mapping):
-        mapping = OrderedDict((key, _lazily(item)) for key, item in value.items())
+        mapping = OrderedDict((key, lazily(item)) for key, item in value.items())
         vars(mapping)["_metadata"] = getattr(value, "_metadata", {})
         return mapping
-    return type(value)(map(_lazily, value)) if type(value) in (list, tuple) else value
+    return type(value)(map(lazily, value)) if type(value) in (list, tuple) else value
 
 
 @dataclass(frozen=True)
@@ -129,12 +144,13 @@ class _Reader(pickle.Unpickler):
     """Imports nothing that the file names: each unknown class or function becomes an inert stand-in."""
 
     def __init__(self, path: Path, archive: ZipFile, folder: str) -> None:
-        super().__init__(archive.open(f"{folder}/data.pkl"))
         self._path, self._archive, self._folder = path, archive, folder
-        self.passed_over: set[str] = set()
+        super().__init__(BytesIO(self._read("data.pkl")))
+        self.passed_over: dict[str, type] = {}
         self.met_module = False
-        order = f"{folder}/byteorder"
-        self.is_plain = order not in archive.namelist() or archive.read(order).decode() == sys.byteorder
+        has_order = f"{folder}/byteorder" in archive.namelist()
+        self.is_plain = not has_order or self._read("byteorder").decode() == sys.byteorder
+        """Whether the file has only what this class knows how to read."""
 
     def find_class(self, module: str, name: str) -> Any:
         if module == "torch" and name.removesuffix("Storage") in _STORAGES:
@@ -143,7 +159,7 @@ class _Reader(pickle.Unpickler):
             "collections.OrderedDict": OrderedDict,
             "torch.Size": tuple,
             # Functions of their own, since a pickle can set attributes on whatever it is given.
-            "torch._utils._rebuild_tensor_v2": lambda *args: self._tensor(*args[:4]),
+            "torch._utils._rebuild_tensor_v2": lambda *args: self._tensor(*args),
             "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
         }
         return known.get(f"{module}.{name}") or self._stand_in(f"{module}.{name}")
@@ -154,16 +170,32 @@ class _Reader(pickle.Unpickler):
         if not isinstance(dtype, str) or entry.compress_type != ZIP_STORED:
             self.is_plain = False
             return None
+        return _Storage(dtype, self._start(entry), entry.file_size)
+
+    def _read(self, name: str) -> bytes:
+        entry = self._archive.getinfo(f"{self._folder}/{name}")
+        # After `set_crc32_options(False)` torch writes 0 for each checksum, which zipfile takes for damage.
+        if entry.CRC or entry.compress_type != ZIP_STORED:
+            return self._archive.read(entry)
+        return b"".join(read_chunks(self._path, self._start(entry), entry.file_size))
+
+    def _start(self, entry: ZipInfo) -> int:
         with self._path.open("rb") as file:
             # A zip entry's own header has 30 bytes, and ends with the lengths of two fields that follow.
             file.seek(entry.header_offset + 26)
-            start = entry.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-        return _Storage(dtype, start, entry.file_size)
+            return entry.header_offset + 30 + int(sum(struct.unpack("<HH", file.read(4))))
 
     def _tensor(
-        self, storage: _Storage | None, first: int, shape: tuple[int, ...], strides: tuple[int, ...]
+        self,
+        storage: _Storage | None,
+        first: int,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        *rest: Any,
     ) -> LazyTensor | None:
-        if storage is None:
+        # After `requires_grad` and the hooks come flags that change the values, such as `neg` and `conj`.
+        if storage is None or any(rest[2:]):
+            self.is_plain = False
             return None
         width = np.dtype(storage.dtype).itemsize
         last = first + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
@@ -181,12 +213,10 @@ class _Reader(pickle.Unpickler):
         return LazyTensor(storage.dtype, tuple(shape), gathered)
 
     def _stand_in(self, name: str) -> type:
-        self.passed_over.add(name)
-
         def ignore(*_: Any) -> None: ...
 
         def restore(_: Any, state: Any) -> None:
             self.met_module |= isinstance(state, dict) and {"_modules", "_parameters"} <= state.keys()
 
         methods = dict.fromkeys(("__init__", "__setitem__", "__call__", "append", "extend", "add"), ignore)
-        return type(name, (), {**methods, "__setstate__": restore})
+        return self.passed_over.setdefault(name, type(name, (), {**methods, "__setstate__": restore}))
