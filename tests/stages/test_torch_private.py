@@ -3,18 +3,15 @@
 import ast
 import re
 import sys
-from contextlib import nullcontext
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 
 from modelmake.core.base.errors import StageError
-from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import Call, Checkpoint, CheckpointArgs, CodeSource, TraceArgs
 from modelmake.stages import torch_private
 from modelmake.stages.torch_private import UnsupportedLibrary
-from tests.stages.export.exports import LINEAR, Exports
+from tests.stages.export.exports import LINEAR, Exports, RecordingJob
 
 MODELS = """
 import torch
@@ -60,18 +57,6 @@ class Custom(nn.Module):
     def forward(self, x):
         return double(x)
 """
-
-
-@dataclass
-class RecordingJob(Job):
-    warnings: list = field(default_factory=list)
-    consulted: dict = field(default_factory=dict)
-
-    def warn(self, text):
-        self.warnings.append(text)
-
-    def consult(self, bundle, member=None, *, why=""):
-        self.consulted[member] = why
 
 
 @pytest.fixture
@@ -227,14 +212,20 @@ def test_a_guard_hook_that_torch_does_not_call_is_noticed(export, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["TorchDispatchMode", "is_fake", "a mode that is never called"])
+@pytest.mark.parametrize(
+    "name", ["TorchDispatchMode", "_push_mode", "is_fake", "a mode that is never called"]
+)
 def test_if_weights_cannot_be_followed_the_graph_depends_on_all_of_them(export, hide, name):
     import torch
+
+    class Deaf(torch.utils._python_dispatch.TorchDispatchMode):
+        def __init_subclass__(cls):
+            cls.__torch_dispatch__ = lambda self, func, types, args, kwargs=None: func(*args, **kwargs or {})
 
     if name.isidentifier():
         hide(name)
     else:
-        hide("TorchDispatchMode", replacement=nullcontext)
+        hide("TorchDispatchMode", replacement=Deaf)
     consulted = export("Plain", weights=True).consulted
     assert consulted.keys() == {"fc.weight", "fc.bias"}
     assert "linking new weights without a new trace needs" in consulted["fc.bias"]
@@ -309,7 +300,7 @@ def test_a_torchscript_file_is_an_input_whichever_private_function_opens_it(proj
 CHECKPOINT_FORMAT = re.compile(r"_metadata|_extra_state|_modules|_parameters|torch\._utils\._rebuild_\w+")
 # Names of Python's own and of other libraries.
 OTHERS = {
-    *("_replace", "_fields", "_make", "_getframe", "_codecs."),
+    *("_replace", "_fields", "_make", "_getframe", "_current_frames", "_codecs."),
     *("numpy._core.multiarray.", "_get_all_tensors"),
 }
 

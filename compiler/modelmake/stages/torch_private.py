@@ -101,6 +101,11 @@ def has_storage(tensor: object) -> bool:
     return bool(_find("torch._C", "_has_storage", "finding weights that nothing loads")(tensor))
 
 
+def runs_own_operators(tensor: object) -> bool:
+    """Whether a tensor is of a subclass that handles operators itself, out of sight of `operator_hook`."""
+    return type(tensor).__torch_dispatch__ is not _torch().Tensor.__torch_dispatch__  # type: ignore[attr-defined]
+
+
 def write_count(tensor: object) -> int | None:
     """How often a tensor was changed in place. `real_tensors` refuses to go on if torch does not count."""
     return getattr(tensor, "_version", None)
@@ -121,18 +126,25 @@ def real_tensors() -> Iterator[None]:
         yield
 
 
-def operator_hook(
-    run: Callable[[Any, tuple[Any, ...], Mapping[str, Any]], Any],
-) -> AbstractContextManager[Any]:
-    """A context in which `run(operator, args, kwargs)` is called in place of each ATen operator."""
-    base = _find("torch.utils._python_dispatch", "TorchDispatchMode", _RELINKING)
+@contextmanager
+def operator_hook(run: Callable[[Any, tuple[Any, ...], Mapping[str, Any]], Any]) -> Iterator[None]:
+    """A context in which this thread calls `run(operator, args, kwargs)` in place of each ATen operator."""
+    base, push, pop = (
+        _find("torch.utils._python_dispatch", name, _RELINKING)
+        for name in ("TorchDispatchMode", "_push_mode", "_pop_mode")
+    )
 
     class Mode(base):  # type: ignore[misc, valid-type]
         def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             with without_function_modes():
                 return run(func, args, kwargs or {})
 
-    return Mode()
+    # `with Mode()` also saves and restores global flags, which threads that overlap would leave wrong.
+    push(Mode())
+    try:
+        yield
+    finally:
+        pop()
 
 
 def check_operator_hook() -> None:
@@ -140,7 +152,7 @@ def check_operator_hook() -> None:
     seen: list[bool] = []
 
     def run(operator: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        seen.extend(map(is_fake, tree_leaves(args)))
+        seen.extend(is_fake(leaf) or has_storage(leaf) for leaf in tree_leaves(args))
         return operator(*args, **kwargs)
 
     probe = _torch().zeros(1)

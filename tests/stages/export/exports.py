@@ -2,9 +2,12 @@
 
 import runpy
 import textwrap
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
+
+from modelmake.core.worker.job import Job
 
 ROWS = {"x": "float32[batch,4]"}
 LINEAR = """
@@ -16,6 +19,18 @@ LINEAR = """
         def forward(self, x):
             return self.fc(x)
 """
+
+
+@dataclass
+class RecordingJob(Job):
+    warnings: list = field(default_factory=list)
+    consulted: dict = field(default_factory=dict)
+
+    def warn(self, text):
+        self.warnings.append(text)
+
+    def consult(self, bundle, member=None, *, why=""):
+        self.consulted[member] = why
 
 
 class Exports:

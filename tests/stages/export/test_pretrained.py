@@ -111,6 +111,25 @@ def test_a_second_fine_tune_is_only_linked(saved, exports, project):
     exports.assert_equals_clean_build()
 
 
+def test_tied_weights_are_relinked_while_they_are_equal(saved, exports, project):
+    import torch
+    from transformers import BertForMaskedLM
+
+    folder = project / "models/saved"
+    ids = np.arange(5)[None]
+    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0}
+    for seed, gap, traced in [(0, 0, ["net"]), (1, 0, []), (1, 1, ["net"])]:
+        state = saved("BertForMaskedLM", seed, vocab_size=200).state_dict()
+        state["cls.predictions.bias"].normal_()
+        state["cls.predictions.decoder.bias"] = state["cls.predictions.bias"] + gap
+        (folder / "model.safetensors").unlink()
+        torch.save(state, folder / "pytorch_model.bin")
+        # Unverified, so that it is the audit that must notice.
+        assert project.build(verify="off").ran("trace") == traced
+        expected = BertForMaskedLM.from_pretrained(folder)(torch.tensor(ids)).logits.detach()
+        np.testing.assert_allclose(exports.run(**feeds)[0], expected, atol=1e-5)
+
+
 def test_renamed_keys_are_relinked_and_a_fixed_image_size_stays_fixed(saved, exports, project):
     from safetensors.torch import load_file
 

@@ -194,6 +194,21 @@ DEPENDENT = {
         def forward(self, x):
             return super().forward(x) * float(self.array[0])
     """,
+    "an array in a closure": """
+        def set_up(self):
+            array = self.fc.bias.detach().numpy()
+            self.first = lambda: float(array[0])
+        def forward(self, x):
+            return super().forward(x) * self.first()
+    """,
+    "a closure that forward calls in another thread": """
+        def set_up(self):
+            from concurrent.futures import ThreadPoolExecutor
+            bias = self.fc.bias
+            self.first = lambda: ThreadPoolExecutor().submit(bias.tolist).result()[0]
+        def forward(self, x):
+            return super().forward(x) * self.first()
+    """,
     "a closure": """
         def set_up(self):
             bias = self.fc.bias

@@ -119,20 +119,17 @@ def drop_unused(model: ir.Model, weights: Sequence[Weight]) -> list[Weight]:
     return [weight for weight in weights if weight.value.uses()]
 
 
-def slot_table(
-    store: Store, weights: Sequence[Weight], tracker: WeightTracker, tensors: Bundle | None
-) -> Bundle:
+def slot_table(store: Store, weights: Sequence[Weight], tracker: WeightTracker) -> Bundle:
     """A slot refers to the checkpoint only if replaying the copy here gives what the model holds."""
     owned: dict[str, StoredFile] = {}
     copied: dict[str, Any] = {}
     for weight in weights:
         tensor = weight.tensor
         raw = raw_bytes(tensor) if isinstance(tensor, torch.Tensor) else tensor.tobytes()
-        if tensors and (origin := _origin(tracker, tensor)):
+        if origin := _origin(tracker, tensor):
             entry = {weight.name: {"tensor": origin.tensor, "casts": list(origin.casts)}}
-            replayed = slot_value(
-                store, [WeightTable(slots=Bundle(data=entry), tensors=tensors)], Slot(0, weight.name)
-            )
+            table = WeightTable(slots=Bundle(data=entry), tensors=tracker.tensors)
+            replayed = slot_value(store, [table], Slot(0, weight.name))
             if [getattr(piece, "hash", None) for piece in replayed.pieces] == [hash_bytes(raw)]:
                 copied |= entry
                 continue

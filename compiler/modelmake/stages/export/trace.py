@@ -31,16 +31,15 @@ from modelmake.stages.torch.weight_tracker import WeightTracker
 
 def run(job: Job, args: TraceArgs) -> Outputs:
     """Gives `graph`, `slots` and `boundaries`; and without `export_params` also `bare`."""
-    with _profile(job.log_folder / "profile.txt" if args.profile else None):
-        return _trace(job, args)
+    tracker = WeightTracker(job, args.model.checkpoint.tensors if args.model.checkpoint else Bundle())
+    with _profile(job.log_folder / "profile.txt" if args.profile else None), tracker.installed():
+        return _trace(job, args, tracker)
 
 
-def _trace(job: Job, args: TraceArgs) -> Outputs:
-    tensors = args.model.checkpoint.tensors if args.model.checkpoint else None
-    tracker = WeightTracker(lambda name, why: job.consult(tensors, name, why=why))  # type: ignore[arg-type]
+def _trace(job: Job, args: TraceArgs, tracker: WeightTracker) -> Outputs:
     job.progress("loading the model")
     flat = prepare(job, args.model, args.call, tracker)
-    tracker.check_aliases(flat)
+    tracker.check_loaded(flat)
     job.progress("tracing")
     model, output_names, sizes = _export(job, flat, tracker, args)
 
@@ -58,7 +57,7 @@ def _trace(job: Job, args: TraceArgs) -> Outputs:
         name: Dimension(dimension.example or sizes.examples[name], dimension.low, dimension.high)
         for name, dimension in signature.dimensions.items()
     }
-    slots = slot_graph.slot_table(job.store, weights, tracker, tensors)
+    slots = slot_graph.slot_table(job.store, weights, tracker)
     dimensions = with_edges(dimensions, flat, sizes)
 
     def saved(proto: onnx.ModelProto) -> Bundle:

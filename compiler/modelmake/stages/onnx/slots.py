@@ -7,7 +7,8 @@ name is free to change, and several initializers may share a slot.
 
 A table is a bundle of slots. Its `files` hold the raw values that it owns. Its `data` maps each other
 slot to `{"tensor": name, "casts": [dtype, ...]}`: a tensor of the checkpoint, cast to each dtype in turn.
-A checkpoint is a bundle whose `files` are raw tensors, and whose `data` has each one's `dtype` and `shape`.
+A checkpoint is a bundle whose `files` are raw tensors, and whose `data` has each one's `dtype` and `shape`,
+among other members.
 Raw means as in `TensorProto.raw_data`, and dtypes are spelled as numpy and ml_dtypes spell them.
 """
 

@@ -3,6 +3,7 @@
 import inspect
 import random
 from collections.abc import Callable, Collection, Mapping
+from contextlib import nullcontext
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
@@ -54,7 +55,11 @@ def _load(
         module, missing = load_pretrained(job, source, tracker)
         return module, None, missing
 
-    made = _from_code(source) if isinstance(source, CodeSource) else _from_file(source)
+    if isinstance(source, CodeSource):
+        with tracker.constructing() if tracker else nullcontext():
+            made = _from_code(source)
+    else:
+        made = _from_file(source)
     program = made if isinstance(made, torch.export.ExportedProgram) else None
     module = _as_module(made)
     if not getattr(module, "ONNX_EXPORTABLE", True):

@@ -71,6 +71,8 @@ def load_weights(
 ) -> list[str]:
     """Load the checkpoint into `module`, and return the names that it lacks."""
     expected = module.state_dict(keep_vars=True)
+    if tracker:
+        tracker.prepare_to_load(module)
     prefix = prefix_for(job, checkpoint, expected)
     state = _spelled_as(expected, read_state(job, checkpoint, prefix, tracker))
     _fill_tied(state, expected)
@@ -89,6 +91,8 @@ def load_weights(
         raise _explained(checkpoint.label, str(error), given, expected) from error
     missing, unexpected = getattr(result, "missing_keys", []), getattr(result, "unexpected_keys", [])
     require_a_fit(checkpoint.label, expected, given, missing, unexpected)
+    if tracker:
+        tracker.pass_over([state.get(name) for name in unexpected])
     if missing:
         job.warn(f"the checkpoint lacks these, which keep their initial values: {listed(missing)}")
     return missing

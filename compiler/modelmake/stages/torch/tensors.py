@@ -9,6 +9,7 @@ import torch
 
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import StoredFile
+from modelmake.stages import torch_private
 
 _MAPPED_FROM = 1 << 20
 
@@ -28,6 +29,12 @@ def registered_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
         **dict(module.named_parameters(remove_duplicate=False)),
         **dict(module.named_buffers(remove_duplicate=False)),
     }
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether a tensor has values, which lie in its storage as they do in an array."""
+    is_plain = tensor.layout == torch.strided and not tensor.is_meta and not tensor.is_quantized
+    return is_plain and not torch.nn.parameter.is_lazy(tensor) and not torch_private.is_fake(tensor)
 
 
 def raw_bytes(tensor: torch.Tensor) -> memoryview:

@@ -7,3 +7,11 @@ USUAL_NAMES = (
     "pytorch_model.bin.index.json",
 )
 """The weights of a model's folder or repository, in the order in which transformers looks for them."""
+
+
+def twin_member(tensor: str) -> str:
+    """The member of a checkpoint's `data` that names the first tensor equal to `tensor`, if that is another.
+
+    A trace that consults it depends on two tensors being equal, and not on their values.
+    """
+    return f"{tensor} equals"

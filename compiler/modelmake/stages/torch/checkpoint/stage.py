@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from modelmake.core.base.errors import StageError
-from modelmake.core.store.bundle import Bundle
+from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.export import CheckpointArgs
-from modelmake.stages.torch.checkpoint import formats
+from modelmake.stages.torch.checkpoint import formats, twin_member
 from modelmake.stages.torch.checkpoint.contents import weights_in
 from modelmake.stages.torch.checkpoint.tensor import LazyTensor, Unreadable, truncated
 from modelmake.stages.torch.messages import listed
@@ -43,9 +43,15 @@ def run(job: Job, args: CheckpointArgs) -> Outputs:
     types = {name: {"dtype": tensor.dtype, "shape": list(tensor.shape)} for name, tensor in tensors.items()}
     return {
         "skeleton": Bundle(data=skeleton),
-        "tensors": Bundle(files, types),
+        "tensors": Bundle(files, _twins(tensors, files) | types),
         "versions": Bundle(data=versions),
     }
+
+
+def _twins(tensors: Mapping[str, LazyTensor], files: Mapping[str, StoredFile]) -> dict[str, Any]:
+    first: dict[object, str] = {}
+    twins = {name: first.setdefault((t.dtype, t.shape, files[name]), name) for name, t in tensors.items()}
+    return {twin_member(name): twin for name, twin in twins.items() if twin != name}
 
 
 def _encode(value: Any, name: str, tensors: dict[str, LazyTensor]) -> dict[str, Any]:

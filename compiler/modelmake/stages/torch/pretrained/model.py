@@ -1,6 +1,5 @@
 """Picks the class of a transformers model, and loads it with `from_pretrained`."""
 
-import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -32,8 +31,6 @@ def load_pretrained(
 ) -> tuple[torch.nn.Module, list[str]]:
     """The model, and the names of its weights that the checkpoint lacks."""
     checkpoint = source.checkpoint
-    # Reading the store needs no threads. If one starts all the same, the graph depends on every weight.
-    os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
     transformers.utils.logging.disable_progress_bar()
     folder = job.scratch / "architecture"
     job.store.extract(source.architecture.files, folder)
@@ -52,6 +49,10 @@ def load_pretrained(
                 output_loading_info=True,
             )
         _drop_untrained_pooler(model, report)
+        # transformers skips entries without naming them. None was lost if each weight has its origin.
+        weights = model.state_dict(keep_vars=True)
+        if tracker and all(tracker.origin(weights[n]) for n in weights.keys() - report["missing_keys"]):
+            tracker.pass_over(state)
         return model, report
 
     model, report = load(_class(config, source.task, folder, source.trust_remote_code))
