@@ -34,6 +34,15 @@ class ImportArgs(StageArgs):
     sha256: str | None
 
 
+class RangesArgs(StageArgs):
+    """Gives the dynamic dimensions of an imported graph their lowest and highest sizes."""
+
+    stage = "modelmake.stages.onnx.ranges:run"
+
+    graph: Bundle
+    ranges: Mapping[str, Sequence[int | None]]
+
+
 class ConvertArgs(StageArgs):
     """Rewrites a slot graph for another opset or IR version."""
 

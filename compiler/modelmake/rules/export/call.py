@@ -7,6 +7,7 @@ from typing import Any
 from modelmake.core.base.errors import suggest
 from modelmake.rules.base.rule import Rule
 from modelmake.rules.inputs.torch_source import FLOATS
+from modelmake.rules.keywords.ranges import checked_ranges
 from modelmake.stage_args.export import DeclaredInput
 
 _DTYPES = (*FLOATS, "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool")
@@ -70,27 +71,14 @@ class CallParser:
     def add_ranges(self, ranges: Mapping[str, Any] | None, *, all_are_known: bool) -> None:
         """Check and add `ranges`. Without `all_are_known`, the stage checks their names instead."""
         rule = self._rule
-        for name, limits in (
-            rule.expect("ranges", ranges, Mapping, 'a dict like {"seq": (1, 512)}') or {}
-        ).items():
+        for name, (low, high) in checked_ranges(rule, ranges).items():
             if all_are_known and name not in self._dimensions:
-                hint = suggest(str(name), self._dimensions)
+                hint = suggest(name, self._dimensions)
                 raise rule.error(f'ranges has "{name}", which is no dimension of the inputs.{hint}')
-            is_pair = isinstance(limits, list | tuple) and len(limits) == 2
-            if not is_pair or not all(n is None or (type(n) is int and n >= 0) for n in limits):
-                raise rule.error(
-                    f'ranges["{name}"] must be (lowest, highest), such as (1, 512), not {limits!r}.'
-                )
-            low, high = limits
-            if high is not None and high <= (low or 0):
-                raise rule.error(
-                    f'ranges["{name}"] is {tuple(limits)}, but the highest size must be above the lowest.\n'
-                    "Declare a dimension that has one size with a number."
-                )
             example = self.examples.get(name)
             if example is not None and not (low or 0) <= example <= (high or example):
                 raise rule.error(
-                    f'the example size of "{name}", {example}, is outside its range {tuple(limits)}.'
+                    f'the example size of "{name}", {example}, is outside its range {(low, high)}.'
                 )
             self.ranges[name] = [low, high]
 
