@@ -1,4 +1,6 @@
+import io
 import json
+import logging
 import os
 import time
 from email.utils import formatdate
@@ -206,12 +208,15 @@ def test_a_signed_url_that_the_hub_redirects_to_is_in_no_message(job, server, mo
     with servers.Server() as front:
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(server.url, front.url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        statuses, log = [403, 429], io.StringIO()
+        monkeypatch.setattr(logging.getLogger("huggingface_hub"), "handlers", [logging.StreamHandler(log)])
         described = {"X-Repo-Commit": commit, "X-Linked-Etag": "e", "X-Linked-Size": 1}
         front.fault = lambda request: (
             request.answer(302, Location="/cdn?Signature=hush", **described)
             if request.method == "HEAD"
-            else request.answer(403)
+            else request.answer(statuses.pop())
         )
         with pytest.raises(StageError, match="403 Forbidden") as raised:
             fetch(job, "vocab.txt", pinned=commit)
     assert "hush" in front.requests[-1].path and "hush" not in "".join(format_exception(raised.value))
+    assert "/cdn" in log.getvalue() and "hush" not in log.getvalue()

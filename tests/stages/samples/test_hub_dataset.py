@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -21,7 +22,7 @@ def publish(server, name, files):
     server.files |= {f"/datasets/{name}/resolve/{COMMIT}/{file}": text for file, text in files.items()}
 
 
-def test_a_data_set_on_the_hub_is_pinned_and_read_once(project, tmp_path):
+def test_a_data_set_on_the_hub_is_pinned_and_read_once(project):
     model = parse(
         """g (int64[batch,seq] input_ids) => (float[batch,seq,32] y) {
             embedded = Gather(table, input_ids)
@@ -39,7 +40,7 @@ def test_a_data_set_on_the_hub_is_pinned_and_read_once(project, tmp_path):
     with serving() as server:
         texts = {"train.jsonl": b'{"text": "bad"}\n', "test.jsonl": b'{"text": "it is a good , good film"}\n'}
         publish(server, "acme/reviews", texts)
-        hub = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hub"), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        hub = server.as_hub(project / ".cache")
         project.compile("build", "small", **hub)
         assert (
             "was not found, and the project has no such path"
@@ -50,5 +51,8 @@ def test_a_data_set_on_the_hub_is_pinned_and_read_once(project, tmp_path):
             "hf://datasets/acme/reviews": COMMIT
         }
         server.requests.clear()
+        shutil.rmtree(project / ".cache")
+        said = project.clone(share_store=False).compile("build", "small", "--offline", status=1, **hub).stderr
+        assert "acme/reviews must be read from the hub, but --offline was given" in said
         assert project.clone(share_store=True).compile_json("small", **hub).ran() == []
         assert server.requests == []

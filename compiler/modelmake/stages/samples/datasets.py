@@ -1,5 +1,6 @@
 """Rows from the `datasets` library: a data set on the hub, or one in a folder."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from modelmake.core.base.errors import ModelmakeError, StageError, suggest
+from modelmake.core.settings.context import OFFLINE
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.samples import DatasetSamples
 from modelmake.stages.samples.row import Row
@@ -16,6 +18,11 @@ _HUB_ROWS = 10_000
 
 
 def from_hub(job: Job, source: DatasetSamples, split: str | None, config: str | None) -> Iterator[Row]:
+    if OFFLINE in os.environ:
+        # Its rows are streamed, so the hub's cache does not have them.
+        raise StageError(
+            f"{source.label} must be read from the hub, but --offline was given.\nBuild once without it."
+        )
     with _library(job, source.label) as datasets:
         from modelmake.stages import hub_client
 
