@@ -105,7 +105,9 @@ class Build:
                 from modelmake.core.run.cluster.executor import ClusterExecutor
 
                 self._executor = ClusterExecutor(self._session, *parts)
-            self._executor = self._executor or Executor(*parts)
+            self._executor = self._executor or Executor(
+                *parts, lambda: dict(self.lookup.snapshot.context.environment)
+            )
             return self._executor
 
     def upload(self) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -19,6 +19,7 @@ from modelmake.core.inputs.resolver import InputResolver
 from modelmake.core.run.limits import JobLimits
 from modelmake.core.run.priorities import Priorities
 from modelmake.core.run.resources import available_memory, processors
+from modelmake.core.settings.context import worker_environment
 from modelmake.core.settings.options import BuildOptions
 from modelmake.core.store.blobs import Store
 from modelmake.core.worker.pool import Outcome, Pool
@@ -29,15 +30,24 @@ _POLL_SECONDS = 0.05
 
 
 class Executor:
-    """Runs the actions of one build. Without a `pool` to borrow, it has one of its own."""
+    """Runs the actions of one build. Without a `pool` to borrow, it has one of its own.
+
+    That pool's servers import their libraries under `environment`.
+    """
 
     def __init__(
-        self, store: Store, listener: Listener, signals: Signals, options: BuildOptions, pool: Pool | None
+        self,
+        store: Store,
+        listener: Listener,
+        signals: Signals,
+        options: BuildOptions,
+        pool: Pool | None,
+        environment: Callable[[], dict[str, str]] = worker_environment,
     ) -> None:
         self.store = store
         self.options = options
         self.jobs = options.jobs or processors()
-        self.pool = pool or Pool()
+        self.pool = pool or Pool(environment)
         memory = options.memory or available_memory()
         self._limits = JobLimits(self.jobs, memory, signals.stopped, self.pool.is_importing)
         self.priorities = Priorities(self._limits, self.pool)
