@@ -287,7 +287,7 @@ def test_the_thread_counts_that_a_nanny_sets_are_not_the_users(project, tmp_path
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("MODELMAKE_REMOTE", str(tmp_path / "remote"))
     # What the fork server was started with counts too, since libraries read it as they are imported.
-    listing = f"(env; tr '\\\\0' '\\\\n' < /proc/$PPID/environ) | grep -E '^({'|'.join(names)}|MACHINE)='"
+    listing = f"(env; xargs -0 -n 1 < /proc/$PPID/environ) | grep -E '^({'|'.join(names)}|MACHINE)='"
     project.rules(f'command("a", ["sh", "-c", {listing + " | sort -u > {out}/v"!r}])')
     (port,) = servers.free_ports()
     with ExitStack() as stack:
@@ -296,5 +296,5 @@ def test_the_thread_counts_that_a_nanny_sets_are_not_the_users(project, tmp_path
         worker = ["worker", cluster.address, "--nthreads=1", "--nanny", f"--local-directory={tmp_path}"]
         cluster.start("worker", *worker, MACHINE="worker", MKL_NUM_THREADS="1", MODELMAKE_CACHE_DIR="store")
         wait_for(lambda: "Registered to" in (tmp_path / "worker/log").read_text(), 120)
-        project.compile("build", "--cluster", cluster.address)
+        assert project.compile("build", "--cluster", cluster.address).stderr == ""
     assert project.path("a", "v").read_text().split() == ["MACHINE=worker", "MKL_NUM_THREADS=1"]
