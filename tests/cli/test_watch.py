@@ -220,10 +220,10 @@ def test_new_weights_reuse_the_warm_workers(project, watch):
     project.write(
         "net.py",
         """
-        import os, torch
+        import psutil, torch
 
         def net():
-            print("forked from", os.getppid())
+            print("forked from", psutil.Process().parent().ppid())
             return torch.nn.Linear(4, 2, bias=False)
         """,
     )

@@ -46,7 +46,7 @@ STEPS = """
 
     def stall(out, marker):
         tell = f"echo $MACHINE $$ > {marker}.new; mv {marker}.new {marker}"
-        shell(f"[ -e {marker} ] || {{ {tell}; exec sleep 600; }}")
+        shell(f"[ -e /proc/self/root{marker} ] || {{ {tell}; exec sleep 600; }}")
         (out / "where").write_text(shell("echo $MACHINE"))
 """
 RULES = """

@@ -25,8 +25,8 @@ def copy(out, source):
 def slow(out, **_):
     text = pathlib.Path("data.txt").read_text()
     open("started", "a").write(f"{os.getpid()}\\n")
-    # A shell looks, so that the look is no dependency.
-    while os.system("test -e go"):
+    # A look through /proc is no dependency.
+    while not os.path.exists("/proc/self/cwd/go"):
         time.sleep(0.01)
     (out / "a").write_text(text)
 """
@@ -177,7 +177,8 @@ def test_killing_the_fork_server_fails_its_action_and_leaves_no_worker(slow):
     process = slow.start("build", "slow")
     wait_for(lambda: started(slow))
     family = descendants(process.pid)
-    server = subprocess.check_output(["ps", "-o", "ppid=", "-p", str(started(slow)[0])])
+    # A worker's process group is that of the process which the server forked.
+    server = subprocess.check_output(["ps", "-o", "ppid=", "-p", str(os.getpgid(started(slow)[0]))])
     os.kill(int(server), signal.SIGKILL)
     assert "fork server was killed" in process.communicate(timeout=60)[1]
     wait_for(lambda: not alive(family))
@@ -248,7 +249,7 @@ def test_an_input_that_never_rests_fails_clearly(project):
 
 def test_builds_at_once_run_each_action_once(slow):
     slow.edit("steps.py", 'open("started"', f'open("{slow / "started"}"')
-    slow.edit("steps.py", "test -e go", f"test -e {slow / 'go'}")
+    slow.edit("steps.py", "self/cwd/go", f"self/root{slow / 'go'}")
     checkouts = [slow, slow, slow.clone(share_store=True), slow.clone(share_store=True)]
     processes = [checkout.start("build", "--json") for checkout in checkouts]
     wait_for(lambda: started(slow) and all((checkout / "build/first").exists() for checkout in checkouts))

@@ -27,7 +27,8 @@ def three(project):
             (out / "data").write_bytes(random.Random(seed).randbytes(1 << 20))
 
         def wait(out, source, signals):
-            os.system(f"touch {signals}/waiting; until [ -e {signals}/go ]; do sleep 0.02; done")
+            go = f"/proc/self/root{signals}/go"  # A look through /proc is no dependency.
+            os.system(f"touch {signals}/waiting; until [ -e {go} ]; do sleep 0.02; done")
             (out / "done").write_text("")
         """,
     )

@@ -2,8 +2,11 @@
 
 import shutil
 
+import pytest
+
+from modelmake.core.inputs.packages import Packages
 from tests.core.tracked import define
-from tests.projects import search
+from tests.projects import Project, search
 
 
 def install(site, version, code, origin=None):
@@ -34,13 +37,109 @@ def test_a_package_is_tracked_by_its_public_version(project, tmp_path):
     assert project.compile_json(PYTHONPATH=search(site)).ran() == []
 
 
-def test_a_version_that_is_asked_for_is_tracked(project, tmp_path):
-    site = tmp_path / "site-packages"
-    define(project, "import importlib.metadata; return importlib.metadata.version('gizmo-kit')")
-    for version in ("1.0", "1.1"):
-        install(site, version, "")
+@pytest.mark.parametrize(
+    ("installed", "counts_as"),
+    [
+        ("2.13.0+cpu", "2.13.0"),
+        ("2.13.0+cu130", "2.13.0"),
+        ("2.13.0+rocm6.4", "2.13.0"),
+        ("1.0+g1", "1.0+g1"),
+        ("1.0+custom2", "1.0+custom2"),
+        ("1.0+cu130.g1", "1.0+cu130.g1"),
+    ],
+)
+def test_only_a_local_version_that_names_a_device_is_dropped(tmp_path, installed, counts_as):
+    install(tmp_path / "site", installed, "")
+    packages = Packages()
+    packages.folders["gizmo-kit"] = str(tmp_path / f"site/gizmo_kit-{installed}.dist-info")
+    assert packages.version("gizmo-kit") == counts_as
+
+
+def with_files(site, version, **files):
+    """Install the package with more files. In a name, "INFO" stands for its metadata folder."""
+    install(site, version, "")
+    information = site / f"gizmo_kit-{version}.dist-info"
+    for name, text in files.items():
+        (path := site / name.replace("INFO", information.name)).parent.mkdir(exist_ok=True)
+        with path.open("a") as file, (information / "RECORD").open("a") as record:
+            file.write(text)
+            record.write(f"{path.relative_to(site)},,\n")
+
+
+PLUGIN = {"INFO/entry_points.txt": "[gizmo.plugins]\nnew = gizmo:N\n"}
+
+
+@pytest.mark.parametrize(
+    ("body", "before", "after", "expected"),
+    [
+        (
+            "import gizmo; return gizmo.N",
+            ("1.0+g1", {"gizmo.py": "N=1"}),
+            ("1.0+g2", {"gizmo.py": "N=22"}),
+            "22",
+        ),
+        ("return m.version('gizmo-kit')", ("1.0+cpu", {}), ("1.0+cu130", {}), "1.0+cu130"),
+        ("try:\n    return m.version('Gizmo_Kit')\nexcept ImportError:\n    pass", None, ("1.0", {}), "1.0"),
+        (
+            "return m.metadata('gizmo-kit').get('Author')",
+            ("1.0", {}),
+            ("1.0", {"INFO/METADATA": "Author: a"}),
+            "a",
+        ),
+        ("return len(m.entry_points(group='gizmo.plugins'))", None, ("1.0", PLUGIN), "1"),
+        ("return len(m.entry_points().select(group='gizmo.plugins'))", ("1.0", {}), ("1.0", PLUGIN), "1"),
+        ("return any(d.name == 'Gizmo-Kit' for d in m.distributions())", None, ("1.0", {}), "True"),
+        (
+            "return open(SITE + '/tables/n').read()",
+            ("1.0", {"tables/n": "1"}),
+            ("1.1", {"tables/n": "2"}),
+            "2",
+        ),
+        (
+            "import importlib.resources as r; return (r.files('tables') / 'n').read_text()",
+            ("1.0", {"tables/n": "1"}),
+            ("1.1", {"tables/n": "2"}),
+            "2",
+        ),
+    ],
+)
+def test_what_a_step_learns_of_a_package_is_tracked(project, tmp_path, body, before, after, expected):
+    (site := tmp_path / "site-packages").mkdir()
+    define(project, f"import importlib.metadata as m\nSITE = {str(site)!r}\n{body}")
+    if before:
+        with_files(site, before[0], **before[1])
+    project.compile_json(PYTHONPATH=search(site))
+    assert project.path("t", "v").read_text() != expected
+    with_files(site, after[0], **after[1])
+    project.compile_json(PYTHONPATH=search(site))
+    (clean := project.clone(share_store=False)).compile_json(PYTHONPATH=search(site))
+    assert project.path("t", "v").read_text() == expected
+    assert project.output("t") == clean.output("t")
+
+
+def test_a_package_with_entry_points_of_another_group_changes_nothing(project, tmp_path):
+    (site := tmp_path / "site-packages").mkdir()
+    define(project, "import importlib.metadata as m; return len(m.entry_points(group='other'))")
+    project.compile_json(PYTHONPATH=search(site))
+    with_files(site, "1.0", **PLUGIN)
+    assert project.compile_json(PYTHONPATH=search(site)).ran() == []
+
+
+def test_a_workspace_among_the_installed_packages_is_tracked(project, tmp_path, pool):
+    project = Project(tmp_path / "site-packages/examples", project.store, pool)
+    define(project, "return open('n').read()")
+    for text in "12":
+        project.write("n", text)
+        project.compile_json(PYTHONPATH=search(project.root.parent))
+    assert project.path("t", "v").read_text() == "2"
+
+
+def test_an_http_client_counts_only_if_the_users_own_code_imports_it(project, tmp_path):
+    install(site := tmp_path / "site-packages", "1.0", "import urllib3")
+    for body, counts in [("import gizmo", False), ("import gizmo, urllib3", True)]:
+        define(project, body)
         project.compile_json(PYTHONPATH=search(site))
-    assert project.path("t", "v").read_text() == "1.1"
+        assert ("urllib3" in project.manifest("t")["tools"]) == counts
 
 
 def test_a_git_install_is_tracked_by_its_code(project, tmp_path):

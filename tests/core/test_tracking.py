@@ -3,15 +3,20 @@
 import os
 import py_compile
 import shutil
-import sqlite3
 
 import numpy as np
 import onnx
 import pytest
 from safetensors.numpy import save_file
 
-from tests.core.tracked import define, follows, ignores, value
+from tests.core.tracked import define, follows, ignores, save_sqlite, value
 from tests.projects import Project
+
+
+@pytest.fixture(autouse=True, params=["kernel", "hooks"])
+def tracker(request, monkeypatch):
+    """All this holds also where the kernel does not report reads."""
+    monkeypatch.setenv("MODELMAKE_TRACKER", request.param)
 
 
 @pytest.mark.parametrize(
@@ -142,12 +147,6 @@ def test_a_file_that_is_read_is_tracked(project, body):
     define(project, body)
     follows(project, lambda: project.write("data/n.txt", "2"), "1", "2", "data/n.txt changed")
     assert project.clone(share_store=True).build().statuses == {"t": "restored"}
-
-
-def save_sqlite(path, n):
-    with sqlite3.connect(path) as database:
-        database.executescript(f"create table if not exists t (n); delete from t; insert into t values ({n})")
-    database.close()
 
 
 def save_onnx(path, n):
@@ -345,8 +344,108 @@ def test_a_search_of_the_whole_project_does_not_follow_the_build_folder(project)
     follows(project, lambda: project.write("tools/a.csv", ""), "0", "1")
 
 
-def test_depends_covers_what_a_subprocess_reads(project):
+@pytest.mark.parametrize(
+    "body",
+    [
+        "import os; return 1 + os.path.exists('build/cmake/b.o')",
+        "import glob; return len(glob.glob('build/**/*.o', recursive=True))",
+        "import pathlib; return len(list(pathlib.Path().rglob('*.o')))",
+        "import os; return os.path.getsize('build/a.o')",
+    ],
+)
+def test_what_else_is_in_the_build_folder_is_tracked(project, body):
+    def add_files(project, *names):
+        for name in names:
+            project.write(f"build/{name}", "x" * len(names))
+
+    add_files(project, "a.o")
+    define(project, body)
+    ignores(
+        project,
+        lambda: project.write("build/group/other/manifest.json", project.output("t")["manifest.json"]),
+    )
+    add_files(project, "a.o", "cmake/b.o")
+    add_files(clean := project.clone(share_store=False), "a.o", "cmake/b.o")
+    assert (value(project), value(clean)) == ("2", "2")
+    assert project.build().ran() == []
+
+
+@pytest.mark.parametrize("folder", ["out", "pathlib.Path(tempfile.mkdtemp())", "pathlib.Path()"])
+@pytest.mark.parametrize(("target", "rest"), [("data/n", ""), ("data", "n")])
+def test_a_read_through_a_link_that_the_step_made_is_tracked(project, folder, target, rest):
+    project.write("data/n", "1")
+    source = f"""
+        import os, pathlib, tempfile
+        def make(out):
+            (link := {folder} / "link").symlink_to(os.path.abspath({target!r}))
+            (out / "v").write_text((link / {rest!r}).read_text())
+            link.unlink()
+    """
+    define(project, "pass")
+    project.write("tools/make.py", source)
+    follows(project, lambda: project.write("data/n", "2"), "1", "2", "data/n changed")
+
+
+def test_a_glob_that_ends_in_a_name_is_tracked(project):
+    project.write("data/a/labels.txt", "")
+    project.write("data/b/other.txt", "")
+    define(project, "import pathlib; return len(list(pathlib.Path('data').glob('*/labels.txt')))")
+    ignores(project, lambda: project.write("data/a/labels.txt", "longer"))
+    follows(project, lambda: project.write("data/b/labels.txt", ""), "1", "2")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "import collections; return collections.ChainMap({}, os.environ)['WIDTH']",
+        "import configparser; return configparser.RawConfigParser(os.environ).get('DEFAULT', 'WIDTH')",
+        "import jinja2; return jinja2.Template('{{ env.WIDTH }}').render(env=os.environ)",
+        "import jinja2; return jinja2.Template('{{ WIDTH }}').render(os.environ)",
+        "import omegaconf; return omegaconf.OmegaConf.create({'width': '${oc.env:WIDTH}'}).width",
+    ],
+)
+def test_a_variable_that_a_library_reads_for_the_step_is_tracked(project, monkeypatch, body):
+    monkeypatch.setenv("WIDTH", "1")
+    for name in [name for name in os.environ if name != name.upper()]:
+        monkeypatch.delenv(name)
+    define(project, f"import os; {body}")
+    follows(project, lambda: monkeypatch.setenv("WIDTH", "2"), "1", "2")
+
+
+def test_variables_that_a_library_reads_for_itself_are_not_tracked(project, monkeypatch):
+    body = """
+        import os, shutil, subprocess, urllib.request
+        subprocess.run(["true"], env=os.environ)
+        return shutil.get_terminal_size(), urllib.request.getproxies()
+    """
+    define(project, body)
+    ignores(project, lambda: [monkeypatch.setenv(name, "1") for name in ("COLUMNS", "UNREAD")])
+
+
+def test_a_type_comment_counts_since_torchscript_reads_it(project):
+    project.write("tools/blocks.py", "def f(x):\n    # type: (int) -> int\n    return x\n")
+    define(project, "import blocks; return blocks.f(1)")
+    ignores(project, lambda: project.edit("tools/blocks.py", "return x", "return x  # type: ignore[misc]"))
+    project.edit("tools/blocks.py", "(int)", "(float)")
+    assert project.build().ran("custom") == ["t"]
+
+
+@pytest.mark.slow
+def test_a_scripted_function_follows_its_type_comment(project):
+    project.write("tools/blocks.py", "def f(x):\n    # type: (int) -> str\n    return str(x)\n")
+    define(project, "import blocks, torch; return torch.jit.script(blocks.f).schema.arguments[0].type")
+    follows(project, lambda: project.edit("tools/blocks.py", "(int)", "(float)"), "int", "float")
+
+
+def test_a_workspace_under_a_folder_named_site_packages_is_tracked(project, tmp_path, pool):
+    project = Project(tmp_path / "site-packages/project", project.store, pool)
+    project.write("n", "1")
+    define(project, "return open('n').read()")
+    follows(project, lambda: project.write("n", "2"), "1", "2")
+    follows(project, lambda: project.edit("tools/make.py", ".read()", ".read() * 2"), "2", "22")
+
+
+def test_depends_counts_a_file_that_is_not_seen_to_be_read(project):
     project.write("data/a.txt", "1")
-    body = "import subprocess; return subprocess.getoutput('cat data/*.txt')"
-    define(project, body, 'depends=["data/*.txt"]')
-    follows(project, lambda: project.write("data/b.txt", "2"), "1", "12", "data/b.txt was added")
+    define(project, "return 1", 'depends=["data/*.txt"]')
+    follows(project, lambda: project.write("data/b.txt", "2"), "1", "1", "data/b.txt was added")

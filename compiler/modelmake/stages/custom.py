@@ -36,6 +36,7 @@ def call(job: Job, args: CustomArgs) -> Outputs:
 
 
 def execute(job: Job, args: CommandArgs) -> Outputs:
+    user_code.start()
     argv = args.argv
     out = _out(job)
     paths = {**args.inputs, "out": out}

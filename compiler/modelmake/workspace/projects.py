@@ -12,7 +12,7 @@ from pathlib import Path
 
 from modelmake.core.base.errors import UsageError, suggest
 from modelmake.core.base.paths import workspace_path
-from modelmake.core.inputs.module_paths import is_site_path
+from modelmake.core.inputs.module_paths import has_site_folder
 from modelmake.workspace.settings import Settings, no_project
 
 WILDCARD = re.compile(r"[*?\[]")
@@ -122,7 +122,7 @@ def _members(settings: Settings, pattern: str) -> Iterator[str]:
             f'[tool.modelmake] in {root / "pyproject.toml"}: projects has "{pattern}", '
             f"but there is no folder {pattern}/rules.\nMake it, or correct the setting."
         )
-    return (f for f in found if not f"{f}/".startswith(outputs) and not is_site_path(f"/{f}"))
+    return (f for f in found if not f"{f}/".startswith(outputs) and not has_site_folder(f"/{f}"))
 
 
 def upward(folder: str) -> Iterator[str]:

@@ -22,9 +22,9 @@ def run_rules(scope: ProjectScope, tracker: "Tracker | None" = None) -> None:
         if name.lower().endswith(".py") and not name.startswith((".", "_"))
     )
     if tracker:
-        from modelmake.core.tracking.hooks import tracking
+        from modelmake.core.tracking.hooks import hooked
 
-        importer, importing = tracker.importer, tracking(tracker)
+        importer, importing = tracker.importer, hooked(tracker)
     else:
         importer = Importer(scope.root, scope.project, locator=scope.locator)
         importing = importer.installed()

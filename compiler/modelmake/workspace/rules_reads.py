@@ -14,7 +14,7 @@ def track_rules(workspace: Workspace) -> dict[str, ReportedReads]:
 
     def tracker_for(project: str) -> Tracker:
         reads[project] = ReportedReads()
-        tracker = Tracker(workspace.root, project, workspace.context.state_folder, reads[project].receive)
+        tracker = Tracker(workspace.root, project, workspace.context.build_folder, reads[project].receive)
         tracker.counts_every_caller = True
         return tracker
 

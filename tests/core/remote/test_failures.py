@@ -130,7 +130,7 @@ def test_an_upload_costs_nothing_while_the_build_goes_on(chain, server, tmp_path
 
     monkeypatch.setenv("MODELMAKE_REMOTE_TIMEOUT", "1")
     first, server.fault = threading.Lock(), hold_up_once
-    wait = f"os.system('until [ -e {tmp_path}/go ]; do sleep 0.02; done')"
+    wait = f"os.system('until [ -e /proc/self/root{tmp_path}/go ]; do sleep 0.02; done')"
     chain.edit("steps.py", '(out / "loud")', f'{wait}; (out / "loud")')
     chain.build()
     assert warnings(caplog) == [] and chain.clone(share_store=False).build().ran() == []

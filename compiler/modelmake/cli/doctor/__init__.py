@@ -21,12 +21,13 @@ def command(folder: Path, as_json: bool) -> int:
 
     Each finding comes with its remedy. It exits with 1 if one of them is a fault.
     """
-    from modelmake.cli.doctor import places, toolchain
+    from modelmake.cli.doctor import places, toolchain, tracker
 
     checks = {
         "packages": toolchain.packages,
         "extras": toolchain.extras,
         "runtimes": toolchain.runtimes,
+        "reads": tracker.tracker,
         "project": lambda: places.project(folder),
         "store": places.store,
         "remote": places.remote,

@@ -15,6 +15,11 @@ def is_plain(path: str) -> bool:
     return _PLAIN.fullmatch(path) is not None
 
 
+def is_within(path: str, folder: str) -> bool:
+    """Whether a path is a folder or lies below it. Both must be normalized."""
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
 def workspace_path(root: Path, path: StrPath) -> str:
     """Spell `path` relative to the workspace if it is inside, so that another clone spells it the same.
 

@@ -17,6 +17,8 @@ BASE = "*"
 OWN_FOLDER = os.path.normpath(os.path.join(os.path.abspath(__file__), "../../.."))
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _STANDARD_ZIP = os.path.join(os.path.dirname(STANDARD_LIBRARY), "python{}{}.zip".format(*sys.version_info))
+_NOT_THE_USERS = (STANDARD_LIBRARY + "/", OWN_FOLDER + "/", _STANDARD_ZIP)
+_workspaces_in_sites: tuple[str, ...] = ()
 
 _LOADERS = (
     (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
@@ -34,14 +36,39 @@ def base_path() -> tuple[str, ...]:
     return tuple(dict.fromkeys(os.path.abspath(entry) for entry in entries))
 
 
-def is_site_path(path: str) -> bool:
+def has_site_folder(path: str) -> bool:
+    """Whether a path goes through a folder that is named as those for installed packages are."""
     return "/site-packages/" in path + "/" or "/dist-packages/" in path + "/"
+
+
+def is_site_path(path: str) -> bool:
+    """Whether a path is among the packages that are installed for this Python."""
+    if not has_site_folder(path):
+        return False
+    return f"{path}/".startswith(site_folders()) and not f"{path}/".startswith(_workspaces_in_sites)
+
+
+@cache
+def site_folders() -> tuple[str, ...]:
+    """The folders of installed packages, as given and as real paths, each with a "/" at its end."""
+    sites = [entry for entry in base_path() if entry.endswith(("/site-packages", "/dist-packages"))]
+    return tuple({f"{form}/" for site in sites for form in (site, os.path.realpath(site))})
+
+
+def _count_as_workspace(root: Path) -> None:
+    """Have the files of a workspace be the user's, also if it lies among the installed packages."""
+    global _workspaces_in_sites
+    if is_site_path(str(root)):
+        _workspaces_in_sites += (f"{root}/",)
+        is_user_file.cache_clear()
 
 
 def is_installed(path: str) -> bool:
     """Whether a path belongs to Python, to an installed package or to modelmake."""
-    folders = (STANDARD_LIBRARY + "/", OWN_FOLDER + "/", _STANDARD_ZIP)
-    return is_site_path(path) or (path + "/").startswith(folders)
+    folder = f"{path}/"
+    return is_site_path(path) or (
+        folder.startswith(_NOT_THE_USERS) and not folder.startswith(_workspaces_in_sites)
+    )
 
 
 @cache
@@ -54,6 +81,7 @@ class Locator:
     """Finds modules as the import system would, without importing them."""
 
     def __init__(self, root: Path) -> None:
+        _count_as_workspace(root)
         self._root = root
         self._finders: dict[str, machinery.FileFinder] = {}
         self._base: dict[str, list[machinery.ModuleSpec | None]] = {}

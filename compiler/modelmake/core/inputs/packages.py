@@ -14,6 +14,9 @@ from modelmake.core.base.hashing import MISSING, hash_json
 from modelmake.core.base.stamps import settled_stamp, stamp
 from modelmake.core.inputs.module_paths import base_path
 
+# PyTorch's builds of one release for each kind of device give the same graphs. Other local versions differ.
+_FOR_A_DEVICE = re.compile(r"\+(cpu(\.cxx11\.abi)?|cu(da)?\d[\d.]*|rocm\d[\d.]*)$")
+
 
 def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
@@ -50,13 +53,13 @@ class Packages:
         return hash_json([(folder, stamp(folder)) for folder in self.folders.values()])
 
     def version(self, name: str) -> str:
-        """A package's public version. For one from git, a path or a URL, a hash of its files is added."""
+        """A package's version. For one from git, a path or a URL, a hash of its files is added."""
         folder = self.folders.get(name)
         if folder is None:
             return MISSING
         metadata = _head(folder, "METADATA") or _head(folder, "PKG-INFO")
-        found = re.search(r"^Version: *([^+\s]+)", metadata, re.M)
-        version = found[1] if found else "unknown"
+        found = re.search(r"^Version: *(\S+)", metadata, re.M)
+        version = _FOR_A_DEVICE.sub("", found[1]) if found else "unknown"
         with suppress(ValueError):
             origin = json.loads(_head(folder, "direct_url.json"))
             if not origin.get("dir_info", {}).get("editable"):

@@ -1,5 +1,6 @@
 """Parses and hashes Python source."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -18,13 +19,25 @@ def parse_python(source: str | bytes, mode: str) -> Any:
     return ast.parse(source, mode=mode)
 
 
+def _type_comments(source: bytes) -> bytes:
+    """The `# type:` comments, from which TorchScript takes signatures, each with its function's name."""
+    comments, function = [], b""
+    for name, types in re.findall(
+        rb"^[ \t]*def[ \t]+(\w+)|#[ \t]*type:(?![ \t]*ignore)([^\n#]*)", source, re.M
+    ):
+        function = name or function
+        if types:
+            comments.append(b"%s:%s" % (function, b"".join(types.split())))
+    return b"\n".join(comments)
+
+
 def syntax_hash(source: bytes) -> str:
-    """A hash that is the same for two sources that differ only in comments and layout."""
+    """A hash that is the same for two sources that differ only in layout and in comments, but for types."""
     import ast
     import warnings
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            return hash_bytes(ast.dump(parse_python(source, "exec")).encode())
+            return hash_bytes(ast.dump(parse_python(source, "exec")).encode() + _type_comments(source))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return hash_bytes(source)

@@ -41,7 +41,9 @@ def after_run(
     if now.snapshot.packages.folders != before.snapshot.packages.folders:
         changed.append("the set of installed packages")
 
-    imported = module_reads(reported.modules, now.snapshot)
+    # A stage's contract stands for the libraries that it uses too, so a download outlives a new numpy.
+    uses_packages = action.args.contract is None or reported.ran_user_code
+    imported = module_reads(reported.modules if uses_packages else (), now.snapshot)
     reads = {PythonRead.of(), *reported.values, *imported}
     read_set = now.read_set(action, dict.fromkeys(sorted(reads), ""))
     for read in map(parse_read, read_set):

@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ _IMPORT_SYSTEM = frozenset(
 _ASKS_TEXT = frozenset({"getline", "getlines", "getsource", "getsourcelines"})
 # These read the environment only because their caller asked for just that.
 _ENVIRONMENT_ACCESS = {"os", "posixpath", "pathlib", "pathlib._local", "collections.abc", "string", "runpy"}
+# These pass the environment on, or put it back, and make nothing of it.
+_PASSES_ENVIRONMENT = frozenset({"subprocess", "unittest.mock"})
 
 
 class Caller(NamedTuple):
@@ -54,7 +56,7 @@ class Caller(NamedTuple):
 
     def _origin(self) -> str:
         """On whose behalf a library is working: the "user", its own "import", or a "stage"."""
-        for frame in _frames(self.frame):
+        for frame in frames(self.frame):
             if is_user_file(frame.f_code.co_filename):
                 return "user"
             if frame.f_code.co_filename.startswith("<frozen importlib"):
@@ -65,7 +67,7 @@ class Caller(NamedTuple):
 def find_caller() -> Caller:
     modules: set[str] = set()
     functions: list[str] = []
-    for frame in _frames(sys._getframe(1)):
+    for frame in frames(sys._getframe(1)):
         filename = frame.f_code.co_filename
         # `_watched` is the wrapper that stages/user_code/native_readers.py puts around a library's reader.
         if filename in _HOOKS or frame.f_code.co_name == "_watched":
@@ -77,17 +79,36 @@ def find_caller() -> Caller:
     return Caller(modules, functions, None)
 
 
-def user_reads_environment(start: FrameType) -> bool:
-    """Whether an access to `os.environ` from this frame is the user's own, and not a library's."""
-    for frame in _frames(start):
+def user_reads_environment(start: FrameType, name: str | None) -> bool:
+    """Whether an access to the variable `name`, or with None to all variables, is made for the user's code.
+
+    A library reads for the user's code what that has handed it: `os.environ` itself, or a variable's name. It
+    reads on its own account if its code spells out that name, or for a scan, "environ".
+    """
+    for frame in frames(start):
+        code, module = frame.f_code, frame.f_globals.get("__name__")
         # Text that `exec` or `runpy` runs has no file to tell whose it is, so its caller decides.
-        has_file = frame.f_code.co_filename.startswith(("/", "<frozen "))
-        if has_file and frame.f_globals.get("__name__") not in _ENVIRONMENT_ACCESS:
-            return is_user_file(frame.f_code.co_filename)
+        if not code.co_filename.startswith(("/", "<frozen ")) or module in _ENVIRONMENT_ACCESS:
+            continue
+        if is_user_file(code.co_filename):
+            return True
+        if module in _PASSES_ENVIRONMENT or code.co_filename.startswith(
+            ("<frozen importlib", OWN_FOLDER + "/")
+        ):
+            return False
+        if "environ" in code.co_names if name is None else _spells(code.co_consts, name):
+            return False
     return False
 
 
-def _frames(frame: FrameType | None) -> Iterator[FrameType]:
+def _spells(constants: Iterable[object], name: str) -> bool:
+    return any(
+        _spells(each, name) if isinstance(each, tuple | frozenset) else isinstance(each, str) and each == name
+        for each in constants
+    )
+
+
+def frames(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back

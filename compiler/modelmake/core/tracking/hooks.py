@@ -1,34 +1,47 @@
 """Hooks into Python that pass file and environment accesses to the current tracker.
 
-Audit events show opens and listings. `stat` and the environment raise none, so they are wrapped.
+Audit events show opens and listings. `stat` and the environment raise none, so they are wrapped. Where the
+kernel reports accesses too, it sees every write, and the hooks only judge what Python reads.
 """
 
 import functools
+import glob
 import os
+import posix
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from modelmake.core.inputs.module_paths import is_user_file
-from modelmake.core.inputs.packages import name_of
-from modelmake.core.inputs.reads import Read
-from modelmake.core.inputs.reads.code import PackageRead
+from modelmake.core.inputs.module_paths import is_installed, is_site_path, is_user_file, site_folders
 from modelmake.core.inputs.reads.environment import EnvironmentRead, VariableRead
 from modelmake.core.inputs.reads.files import ExistsRead, FileRead, LinkRead, ListingRead, PathRead, SizeRead
+from modelmake.core.tracking import package_metadata
 from modelmake.core.tracking.callers import Caller, find_caller, user_reads_environment
+from modelmake.core.tracking.path_reads import PathReads, read_by_open
 from modelmake.core.tracking.tracker import Tracker
 
-_AUDITED = ("open", "os.", "ctypes.dlopen", "sqlite3.", "tempfile.")
+_AUDITED = ("open", "os.", "ctypes.dlopen", "shutil.rmtree", "sqlite3.", "tempfile.")
 # What the standard library's functions that call `stat` want to know from it.
-_ASKS_EXISTENCE = {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "samefile", "copystat"}
+_ASKS_EXISTENCE = frozenset(
+    {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "samefile", "copystat", "select_exists"}
+)
 _ASKS_LINK = frozenset({"islink", "is_symlink", "realpath"})
+_ASKS_TIME = frozenset({"getmtime", "getctime"})
 _ASKS_NOTHING = frozenset({"makedirs", "mkdir", "rmtree", "resolve"})
 
 
 @contextmanager
 def tracking(tracker: Tracker) -> Iterator[None]:
-    """Report to `tracker` what this process reads and imports meanwhile."""
+    """Report to `tracker` all that this worker reads. On Linux, the block runs in a child process."""
+    tracker.use_kernel()
+    with hooked(tracker):
+        yield
+
+
+@contextmanager
+def hooked(tracker: Tracker) -> Iterator[None]:
+    """Report to `tracker` what Python reads and imports meanwhile."""
     _install()
     Tracker.current = tracker
     try:
@@ -36,72 +49,75 @@ def tracking(tracker: Tracker) -> Iterator[None]:
             yield
     finally:
         Tracker.current = None
+        tracker.finish()
 
 
 def native_read(path: object) -> None:
-    """Report a file that native code is about to read."""
-    if full := _tracked(path):
-        _read(FileRead, full, find_caller())
+    """Report a file that native code is about to read, where the kernel does not."""
+    if (tracker := Tracker.listening()) and (full := _absolute(path)) and (source := tracker.source(full)):
+        _read(tracker, FileRead, source, find_caller())
 
 
 def native_write(path: object, *, replaced: bool = True) -> None:
     """Report a path that is about to be written. If it is `replaced`, reading it back is no input."""
-    if (tracker := Tracker.current) and (full := _tracked(path)):
-        tracker.changing(full, replaced=replaced)
+    if (tracker := Tracker.listening()) and (full := _absolute(path)):
+        tracker.report(PathReads.changing, full, replaced)
 
 
-def _tracked(path: object) -> str | None:
-    """The absolute form of a path, if a tracker is listening and the path matters to it."""
+def _absolute(path: object) -> str | None:
     if not isinstance(path, str | bytes | os.PathLike) or "\0" in (text := os.fsdecode(path)) or not text:
         return None
-    full = text if text.startswith("/") else os.path.join(os.getcwd(), text.removeprefix("./"))
-    return full if (tracker := Tracker.listening()) and tracker.matters(full) else None
+    return text if text.startswith("/") else os.path.join(os.getcwd(), text.removeprefix("./"))
 
 
-def _read(kind: type[PathRead], path: str, caller: Caller) -> None:
-    if (tracker := Tracker.current) and caller.counts(tracker, path, is_content=kind is FileRead):
-        tracker.read(kind, path)
+def _read(tracker: Tracker, kind: type[PathRead], path: str, caller: Caller) -> None:
+    if caller.counts(tracker, path, is_content=kind is FileRead):
+        tracker.report(PathReads.read, kind, path, not is_user_file(caller.filename))
 
 
 def _opened(tracker: Tracker, path: object, flags: int) -> None:
-    if (full := _tracked(path)) is None:
-        # The user's code may ask for the version of a package that it never imports.
-        if str(path).endswith(".dist-info/METADATA") and is_user_file(find_caller().filename):
-            tracker.note(PackageRead.of(name_of(os.path.basename(os.path.dirname(str(path))))))
+    if (full := _absolute(path)) is None:
         return
-    if flags & os.O_EXCL:
-        _read(ExistsRead, full, find_caller())
-        if tracker.exists(full):
-            return
-    access = flags & os.O_ACCMODE
-    replaced = bool(flags & (os.O_TRUNC | os.O_EXCL))
-    if access != os.O_WRONLY and not replaced and not flags & os.O_DIRECTORY:
-        _read(FileRead, full, find_caller())
-    if access != os.O_RDONLY:
-        tracker.changing(full, replaced=replaced)
+    if is_installed(full):
+        package_metadata.opened(tracker, full)
+        if not tracker.uses_kernel and not flags & os.O_DIRECTORY:
+            tracker.installed.opened(full)
+        return
+    if (kind := read_by_open(flags)) and (source := tracker.source(full)):
+        _read(tracker, kind, source, find_caller())
+        tracker.judged(full)
+    if not tracker.uses_kernel:
+        tracker.report(PathReads.writing, full, flags)
 
 
-def _connected(database: object) -> None:
-    if isinstance(database, str) and database.startswith("file:"):
-        from urllib.parse import unquote, urlsplit
-
-        database = unquote(urlsplit(database).path)
-    if database not in ("", ":memory:") and (full := _tracked(database)):
-        # Committed rows may still be in the write-ahead log. SQLite writes both files as it likes.
-        for file in (full, f"{full}-wal"):
-            native_read(file)
-            native_write(file, replaced=False)
+def _listed(tracker: Tracker, path: object) -> None:
+    if (full := _absolute("." if path is None else path)) and (source := tracker.source(full)):
+        if "rmtree" not in (caller := find_caller()).functions:
+            _read(tracker, ListingRead, source, caller)
+        tracker.judged(full, lists=True)
 
 
 def _queried(tracker: Tracker, kind: type[PathRead], path: object) -> None:
-    if (full := _tracked(path)) is None or f"{tracker.root}/".startswith(full.rstrip("/") + "/"):
+    if (full := _absolute(path)) is None or (source := tracker.source(full)) is None:
         return
     caller = find_caller()
-    if _ASKS_LINK.intersection(caller.functions):
-        _read(LinkRead, full, caller)
-    elif _ASKS_NOTHING.isdisjoint(caller.functions):
-        asks_existence = kind is SizeRead and _ASKS_EXISTENCE.intersection(caller.functions)
-        _read(ExistsRead if asks_existence else kind, full, caller)
+    if kind is LinkRead or _ASKS_LINK.intersection(caller.functions):
+        _read(tracker, LinkRead, full, caller)
+    elif _ASKS_NOTHING.intersection(caller.functions):
+        pass
+    elif kind is ExistsRead or _ASKS_EXISTENCE.intersection(caller.functions):
+        _read(tracker, ExistsRead, source, caller)
+    elif _may_want_times(tracker, caller) and caller.counts(tracker, source, is_content=False):
+        tracker.report(PathReads.examined, source)
+    else:
+        _read(tracker, SizeRead, source, caller)
+    tracker.judged(full)
+
+
+def _may_want_times(tracker: Tracker, caller: Caller) -> bool:
+    """Whether a `stat` may be for a cache that goes by mtimes, and then reads nothing, as `datasets` has."""
+    is_library = is_site_path(caller.filename) and "getsize" not in caller.functions
+    return tracker.runs_user_code and (is_library or not _ASKS_TIME.isdisjoint(caller.functions))
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
@@ -110,37 +126,60 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
     match event:
         case "open":
             _opened(tracker, args[0], args[2])
-        case "os.listdir" | "os.scandir" if full := _tracked("." if args[0] is None else args[0]):
-            if "rmtree" not in (caller := find_caller()).functions:
-                _read(ListingRead, full, caller)
-        case "os.link":
-            native_read(args[0])
-        case "ctypes.dlopen" if "/" in str(args[0]):
-            native_read(args[0])
-        case "sqlite3.connect":
-            _connected(args[0])
-        case "os.mkdir" | "os.rmdir" | "os.remove":
-            native_write(args[0], replaced=event == "os.remove")
-        case "os.rename":
-            native_read(args[0])
-            native_write(args[0])
-            native_write(args[1])
+        case "os.listdir" | "os.scandir":
+            _listed(tracker, args[0])
         case "tempfile.mkdtemp":
-            tracker.own_folder(os.path.abspath(os.fsdecode(args[0])))
+            tracker.own_folder(os.fsdecode(args[0]))
+        case "shutil.rmtree" if args[1] is None and (full := _absolute(args[0])):
+            tracker.report(PathReads.removing_tree, full)
+        case _ if not tracker.uses_kernel:
+            _audit_without_kernel(tracker, event, args)
+
+
+def _audit_without_kernel(tracker: Tracker, event: str, args: tuple[Any, ...]) -> None:
+    match event, *map(_absolute, args[:2]):
+        case "os.mkdir", str(path), _:
+            tracker.report(PathReads.making_folder, path)
+        case "os.rmdir" | "os.remove", str(path), _ if args[1] == -1:
+            native_write(path)
+        case "os.symlink", _, str(link):
+            tracker.report(PathReads.creating, link)
+        case "os.link", source, str(link):
+            native_read(source)
+            tracker.report(PathReads.creating, link)
+        case "os.rename", str(source), str(destination):
+            native_read(source)
+            tracker.report(PathReads.moving, source, destination)
+        case "ctypes.dlopen", library if "/" in str(args[0]):
+            native_read(library)
+        case "sqlite3.connect", _:
+            _connected(args[0])
+
+
+def _connected(database: object) -> None:
+    if isinstance(database, str) and database.startswith("file:"):
+        from urllib.parse import unquote, urlsplit
+
+        database = unquote(urlsplit(database).path)
+    if database != ":memory:" and (full := _absolute(database)):
+        # Committed rows may still be in the write-ahead log. SQLite writes both files as it likes.
+        for file in (full, f"{full}-wal"):
+            native_read(file)
+            native_write(file, replaced=False)
 
 
 @functools.cache
 def _install() -> None:
     """Install the hooks for the life of the process, since an audit hook cannot be removed."""
+    # The hooks use this, and working it out would call them.
+    site_folders()
     sys.addaudithook(_audit)
     _wrap_query("stat", SizeRead)
     _wrap_query("lstat", SizeRead)
     _wrap_query("access", ExistsRead)
     _wrap_query("readlink", LinkRead)
     _wrap_scandir()
-    _wrap_environment("__getitem__", lambda name: VariableRead.of(os.fsdecode(name)))
-    for method in ("__iter__", "__len__", "__repr__"):
-        _wrap_environment(method, EnvironmentRead.of)
+    _wrap_environment()
 
 
 def _wrap_query(name: str, kind: type[PathRead]) -> None:
@@ -157,11 +196,16 @@ def _wrap_query(name: str, kind: type[PathRead]) -> None:
 
 def _replace(name: str, function: Callable[..., Any]) -> None:
     """Replace a function of `os`, also in the sets by which libraries learn what it supports."""
+    original = getattr(os, name)
     for ability in ("dir_fd", "fd", "follow_symlinks", "effective_ids"):
-        supported = getattr(os, f"supports_{ability}")
-        if getattr(os, name) in supported:
+        if original in (supported := getattr(os, f"supports_{ability}")):
             supported.add(function)
-    setattr(os, name, function)
+    # importlib calls `posix` itself.
+    for module in (os, posix):
+        setattr(module, name, function)
+    # Python 3.13's `Path.glob` calls what this class took from `os` when it was defined.
+    if getattr(globber := getattr(glob, "_StringGlobber", None), name, None) is original:
+        setattr(globber, name, staticmethod(function))
 
 
 class _DirEntry:
@@ -208,12 +252,17 @@ def _wrap_scandir() -> None:
     _replace("scandir", scandir)
 
 
-def _wrap_environment(method: str, read: Callable[..., Read]) -> None:
-    original = getattr(type(os.environ), method)
+def _wrap_environment() -> None:
+    def wrap(method: str) -> None:
+        original = getattr(type(os.environ), method)
 
-    def access(self: Any, *args: Any) -> Any:
-        if (tracker := Tracker.listening()) and user_reads_environment(sys._getframe(1)):
-            tracker.note(read(*args))
-        return original(self, *args)
+        def access(self: Any, *key: Any) -> Any:
+            name = os.fsdecode(key[0]) if key else None
+            if (tracker := Tracker.listening()) and user_reads_environment(sys._getframe(1), name):
+                tracker.note(EnvironmentRead.of() if name is None else VariableRead.of(name))
+            return original(self, *key)
 
-    setattr(type(os.environ), method, access)
+        setattr(type(os.environ), method, access)
+
+    for method in ("__getitem__", "__iter__", "__len__", "__repr__"):
+        wrap(method)

@@ -18,6 +18,7 @@ class ReportedReads:
     """The top-level modules that were imported."""
     self_changed: set[str] = field(default_factory=set)
     """The reads of paths that the code itself went on to write."""
+    ran_user_code: bool = False
 
     def receive(self, *message: Any) -> None:
         """Take one message of a `Tracker`."""
@@ -28,6 +29,8 @@ class ReportedReads:
                     self.stamps[read] = stamp
                 if why:
                     self.notes[read] = why
+            case ("user code",):
+                self.ran_user_code = True
             case "imported", modules:
                 self.modules.update(modules)
             case "changing", read, value if read in self.values and read not in self.self_changed:
@@ -35,3 +38,5 @@ class ReportedReads:
                 self.values[read] = value or self.values[read]
             case "forget", read:
                 self.values.pop(read, None)
+                self.stamps.pop(read, None)
+                self.self_changed.discard(read)

@@ -1,59 +1,55 @@
-"""The read tracker: turns what the hooks and the importer see into reads, and reports each once.
+"""The read tracker: the one object to which the hooks, the importer and the stages report.
 
-A read is reported as it is made, with its value, or for a file's bytes with the file's stamp. If that has
-changed when the action ends, its result is thrown away.
+Where the kernel reports accesses too, the account of paths is kept by the worker's listener, which sees every
+write. The tracker then passes on what it is told of paths.
 """
 
 import os
-import re
 import sys
 import threading
-import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Concatenate, ParamSpec
 
 from modelmake.core.base.hashing import StrPath
 from modelmake.core.base.paths import workspace_path
-from modelmake.core.base.stamps import settled_stamp
-from modelmake.core.inputs.module_paths import is_installed, is_user_file
+from modelmake.core.inputs.module_paths import INSTALLED, is_installed, is_user_file
 from modelmake.core.inputs.reads import Read, files
 from modelmake.core.inputs.reads.code import ImportRead
+from modelmake.core.inputs.reads.environment import TrackerRead
 from modelmake.core.inputs.syntax import syntax_hash
 from modelmake.core.tracking.importer import Importer, ImportWatcher
+from modelmake.core.tracking.installed_reads import InstalledReads
+from modelmake.core.tracking.kernel import KernelReads
+from modelmake.core.tracking.path_reads import PathReads
+from modelmake.core.tracking.places import NOT_FILES
+from modelmake.core.tracking.supervisor import RefusedError
 
-_NOT_FILES = re.compile(r"/(proc|sys|dev(?!/shm/))/")
+_P = ParamSpec("_P")
 
 
 class Tracker(ImportWatcher):
-    """Reports reads to `send`, as messages for `ReportedReads`.
-
-    In the folder `volatile`, which every build changes, only reads of a file's bytes count.
-    """
+    """Reports reads to `send`, as messages for `ReportedReads`."""
 
     current: ClassVar["Tracker | None"] = None
     """The tracker that the hooks report to."""
 
-    def __init__(self, root: Path, project: str, volatile: Path, send: Callable[..., None]) -> None:
+    def __init__(self, root: Path, project: str, build_folder: Path, send: Callable[..., None]) -> None:
         self.root = root
         self.importer = Importer(root, project, self)
-        self.runs_user_code = False
+        self.installed = InstalledReads(send)
+        self.uses_kernel = False
         self.counts_every_caller = False
         """Whether reads that libraries make on their own account count too. They do for rules files."""
         self.sources: set[str] = set()
         """The user's modules that have been loaded."""
-        self.on_import: dict[str, Callable[[Any], None]] = {}
-        """Functions to call with a module, once it has been imported."""
+        self._on_import: dict[str, Callable[[Any], None]] = {}
         self._send = send
         self._seen: set[Read] = set()
-        self._modules: set[str] = set()
-        self._own_files: set[str] = set()
-        self._own_folders: tuple[str, ...] = ()
-        self._volatile = f"{volatile}/"
+        self._paths = PathReads(root, build_folder, send)
         self._thread = threading.local()
-        self._started = time.time_ns()
 
     @classmethod
     def listening(cls) -> "Tracker | None":
@@ -61,86 +57,100 @@ class Tracker(ImportWatcher):
         tracker = cls.current
         return tracker if tracker and not getattr(tracker._thread, "busy", False) else None
 
-    def note(self, read: Read, value: str | None = None, *, stamp: str | None = None, why: str = "") -> None:
-        """Report a read, unless that has been done."""
+    @property
+    def runs_user_code(self) -> bool:
+        return self._paths.runs_user_code
+
+    def use_kernel(self) -> None:
+        """Have the kernel report accesses, if it will. The caller goes on in a child process."""
+        with suppress(RefusedError):
+            KernelReads(self._paths, self.installed, self._send).start()
+            self.uses_kernel = True
+
+    def start_user_code(self) -> None:
+        """Count reads outside the workspace from now on. Until then they are only those of libraries."""
+        self._report_to_both(PathReads.start_user_code)
+        self._send("user code")
+        if not self.uses_kernel:
+            self.note(TrackerRead.of())
+
+    def finish(self) -> None:
+        if self.uses_kernel:
+            KernelReads.tell("finish")
+        else:
+            self.report(PathReads.finish)
+
+    def report(
+        self, method: Callable[Concatenate[PathReads, _P], None], *args: _P.args, **_: _P.kwargs
+    ) -> None:
+        """Call a method of the `PathReads` that keeps the account, with positional arguments."""
+        if self.uses_kernel:
+            KernelReads.tell("paths", method, args)
+        else:
+            with self._busy():
+                method(self._paths, *args, **_)
+
+    def judged(self, path: str, *, lists: bool = False) -> None:
+        """Say that this thread's next system call on `path` has been judged, as a read or as none."""
+        if self.uses_kernel:
+            KernelReads.tell("judged", path, lists)
+
+    def note(self, read: Read, value: str | None = None, *, why: str = "") -> None:
+        """Report a read that is not of a path, unless that has been done."""
         if read not in self._seen:
             self._seen.add(read)
-            self._send("read", read, value, stamp, why)
+            self._send("read", read, value, None, why)
 
-    def note_path(self, kind: type[Read], path: str, value: str | None = None, **details: str) -> None:
-        """Report a read of an absolute path. `details` are as for `note`."""
-        with self._busy():
-            read = kind.of(workspace_path(self.root, path))
-        self.note(read, value, **details)
-        if os.path.isabs(read.name):
-            self.note(files.RelativeRead.of_parts(read, os.path.relpath(read.name, self.root)))
+    def note_path(self, kind: type[Read], path: str) -> None:
+        """Report a read of an absolute path that was made earlier."""
+        self.report(PathReads.note, kind.of(workspace_path(self.root, path)), path)
 
     def note_modules(self, names: Collection[str]) -> None:
-        self._modules.update(names)
-        self._send("imported", names)
+        self.installed.imported(names)
 
-    def matters(self, path: str) -> bool:
-        """Whether an absolute path can be an input at all."""
-        is_own = path in self._own_files or (path + "/").startswith(self._own_folders)
-        return not (is_own or _NOT_FILES.match(path) or is_installed(path))
-
-    def exists(self, path: str) -> bool:
+    def source(self, path: str) -> str | None:
+        """The path that an access to the absolute `path` gets its data from, if that can be an input."""
+        if is_installed(path):
+            return None
+        if self.uses_kernel:
+            # The listener follows the code's own links, as it does for native code.
+            return None if NOT_FILES.match(f"{path}/") or self._paths.is_own(path) else path
         with self._busy():
-            return os.path.lexists(path)
+            source = self._paths.source(path)
+        return None if source is None or is_installed(source) else source
 
     def read(self, kind: type[files.PathRead], path: StrPath) -> None:
         """Report a read of a path that is about to be made, if the path matters."""
-        with self._busy():
-            full = os.path.join(os.getcwd(), path)
-            if not self.matters(full) or (read := kind.of(workspace_path(self.root, full))) in self._seen:
-                return
-            if kind is files.FileRead:
-                self.note_path(kind, full, stamp=settled_stamp(full))
-            elif not f"{full}/".startswith(self._volatile):
-                self.note_path(kind, full, read.observe_at(full))
-
-    def changing(self, path: str, *, replaced: bool) -> None:
-        """Report that `path` is about to be written or removed. If it is `replaced`, none of it stays."""
-        with self._busy():
-            if not self.matters(path):
-                return
-            content = files.FileRead.of(name := workspace_path(self.root, path))
-            if content in self._seen and self._is_new(path):
-                self._send("forget", content)
-            elif content in self._seen:
-                self._send("changing", content, content.observe_at(path))
-            kinds = (files.ExistsRead, files.SizeRead, files.LinkRead, files.ListingRead)
-            parent = files.ListingRead.of(workspace_path(self.root, os.path.dirname(path)))
-            for read in self._seen.intersection([*(kind.of(name) for kind in kinds), parent]):
-                self._send("changing", read, None)
-            if replaced and not os.path.isdir(path):
-                self._own_files.add(path)
+        if not is_installed(full := os.path.join(os.getcwd(), path)):
+            self.report(PathReads.read, kind, full)
 
     def own_folder(self, path: StrPath) -> None:
         """Ignore all reads in a folder from now on."""
-        self._own_folders += (f"{path}/",)
+        self._report_to_both(PathReads.own_folder, os.path.abspath(path))
 
     def compiled(self, path: str, source: bytes) -> None:
-        if self.matters(path):
+        if self.source(path):
             self.sources.add(path)
-            self.note_path(files.ModuleRead, path, syntax_hash(source), why=self._imported_by())
+            self.report(PathReads.imported, path, syntax_hash(source), self._imported_by())
 
     def looked_for(self, name: str, search: Sequence[str], found: str) -> None:
+        if found == INSTALLED and name not in sys.stdlib_module_names:
+            self.installed.imported([name], by_user=True)
         # A temporary folder that the code put on sys.path is gone by the time anyone looks again.
-        if not any(f"{self.root / entry}/".startswith(self._own_folders) for entry in search):
+        if not any(self._paths.is_own(str(self.root / entry)) for entry in search):
             self.note(ImportRead.of_parts(name, search), found)
 
     def found(self, name: str, spec: ModuleSpec | None) -> None:
         top = name.partition(".")[0]
-        if top not in self._modules and top not in sys.stdlib_module_names and (spec or top in sys.modules):
-            self.note_modules([top])
+        if top not in sys.stdlib_module_names and (spec or top in sys.modules):
+            self.installed.imported([top])
         if spec is None:
             return
         origin = getattr(spec.loader, "archive", spec.origin)
         if spec.has_location and origin and not origin.lower().endswith(".py"):
             self.read(files.FileRead, origin)
-        if name in self.on_import and spec.loader:
-            execute, then = spec.loader.exec_module, self.on_import.pop(name)
+        if name in self._on_import and spec.loader:
+            execute, then = spec.loader.exec_module, self._on_import.pop(name)
 
             def execute_then(module: Any) -> None:
                 execute(module)
@@ -148,12 +158,18 @@ class Tracker(ImportWatcher):
 
             spec.loader.exec_module = execute_then  # type: ignore[method-assign]
 
-    def _is_new(self, path: str) -> bool:
-        """Whether a file outside the workspace was made during this run, by native code or a subprocess."""
-        try:
-            return os.stat(path).st_ctime_ns > self._started and not path.startswith(f"{self.root}/")
-        except OSError:
-            return False
+    def when_imported(self, name: str, then: Callable[[Any], None]) -> None:
+        """Call `then` with a module: now if it is loaded, and otherwise once it has been."""
+        if name in sys.modules:
+            then(sys.modules[name])
+        else:
+            self._on_import[name] = then
+
+    def _report_to_both(self, method: Callable[..., None], *args: object) -> None:
+        self.report(method, *args)
+        if self.uses_kernel:
+            with self._busy():
+                method(self._paths, *args)
 
     def _imported_by(self) -> str:
         frame = sys._getframe()

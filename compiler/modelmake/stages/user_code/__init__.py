@@ -1,4 +1,4 @@
-"""Loads the user's code, with the native file readers of ML libraries watched."""
+"""Loads the user's code, and has its reads tracked."""
 
 import os
 from collections.abc import Iterator
@@ -9,11 +9,21 @@ from typing import Any
 
 from modelmake.core.inputs.module_paths import is_user_file
 from modelmake.core.inputs.reads.files import ExistsRead, ListingRead, PathRead
+from modelmake.core.tracking import package_metadata
 from modelmake.core.tracking.importer import Importer, Imports
 from modelmake.core.tracking.tracker import Tracker
 from modelmake.stages.user_code import native_readers
 
-__all__ = ["Script", "folders_with", "is_user_file", "load"]
+__all__ = ["Script", "folders_with", "is_user_file", "load", "start"]
+
+
+def start() -> None:
+    """Have reads be tracked as the user's from now on. Loading their code does that too."""
+    if (tracker := Tracker.current) and not tracker.runs_user_code:
+        tracker.start_user_code()
+        package_metadata.watch(tracker)
+        if not tracker.uses_kernel:
+            native_readers.watch(tracker)
 
 
 def load(reference: str) -> Any:
@@ -60,7 +70,5 @@ def _importer() -> Iterator[Importer]:
         with (importer := Importer(Path.cwd(), ".")).installed():
             yield importer
         return
-    if not tracker.runs_user_code:
-        tracker.runs_user_code = True
-        native_readers.watch(tracker)
+    start()
     yield tracker.importer

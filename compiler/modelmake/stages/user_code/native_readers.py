@@ -1,6 +1,7 @@
 """Libraries that open files from native code, where Python raises no audit event.
 
-Each is wrapped when it is imported. numpy, `torch.load` and `onnx.load` open their files through Python.
+Where the kernel does not report reads, as on macOS, each is wrapped when it is imported. numpy, `torch.load`
+and `onnx.load` open their files through Python.
 """
 
 import functools
@@ -17,10 +18,7 @@ from modelmake.stages import torch_private
 
 def watch(tracker: Tracker) -> None:
     for name, wrap in _WRAPPERS.items():
-        if name in sys.modules:
-            wrap(sys.modules[name])
-        else:
-            tracker.on_import[name] = wrap
+        tracker.when_imported(name, wrap)
 
 
 def _watching(
@@ -77,7 +75,7 @@ def _model_read(model: object) -> None:
     """An ONNX file, and the external data that it names."""
     if not isinstance(model, str | os.PathLike) or not (tracker := Tracker.current):
         return
-    if not tracker.matters(os.path.abspath(model)):
+    if not tracker.source(os.path.abspath(model)):
         return
     native_read(model)
     import onnx

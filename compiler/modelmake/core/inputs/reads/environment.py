@@ -1,11 +1,13 @@
 """Reads of environment variables, of the machine, and of the lock file."""
 
+import sys
 from collections.abc import Iterable
 
 from modelmake.core.base.hashing import MISSING, hash_json
 from modelmake.core.inputs.changed_paths import ChangedPaths
 from modelmake.core.inputs.reads.base import PathlessRead, Read
 from modelmake.core.inputs.snapshot import Snapshot
+from modelmake.core.settings.context import TRACKER
 
 
 class VariableRead(PathlessRead):
@@ -48,6 +50,25 @@ class MachineRead(PathlessRead):
 
     def describe_change(self, old: str, new: str) -> str:
         return f"this machine's {self.name}: {old or 'none'} → {new or 'none'}"
+
+
+class TrackerRead(PathlessRead):
+    """Whether only Python's hooks track reads here. It has no name.
+
+    The user's code has this read if the kernel did not track it. Its result is then not used where that does.
+    """
+
+    kind = "tracker"
+
+    def observe(self, snapshot: Snapshot) -> str:
+        is_off = sys.platform != "linux" or snapshot.context.environment.get(TRACKER) == "hooks"
+        return "hooks" if is_off else "kernel"
+
+    def describe_change(self, old: str, new: str) -> str:
+        return "its reads were last tracked in another way"
+
+    def is_harmless(self, root: str) -> bool:
+        return True
 
 
 class PinRead(Read):

@@ -9,6 +9,7 @@ from pathlib import Path
 from modelmake.core.base.hashing import MISSING, hash_file, hash_json, literal
 from modelmake.core.base.stamps import settled_stamp, stamp
 from modelmake.core.inputs.changed_paths import ChangedPaths
+from modelmake.core.inputs.outputs import is_output_folder
 from modelmake.core.inputs.reads.base import KINDS, Read
 from modelmake.core.inputs.reads.code import ModelmakeRead, PythonRead
 from modelmake.core.inputs.snapshot import Snapshot
@@ -92,14 +93,44 @@ class ListingRead(PathRead):
 
     def _at(self, path: str) -> str:
         with os.scandir(path) as entries:
-            listed = [(e.name, e.is_dir(), e.is_file()) for e in entries if e.name != "__pycache__"]
+            listed = [(e.name, e.is_dir(), e.is_file()) for e in entries if self._has(e)]
         return hash_json(sorted(listed))
+
+    def _has(self, entry: "os.DirEntry[str]") -> bool:
+        return entry.name != "__pycache__"
 
     def describe_change(self, old: str, new: str) -> str:
         return f"the list of files in {self.name} changed"
 
     def affected_by(self, changes: ChangedPaths) -> Iterable[str]:
         return [*changes.at(self.name), *changes.entries(self.name).values()]
+
+
+class BuildListingRead(ListingRead):
+    """The listing of a folder in the build folder, less our own outputs, which come and go during a build."""
+
+    kind = "build-listing"
+
+    def _has(self, entry: "os.DirEntry[str]") -> bool:
+        return super()._has(entry) and not is_output_folder(entry.path)
+
+
+class ModuleListingRead(ListingRead):
+    """The modules and packages in a folder that a Python subprocess searched for its imports."""
+
+    kind = "modules"
+
+    def _has(self, entry: "os.DirEntry[str]") -> bool:
+        is_module = entry.name.endswith((".py", ".pyc", ".so", ".dist-info", ".egg-info"))
+        return is_module or os.path.exists(f"{entry.path}/__init__.py")
+
+    def describe_change(self, old: str, new: str) -> str:
+        return f"the list of modules in {self.name} changed"
+
+    def affected_by(self, changes: ChangedPaths) -> Iterable[str]:
+        entries = changes.entries(self.name).items()
+        code = [path for name, path in entries if name.endswith((".py", ".pyc", ".so", "-info"))]
+        return [*changes.at(self.name), *code, *changes.matching(f"{self.name}/*/__init__.py")]
 
 
 class ContentRead(PathRead):
