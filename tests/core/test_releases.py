@@ -112,6 +112,23 @@ def test_a_step_depends_on_what_it_imports_of_modelmake_itself(project, release)
     assert [project.path(n, "v").read_text() for n in names] == ["99.0.0", "99.0.0", "plain", "present"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports what a subprocess reads")
+def test_data_files_of_modelmake_and_its_code_in_a_subprocess_count_too(project, release):
+    style = "cli/report/assets/page.css"
+    project.write("x.py", f"import shutil\ndef make(out): shutil.copy('{release.package / style}', out)")
+    script = "import sys, modelmake; open(sys.argv[1], 'w').write(modelmake.__version__)"
+    project.rules(f"""
+        custom("style", "x.py:make")
+        command("version", [{sys.executable!r}, "-c", {script!r}, "{{out}}/v"])
+    """)
+    release.build(project)
+    release.add(style, "p { color: red }")
+    assert release.build(project).ran() == ["style:custom"]
+    release.renumber()
+    assert release.build(project).ran() == ["version:command"]
+    assert project.path("version", "v").read_text() == "99.0.0"
+
+
 def test_a_warm_server_is_replaced_when_modelmake_is(project, release):
     project.rules('custom("a", "steps.py:uses_preloaded")')
     program = """

@@ -26,8 +26,9 @@ def command(
     """Declare what a program writes in the folder `{out}`.
 
     `argv` is a list, and never goes through a shell. `{out}` and each `{key}` of `inputs` in it become
-    paths. The program's own file is tracked, and so are its first operand and any script in `argv`. What
-    else it reads cannot be seen: list files in `inputs` or `depends`, and give variables in `env`.
+    paths. On Linux, the files that the program reads are tracked. Elsewhere only its own file, its first
+    operand and any script in `argv` are: list the others in `inputs` or `depends`. Give the variables that it
+    reads in `env`.
     """
     rule = Rule(command, name, options, RuleOptions)
     given = checked_inputs(rule, inputs)
@@ -46,7 +47,8 @@ def command(
 
     def plan() -> Artifact:
         is_input = any(f"{{{key}}}" in words[0] for key in given)
-        # Only the first operand and scripts are inputs. The program may write other files, such as a log.
+        # These are for machines whose kernel does not report reads. Only the first operand and scripts are
+        # taken for inputs, since the program may write the other files that it names, such as a log.
         operands = [word for word in words[1:] if word and not word.startswith("-")]
         named = [*operands[:1], *(word for word in operands[1:] if word.lower().endswith(_SCRIPT_SUFFIXES))]
         scripts = (rule.path("argv", word) for word in named)
