@@ -53,6 +53,10 @@ def test_a_model_with_a_data_file_comes_through_xet(project, server, hub, model_
     project.rules('onnx_file("net", "hf://acme/net@main/net.onnx")')
     project.compile("build", "--verify", "off", HF_HUB_DISABLE_XET="0", **hub)
     assert cached.with_name("net.onnx_data").resolve().is_relative_to(tmp_path / "home/hub/blobs")
+    # What hf_xet's native code opened is no input.
+    (tmp_path / "home").rename(tmp_path / "away")
+    assert project.compile_json("--verify", "off", **hub).ran() == []
+    (tmp_path / "away").rename(tmp_path / "home")
 
     for name in model_files:
         (project / name).symlink_to(cached.with_name(name))
