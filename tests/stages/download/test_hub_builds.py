@@ -73,7 +73,7 @@ def test_a_model_with_a_data_file_comes_through_xet(project, server, hub, model_
 
 def test_files_of_models_and_data_sets_in_each_spelling(project, server):
     """The hub's cache is inside the workspace, as CI systems want it, and is no input."""
-    hub = server.as_hub(project / ".cache")
+    hub = server.as_hub(project / ".cache/huggingface")
     main = server.commit("datasets/acme/texts", {"en/a.txt": b"main"})
     proposed = server.commit("datasets/acme/texts", {"en/a.txt": b"proposed"}, branch="refs/pr/3")
     tagged = server.commit("acme/net", {"LICENSE": b"tagged"}, branch="v1")

@@ -40,7 +40,8 @@ def test_a_data_set_on_the_hub_is_pinned_and_read_once(project):
     with serving() as server:
         texts = {"train.jsonl": b'{"text": "bad"}\n', "test.jsonl": b'{"text": "it is a good , good film"}\n'}
         publish(server, "acme/reviews", texts)
-        hub = server.as_hub(project / ".cache")
+        hub = server.as_hub(project / ".cache/huggingface") | {"HF_HUB_DISABLE_TELEMETRY": "0"}
+        server.files["/api/agent-harnesses"] = b"{}"  # The client saves this in HF_HOME.
         project.compile("build", "small", **hub)
         assert (
             "was not found, and the project has no such path"

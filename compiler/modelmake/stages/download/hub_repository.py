@@ -18,6 +18,7 @@ from modelmake.core.worker.job import Job
 from modelmake.stages import hub_client
 from modelmake.stages.download.hub_cache import HubCache, Listing, is_intact
 from modelmake.stages.download.progress import Progress
+from modelmake.stages.download.untracked import ignore_workspace
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _KINDS = {"datasets": "dataset", "spaces": "space"}
@@ -28,6 +29,7 @@ class Repository:
     """`location` is "owner/name", or that after "datasets/" or "spaces/"."""
 
     def __init__(self, job: Job, location: str) -> None:
+        ignore_workspace()
         hub_client.prepare()
         prefix, _, rest = location.partition("/")
         self.label = f"hf://{location}"

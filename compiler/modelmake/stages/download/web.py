@@ -13,10 +13,12 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.download import WebFileArgs
 from modelmake.stages.download.contents import store_download
 from modelmake.stages.download.http import fetch
+from modelmake.stages.download.untracked import ignore_workspace
 from modelmake.stages.file_checks.sha256 import check_sha256, sha256_of
 
 
 def run(job: Job, args: WebFileArgs) -> Outputs:
+    ignore_workspace()
     url, label, name = args.url, args.label, args.name
     paths = [job.scratch / name]
     fetch(job, url, label, paths[0])
