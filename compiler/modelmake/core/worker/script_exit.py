@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from _io import _IOBase
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing import active_children
@@ -70,7 +71,8 @@ def as_script(step: str) -> Iterator[None]:
 def close_files() -> None:
     """Close the files that are still open for writing, since each may be short of its last writes."""
     gc.collect()
-    files = [found for found in gc.get_objects() if issubclass(type(found), io.IOBase)]
+    # This is the base of `io.IOBase`, which is an abstract class and so slow to test for.
+    files = [found for found in gc.get_objects() if issubclass(type(found), _IOBase)]
     # Text may lie over gzip, and that over a buffer. Each writes its end into the one below.
     files.sort(key=lambda f: (not isinstance(f, io.TextIOBase), type(f).__module__ == "_io"))
     for file in files:
