@@ -20,6 +20,7 @@ from modelmake.core.base.paths import files_under
 from modelmake.core.settings.options import BuildOptions, Level
 from modelmake.rules.base.rule import Target
 from modelmake.rules.export import export
+from modelmake.rules.inputs.download import is_remote
 from modelmake.rules.tflite import EDGE_DTYPES, MODES, tflite
 from modelmake.workspace.run_build import run_build
 from modelmake.workspace.standalone import deliver, standalone_build
@@ -126,8 +127,10 @@ def to_onnx(folder: Path, model: str, task: str, **keywords: Any) -> int:
 def _location(folder: Path, model: str) -> Path | str:
     if (folder / os.path.expanduser(model)).exists():
         return Path(model)
-    if re.fullmatch(r"(hf://)?\w[\w.-]*/[\w.-]+(@.+)?", model):
-        return f"hf://{model.removeprefix('hf://')}"
+    if is_remote(model):
+        return model
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+(@.+)?", model):
+        return f"hf://{model}"
     raise UsageError(
         f'--model "{model}" is neither a folder nor a model on the hub.\n'
         'Name it with its owner, as in "google-bert/bert-base-uncased".'

@@ -10,9 +10,11 @@ import click
 from modelmake.cli import terminal
 from modelmake.cli.build import verify_option
 from modelmake.cli.display import Display, checked
+from modelmake.core.base.urls import public_url
 from modelmake.core.build.manifest import read_manifest
 from modelmake.core.settings.options import BuildOptions, Level
 from modelmake.rules.base.rule import Target
+from modelmake.rules.inputs.download import is_remote
 from modelmake.rules.replace_plugins import match_plugins, replace_plugins
 from modelmake.workspace.run_build import run_build
 from modelmake.workspace.standalone import deliver, saved_as, standalone_build
@@ -20,6 +22,8 @@ from modelmake.workspace.standalone import deliver, saved_as, standalone_build
 _CONFIG = "config.yaml"
 _REPLACED = "replaced.onnx"
 _FILE = click.Path(dir_okay=False, path_type=Path)
+# A `Path` would lose one of the slashes of a URL.
+_LOCATION = click.Path(dir_okay=False)
 
 
 class _Command(click.Command):
@@ -47,7 +51,7 @@ def _subcommand(name: str) -> Callable[[Callable[..., int]], click.Command]:
             click.option("--exclude", multiple=True, metavar="NAME...", help="Plugins to leave out."),
             click.option("--include", multiple=True, metavar="NAME...", help="The only plugins to use."),
             click.option("--plugin-dir", required=True, metavar="DIR", help="Holds <plugin>/pattern.py."),
-            click.argument("model", type=_FILE),
+            click.argument("model", type=_LOCATION),
         ):
             function = option(function)
         example = f"Example: compile plugin {name} model.onnx --plugin-dir plugins"
@@ -60,9 +64,11 @@ _allow_no_match = click.option("--allow-no-match", is_flag=True, help="Succeed e
 
 
 @_subcommand("list")
-def list_(folder: Path, model: Path, verbose: bool, include: tuple[str, ...], **keywords: Any) -> int:
+def list_(folder: Path, model: str, verbose: bool, include: tuple[str, ...], **keywords: Any) -> int:
     """Count each plugin's matches."""
-    declare = partial(match_plugins, "list", model, include=include or None, allow_no_match=True, **keywords)
+    declare = partial(
+        match_plugins, "list", _source(model), include=include or None, allow_no_match=True, **keywords
+    )
     return _run(folder, declare, {}, verbose)
 
 
@@ -70,26 +76,26 @@ def list_(folder: Path, model: Path, verbose: bool, include: tuple[str, ...], **
 @click.option("-o", "--output", "--config", type=_FILE, help=f"[default: {_CONFIG} beside the model]")
 @_allow_no_match
 def match(
-    folder: Path, model: Path, output: Path | None, verbose: bool, include: tuple[str, ...], **keywords: Any
+    folder: Path, model: str, output: Path | None, verbose: bool, include: tuple[str, ...], **keywords: Any
 ) -> int:
     """Write the matches to a config, to review before `replace`."""
-    declare = partial(match_plugins, "match", model, include=include or None, **keywords)
-    return _run(folder, declare, {_CONFIG: output or model.with_name(_CONFIG)}, verbose)
+    declare = partial(match_plugins, "match", _source(model), include=include or None, **keywords)
+    return _run(folder, declare, {_CONFIG: output or _beside(model, _CONFIG)}, verbose)
 
 
 @_subcommand("replace")
 @click.option(
-    "--config", type=_FILE, help=f"[default: {_CONFIG} beside the model; with none there, match anew]"
+    "--config", type=_LOCATION, help=f"[default: {_CONFIG} beside the model; with none there, match anew]"
 )
 @click.option("-o", "--output", type=_FILE, help=f"[default: {_REPLACED} beside the model]")
 @_allow_no_match
 @verify_option
 @click.option("--samples", multiple=True, metavar="NPZ", help="Real inputs to verify with.")
-@click.option("--library", "libraries", multiple=True, type=_FILE, help="ONNX Runtime custom operators.")
+@click.option("--library", "libraries", multiple=True, type=_LOCATION, help="ONNX Runtime custom operators.")
 def replace(
     folder: Path,
-    model: Path,
-    config: Path | None,
+    model: str,
+    config: str | Path | None,
     output: Path | None,
     verify: Level,
     verbose: bool,
@@ -98,21 +104,36 @@ def replace(
     **keywords: Any,
 ) -> int:
     """Replace what a config lists, and verify the result."""
-    output = output or model.with_name(_REPLACED)
-    if config is None and (folder / model.with_name(_CONFIG)).exists():
-        config = model.with_name(_CONFIG)
+    output = output or _beside(model, _REPLACED)
+    if config is None and (folder / _beside(model, _CONFIG)).exists():
+        config = _beside(model, _CONFIG)
     if config:
-        terminal.say(f"using {config}")
+        terminal.say(f"using {public_url(str(config))}")
 
     def declare() -> Target:
         replaced = replace_plugins(
-            "replaced", model, config=config, include=include or None, samples=samples or None, **keywords
+            "replaced",
+            _source(model),
+            config=config,
+            include=include or None,
+            samples=samples or None,
+            **keywords,
         )
         return saved_as(replaced, output.name)
 
     # The data goes first, so that a model is never there without it.
     files = {f"{output.name}.data": output.with_name(f"{output.name}.data"), output.name: output}
     return _run(folder, declare, files, verbose, verify)
+
+
+def _source(model: str) -> str | Path:
+    """The model as a rule takes it. As text, a file's name could be read as a target's."""
+    return model if is_remote(model) else Path(model)
+
+
+def _beside(model: str, name: str) -> Path:
+    """A file beside the model, or in the current folder if the model is a download."""
+    return Path(name) if is_remote(model) else Path(model).with_name(name)
 
 
 def _run(

@@ -10,7 +10,10 @@ from modelmake.api import load
 from modelmake.cli import terminal
 from modelmake.cli.completion import artifact_argument
 from modelmake.core.base.errors import UsageError
+from modelmake.core.base.urls import public_url
 from modelmake.core.graph.results import SCHEMA
+from modelmake.rules.inputs.download import is_remote
+from modelmake.workspace.fetch import local_file
 
 if TYPE_CHECKING:
     from modelmake.runtime import Model
@@ -81,10 +84,11 @@ def _feeds(model: "Model", inputs: tuple[str, ...]) -> dict[str, "Array"]:
 
     feeds: dict[str, Array] = {}
     for entry in inputs:
-        name, _, file = (
-            entry.partition("=") if "=" in entry and not Path(entry).is_file() else ("", "", entry)
-        )
-        loaded = load_arrays(Path(file), file)
+        is_named = "=" in entry and not (is_remote(entry) or Path(entry).is_file())
+        name, _, location = entry.partition("=") if is_named else ("", "", entry)
+        file = public_url(location)
+        with local_file(location) as path:
+            loaded = load_arrays(path, file)
         if not isinstance(loaded, dict):
             if not name and len(model.inputs) != 1:
                 raise UsageError(

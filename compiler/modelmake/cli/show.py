@@ -14,6 +14,8 @@ from modelmake.cli.artifact_details import operators, sections
 from modelmake.cli.completion import artifact_argument
 from modelmake.core.build.manifest import read_manifest
 from modelmake.core.graph.results import SCHEMA
+from modelmake.rules.inputs.download import is_remote
+from modelmake.workspace.fetch import local_file
 
 
 @click.command("show", epilog="Example: compile show net")
@@ -22,8 +24,8 @@ from modelmake.core.graph.results import SCHEMA
 @click.pass_obj
 def command(folder: Path, target: str, as_json: bool) -> None:
     """Show the details of a target's artifact, or of a model file."""
-    with chdir(folder), terminal.stdout_reserved():
-        details = _facts(artifact_path(target))
+    with chdir(folder), terminal.stdout_reserved(), local_file(target) as path:
+        details = _facts(path if is_remote(target) else artifact_path(target))
     if as_json:
         terminal.document({"schema": SCHEMA, "ok": True, "error": None, **details})
     else:

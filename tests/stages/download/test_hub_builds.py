@@ -149,8 +149,11 @@ def test_code_from_another_repository_is_pinned(project, server, hub):
     clone = project.clone(share_store=False)
     clone.compile("build", "--offline", "--locked", "--verify", "off", **hub)
     assert server.requests == [] and offset(clone) == [[1, 1]]
+    assert clone.output("net") == project.output("net")
 
     project.compile("update", **hub)
     assert pins(project)["code of hf://acme/net"] == f"{second} acme/code"
     project.compile("build", "--locked", "--verify", "off", **hub)
     assert offset(project) == [[2, 2]]
+    shutil.rmtree(hub["HF_HOME"])
+    assert project.compile_json("--verify", "off", **hub).ran() == []

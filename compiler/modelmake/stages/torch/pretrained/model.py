@@ -32,6 +32,8 @@ def load_pretrained(
     """The model, and the names of its weights that the checkpoint lacks."""
     checkpoint = source.checkpoint
     transformers.utils.logging.disable_progress_bar()
+    # transformers imports a model's own code from a copy. In its usual cache, that would be a hidden input.
+    transformers.dynamic_module_utils.HF_MODULES_CACHE = str(job.scratch / "modules")
     folder = job.scratch / "architecture"
     job.store.extract(source.architecture.files, folder)
     config = _config(folder, source)
