@@ -10,7 +10,7 @@ from modelmake.cli.doctor.finding import Finding
 _PROBE = """
 from modelmake.core.tracking import supervisor, syscalls
 try:
-    supervisor.supervise(syscalls.HELD, lambda call: None)
+    supervisor.supervise(syscalls.FILTER, lambda call: None)
     open("/dev/null").close()
 except supervisor.RefusedError as error:
     print(error)

@@ -114,7 +114,11 @@ class Locator:
 
     def _in(self, folder: str, name: str) -> machinery.ModuleSpec | None:
         if folder not in self._finders:
-            self._finders[folder] = machinery.FileFinder(str(self._root / folder), *_LOADERS)
+            # Python's own finder has listed the installed modules already, and lists them again on a change.
+            finder = sys.path_importer_cache.get(folder) if folder in base_path() else None
+            if not (isinstance(finder, machinery.FileFinder) and is_installed(folder)):
+                finder = machinery.FileFinder(str(self._root / folder), *_LOADERS)
+            self._finders[folder] = finder
         return self._finders[folder].find_spec(name)
 
     def _in_base(self, name: str) -> list[machinery.ModuleSpec | None]:

@@ -21,6 +21,8 @@ def parse_python(source: str | bytes, mode: str) -> Any:
 
 def _type_comments(source: bytes) -> bytes:
     """The `# type:` comments, from which TorchScript takes signatures, each with its function's name."""
+    if b"type:" not in source:
+        return b""
     comments, function = [], b""
     for name, types in re.findall(
         rb"^[ \t]*def[ \t]+(\w+)|#[ \t]*type:(?![ \t]*ignore)([^\n#]*)", source, re.M

@@ -19,6 +19,7 @@ from modelmake.core.inputs.reads.files import ExistsRead, FileRead, LinkRead, Li
 from modelmake.core.tracking import package_metadata
 from modelmake.core.tracking.callers import Caller, find_caller, user_reads_environment
 from modelmake.core.tracking.path_reads import PathReads, read_by_open
+from modelmake.core.tracking.syscalls import UNHELD
 from modelmake.core.tracking.tracker import Tracker
 
 _AUDITED = ("open", "os.", "ctypes.dlopen", "shutil.rmtree", "sqlite3.", "tempfile.")
@@ -97,9 +98,14 @@ def _listed(tracker: Tracker, path: object) -> None:
         tracker.judged(full, lists=True)
 
 
-def _queried(tracker: Tracker, kind: type[PathRead], path: object) -> None:
-    if (full := _absolute(path)) is None or (source := tracker.source(full)) is None:
-        return
+def _queried(tracker: Tracker, kind: type[PathRead], full: str) -> bool:
+    """Report a query of a path, and tell whether that leaves nothing for the kernel to report."""
+    asker = sys._getframe(2).f_code
+    if asker.co_filename == "<frozen importlib._bootstrap_external>":
+        return True
+    if (source := tracker.source(full)) is None:
+        # The code's own links are followed by the listener, unless this query is to follow them.
+        return is_installed(full) or asker.co_name in ("realpath", "_joinrealpath")
     caller = find_caller()
     if kind is LinkRead or _ASKS_LINK.intersection(caller.functions):
         _read(tracker, LinkRead, full, caller)
@@ -111,7 +117,7 @@ def _queried(tracker: Tracker, kind: type[PathRead], path: object) -> None:
         tracker.report(PathReads.examined, source)
     else:
         _read(tracker, SizeRead, source, caller)
-    tracker.judged(full)
+    return True
 
 
 def _may_want_times(tracker: Tracker, caller: Caller) -> bool:
@@ -187,8 +193,13 @@ def _wrap_query(name: str, kind: type[PathRead]) -> None:
 
     @functools.wraps(original)
     def query(path: Any, *args: Any, **kwargs: Any) -> Any:
-        if (tracker := Tracker.listening()) and kwargs.get("dir_fd") is None:
-            _queried(tracker, kind, path)
+        tracker = Tracker.listening()
+        full = _absolute(path) if tracker and kwargs.get("dir_fd") is None else None
+        if tracker and full and _queried(tracker, kind, full) and tracker.uses_kernel:
+            if os.path.isabs(path):
+                kwargs["dir_fd"] = UNHELD
+            else:
+                tracker.judged(full)
         return original(path, *args, **kwargs)
 
     _replace(name, query)

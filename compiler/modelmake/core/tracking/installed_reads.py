@@ -27,7 +27,6 @@ class InstalledReads:
         self._send = send
         self._names: set[str] = set()
         self._own_files: set[str] = set()
-        self._loaded = frozenset(sys.modules)
 
     def imported(self, names: Iterable[str], *, by_user: bool = False) -> None:
         if new := {name for name in names if by_user or name not in _HTTP_CLIENTS} - self._names:
@@ -53,7 +52,7 @@ class InstalledReads:
                 self._own_files.add(path)
                 self._send("read", ModelmakeRead.at(path), None, None, None)
         # What the worker had loaded, and has not reported, is what each Python here loads as it starts.
-        elif (top := _top(path)) and (top not in self._loaded or top in _HTTP_CLIENTS):
+        elif (top := _top(path)) and (top not in sys.modules or top in _HTTP_CLIENTS):
             self.imported([top], by_user=by_user)
 
 

@@ -26,6 +26,7 @@ from modelmake.core.tracking.supervisor import supervise
 
 _SA_RESTART = 0x10000000
 _MOST_INTERPRETERS = 5
+_INTERPRETER = re.compile(rb"#![ \t]*([^\s\0]+)")
 
 
 class KernelReads:
@@ -43,7 +44,7 @@ class KernelReads:
 
     def start(self) -> None:
         """Go on as the worker, under a listener. It raises RefusedError if the kernel will not have that."""
-        supervise(syscalls.HELD, self._look)
+        supervise(syscalls.FILTER, self._look)
 
     @staticmethod
     def tell(*message: object) -> None:
@@ -51,6 +52,8 @@ class KernelReads:
         syscalls.send_message(pickle.dumps(message))
 
     def _look(self, call: seccomp.Call) -> int | None:
+        if self._is_finished:
+            return None
         try:
             operation, *values = syscalls.decode(call)
         except OSError as error:
@@ -64,7 +67,7 @@ class KernelReads:
                 self._fail("it ran a program for another processor, whose reads cannot be seen")
             elif operation == "sigaction":
                 _restart_after_signal(call.thread, *values)
-            elif not self._is_finished:
+            else:
                 return self._access(call.thread, operation, *values)
         except Exception:
             # The call must be answered whatever happens, or the worker would wait for ever.
@@ -84,7 +87,7 @@ class KernelReads:
                 self._paths.finish()
 
     def _fail(self, fault: str) -> None:
-        if not (self._has_failed or self._is_finished):
+        if not self._has_failed:
             self._has_failed = True
             self._send("fault", fault)
 
@@ -204,7 +207,7 @@ def _programs(path: str) -> list[str]:
     with suppress(OSError):
         while len(programs) <= _MOST_INTERPRETERS and os.path.isfile(programs[-1]):
             with open(programs[-1], "rb") as file:
-                if not (line := re.match(rb"#![ \t]*([^\s\0]+)", file.read(256))):
+                if not (line := _INTERPRETER.match(file.read(256))):
                     break
             programs.append(os.path.join(os.getcwd(), os.fsdecode(line[1])))
     return programs

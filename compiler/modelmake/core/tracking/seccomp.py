@@ -8,9 +8,9 @@ import errno
 import fcntl
 import os
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 # For each machine: its AUDIT_ARCH value, and the number of the seccomp call.
 _MACHINES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}
@@ -23,6 +23,7 @@ _TSYNC, _SPEC_ALLOW, _NEW_LISTENER, _TSYNC_ESRCH, _WAIT_KILLABLE_RECV = 1, 4, 8,
 _LOAD, _IF_EQUAL, _IF_SET, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _NUMBER_AT, _ARCH_AT, _ARGUMENTS_AT = 0, 4, 16
+_TESTS = {"flag": (_IF_SET, 0, 1), "equal": (_IF_EQUAL, 0, 1), "other_than": (_IF_EQUAL, 1, 0)}
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE = _SYNC_WAKE_UP = 1
@@ -33,12 +34,12 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _Span = ctypes.c_size_t * 2
 
 
-class Only(NamedTuple):
-    """Narrows a filter to the calls whose `argument` `equals` a value, or else `lacks` a flag."""
+class Unless(NamedTuple):
+    """Lets a call pass if its `argument` has a `flag` set, is `equal` to a value, or is `other_than` one."""
 
     argument: int
-    equals: int | None = None
-    lacks: int = 0
+    test: Literal["flag", "equal", "other_than"]
+    value: int
 
 
 class Call(NamedTuple):
@@ -50,9 +51,13 @@ class Call(NamedTuple):
     arguments: list[int]
 
 
-def install(calls: Mapping[int, Only | None]) -> int:
-    """Have the kernel hold these calls, by number, and return the descriptor for their `Listener`."""
-    code = b"".join(struct.pack("HBBI", *instruction) for instruction in _program(calls))
+def filter_for(calls: Mapping[int, Sequence[Unless]]) -> bytes:
+    """A filter that holds these calls, given by number. It is empty for a machine that is not known."""
+    return b"".join(struct.pack("HBBI", *step) for step in _program(calls)) if MACHINE in _MACHINES else b""
+
+
+def install(code: bytes) -> int:
+    """Put this process under a filter, and return the descriptor for its `Listener`."""
     instructions = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(instructions))
     _checked(_libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))))
@@ -67,20 +72,19 @@ def system_call(*arguments: int | bytes) -> int:
     return _checked(_libc.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)))
 
 
-def _program(calls: Mapping[int, Only | None]) -> Iterator[tuple[int, int, int, int]]:
+def _program(calls: Mapping[int, Sequence[Unless]]) -> Iterator[tuple[int, int, int, int]]:
     """The filter in BPF: an operation, the instructions to skip if true and if false, and an operand."""
     notify, allow = (_RETURN, 0, 0, _NOTIFY), (_RETURN, 0, 0, _ALLOW)
     yield from [(_LOAD, 0, 0, _ARCH_AT), (_IF_EQUAL, 1, 0, _MACHINES[MACHINE][0]), notify]
     yield (_LOAD, 0, 0, _NUMBER_AT)
     # io_uring opens files with no system call. Programs do without it, as they have to under Docker.
     yield from [(_IF_EQUAL, 0, 1, _IO_URING_SETUP), (_RETURN, 0, 0, _FAIL | errno.ENOSYS)]
-    for number, only in calls.items():
-        if only is None:
-            yield from [(_IF_EQUAL, 0, 1, number), notify]
-        else:
-            test = (_IF_SET, 1, 0, only.lacks) if only.equals is None else (_IF_EQUAL, 0, 1, only.equals)
-            load = (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * only.argument)
-            yield from [(_IF_EQUAL, 0, 4, number), load, test, notify, allow]
+    for number, exceptions in calls.items():
+        yield (_IF_EQUAL, 0, 3 * len(exceptions) + 1, number)
+        for argument, test, value in exceptions:
+            yield (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * argument)
+            yield from [(*_TESTS[test], value & 0xFFFFFFFF), allow]
+        yield notify
     yield allow
 
 

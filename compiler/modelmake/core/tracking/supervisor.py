@@ -12,7 +12,7 @@ import select
 import signal
 import socket
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -26,14 +26,14 @@ class RefusedError(Exception):
     """The kernel will not report this process's calls. The message says why."""
 
 
-def supervise(calls: Mapping[int, seccomp.Only | None], look: Callable[[seccomp.Call], int | None]) -> None:
-    """Go on in a child process, each of whose `calls` is first shown to `look` in this one.
+def supervise(code: bytes, look: Callable[[seccomp.Call], int | None]) -> None:
+    """Go on in a child process, under the filter `code`. Each call that it holds goes to `look` in this one.
 
     `look` returns None to let the call go on, or else its error number.
     """
     if os.environ.get(TRACKER) == "hooks":
         raise RefusedError(f"{TRACKER} is set to hooks")
-    if sys.platform != "linux" or not calls:
+    if sys.platform != "linux" or not code:
         raise RefusedError("that needs Linux on x86-64 or AArch64")
     sample = ctypes.create_string_buffer(1)
     parents, childs = socket.socketpair()
@@ -50,7 +50,7 @@ def supervise(calls: Mapping[int, seccomp.Only | None], look: Callable[[seccomp.
         if childs.recv(1) != b"y":
             raise RefusedError("a process may not look into its own children here")
         try:
-            descriptor = seccomp.install(calls)
+            descriptor = seccomp.install(code)
         except OSError as error:
             if error.errno == errno.EBUSY:
                 raise RefusedError("another program, such as an outer build, is using seccomp") from None

@@ -6,7 +6,7 @@ import sys
 from typing import Any, NamedTuple
 
 from modelmake.core.tracking import seccomp
-from modelmake.core.tracking.seccomp import Call, Only
+from modelmake.core.tracking.seccomp import Call, Unless
 
 AT_SYMLINK_NOFOLLOW = 0x100
 _AT_EMPTY_PATH = 0x1000
@@ -14,6 +14,10 @@ _AT_FDCWD = -100
 # No descriptor has this number, so a call with it can carry a message from the worker to its listener.
 _MESSAGE = -0x6D6D
 _MESSAGE_CALL = "faccessat"
+UNHELD = -0x6D6E
+"""With this as its `dir_fd`, which the kernel ignores for an absolute path, a query is not held."""
+
+_UNHELD = Unless(0, "equal", UNHELD)
 
 
 class Syscall(NamedTuple):
@@ -27,7 +31,7 @@ class Syscall(NamedTuple):
     aarch64: int | None
     operation: str
     layout: str
-    only: Only | None = None
+    exceptions: tuple[Unless, ...] = ()
 
 
 SYSCALLS = {
@@ -39,13 +43,13 @@ SYSCALLS = {
     "stat": Syscall(4, None, "stat", "p"),
     "lstat": Syscall(6, None, "lstat", "p"),
     # With AT_EMPTY_PATH these are `fstat`, of a file that is open already.
-    "newfstatat": Syscall(262, 79, "stat", "dp_n", Only(3, lacks=_AT_EMPTY_PATH)),
-    "statx": Syscall(332, 291, "stat", "dpn", Only(2, lacks=_AT_EMPTY_PATH)),
+    "newfstatat": Syscall(262, 79, "stat", "dp_n", (_UNHELD, Unless(3, "flag", _AT_EMPTY_PATH))),
+    "statx": Syscall(332, 291, "stat", "dpn", (_UNHELD, Unless(2, "flag", _AT_EMPTY_PATH))),
     "access": Syscall(21, None, "access", "p"),
-    "faccessat": Syscall(269, 48, "access", "dp"),
-    "faccessat2": Syscall(439, 439, "access", "dp"),
+    "faccessat": Syscall(269, 48, "access", "dp", (_UNHELD,)),
+    "faccessat2": Syscall(439, 439, "access", "dp", (_UNHELD,)),
     "readlink": Syscall(89, None, "readlink", "p"),
-    "readlinkat": Syscall(267, 78, "readlink", "dp"),
+    "readlinkat": Syscall(267, 78, "readlink", "dp", (_UNHELD,)),
     "getdents": Syscall(78, None, "list", "f"),
     "getdents64": Syscall(217, 61, "list", "f"),
     "chdir": Syscall(80, 49, "enter", "p"),
@@ -65,12 +69,11 @@ SYSCALLS = {
     "renameat2": Syscall(316, 276, "rename", "dpdp"),
     "link": Syscall(86, None, "link", "pp"),
     "linkat": Syscall(265, 37, "link", "dpdp"),
-    "rt_sigaction": Syscall(13, 134, "sigaction", "_n", Only(0, equals=signal.SIGCHLD)),
+    "rt_sigaction": Syscall(13, 134, "sigaction", "_n", (Unless(0, "other_than", signal.SIGCHLD),)),
 }
 _NUMBERS = {name: getattr(call, seccomp.MACHINE, None) for name, call in SYSCALLS.items()}
 _BY_NUMBER = {number: SYSCALLS[name] for name, number in _NUMBERS.items() if number is not None}
-HELD = {number: call.only for number, call in _BY_NUMBER.items()}
-"""The calls for the filter to hold. There are none on a machine whose numbers are not known."""
+FILTER = seccomp.filter_for({number: call.exceptions for number, call in _BY_NUMBER.items()})
 
 
 def send_message(data: bytes) -> None:
@@ -78,9 +81,12 @@ def send_message(data: bytes) -> None:
     while True:
         try:
             seccomp.system_call(_NUMBERS[_MESSAGE_CALL] or 0, _MESSAGE, data, len(data))
-            return
         except InterruptedError:
+            continue
+        except OSError:
+            # The listener has finished, and lets the kernel have the call. A daemon thread can come so late.
             pass
+        return
 
 
 def decode(call: Call) -> tuple[Any, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from modelmake.core.base.stamps import stamp
-from modelmake.core.inputs.module_paths import is_user_file
+from modelmake.core.inputs.module_paths import is_user_file, site_folders
 from modelmake.core.inputs.packages import installed
 
 _VARIABLES_AT_BOOT = frozenset(os.environ)
@@ -29,6 +29,8 @@ class Preloaded:
 
     def extended(self, failure: BaseException | None) -> "Preloaded":
         """A copy that also has all that this process has imported since."""
+        # Worked out here, this is not worked out again in each worker.
+        site_folders()
         modules = {name: module for name, module in sys.modules.items() if name not in self.at_boot}
         tops = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
         files = (getattr(module, "__dict__", {}).get("__file__") for module in modules.values())
