@@ -16,6 +16,7 @@ from onnxscript.rewriter.rules import common as rules
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.onnx import OptimizeArgs
+from modelmake.stages.onnx.maps import hide_maps, restore_maps
 from modelmake.stages.onnx.origins import load_origins, result_of, with_origins
 from modelmake.stages.onnx.protos import FREE_INITIALIZERS, drop_stored_inputs, use_one_spelling
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes
@@ -67,6 +68,7 @@ def open_ir(proto: onnx.ModelProto, folder: Path, *, keep_defaults: bool = True)
         del graph.sparse_initializer[:]
     # onnx-ir respells only the nodes, and would then drop the import as unused.
     use_one_spelling(proto)
+    hide_maps(proto)
     model = ir.from_proto(proto)
     ir.external_data.set_base_dir(model.graph, folder)
     return model
@@ -120,6 +122,7 @@ def store_ir(job: Job, model: ir.Model, dimensions: Mapping[str, Dimension]) -> 
     path = job.scratch / "result.onnx"
     ir.save(model, path, external_data="result.data")
     graph, slots = split(job.store, path)
+    restore_maps(graph.model)
     return {"graph": replace(graph, dimensions=dimensions).save(job.store), "slots": slots}
 
 

@@ -1,7 +1,8 @@
-"""Keeps in float32 the biases that static quantization would clip.
+"""Keeps in float32 the biases that static quantization would clip or misread.
 
 A bias is stored in 32 bits, in steps of its input's step times its weight's. For a channel whose weights are
-nearly zero those are too fine. The quantizer widens them for a convolution, but not for a Gemm.
+nearly zero those are too fine. The quantizer widens them for a convolution, but not for a Gemm. It also takes
+every bias for a vector, and a Gemm's may be a row, a matrix or one number.
 """
 
 from collections.abc import Collection, Mapping
@@ -20,7 +21,7 @@ _STEPS = 255
 _MOST_STEPS = 1 << 30
 
 
-def detach_large_biases(path: Path, chosen: Collection[str], ranges: Mapping[str, Array]) -> dict[str, Array]:
+def detach_biases(path: Path, chosen: Collection[str], ranges: Mapping[str, Array]) -> dict[str, Array]:
     """Move such a bias of a `chosen` Gemm into an Add after it, and return the range of each new value."""
     model = onnx.load(path, load_external_data=False)
     graph, names = model.graph, unused_names(model.graph)
@@ -35,7 +36,7 @@ def detach_large_biases(path: Path, chosen: Collection[str], ranges: Mapping[str
         weight, bias = (read_tensor(tensors[name], path.parent) for name in node.input[1:])
         spans = np.maximum(weight.max(0), 0).astype(np.float64) - np.minimum(weight.min(0), 0)
         steps = spans * np.ptp(ranges[node.input[0]]) / _STEPS**2
-        if ((np.abs(bias) > _MOST_STEPS * steps) & (steps > 0)).any():
+        if bias.shape != steps.shape or ((np.abs(bias) > _MOST_STEPS * steps) & (steps > 0)).any():
             result = node.output[0]
             node.output[0] = product = names.fresh(f"{result}/product")
             nodes.append(helper.make_node("Add", [product, node.input.pop()], [result], names.fresh(product)))

@@ -16,7 +16,7 @@ from modelmake.stages.onnx.protos import standard_opset
 from modelmake.stages.onnx.scopes import Names, all_nodes
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph
-from modelmake.stages.quantize.layers import Layer
+from modelmake.stages.quantize.layers import INTEGERS, SCALE, ZERO_POINT, Layer
 
 # DynamicQuantizeLinear came with 11, and a scale for each channel with 13.
 _LOWEST_OPSET = {"int8-dynamic": 11, "int8": 13}
@@ -31,6 +31,8 @@ def run(job: Job, args: FoldArgs) -> Outputs:
     if args.mode != "fp16":
         _fold_gemm_attributes(folded)
     layers = _name_nodes(folded, source.model.graph, load_origins(job.store, args.graph, source.model.graph))
+    if args.mode != "fp16":
+        _free_derived_names(folded)
     outputs = store_ir(job, folded, source.dimensions)
     lowest = _LOWEST_OPSET.get(args.mode, 0)
     if (standard_opset(proto) or lowest) < lowest:
@@ -76,6 +78,24 @@ def _fold_gemm_attributes(model: ir.Model) -> None:
         if node.op_type == "Gemm":
             replace_operand(node, 1, "alpha", "transB")
             replace_operand(node, 2, "beta")
+
+
+def _free_derived_names(model: ir.Model) -> None:
+    """The quantizer calls the scale of "x" "x_scale", also if the model has a value of that name."""
+    values = {k: v for graph in model.graphs() for k, v in ir.convenience.create_value_mapping(graph).items()}
+    names = Names([*values, *(str(node.name) for node in model.graph.all_nodes())])
+    edges = {*model.graph.inputs, *model.graph.outputs}
+    for name, value in values.items():
+        for taken in filter(None, (values.get(name + end) for end in (INTEGERS, SCALE, ZERO_POINT))):
+            if inner := next((one for one in (taken, value) if one not in edges), None):
+                inner.name = names.fresh(f"{inner.name}/renamed")
+            elif value.is_graph_input():
+                copy = ir.val(names.fresh(f"{name}/renamed"), type=value.type, shape=value.shape)
+                for reader, place in value.uses():
+                    reader.replace_input_with(place, copy)
+                model.graph.insert_before(
+                    model.graph[0], ir.node("Identity", [value], outputs=[copy], name=copy.name)
+                )
 
 
 def _name_nodes(model: ir.Model, source: onnx.GraphProto, origins: Origins) -> dict[str, Any]:

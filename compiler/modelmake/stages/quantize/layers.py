@@ -17,6 +17,8 @@ from modelmake.stages.onnx.scopes import all_nodes
 Layers: TypeAlias = Mapping[str, Sequence[Any]]
 """An encoded `Layer` for each node of a folded graph that has other names than its own."""
 
+# ONNX Runtime's quantizer adds these to a value's name.
+INTEGERS, SCALE, ZERO_POINT = "_quantized", "_scale", "_zero_point"
 # Operators whose integer kernels can give floats, which spares logits and attention a rounding.
 FLOAT_RESULTS = ("Gemm", "MatMul")
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
@@ -25,6 +27,8 @@ _WEIGHTED = {
     "int8-dynamic": ("Conv", "Gemm", "MatMul", "LSTM", "Attention"),
     "int8": (*_CONVOLUTIONS, "Gemm", "MatMul"),
 }
+# The operators of ONNX and of ONNX Runtime that read or make quantized values.
+_QUANTIZED = re.compile(r".*[Qq]uantize.*|.*Integer.*|Q(Linear.*|Attention|Gemm)|MatMulNBits")
 # Between convolutions these run on integers too. Elsewhere they would only lose precision, or meet a mask.
 _FOLLOWING = ("Relu", "Clip", "MaxPool", "AveragePool", "GlobalAveragePool", "Add", "Concat")
 # A smaller table is more likely to hold anchors or class values than embeddings.
@@ -51,6 +55,10 @@ class Layer(NamedTuple):
         return [list(self.weights), self.origin.encode()]
 
 
+def is_quantized(graph: onnx.GraphProto) -> bool:
+    return any(_QUANTIZED.fullmatch(node.op_type) for node in all_nodes(graph.node))
+
+
 def weighted_nodes(graph: onnx.GraphProto, mode: str, excluded: Collection[str] = ()) -> list[onnx.NodeProto]:
     """The nodes whose float32 weights `mode` can store as 8-bit integers."""
     weights = {t.name: t.dims for t in graph.initializer if t.data_type == t.FLOAT}
@@ -60,6 +68,10 @@ def weighted_nodes(graph: onnx.GraphProto, mode: str, excluded: Collection[str] 
         if node.op_type == "Gather":
             table = weights.get(node.input[0], ())
             return len(table) == 2 and math.prod(table) >= least_table
+        if node.op_type == "Attention" and (not node.domain or any(node.input[5:])):
+            return (
+                False  # Only ONNX Runtime's own has an integer form, and that takes no bias for the scores.
+            )
         return node.op_type in _WEIGHTED[mode] and node.input[1] in weights
 
     # Only the main graph is calibrated.
@@ -77,6 +89,15 @@ def static_nodes(graph: onnx.GraphProto, excluded: Collection[str] = ()) -> list
             chosen.append(node)
             integers.add(node.output[0])
     return chosen
+
+
+def selection(nodes: Sequence[onnx.NodeProto]) -> dict[str, Any]:
+    """The quantizer's keywords for quantizing just these nodes."""
+    return {
+        "nodes_to_quantize": [node.name for node in nodes],
+        "op_types_to_quantize": sorted({node.op_type for node in nodes}),
+        "use_external_data_format": True,
+    }
 
 
 def clip_bounds(
@@ -135,7 +156,7 @@ def excluded_nodes(
 
 
 def _sharing_weights(graph: onnx.GraphProto, names: Collection[str]) -> set[str]:
-    """A part that comes twice has each weight once, and the quantizer rounds one for all who read it."""
+    """A part that comes twice has each weight once, and would else have it in two types."""
     nodes = weighted_nodes(graph, "int8")
     weights = {node.name: node.input[0 if node.op_type == "Gather" else 1] for node in nodes}
     kept = {weight for name, weight in weights.items() if name in names}

@@ -5,13 +5,12 @@ each weight that is a rounding of the source's, and `operators` has the graph co
 wired. Neither runs the quantizer, so its faults are not repeated.
 """
 
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx
 
-from modelmake.stages.onnx.scopes import all_nodes, subgraphs
-from modelmake.stages.quantize.unrounded.operators import ROUNDING, compute_in_float32
+from modelmake.stages.quantize.layers import is_quantized
+from modelmake.stages.quantize.unrounded.operators import compute_in_float32
 from modelmake.stages.quantize.unrounded.weights import Files, restore_weights
 
 
@@ -22,33 +21,11 @@ def write_unrounded(source: Path, quantized: Path) -> Path | None:
     with, and the result is None.
     """
     original, model = (onnx.load(path, load_external_data=False) for path in (source, quantized))
-    if any(node.op_type in ROUNDING for node in all_nodes(original.graph.node)):
+    if is_quantized(original.graph):
         return None
     files = Files(source.parent, quantized.parent)
-    pairs = list(_paired(original.graph, model.graph))
-    for theirs, ours in pairs:
-        restore_weights(theirs, ours, files)
-    for theirs, ours in pairs:
-        compute_in_float32(theirs, ours, model, files)
+    restore_weights(original.graph, model.graph, files)
+    compute_in_float32(original.graph, model, files)
     path = quantized.with_name("unrounded.onnx")
     path.write_bytes(model.SerializeToString())
     return path
-
-
-def _paired(
-    source: onnx.GraphProto, quantized: onnx.GraphProto
-) -> Iterator[tuple[onnx.GraphProto, onnx.GraphProto]]:
-    """Each graph of the source with its quantized form.
-
-    Inner graphs come first, since rewriting a graph copies its nodes, and the graphs in them.
-    """
-    originals = {node.name: _bodies(node) for node in source.node if any(subgraphs(node))}
-    for node in quantized.node:
-        for name, body in _bodies(node).items():
-            if name in originals.get(node.name, ()):
-                yield from _paired(originals[node.name][name], body)
-    yield source, quantized
-
-
-def _bodies(node: onnx.NodeProto) -> Mapping[str, onnx.GraphProto]:
-    return {attribute.name: attribute.g for attribute in node.attribute if attribute.HasField("g")}

@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from modelmake.stages.onnx.nodes import Nodes
 from modelmake.stages.onnx.protos import assign, attribute, keep
-from modelmake.stages.onnx.scopes import unused_names
+from modelmake.stages.onnx.scopes import all_graphs, all_nodes, unused_names
 from modelmake.stages.quantize.layers import clip_bounds
 from modelmake.stages.quantize.unrounded.weights import Files
 
@@ -25,39 +25,43 @@ _FLOAT_FORMS = {
     "DynamicQuantizeLSTM": ("LSTM", "", range(8)),
     "QAttention": ("Attention", "com.microsoft", (0, 1, 2, 5, 8)),
 }
-ROUNDING = frozenset(_FLOAT_FORMS)
 _NARROW = (TensorProto.FLOAT16, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT32)
 
 
-def compute_in_float32(source: GraphProto, quantized: GraphProto, model: ModelProto, files: Files) -> None:
-    """Rewrite one graph of `model`, whose weights have been restored."""
-    originals = {node.name: node for node in source.node}
-    tensors = {tensor.name: tensor for tensor in quantized.initializer}
-    absorbed = dict(_absorbed_bounds(source, quantized, files))
-    new = Nodes(model, unused_names(model.graph))
-    for node in quantized.node:
-        if node.op_type == "Cast" and _is_to_float16(node) and not _is_to_float16(originals.get(node.name)):
-            next(entry for entry in node.attribute if entry.name == "to").i = TensorProto.FLOAT
-        elif node.op_type in _FLOAT_FORMS:
-            if node.op_type == "QuantizeLinear" and node.input[0] in absorbed:
+def compute_in_float32(source: GraphProto, model: ModelProto, files: Files) -> None:
+    """Rewrite the quantized `model`, whose weights have been restored."""
+    casts = {node.name for node in all_nodes(source.node) if _is_to_float16(node)}
+    types = {value.name: value.type for graph in all_graphs(source) for value in graph.value_info}
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    absorbed = dict(_absorbed_bounds(source, model.graph, files))
+    names = unused_names(model.graph)
+    # Inner graphs come first, since rewriting a graph copies its nodes, and the graphs in them.
+    for graph in reversed(all_graphs(model.graph)):
+        new = Nodes(model, names)
+        for node in graph.node:
+            if _is_to_float16(node) and node.name not in casts:
+                next(entry for entry in node.attribute if entry.name == "to").i = TensorProto.FLOAT
+            elif node.op_type == "QuantizeLinear" and node.input[0] in absorbed:
                 bounds = _enforced(node, *absorbed[node.input[0]], tensors, files)
                 node.input[0] = new.add("Clip", node.input[0], *(np.array(b, np.float32) for b in bounds))
             elif node.op_type == "DynamicQuantizeLinear":
                 one = numpy_helper.from_array(np.ones((), np.float32))
                 new.written.append(helper.make_node("Constant", [], node.output[1:2], value=one))
                 del node.output[1:]
-            _take_float_form(node)
-        new.written.append(node)
-    assign(quantized.node, new.written)
-    types = {value.name: value.type for value in source.value_info}
-    keep(
-        quantized.value_info,
-        lambda value: value.type.tensor_type.elem_type not in _NARROW or value.type == types.get(value.name),
-    )
+            if node.op_type in _FLOAT_FORMS:
+                _take_float_form(node)
+            new.written.append(node)
+        assign(graph.node, new.written)
+        keep(
+            graph.value_info,
+            lambda value: (
+                value.type.tensor_type.elem_type not in _NARROW or value.type == types.get(value.name)
+            ),
+        )
 
 
-def _is_to_float16(node: NodeProto | None) -> bool:
-    return node is not None and attribute(node, "to") == TensorProto.FLOAT16
+def _is_to_float16(node: NodeProto) -> bool:
+    return node.op_type == "Cast" and attribute(node, "to") == TensorProto.FLOAT16
 
 
 def _take_float_form(node: NodeProto) -> None:

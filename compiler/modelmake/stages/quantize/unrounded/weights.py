@@ -14,13 +14,12 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.model import Array
 from modelmake.stages.onnx.protos import attribute, read_tensor, store_beside
-from modelmake.stages.onnx.scopes import all_nodes
-from modelmake.stages.quantize.layers import WITH_BIAS
+from modelmake.stages.onnx.scopes import all_graphs, all_nodes
+from modelmake.stages.quantize.layers import INTEGERS, SCALE, WITH_BIAS, ZERO_POINT
 from modelmake.stages.quantize.outliers import SHRUNK
+from modelmake.stages.quantize.sharing import copied_from
 from modelmake.stages.verify.judge import values_at
 
-# ONNX Runtime's quantizer adds these to a weight's name.
-_INTEGERS, _SCALE, _ZERO_POINT = "_quantized", "_scale", "_zero_point"
 # Operators that take a weight with its scale and zero point: the places of those, by the weight's.
 _SCALED_BY_READER = {
     "DequantizeLinear": {0: (1, 2)},
@@ -64,17 +63,22 @@ class _Grid(NamedTuple):
 
 def restore_weights(source: GraphProto, quantized: GraphProto, files: Files) -> None:
     """Give the initializers of `quantized` the values of `source`, in float32."""
-    originals = {tensor.name: tensor for tensor in source.initializer if tensor.data_type == tensor.FLOAT}
-    known = {tensor.name for tensor in source.initializer}
+    stored = _initializers(source)
+    originals = {name: tensor for name, tensor in stored.items() if tensor.data_type == tensor.FLOAT}
     integers = _IntegerWeights(source, quantized, files)
-    for tensor in list(quantized.initializer):
-        if tensor.name in originals:
-            actual, original = files.stored(tensor), files.original(originals[tensor.name])
-            _require_close(tensor.name, actual, original.astype(actual.dtype), np.zeros(()))
+    for tensor in _initializers(quantized).values():
+        if (name := copied_from(tensor.name)) in originals:
+            actual, original = files.stored(tensor), files.original(originals[name])
+            _require_close(name, actual, original.astype(actual.dtype), np.zeros(()))
             if tensor.data_type != tensor.FLOAT:
                 files.store(tensor, original)
-        elif tensor.name not in known and (name := integers.name_in_source(tensor)) in originals:
+        elif tensor.name not in stored and (name := integers.name_in_source(tensor)) in originals:
             integers.restore(tensor, name, files.original(originals[name]))
+
+
+def _initializers(graph: GraphProto) -> dict[str, TensorProto]:
+    """Those of the subgraphs too. In a folded model no two have the same name."""
+    return {tensor.name: tensor for part in all_graphs(graph) for tensor in part.initializer}
 
 
 class _IntegerWeights:
@@ -82,7 +86,7 @@ class _IntegerWeights:
 
     def __init__(self, source: GraphProto, quantized: GraphProto, files: Files) -> None:
         self._graph, self._files = quantized, files
-        self._tensors = {tensor.name: tensor for tensor in quantized.initializer}
+        self._tensors = _initializers(quantized)
         self._originals = {node.name: node for node in source.node}
         self._producers = {name: node for node in quantized.node for name in node.output}
         self._scale_names = {
@@ -94,12 +98,12 @@ class _IntegerWeights:
                 self._readers[name].append(node)
 
     def name_in_source(self, tensor: TensorProto) -> str:
-        if not tensor.name.endswith(_INTEGERS) or not self._readers[tensor.name]:
+        if not tensor.name.endswith(INTEGERS) or not self._readers[tensor.name]:
             return ""
         # A bias that layers share is copied for each, under another name.
         if (layer := self._layer_of_bias(tensor)) and layer.name in self._originals:
             return str(self._originals[layer.name].input[2])
-        return str(tensor.name.removesuffix(_INTEGERS))
+        return copied_from(tensor.name.removesuffix(INTEGERS))
 
     def restore(self, tensor: TensorProto, name: str, original: Array) -> None:
         """Check `tensor` as each of its readers takes it, and give them `original` in its place."""
@@ -132,8 +136,8 @@ class _IntegerWeights:
             reader.CopyFrom(helper.make_node("Identity", [own], reader.output, reader.name))
 
     def _grid(self, tensor: TensorProto, reader: NodeProto) -> _Grid:
-        stem = tensor.name.removesuffix(_INTEGERS)
-        names = [stem + _SCALE, stem + _ZERO_POINT]
+        stem = tensor.name.removesuffix(INTEGERS)
+        names = [stem + SCALE, stem + ZERO_POINT]
         if places := _SCALED_BY_READER.get(reader.op_type, {}).get(list(reader.input).index(tensor.name)):
             names = [reader.input[place] for place in places]
         scale, zero_point = (self._files.stored(self._tensors[name]).astype(np.float32) for name in names)

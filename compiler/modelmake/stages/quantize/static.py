@@ -1,0 +1,111 @@
+"""Quantizes a folded model to the QDQ format, with the ranges that calibration has found."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from modelmake.runtime.model import Array
+from modelmake.stages.onnx.protos import attribute
+from modelmake.stages.onnx.scopes import subgraphs, unused_names, used_names
+from modelmake.stages.quantize.biases import detach_biases
+from modelmake.stages.quantize.layers import (
+    FLOAT_RESULTS,
+    clip_bounds,
+    selection,
+    static_nodes,
+    takes_channel_scales,
+)
+from modelmake.stages.quantize.outliers import shrink_outliers
+from modelmake.stages.quantize.sharing import separate_weights
+
+
+def to_static_int8(
+    path: Path, result: Path, excluded: Collection[str], per_channel: bool, ranges: Mapping[str, Array]
+) -> None:
+    from onnxruntime import quantization
+
+    cache = result.with_name("ranges.json")
+    graph = onnx.load(path, load_external_data=False).graph
+    chosen = {node.name for node in static_nodes(graph, {*excluded, *_lost_activations(graph, path.parent)})}
+    separate_weights(path, chosen, excluded)
+    nodes = [node for node in onnx.load(path, load_external_data=False).graph.node if node.name in chosen]
+    ranges = {**ranges, **detach_biases(path, chosen, ranges)}
+    if per_channel:
+        ranges = {**ranges, **shrink_outliers(path, chosen, ranges)}
+    bounds = {name: (np.array(lows.min()), np.array(highs.max())) for name, (lows, highs) in ranges.items()}
+    bounds |= {copy: bounds[name] for name, copy in _copy_shared_inputs(path, nodes).items()}
+    quantization.save_tensors_data(
+        quantization.TensorsData(quantization.CalibrationMethod.MinMax, bounds), cache
+    )
+    quantization.quantize_static(
+        path,
+        result,
+        calibration_cache_path=cache,
+        activation_type=quantization.QuantType.QUInt8,
+        # The fast convolution kernels want signed weights, and seven bits of them cannot overflow.
+        weight_type=quantization.QuantType.QInt8,
+        reduce_range=True,
+        per_channel=per_channel,
+        extra_options={
+            "OpTypesToExcludeOutputQuantization": list(FLOAT_RESULTS),
+            "TensorQuantOverrides": _weight_overrides(path, nodes, per_channel),
+        },
+        **selection(nodes),
+    )
+
+
+def _lost_activations(graph: onnx.GraphProto, folder: Path) -> Iterator[str]:
+    """The Relu and Clip nodes that the quantizer would spoil.
+
+    It leaves their work to the range of their input's integers, which is fixed and takes in zero. It sees
+    when other nodes read that input, but not when a subgraph does, or the model's caller.
+    """
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    unseen = {value.name for value in graph.output}
+    unseen.update(*(used_names(node) for node in graph.node if any(subgraphs(node))))
+    for node in graph.node:
+        if node.op_type in ("Relu", "Clip"):
+            bounds = clip_bounds(node, tensors, folder)
+            if node.input[0] in unseen or not (bounds and bounds[0] <= 0 <= bounds[1]):
+                yield node.name
+
+
+def _weight_overrides(path: Path, nodes: Sequence[onnx.NodeProto], per_channel: bool) -> dict[str, Any]:
+    """Matrices keep all eight bits, which a transformer needs. Unsigned, they cannot overflow either."""
+    from onnxruntime.quantization import QuantType
+
+    graph = onnx.load(path, load_external_data=False).graph
+    unsigned = {"quant_type": QuantType.QUInt8, "symmetric": False, "reduce_range": False}
+    signed = {"quant_type": QuantType.QInt8, "symmetric": True, "reduce_range": True}
+    overrides = {node.input[0]: [unsigned] for node in nodes if node.op_type == "Gather"}
+    for node in nodes:
+        if node.op_type in FLOAT_RESULTS:
+            by_channel = per_channel and takes_channel_scales(node, graph)
+            axis = {"axis": 0 if attribute(node, "transB") else 1} if by_channel else {}
+            overrides.setdefault(node.input[1], [unsigned | axis])
+        elif not takes_channel_scales(node, graph):
+            overrides[node.input[1]] = [signed]
+    return overrides
+
+
+def _copy_shared_inputs(path: Path, nodes: Sequence[onnx.NodeProto]) -> dict[str, str]:
+    """The quantizer rounds a value for all who read it, so `nodes` get a copy of one that others read too."""
+    model = onnx.load(path, load_external_data=False)
+    graph, chosen = model.graph, {node.name for node in nodes}
+    others = [node for node in graph.node if node.name not in chosen]
+    shared = {value.name for value in graph.output}.union(*map(used_names, others))
+    shared -= {tensor.name for tensor in graph.initializer}
+    shared -= {node.output[0] for node in nodes if node.op_type not in FLOAT_RESULTS}
+    names = unused_names(graph)
+    copies: dict[str, str] = {}
+    for node in graph.node:
+        if node.name in chosen and (name := node.input[0]) in shared:
+            node.input[0] = copies.setdefault(name, names.fresh(f"{name}/copy"))
+    for name, copy in copies.items():
+        first = next(index for index, node in enumerate(graph.node) if copy in node.input)
+        graph.node.insert(first, onnx.helper.make_node("Identity", [name], [copy], name=copy))
+    path.write_bytes(model.SerializeToString())
+    return copies
