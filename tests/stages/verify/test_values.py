@@ -89,7 +89,11 @@ def test_a_sigmoid_near_zero_passes(verify):
 
 @pytest.mark.parametrize(
     "body",
-    ["y = Gelu(s)", "d = Div(s, root)\n e = Erf(d)\n p = Add(e, one)\n h = Mul(p, half)\n y = Mul(s, h)"],
+    [
+        "y = Gelu(s)",
+        "d = Div(s, root)\n e = Erf(d)\n p = Add(e, one)\n h = Mul(p, half)\n y = Mul(s, h)",
+        "y = Scan<num_scan_inputs=1, body = row (float[500] r) => (float[500] o) { o = Gelu(r) }>(s)",
+    ],
 )
 def test_the_tail_of_a_gelu_passes_and_its_approximation_does_not(verify, body):
     constants = {"k": 5, "root": 2**0.5, "one": 1, "half": 0.5}

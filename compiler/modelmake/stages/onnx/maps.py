@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import onnx
 
-from modelmake.stages.onnx.protos import model_nodes
-from modelmake.stages.onnx.scopes import all_graphs
+from modelmake.stages.onnx.scopes import all_graphs, model_nodes
 
 _ML, _HIDDEN = "ai.onnx.ml", "modelmake.maps"
 _ON_MAPS = ("ZipMap", "DictVectorizer", "CastMap")

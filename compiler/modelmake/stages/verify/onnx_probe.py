@@ -11,7 +11,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from modelmake.runtime.model import ModelError, Values, epsilon
 from modelmake.stages.onnx.protos import assign, standard_opset
-from modelmake.stages.onnx.scopes import subgraphs
+from modelmake.stages.onnx.scopes import all_graphs, subgraphs
 from modelmake.stages.onnx.sessions import Opener, Session, open_copy, open_model
 from modelmake.stages.verify.noise import PAIRS
 from modelmake.stages.verify.onnx_graph import RANKING, GraphAnalysis, ranked_axis
@@ -70,7 +70,8 @@ class OnnxProber:
         graph.input.append(helper.make_tensor_value_info(_FREQUENCY, TensorProto.DOUBLE, []))
         graph.input.append(helper.make_tensor_value_info(_KERNEL_ERROR, TensorProto.FLOAT, []))
         if {traits.precision for traits in self._analysis.traits().values()} <= {"float32", None}:
-            assign(graph.node, [new for node in graph.node for new in _with_kernel_error(node)])
+            for part in reversed(all_graphs(graph)):
+                assign(part.node, [new for node in part.node for new in _with_kernel_error(node)])
         if (standard_opset(model) or 0) >= 11:
             _break_ties(graph)
         return open_copy(model, self._path, opener=self._opener)
