@@ -9,7 +9,7 @@ import pytest
 from modelmake.core.worker import processes
 
 PRELUDE = """
-import atexit, multiprocessing, os, subprocess, sys, threading, time
+import _thread, atexit, multiprocessing, multiprocessing.pool, os, subprocess, sys, threading, time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 KEPT = []
 def fail():
@@ -42,6 +42,15 @@ def define(project, body):
         ("os.fork() or time.sleep(600)", "was still running"),
         ("multiprocessing.Process(target=time.sleep, args=[600], daemon=True).start()", "daemon process"),
         ("multiprocessing.Process(target=lambda: time.sleep(0.5) or 1 / 0).start()", "ended with status 1"),
+        ("_thread.start_new_thread(fail, ()); time.sleep(1)", "a thread raised ValueError: no good"),
+        *(
+            (f"p = multiprocessing.pool.{call}; p.close(); p.join()", "never asked for raised ValueError")
+            for call in ("ThreadPool(1); p.apply_async(fail)", "Pool(1); p.map_async(int, '1x')")
+        ),
+        *(
+            (f"p = multiprocessing.Process(target=fail); p.start(); {then}", "ended with status 1")
+            for then in ("p.join()", "p.join(); p.close()", "del p; time.sleep(1)")
+        ),
         ("multiprocessing.Pool(1).apply_async(time.sleep, [600])", "a task in its multiprocessing pool"),
     ],
 )
@@ -61,6 +70,10 @@ def test_lost_work_fails_a_step(project, body, words):
         "subprocess.Popen(['sleep', '600']).kill()",
         "p = subprocess.Popen(['sleep', '600']); atexit.register(lambda: (p.kill(), p.wait()))",
         "p = multiprocessing.Process(target=time.sleep, args=[600], daemon=True); p.start(); p.terminate()",
+        "p = multiprocessing.Process(target=time.sleep, args=[600]); p.start(); p.kill()",
+        "p = multiprocessing.Process(target=fail); p.start(); p.join(); assert p.exitcode == 1",
+        "p = multiprocessing.pool.ThreadPool(1); p.apply_async(fail, error_callback=print).wait()",
+        "try: multiprocessing.Pool(1).map(int, 'xyz')\nexcept ValueError: pass",
         "KEPT.append(multiprocessing.Manager())",
         *(
             f"KEPT.append(multiprocessing.get_context('{method}').Pool(1)); KEPT[0].map(abs, [1])"

@@ -3,7 +3,6 @@
 import atexit
 import gc
 import io
-import signal
 import sys
 import threading
 import time
@@ -11,14 +10,10 @@ from _io import _IOBase
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing import active_children
-from multiprocessing.process import BaseProcess
 from textwrap import shorten
-from typing import Any
-from weakref import WeakSet
 
 from modelmake.core.base.errors import StageError
-from modelmake.core.inputs.module_paths import is_user_file
-from modelmake.core.worker.lost_errors import LostErrors
+from modelmake.core.worker.lost_errors import LostErrors, OwnProcesses
 from modelmake.core.worker.processes import running_children
 
 # A process that has just been told to end needs a moment for it.
@@ -47,13 +42,12 @@ def as_script(step: str) -> Iterator[None]:
 
     Python only prints what those raise. Here it fails the step.
     """
-    errors, own = LostErrors(), _note_own_processes()
+    errors, own = LostErrors(), OwnProcesses()
     yield
     threading._shutdown()  # type: ignore[attr-defined]
-    running = [process for process in active_children() if process in own]
     # The exit functions kill daemon processes and pools, whatever they are doing.
-    for process in running:
-        if process.daemon:
+    for process in active_children():
+        if process.daemon and process in own:
             process.join(_SECONDS_TO_END)
             if process.is_alive():
                 raise _still_running(step, f'its daemon process "{process.name}"')
@@ -63,9 +57,12 @@ def as_script(step: str) -> Iterator[None]:
     if lost := errors.first():
         where, error = lost
         raise StageError(f"{step}: {where} raised {type(error).__name__}: {error}") from error
-    for process in running:
-        if process.exitcode not in (0, -signal.SIGTERM):
-            raise StageError(f'{step}: the process "{process.name}" ended with status {process.exitcode}.')
+    if failure := own.first_failure():
+        name, status = failure
+        raise StageError(
+            f'{step}: the process "{name}" ended with status {status}.\n'
+            "If the step can do without it, have it check that process's exitcode."
+        )
 
 
 def close_files() -> None:
@@ -94,17 +91,3 @@ def _has_busy_pool() -> bool:
         return False
     pools = (found for found in gc.get_objects() if issubclass(type(found), module.Pool))
     return any(getattr(pool, "_cache", None) and pool._state != module.TERMINATE for pool in pools)
-
-
-def _note_own_processes() -> WeakSet[BaseProcess]:
-    """A set that gains each process that the user's code makes itself, and not through a library."""
-    # Not `start`: its frames stay in a forked child, where the tracker would take the child's reads for ours.
-    made, initialize = WeakSet[BaseProcess](), BaseProcess.__init__
-
-    def note(process: BaseProcess, *args: Any, **kwargs: Any) -> None:
-        initialize(process, *args, **kwargs)
-        if is_user_file(sys._getframe(1).f_code.co_filename):
-            made.add(process)
-
-    BaseProcess.__init__ = note  # type: ignore[method-assign,assignment]
-    return made
