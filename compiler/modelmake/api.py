@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -123,9 +124,15 @@ def load(
     from modelmake.runtime import load_model
 
     if is_remote(target_or_path):
+        from weakref import finalize
+
         from modelmake.workspace.fetch import local_file
 
-        with local_file(target_or_path) as path:
-            return load_model(path, providers=providers, session_options=session_options, plugins=plugins)
+        with ExitStack() as stack:
+            path = stack.enter_context(local_file(target_or_path))
+            model = load_model(path, providers=providers, session_options=session_options, plugins=plugins)
+            # The copy lasts as long as the model, since a change of provider reads it again.
+            finalize(model, stack.pop_all().close)
+        return model
     path, declared = _find(target_or_path, Path(workspace or "."))
     return load_model(path, providers=providers, session_options=session_options, plugins=plugins or declared)

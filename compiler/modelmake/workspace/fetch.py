@@ -1,10 +1,14 @@
 """Downloads a file that is named on the command line, or to `load`, where no rule declares it."""
 
+import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from modelmake.core.base.errors import ModelmakeError
+from modelmake.core.build.manifest import MANIFEST
 from modelmake.core.graph.events import Listener
 from modelmake.core.settings.options import BuildOptions
 from modelmake.rules.base.rule import Artifact, Rule, RuleOptions, Target
@@ -19,6 +23,16 @@ def local_file(location: str) -> Iterator[Path]:
     if not is_remote(location):
         yield Path(location)
         return
+    with TemporaryDirectory(prefix="modelmake-") as folder:
+        path = _fetch(location, Path(folder))
+        if path.suffix == ".xml":
+            # OpenVINO keeps a model's weights beside it.
+            _fetch(re.sub(r"\.xml(?=$|[?#@])", ".bin", location, count=1), Path(folder))
+        yield path
+
+
+def _fetch(location: str, folder: Path) -> Path:
+    """Download a file into `folder`, with the files that it refers to."""
     names: list[str] = []
 
     def fetch() -> Target:
@@ -32,4 +46,8 @@ def local_file(location: str) -> Iterator[Path]:
         result = run_build(build)
         if not result.ok:
             raise ModelmakeError(result.error or result.targets["file"].error)
-        yield build.outputs.folder("file") / names[0]
+        for path in build.outputs.folder("file").iterdir():
+            # The manifest is of the download, and says nothing of the model.
+            if path.name != MANIFEST:
+                shutil.move(path, folder)
+    return folder / names[0]

@@ -91,6 +91,8 @@ class Repository:
         if constants.HF_HUB_OFFLINE:
             raise self.offline_error(f"/{name} is damaged in the hub's cache and" if cached else f"/{name}")
         listing = self.listing(commit)
+        if inside := sorted(path for path in listing if path.startswith(f"{name}/")):
+            raise StageError(f'{self.label}/{name} is a folder.\nName a file in it, such as "{inside[0]}".')
         for again in (cached is not None, True):
             with self._explained(commit):
                 try:
