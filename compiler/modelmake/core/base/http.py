@@ -20,7 +20,7 @@ from modelmake.core.base.proxies import proxy_for
 
 LONGEST_PAUSE = 60.0
 _MOST_REDIRECTS = 10
-_CHECK_PROXY = "Check HTTP_PROXY, HTTPS_PROXY and NO_PROXY"
+_CHECK_PROXY = "Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY"
 
 
 class StatusError(HTTPError):

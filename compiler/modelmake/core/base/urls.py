@@ -8,15 +8,16 @@ import re
 
 # The patterns are compiled on first use, since most builds have no URL with a query.
 _SIGNATURE = r"(.*[-_])?(sig|signature|hmac)|hdnts|__token__"
+_EXPIRY = r"(.*[-_])?(e|exp|expires?|expiry|expiration|valid[-_]?(to|until))"
 # What goes with a signature at S3, CloudFront, Google, Azure, Alibaba and Tencent.
 _SIGNING = (
-    r"x-(amz|goog|oss|xet)-.*|response-.*|q-.*|x-id|\w*access(key)?id|key-pair-id|keyname|policy|expires?"
-    r"|s[eiprtv]|s(dd|es|ip|pr|rt|s|cid)|sk(e|s|t|v|oid|tid)|s[au]oid|rsc[cdelt]"
+    r"x-(amz|goog|oss|xet)-.*|response-.*|q-.*|x-id|\w*access(key)?id|key-pair-id|keyname|policy"
+    r"|(.*[-_])?expires?|s[eiprtv]|s(dd|es|ip|pr|rt|s|cid)|sk(e|s|t|v|oid|tid)|s[au]oid|rsc[cdelt]"
 )
 _CREDENTIAL = (
     r"(.*[-_])?(token|secret|password|passwd|jwt|auth|authorization)|(api|access|auth)[-_]?(key|token)"
 )
-_SENSITIVE = r".*(key|token|secret|pass|pwd|auth|cred|sig|code|session|ticket).*"
+_SENSITIVE = r".*(key|token|secret|pass|pwd|auth|cred|sig|code|session|ticket|verif).*"
 _RANDOM_VALUE = r"(?=[A-Za-z+]*\d)[A-Za-z\d+]{16}|^[\w+/=-]{24,}$"
 _HASHED = r"sha256-[0-9a-f]{16}"
 _FILE_PATH = r"[^/]*//[^/]*/.*\.(?!(php|aspx?|ashx|jsp|cgi|do|action|py|pl|html?)$)[a-z]\w*"
@@ -45,6 +46,8 @@ def _public_parameters(parameters: list[str], *, names_file: bool) -> list[str]:
     """The parameters of a query to keep. Unless the path `names_file`, a token may be what chooses it."""
     pairs = [parameter.partition("=") for parameter in parameters]
     is_signed = any(_matches(_SIGNATURE, name) for name, _, _ in pairs)
+    # A URL that expires is signed, whatever it calls its signature.
+    hides_signature = not is_signed and any(_matches(_EXPIRY, name) for name, _, _ in pairs)
     kept = []
     for name, equals, value in pairs:
         is_signing = is_signed and (_matches(_SIGNATURE, name) or _matches(_SIGNING, name))
@@ -52,11 +55,18 @@ def _public_parameters(parameters: list[str], *, names_file: bool) -> list[str]:
             continue
         if not equals:
             kept.append(_hashed(name) if re.search(_RANDOM_VALUE, name) else name)
-        elif _matches(_CREDENTIAL, name) or _matches(_SENSITIVE, name) or re.search(_RANDOM_VALUE, value):
+        elif _may_be_secret(name, value) or (hides_signature and not _matches(_EXPIRY, name)):
             kept.append(f"{name}={_hashed(value)}")
         else:
             kept.append(f"{name}={value}")
     return kept
+
+
+def _may_be_secret(name: str, value: str) -> bool:
+    # A value may hold parameters of its own, after a semicolon or in a URL.
+    names = [name, *re.findall(r"([\w-]+)(?:=|%3[Dd])", value)]
+    is_named = any(_matches(pattern, each) for each in names for pattern in (_CREDENTIAL, _SENSITIVE))
+    return is_named or re.search(_RANDOM_VALUE, value) is not None
 
 
 def _hashed(value: str) -> str:
