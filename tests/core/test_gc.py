@@ -90,6 +90,13 @@ def test_what_is_dated_in_the_future_goes_first(three, tmp_path, monkeypatch, li
     assert three.clone(share_store=not is_remote).build().ran() == ["a:custom"]
 
 
+def test_a_date_a_minute_ahead_spares_nothing_while_no_build_runs(three):
+    three.build("a")
+    age(three.store, -1 / 24 / 60)
+    cache(three, "gc", "--max-size", "0")
+    assert cache(three, "stats")["files"] == 0
+
+
 def test_a_small_file_counts_as_the_blocks_that_it_takes(project):
     store = Store(project.store)
     for number in range(300):

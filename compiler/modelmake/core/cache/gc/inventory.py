@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-# How far a file server's clock may be ahead of ours.
-_CLOCK_SKEW = 300
+CLOCK_SKEW = 300
+"""How far a file server's clock may be ahead of ours."""
 
 
 class Item(NamedTuple):
@@ -42,6 +42,8 @@ class Inventory:
     """What was written or used after this may belong to a running build, and stays whatever the limits."""
     loose_since: float
     """A file that no item needs stays if it is newer than this, since its record may be on the way."""
+    skew: float = CLOCK_SKEW
+    """How far in the future a file of a running build may be dated."""
 
     @property
     def size(self) -> int:
@@ -59,7 +61,7 @@ class Inventory:
         kept = {
             path
             for path, status in self.files.items()
-            if last_used(status) >= (self.busy_since if path in needed else self.loose_since)
+            if last_used(status, self.skew) >= (self.busy_since if path in needed else self.loose_since)
         }
         size = sum(disk_size(self.files[path]) for path in kept)
         oldest = 0.0 if max_age is None else time.time() - max_age
@@ -72,7 +74,7 @@ class Inventory:
         return kept
 
     def _is_busy(self, item: Item) -> bool:
-        return item.in_use or last_used(self.files[item.path]) >= self.busy_since
+        return item.in_use or last_used(self.files[item.path], self.skew) >= self.busy_since
 
     def _remove(self, path: Path) -> bool:
         """Remove a file, unless a build has used it since it was listed."""
@@ -88,9 +90,9 @@ def disk_size(status: os.stat_result) -> int:
     return max(status.st_blocks * 512, status.st_size)
 
 
-def last_used(status: os.stat_result) -> float:
+def last_used(status: os.stat_result, skew: float = CLOCK_SKEW) -> float:
     """When a file was last written or used. A date in the future is wrong, and counts as the oldest."""
-    return status.st_mtime if status.st_mtime <= time.time() + _CLOCK_SKEW else 0
+    return status.st_mtime if status.st_mtime <= time.time() + skew else 0
 
 
 def statuses(paths: Iterable[Path]) -> dict[Path, os.stat_result]:

@@ -10,7 +10,15 @@ from pathlib import Path
 from modelmake.core.base.errors import DamageError
 from modelmake.core.base.locks import is_locked
 from modelmake.core.base.scratch import sweep
-from modelmake.core.cache.gc.inventory import Collected, Inventory, Item, disk_size, last_used, statuses
+from modelmake.core.cache.gc.inventory import (
+    CLOCK_SKEW,
+    Collected,
+    Inventory,
+    Item,
+    disk_size,
+    last_used,
+    statuses,
+)
 from modelmake.core.cache.gc.usage import uses
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.records import load_entry
@@ -60,7 +68,8 @@ def inventory(store: Store) -> Inventory:
         Item(path, last_used(status), [path.with_suffix(".version")], is_locked(path.with_suffix(".lock")))
         for path, status in downloads.items()
     ]
-    return Inventory(store.folder, files, items, len(records), busy_since, busy_since)
+    skew = CLOCK_SKEW if running else _TICK
+    return Inventory(store.folder, files, items, len(records), busy_since, busy_since, skew)
 
 
 def collect(store: Store, max_size: int | None, max_age: float | None) -> Collected:
