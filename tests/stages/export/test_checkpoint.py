@@ -131,6 +131,16 @@ def test_the_neg_and_conj_bits_are_applied(torch, read, job, tmp_path, is_wrappe
     }
 
 
+@pytest.mark.filterwarnings("ignore:Detected pickle protocol")
+@pytest.mark.parametrize("is_archive", [True, False])
+def test_a_protocol_that_torch_reads_only_with_trust_is_no_damage(torch, read, job, tmp_path, is_archive):
+    state, path = {"w": torch.tensor([1 + 2j]).conj()}, tmp_path / "a.pt"
+    torch.save(state, path, pickle_protocol=4, _use_new_zipfile_serialization=is_archive)
+    with pytest.raises(StageError, match=r"(?s)pickle_protocol=4.*trust_pickle=True"):
+        read(path)
+    assert values_of(job, read(path, trust_pickle=True))["w"].tolist() == [1 - 2j]
+
+
 def test_a_file_without_checksums_is_read_but_a_wrong_one_is_damage(torch, state, read, tmp_path):
     from torch.utils.serialization import config
 

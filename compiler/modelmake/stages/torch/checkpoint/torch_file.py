@@ -43,6 +43,8 @@ _BOOKKEEPING = (
     *("lightning.", "lightning_fabric.", "pytorch_lightning."),
     *(f"{module}.{kind}" for module in ("builtins", "__builtin__") for kind in _BUILT_IN),
 )
+# The latest protocol that `torch.load` reads with `weights_only`.
+_TORCH_PROTOCOL = 3
 _WHOLE_MODEL = (
     "is a whole pickled model, not a state dict, and loading it would run its code.\n"
     "Save it with torch.save(model.state_dict(), ...), or set trust_pickle=True if you trust the file."
@@ -88,6 +90,11 @@ def read_with_torch(path: Path, trust_pickle: bool) -> Any:
     except pickle.UnpicklingError as error:
         _, found, rest = str(error).partition("GLOBAL ")
         name, content = rest.partition(" ")[0], path.read_bytes()
+        if not found and (protocol := _protocol(path)) > _TORCH_PROTOCOL:
+            raise Unreadable(
+                f"was saved with pickle_protocol={protocol}, which torch reads only by running its code.\n"
+                "Save it with the default protocol, or set trust_pickle=True if you trust the file."
+            ) from error
         if not found or name.replace(".", "\n").encode() + b"\n" not in content.replace(b".", b"\n"):
             raise truncated("its pickle cannot be read to the end") from error
         if b"_forward_hooks" in content:
@@ -100,6 +107,30 @@ def read_with_torch(path: Path, trust_pickle: bool) -> Any:
         ) from error
     except (RuntimeError, EOFError, OSError, IndexError, struct.error) as error:
         raise truncated(str(error) or "it ends too soon") from error
+
+
+def _protocol(path: Path) -> int:
+    """The protocol of a checkpoint's pickle, which is its second byte."""
+    with path.open("rb") as file:
+        if (head := file.read(2)) != b"PK":
+            return head[-1]
+    with ZipFile(path) as archive:
+        return _member(path, archive, f"{archive.namelist()[0].partition('/')[0]}/data.pkl")[1]
+
+
+def _member(path: Path, archive: ZipFile, name: str) -> bytes:
+    entry = archive.getinfo(name)
+    # After `set_crc32_options(False)` torch writes 0 for each checksum, which zipfile takes for damage.
+    if entry.CRC or entry.compress_type != ZIP_STORED:
+        return archive.read(entry)
+    return b"".join(read_chunks(path, _start(path, entry), entry.file_size))
+
+
+def _start(path: Path, entry: ZipInfo) -> int:
+    with path.open("rb") as file:
+        # A zip entry's own header has 30 bytes, and ends with the lengths of two fields that follow.
+        file.seek(entry.header_offset + 26)
+        return entry.header_offset + 30 + int(sum(struct.unpack("<HH", file.read(4))))
 
 
 def _needs_trust(names: str) -> Unreadable:
@@ -170,20 +201,10 @@ class _Reader(pickle.Unpickler):
         if not isinstance(dtype, str) or entry.compress_type != ZIP_STORED:
             self.is_plain = False
             return None
-        return _Storage(dtype, self._start(entry), entry.file_size)
+        return _Storage(dtype, _start(self._path, entry), entry.file_size)
 
     def _read(self, name: str) -> bytes:
-        entry = self._archive.getinfo(f"{self._folder}/{name}")
-        # After `set_crc32_options(False)` torch writes 0 for each checksum, which zipfile takes for damage.
-        if entry.CRC or entry.compress_type != ZIP_STORED:
-            return self._archive.read(entry)
-        return b"".join(read_chunks(self._path, self._start(entry), entry.file_size))
-
-    def _start(self, entry: ZipInfo) -> int:
-        with self._path.open("rb") as file:
-            # A zip entry's own header has 30 bytes, and ends with the lengths of two fields that follow.
-            file.seek(entry.header_offset + 26)
-            return entry.header_offset + 30 + int(sum(struct.unpack("<HH", file.read(4))))
+        return _member(self._path, self._archive, f"{self._folder}/{name}")
 
     def _tensor(
         self,
