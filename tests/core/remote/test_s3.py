@@ -37,6 +37,7 @@ def bucket(server, monkeypatch):
         monkeypatch.delenv(name)
     for name, value in (servers.s3_variables(server.url) | {"MODELMAKE_REMOTE": "s3://models/ci"}).items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     return server
 
 
@@ -133,7 +134,37 @@ def test_a_refusal_is_not_retried_and_does_not_quote_the_server(chain, bucket, c
     bucket.fault = lambda request: refuse(request, 403, "InvalidAccessKeyId")
     chain.build("base")
     (warning,) = warnings(caplog)
-    assert "403 Forbidden" in warning and "tester" not in warning and len(bucket.requests) == 1
+    assert (
+        "403 Forbidden (InvalidAccessKeyId)" in warning
+        and "tester" not in warning
+        and len(bucket.requests) == 1
+    )
+
+
+@pytest.mark.parametrize("status", [302, 307])
+def test_a_redirect_to_a_login_page_is_a_warning(chain, bucket, caplog, status):
+    bucket.fault = lambda request: request.answer(status, Location="/login")
+    chain.build("base")
+    (warning,) = warnings(caplog)
+    assert "login page" in warning and len(bucket.requests) == 1
+
+
+EXPIRED = {"Version": 1, "AccessKeyId": "k", "SecretAccessKey": "s", "Expiration": "2001-01-01T00:00:00Z"}
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "credential_process = /absent/program",
+        "credential_process = echo []",
+        f"credential_process = echo '{json.dumps(EXPIRED)}'",
+        "role_arn = arn:aws:iam::111122223333:role/builder\nweb_identity_token_file = /absent/token",
+    ],
+    ids=["no program", "no keys", "expired keys", "no token"],
+)
+def test_a_profile_that_gives_no_keys_is_a_warning(chain, bucket, profile, setting):
+    said = chain.compile("build", "base", **profile(f"[profile team]\n{setting}")).stderr
+    assert said.count("warning:") == 1 and "or the profile" in said
 
 
 def test_an_endpoint_that_is_down_is_a_warning(chain, bucket, caplog, monkeypatch):

@@ -1,6 +1,7 @@
 """A remote in an S3 bucket. botocore finds credentials, region and endpoint, as the AWS CLI does."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
@@ -21,6 +22,16 @@ T = TypeVar("T")
 
 _CHECK = "Check the AWS_* variables, or the profile"
 _SIGN_IN_ERRORS = (exceptions.SSOError, exceptions.TokenRetrievalError)
+# botocore lets the others through from a profile's `credential_process`, its token file or expired keys.
+_SETUP_ERRORS = (exceptions.BotoCoreError, AttributeError, KeyError, OSError, RuntimeError, ValueError)
+
+
+class _RefusedError(http.StatusError):
+    """An error status with S3's name for its cause, such as ExpiredToken."""
+
+    def __init__(self, status: int, retry_after: str | None, code: str) -> None:
+        super().__init__(status, retry_after)
+        self.code = code
 
 
 class S3Backend:
@@ -30,7 +41,7 @@ class S3Backend:
         self._timeout = settings.timeout
         try:
             self._client = _client(max(30, 2 * settings.timeout))
-        except (exceptions.BotoCoreError, ValueError) as error:
+        except _SETUP_ERRORS as error:
             raise _setup_error(error) from error
         # botocore would try the other region itself, and on each new command again.
         self._client.meta.events.register_first("needs-retry.s3", self._refuse_other_region)
@@ -65,7 +76,8 @@ class S3Backend:
             if may_miss and error.status == 404:
                 return None
             remedy = "" if http.is_temporary(error) else f". {_CHECK}"
-            raise BackendError(f"it answered {error}{remedy}") from error
+            code = f" ({error.code})" if isinstance(error, _RefusedError) else ""
+            raise BackendError(f"it answered {error}{code}{remedy}") from error
         except HTTPError as error:
             raise BackendError(http.explain(error)) from error
 
@@ -78,6 +90,9 @@ class S3Backend:
             raise BackendError(f"the bucket is in the region {theirs}, not {ours}. Set AWS_REGION={theirs}")
         if status == 301:
             raise BackendError(f"the bucket is not in the region {ours}. Set AWS_REGION to its own")
+        # botocore would ask for the bucket's region, and again for each redirect that answers that.
+        if status < 400:
+            raise BackendError("it redirects, as it would to a login page. Check its endpoint")
 
 
 def _client(timeout: float) -> Any:
@@ -117,13 +132,16 @@ def _as_http_errors() -> Iterator[None]:
             raise BackendError(f"AWS refused {error.operation_name} with {code}. {_CHECK}") from error
         # S3 sends RequestTimeout, for an upload that stalled, with the status 400.
         status = 408 if code == "RequestTimeout" else answer["HTTPStatusCode"]
-        raise http.StatusError(status, answer["HTTPHeaders"].get("retry-after")) from error
+        retry_after = answer["HTTPHeaders"].get("retry-after")
+        if re.fullmatch(r"[A-Za-z]{1,50}", code or ""):
+            raise _RefusedError(status, retry_after, code) from error
+        raise http.StatusError(status, retry_after) from error
     except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
         cause = error.kwargs.get("error") or error.__context__
         if isinstance(cause, HTTPError):
             raise cause from cause.__cause__
         raise ProtocolError from error
-    except (exceptions.BotoCoreError, ValueError) as error:
+    except _SETUP_ERRORS as error:
         raise _setup_error(error) from error
 
 
