@@ -94,6 +94,24 @@ def test_a_folder_of_a_lower_layer_is_replaced_and_removed(project, monkeypatch)
     assert not (project / "build/a").exists()
 
 
+def test_a_lower_folder_that_cannot_be_removed_fails_only_its_own_target(project, monkeypatch):
+    project.rules('for name in "ab": custom(name, "steps.py:make", inputs={"text": "in.txt"})')
+    project.build()
+    refuse_renames(monkeypatch, lambda source, _: source.parent == project / "build")
+    rmdir = os.rmdir
+
+    def refusing(path, **keywords):
+        if Path(path) == project / "build/a":
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+        rmdir(path, **keywords)
+
+    monkeypatch.setattr(os, "rmdir", refusing)
+    project.write("in.txt", "new")
+    assert os.strerror(errno.EACCES) in project.failure("a")
+    project.build("b")
+    assert project.path("b", "text").read_text() == "new"
+
+
 def test_a_folder_on_another_disk_is_not_lost(project, monkeypatch):
     project.build()
     good = project.output("a")

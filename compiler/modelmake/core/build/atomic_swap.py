@@ -42,7 +42,10 @@ def swap(new: Path, name: str, outputs: Path, aside: Path) -> None:
 
 def discard(folder: Path, unused: Path) -> None:
     """Remove a folder. It is first moved to the path `unused`, so that half of it is never left."""
-    remove(unused if _moved(folder, unused) else folder)
+    if _moved(folder, unused):
+        remove(unused)
+    else:
+        _remove_in_place(folder)
 
 
 def repair(outputs: Path, aside: Path) -> None:
@@ -50,7 +53,12 @@ def repair(outputs: Path, aside: Path) -> None:
     for folder in list(aside.glob("*")):
         place = outputs / unquote(folder.name.removeprefix(_WAITING))
         if folder.name.startswith(_WAITING):
-            remove(place)
+            try:
+                _remove_in_place(place)
+            except OSError:
+                # The store still has the new one. Left here, it would fail the swaps of all other targets.
+                remove(folder)
+                raise
         elif folder.name.startswith(".") or place.exists():
             discard(folder, aside / f".{os.urandom(8).hex()}")
             continue
@@ -71,6 +79,14 @@ def exchange(first: Path, second: Path) -> bool:
     if failed and code not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EXDEV):
         raise OSError(code, os.strerror(code), str(second))
     return not failed
+
+
+def _remove_in_place(folder: Path) -> None:
+    remove(folder)
+    if folder.exists():
+        import shutil
+
+        shutil.rmtree(folder)  # This one says why it cannot.
 
 
 def _moved(folder: Path, destination: Path) -> bool:
