@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -298,3 +300,27 @@ def test_the_thread_counts_that_a_nanny_sets_are_not_the_users(project, tmp_path
         wait_for(lambda: "Registered to" in (tmp_path / "worker/log").read_text(), 120)
         assert project.compile("build", "--cluster", cluster.address).stderr == ""
     assert project.path("a", "v").read_text().split() == ["MACHINE=worker", "MKL_NUM_THREADS=1"]
+
+
+def test_a_local_cluster_leaves_no_thread_counts_in_its_caller(project, tmp_path, monkeypatch):
+    for name in ("OMP_NUM_THREADS", "PYTHONHASHSEED"):
+        monkeypatch.delenv(name, raising=False)
+    project.write(
+        "x.py", "import os\ndef make(out): (out / 'v').write_text(os.getenv('OMP_NUM_THREADS', ''))"
+    )
+    project.rules('custom("a", "x.py:make")')
+    program = """
+        import subprocess, sys, modelmake
+        from distributed import LocalCluster
+
+        if __name__ == "__main__":
+            place = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+            with LocalCluster(n_workers=1, **place) as cluster:
+                assert modelmake.build(cluster=cluster.scheduler_address).ok
+                subprocess.run([sys.executable, "-m", "modelmake", "build"], check=True)
+    """
+    command = [sys.executable, project.write("drive.py", program)]
+    variables = project.environment() | {"MODELMAKE_REMOTE": str(tmp_path / "remote")}
+    ran = subprocess.run(command, cwd=project.root, env=variables, capture_output=True, text=True, check=True)
+    assert "a: fresh" in ran.stdout and "runs on this machine" not in ran.stderr
+    assert project.path("a", "v").read_text() == ""

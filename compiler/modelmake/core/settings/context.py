@@ -12,6 +12,7 @@ from modelmake.core.settings.remote import RemoteSettings
 
 # These change from one command to the next. Workers do not get them, so that their environment is repeatable.
 _VOLATILE = ("_", "OLDPWD", "PWD", "SHLVL")
+_DASK_HASH_SEED = "6640"
 
 OFFLINE = "MODELMAKE_OFFLINE"
 """The variable that tells a worker not to use the network."""
@@ -40,6 +41,11 @@ def store_folder() -> Path:
 def worker_environment() -> dict[str, str]:
     ours = {name for name in os.environ if name.startswith("MODELMAKE_")} - {TRACKER}
     environment = {k: v for k, v in os.environ.items() if k not in _VOLATILE and k not in ours}
+    if "distributed.nanny" in sys.modules or environment.get("PYTHONHASHSEED") == _DASK_HASH_SEED:
+        from modelmake.core.settings.dask_defaults import thread_counts_of_dask
+
+        for name in thread_counts_of_dask(_DASK_HASH_SEED):
+            del environment[name]
     # With no proxy variable, urllib asks macOS for its settings, through a framework that aborts a forked
     # process. Every HTTP library that a step may use goes through urllib for that.
     if sys.platform == "darwin" and not any(

@@ -21,7 +21,6 @@ from modelmake.core.inputs.resolver import InputResolver
 from modelmake.core.inputs.snapshot import Snapshot
 from modelmake.core.remote.client import RemoteClient, UnavailableError
 from modelmake.core.remote.transfers import Transfers
-from modelmake.core.run.cluster.environment import action_environment
 from modelmake.core.run.cluster.messages import GivenPins, TaskRequest, TaskResponse
 from modelmake.core.run.executor import Executor
 from modelmake.core.run.input_changes import after_run
@@ -35,7 +34,7 @@ from modelmake.core.worker.pool import Outcome, Pool
 
 _LARGEST_LOG_FILE = 8 << 20
 _POLL_SECONDS = 0.2
-_POOL = Pool(action_environment)
+_POOL = Pool()
 """The fork servers that all tasks share."""
 
 
@@ -54,9 +53,7 @@ def run(request: TaskRequest) -> TaskResponse:
 
 def _run(request: TaskRequest, response: TaskResponse, stack: ExitStack) -> None:
     action, root, pins = request.action, _checkout(request), GivenPins(request.inputs)
-    context = Context(
-        root, root / request.build_folder, store_folder(), pins, request.ignore_packages, action_environment()
-    )
+    context = Context(root, root / request.build_folder, store_folder(), pins, request.ignore_packages)
     store = Store(context.store_folder)
     stack.enter_context(using(store, context.state_folder, ()))
     if request.store_bound:
