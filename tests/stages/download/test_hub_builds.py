@@ -118,6 +118,18 @@ def test_config_weights_and_samples_from_the_hub(project, server, hub, tmp_path)
     assert 5 in project.manifest("net")["verification"]["sizes"]["batch"]
 
 
+def test_a_line_of_a_models_own_code_is_named_by_its_file(project, hub):
+    from safetensors.numpy import save
+
+    classes = {"AutoConfig": "own.OwnConfig", "AutoModel": "own.OwnModel"}
+    project.write("net/config.json", json.dumps({"model_type": "own", "auto_map": classes}))
+    project.write("net/own.py", CODE.replace("+ OFFSET", "+ (OFFSET if x.sum() > 0 else 0)"))
+    project.write("net/constants.py", "OFFSET = 1")
+    project.write("net/model.safetensors", save({"fc.weight": floats(2, 2)}))
+    project.rules('export("net", model="net", inputs={"x": "float32[b,2]"}, trust_remote_code=True)')
+    assert " own.py:18: return self.fc(x)" in project.compile("build", status=1, **hub).stderr
+
+
 def test_code_from_another_repository_is_pinned(project, server, hub):
     from safetensors.numpy import save
 

@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Collection, Iterable
@@ -12,6 +13,8 @@ from typing import NamedTuple
 from modelmake.stages.user_code import is_user_file
 
 _SHOWN = 12
+# transformers imports a model's own code from a copy, whose folder differs from run to run.
+_COPIES = re.compile(r".*(/transformers_modules/[^/]+/[0-9a-f]+/|site-packages/)")
 _MACHINERY = ("/torch/", "/onnxscript/", "/sympy/", "/modelmake/stages/", "/modelmake/core/")
 
 
@@ -29,8 +32,8 @@ class Line(NamedTuple):
 
     @property
     def place(self) -> str:
-        _, installed, inside = self.file.rpartition("site-packages/")
-        return f"{inside if installed else os.path.relpath(self.file)}:{self.number}"
+        inside = _COPIES.sub("", self.file)
+        return f"{os.path.relpath(self.file) if inside == self.file else inside}:{self.number}"
 
     def __str__(self) -> str:
         return f"{self.place}: {linecache.getline(self.file, self.number).strip()}".removesuffix(": ")
