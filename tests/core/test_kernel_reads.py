@@ -116,6 +116,13 @@ def test_a_library_that_another_links_is_tracked(project):
         "grep -rh . data",
         'cd "$(mktemp -d)" && ln -s "$OLDPWD/data" d && cat d/n && rm -r "$PWD"',
         "cp data/n scratch && cat scratch && rm scratch",
+        "cat /proc/self/cwd/data/n",
+        "cat /dev/fd/3/n 3< data",
+        "chmod +x data/n && cat data/n",
+        'cp -l data/n "$0/n" && cat "$0/n" && rm "$0/n"',
+        "mkdir new && cp data/n new && mv new done && cat done/n && rm -r done",
+        'mkdir "$0/x" && mv "$0/x" data && cat data/n && rmdir data/x',
+        'echo 5 > "$0/x"; mv -n "$0/x" data/n; cat data/n; rm -f "$0/x"',
     ],
 )
 def test_a_file_that_a_program_reads_is_tracked(project, script):
@@ -165,6 +172,64 @@ def test_a_source_that_make_only_examines_is_tracked(project):
     assert value(project) == "1"
     project.write("source", "2")
     assert value(project) == "2"
+
+
+@pytest.mark.parametrize("away", ["moved", '"$0/moved"'])
+def test_a_folder_that_a_program_moves_away_and_back_is_not_taken_for_its_own(project, away):
+    project.write("data/n", "1")
+    shell(project, f"mv data {away} && cat {away}/n && mv {away} data")
+    assert value(project) == "1"
+    project.write("data/n", "2")
+    assert value(project) == "2"
+
+
+def test_the_packages_of_another_environment_count_by_their_versions(project):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", project / "other"], check=True)
+    (site,) = project.root.glob("other/lib/*/site-packages")
+
+    def install(version):
+        shutil.rmtree(site)
+        (site / f"gizmo-{version}.dist-info").mkdir(parents=True)
+        (site / "gizmo.py").write_text(f"print({version})")
+
+    install(1)
+    shell(project, "other/bin/python -B -m gizmo")
+    follows(project, lambda: install(2), "1", "2")
+
+
+def test_a_folder_that_is_only_named_like_one_of_pythons_is_tracked(project):
+    project.write("lib/python3/n", "1")
+    shell(project, "cat lib/python3/n")
+    follows(project, lambda: project.write("lib/python3/n", "2"), "1", "2")
+
+
+@pytest.mark.parametrize("name", ["a b", "caf\udce9", "a\nb:*["])
+def test_a_file_of_any_name_is_tracked(project, name):
+    project.write(f"data/{name}", "1")
+    shell(project, "cat data/*")
+    follows(project, lambda: project.write(f"data/{name}", "2"), "1", "2")
+
+
+def test_a_program_that_is_built_in_the_workspace_is_tracked(project):
+    def compile_tool(n):
+        source = f'int main() {{ return __builtin_printf("{n}") < 0; }}'
+        subprocess.run(["cc", "-xc", "-", "-o", project / "tool"], input=source, text=True, check=True)
+
+    compile_tool(1)
+    shell(project, "./tool")
+    follows(project, lambda: compile_tool(2), "1", "2", "tool changed")
+
+
+def test_what_git_reads_is_tracked(project):
+    def commit(text):
+        project.write("repository/n", text)
+        git = "git init -q . && git add n && git -c user.name=a -c user.email=a@b commit -qm a"
+        subprocess.run(git, shell=True, cwd=project / "repository", check=True)
+
+    commit("1")
+    # A local clone makes hard links, which changes the ctime of what it has read.
+    shell(project, 'git clone -q repository "$0/clone" && cat "$0/clone/n" && rm -rf "$0/clone"')
+    follows(project, lambda: commit("2"), "1", "2")
 
 
 def test_the_interpreter_of_a_script_is_tracked(project):
@@ -230,6 +295,21 @@ def test_a_python_subprocess_depends_on_its_imports_as_a_worker_does(project, mo
     follows(project, lambda: project.write(f"{folder}/blocks/__init__.py", "N = 3"), "2", "3")
 
 
+def test_a_python_subprocess_finds_a_new_package_that_has_no_init_file(project):
+    project.write("tools/child.py", "try:\n    import extra.n\nexcept ImportError:\n    print(1)")
+    shell(project, f"{sys.executable} tools/child.py")
+    ignores(project, lambda: project.write("tools/notes/today.txt", ""))
+    follows(project, lambda: project.write("tools/extra/n.py", "print(2)"), "1", "2")
+
+
+def test_a_folder_that_a_python_subprocess_adds_to_its_path_counts_by_its_modules(project):
+    project.write("tools/child.py", "import sys; sys.path.insert(0, sys.path[0] + '/..'); import shared.n")
+    project.write("shared/n.py", "print(1)")
+    shell(project, f"{sys.executable} tools/child.py")
+    ignores(project, lambda: project.write("notes.txt", ""))
+    follows(project, lambda: project.write("shared/n.py", "print(2)"), "1", "2")
+
+
 def test_a_python_subprocess_that_lists_its_own_folder_depends_on_all_of_it(project):
     source = "import pathlib; p = pathlib.Path(__file__).parent; p.exists(), p.is_dir(), p.stat()\n"
     project.write("tools/child.py", source + "print(len(list(p.iterdir())))")
@@ -254,13 +334,14 @@ POOLS = {
 
 
 @pytest.mark.parametrize("pool_kind", ["spawn", "forkserver", pytest.param("joblib", marks=pytest.mark.slow)])
-def test_what_a_pool_of_processes_reads_is_tracked(project, pool_kind):
+def test_what_a_pool_of_processes_reads_is_tracked(project, monkeypatch, pool_kind):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     project.write("n", "1")
     project.write("tools/work.py", "def read(*_): return open('n').read()")
     define(project, "import multiprocessing, work\n" + textwrap.dedent(POOLS[pool_kind]))
     ignores(
         project,
-        lambda: [project.edit("tools/work.py", "def", "# a comment\ndef"), project.write("notes", "")],
+        lambda: [project.edit("tools/work.py", "def", "# a comment\ndef"), project.write("tools/notes", "")],
     )
     follows(project, lambda: project.write("n", "2"), "1", "2", "n changed")
 
@@ -270,6 +351,20 @@ def test_a_shells_tests_are_not_interrupted_by_its_jobs(project):
     inner = "for j in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16; do test -e there || echo lost; done"
     shell(project, f"for i in $(seq 200); do : & {inner}; done; wait; echo 1")
     assert value(project) == "1"
+
+
+def test_a_timer_does_not_make_a_file_seem_missing(project):
+    project.write("there", "")
+    body = """
+        import os, signal
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
+        found = all(os.path.exists("there") for _ in range(3000))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        return found
+    """
+    define(project, body)
+    assert value(project) == "True"
 
 
 def test_a_build_inside_a_step_falls_back_on_the_hooks_and_the_outer_one_sees_its_reads(project, tmp_path):

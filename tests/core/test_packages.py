@@ -1,6 +1,7 @@
 """An installed package is a dependency by its version, or by its code where that can change alone."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -96,6 +97,12 @@ PLUGIN = {"INFO/entry_points.txt": "[gizmo.plugins]\nnew = gizmo:N\n"}
             "2",
         ),
         (
+            "import os; return len(os.listdir(SITE + '/tables'))",
+            ("1.0", {"tables/a": ""}),
+            ("1.1", {"tables/a": "", "tables/b": ""}),
+            "2",
+        ),
+        (
             "import importlib.resources as r; return (r.files('tables') / 'n').read_text()",
             ("1.0", {"tables/n": "1"}),
             ("1.1", {"tables/n": "2"}),
@@ -115,6 +122,17 @@ def test_what_a_step_learns_of_a_package_is_tracked(project, tmp_path, body, bef
     (clean := project.clone(share_store=False)).compile_json(PYTHONPATH=search(site))
     assert project.path("t", "v").read_text() == expected
     assert project.output("t") == clean.output("t")
+
+
+def test_a_package_whose_library_is_loaded_with_no_import_is_tracked(project, tmp_path):
+    library = tmp_path / "site-packages/tables/libn.so"
+    define(project, f"import ctypes; return ctypes.CDLL({str(library)!r}).n()")
+    for n in "12":
+        with_files(library.parents[1], f"1.{n}", **{"tables/libn.so": ""})
+        source = f"int n() {{ return {n}; }}"
+        subprocess.run(["cc", "-shared", "-xc", "-", "-o", library], input=source, text=True, check=True)
+        project.compile_json(PYTHONPATH=search(library.parents[1]))
+        assert project.path("t", "v").read_text() == n
 
 
 def test_a_package_with_entry_points_of_another_group_changes_nothing(project, tmp_path):

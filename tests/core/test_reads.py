@@ -23,6 +23,8 @@ STORED = {
     "config:a/b.py": (True, False),
     "matches:a/*.py": (True, False),
     'twin:["file:/elsewhere/b.py", "a/b.py"]': (True, True),
+    'leftover:["file:a/b.py", "0123"]': (True, True),
+    'rest-listing:["listing:a", ["tool"]]': (True, True),
     'import:["b", ["a"]]': (True, True),
     "package:torch": (False, True),
     "python:": (False, True),

@@ -248,6 +248,38 @@ def test_pointing_a_link_elsewhere_reruns(project, body):
     follows(project, lambda: ((project / "link").unlink(), (project / "link").symlink_to("two")), "1", "2")
 
 
+@pytest.mark.parametrize(
+    "body", ["os.path.lexists('data/link')", "any(entry.is_symlink() for entry in os.scandir('data'))"]
+)
+def test_a_new_link_is_noticed_wherever_it_leads(project, body):
+    project.write("data/n", "")
+    if "scandir" in body:
+        project.write("data/link", "")
+    define(project, f"import os; return {body}")
+    link, target = project / "data/link", "n" if "scandir" in body else "nowhere"
+    follows(project, lambda: (link.unlink(missing_ok=True), link.symlink_to(target)), "False", "True")
+
+
+@pytest.mark.parametrize("rule", ["", "depends=['n']"])
+@pytest.mark.parametrize("call", ["os.chmod('n', 0o700)", "os.link('n', 'twin'); os.remove('twin')"])
+def test_a_step_may_link_or_chmod_what_it_reads(project, call, rule):
+    project.write("n", "1")
+    define(project, f"import os; n = open('n').read(); {call}; return n", rule)
+    follows(project, lambda: project.write("n", "2"), "1", "2", "n changed")
+
+
+def test_a_rename_that_fails_hides_no_read(project):
+    project.write("cache/n", "1")
+    body = """
+        import contextlib, os, tempfile
+        with tempfile.TemporaryDirectory(dir=".") as fresh, contextlib.suppress(OSError):
+            os.rename(fresh, "cache")
+        return open("cache/n").read()
+    """
+    define(project, body)
+    follows(project, lambda: project.write("cache/n", "2"), "1", "2")
+
+
 def test_a_file_outside_the_workspace_is_tracked(project, tmp_path):
     (outside := tmp_path / "outside.txt").write_text("1")
     define(project, f"return open({str(outside)!r}).read()")

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Container
 
 from modelmake.core.base.hashing import StrPath
 
@@ -25,6 +26,14 @@ def stamp(path: StrPath) -> str:
         return stamp_of(os.stat(path))
     except OSError:
         return ""
+
+
+def is_same_stamp(old: str | None, new: str | None, touched: Container[int]) -> bool:
+    """Whether two stamps are equal, but for the ctime of a file whose inode is in `touched`."""
+    if not old or not new or old == new:
+        return old == new
+    (*kept, _, inode), (*now, _, new_inode) = old.split(":"), new.split(":")
+    return (kept, inode) == (now, new_inode) and int(inode) in touched
 
 
 def settled_stamp(path: StrPath) -> str:

@@ -1,7 +1,9 @@
 """Detects inputs and reads that changed while an action ran. Its result is then thrown away."""
 
+from functools import partial
 from typing import NamedTuple
 
+from modelmake.core.base.stamps import is_same_stamp
 from modelmake.core.graph.action import Action
 from modelmake.core.inputs.keys import InputValues
 from modelmake.core.inputs.reads import parse_read
@@ -37,7 +39,8 @@ def after_run(
     now = before.renewed()
     changed, stamps = changed_inputs(action, inputs, now), now.snapshot.stamps
     # A file that was changed and changed back has the same hash, but not the same stamp.
-    changed += [name for name, stamp in before.snapshot.stamps.items() if stamps.get(name) != stamp]
+    is_same = partial(is_same_stamp, touched=reported.touched)
+    changed += [name for name, old in before.snapshot.stamps.items() if not is_same(old, stamps.get(name))]
     if now.snapshot.packages.folders != before.snapshot.packages.folders:
         changed.append("the set of installed packages")
 
@@ -52,7 +55,7 @@ def after_run(
             # Who wrote the file cannot be told, nor what the action read after that. So no build may hit it.
             is_unsure = isinstance(read, FileRead) and read_set[read] != seen
             read_set[read] = "written meanwhile" if is_unsure else seen
-        elif seen not in (None, read_set[read]) or reported.stamps.get(read, stamp) != stamp:
+        elif seen not in (None, read_set[read]) or not is_same(reported.stamps.get(read, stamp), stamp):
             changed.append(read.name)
     steady = read_set.keys() - reported.self_changed
     return AfterRun(changed, read_set, {r: value for r, value in now.snapshot.values.items() if r in steady})

@@ -35,6 +35,10 @@ class Caller(NamedTuple):
     def filename(self) -> str:
         return self.frame.f_code.co_filename if self.frame else ""
 
+    def is_user(self) -> bool:
+        """Whether the user's code asks for this itself, and not by way of an import."""
+        return is_user_file(self.filename) and not self.modules & _IMPORT_SYSTEM
+
     def counts(self, tracker: Tracker, path: str, *, is_content: bool) -> bool:
         """Whether its read of `path` can affect the result. `is_content` is for a read of a file's bytes."""
         if tracker.counts_every_caller:
@@ -42,7 +46,7 @@ class Caller(NamedTuple):
         is_data = is_content and "pkgutil" in self.modules and self.functions[0] == "get_data"
         if is_data or is_user_file(self.filename):
             asked_for_text = is_content and _ASKS_TEXT.intersection(self.functions[-1:])
-            return bool(is_data or asked_for_text) or not self.modules & _IMPORT_SYSTEM
+            return bool(is_data or asked_for_text) or self.is_user()
         # The exporter reopens the model's source, and looks around it, for its messages.
         if self.modules & _IMPORT_SYSTEM or path in tracker.sources or self.filename.startswith(_CORE):
             return False

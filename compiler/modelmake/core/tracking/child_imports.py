@@ -11,6 +11,7 @@ from contextlib import suppress
 from itertools import takewhile
 
 from modelmake.core.base.paths import workspace_path
+from modelmake.core.inputs.module_paths import base_path
 from modelmake.core.inputs.reads.files import ListingRead, ModuleListingRead
 from modelmake.core.tracking.path_reads import PathReads
 
@@ -26,10 +27,13 @@ class ChildImports:
         self._searched: set[tuple[int, str]] = set()
         self._module_listings: dict[str, str] = {}
         self._other_listings: Counter[str] = Counter()
-        self._code_folders: set[str] = set()
+        self._code_folders = set(base_path())
 
     def called(self, thread: int, operation: str, path: str) -> None:
         self._recent[thread].appendleft((operation, path))
+        # Only importlib asks for this, of a folder that it has found in one that it searches.
+        if "/__init__.cpython-" in path and path.endswith(".so"):
+            self._code_folders.add(os.path.dirname(os.path.dirname(path)))
 
     def wants_bytecode(self, thread: int, path: str) -> bool:
         """Whether an `open` is for the `.pyc` of the source file that the thread has just examined."""
@@ -37,8 +41,8 @@ class ChildImports:
 
     def wants_bytecode_folder(self, thread: int, path: str) -> bool:
         """Whether a `mkdir` is for the `.pyc` of a module that the thread has just compiled."""
-        source = self._last(thread, "stat", 1)
-        return self._last(thread, "stat") == path and path == f"{os.path.dirname(source)}/__pycache__"
+        parent, missing, source = (self._last(thread, "stat", back) for back in range(3))
+        return path == missing == f"{parent}/__pycache__" and os.path.dirname(source) == parent
 
     def is_import(self, thread: int, path: str) -> bool:
         """Whether an `open` is for a module's source, after its `.pyc` was refused."""

@@ -10,7 +10,7 @@ import os
 import posix
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from modelmake.core.inputs.module_paths import is_installed, is_site_path, is_user_file, site_folders
@@ -18,7 +18,7 @@ from modelmake.core.inputs.reads.environment import EnvironmentRead, VariableRea
 from modelmake.core.inputs.reads.files import ExistsRead, FileRead, LinkRead, ListingRead, PathRead, SizeRead
 from modelmake.core.tracking import package_metadata
 from modelmake.core.tracking.callers import Caller, find_caller, user_reads_environment
-from modelmake.core.tracking.path_reads import PathReads, read_by_open
+from modelmake.core.tracking.path_reads import PathReads, Reader, read_by_open
 from modelmake.core.tracking.syscalls import UNHELD
 from modelmake.core.tracking.tracker import Tracker
 
@@ -30,6 +30,8 @@ _ASKS_EXISTENCE = frozenset(
 _ASKS_LINK = frozenset({"islink", "is_symlink", "realpath"})
 _ASKS_TIME = frozenset({"getmtime", "getctime"})
 _ASKS_NOTHING = frozenset({"makedirs", "mkdir", "rmtree", "resolve"})
+# These look at a path on their way to writing it.
+_LOOKS_IN_PASSING = frozenset({"copy", "copy2", "copyfile", "move", "extract", "extractall", "realpath"})
 
 
 @contextmanager
@@ -73,7 +75,12 @@ def _absolute(path: object) -> str | None:
 
 def _read(tracker: Tracker, kind: type[PathRead], path: str, caller: Caller) -> None:
     if caller.counts(tracker, path, is_content=kind is FileRead):
-        tracker.report(PathReads.read, kind, path, not is_user_file(caller.filename))
+        tracker.report(PathReads.read, kind, path, _reader(kind, caller))
+
+
+def _reader(kind: type[PathRead], caller: Caller) -> Reader:
+    is_in_passing = kind is not FileRead and _LOOKS_IN_PASSING.intersection(caller.functions)
+    return Reader.USER if is_user_file(caller.filename) and not is_in_passing else Reader.TOOL
 
 
 def _opened(tracker: Tracker, path: object, flags: int) -> None:
@@ -96,6 +103,14 @@ def _listed(tracker: Tracker, path: object) -> None:
         if "rmtree" not in (caller := find_caller()).functions:
             _read(tracker, ListingRead, source, caller)
         tracker.judged(full, lists=True)
+    if full:
+        _used_if_installed(tracker, full)
+
+
+def _used_if_installed(tracker: Tracker, path: str) -> None:
+    """Report a package whose folder the user's code lists, or whose library it loads, with no import."""
+    if is_site_path(path := os.path.normpath(path)) and find_caller().is_user():
+        tracker.installed.used(f"{path}/")
 
 
 def _queried(tracker: Tracker, kind: type[PathRead], full: str) -> bool:
@@ -107,6 +122,8 @@ def _queried(tracker: Tracker, kind: type[PathRead], full: str) -> bool:
         # The code's own links are followed by the listener, unless this query is to follow them.
         return is_installed(full) or asker.co_name in ("realpath", "_joinrealpath")
     caller = find_caller()
+    if "lexists" in caller.functions:
+        _read(tracker, LinkRead, full, caller)
     if kind is LinkRead or _ASKS_LINK.intersection(caller.functions):
         _read(tracker, LinkRead, full, caller)
     elif _ASKS_NOTHING.intersection(caller.functions):
@@ -114,7 +131,7 @@ def _queried(tracker: Tracker, kind: type[PathRead], full: str) -> bool:
     elif kind is ExistsRead or _ASKS_EXISTENCE.intersection(caller.functions):
         _read(tracker, ExistsRead, source, caller)
     elif _may_want_times(tracker, caller) and caller.counts(tracker, source, is_content=False):
-        tracker.report(PathReads.examined, source)
+        tracker.report(PathReads.examined, source, _reader(SizeRead, caller))
     else:
         _read(tracker, SizeRead, source, caller)
     return True
@@ -138,6 +155,8 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
             tracker.own_folder(os.fsdecode(args[0]))
         case "shutil.rmtree" if args[1] is None and (full := _absolute(args[0])):
             tracker.report(PathReads.removing_tree, full)
+        case "ctypes.dlopen" if (full := _absolute(args[0])) and is_site_path(os.path.normpath(full)):
+            _used_if_installed(tracker, full)
         case _ if not tracker.uses_kernel:
             _audit_without_kernel(tracker, event, args)
 
@@ -150,8 +169,13 @@ def _audit_without_kernel(tracker: Tracker, event: str, args: tuple[Any, ...]) -
             native_write(path)
         case "os.symlink", _, str(link):
             tracker.report(PathReads.creating, link)
-        case "os.link", source, str(link):
+        case "os.chmod", str(path), _:
+            tracker.report(PathReads.touching, path)
+        case "os.utime", str(path), _:
+            native_write(path, replaced=False)
+        case "os.link", str(source), str(link):
             native_read(source)
+            tracker.report(PathReads.touching, source)
             tracker.report(PathReads.creating, link)
         case "os.rename", str(source), str(destination):
             native_read(source)
@@ -200,7 +224,10 @@ def _wrap_query(name: str, kind: type[PathRead]) -> None:
                 kwargs["dir_fd"] = UNHELD
             else:
                 tracker.judged(full)
-        return original(path, *args, **kwargs)
+        while True:
+            # A signal can interrupt a call that is being held, and `exists` would take that for a no.
+            with suppress(InterruptedError):
+                return original(path, *args, **kwargs)
 
     _replace(name, query)
 

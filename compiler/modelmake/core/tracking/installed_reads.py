@@ -38,7 +38,8 @@ class InstalledReads:
         if not _CODE.search(path):
             self._used(path, by_user=False)
 
-    def opened_by_subprocess(self, path: str) -> None:
+    def used(self, path: str) -> None:
+        """Report an installed path that a subprocess opens, or that the user's code lists or loads."""
         self._used(path, by_user=True)
 
     def is_new(self, path: str) -> bool:

@@ -13,20 +13,32 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from modelmake.core.inputs.module_paths import is_installed
-from modelmake.core.inputs.reads.files import ExistsRead, FileRead, LinkRead, ListingRead, PathRead
+from modelmake.core.inputs.reads.files import (
+    ExistsRead,
+    FileRead,
+    LinkRead,
+    ListingRead,
+    ModuleListingRead,
+    PathRead,
+)
 from modelmake.core.tracking import seccomp, syscalls
 from modelmake.core.tracking.child_imports import ChildImports
 from modelmake.core.tracking.installed_reads import InstalledReads
-from modelmake.core.tracking.path_reads import PathReads, read_by_open
+from modelmake.core.tracking.path_reads import PathReads, Reader, read_by_open
 from modelmake.core.tracking.supervisor import supervise
 
 _SA_RESTART = 0x10000000
 _MOST_INTERPRETERS = 5
 _INTERPRETER = re.compile(rb"#![ \t]*([^\s\0]+)")
+# The user's code decides what these look at, and what follows from it.
+_RUNS_SCRIPTS = re.compile(
+    r"(\w{0,2}sh|busybox|coreutils|python|pypy|perl|ruby|node|lua|R|julia|java|find|ls|stat|test|\[)[\d.t]*"
+)
 
 
 class KernelReads:
@@ -94,8 +106,7 @@ class KernelReads:
     def _access(self, thread: int, operation: str, path: str, *more: Any) -> int | None:
         place = os.path.normpath(path)
         if operation == "list":
-            if (thread, place) not in self._judged_folders and self._counts(place):
-                self._paths.read(ListingRead, path, incidental=True, tentative=True)
+            self._list(thread, place)
             return None
         judged, lists = self._judged.pop(thread, (None, False))
         error = None
@@ -108,21 +119,29 @@ class KernelReads:
             error = self._open(thread, path, *more, is_judged=judged == place)
         elif (
             operation == "mkdir"
-            and self._counts(place)
+            and self._counts(place, bytecode=True)
             and self._imports.wants_bytecode_folder(thread, place)
         ):
             # A new folder would make each Python process list the folder above it again.
             error = errno.EACCES
         elif judged != place:
-            self._other(operation, path, *more)
+            self._other(thread, operation, path, *more)
         self._imports.called(thread, operation, place)
         return error
+
+    def _list(self, thread: int, path: str) -> None:
+        paths = self._paths
+        if (thread, path) not in self._judged_folders and self._counts(path):
+            paths.read(ListingRead, path, _reader(thread), tentative=True)
+        elif paths.runs_user_code and paths.places.is_other_site(path) and not paths.has_made(path):
+            # The names there include each package's version.
+            paths.read(ModuleListingRead, path, Reader.SCRIPT)
 
     def _installed_opened(self, thread: int, path: str, flags: int) -> None:
         if flags & os.O_DIRECTORY:
             self._imports.opening_standard_zip(thread, path)
         elif self._paths.runs_user_code and self._installed.is_new(path) and _is_subprocess(thread):
-            self._installed.opened_by_subprocess(path)
+            self._installed.used(path)
         else:
             self._installed.opened(path)
 
@@ -135,18 +154,18 @@ class KernelReads:
             if os.path.isdir(path):
                 self._imports.opening_folder(thread, place)
                 self._judged_folders.discard((thread, os.path.realpath(path)))
-                self._other("enter", path)
+                self._other(thread, "enter", path)
             elif self._imports.is_import(thread, place):
                 self._paths.imported(path)
             elif not is_judged and self._counts(place):
-                self._paths.read(kind, path, incidental=True)
+                self._paths.read(kind, path, _reader(thread))
         elif flags & os.O_DIRECTORY:
             self._imports.opening_standard_zip(thread, place)
         self._paths.writing(path, flags)
         return None
 
-    def _other(self, operation: str, path: str, *more: Any) -> None:
-        paths = self._paths
+    def _other(self, thread: int, operation: str, path: str, *more: Any) -> None:
+        paths, read = self._paths, partial(self._read, thread)
         if operation == "stat" and more and more[0] & syscalls.AT_SYMLINK_NOFOLLOW:
             operation = "lstat"
         match operation:
@@ -156,33 +175,39 @@ class KernelReads:
                 paths.creating(path)
             case "mkdir":
                 paths.making_folder(path)
+            case "touch":
+                paths.touching(path)
             case "link":
-                self._read(FileRead, path)
+                read(FileRead, path)
+                paths.touching(path)
                 paths.creating(*more)
+            case "rename" if more[1:] and more[1] & syscalls.RENAME_NOREPLACE and os.path.lexists(more[0]):
+                # It is going to fail. That is how `mv` finds out whether its destination is there.
+                read(ExistsRead, more[0])
             case "rename":
                 if not paths.is_own(path):
-                    self._read(FileRead, path)
-                paths.moving(path, *more)
+                    read(FileRead, path)
+                paths.moving(path, more[0])
             case "execute":
                 for program in _programs(path):
-                    self._read(FileRead, program)
+                    read(FileRead, program)
             case "access":
-                self._read(ExistsRead, path)
+                read(ExistsRead, path)
             case "enter":
                 # The kernel names an open folder by its real path, so the links on the way count apart.
-                self._read(ExistsRead, path)
+                read(ExistsRead, path)
                 for link in _links(path):
-                    self._read(LinkRead, link)
+                    read(LinkRead, link)
             case "readlink":
-                self._read(LinkRead, path)
+                read(LinkRead, path)
             case "lstat" if os.path.islink(path):
-                self._read(LinkRead, path)
+                read(LinkRead, path)
             case "stat" | "lstat" if self._counts(os.path.normpath(path)):
-                paths.examined(path)
+                paths.examined(path, _reader(thread))
 
-    def _read(self, kind: type[PathRead], path: str) -> None:
+    def _read(self, thread: int, kind: type[PathRead], path: str) -> None:
         if self._counts(os.path.normpath(path), follow_last=kind is not LinkRead):
-            self._paths.read(kind, path, incidental=True)
+            self._paths.read(kind, path, _reader(thread))
 
     def _counts(self, path: str, *, bytecode: bool = False, follow_last: bool = True) -> bool:
         """Whether native code's access to a path can be an input. The stages' own stay in the workspace."""
@@ -192,6 +217,15 @@ class KernelReads:
         if "/__pycache__/" in f"{source}/" and not bytecode:
             return False
         return self._paths.runs_user_code or not places.is_outside(source)
+
+
+def _reader(thread: int) -> Reader:
+    """Who makes a call that the hooks have not judged."""
+    with suppress(OSError):
+        program = os.path.basename(os.readlink(f"/proc/{thread}/exe"))
+        if not (_RUNS_SCRIPTS.fullmatch(program) and _is_subprocess(thread)):
+            return Reader.TOOL
+    return Reader.SCRIPT
 
 
 def _is_subprocess(thread: int) -> bool:

@@ -5,10 +5,12 @@ changed when the action ends, its result is thrown away.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from enum import Enum, auto
 from pathlib import Path
 
-from modelmake.core.base.paths import is_within, workspace_path
+from modelmake.core.base.paths import files_under, is_within, workspace_path
 from modelmake.core.base.stamps import settled_stamp, stamp
 from modelmake.core.inputs.module_paths import is_installed
 from modelmake.core.inputs.outputs import STATE_FOLDER, is_output
@@ -19,21 +21,34 @@ from modelmake.core.inputs.reads.files import (
     FileRead,
     LinkRead,
     ListingRead,
+    ModuleListingRead,
     ModuleRead,
     PathRead,
     RelativeRead,
     SizeRead,
 )
+from modelmake.core.tracking.leftovers import Leftovers
 from modelmake.core.tracking.places import NOT_FILES, Places
 
 _MOST_LINKS = 40
 
 
+class Reader(Enum):
+    """Who makes an access."""
+
+    USER = auto()
+    """The user's own Python, in the worker."""
+    SCRIPT = auto()
+    """A subprocess that may be running the user's code, such as a shell."""
+    TOOL = auto()
+    """A library, native code, or any other program."""
+
+
 class PathReads:
     """The reads of paths in one run. Each method is told of an access just before it is made.
 
-    Paths are absolute. An access is `incidental` if a library, native code or a subprocess makes it, and
-    not the user's own Python. Outside the workspace, those also keep caches and temporary files.
+    Paths are absolute. An access is incidental unless the user's own Python makes it. Outside the workspace,
+    the other readers also keep caches and temporary files.
     """
 
     def __init__(self, root: Path, build_folder: Path, send: Callable[..., None]) -> None:
@@ -49,6 +64,11 @@ class PathReads:
         self._tentative: set[Read] = set()
         self._incidental: dict[Read, str | None] = {}
         """Those made outside the workspace and only incidentally, with their stamps."""
+        self._by_tools: dict[Read, str | None] = {}
+        """Those made in the workspace and only by tools, with their values."""
+        self._sought: set[str] = set()
+        """The paths outside the workspace that a script has looked for."""
+        self._leftovers = Leftovers(root)
         self._written: set[str] = set()
         self._replaced: set[str] = set()
         self._made_folders: set[str] = set()
@@ -67,6 +87,9 @@ class PathReads:
         path = os.path.normpath(path)
         return path in self._replaced or f"{path}/".startswith(self._own_folders)
 
+    def has_made(self, folder: str) -> bool:
+        return folder in self._made_folders
+
     def source(self, path: str, *, follow_last: bool = True) -> str | None:
         """The path that an access gets its data from, past any links of the code's own. None if no input."""
         for _ in range(_MOST_LINKS):
@@ -80,12 +103,12 @@ class PathReads:
         return None
 
     def read(
-        self, kind: type[PathRead], path: str, incidental: bool = False, tentative: bool = False
+        self, kind: type[PathRead], path: str, reader: Reader = Reader.USER, tentative: bool = False
     ) -> None:
         """Report a read. One that is only ever made as `tentative` can be withdrawn."""
         if not (source := self._input(path, follow_last=kind is not LinkRead)):
             return
-        place = os.path.normpath(source)
+        place, incidental = os.path.normpath(source), reader is not Reader.USER
         if (kind is not FileRead or tentative) and self._tells_nothing(kind, place, incidental):
             return
         if kind is ListingRead and is_within(place, self._build_folder):
@@ -96,19 +119,25 @@ class PathReads:
                 self._tentative.discard(read)
             if not incidental:
                 self._incidental.pop(read, None)
+            if reader is not Reader.TOOL:
+                self._by_tools.pop(read, None)
             return
-        taken = settled_stamp(source) if kind is FileRead else None
-        self.note(read, place, None if kind is FileRead else read.observe_at(source), stamp=taken)
+        taken, value = (settled_stamp(source), None) if kind is FileRead else (None, read.observe_at(source))
+        self.note(read, place, value, stamp=taken)
         if tentative:
             self._tentative.add(read)
         if incidental and self.places.is_outside(place):
             self._incidental[read] = taken
+            if reader is Reader.SCRIPT and not self.places.is_state(place):
+                self._sought.add(place)
+        elif reader is Reader.TOOL:
+            self._by_tools[read] = value
         if place in self._written:
             self._changing(read)
 
-    def examined(self, path: str) -> None:
+    def examined(self, path: str, reader: Reader) -> None:
         """Report a `stat` whose purpose is not known. Tools such as make take times for content."""
-        self.read(FileRead if os.path.isfile(path) else ExistsRead, path, incidental=True, tentative=True)
+        self.read(FileRead if os.path.isfile(path) else ExistsRead, path, reader, tentative=True)
 
     def imported(self, path: str, value: str | None = None, why: str = "") -> None:
         """Report that a source file is read as a module. `value` is the hash of its syntax, if known."""
@@ -155,33 +184,55 @@ class PathReads:
 
     def removing_tree(self, path: str) -> None:
         """Report that a folder is removed with all in it. Whatever is there later is the code's own."""
-        if os.path.isdir(path) and not os.path.islink(path) and not self.is_own(path):
-            place = os.path.normpath(path)
-            for inner in {place, *(seen for seen in self._reads.values() if is_within(seen, place))}:
+        if not (os.path.isfile(path) or os.path.islink(path) or self.is_own(path)):
+            for inner in {place := os.path.normpath(path), *self._read_within(place)}:
                 self.changing(inner, True)
             self.own_folder(place)
 
     def moving(self, source: str, destination: str) -> None:
-        is_own_folder = os.path.isdir(source) and self.is_own(source)
+        if not os.path.lexists(source) or _is_filled_folder(destination):
+            # The call is going to fail.
+            self.read(ExistsRead, destination, Reader.TOOL)
+            return
+        is_folder, place = os.path.isdir(source) and not os.path.islink(source), os.path.normpath(source)
+        is_own_folder = is_folder and (self.is_own(place) or place in self._made_folders)
+        if is_folder and not is_own_folder and self.is_own(destination):
+            # No read is recorded where it is going.
+            self.read(ListingRead, source)
+            for name in files_under(source):
+                self.read(FileRead, f"{source}/{name}")
+        for inner in self._read_within(place) if is_folder else ():
+            self.changing(inner, False)
         self.changing(source, True)
-        self.changing(destination, True)
+        # What a folder of the user's brings along is still theirs.
+        self.changing(destination, not is_folder or is_own_folder)
         if is_own_folder:
             self.own_folder(destination)
+
+    def touching(self, path: str) -> None:
+        """Report a call that changes a file's ctime and not its bytes, as `chmod` and `link` do."""
+        if self._input(path):
+            with suppress(OSError):
+                self._send("touching", os.stat(path).st_ino)
 
     def changing(self, path: str, replaced: bool) -> None:
         """Report that `path` is written or removed. If it is `replaced`, none of it stays."""
         if self.is_own(path) or NOT_FILES.match(path) or is_installed(path):
             return
         place = os.path.normpath(path)
-        if self.withdraw(FileRead, path):
-            self.read(ExistsRead, path, incidental=True)
-        if replaced and place in self._made_folders:
-            self._forget(ListingRead.of(workspace_path(self.root, path)))
         name, parent = (workspace_path(self.root, each) for each in (path, os.path.dirname(place)))
+        reader = Reader.TOOL if FileRead.of(name) in self._by_tools else Reader.SCRIPT
+        if self.withdraw(FileRead, path):
+            self.read(ExistsRead, path, reader)
+        if replaced and place in self._made_folders:
+            for listing in (ListingRead, BuildListingRead):
+                self._forget(listing.of(name))
         reads: list[Read] = [kind.of(name) for kind in (FileRead, ExistsRead, SizeRead, LinkRead)]
         reads += [kind.of(each) for kind in (ListingRead, BuildListingRead) for each in (name, parent)]
         for read in filter(self._reads.__contains__, reads):
             self._changing(read)
+        if place not in self._written and not os.path.lexists(path):
+            self._leftovers.add(place)
         self._written.add(place)
         if replaced and not os.path.isdir(path):
             self._replaced.add(place)
@@ -194,6 +245,33 @@ class PathReads:
             path = self._reads[read]
             if path in self._written and self.places.is_state(path) and stamp(path) != taken:
                 self._forget(read)
+        for read, path in list(self._reads.items()) if self._written else ():
+            self._settle(read, path)
+        for path in filter(os.path.lexists, self._sought & self._written):
+            self._note_own_work(self._leftovers.as_left(path), path)
+
+    def _settle(self, read: Read, path: str) -> None:
+        """Keep a look at what the step went on to write from having the step run again."""
+        is_for_folder = isinstance(read, ExistsRead) and path in self._made_folders
+        if isinstance(read, ModuleListingRead):
+            if any(is_within(file, path) for file in self._written if file.endswith((".py", ".so", "-info"))):
+                self._send("changing", read, None)
+        elif read in self._by_tools or (is_for_folder and not self.places.is_outside(path)):
+            instead, seen = self._leftovers.as_left(path), self._by_tools.get(read)
+            if type(read) is ListingRead and not instead:
+                instead = self._leftovers.listing(read, path, seen)
+            is_look = isinstance(read, ExistsRead | SizeRead) or (isinstance(read, LinkRead) and not seen)
+            if instead or (is_look and path in self._replaced):
+                self._forget(read)
+                self._note_own_work(instead, path)
+
+    def _note_own_work(self, reads: Mapping[Read, str], path: str) -> None:
+        for read, value in reads.items():
+            self.note(read, path, value)
+            self._send("changing", read, None)
+
+    def _read_within(self, folder: str) -> set[str]:
+        return {path for path in self._reads.values() if is_within(path, folder)}
 
     def _changing(self, read: Read) -> None:
         # What a program looked for and then made, away from the workspace, is its cache or a temporary file.
@@ -207,6 +285,7 @@ class PathReads:
         if self._reads.pop(read, None):
             self._tentative.discard(read)
             self._incidental.pop(read, None)
+            self._by_tools.pop(read, None)
             self._send("forget", read)
             if os.path.isabs(read.name):
                 self._send("forget", self._companion(read))
@@ -242,6 +321,12 @@ def read_by_open(flags: int) -> type[PathRead] | None:
     if flags & os.O_ACCMODE == os.O_WRONLY or flags & os.O_TRUNC:
         return None
     return ExistsRead if flags & (os.O_DIRECTORY | getattr(os, "O_PATH", 0)) else FileRead
+
+
+def _is_filled_folder(path: str) -> bool:
+    with suppress(OSError):
+        return not os.path.islink(path) and bool(os.listdir(path))
+    return False
 
 
 def _steps(path: str) -> Iterator[str]:

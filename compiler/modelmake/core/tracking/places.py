@@ -11,7 +11,7 @@ from modelmake.core.base.paths import is_within
 # /dev/shm holds ordinary files.
 NOT_FILES = re.compile(r"/(proc|sys|dev(?!/shm/))/")
 _SYSTEM = re.compile(r"/(s?bin|lib\w*|etc|usr(?!/src/)|run(?!/media/)|var/(cache|run)|nix|snap)/")
-_OF_A_PYTHON = re.compile(r"/(lib(64)?/python3[.\dt]*(\.zip)?|pyvenv\.cfg)/")
+_OF_A_PYTHON = re.compile(r"/(lib(64)?/python3(\.\d+t?|\d+t?\.zip)|pyvenv\.cfg)/")
 _IN_A_PREFIX = ("bin", "etc", "include", "lib", "lib64", "libexec", "share")
 
 
@@ -32,6 +32,12 @@ class Places:
             return True
         below = path if self.is_outside(path) else path.removeprefix(self._root)
         return f"{path}/".startswith(self._environment) or bool(_OF_A_PYTHON.search(f"{below}/"))
+
+    def is_other_site(self, path: str) -> bool:
+        """Whether a path holds the packages of another Python environment than this or the system's."""
+        if not path.endswith("/site-packages") or path.startswith(self._environment):
+            return False
+        return bool(_OF_A_PYTHON.search(path)) and not (self.is_outside(path) and _SYSTEM.match(path))
 
     def is_cache(self, path: str) -> bool:
         """Whether a path is in the user's cache folder."""

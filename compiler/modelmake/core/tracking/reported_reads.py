@@ -18,6 +18,8 @@ class ReportedReads:
     """The top-level modules that were imported."""
     self_changed: set[str] = field(default_factory=set)
     """The reads of paths that the code itself went on to write."""
+    touched: set[int] = field(default_factory=set)
+    """The inodes of the files whose ctime the code itself changed."""
     ran_user_code: bool = False
 
     def receive(self, *message: Any) -> None:
@@ -36,6 +38,8 @@ class ReportedReads:
             case "changing", read, value if read in self.values and read not in self.self_changed:
                 self.self_changed.add(read)
                 self.values[read] = value or self.values[read]
+            case "touching", inode:
+                self.touched.add(inode)
             case "forget", read:
                 self.values.pop(read, None)
                 self.stamps.pop(read, None)

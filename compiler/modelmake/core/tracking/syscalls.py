@@ -1,6 +1,7 @@
 """The system calls that touch paths: their numbers, and how to decode their arguments."""
 
 import os
+import re
 import signal
 import sys
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from modelmake.core.tracking import seccomp
 from modelmake.core.tracking.seccomp import Call, Unless
 
 AT_SYMLINK_NOFOLLOW = 0x100
+RENAME_NOREPLACE = 1
 _AT_EMPTY_PATH = 0x1000
 _AT_FDCWD = -100
 # No descriptor has this number, so a call with it can carry a message from the worker to its listener.
@@ -18,6 +20,7 @@ UNHELD = -0x6D6E
 """With this as its `dir_fd`, which the kernel ignores for an absolute path, a query is not held."""
 
 _UNHELD = Unless(0, "equal", UNHELD)
+_THROUGH_PROC = re.compile(r"/(?:proc/self/cwd|(?:proc/self|dev)/fd/(\d+))/(?=.)")
 
 
 class Syscall(NamedTuple):
@@ -54,6 +57,10 @@ SYSCALLS = {
     "getdents64": Syscall(217, 61, "list", "f"),
     "chdir": Syscall(80, 49, "enter", "p"),
     "truncate": Syscall(76, 45, "write", "p"),
+    "utimensat": Syscall(280, 88, "write", "dp", (Unless(1, "equal", 0),)),
+    "chmod": Syscall(90, None, "touch", "p"),
+    "fchmodat": Syscall(268, 53, "touch", "dp"),
+    "fchmodat2": Syscall(452, 452, "touch", "dp"),
     "creat": Syscall(85, None, "replace", "p"),
     "mknod": Syscall(133, None, "create", "p"),
     "mknodat": Syscall(259, 33, "create", "dp"),
@@ -66,7 +73,7 @@ SYSCALLS = {
     "unlinkat": Syscall(263, 35, "replace", "dp"),
     "rename": Syscall(82, None, "rename", "pp"),
     "renameat": Syscall(264, 38, "rename", "dpdp"),
-    "renameat2": Syscall(316, 276, "rename", "dpdp"),
+    "renameat2": Syscall(316, 276, "rename", "dpdpn"),
     "link": Syscall(86, None, "link", "pp"),
     "linkat": Syscall(265, 37, "link", "dpdp"),
     "rt_sigaction": Syscall(13, 134, "sigaction", "_n", (Unless(0, "other_than", signal.SIGCHLD),)),
@@ -107,6 +114,8 @@ def decode(call: Call) -> tuple[Any, ...]:
                 start = _signed(argument)
             case "p":
                 path = os.fsdecode(seccomp.read_string(thread, argument))
+                if through := _THROUGH_PROC.match(path):
+                    start, path = int(through[1] or _AT_FDCWD), path[through.end() :].lstrip("/")
                 values.append(path if path.startswith("/") else os.path.join(_folder(thread, start), path))
             case "f":
                 values.append(_folder(thread, _signed(argument)))

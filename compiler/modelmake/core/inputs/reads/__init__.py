@@ -3,10 +3,10 @@
 To add a kind, subclass `Read` in one of this package's modules, and have the tracker report it.
 """
 
-from modelmake.core.inputs.reads import code, environment, files, members, metadata
+from modelmake.core.inputs.reads import code, environment, files, leftovers, members, metadata
 from modelmake.core.inputs.reads.base import KINDS, Read
 
-__all__ = ["Read", "code", "environment", "files", "members", "metadata", "parse_read"]
+__all__ = ["Read", "code", "environment", "files", "leftovers", "members", "metadata", "parse_read"]
 
 
 def parse_read(text: str) -> Read:

@@ -3,7 +3,8 @@
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from modelmake.core.base.hashing import MISSING, hash_file, hash_json, literal
@@ -92,9 +93,13 @@ class ListingRead(PathRead):
     kind = "listing"
 
     def _at(self, path: str) -> str:
+        return self.without((), path)
+
+    def without(self, names: Container[str], path: str) -> str:
+        """Its value at `path`, were these entries not there."""
         with os.scandir(path) as entries:
-            listed = [(e.name, e.is_dir(), e.is_file()) for e in entries if self._has(e)]
-        return hash_json(sorted(listed))
+            kept = [entry for entry in entries if entry.name not in names and self._has(entry)]
+        return hash_json(sorted((e.name, e.is_dir(), e.is_file(), *["link"] * e.is_symlink()) for e in kept))
 
     def _has(self, entry: "os.DirEntry[str]") -> bool:
         return entry.name != "__pycache__"
@@ -122,7 +127,11 @@ class ModuleListingRead(ListingRead):
 
     def _has(self, entry: "os.DirEntry[str]") -> bool:
         is_module = entry.name.endswith((".py", ".pyc", ".so", ".dist-info", ".egg-info"))
-        return is_module or os.path.exists(f"{entry.path}/__init__.py")
+        # A package needs no __init__.py.
+        with suppress(OSError):
+            if entry.name.isidentifier() and entry.is_dir():
+                return any(name.endswith(".py") for name in os.listdir(entry.path))
+        return is_module
 
     def describe_change(self, old: str, new: str) -> str:
         return f"the list of modules in {self.name} changed"
@@ -130,7 +139,7 @@ class ModuleListingRead(ListingRead):
     def affected_by(self, changes: ChangedPaths) -> Iterable[str]:
         entries = changes.entries(self.name).items()
         code = [path for name, path in entries if name.endswith((".py", ".pyc", ".so", "-info"))]
-        return [*changes.at(self.name), *code, *changes.matching(f"{self.name}/*/__init__.py")]
+        return [*changes.at(self.name), *code, *changes.matching(f"{self.name}/*/*.py")]
 
 
 class ContentRead(PathRead):
