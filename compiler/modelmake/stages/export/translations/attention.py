@@ -15,14 +15,18 @@ def with_masked_rows_zeroed(attention: Callable[..., Any]) -> Callable[..., Any]
     """
 
     def corrected(query: Any, key: Any, value: Any, attn_mask: Any = None, *args: Any, **kwargs: Any) -> Any:
-        result = attention(query, key, value, attn_mask, *args, **kwargs)
         if attn_mask is None:
-            return result
-        if attn_mask.dtype == ir.DataType.BOOL:
-            attends = op.ReduceMax(op.Cast(attn_mask, to=ir.DataType.FLOAT), [-1])
-            return op.Mul(result, op.Cast(attends, to=query.dtype))
-        highest = op.ReduceMax(op.Cast(attn_mask, to=ir.DataType.FLOAT), [-1])
+            return attention(query, key, value, attn_mask, *args, **kwargs)
         zero = op.Constant(value=ir.tensor(0.0, dtype=query.dtype))
-        return op.Where(op.IsInf(highest, detect_positive=0), zero, result)
+        highest = op.ReduceMax(op.Cast(attn_mask, to=ir.DataType.FLOAT), [-1])
+        if attn_mask.dtype != ir.DataType.BOOL:
+            result = attention(query, key, value, attn_mask, *args, **kwargs)
+            return op.Where(op.IsInf(highest, detect_positive=0), zero, result)
+        # Such a query may attend to everything, in a mask that all layers share. So no softmax can give NaN,
+        # and none needs the search for it that torch's translation adds for a boolean mask.
+        is_open = op.Or(attn_mask, op.Not(op.Cast(highest, to=ir.DataType.BOOL)))
+        bias = op.Where(is_open, zero, op.Constant(value=ir.tensor(query.dtype.min, dtype=query.dtype)))
+        bias.dtype, bias.shape = query.dtype, attn_mask.shape
+        return op.Mul(attention(query, key, value, bias, *args, **kwargs), op.Cast(highest, to=query.dtype))
 
     return corrected
