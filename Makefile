@@ -49,6 +49,6 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[dev,dask,executorch,hf,openvino,s3,tensorrt,tflite]"
+	$(INSTALL) ".[dev,dask,executorch,hf,openvino,peft,s3,tensorrt,tflite]"
 	$(BIN)/python -m compileall -q compiler
 	touch $@ .venv/demo.stamp

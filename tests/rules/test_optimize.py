@@ -5,6 +5,7 @@ import pytest
 from modelmake import UsageError
 from tests.stages.onnx.classifier import operators, set_up, weights
 from tests.stages.onnx.small_models import dense, floats, parse, run
+from tests.stages.tflite.tiny import save_model
 
 
 def test_constants_are_folded_nodes_fused_and_shapes_fixed(project):
@@ -29,7 +30,7 @@ def test_constants_are_folded_nodes_fused_and_shapes_fixed(project):
     assert metadata == {"v": "2", "classes": '["a", "b"]'}
 
     set_up(project, **weights(seed=9))
-    assert project.build().ran("optimize") == ["fast"]
+    assert project.build().ran("optimize") == []
     assert project.output("fast") == project.clean_build().output("fast")
 
 
@@ -107,3 +108,23 @@ def test_the_standard_domain_may_be_spelled_out(project):
     for target, error in (("fast", 1e-5), ("half", 0.05)):
         ours, theirs = (run(path, input=x)["output"] for path in (project.path(target), dense(0)))
         np.testing.assert_allclose(ours, theirs, atol=error)
+
+
+@pytest.mark.slow
+def test_attention_is_fused_for_onnx_runtime_and_can_then_be_quantized(project):
+    save_model(project / "bert", "bert")
+    project.rules("""
+        net = export("net", model="./bert")
+        quantize("small", optimize("fused", net, runtime="onnxruntime"), portable=False)
+        optimize("standard", net)
+    """)
+    project.build()
+    for target in ("fused", "small"):
+        kinds = project.manifest(target)["operators"]
+        assert (kinds["com.microsoft::MultiHeadAttention"], "Softmax" in kinds) == (2, False)
+    assert project.manifest("standard")["opsets"].keys() == {"ai.onnx"}
+    # The second text is all padding, and eager attention gives zeros for it.
+    ids, mask = np.array([[2, 5, 3, 0]] * 2), np.array([[1, 1, 1, 0], [0] * 4])
+    feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
+    ours, theirs = (run(project.path(name), **feeds)["last_hidden_state"] for name in ("fused", "net"))
+    np.testing.assert_allclose(ours, theirs, atol=1e-5, equal_nan=False)

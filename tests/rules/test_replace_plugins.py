@@ -191,3 +191,14 @@ def test_bad_declarations(project, arguments, message):
     with pytest.raises(UsageError) as raised:
         project.build()
     assert message in str(raised.value)
+
+
+def test_the_model_without_plugins_follows_through_other_rules(project):
+    project.write("plugins/gate/pattern.py", gate())
+    fast = 'optimize("fast", convert("newer", prefix("named", "fused", "p-"), opset=21))'
+    project.rules(f'{RULE}quantize("small", {fast}, mode="fp16")')
+    # Only the model without plugins can be run to measure its values.
+    assert not any("only the constants were checked" in text for text in project.build().warnings["small"])
+    project.edit("rules/main.py", '"fused", "p-"', '"copy.onnx", "p-"')
+    project.write("copy.onnx", project.path("fused").read_bytes())
+    assert any("only the constants were checked" in text for text in project.build().warnings["small"])

@@ -41,8 +41,6 @@ def convert(
         args = ConvertArgs(graph=model.graph.arg, opset=opset, ir_version=ir_version)
         action = rule.action("convert", args, preload=preload.ONNX, memory=Memory(150 << 20))
         reference = model_reference(model)
-        return onnx_artifact(
-            rule, action["graph"], model.weights, reference, samples=model.samples, metadata=model.metadata
-        )
+        return onnx_artifact(rule, action["graph"], model.weights, reference, inherited=model.inherited)
 
     return rule.declare(plan)

@@ -67,18 +67,15 @@ def replace_plugins(
                 libraries=kernels,
             )
 
-        artifact = onnx_artifact(
+        return onnx_artifact(
             rule,
             action["graph"],
             model.weights,
             model_reference(model, kernels),
-            samples=model.samples,
-            metadata=model.metadata,
+            inherited=replace(model.inherited, without_plugins=model.runnable),
             extras=action["config"],
             under_test=under_test,
         )
-        assert artifact.onnx
-        return replace(artifact, onnx=replace(artifact.onnx, without_plugins=model.without_plugins or model))
 
     return rule.declare(plan)
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from modelmake.core.graph.action import StageArgs
 from modelmake.core.store.bundle import Bundle
-from modelmake.stage_args.export import Call, ModelSource
+from modelmake.stage_args.refit import TorchInput
 from modelmake.stage_args.verify import FullCheckArgs, NativeUnderTest, QualityLimits
 
 TENSORRT_PACKAGES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
@@ -29,8 +29,7 @@ class ExecuTorchArgs(EngineArgs):
 
     stage = "modelmake.stages.engines.executorch:run"
 
-    model: ModelSource
-    call: Call
+    source: TorchInput
 
 
 class OnnxEngineArgs(EngineArgs):

@@ -41,6 +41,10 @@ class ArchitectureArgs(StageArgs):
     folder: Path | Bundle
     label: str
     trust_remote_code: bool
+    adapter: Bundle | None = None
+    """What an adapter needs its base model to be like."""
+    adapter_folder: Path | None = None
+    """Its tokenizer and preprocessor files take the place of the model's."""
 
 
 class SampleSignatureArgs(StageArgs):
@@ -64,7 +68,20 @@ class Checkpoint(StageArgs):
     """Whether `weights_key` has picked a part already."""
 
 
-class CodeSource(StageArgs):
+class Adapter(StageArgs):
+    """A LoRA adapter for PEFT to load."""
+
+    config: Bundle
+    tensors: Bundle
+    label: str
+    is_merged: bool = True
+
+
+class _Source(StageArgs):
+    adapter: Adapter | None = None
+
+
+class CodeSource(_Source):
     """A model that the user's code makes."""
 
     code: str
@@ -73,7 +90,7 @@ class CodeSource(StageArgs):
     checkpoint: Checkpoint | None = None
 
 
-class FileSource(StageArgs):
+class FileSource(_Source):
     """A model that is saved whole: a `.pt2`, TorchScript or pickle file."""
 
     file: Path
@@ -82,7 +99,7 @@ class FileSource(StageArgs):
     checkpoint: Checkpoint | None = None
 
 
-class PretrainedSource(StageArgs):
+class PretrainedSource(_Source):
     """A transformers model."""
 
     architecture: Bundle

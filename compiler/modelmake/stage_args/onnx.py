@@ -54,13 +54,15 @@ class ConvertArgs(StageArgs):
 
 
 class OptimizeArgs(StageArgs):
-    """Folds constants and fuses nodes. `model` is the slot `graph`, linked."""
+    """Folds constants and fuses nodes in a slot graph, and gives recipes for its new weights."""
 
-    stage = "modelmake.stages.onnx.optimize:run"
+    stage = "modelmake.stages.optimize.stage:run"
 
-    model: Bundle
     graph: Bundle
+    table: int
+    """The position that the table of derived weights will have."""
     shapes: FixedShapes
+    runtime: str | None = None
 
 
 class LinkArgs(StageArgs):

@@ -5,19 +5,36 @@ from typing import Literal, TypeAlias
 
 from modelmake.core.graph.action import StageArgs
 from modelmake.core.store.bundle import Bundle
+from modelmake.stage_args.onnx import WeightTable
 from modelmake.stage_args.verify import FullCheckArgs, StoredReference
 
-QuantizeMode: TypeAlias = Literal["fp16", "int8-dynamic", "int8"]
+QuantizeMode: TypeAlias = Literal["fp16", "int8-dynamic", "int8", "int8-weights", "int4"]
+CalibrationMethod: TypeAlias = Literal["minmax", "percentile"]
+
+WEIGHT_BITS = {"int8-weights": 8, "int4": 4}
+"""The modes that round only the weights, and the bits that they keep."""
+
+
+class Scheme(StageArgs):
+    """How a model is quantized. The fields are keywords of `quantize`."""
+
+    mode: QuantizeMode
+    per_channel: bool = True
+    portable: bool = True
+    block_size: int = 32
+    symmetric: bool = False
 
 
 class FoldArgs(StageArgs):
-    """Folds a model's constants and names its nodes, ahead of quantization."""
+    """Folds a graph's constants and names its nodes, ahead of quantization."""
 
     stage = "modelmake.stages.quantize.fold:run"
 
-    model: Bundle
     graph: Bundle
-    mode: QuantizeMode
+    table: int
+    """The position of the table of derived weights."""
+    opset_for_integers: int | None = None
+    """The opset that a quantizer needs. With it, linear layers also get the form that quantizers take."""
 
 
 class CalibrateArgs(StageArgs):
@@ -28,6 +45,7 @@ class CalibrateArgs(StageArgs):
     model: Bundle
     graph: Bundle
     samples: Bundle
+    method: CalibrationMethod = "minmax"
 
 
 class AnalyzeFloat16Args(StageArgs):
@@ -44,25 +62,50 @@ class AnalyzeFloat16Args(StageArgs):
     calibration: Bundle | None = None
 
 
-class NarrowArgs(StageArgs):
-    """Rewrites a folded model in float16 or in 8-bit integers."""
+class QuantizeArgs(StageArgs):
+    """The arguments that every quantizer of a folded `graph` takes."""
+
+    graph: Bundle
+    layers: Bundle
+    scheme: Scheme
+    exclude: Sequence[str] = ()
+    parts: Mapping[str, str] | None = None
+    """The names of the merged parts that `exclude` refers to, by position."""
+    also_excluded: Bundle | None = None
+    """The nodes that `auto_exclude` has found."""
+
+
+class NarrowArgs(QuantizeArgs):
+    """Rewrites the graph in any mode but "int8", and adds to the `recipes` of its folding."""
 
     stage = "modelmake.stages.quantize.narrow:run"
 
-    model: Bundle
-    graph: Bundle
-    layers: Bundle
-    mode: QuantizeMode
-    per_channel: bool
-    exclude: Sequence[str]
-    parts: Mapping[str, str] | None = None
-    """The names of the merged parts that `exclude` refers to, by position."""
-    ranges: Bundle | None = None
-    """For "int8", the output of calibration."""
+    recipes: Bundle
     kept: Bundle | None = None
     """For "fp16", the nodes that stay in float32."""
     must_change: bool = True
     """Fail if the model has nothing to convert."""
+
+
+class StaticInt8Args(QuantizeArgs):
+    """Rewrites the model for "int8", with the `ranges` that calibration has found."""
+
+    stage = "modelmake.stages.quantize.static:run"
+
+    model: Bundle
+    ranges: Bundle
+
+
+class AutoExcludeArgs(StageArgs):
+    """Finds few layers to leave in float32, such that the result of `quantizing` passes `check`."""
+
+    stage = "modelmake.stages.quantize.auto_exclude:run"
+
+    quantizing: QuantizeArgs
+    weights: Sequence[WeightTable]
+    """Those of the model before its folding."""
+    check: FullCheckArgs
+    """Each trial takes the place of its artifact's model and graph."""
 
 
 class UnquantizedReference(StoredReference):
@@ -82,6 +125,12 @@ class QuantizedCheckArgs(FullCheckArgs):
     stage = "modelmake.stages.quantize.verify:run"
 
     reference: UnquantizedReference
+
+
+class WeightOnlyCheckArgs(QuantizedCheckArgs):
+    """Holds a weight-only model to its limits, and compares it with its source on rounded weights."""
+
+    stage = "modelmake.stages.quantize.verify:run_weight_only"
 
 
 class Float16EngineReference(UnquantizedReference):

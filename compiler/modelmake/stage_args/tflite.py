@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 
 from modelmake.core.graph.action import StageArgs
 from modelmake.core.store.bundle import Bundle
-from modelmake.stage_args.export import Call, ModelSource
 from modelmake.stage_args.onnx import FixedShapes
+from modelmake.stage_args.refit import TorchInput
 from modelmake.stage_args.verify import FullCheckArgs, NativeUnderTest, Reference, StoredReference
 
 TfliteMode: TypeAlias = Literal["fp16", "int8-dynamic", "int8", "int8x16"]
@@ -36,8 +36,7 @@ class FromTorchArgs(StageArgs):
 
     stage = "modelmake.stages.tflite.from_torch:run"
 
-    model: ModelSource
-    call: Call
+    source: TorchInput
     inputs: InputSettings
 
 
@@ -83,15 +82,6 @@ class TfliteQuantizeArgs(StageArgs):
     fallback_to_float: bool
     inputs_dtype: str | None
     outputs_dtype: str | None
-
-
-class CompanionsArgs(StageArgs):
-    """Puts a transformers model's config and preprocessor files beside its TFLite file."""
-
-    stage = "modelmake.stages.tflite.companions:run"
-
-    model: Bundle
-    companions: Bundle
 
 
 class TfliteUnderTest(NativeUnderTest):

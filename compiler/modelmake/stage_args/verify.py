@@ -7,6 +7,9 @@ from typing import ClassVar
 from modelmake.core.graph.action import StageArgs
 from modelmake.core.store.bundle import Bundle
 
+MIN_COSINE = 0.99
+"""The default of `min_cosine`."""
+
 
 class Reference(StageArgs):
     """The source that an artifact is compared with."""
@@ -45,6 +48,8 @@ class OnnxUnderTest(ModelUnderTest):
     loader = "modelmake.stages.verify.onnx_artifact:OnnxArtifact"
 
     graph: Bundle
+    may_overflow: bool = False
+    """Its integers overflow on some processors. There the check has slower kernels stand in."""
 
 
 class NativeUnderTest(ModelUnderTest):

@@ -1,10 +1,10 @@
-"""The only module that uses private names of torch and transformers, which any release may change.
+"""The only module that uses private names of torch and the libraries on it, which a release may change.
 
 Each name is looked up when it is needed, so a missing one stops only its own feature. A function that
 correctness depends on then raises `UnsupportedLibrary`, and one that only improves a message does without.
 A hook that could stop working silently checks that it was called.
 
-Importing this module imports neither library.
+Importing this module imports none of them.
 """
 
 import importlib
@@ -22,6 +22,7 @@ _TRACING = "tracing a model"
 _TRANSLATING = "translating operators to ONNX"
 _GUARDS = "finding what a model assumes about its dynamic dimensions"
 _RELINKING = "linking new weights without a new trace"
+_REFITTING = "making a template to refit"
 _WEIGHT_VALUES = "tracing a model whose Python code reads a weight's value"
 _LOOPS = "translating an operator that needs an ONNX Loop"
 
@@ -223,6 +224,13 @@ def uncompiled(module: Any) -> Any:
 def replace_tensors(module: object, change: Callable[[Any], Any]) -> None:
     """Replace each parameter and buffer of a module with `change(tensor)`."""
     _attribute(module, "_apply", "casting a model with dtype=")(change)
+
+
+def with_tensors(module: Any, tensors: Mapping[str, Any]) -> AbstractContextManager[None]:
+    """Have a module hold other tensors as these parameters and buffers, in the block."""
+    swap = _find("torch.nn.utils.stateless", "_reparametrize_module", _REFITTING)
+    context: AbstractContextManager[None] = swap(module, dict(tensors))
+    return context
 
 
 def has_own_loading_code(module: Any) -> bool:
@@ -440,3 +448,25 @@ def preload_checkpoint_conversions() -> None:
 def classes_by_config(auto_class: object) -> Any:
     """The mapping from a config's class to the model classes that an `AutoModel…` class picks among."""
     return _attribute(auto_class, "_model_mapping", "choosing a model's class for task=", "transformers")
+
+
+# litert-torch
+
+
+def litert_weights_from(first: int) -> AbstractContextManager[Any]:
+    """Have litert-torch choose layouts as if the inputs from `first` on were constants, free to transpose."""
+    passes = "litert_torch._convert.fx_passes"
+    owner = _find(passes, "OptimizeLayoutTransposesPass", _REFITTING)
+    mark = _find(f"{passes}.optimize_layout_transposes_pass.layout_mark", "mark_as_const_node", _REFITTING)
+    plain = _attribute(owner, "mark_const_nodes", _REFITTING, "litert_torch")
+
+    def mark_const_nodes(self: object, program: Any) -> None:
+        weights = set(program.graph_signature.user_inputs[first:])
+        for node in program.graph.find_nodes(op="placeholder"):
+            if node.name in weights:
+                mark(node)
+        plain(self, program)
+
+    from unittest.mock import patch
+
+    return patch.object(owner, "mark_const_nodes", mark_const_nodes)

@@ -11,6 +11,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.runtime import CannotRunHere
 from modelmake.stage_args.engines import ExecuTorchArgs
 from modelmake.stage_args.export import Call, CodeSource
+from modelmake.stage_args.refit import TorchInput
 from tests.stages.export.exports import Exports
 from tests.stages.onnx.small_models import floats
 
@@ -77,7 +78,10 @@ def lower(job, tmp_path, monkeypatch):
         call = Call(inputs=[{"place": [name], "dtype": "float32", "dims": ["n", 4]} for name in inputs])
         ranges = {"n": [1, None, 9]} if ranges is None else ranges
         outputs = executorch.run(
-            job, ExecuTorchArgs(model=CodeSource(code="net.py:Net"), call=call, ranges=ranges, system="")
+            job,
+            ExecuTorchArgs(
+                source=TorchInput(model=CodeSource(code="net.py:Net"), call=call), ranges=ranges, system=""
+            ),
         )
         job.store.extract(outputs["model"].files, tmp_path / "out")
         return tmp_path / "out"

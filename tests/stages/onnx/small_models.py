@@ -7,8 +7,10 @@ import onnxruntime
 from modelmake.rules.merge.wiring import Wiring
 from modelmake.stage_args.merge import MergeArgs
 from modelmake.stage_args.onnx import ImportArgs, LinkArgs, WeightTable
+from modelmake.stage_args.recipes import DeriveArgs, RecipeKeysArgs
 from modelmake.stages import merge
 from modelmake.stages.onnx import link, split
+from modelmake.stages.recipes import derive, keys
 
 
 def parse(text, opset=18, ir_version=9, domains=None, **weights):
@@ -51,6 +53,13 @@ def import_file(job, path):
 def import_model(job, model):
     onnx.save(model, job.scratch / "part.onnx")
     return import_file(job, job.scratch / "part.onnx")
+
+
+def derived(job, recipes, tables):
+    """`tables`, and after them the one that `recipes` computes."""
+    args = {"recipes": recipes, "weights": [WeightTable(slots=table) for table in tables]}
+    named = keys.run(job, RecipeKeysArgs(**args))
+    return [*tables, derive.run(job, DeriveArgs(**args, **named))["slots"]]
 
 
 def linked(job, graph, tables):

@@ -58,3 +58,21 @@ def test_a_damaged_tensor_is_noticed(job):
     job.store.path("blobs", blob.hash).write_bytes(bytes(blob.size))
     with pytest.raises(DamageError):
         in_place(job, model)
+
+
+def test_a_large_weight_is_not_transposed_in_each_run(job):
+    w, x = floats(1024, 1024), floats(2, 1024, seed=1)
+    text = """g (float[2,1024] x) => (float[2,1024] y, float[1024,1024] u) {
+        t = Transpose(w)\n h = MatMul(x, t)\n u = Transpose(w)\n y = MatMul(h, u) }"""
+    parts = import_model(job, parse(text, w=w))
+    linking = LinkArgs(
+        graph=parts["graph"],
+        weights=[WeightTable(slots=parts["slots"])],
+        external_data=True,
+        metadata={},
+        extras=None,
+    )
+    path = in_place(job, link.run(job, linking)["model"])
+    kinds = [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]
+    assert kinds == ["FusedMatMul", "Transpose", "FusedMatMul"]
+    np.testing.assert_allclose(run(path, x=x)["y"], x @ w.T @ w.T, atol=0.02)

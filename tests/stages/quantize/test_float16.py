@@ -7,14 +7,14 @@ from onnx.reference import ReferenceEvaluator
 
 from modelmake.core.store.bundle import Bundle
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
-from modelmake.stage_args.quantize import AnalyzeFloat16Args, FoldArgs, NarrowArgs
+from modelmake.stage_args.quantize import AnalyzeFloat16Args, FoldArgs, NarrowArgs, Scheme
 from modelmake.stage_args.samples import FileSamples, SamplesArgs
 from modelmake.stages import samples as samples_stage
 from modelmake.stages.onnx import link
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes
 from modelmake.stages.quantize import fold, narrow
 from modelmake.stages.quantize.float16 import analyze
-from tests.stages.onnx.small_models import floats, import_model, linked, parse, run
+from tests.stages.onnx.small_models import derived, floats, import_model, linked, parse, run
 
 HALF = onnx.TensorProto.FLOAT16
 X, W, V = floats(8, 32), floats(32, 32, seed=1) / 6, floats(32, 32, seed=2) / 6
@@ -30,15 +30,16 @@ def model_of(body, head=PLAIN, opset=17, domains=None, functions="", **constants
     return parse(f"{head} {{ {body} }}\n{functions}", opset, domains=domains, **constants)
 
 
-def as_files(job, parts):
-    args = {"graph": parts["graph"], "weights": [WeightTable(slots=parts["slots"])], "metadata": {}}
-    return {"graph": parts["graph"], **link.run(job, LinkArgs(**args, external_data=True, extras=None))}
+def as_files(job, graph, tables):
+    args = {"graph": graph, "weights": [WeightTable(slots=table) for table in tables], "metadata": {}}
+    return {"graph": graph, **link.run(job, LinkArgs(**args, external_data=True, extras=None))}
 
 
 def narrowed(job, model, *samples, exclude=(), kept=None):
     """The model in float16. With `kept`, those nodes stay in float32 in place of the ones that are found."""
-    folding = fold.run(job, FoldArgs(**as_files(job, import_model(job, model)), mode="fp16"))
-    folded, data = as_files(job, folding), None
+    source = import_model(job, model)
+    folding = fold.run(job, FoldArgs(graph=source["graph"], table=1))
+    folded, data = as_files(job, folding["graph"], derived(job, folding["recipes"], [source["slots"]])), None
     if samples:
         paths = [job.scratch / f"{index}.npz" for index in range(len(samples))]
         for path, sample in zip(paths, samples, strict=True):
@@ -50,9 +51,8 @@ def narrowed(job, model, *samples, exclude=(), kept=None):
         AnalyzeFloat16Args(**folded, without_plugins=None, samples=data, inherited=False, calibration=None),
     )
     chosen = found["kept"] if kept is None else Bundle(data={analyze.FLOAT32_NODES: {"": kept}})
-    settings = {"mode": "fp16", "per_channel": False, "exclude": exclude, "ranges": None}
-    result = narrow.run(job, NarrowArgs(**folded, layers=folding["layers"], kept=chosen, **settings))
-    return linked(job, result["graph"], [result["slots"]])
+    result = narrow.run(job, NarrowArgs(**folding, scheme=Scheme(mode="fp16"), kept=chosen, exclude=exclude))
+    return linked(job, result["graph"], derived(job, result["recipes"], [source["slots"]]))
 
 
 def error(model, source, **feeds):

@@ -125,6 +125,7 @@ DAMAGING = """
     from modelmake.rules.base.rule import Rule
     from modelmake.rules.inputs.onnx_source import import_file
     from modelmake.rules.keywords.options import OnnxOptions
+    from modelmake.stage_args.quantize import Scheme
     from modelmake.stage_args.verify import QualityLimits
 
     quantize("sound", "net.onnx", mode={mode!r}, calibration="x.npz")
@@ -132,7 +133,8 @@ DAMAGING = """
 
     def plan():
         source, damaged = (import_file(rule, "file", name) for name in ("net.onnx", "damaged.onnx"))
-        narrowed = Narrowed(damaged.graph, *damaged.weights, fold(rule, source, {mode!r}), None)
+        folded = fold(rule, source, {mode!r})
+        narrowed = Narrowed(Scheme(mode={mode!r}), damaged.graph, damaged.weights, folded)
         return quantized_artifact(rule, source, narrowed, QualityGate(QualityLimits({limits}), None))
 
     rule.declare(plan)

@@ -52,6 +52,7 @@ def dry_run(build: Build, *, inspect: bool = False, after_fault: bool = False) -
         is_ready = all(source in lookup.resolved for source in action.upstream)
         if inspect and action.inspects and is_ready and lookup.last_results.last(action):
             build.run_action(action)
+            build.lookup.find(needs)
     lookup, statuses, plans = build.lookup, build.statuses, {}
     lookup.find(needs)
     statuses.note_used(actions)

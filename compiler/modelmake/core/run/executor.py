@@ -109,16 +109,16 @@ class Executor:
         taken = [(output, leaf) for leaf in action.leaves.values() if (output := output_of(leaf))]
         for output, leaf in taken:
             lookup.fetch(output, leaf.member if isinstance(leaf, Extracted) else "")
-        outcome = self.run_here(action, lookup.resolver)
+        outcome = self.run_here(action, lookup.resolver, is_forced=action in lookup.forced)
         if outcome.damaged and lookup.snapshot.context.remote:
             # Given one file of an output, a stage may turn out to need the files beside it.
             for output, _ in taken:
                 lookup.fetch(output)
-            outcome = self.run_here(action, lookup.resolver)
+            outcome = self.run_here(action, lookup.resolver, is_forced=action in lookup.forced)
         self.priorities.ran(action, lookup, failed=outcome.outputs is None)
         return outcome
 
-    def run_here(self, action: Action, resolver: InputResolver) -> Outcome:
+    def run_here(self, action: Action, resolver: InputResolver, *, is_forced: bool = False) -> Outcome:
         """Run an action whose inputs are all in the store."""
         context, folder = resolver.snapshot.context, self._scratch.new()
         remove(log_folder := context.log_folder(action.target) / action.label)
@@ -137,6 +137,7 @@ class Executor:
             threads=_threads(size) if action.memory.per_input_byte else None,
             low_priority=bool(action.memory.per_input_byte) and self.pool.is_importing(),
             contract=action.args.contract,
+            is_forced=is_forced,
         )
 
         def tell(kind: str, text: str) -> None:

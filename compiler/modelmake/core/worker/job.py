@@ -36,6 +36,11 @@ class Job:
         """A folder for all the actions of a build. Reads there are not tracked, so it may only save time."""
         return self.scratch.parent / "shared"
 
+    @property
+    def is_forced(self) -> bool:
+        """Whether `--force` has asked for this run. A stage with a cache of its own then ignores that."""
+        return False
+
     def progress(self, text: str) -> None:
         """Say in a few words what the stage is doing now."""
 

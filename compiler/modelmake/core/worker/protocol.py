@@ -50,6 +50,7 @@ class WorkRequest:
     """Whether to lower its priority, because other actions wait for a fork server that is importing."""
     contract: int | None = None
     """The stage's contract, as it is in the key."""
+    is_forced: bool = False
 
 
 def encode_request(request: WorkRequest | str) -> bytes:

@@ -54,6 +54,10 @@ class _TrackedJob(Job):
     def shared(self) -> Path:
         return self.scratch.parent.parent / "shared"
 
+    @property
+    def is_forced(self) -> bool:
+        return self.request.is_forced
+
     def progress(self, text: str) -> None:
         self.channel.send("progress", text)
 

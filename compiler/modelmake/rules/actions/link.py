@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from modelmake.core.graph.action import Action, Memory, Output, StageArgs, optional_arg
 from modelmake.rules.base import preload
-from modelmake.rules.base.models import Weights
+from modelmake.rules.base.models import OnnxModel, Weights
 from modelmake.rules.base.rule import Rule
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
 
@@ -32,6 +32,11 @@ def link(
 def link_without_metadata(rule: Rule, graph: Output, weights: Sequence[Weights]) -> Output:
     """Link a model as the input of another stage, which then does not rerun when the metadata changes."""
     return link(rule, graph, weights, external_data=True)
+
+
+def linked_model(rule: Rule, graph: Output, weights: Sequence[Weights]) -> OnnxModel:
+    """A model that is only another stage's input, and is never published."""
+    return OnnxModel(graph, tuple(weights), link_without_metadata(rule, graph, weights))
 
 
 def weight_tables(weights: Sequence[Weights]) -> list[WeightTable]:

@@ -2,14 +2,18 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from modelmake.core.graph.action import Output
+from modelmake.rules.actions.companions import with_companions
 from modelmake.rules.actions.link import link
 from modelmake.rules.actions.verify import QualityGate, ReferenceInput, checks
-from modelmake.rules.base.models import OnnxModel, Weights
+from modelmake.rules.base.models import Inherited, OnnxModel, Weights
 from modelmake.rules.base.rule import Artifact, Rule
 from modelmake.rules.inputs.samples import own_samples
 from modelmake.stage_args.verify import FullCheckArgs, ModelUnderTest, OnnxUnderTest
+
+_NOTHING = Inherited()
 
 
 def onnx_artifact(
@@ -18,8 +22,7 @@ def onnx_artifact(
     weights: Sequence[Weights],
     reference: ReferenceInput,
     *,
-    samples: Output | None = None,
-    metadata: Mapping[str, str] | None = None,
+    inherited: Inherited = _NOTHING,
     extras: Output | None = None,
     gate: QualityGate | None = None,
     under_test: Callable[[Output], ModelUnderTest] | None = None,
@@ -28,23 +31,22 @@ def onnx_artifact(
     """Declare the actions that link and verify a model.
 
     Args:
-        samples: The source's samples. The rule's own keyword replaces them.
-        metadata: The source's metadata. The rule's own keyword adds to it.
+        inherited: What the source hands on. The rule's `samples` replace its own, and `metadata` adds to it.
         under_test: Describes the linked model to the checks, if it is more than a plain ONNX model.
         full_check: The arguments of the "full" stage, for a model that has a stage of its own.
     """
-    metadata = {**(metadata or {}), **_metadata(rule)}
+    samples, metadata = inherited.samples, {**inherited.metadata, **_metadata(rule)}
     external_data = rule.expect("external_data", rule.options.get("external_data"), bool, "True or False")
     linked = link(rule, graph, weights, metadata=metadata, external_data=external_data, extras=extras)
-    own = own_samples(rule)
+    own = own_samples(rule, graph)
     # Calibration data is real data too, so an engine of a quantized model is checked on it.
     real = own or samples or (gate.calibration if gate else None)
-    model = OnnxModel(graph, tuple(weights), linked, real, metadata)
+    model = OnnxModel(graph, tuple(weights), linked, replace(inherited, samples=real, metadata=metadata))
     artifact = under_test(linked) if under_test else OnnxUnderTest(model=linked.arg, graph=graph.arg)
     reports = checks(
         rule, artifact, reference, samples=own or samples, inherited=not own, gate=gate, full_check=full_check
     )
-    return Artifact(linked, reports, model, is_model=True)
+    return Artifact(with_companions(rule, linked, inherited.companions), reports, model, is_model=True)
 
 
 def _metadata(rule: Rule) -> dict[str, str]:

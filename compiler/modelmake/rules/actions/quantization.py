@@ -1,124 +1,172 @@
 """Declares the actions that quantize an ONNX model, or convert it to float16."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from modelmake.core.base.frozen import frozen
-from modelmake.core.graph.action import Output, optional_arg
-from modelmake.rules.actions.link import action_on_weights, link_without_metadata
+from modelmake.core.graph.action import Action, Memory, Output, StageArgs, optional_arg
+from modelmake.rules.actions.derive import derive
+from modelmake.rules.actions.link import action_on_weights, linked_model, weight_tables
 from modelmake.rules.actions.onnx_artifact import onnx_artifact
 from modelmake.rules.actions.part_names import named_parts, part_labels
-from modelmake.rules.actions.verify import QualityGate, ReferenceInput
+from modelmake.rules.actions.verify import QualityGate, ReferenceInput, full_check_args
+from modelmake.rules.base import preload
 from modelmake.rules.base.models import OnnxModel, Weights
 from modelmake.rules.base.rule import Artifact, Rule
 from modelmake.rules.inputs.samples import own_samples
 from modelmake.stage_args.quantize import (
+    WEIGHT_BITS,
     AnalyzeFloat16Args,
+    AutoExcludeArgs,
     CalibrateArgs,
+    CalibrationMethod,
     FoldArgs,
     NarrowArgs,
+    QuantizeArgs,
     QuantizedCheckArgs,
     QuantizeMode,
+    Scheme,
+    StaticInt8Args,
     UnquantizedReference,
+    WeightOnlyCheckArgs,
 )
+from modelmake.stage_args.verify import OnnxUnderTest
+
+# DynamicQuantizeLinear came with 11, and a scale for each channel with 13.
+_LOWEST_OPSET = {"int8-dynamic": 11, "int4": 11, "int8": 13, "int8-weights": 13}
 
 
 @frozen
 class Folded:
     """A model with its constants folded, and a name for each node."""
 
-    graph: Output
-    weights: Weights
-    linked: Output
+    model: OnnxModel
+    recipes: Output
     layers: Output
 
 
 @frozen
 class Narrowed:
-    """A model in float16 or in 8-bit integers."""
+    """A model in float16 or in integers."""
 
+    scheme: Scheme
     graph: Output
-    weights: Weights
+    weights: Sequence[Weights]
     folded: Folded
-    kept: Output | None
-    """For "fp16", the nodes that stay in float32."""
+    kept: Output | None = None
+    """The layers that have been found to need float32, as the manifest lists them."""
 
 
 def narrow(
     rule: Rule,
     model: OnnxModel,
-    mode: QuantizeMode,
+    scheme: Scheme,
     *,
-    per_channel: bool = False,
     exclude: Sequence[str] = (),
     calibration: Output | None = None,
+    method: CalibrationMethod = "minmax",
+    until: QualityGate | None = None,
     must_change: bool = True,
 ) -> Narrowed:
-    """Declare the actions that fold `model`, calibrate it and rewrite it in the type of `mode`."""
-    folded = fold(rule, model, mode)
-    ranges = kept = None
-    if mode == "int8":
+    """Declare the actions that fold `model`, calibrate it and rewrite it in the type of `scheme`.
+
+    Args:
+        until: Leave further layers in float32, until the result passes this gate.
+        must_change: Fail if the model has nothing to convert.
+    """
+    folded = fold(rule, model, scheme.mode)
+    graph, linked, layers = folded.model.graph.arg, folded.model.linked.arg, folded.layers.arg
+    kept = analyze_float16(rule, model, folded, calibration) if scheme.mode == "fp16" else None
+    args: QuantizeArgs
+    if scheme.mode == "int8":
         assert calibration
-        measuring = CalibrateArgs(model=folded.linked.arg, graph=folded.graph.arg, samples=calibration.arg)
+        measuring = CalibrateArgs(model=linked, graph=graph, samples=calibration.arg, method=method)
         ranges = action_on_weights(rule, "calibrate", measuring)["ranges"]
-    elif mode == "fp16":
-        kept = analyze_float16(rule, model, folded, calibration)
-    args = NarrowArgs(
-        model=folded.linked.arg,
-        graph=folded.graph.arg,
-        layers=folded.layers.arg,
-        mode=mode,
-        per_channel=per_channel,
-        exclude=exclude,
-        parts=named_parts(model.graph, exclude) or None,
-        ranges=optional_arg(ranges),
-        kept=optional_arg(kept),
-        must_change=must_change,
-    )
-    action = action_on_weights(rule, "quantize", args)
-    return Narrowed(action["graph"], Weights(action["slots"]), folded, kept)
+        args = StaticInt8Args(graph=graph, layers=layers, scheme=scheme, model=linked, ranges=ranges.arg)
+    else:
+        args = NarrowArgs(graph=graph, layers=layers, scheme=scheme, recipes=folded.recipes.arg)
+        args = args.replace(kept=optional_arg(kept), must_change=must_change)
+    args = args.replace(exclude=exclude, parts=named_parts(model.graph, exclude) or None)
+    if until:
+        search = _search_exclusions(rule, model, folded, args, until)
+        args, kept = args.replace(also_excluded=search["nodes"].arg), search["layers"]
+    if scheme.mode == "int8":
+        action = action_on_weights(rule, "quantize", args)
+        return Narrowed(scheme, action["graph"], [Weights(action["slots"])], folded, kept)
+    action = _graph_action(rule, "quantize", args)
+    return Narrowed(scheme, action["graph"], derive(rule, action["recipes"], model.weights), folded, kept)
 
 
 def quantized_artifact(rule: Rule, model: OnnxModel, narrowed: Narrowed, gate: QualityGate) -> Artifact:
     """Declare the actions that link the `narrowed` form of `model`, and check it."""
-    reference = UnquantizedReference(
-        model=model.linked.arg,
-        folded=narrowed.folded.linked.arg,
-        layers=narrowed.folded.layers.arg,
-        parts=part_labels(model.graph),
-    )
+    scheme, graph = narrowed.scheme, narrowed.graph
     return onnx_artifact(
         rule,
-        narrowed.graph,
-        [narrowed.weights],
-        ReferenceInput(reference),
-        samples=model.samples,
-        metadata=model.metadata,
+        graph,
+        narrowed.weights,
+        _reference(model, narrowed.folded),
+        inherited=replace(model.inherited, is_quantized_since=model.runnable is not model),
         extras=narrowed.kept,
         gate=gate,
-        full_check=QuantizedCheckArgs,
+        under_test=lambda linked: _under_test(linked, graph, scheme),
+        full_check=WeightOnlyCheckArgs if scheme.mode in WEIGHT_BITS else QuantizedCheckArgs,
     )
 
 
 def fold(rule: Rule, model: OnnxModel, mode: QuantizeMode) -> Folded:
     """Declare the actions that fold the constants of `model`, and link the result."""
-    linked = link_without_metadata(rule, model.graph, model.weights)
-    action = action_on_weights(rule, "fold", FoldArgs(model=linked.arg, graph=model.graph.arg, mode=mode))
-    graph, weights = action["graph"], Weights(action["slots"])
-    return Folded(graph, weights, link_without_metadata(rule, graph, [weights]), action["layers"])
+    args = FoldArgs(
+        graph=model.graph.arg, table=len(model.weights), opset_for_integers=_LOWEST_OPSET.get(mode)
+    )
+    action = _graph_action(rule, "fold", args)
+    weights = derive(rule, action["recipes"], model.weights)
+    return Folded(linked_model(rule, action["graph"], weights), action["recipes"], action["layers"])
 
 
 def analyze_float16(
     rule: Rule, model: OnnxModel, folded: Folded, calibration: Output | None = None
 ) -> Output:
     """Declare the search for the nodes of the `folded` model that must stay in float32."""
-    own = own_samples(rule)
-    without_plugins = fold(rule, model.without_plugins, "fp16").linked if model.without_plugins else None
+    own, samples = own_samples(rule, model.graph), model.inherited.samples
+    without_plugins = None if model.runnable is model else fold(rule, model.runnable, "fp16").model.linked
     args = AnalyzeFloat16Args(
-        model=folded.linked.arg,
-        graph=folded.graph.arg,
+        model=folded.model.linked.arg,
+        graph=folded.model.graph.arg,
         without_plugins=optional_arg(without_plugins),
-        samples=optional_arg(own or model.samples),
-        inherited=bool(model.samples and not own),
+        samples=optional_arg(own or samples),
+        inherited=bool(samples and not own),
         calibration=optional_arg(calibration),
     )
     return action_on_weights(rule, "calibrate", args)["kept"]
+
+
+def _search_exclusions(
+    rule: Rule, model: OnnxModel, folded: Folded, quantizing: QuantizeArgs, gate: QualityGate
+) -> Action:
+    own = own_samples(rule, model.graph)
+    if not (samples := own or model.inherited.samples) and not gate.calibration:
+        raise rule.error("auto_exclude needs real inputs to measure on.\nGive samples or calibration.")
+    unchanged = _under_test(folded.model.linked, folded.model.graph, quantizing.scheme)
+    check = full_check_args(
+        rule, unchanged, _reference(model, folded), samples=samples, inherited=not own, gate=gate
+    )
+    args = AutoExcludeArgs(quantizing=quantizing, weights=weight_tables(model.weights), check=check)
+    return action_on_weights(rule, "calibrate", args)
+
+
+def _under_test(linked: Output, graph: Output, scheme: Scheme) -> OnnxUnderTest:
+    return OnnxUnderTest(model=linked.arg, graph=graph.arg, may_overflow=not scheme.portable)
+
+
+def _reference(model: OnnxModel, folded: Folded) -> ReferenceInput:
+    reference = UnquantizedReference(
+        model=model.linked.arg,
+        folded=folded.model.linked.arg,
+        layers=folded.layers.arg,
+        parts=part_labels(model.graph),
+    )
+    return ReferenceInput(reference)
+
+
+def _graph_action(rule: Rule, kind: str, args: StageArgs) -> Action:
+    return rule.action(kind, args, preload=preload.ONNX, memory=Memory(300 << 20))

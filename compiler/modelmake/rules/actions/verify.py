@@ -47,7 +47,10 @@ def model_reference(model: OnnxModel, libraries: Sequence[Path] = ()) -> Referen
 
 def eager_reference(model: TorchModel, boundaries: Output | None = None) -> ReferenceInput:
     """Compare with the PyTorch model itself. With a trace's `boundaries`, a mismatch names its module."""
-    reference = EagerReference(model=model.source, call=model.call, boundaries=optional_arg(boundaries))
+    source = model.source
+    if source.adapter:
+        source = source.replace(adapter=source.adapter.replace(is_merged=False))
+    reference = EagerReference(model=source, call=model.call, boundaries=optional_arg(boundaries))
     return ReferenceInput(reference, model.preload)
 
 
@@ -67,27 +70,41 @@ def checks(
         inherited: The samples come from a source target, and not from the rule's own keyword.
         full_check: The arguments of the "full" stage, for a format that has a stage of its own.
     """
-    atol, rtol = _tolerance(rule, "atol"), _tolerance(rule, "rtol")
+    full = full_check_args(
+        rule, artifact, reference, samples=samples, inherited=inherited, gate=gate, kind=full_check
+    )
     if not rule.flag("verify", rule.options.get("verify"), default=True):
         return {}
-    calibration = optional_arg(gate.calibration) if gate else None
-    full = full_check(
-        artifact=artifact,
-        samples=optional_arg(samples),
-        inherited=inherited,
-        calibration=calibration,
-        reference=reference.arg,
-        atol=atol,
-        rtol=rtol,
-        limits=gate.limits if gate else None,
-    )
     quick = QuickCheckArgs(
-        artifact=artifact, samples=full.samples, inherited=inherited, calibration=calibration
+        artifact=artifact, samples=full.samples, inherited=inherited, calibration=full.calibration
     )
     return {
         "full": rule.action("verify", full, preload=reference.preload, memory=_MEMORY)["report"],
         "quick": rule.action("verify", quick, preload=preload.ONNX, memory=_MEMORY)["report"],
     }
+
+
+def full_check_args(
+    rule: Rule,
+    artifact: ModelUnderTest,
+    reference: ReferenceInput,
+    *,
+    samples: Output | None,
+    inherited: bool,
+    gate: QualityGate | None,
+    kind: type[FullCheckArgs] = FullCheckArgs,
+) -> FullCheckArgs:
+    """The arguments of the "full" check, with the rule's tolerances."""
+    return kind(
+        artifact=artifact,
+        samples=optional_arg(samples),
+        inherited=inherited,
+        calibration=optional_arg(gate.calibration) if gate else None,
+        reference=reference.arg,
+        atol=_tolerance(rule, "atol"),
+        rtol=_tolerance(rule, "rtol"),
+        limits=gate.limits if gate else None,
+    )
 
 
 def _tolerance(rule: Rule, keyword: str) -> float | None:

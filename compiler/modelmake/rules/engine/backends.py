@@ -1,16 +1,18 @@
 """Declares the actions that build and verify an engine, for each backend."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from modelmake.core.graph.action import Machine, Memory, Output, optional_arg
+from modelmake.rules.actions.companions import with_companions
 from modelmake.rules.actions.link import link
 from modelmake.rules.actions.part_names import part_labels
 from modelmake.rules.actions.quantization import Folded, analyze_float16, fold, narrow
+from modelmake.rules.actions.refit import refitted, torch_input
 from modelmake.rules.actions.verify import ReferenceInput, checks, eager_reference, model_reference
 from modelmake.rules.base import preload
-from modelmake.rules.base.models import OnnxModel
+from modelmake.rules.base.models import Inherited, OnnxModel, TorchModel
 from modelmake.rules.base.rule import Artifact, Data, Rule, Source, TargetFile
 from modelmake.rules.inputs.data import data_input
 from modelmake.rules.inputs.onnx_source import source_label
@@ -26,8 +28,8 @@ from modelmake.stage_args.engines import (
     Ranges,
     TensorRtArgs,
 )
-from modelmake.stage_args.quantize import Float16EngineReference
-from modelmake.stage_args.verify import QualityLimits
+from modelmake.stage_args.quantize import Float16EngineReference, Scheme
+from modelmake.stage_args.verify import MIN_COSINE, QualityLimits
 
 _MEMORY = Memory(600 << 20, per_input_byte=4.0)
 
@@ -44,29 +46,37 @@ class EngineBuilder:
 
     def onnxruntime(self, model: OnnxModel) -> Artifact:
         libraries = [data_input(self.rule, "plugins", file).arg for file in self.plugins]
+        if model.inherited.is_quantized_since:
+            # These libraries run the source too, and that is the closer reference.
+            inherited = replace(model.inherited, without_plugins=None, is_quantized_since=False)
+            model = replace(model, inherited=inherited)
         args = OnnxRuntimeArgs(
             graph=model.graph.arg,
-            model=link(self.rule, model.graph, model.weights, metadata=model.metadata).arg,
+            model=link(self.rule, model.graph, model.weights, metadata=model.inherited.metadata).arg,
             plugins=libraries,
             precision=self.precision,
             ranges=self.ranges,
             system=Machine("system").arg,
         )
-        reference = model_reference(_origin(model), libraries)
+        reference = model_reference(model.runnable, libraries)
         return self._from_onnx(args, model, reference, plugins=libraries)
 
     def openvino(self, model: OnnxModel) -> Artifact:
         rule = self.rule
         libraries = [data_input(rule, "plugins", file).arg for file in self.plugins]
         rule.require("openvino", "openvino")
-        graph, weights, kept, reference = model.graph, model.weights, None, model_reference(_origin(model))
+        graph, weights, kept, reference = model.graph, model.weights, None, model_reference(model.runnable)
         if self.precision == "fp16":
             folded = fold(rule, model, "fp16")
-            graph, weights, kept = folded.graph, (folded.weights,), analyze_float16(rule, model, folded)
+            graph, weights, kept = (
+                folded.model.graph,
+                folded.model.weights,
+                analyze_float16(rule, model, folded),
+            )
             reference = _float16_reference(model, folded, kept)
         args = OpenVinoArgs(
             graph=model.graph.arg,
-            model=link(rule, graph, weights, metadata=model.metadata).arg,
+            model=link(rule, graph, weights, metadata=model.inherited.metadata).arg,
             plugins=libraries,
             precision=self.precision,
             kept=optional_arg(kept),
@@ -79,16 +89,16 @@ class EngineBuilder:
         rule = self.rule
         plugins = [_tensorrt_plugin(rule, file) for file in self.plugins]
         package, gpu = _tensorrt_package(rule), Machine("gpu").arg
-        graph, weights, kept, reference = model.graph, model.weights, None, model_reference(_origin(model))
+        graph, weights, kept, reference = model.graph, model.weights, None, model_reference(model.runnable)
         if self.precision == "fp16":
             # TensorRT's networks are strongly typed, so the graph itself must be in float16.
-            halved = narrow(rule, model, "fp16", must_change=False)
-            graph, weights, kept = halved.graph, (halved.weights,), halved.kept
+            halved = narrow(rule, model, Scheme(mode="fp16"), must_change=False)
+            graph, weights, kept = halved.graph, tuple(halved.weights), halved.kept
             assert kept
             reference = _float16_reference(model, halved.folded, kept)
         args = TensorRtArgs(
             graph=model.graph.arg,
-            model=link(rule, graph, weights, metadata=model.metadata).arg,
+            model=link(rule, graph, weights, metadata=model.inherited.metadata).arg,
             plugins=plugins,
             precision=self.precision,
             package=package,
@@ -108,12 +118,10 @@ class EngineBuilder:
                 f'ExecuTorch starts from a PyTorch model, and "{source_label(rule, source)}" is not an '
                 "export() target.\nGive it one, or choose a backend that takes ONNX."
             )
-        args = ExecuTorchArgs(
-            model=model.source, call=model.call, ranges=self.ranges, system=Machine("system").arg
-        )
-        files = rule.action("engine", args, preload=model.preload, memory=_MEMORY)["model"]
+        args = ExecuTorchArgs(source=torch_input(model), ranges=self.ranges, system=Machine("system").arg)
+        files = refitted(rule, model, rule.action("engine", args, preload=model.preload, memory=_MEMORY))
         engine = EngineUnderTest(model=files.arg, processor=Machine("processor").arg, limits=self.limits)
-        return self._verified(files, engine, eager_reference(model), model.samples)
+        return self._verified(files, engine, eager_reference(model), model, model.graph)
 
     def _from_onnx(
         self,
@@ -127,39 +135,44 @@ class EngineBuilder:
     ) -> Artifact:
         """Declare the action that builds the engine, and its checks. The keywords say how to run it."""
         files = self.rule.action("engine", args, preload=preload.ONNX, memory=_MEMORY)["model"]
+        limits = self.limits
+        if model.inherited.is_quantized_since and limits.min_cosine is None:
+            limits = limits.replace(min_cosine=MIN_COSINE)
         engine = EngineUnderTest(
             model=files.arg,
-            graph=_origin(model).graph.arg,
-            origin=_origin(model).linked.arg,
+            graph=model.runnable.graph.arg,
+            origin=model.runnable.linked.arg,
             processor=Machine("processor").arg,
-            limits=self.limits,
+            limits=limits,
             plugins=plugins,
             package=package,
             gpu=gpu,
         )
-        return self._verified(files, engine, reference, model.samples)
+        return self._verified(files, engine, reference, model.inherited, model.graph)
 
     def _verified(
-        self, files: Output, engine: EngineUnderTest, reference: ReferenceInput, samples: Output | None
+        self,
+        files: Output,
+        engine: EngineUnderTest,
+        reference: ReferenceInput,
+        source: Inherited | TorchModel,
+        graph: Output | None,
     ) -> Artifact:
         rule = self.rule
-        own = own_samples(rule)
+        own, samples = own_samples(rule, graph), source.samples
         reports = checks(
             rule, engine, reference, samples=own or samples, inherited=not own, full_check=EngineCheckArgs
         )
         plugins = tuple(_plugin_path(rule, file) for file in self.plugins)
-        return Artifact(files, reports, is_model=True, plugins=plugins)
-
-
-def _origin(model: OnnxModel) -> OnnxModel:
-    """The model that an engine is compared with, which has no plugin nodes."""
-    return model.without_plugins or model
+        return Artifact(
+            with_companions(rule, files, source.companions), reports, is_model=True, plugins=plugins
+        )
 
 
 def _float16_reference(model: OnnxModel, folded: Folded, kept: Output) -> ReferenceInput:
     reference = Float16EngineReference(
-        model=_origin(model).linked.arg,
-        folded=folded.linked.arg,
+        model=model.runnable.linked.arg,
+        folded=folded.model.linked.arg,
         layers=folded.layers.arg,
         parts=part_labels(model.graph),
         kept=kept.arg,

@@ -7,11 +7,11 @@ from typing import Any, Unpack
 
 from modelmake.core.graph.action import Consulted, Memory, Output
 from modelmake.core.store.bundle import Bundle
+from modelmake.rules.actions.adapter import with_adapter
 from modelmake.rules.actions.link import link
 from modelmake.rules.actions.onnx_artifact import onnx_artifact
 from modelmake.rules.actions.verify import eager_reference
 from modelmake.rules.base import preload
-from modelmake.rules.base.models import Weights
 from modelmake.rules.base.rule import Artifact, Data, Rule, Target
 from modelmake.rules.export.call import CallParser
 from modelmake.rules.inputs.samples import own_samples
@@ -33,6 +33,7 @@ def export(
     model: Data | None = None,
     config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     weights: Data | None = None,
+    adapter: Data | None = None,
     inputs: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     ranges: Mapping[str, tuple[int | None, int | None]] | None = None,
@@ -69,6 +70,8 @@ def export(
             "hf://owner/name[@revision]", a `save_pretrained` folder, or a `.pt2` or TorchScript file.
         config: The factory's keyword arguments: a dict, or the location of a YAML, JSON or TOML file.
         weights: A checkpoint. Without one, the model keeps what its factory gave it, under a fixed seed.
+        adapter: A LoRA adapter's folder or "hf://owner/name", which is merged into the weights. An adapter's
+            folder as `model` finds its own base.
         inputs: Each input's "dtype[dims]", such as `{"ids": "int64[batch,seq=16]"}`. A name makes a
             dimension dynamic. Leave it out if the model describes itself, or to go by `samples`.
         outputs: Names for all the outputs in order, or some of the keys that the model returns.
@@ -102,6 +105,7 @@ def export(
         config=config,
         weights=weights,
         weights_key=weights_key,
+        adapter=adapter,
         strict=strict,
         dtype=dtype,
         task=task,
@@ -158,7 +162,8 @@ def export(
         if inputs is None:
             module = replace(module, call=call.replace(sampled=_sampled_signature(rule)))
         args = TraceArgs(
-            model=module.source,
+            # An adapter is merged into the graph of its base model.
+            model=module.source.replace(adapter=None),
             call=module.call,
             opset=traced,
             export_params=export_params,
@@ -176,25 +181,29 @@ def export(
             preload=(*preload.TORCH, _EXPORTER, *module.preload[len(preload.TORCH) :]),
             memory=Memory(700 << 20, per_input_byte=2.0),
         )
-        tables = [Weights(trace["slots"], module.tensors)]
+        graph, tables = with_adapter(rule, module, trace)
         reference = eager_reference(module, trace["boundaries"])
-        artifact = onnx_artifact(rule, converted(trace["graph"]), tables, reference, extras=module.companions)
+        extras = module.companions.get("")
+        artifact = onnx_artifact(rule, converted(graph), tables, reference, extras=extras)
         assert artifact.onnx
-        artifact = replace(artifact, torch=replace(module, samples=artifact.onnx.samples))
+        inherited = replace(artifact.onnx.inherited, companions=module.companions)
+        exported = replace(artifact.onnx, inherited=inherited)
+        artifact = replace(
+            artifact, onnx=exported, torch=replace(module, samples=inherited.samples, graph=graph)
+        )
         if export_params:
             return artifact
         # Verification still runs on the model with its weights, since random weights would prove little.
-        assert artifact.onnx
         bare = converted(trace["bare"])
-        files = link(rule, bare, tables, metadata=artifact.onnx.metadata, extras=module.companions)
-        return replace(artifact, files=files, onnx=replace(artifact.onnx, graph=bare, linked=files))
+        files = link(rule, bare, tables, metadata=inherited.metadata, extras=extras)
+        return replace(artifact, files=files, onnx=replace(exported, graph=bare, linked=files))
 
     return rule.declare(plan)
 
 
 def _sampled_signature(rule: Rule) -> Bundle | None:
     """Declare the action that infers the inputs from the samples, if there are any."""
-    samples = own_samples(rule)
+    samples = own_samples(rule, None)
     if samples is None:
         return None
     action = rule.action("signature", SampleSignatureArgs(samples=samples.arg), preload=preload.ONNX)

@@ -1,6 +1,8 @@
 """The `samples` and `calibration` keywords: real inputs, read once into the store."""
 
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -8,14 +10,19 @@ from modelmake.core.graph.action import Action, Extracted, Glob, Memory, Output,
 from modelmake.core.store.bundle import Bundle
 from modelmake.rules.base import preload
 from modelmake.rules.base.keyword_checker import as_list
-from modelmake.rules.base.rule import Data, Rule, TargetFile
+from modelmake.rules.base.rule import Rule, TargetFile
 from modelmake.rules.inputs.data import data_input, data_label
-from modelmake.rules.inputs.download import hub_commit, hub_snapshot, is_remote, is_repository
+from modelmake.rules.inputs.download import file_name, hub_commit, hub_snapshot, is_remote, is_repository
 from modelmake.rules.inputs.hub_location import HubLocation, parse_hub
+from modelmake.rules.keywords.image_transform import image_transform
+from modelmake.stage_args.export import ArchitectureArgs
 from modelmake.stage_args.samples import (
+    IMAGE_SUFFIXES,
+    TABLE_SUFFIXES,
     DatasetSamples,
     FileSamples,
     FunctionSamples,
+    ImageTransform,
     Reading,
     SamplesArgs,
     SampleSource,
@@ -25,6 +32,7 @@ _CODE = re.compile(r".+\.py:[\w.]+|[\w.]+:[\w.]+", re.IGNORECASE)
 _DATASET_NAME = re.compile(r"\w[\w-]*(?:/[\w-]+(?:\.\d[\w-]*)*)?")
 _COLUMN_KEYS = ("primary_key", "secondary_key", "question_key", "context_key", "image_key")
 _DEFAULT_COUNT = 200
+_ROWS = (*IMAGE_SUFFIXES, *TABLE_SUFFIXES)
 
 
 class CalibrationOptions(TypedDict, total=False):
@@ -36,25 +44,39 @@ class CalibrationOptions(TypedDict, total=False):
     """The split of a data set. By default "train", or the only one."""
     calibration_dataset_config_name: str | None
     """The configuration of a data set, such as "sst2" of "nyu-mll/glue"."""
-    primary_key: str | None
-    """The column of the text. It is guessed if only one fits."""
-    secondary_key: str | None
-    """The column of a pair's second text."""
-    question_key: str | None
-    """The column of the question, for question answering."""
-    context_key: str | None
-    """The column of the text that holds the answer."""
-    image_key: str | None
-    """The column of the image, or of its path. It is guessed if only one fits."""
-    preprocessor: Data | None
-    """"hf://owner/name" or a folder, with a tokenizer or an image processor. By default the model's own."""
 
 
-def own_samples(rule: Rule) -> Output | None:
-    """The samples of the rule's own keyword. The first call declares their action. Call it from `plan`."""
-    if rule.samples is None:
-        rule.samples = samples_input(rule, "samples", rule.options.get("samples"))
+def own_samples(rule: Rule, graph: Output | None) -> Output | None:
+    """The samples of the rule's own keyword. The first call declares their action. Call it from `plan`.
+
+    Texts and images are made into the inputs of `graph`. Without one, only arrays are read.
+    """
+    given = rule.options.get("samples")
+    if rule.samples is None and given is not None:
+        if not any(_has_rows(rule, entry) for entry in as_list(given)):
+            rule.samples = samples_input(rule, "samples", given)
+        elif graph:
+            reading = reading_for(rule, graph, graph=graph).replace(count=_DEFAULT_COUNT)
+            rule.samples = samples_input(rule, "samples", given, reading)
     return rule.samples
+
+
+def _has_rows(rule: Rule, entry: object) -> bool:
+    """Whether an entry of `samples` names texts or images. Arrays are read with no regard to the model."""
+    if isinstance(entry, str) and "/" in entry and _dataset(rule, entry):
+        return True
+    if not isinstance(entry, str | os.PathLike | TargetFile) or _is_function(entry):
+        return False
+    label = data_label(rule, "samples", entry)
+    if label.lower().endswith(".npz"):
+        return False
+    if isinstance(entry, TargetFile) or is_remote(entry):
+        return file_name(label).lower().endswith(_ROWS)
+    path = rule.scope.root / label
+    found = [path] if path.exists() else [rule.scope.root / name for name in _matches(rule, label)]
+    if any(next(folder.rglob("*.npz"), None) for folder in found if folder.is_dir()):
+        return False
+    return any(path.is_dir() or path.name.lower().endswith(_ROWS) for path in found)
 
 
 def samples_input(rule: Rule, keyword: str, value: Any, reading: Reading | None = None) -> Output | None:
@@ -100,14 +122,16 @@ def reading_for(
             "question_key and context_key stand for primary_key and secondary_key. Give one pair."
         )
     given = rule.options.get("preprocessor")
-    preprocessor: Bundle | Path | None
+    preprocessor: Bundle | Path | ImageTransform | None
     is_composite = False
     if given is None:
         ancestors = _ancestors(model.action)
         # A transformers model's own files serve, unless several such models were merged.
-        pretrained = [ancestor for ancestor in ancestors if ancestor.kind == "architecture"]
+        pretrained = [ancestor for ancestor in ancestors if isinstance(ancestor.args, ArchitectureArgs)]
         preprocessor = pretrained[0]["companions"].arg if len(pretrained) == 1 else None
         is_composite = any(ancestor.kind == "merge" for ancestor in ancestors)
+    elif transform := image_transform(rule, given):
+        preprocessor = transform
     elif is_remote(given) and is_repository(given):
         preprocessor = Extracted(hub_snapshot(rule, given)).arg
     else:
@@ -149,8 +173,7 @@ def _dataset(rule: Rule, entry: str) -> HubLocation | None:
 
 
 def _source(rule: Rule, keyword: str, entry: Any, *, takes_datasets: bool) -> SampleSource:
-    is_local = isinstance(entry, str) and not is_remote(entry)
-    if is_local and _CODE.fullmatch(entry) and not entry.lower().endswith(".npz"):
+    if _is_function(entry):
         return FunctionSamples(label=entry, code=rule.code(keyword, entry).arg)
     if takes_datasets and isinstance(entry, str) and (dataset := _dataset(rule, entry)):
         commit = hub_commit(rule, dataset.repository, dataset.revision)
@@ -161,13 +184,18 @@ def _source(rule: Rule, keyword: str, entry: Any, *, takes_datasets: bool) -> Sa
     if label.lower().endswith(".py"):
         raise rule.error(f'{keyword} must name a function of that file: "{entry}:function".')
     if re.search(r"[*?[]", label) and not (rule.scope.root / label).exists():
-        if not _matches(rule, label):
+        if not any(_matches(rule, label)):
             raise rule.error(f'{keyword}: no file matches "{entry}". Paths are relative to the project.')
         return FileSamples(label=None, paths=Glob(label).arg)
     return FileSamples(label=label, paths=[data_input(rule, keyword, entry).arg])
 
 
-def _matches(rule: Rule, pattern: str) -> bool:
+def _is_function(entry: object) -> bool:
+    is_local = isinstance(entry, str) and not is_remote(entry)
+    return is_local and bool(_CODE.fullmatch(str(entry))) and not str(entry).lower().endswith(".npz")
+
+
+def _matches(rule: Rule, pattern: str) -> Iterator[str]:
     from glob import iglob
 
-    return any(iglob(pattern, root_dir=rule.scope.root, recursive=True))
+    return iglob(pattern, root_dir=rule.scope.root, recursive=True)

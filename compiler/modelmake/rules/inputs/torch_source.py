@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from modelmake.core.graph.action import Config, Consulted, Extracted, File, Label, Memory, Output
+from modelmake.core.graph.action import Action, Config, Consulted, Extracted, File, Label, Memory, Output
 from modelmake.rules.base import preload
-from modelmake.rules.base.models import TorchModel
+from modelmake.rules.base.models import LoraAdapter, TorchModel
 from modelmake.rules.base.rule import Data, Rule, TargetFile
+from modelmake.rules.inputs.adapter import base_of
 from modelmake.rules.inputs.data import data_input, data_label, warn_if_from_step
 from modelmake.rules.inputs.download import hub_snapshot, is_remote, is_repository, with_remote_code
+from modelmake.stage_args.adapter import ReadAdapterArgs
 from modelmake.stage_args.config_file import ConfigFile
 from modelmake.stage_args.export import (
     AUTO_CLASSES,
+    Adapter,
     ArchitectureArgs,
     Call,
     Checkpoint,
@@ -38,6 +41,7 @@ class TorchSource:
     config: Mapping[str, Any] | str | os.PathLike[str] | None = None
     weights: Data | None = None
     weights_key: str | None = None
+    adapter: Data | None = None
     strict: bool = True
     dtype: str | None = None
     task: str | None
@@ -60,6 +64,9 @@ class TorchSource:
         )
         rule.expect("weights", self.weights, (str, os.PathLike, TargetFile), "a checkpoint's path or address")
         rule.expect("weights_key", self.weights_key, str, 'a name such as "ema"')
+        rule.expect(
+            "adapter", self.adapter, (str, os.PathLike, TargetFile), "a LoRA adapter's folder or address"
+        )
         self.strict = rule.flag("strict", self.strict, default=True)
         self.trust_pickle = rule.flag("trust_pickle", self.trust_pickle)
         self.trust_remote_code = rule.flag("trust_remote_code", self.trust_remote_code)
@@ -81,11 +88,37 @@ class TorchSource:
             raise rule.error("task is for a model from the hub or a save_pretrained folder. Leave it out.")
         if self.config and kind == "file":
             raise rule.error("a saved program is made already, so config has no effect. Leave it out.")
-        if kind == "pretrained":
-            return self._pretrained(model, call)
-        if kind == "code":
-            return self._from_code(model, call)
-        return self._from_file(model, call)
+        if kind == "file":
+            if self.adapter is not None:
+                raise rule.error("a saved program has no layers to put an adapter on. Export its class.")
+            return self._from_file(model, call)
+        given = self.adapter
+        if kind == "pretrained" and (base := self._base_of(model)):
+            if given is not None:
+                raise rule.error("model is an adapter too, and only one can be merged. Name its base model.")
+            model, given = base, model
+        adapter = None if given is None else self._adapter(given)
+        module = self._from_code(model, call) if kind == "code" else self._pretrained(model, call, adapter)
+        if adapter is None:
+            return module
+        loaded = Adapter(
+            config=adapter.config.arg, tensors=adapter.tensors.arg, label=Label(adapter.label).arg
+        )
+        return replace(module, source=module.source.replace(adapter=loaded), adapter=adapter)
+
+    def _base_of(self, model: Data) -> str | None:
+        if isinstance(model, TargetFile) or is_remote(model):
+            return None
+        return base_of(self.rule, self.rule.scope.root / self.rule.path("model", model))
+
+    def _adapter(self, data: Data) -> LoraAdapter:
+        rule = self.rule
+        rule.require("peft", "peft")
+        folder, label = self._checkpoint_input("adapter", data), data_label(rule, "adapter", data)
+        reading, tensors = self._read(folder, label, None)
+        args = ReadAdapterArgs(folder=folder.arg, skeleton=reading["skeleton"].arg, label=Label(label).arg)
+        action = rule.action("architecture", args, preload=preload.NUMPY, inspects=True)
+        return LoraAdapter(label, folder, tensors, action["config"], action["changes"], action["base"])
 
     def _from_code(self, model: Data, call: Call) -> TorchModel:
         code = self.rule.code("model", os.fspath(model) if isinstance(model, os.PathLike) else model)
@@ -105,7 +138,7 @@ class TorchSource:
         is_torchscript = not name.lower().endswith(".pt2")
         return TorchModel(source, call, preload.TORCH, tensors=tensors, is_torchscript=is_torchscript)
 
-    def _pretrained(self, model: Data, call: Call) -> TorchModel:
+    def _pretrained(self, model: Data, call: Call, adapter: LoraAdapter | None) -> TorchModel:
         rule = self.rule
         rule.require("hf", "transformers")
         folder, label = self._checkpoint_input("model", model), data_label(rule, "model", model)
@@ -115,6 +148,8 @@ class TorchSource:
             label=Label(label).arg,
             trust_remote_code=self.trust_remote_code,
         )
+        if adapter:
+            args = args.replace(adapter=adapter.base.arg, adapter_folder=adapter.folder.arg)
         action = rule.action("architecture", args, preload=preload.NUMPY, inspects=True)
         architecture = (
             with_remote_code(rule, action, label) if self.trust_remote_code else action["architecture"]
@@ -132,7 +167,7 @@ class TorchSource:
             trust_remote_code=self.trust_remote_code,
             checkpoint=checkpoint,
         )
-        return TorchModel(source, call, _TRANSFORMERS, companions=action["companions"], tensors=tensors)
+        return TorchModel(source, call, _TRANSFORMERS, companions={"": action["companions"]}, tensors=tensors)
 
     def _given_weights(self) -> tuple[Checkpoint, Output] | tuple[None, None]:
         if self.weights is not None:
@@ -183,11 +218,9 @@ class TorchSource:
             return Extracted(hub_snapshot(self.rule, data))
         return data_input(self.rule, keyword, data)
 
-    def _checkpoint(self, path: File | Extracted, label: str) -> tuple[Checkpoint, Output]:
-        """Declare the action that reads a checkpoint. Returns it as stages take it, and its tensors."""
-        args = CheckpointArgs(
-            path=path.arg, label=Label(label).arg, key=self.weights_key, trust_pickle=self.trust_pickle
-        )
+    def _read(self, path: File | Extracted, label: str, key: str | None) -> tuple[Action, Output]:
+        """Declare the action that reads a checkpoint. Returns it, and its tensors."""
+        args = CheckpointArgs(path=path.arg, label=Label(label).arg, key=key, trust_pickle=self.trust_pickle)
         action = self.rule.action(
             "checkpoint",
             args,
@@ -195,7 +228,11 @@ class TorchSource:
             memory=Memory(150 << 20),
             inspects=not self.trust_pickle,
         )
-        tensors = Output(action, "tensors", label=label, unit="tensors")
+        return action, Output(action, "tensors", label=label, unit="tensors")
+
+    def _checkpoint(self, path: File | Extracted, label: str) -> tuple[Checkpoint, Output]:
+        """The model's checkpoint as stages take it, and its tensors."""
+        action, tensors = self._read(path, label, self.weights_key)
         checkpoint = Checkpoint(
             skeleton=Output(action, "skeleton", label=f"the names, shapes or dtypes in {label}").arg,
             tensors=Consulted(tensors).arg,

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, Unpack, get_args
 
 from modelmake.core.graph.action import Memory, Output
+from modelmake.rules.actions.companions import with_companions
 from modelmake.rules.actions.part_names import part_labels
 from modelmake.rules.actions.verify import QualityGate, ReferenceInput, checks
 from modelmake.rules.base.rule import Artifact, Data, Rule, Source, Target
@@ -14,7 +15,6 @@ from modelmake.rules.keywords.options import ModelOptions
 from modelmake.rules.keywords.shapes import checked_shapes
 from modelmake.rules.tflite.source import LITERT, Converted, TfliteSource
 from modelmake.stage_args.tflite import (
-    CompanionsArgs,
     FloatTfliteReference,
     InputSettings,
     QuantizedCheckArgs,
@@ -102,7 +102,7 @@ def tflite(
     def plan() -> Artifact:
         rule.require("tflite", "ai_edge_litert", "ai_edge_quantizer")
         converted = TfliteSource(rule, source, inputs, task, trust_remote_code, trust_pickle).declare()
-        model, interface = converted.action["model"], converted.action["interface"]
+        model, interface = converted.model, converted.interface
         data = calibration_input(rule, calibration, model, interface=interface)
         own = None
         if (given := options.get("samples")) is not None:
@@ -133,18 +133,14 @@ def tflite(
                     gate=QualityGate(limits.replace(in_16_bits=quantize == "fp16"), data),
                     full_check=QuantizedCheckArgs,
                 )
-        if converted.companions:
-            joining = CompanionsArgs(model=model.arg, companions=converted.companions.arg)
-            model = rule.action("link", joining)["model"]
-        return Artifact(model, reports, is_model=True)
+        return Artifact(with_companions(rule, model, converted.companions), reports, is_model=True)
 
     return rule.declare(plan)
 
 
 def _calibrate(rule: Rule, converted: Converted, data: Output) -> Output:
     """Declare the action that measures the range of each activation."""
-    action = converted.action
-    args = TfliteCalibrateArgs(model=action["model"].arg, interface=action["interface"].arg, samples=data.arg)
+    args = TfliteCalibrateArgs(model=converted.model.arg, interface=converted.interface.arg, samples=data.arg)
     memory = Memory(400 << 20, per_input_byte=1.0)
     return rule.action("calibrate", args, preload=LITERT, memory=memory)["ranges"]
 
@@ -155,15 +151,15 @@ def _under_test(converted: Converted, model: Output) -> TfliteUnderTest:
         model=model.arg,
         graph=origin.graph.arg if origin else None,
         origin=origin.linked.arg if origin else None,
-        interface=converted.action["interface"].arg,
+        interface=converted.interface.arg,
     )
 
 
 def _float_reference(converted: Converted, report: Output) -> ReferenceInput:
     origin = converted.origin
     reference = FloatTfliteReference(
-        model=converted.action["model"].arg,
-        interface=converted.action["interface"].arg,
+        model=converted.model.arg,
+        interface=converted.interface.arg,
         report=report.arg,
         graph=origin.graph.arg if origin else None,
         parts=part_labels(origin.graph) if origin else {},

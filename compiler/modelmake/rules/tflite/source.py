@@ -1,17 +1,18 @@
 """Chooses the converter for a TFLite target's source: litert-torch, TensorFlow's own, or onnx2tf."""
 
 import os
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import cache
 
 from modelmake.core.base.frozen import frozen
 from modelmake.core.base.hashing import hash_file
-from modelmake.core.graph.action import Action, Label, Memory, Output
+from modelmake.core.graph.action import Label, Memory, Output
 from modelmake.core.inputs.module_paths import OWN_FOLDER
 from modelmake.rules.actions.link import link_without_metadata
+from modelmake.rules.actions.refit import refitted, torch_input
 from modelmake.rules.actions.verify import ReferenceInput, eager_reference, model_reference
 from modelmake.rules.base import preload
-from modelmake.rules.base.models import OnnxModel, TorchModel
+from modelmake.rules.base.models import Companions, OnnxModel, TorchModel
 from modelmake.rules.base.rule import Data, Rule, Source, Target, TargetFile, is_location
 from modelmake.rules.inputs.data import data_input, warn_if_from_step
 from modelmake.rules.inputs.download import file_name, is_remote, is_repository
@@ -36,12 +37,12 @@ _KORNIA = ("hf://operators/", "hf://models/")
 class Converted:
     """A float TFLite model, and what its source hands on."""
 
-    action: Action
-    """Its outputs are the `model` and its `interface`."""
+    model: Output
+    interface: Output
     reference: ReferenceInput
     samples: Output | None = None
     origin: OnnxModel | None = None
-    companions: Output | None = None
+    companions: Companions = field(default_factory=dict)
 
 
 @frozen
@@ -105,11 +106,12 @@ class TfliteSource:
         self.rule.require("tflite", "litert_torch")
         action = self.rule.action(
             "convert",
-            FromTorchArgs(model=module.source, call=module.call, inputs=self.inputs),
+            FromTorchArgs(source=torch_input(module), inputs=self.inputs),
             preload=(*module.preload, "modelmake.stages.tflite.from_torch"),
             memory=Memory(1 << 30, per_input_byte=6.0),
         )
-        return Converted(action, eager_reference(module), module.samples, companions=module.companions)
+        model, reference = refitted(self.rule, module, action), eager_reference(module)
+        return Converted(model, action["interface"], reference, module.samples, companions=module.companions)
 
     def _from_keras(self, data: Data) -> Converted:
         rule = self.rule
@@ -124,7 +126,7 @@ class TfliteSource:
             preload=LITERT,
             memory=Memory(1 << 30, per_input_byte=6.0),
         )
-        return Converted(action, ReferenceInput(source, LITERT))
+        return Converted(action["model"], action["interface"], ReferenceInput(source, LITERT))
 
     def _from_onnx(self) -> Converted:
         rule = self.rule
@@ -133,7 +135,14 @@ class TfliteSource:
         args = FromOnnxArgs(model=linked.arg, graph=model.graph.arg, inputs=self.inputs, pins=_pins())
         memory = Memory(700 << 20, per_input_byte=8.0)
         action = rule.action("convert", args, preload=LITERT, memory=memory)
-        return Converted(action, model_reference(model), model.samples, origin=model)
+        return Converted(
+            action["model"],
+            action["interface"],
+            model_reference(model),
+            model.inherited.samples,
+            origin=model,
+            companions=model.inherited.companions,
+        )
 
 
 @cache

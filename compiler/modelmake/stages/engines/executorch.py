@@ -3,12 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
 from modelmake.core.base.errors import StageError
-from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import DESCRIPTION, TensorSpec
 from modelmake.stage_args.engines import ExecuTorchArgs, Ranges
@@ -18,22 +18,30 @@ from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.torch import failures
 from modelmake.stages.torch.flat_module import FlatModule
 from modelmake.stages.torch.messages import at
-from modelmake.stages.torch.prepare import accepted_sizes, example_sizes, prepare
+from modelmake.stages.torch.prepare import accepted_sizes, example_sizes
 from modelmake.stages.torch.signature import Dynamic, Signature
+from modelmake.stages.torch.template import Converted, TemplateWeights, convert
 from modelmake.stages.torch.tensors import dtype_name
 from modelmake.stages.torch.tracing.dimensions import TracedSizes
 from modelmake.stages.torch.tracing.other_paths import trace_program, with_edges
+from modelmake.stages.torch.weight_tracker import WeightTracker
 from modelmake.stages.verify.interface import Interface
 
 
 def run(job: Job, args: ExecuTorchArgs) -> Outputs:
-    job.progress("loading the model")
-    flat = prepare(job, args.model, args.call)
+    return convert(job, args.source, partial(_converted, job, args.ranges))
+
+
+def _converted(job: Job, ranges: Ranges, flat: FlatModule, weights: TemplateWeights | None) -> Converted:
+    from modelmake.stages.engines.pte_template import StandIns
+
     if any(isinstance(module, torch.jit.ScriptModule) for module in flat.modules()):
         raise StageError("ExecuTorch cannot start from TorchScript.\nExport the model from its Python code.")
-    profile = _bound(flat.signature, args.ranges)
+    profile = _bound(flat.signature, ranges)
     job.progress("tracing")
-    program, sizes, output_names = _trace(flat, next(example_sizes(flat.signature)))
+    program, sizes, output_names = _trace(
+        flat, next(example_sizes(flat.signature)), weights.tracker if weights else None
+    )
     traced = {name: replace(profile.dimensions[name], example=size) for name, size in sizes.examples.items()}
     profile.dimensions |= with_edges(traced, flat, sizes)
     description = profile.description(_signature(flat.signature, program, output_names))
@@ -41,13 +49,16 @@ def run(job: Job, args: ExecuTorchArgs) -> Outputs:
     job.progress("lowering to XNNPACK")
     # To choose a kernel, a convolution would ask whether the batch is below 16, and so bound it there.
     with torch.backends.mkldnn.flags(False, allow_tf32=None), torch.backends.nnpack.flags(False):
-        lowered = _lower(program, description | {"metadata": flat.signature.metadata})
+        stand_ins = StandIns(program, flat, weights) if weights else None
+        lowered = _lower(
+            stand_ins.program if stand_ins else program, description | {"metadata": flat.signature.metadata}
+        )
     _check_bounds(flat.signature, lowered, sizes)
-    result = job.scratch / "model.pte"
-    with result.open("wb") as file:
-        lowered.write_to_file(file)
-    data = description | {"backend": "executorch", "precision": "fp32"}
-    return {"model": Bundle({result.name: job.store.put_file(result)}, data)}
+    content, entries = (
+        memoryview(lowered.buffer),
+        description | {"backend": "executorch", "precision": "fp32"},
+    )
+    return Converted("model.pte", content, entries, stand_ins.places(content) if stand_ins else ())
 
 
 def _bound(signature: Signature, ranges: Ranges) -> Profile:
@@ -67,14 +78,14 @@ def _bound(signature: Signature, ranges: Ranges) -> Profile:
 
 
 def _trace(
-    flat: FlatModule, examples: dict[str, int]
+    flat: FlatModule, examples: dict[str, int], tracker: WeightTracker | None
 ) -> tuple[torch.export.ExportedProgram, TracedSizes, list[str]]:
     sizes = TracedSizes(flat.signature, examples)
     try:
-        program, names = trace_program(flat, sizes)
+        program, names = trace_program(flat, sizes, tracker)
     except Exception as error:  # The model is any code.
-        if not failures.own_error(error) and (accepted := accepted_sizes(flat)) != examples:
-            return _trace(flat, accepted)
+        if not failures.own_error(error) and (accepted := accepted_sizes(flat, tracker)) != examples:
+            return _trace(flat, accepted, tracker)
         raise failures.own_error(error) or failures.explained(error, {}) from error
     for name, size in sizes.fixed(value.shape for value in _inputs(program)).items():
         raise sizes.fixed_error(name, size)

@@ -15,7 +15,7 @@ from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph, signature
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 
-_QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear"}
+_QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear", "MatMulNBits"}
 
 
 class OnnxInput:

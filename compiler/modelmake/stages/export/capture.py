@@ -9,11 +9,11 @@ import sympy.tensor.tensor  # noqa: F401  (each trace would import it, with its 
 import torch
 
 from modelmake.stages import torch_private
-from modelmake.stages.export.weight_reads import WeightReads
 from modelmake.stages.torch.flat_module import FlatModule
 from modelmake.stages.torch.messages import Line
 from modelmake.stages.torch.tensors import registered_tensors
 from modelmake.stages.torch.tracing.dimensions import TracedSizes
+from modelmake.stages.torch.weight_reads import WeightReads
 from modelmake.stages.torch.weight_tracker import WeightTracker
 
 torch_private.preload_exporter()

@@ -10,15 +10,10 @@ import onnx_ir as ir
 import onnx_ir.passes.common as passes
 import torch
 
-from modelmake.core.base.hashing import hash_bytes
-from modelmake.core.store.blobs import Store
-from modelmake.core.store.bundle import Bundle, StoredFile
-from modelmake.stage_args.onnx import WeightTable
-from modelmake.stages.onnx.link import slot_value
 from modelmake.stages.onnx.protos import keep
 from modelmake.stages.onnx.slots import Slot, slot_tensor
 from modelmake.stages.torch.flat_module import WRAPPER
-from modelmake.stages.torch.tensors import raw_bytes, registered_tensors
+from modelmake.stages.torch.tensors import registered_tensors
 from modelmake.stages.torch.weight_tracker import WeightTracker
 
 _CONSTANT_BELOW = 1024
@@ -117,25 +112,6 @@ def drop_unused(model: ir.Model, weights: Sequence[Weight]) -> list[Weight]:
         if not weight.value.uses():
             model.graph.inputs.remove(weight.value)
     return [weight for weight in weights if weight.value.uses()]
-
-
-def slot_table(store: Store, weights: Sequence[Weight], tracker: WeightTracker) -> Bundle:
-    """A slot refers to the checkpoint only if replaying the copy here gives what the model holds."""
-    owned: dict[str, StoredFile] = {}
-    copied: dict[str, Any] = {}
-    for weight in weights:
-        tensor = weight.tensor
-        raw = raw_bytes(tensor) if isinstance(tensor, torch.Tensor) else tensor.tobytes()
-        if origin := _origin(tracker, tensor):
-            entry = {weight.name: {"tensor": origin.tensor, "casts": list(origin.casts)}}
-            table = WeightTable(slots=Bundle(data=entry), tensors=tracker.tensors)
-            replayed = slot_value(store, [table], Slot(0, weight.name))
-            if [getattr(piece, "hash", None) for piece in replayed.pieces] == [hash_bytes(raw)]:
-                copied |= entry
-                continue
-            tracker.read(tensor, "loading changes its values")
-        owned[weight.name] = store.put(raw)
-    return Bundle(owned, copied)
 
 
 def _origin(tracker: WeightTracker, tensor: object) -> Any:

@@ -24,13 +24,14 @@ from modelmake.stages.torch import failures
 from modelmake.stages.torch.flat_module import FlatModule
 from modelmake.stages.torch.locate import module_boundaries
 from modelmake.stages.torch.prepare import accepted_sizes, example_sizes, prepare
+from modelmake.stages.torch.slot_table import slot_table, state_of
 from modelmake.stages.torch.tracing.dimensions import TracedSizes
 from modelmake.stages.torch.tracing.other_paths import with_edges
 from modelmake.stages.torch.weight_tracker import WeightTracker
 
 
 def run(job: Job, args: TraceArgs) -> Outputs:
-    """Gives `graph`, `slots` and `boundaries`; and without `export_params` also `bare`."""
+    """Gives `graph`, `slots`, `state` and `boundaries`; and without `export_params` also `bare`."""
     tracker = WeightTracker(job, args.model.checkpoint.tensors if args.model.checkpoint else Bundle())
     with _profile(job.log_folder / "profile.txt" if args.profile else None), tracker.installed():
         return _trace(job, args, tracker)
@@ -57,7 +58,7 @@ def _trace(job: Job, args: TraceArgs, tracker: WeightTracker) -> Outputs:
         name: Dimension(dimension.example or sizes.examples[name], dimension.low, dimension.high)
         for name, dimension in signature.dimensions.items()
     }
-    slots = slot_graph.slot_table(job.store, weights, tracker)
+    slots = slot_table(job.store, {weight.name: weight.tensor for weight in weights}, tracker)
     dimensions = with_edges(dimensions, flat, sizes)
 
     def saved(proto: onnx.ModelProto) -> Bundle:
@@ -65,7 +66,7 @@ def _trace(job: Job, args: TraceArgs, tracker: WeightTracker) -> Outputs:
         set_ir_version(proto, None)
         return Graph(proto, dimensions).save(job.store)
 
-    outputs = {"boundaries": Bundle(data=module_boundaries(model))}
+    outputs = {"boundaries": Bundle(data=module_boundaries(model)), "state": state_of(flat.model)}
     outputs["graph"] = saved(
         slot_graph.to_proto(model, weights, weights if args.keep_initializers_as_inputs else ())
     )

@@ -4,19 +4,24 @@ Copying a model out and parsing it costs a check more than running it. The model
 from the artifact's own bytes, and each tensor is the very blob that those bytes hold at its place.
 """
 
+import math
 import os
 import tempfile
 from pathlib import Path
 
+import onnx
 from google.protobuf.message import DecodeError
 
 from modelmake.core.store.blobs import stays_inside
 from modelmake.core.store.bundle import Blob, Bundle, StoredFile
 from modelmake.core.worker.job import Job
+from modelmake.stages.onnx.protos import CONTRIBUTED, attribute, keep, use_contributed
+from modelmake.stages.onnx.scopes import used_names
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.split.wire import ITSELF, read_skeleton
 
 MAPPED_FROM = 1 << 16
+_LARGE_WEIGHT = 1 << 20
 
 _Holes = dict[tuple[str, int, int], Blob]
 
@@ -38,11 +43,12 @@ def in_place(job: Job, model: Bundle) -> Path:
 
 
 def _write_with_holes(job: Job, stored: StoredFile, path: Path, location: str) -> _Holes:
-    """The first and the last piece hold the graph, and are always written."""
+    """The first and the last piece of the model's own file hold the graph, and are always written."""
     holes = {}
     with path.open("wb") as file:
         for number, piece in enumerate(stored.pieces, 1):
-            if isinstance(piece, Blob) and piece.size >= MAPPED_FROM and 1 < number < len(stored.pieces):
+            is_graph = location == ITSELF and number in (1, len(stored.pieces))
+            if isinstance(piece, Blob) and piece.size >= MAPPED_FROM and not is_graph:
                 holes[location, file.tell(), piece.size] = piece
                 file.seek(piece.size, os.SEEK_CUR)
             else:
@@ -70,5 +76,32 @@ def _point_at_blobs(job: Job, path: Path, holes: _Holes) -> bool:
                 tensor.ClearField("data_location")
                 tensor.raw_data = os.pread(file.fileno(), size, offset)
     if filled == holes.keys():
+        _fuse_transposes(model)
         path.write_bytes(model.SerializeToString())
     return filled == holes.keys()
+
+
+def _fuse_transposes(model: onnx.ModelProto) -> None:
+    """Have each product read a large transposed weight as it lies. Every run would otherwise copy it."""
+    graph = model.graph
+    large = {
+        t.name
+        for t in graph.initializer
+        if t.data_type == t.FLOAT and len(t.dims) == 2 and math.prod(t.dims) >= _LARGE_WEIGHT
+    }
+    transposes = {
+        node.output[0]: node.input[0]
+        for node in graph.node
+        if (node.op_type, node.domain) == ("Transpose", "")
+        and node.input[0] in large
+        and attribute(node, "perm", [1, 0]) == [1, 0]
+    }
+    if not transposes:
+        return
+    for node in graph.node:
+        if (node.op_type, node.domain) == ("MatMul", "") and node.input[1] in transposes:
+            node.op_type, node.domain, node.input[1] = "FusedMatMul", CONTRIBUTED, transposes[node.input[1]]
+            node.attribute.append(onnx.helper.make_attribute("transB", 1))
+            use_contributed(model)
+    unused = transposes.keys() - {value.name for value in graph.output}.union(*map(used_names, graph.node))
+    keep(graph.node, lambda node: unused.isdisjoint(node.output))

@@ -12,6 +12,8 @@ from modelmake.stages.onnx.scopes import model_nodes, stored_names
 
 STANDARD = ("", "ai.onnx")
 """The two spellings of the standard operators' domain."""
+CONTRIBUTED = "com.microsoft"
+"""The domain of ONNX Runtime's own operators."""
 FREE_INITIALIZERS = 4
 """Before this IR version, every initializer had to be listed as an input, though it could not be fed."""
 # Shape inference cannot read external data, and may need the values of a small tensor.
@@ -36,6 +38,12 @@ def use_one_spelling(model: onnx.ModelProto) -> None:
     for entry in entries:
         if entry.domain == "ai.onnx":
             entry.domain = ""
+
+
+def use_contributed(model: onnx.ModelProto) -> None:
+    """Let a model hold ONNX Runtime's own operators."""
+    if all(entry.domain != CONTRIBUTED for entry in model.opset_import):
+        model.opset_import.add(domain=CONTRIBUTED, version=1)
 
 
 def local_functions(model: onnx.ModelProto) -> dict[FunctionId, onnx.FunctionProto]:
@@ -68,6 +76,17 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path) -> np.ndarray:
     copy = onnx.TensorProto()
     copy.CopyFrom(tensor)
     return numpy_helper.to_array(copy, str(folder))
+
+
+def mapped_tensor(tensor: onnx.TensorProto, folder: Path) -> np.ndarray:
+    """Like `read_tensor`, but external data is mapped, and so takes no memory of its own."""
+    if tensor.data_location != tensor.EXTERNAL:
+        return numpy_helper.to_array(tensor)
+    place, dtype = (
+        external_data_helper.ExternalDataInfo(tensor),
+        helper.tensor_dtype_to_np_dtype(tensor.data_type),
+    )
+    return np.asarray(np.memmap(folder / place.location, dtype, "r", place.offset or 0, tuple(tensor.dims)))
 
 
 def store_beside(tensor: onnx.TensorProto, value: np.ndarray, file: Path) -> None:

@@ -28,9 +28,19 @@ def extract(job: Job, model: Bundle) -> Path:
 
 
 def open_model(
-    path: Path, *, as_deployed: bool = False, libraries: Sequence[Path] = (), threads: int = 0
+    path: Path,
+    *,
+    as_deployed: bool = False,
+    may_overflow: bool = False,
+    is_large: bool = False,
+    libraries: Sequence[Path] = (),
+    threads: int = 0,
 ) -> OnnxRuntimeModel:
-    """A session for a few runs. It runs the graph as written, unless `as_deployed` asks for fused kernels."""
+    """A session for a few runs. It runs the graph as written, unless `as_deployed` asks for fused kernels.
+
+    With `may_overflow`, a processor without VNNI gives the results of one that has it, more slowly. A model
+    that `is_large` is never copied into the layout that the kernels like best.
+    """
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -40,8 +50,11 @@ def open_model(
     options.intra_op_num_threads = threads or thread_share()
     # A plan of memory is made for one shape, and each run here has another.
     options.enable_mem_pattern = False
+    if may_overflow:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if not as_deployed:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if is_large or not as_deployed:
         options.add_session_config_entry("session.disable_prepacking", "1")
     return OnnxRuntimeModel(path, session_options=options, plugins=libraries)
 

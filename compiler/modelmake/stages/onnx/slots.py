@@ -31,6 +31,11 @@ class Slot(NamedTuple):
     table: int
     name: str
 
+    @classmethod
+    def at(cls, location: str) -> "Slot":
+        table, _, name = location[1:].partition("/")
+        return cls(int(table), name)
+
     @property
     def location(self) -> str:
         return f"#{self.table}/{self.name}"
@@ -40,8 +45,7 @@ def slot_of(tensor: onnx.TensorProto) -> Slot | None:
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         for entry in tensor.external_data:
             if entry.key == "location" and entry.value.startswith("#"):
-                table, _, name = entry.value[1:].partition("/")
-                return Slot(int(table), name)
+                return Slot.at(entry.value)
     return None
 
 

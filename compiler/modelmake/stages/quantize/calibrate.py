@@ -16,6 +16,7 @@ from modelmake.stages.onnx.sessions import extract, open_copy
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.quantize.calibration_runs import REMEDY, calibration_runs
 from modelmake.stages.quantize.layers import static_nodes
+from modelmake.stages.quantize.percentiles import Percentiles
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 
 _REDUCTIONS = ("ReduceMin", "ReduceMax")
@@ -34,8 +35,10 @@ def run(job: Job, args: CalibrateArgs) -> Outputs:
     multiplied = {node.input[0] for node in static_nodes(proto.graph) if node.op_type == "MatMul"}
     names = unused_names(proto.graph)
     results = {name: _reduce(proto, name, names, by_channel=name in multiplied) for name in tensors}
+    histograms = {name: Percentiles() for name in tensors if args.method == "percentile"}
     try:
-        measuring = open_copy(proto, path, [result for pair in results.values() for result in pair])
+        exposed = [result for pair in results.values() for result in pair]
+        measuring = open_copy(proto, path, [*exposed, *histograms])
     except CannotRunHere as error:
         raise StageError(
             f"calibration must run its source. {error}\nIf that is a plugin, quantize first and replace last."
@@ -49,6 +52,9 @@ def run(job: Job, args: CalibrateArgs) -> Outputs:
             bounds[name] = np.stack([np.minimum(seen[0], values[low]), np.maximum(seen[1], values[high])])
             if not np.isfinite(bounds[name]).all():
                 raise StageError(f'on the calibration sample {label}, "{name}" is NaN or infinite.\n{REMEDY}')
+        for name, histogram in histograms.items():
+            histogram.add(values[name])
+    bounds |= {name: bounds[name].clip(*histogram.bounds()) for name, histogram in histograms.items()}
     files = {str(index): job.store.put(array.tobytes()) for index, array in enumerate(bounds.values())}
     return {"ranges": Bundle(files, {"names": tensors})}
 

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 import onnx
 
 from modelmake.core.base.errors import StageError, suggest
+from modelmake.stage_args.quantize import WEIGHT_BITS
 from modelmake.stages.onnx.origins import Origin
-from modelmake.stages.onnx.protos import attribute, read_tensor
+from modelmake.stages.onnx.protos import CONTRIBUTED, attribute, read_tensor
 from modelmake.stages.onnx.scopes import all_nodes
 
 Layers: TypeAlias = Mapping[str, Sequence[Any]]
@@ -26,6 +27,9 @@ WITH_BIAS = (*_CONVOLUTIONS, "Gemm")
 _WEIGHTED = {
     "int8-dynamic": ("Conv", "Gemm", "MatMul", "LSTM", "Attention"),
     "int8": (*_CONVOLUTIONS, "Gemm", "MatMul"),
+    "int8-weights": ("Conv", "Gemm", "MatMul"),
+    "int4": ("Gemm", "MatMul"),
+    "fp16": (*_CONVOLUTIONS, "Gemm", "MatMul", "LSTM", "Attention"),
 }
 # The operators of ONNX and of ONNX Runtime that read or make quantized values.
 _QUANTIZED = re.compile(r".*[Qq]uantize.*|.*Integer.*|Q(Linear.*|Attention|Gemm)|MatMulNBits")
@@ -35,6 +39,8 @@ _FOLLOWING = ("Relu", "Clip", "MaxPool", "AveragePool", "GlobalAveragePool", "Ad
 _LEAST_EMBEDDING = 1024
 # Tables of positions and token types save little, and have outliers that one scale serves badly.
 _LEAST_SHARE = 0.05
+# In blocks, each with a scale, a table of this size is worth quantizing in a model of any size.
+_LARGE_EMBEDDING = 1 << 20
 
 
 class Layer(NamedTuple):
@@ -60,19 +66,27 @@ def is_quantized(graph: onnx.GraphProto) -> bool:
 
 
 def weighted_nodes(graph: onnx.GraphProto, mode: str, excluded: Collection[str] = ()) -> list[onnx.NodeProto]:
-    """The nodes whose float32 weights `mode` can store as 8-bit integers."""
-    weights = {t.name: t.dims for t in graph.initializer if t.data_type == t.FLOAT}
+    """The nodes whose float32 weights `mode` can store as integers. For "fp16", the same kinds of layer."""
+    weights = {t.name: t.dims for t in graph.initializer if t.data_type == t.FLOAT and 0 not in t.dims}
     least_table = max(_LEAST_EMBEDDING, _LEAST_SHARE * sum(map(math.prod, weights.values())))
+    if in_blocks := mode in WEIGHT_BITS:
+        least_table = min(least_table, _LARGE_EMBEDDING)
 
     def has_weight(node: onnx.NodeProto) -> bool:
+        if node.domain != (CONTRIBUTED if node.op_type == "Attention" else ""):
+            return False
         if node.op_type == "Gather":
             table = weights.get(node.input[0], ())
-            return len(table) == 2 and math.prod(table) >= least_table
-        if node.op_type == "Attention" and (not node.domain or any(node.input[5:])):
-            return (
-                False  # Only ONNX Runtime's own has an integer form, and that takes no bias for the scores.
-            )
-        return node.op_type in _WEIGHTED[mode] and node.input[1] in weights
+            is_by_row = not in_blocks or attribute(node, "axis", 0) in (0, -2)
+            return len(table) == 2 and math.prod(table) >= least_table and is_by_row
+        if node.op_type not in _WEIGHTED[mode] or node.input[1] not in weights:
+            return False
+        if node.op_type == "Attention":
+            # Its integer form takes no bias for the scores, and heads of one size only.
+            return not any(node.input[5:]) and not attribute(node, "qkv_hidden_sizes")
+        if node.op_type == "LSTM":
+            return node.input[2] in weights and not attribute(node, "layout")
+        return not in_blocks or node.op_type == "Conv" or len(weights[node.input[1]]) == 2
 
     # Only the main graph is calibrated.
     nodes = graph.node if mode == "int8" else all_nodes(graph.node)

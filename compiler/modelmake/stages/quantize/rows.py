@@ -12,13 +12,12 @@ from onnx import helper
 
 from modelmake.stages.onnx.nodes import Nodes
 from modelmake.stages.onnx.protos import assign
-from modelmake.stages.onnx.scopes import unused_names
+from modelmake.stages.onnx.scopes import Names
 
 
-def scale_rows(model: onnx.ModelProto, chosen: Collection[str]) -> None:
+def scale_rows(model: onnx.ModelProto, chosen: Collection[str], names: Names) -> None:
     """Rewrite the MatMul nodes named in `chosen` whose input may be a batch of sequences."""
     graph = model.graph
-    names = unused_names(graph)
     ranks = {
         v.name: len(v.type.tensor_type.shape.dim) for v in (*graph.input, *graph.value_info, *graph.output)
     }

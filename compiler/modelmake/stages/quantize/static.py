@@ -1,16 +1,24 @@
 """Quantizes a folded model to the QDQ format, with the ranges that calibration has found."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
+from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import Array
+from modelmake.stage_args.quantize import Scheme, StaticInt8Args
 from modelmake.stages.onnx.protos import attribute
-from modelmake.stages.onnx.scopes import subgraphs, unused_names, used_names
+from modelmake.stages.onnx.scopes import all_graphs, subgraphs, unused_names, used_names
+from modelmake.stages.onnx.sessions import extract
+from modelmake.stages.onnx.slots import Graph
+from modelmake.stages.onnx.split import split
 from modelmake.stages.quantize.biases import detach_biases
+from modelmake.stages.quantize.calibrate import stored_ranges
+from modelmake.stages.quantize.choice import chosen_layers, left_in_float32, nothing_to_quantize
 from modelmake.stages.quantize.layers import (
     FLOAT_RESULTS,
     clip_bounds,
@@ -22,8 +30,26 @@ from modelmake.stages.quantize.outliers import shrink_outliers
 from modelmake.stages.quantize.sharing import separate_weights
 
 
-def to_static_int8(
-    path: Path, result: Path, excluded: Collection[str], per_channel: bool, ranges: Mapping[str, Array]
+def run(job: Job, args: StaticInt8Args) -> Outputs:
+    source = Graph.load(job.store, args.graph)
+    excluded = left_in_float32(source.model.graph, args)
+    chosen_layers(source.model.graph, args, excluded)
+    path, result = extract(job, args.model), job.scratch / "result.onnx"
+    _quantize(path, result, excluded, args.scheme, stored_ranges(job.store, args.ranges))
+    narrowed, slots = split(job.store, result)
+    if _count_bytes(narrowed.model.graph) <= _count_bytes(source.model.graph):
+        raise nothing_to_quantize(source.model.graph, args)
+    # The quantizer leaves notes of its own there.
+    onnx.helper.set_model_props(narrowed.model, {p.key: p.value for p in source.model.metadata_props})
+    return {"graph": replace(narrowed, dimensions=source.dimensions).save(job.store), "slots": slots}
+
+
+def _count_bytes(graph: onnx.GraphProto) -> int:
+    return sum(t.data_type in (t.UINT8, t.INT8) for part in all_graphs(graph) for t in part.initializer)
+
+
+def _quantize(
+    path: Path, result: Path, excluded: Collection[str], scheme: Scheme, ranges: Mapping[str, Array]
 ) -> None:
     from onnxruntime import quantization
 
@@ -33,7 +59,7 @@ def to_static_int8(
     separate_weights(path, chosen, excluded)
     nodes = [node for node in onnx.load(path, load_external_data=False).graph.node if node.name in chosen]
     ranges = {**ranges, **detach_biases(path, chosen, ranges)}
-    if per_channel:
+    if scheme.per_channel:
         ranges = {**ranges, **shrink_outliers(path, chosen, ranges)}
     bounds = {name: (np.array(lows.min()), np.array(highs.max())) for name, (lows, highs) in ranges.items()}
     bounds |= {copy: bounds[name] for name, copy in _copy_shared_inputs(path, nodes).items()}
@@ -47,11 +73,11 @@ def to_static_int8(
         activation_type=quantization.QuantType.QUInt8,
         # The fast convolution kernels want signed weights, and seven bits of them cannot overflow.
         weight_type=quantization.QuantType.QInt8,
-        reduce_range=True,
-        per_channel=per_channel,
+        reduce_range=scheme.portable,
+        per_channel=scheme.per_channel,
         extra_options={
             "OpTypesToExcludeOutputQuantization": list(FLOAT_RESULTS),
-            "TensorQuantOverrides": _weight_overrides(path, nodes, per_channel),
+            "TensorQuantOverrides": _weight_overrides(path, nodes, scheme),
         },
         **selection(nodes),
     )
@@ -73,19 +99,20 @@ def _lost_activations(graph: onnx.GraphProto, folder: Path) -> Iterator[str]:
                 yield node.name
 
 
-def _weight_overrides(path: Path, nodes: Sequence[onnx.NodeProto], per_channel: bool) -> dict[str, Any]:
+def _weight_overrides(path: Path, nodes: Sequence[onnx.NodeProto], scheme: Scheme) -> dict[str, Any]:
     """Matrices keep all eight bits, which a transformer needs. Unsigned, they cannot overflow either."""
     from onnxruntime.quantization import QuantType
 
     graph = onnx.load(path, load_external_data=False).graph
     unsigned = {"quant_type": QuantType.QUInt8, "symmetric": False, "reduce_range": False}
-    signed = {"quant_type": QuantType.QInt8, "symmetric": True, "reduce_range": True}
+    signed = {"quant_type": QuantType.QInt8, "symmetric": True, "reduce_range": scheme.portable}
+    matrices = unsigned if scheme.portable else signed
     overrides = {node.input[0]: [unsigned] for node in nodes if node.op_type == "Gather"}
     for node in nodes:
         if node.op_type in FLOAT_RESULTS:
-            by_channel = per_channel and takes_channel_scales(node, graph)
+            by_channel = scheme.per_channel and takes_channel_scales(node, graph)
             axis = {"axis": 0 if attribute(node, "transB") else 1} if by_channel else {}
-            overrides.setdefault(node.input[1], [unsigned | axis])
+            overrides.setdefault(node.input[1], [matrices | axis])
         elif not takes_channel_scales(node, graph):
             overrides[node.input[1]] = [signed]
     return overrides

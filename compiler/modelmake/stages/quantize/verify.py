@@ -12,9 +12,11 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError
 from modelmake.runtime.model import Values
 from modelmake.stage_args.quantize import QuantizedCheckArgs
+from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.sessions import extract, open_model
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.quantize.losses import UnquantizedModel
+from modelmake.stages.quantize.rounded_source import RoundedSource
 from modelmake.stages.quantize.unrounded import write_unrounded
 from modelmake.stages.quantize.unrounded.weights import NotARounding
 from modelmake.stages.verify import full
@@ -23,17 +25,45 @@ from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.check import compare_on
 from modelmake.stages.verify.compare import Tolerance
 from modelmake.stages.verify.exact import ExactJudge
+from modelmake.stages.verify.interface import Runner
 from modelmake.stages.verify.judge import Mismatch
 from modelmake.stages.verify.limits import Limits
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.onnx_probe import OnnxProber
 from modelmake.stages.verify.subject import Subject
 
+# Each weight is checked whole, so these runs need only show the wiring.
+_ROUNDED_CASES = 4
 _REMEDY = "That is a fault of the conversion, and no loss of precision. Leave the layer out with exclude=."
 
 
 def run(job: Job, args: QuantizedCheckArgs) -> Outputs:
     return full.run(job, args, second_check=partial(_check_only_rounding, job, args))
+
+
+def run_weight_only(job: Job, args: QuantizedCheckArgs) -> Outputs:
+    return full.run(job, args, second_check=partial(_check_on_rounded_weights, job, args))
+
+
+def _check_on_rounded_weights(
+    job: Job, args: QuantizedCheckArgs, source: UnquantizedModel, limits: Limits, cases: Sequence[Case]
+) -> Report:
+    """No limit tells what 4 bits lose from what a fault does. So this holds however low the limits are."""
+    job.progress("comparing with the source on rounded weights")
+    folded, path = in_place(job, args.reference.folded), in_place(job, args.artifact.model)
+    everything, tolerance = Limits(judge=["*"]), Tolerance(args.atol, args.rtol)
+    step, cases = "before its weights are rounded", cases[:_ROUNDED_CASES]
+    try:
+        _compare(folded, source, everything, cases, tolerance)
+        step, rounded = "against its source on the same rounded weights", RoundedSource(folded, path)
+        results = rounded.results([case.feeds for case in cases])
+        on_rounded = [replace(case, expected=result) for case, result in zip(cases, results, strict=True)]
+        report = _compare(path, rounded, everything, on_rounded, tolerance)
+    except Mismatch as mismatch:
+        raise StageError(f"{step}, {mismatch}\n{_REMEDY}") from mismatch
+    except NotARounding as fault:
+        raise StageError(f"{fault}\n{_REMEDY}") from fault
+    return {"max_error_rounded_source": report["max_error"]}
 
 
 def _check_only_rounding(
@@ -62,7 +92,7 @@ def _check_only_rounding(
 
 
 def _compare(
-    path: Path, source: UnquantizedModel, limits: Limits, cases: Sequence[Case], tolerance: Tolerance
+    path: Path, source: Runner, limits: Limits, cases: Sequence[Case], tolerance: Tolerance
 ) -> Report:
     def judged(outputs: Values) -> Values:
         return {name: value for name, value in outputs.items() if limits.covers(name)}

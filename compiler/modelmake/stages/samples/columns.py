@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from modelmake.core.base.errors import StageError, suggest
-from modelmake.stages.samples.row import IMAGE_SUFFIXES, Row
+from modelmake.stage_args.samples import IMAGE_SUFFIXES
+from modelmake.stages.samples.row import Row
 
 _NO_INPUT = re.compile(
     r"(.*_)?(labels?|ids?|idx|index|class|category|target|sentiment|split|url|lang|language)|label_.*"

@@ -1,6 +1,7 @@
 """Turns texts and images into a model's inputs, with its own tokenizer or image processor."""
 
 import io
+import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -14,17 +15,24 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.runtime.model import Array, TensorSpec
+from modelmake.stage_args.samples import ImageTransform
 from modelmake.stages.samples.arrays import Sample
 from modelmake.stages.samples.columns import cell, image_column, text_columns
 from modelmake.stages.samples.fitting import batch_label, batches
+from modelmake.stages.samples.image_transform import normalized, resized_and_cropped
 from modelmake.stages.samples.row import Row
 
 _ROWS_INSPECTED = 32
 _TOKENS = {"input_ids", "attention_mask", "token_type_ids"}
 _VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm", "*.tiktoken")
+_IMAGE_PROCESSORS = "*processor_config.json"
 _LONGEST_TEXT = 512
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _OTHERWISE = 'Or prepare the arrays yourself in "file.py:fn", which yields a dict of them for each sample.'
+_REMEDY = (
+    'Name one with preprocessor="hf://owner/name" or a folder, or for images as in '
+    f'{{"resize": 256, "crop": 224, "mean": [...], "std": [...]}}. {_OTHERWISE}'
+)
 
 
 def takes_texts(inputs: Sequence[TensorSpec]) -> bool:
@@ -38,7 +46,7 @@ class Preprocessor:
         job: Job,
         inputs: Sequence[TensorSpec],
         outputs: Sequence[str],
-        files: Bundle | Path | None,
+        files: Bundle | Path | ImageTransform | None,
         keys: Mapping[str, str],
     ) -> None:
         self._job, self._inputs, self._outputs, self._files, self._keys = job, inputs, outputs, files, keys
@@ -114,8 +122,12 @@ class Preprocessor:
         is_last = sizes[2] in _MODES and sizes[0] not in _MODES
         channels, height, width = (sizes[2], *sizes[:2]) if is_last else sizes
         image = self._opened(row, value, _MODES.get(channels if isinstance(channels, int) else 3, "RGB"))
-        if spec.dtype == "uint8":
+        if transform := self._transform:
+            image = resized_and_cropped(image, transform)
+        if transform or spec.dtype == "uint8":
             planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+            if transform and spec.dtype != "uint8":
+                planes = normalized(planes, transform)
         else:
             plain = np.atleast_3d(np.asarray(image))
             processed = self._image_processor(plain, return_tensors="np", input_data_format="channels_last")
@@ -158,19 +170,35 @@ class Preprocessor:
             ) from error
 
     @cached_property
-    def _image_processor(self) -> Any:
-        # Pillow's backend needs no torchvision, and so gives the same pixels with and without it.
-        return self._loaded(
-            "AutoImageProcessor", "image processor", ("*processor_config.json",), backend="pil"
-        )
+    def _transform(self) -> ImageTransform | None:
+        """The transform that the rule gives, or that a timm model's config does."""
+        if isinstance(self._files, ImageTransform):
+            return self._files
+        path = self._folder / "config.json"
+        if not path.is_file() or any(self._folder.glob(_IMAGE_PROCESSORS)):
+            return None
+        try:
+            settings = dict(json.loads(path.read_bytes())).get("pretrained_cfg")
+        except (ValueError, TypeError) as error:
+            raise StageError(f"cannot read the preprocessor's config.json: {error}.\n{_REMEDY}") from error
+        return ImageTransform.of_timm(settings) if settings else None
 
-    def _loaded(self, kind: str, what: str, patterns: Sequence[str], **options: str) -> Any:
+    @cached_property
+    def _folder(self) -> Path:
         folder = self._files if isinstance(self._files, Path) else self._job.scratch / "preprocessor"
         if isinstance(self._files, Bundle):
             self._job.store.extract(self._files.files, folder)
-        remedy = f'Name one with preprocessor="hf://owner/name" or a folder. {_OTHERWISE}'
+        return folder
+
+    @cached_property
+    def _image_processor(self) -> Any:
+        # Pillow's backend needs no torchvision, and so gives the same pixels with and without it.
+        return self._loaded("AutoImageProcessor", "image processor", (_IMAGE_PROCESSORS,), backend="pil")
+
+    def _loaded(self, kind: str, what: str, patterns: Sequence[str], **options: str) -> Any:
+        folder = self._folder
         if not any(any(folder.glob(pattern)) for pattern in patterns):
-            raise StageError(f"the model has no {what} to prepare this data with.\n{remedy}")
+            raise StageError(f"the model has no {what} to prepare this data with.\n{_REMEDY}")
         try:
             import transformers
         except ImportError as error:
@@ -181,7 +209,7 @@ class Preprocessor:
         try:
             return getattr(transformers, kind).from_pretrained(folder, trust_remote_code=False, **options)
         except (OSError, ValueError, ImportError) as error:
-            raise StageError(f"cannot load the model's {what}: {str(error).strip()}\n{remedy}") from error
+            raise StageError(f"cannot load the model's {what}: {str(error).strip()}\n{_REMEDY}") from error
 
 
 def _by_source(rows: Iterable[Row]) -> Iterator[tuple[list[Row], Iterator[Row]]]:

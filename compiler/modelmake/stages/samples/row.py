@@ -7,11 +7,6 @@ from typing import Any, TypeAlias
 
 from modelmake.stages.samples.arrays import Sample
 
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".avif", ".heic"),
-    *(".ppm", ".pgm"),
-)
-
 
 @dataclass(frozen=True)
 class Row:

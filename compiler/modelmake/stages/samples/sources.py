@@ -9,11 +9,17 @@ from pathlib import Path
 from modelmake.core.base.errors import StageError
 from modelmake.core.base.paths import files_under
 from modelmake.core.worker.job import Job
-from modelmake.stage_args.samples import DatasetSamples, FunctionSamples, SampleSource
+from modelmake.stage_args.samples import (
+    IMAGE_SUFFIXES,
+    TABLE_SUFFIXES,
+    DatasetSamples,
+    FunctionSamples,
+    SampleSource,
+)
 from modelmake.stages.samples import datasets
 from modelmake.stages.samples.arrays import call_function, read_npz
-from modelmake.stages.samples.row import IMAGE_SUFFIXES, Item, Row
-from modelmake.stages.samples.tables import TABLE_SUFFIXES, read_table
+from modelmake.stages.samples.row import Item, Row
+from modelmake.stages.samples.tables import read_table
 
 _SAVED_DATASET = {"dataset_dict.json", "state.json"}
 _PACKED = (".xlsx", ".xls", ".ods", ".zip", ".gz", ".tgz", ".tar", ".zst")
@@ -66,8 +72,8 @@ class Sources:
             yield label, read_npz(path, label)
         elif not self.takes_rows:
             raise StageError(
-                f"{label} is no .npz file, and only calibration= and a tflite target read texts and images.\n"
-                'Give .npz files, or "file.py:fn", which yields dicts of arrays.'
+                f"{label} is no .npz file.\n"
+                "Name texts and images in the rule itself, so that it can prepare them."
             )
         elif suffix in IMAGE_SUFFIXES:
             yield Row(source or "the glob", label, {"image": path})

@@ -19,8 +19,6 @@ from modelmake.core.worker.job import Job
 from modelmake.stages.file_checks.placeholders import refuse_lfs_pointer, refuse_web_page
 from modelmake.stages.samples.row import Row
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt")
-
 _DELIMITERS = ",;\t|"
 _LINES_SNIFFED = 200
 _MOST_TITLES = 4

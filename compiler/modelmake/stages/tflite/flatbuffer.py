@@ -1,6 +1,7 @@
 """A TFLite file as objects: reading, small edits and writing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -124,6 +125,40 @@ class Flatbuffer:
         codes[index].version = max(codes[index].version, version)
         return index
 
+    def alone(self, operator: Any, inputs: Sequence[int]) -> "Flatbuffer":
+        """A model of one operator, without names. Its operands other than `inputs` are constant."""
+        part, operands = copy(self), [*operator.inputs, *operator.outputs]
+        indices = {old: new for new, old in enumerate(dict.fromkeys(i for i in operands if i >= 0))}
+        part.model, part.main = schema.ModelT(), schema.SubGraphT()
+        part.model.version, part.model.subgraphs = self.model.version, [part.main]
+        part.model.operatorCodes = [self.model.operatorCodes[operator.opcodeIndex]]
+        part.model.buffers, part.main.tensors = [schema.BufferT()], []
+        for tensor in map(self.main.tensors.__getitem__, indices):
+            part.add_tensor(
+                dtype_of(tensor), shape_of(tensor), self.values(tensor) if self.is_constant(tensor) else None
+            )
+        part.main.operators, part.main.inputs, part.main.outputs = [copy(operator)], inputs, operator.outputs
+        part.main.operators[0].opcodeIndex = 0
+        _renumber(part.main, indices)
+        return part
+
+    def drop_unused(self) -> None:
+        """Remove the main subgraph's unused tensors, and the codes that no operator has."""
+        main, signatures = self.main, self.model.signatureDefs or ()
+        used = {
+            index for owner in (main, *main.operators) for side in _sides(owner).values() for index in side
+        }
+        indices = {old: new for new, old in enumerate(sorted(used - {-1}))}
+        main.tensors = [main.tensors[index] for index in indices]
+        _renumber(main, indices)
+        for entry in (entry for signature in signatures for entry in signature.inputs + signature.outputs):
+            entry.tensorIndex = indices[entry.tensorIndex]
+        operators = [operator for subgraph in self.model.subgraphs for operator in subgraph.operators or ()]
+        codes = sorted({operator.opcodeIndex for operator in operators})
+        self.model.operatorCodes = [self.model.operatorCodes[index] for index in codes]
+        for operator in operators:
+            operator.opcodeIndex = codes.index(operator.opcodeIndex)
+
     def serialized(self) -> bytearray:
         buffers = self.model.buffers
         used = {owner.buffer for owner in (*self.tensors(), *(self.model.metadata or ()))}
@@ -143,6 +178,18 @@ class Flatbuffer:
             self.model.buffers = buffers
         content: bytearray = builder.Output()
         return content
+
+
+def _sides(owner: Any) -> dict[str, Sequence[int]]:
+    """The lists of tensors that a subgraph or an operator has."""
+    lists = {side: getattr(owner, side, None) for side in ("inputs", "outputs", "intermediates")}
+    return {side: indices for side, indices in lists.items() if indices is not None}
+
+
+def _renumber(subgraph: Any, indices: Mapping[int, int]) -> None:
+    for owner in (subgraph, *subgraph.operators):
+        for side, old in _sides(owner).items():
+            setattr(owner, side, [index if index < 0 else indices[index] for index in old])
 
 
 class _AlignedBuffer:

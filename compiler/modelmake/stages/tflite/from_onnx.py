@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import onnx
-import onnx_ir as ir
+from onnx import helper
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.settings.context import OFFLINE
@@ -18,9 +18,12 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import TensorSpec
 from modelmake.stage_args.tflite import FromOnnxArgs
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
-from modelmake.stages.onnx.optimize import fold_and_fuse, open_ir, original_nodes
+from modelmake.stages.onnx.protos import drop_stored_inputs, standard_opset
+from modelmake.stages.onnx.scopes import all_graphs, rename_values, unused_names
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph, signature
+from modelmake.stages.optimize.fold import fold_and_fuse, original_nodes
+from modelmake.stages.recipes.writer import Recipes
 from modelmake.stages.tflite import environment
 from modelmake.stages.tflite.inputs import TO_CHANNELS_FIRST, FixedInputs, fixed_inputs
 from modelmake.stages.tflite.signature import converted, stand_ins
@@ -89,50 +92,37 @@ def _python(job: Job) -> Path:
 
 def _prepared(path: Path, fixed: FixedInputs) -> onnx.ModelProto:
     """Load a model with fixed sizes and folded constants, as onnx2tf needs it."""
-    proto = onnx.load(path, load_external_data=False)
-    model = open_ir(proto, path.parent, keep_defaults=False)
-    graph = model.graph
-    for position, (name, spec) in enumerate(
-        zip(stand_ins("args", len(fixed.specs)), fixed.as_laid_out(), strict=True)
-    ):
-        inner = graph.inputs[position]
-        outer = ir.Value(name=name, type=inner.type, shape=ir.Shape(spec.shape or ()))
-        node = ir.node("Identity", [outer])
+    source = onnx.load(path)
+    drop_stored_inputs(source)
+    graph, names = source.graph, unused_names(source.graph)
+    arguments, results = stand_ins("args", len(graph.input)), stand_ins("output", len(graph.output))
+    taken = {name: names.fresh(f"inner_{name}") for name in (*arguments, *results)}
+    rename_values(graph, taken, lambda name: taken.get(name, name))
+    for value, name, spec in zip(graph.input, arguments, fixed.as_laid_out(), strict=True):
+        node = helper.make_node("Identity", [name], [value.name])
         if spec.name in fixed.channels_last:
-            node = ir.node("Transpose", [outer], {"perm": TO_CHANNELS_FIRST})
-        graph.inputs[position] = outer
-        inner.replace_all_uses_with(node.outputs[0], replace_graph_outputs=True)
-        graph.append(node)
-    for position, inner in enumerate(graph.outputs):
-        node = ir.node("Identity", [inner])
-        node.outputs[0].type = inner.type
-        graph.append(node)
-        graph.outputs[position] = node.outputs[0]
-    graph.sort()
-    for node in graph.all_nodes():
-        for value in node.outputs:
-            value.shape = None  # The inferred shapes still have the dimensions' names.
-    ir.external_data.load_to_model(model)
-    fold_and_fuse(model, every_transpose=True)
+            node = helper.make_node("Transpose", [name], [value.name], perm=TO_CHANNELS_FIRST)
+        graph.node.insert(0, node)
+        value.CopyFrom(
+            helper.make_tensor_value_info(name, value.type.tensor_type.elem_type, spec.shape or ())
+        )
+    for value, name in zip(graph.output, results, strict=True):
+        graph.node.append(helper.make_node("Identity", [value.name], [name]))
+        value.name = name
+    # The inferred shapes still have the dimensions' names.
+    for part in all_graphs(graph):
+        for value in (*part.value_info, *part.output):
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+    # With all its values at hand, no recipe is written.
+    model = fold_and_fuse(source, Recipes.for_model(source, 0), every_transpose=True)
     # onnx2tf names tensors after nodes, and a fused node's new name would not tell its layer.
-    for node, original in original_nodes(model, proto.graph).items():
-        node.name = original.name or node.name
-    _rename_edges(graph)
-    proto = ir.to_proto(model)
-    if model.opset_imports.get("", 0) > _NEWEST_OPSET:
-        proto = convert_opset(proto, _NEWEST_OPSET)
-    set_ir_version(proto, None)
-    return proto
-
-
-def _rename_edges(graph: ir.Graph) -> None:
-    values = [value for node in graph.all_nodes() for value in node.outputs]
-    for value in (*values, *graph.initializers.values()):
-        if re.fullmatch(r"(args|output)_\d+", value.name or ""):
-            value.name = f"inner_{value.name}"
-    for side, edges in (("args", graph.inputs), ("output", graph.outputs)):
-        for name, value in zip(stand_ins(side, len(edges)), edges, strict=True):
-            value.name = name
+    for node, original in original_nodes(model.graph, graph):
+        node.name = (original and original.name) or node.name
+    if (standard_opset(model) or 0) > _NEWEST_OPSET:
+        model = convert_opset(model, _NEWEST_OPSET)
+    set_ir_version(model, None)
+    return model
 
 
 def _explained(status: int, output: str) -> StageError:

@@ -1,6 +1,7 @@
 """Converts a PyTorch module with litert-torch, with no ONNX on the way."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import litert_torch
@@ -13,42 +14,108 @@ from modelmake.runtime.model import TensorSpec
 from modelmake.stage_args.tflite import FromTorchArgs, InputSettings
 from modelmake.stages import torch_private
 from modelmake.stages.onnx.slots import Dimension
+from modelmake.stages.tflite.flatbuffer import MODEL_FILE, Flatbuffer
+from modelmake.stages.tflite.folding import fold_and_fuse
 from modelmake.stages.tflite.inputs import TO_CHANNELS_FIRST, FixedInputs, fixed_inputs
-from modelmake.stages.tflite.signature import converted
+from modelmake.stages.tflite.signature import edge_indices, fit_interface, named, stand_ins
+from modelmake.stages.tflite.slot_file import SlotFile
 from modelmake.stages.torch import failures
 from modelmake.stages.torch.flat_module import FlatModule
 from modelmake.stages.torch.messages import at, failing_line
-from modelmake.stages.torch.prepare import prepare
-from modelmake.stages.torch.tensors import dtype_name, torch_dtype
+from modelmake.stages.torch.template import Converted, TemplateWeights, convert
+from modelmake.stages.torch.tensors import dtype_name, is_dense, registered_tensors, torch_dtype
+from modelmake.stages.torch.weight_reads import WeightReads
+
+_REFITTED = (torch.float32, torch.float16, torch.int32, torch.int64, torch.bool)
 
 
-class _LaidOut(torch.nn.Module):
-    def __init__(self, flat: FlatModule, fixed: FixedInputs) -> None:
+class _Calling(torch.nn.Module):
+    """A module that calls `call`. That is a closure, since the exporter undoes changes to attributes."""
+
+    def __init__(self, flat: FlatModule, call: Callable[[Sequence[torch.Tensor]], Any]) -> None:
         super().__init__()
-        self.flat = flat
-        self.moved = [spec.name in fixed.channels_last for spec in fixed.specs]
+        self.flat, self._call = flat, call
         self.training = False
 
     def forward(self, *tensors: torch.Tensor) -> Any:
-        # Copies, since TFLite cannot write to an input, and `view` needs the source's own strides.
-        pairs = zip(tensors, self.moved, strict=True)
-        ordered = (tensor.permute(TO_CHANNELS_FIRST) if moved else tensor for tensor, moved in pairs)
-        return self.flat(*(tensor.clone(memory_format=torch.contiguous_format) for tensor in ordered))
+        return self._call(tensors)
 
 
 def run(job: Job, args: FromTorchArgs) -> Outputs:
-    job.progress("loading the model")
-    flat = prepare(job, args.model, args.call)
-    fixed = _fixed(flat, args.inputs)
-    outputs = _outputs(flat, fixed)
-    job.progress("converting")
     litert_torch.config.show_progress = False
-    examples = tuple(map(_ones, fixed.as_laid_out()))
+    return convert(job, args.source, partial(_converted, job, args.inputs))
+
+
+def _converted(
+    job: Job, settings: InputSettings, flat: FlatModule, weights: TemplateWeights | None
+) -> Converted:
+    fixed = _fixed(flat, settings)
+    job.progress("converting")
+    if weights is None:
+        file, outputs = _with_weights(flat, fixed)
+        fit_interface(job, file, fixed, outputs)
+        entries, interface = named(file, fixed, outputs)
+        return Converted(MODEL_FILE, memoryview(file.serialized()), entries, outputs={"interface": interface})
+    model, outputs = _without_weights(flat, fixed, weights)
+    fit_interface(job, model.file, fixed, outputs)
+    fold_and_fuse(model)
+    entries, interface = named(model.file, fixed, outputs)
+    content, places = model.serialized()
+    return Converted(MODEL_FILE, content, entries, places, {"interface": interface})
+
+
+def _with_weights(flat: FlatModule, fixed: FixedInputs) -> tuple[Flatbuffer, list[TensorSpec]]:
+    outputs = _outputs(flat, fixed)
+    _refuse_bfloat16([*fixed.specs, *outputs])
+    module = _Calling(flat, lambda tensors: flat(*_as_source_takes(tensors, fixed)))
     try:
-        content = _convert(_LaidOut(flat, fixed), examples)
+        return Flatbuffer(_convert(module, tuple(map(_ones, fixed.as_laid_out())))), outputs
     except Exception as error:  # litert-torch passes on whatever torch, JAX and MLIR raise.
         raise failures.own_error(error) or _explained(error) from error
-    return converted(job, content, fixed, outputs)
+
+
+def _without_weights(
+    flat: FlatModule, fixed: FixedInputs, weights: TemplateWeights
+) -> tuple[SlotFile, list[TensorSpec]]:
+    """The weights are further inputs to the converter, which so never sees their values."""
+    real, count, outputs = registered_tensors(flat), len(fixed.specs), list[TensorSpec]()
+    lifted = {id(t): t for t in real.values() if weights.may_change(t) and _can_be_input(t, weights)}
+    positions = {key: position for position, key in enumerate(lifted, count)}
+    swapped = {name: positions[id(tensor)] for name, tensor in real.items() if id(tensor) in lifted}
+
+    def call(tensors: Sequence[torch.Tensor]) -> Any:
+        inputs = _as_source_takes(tensors[:count], fixed)
+        with torch_private.with_tensors(flat, {name: tensors[at] for name, at in swapped.items()}):
+            pairs = [(fake, real[name]) for name, fake in registered_tensors(flat).items()]
+            with WeightReads(weights.tracker, pairs, {}):
+                results = flat.named_outputs(inputs)
+        outputs[:] = _specs(results)
+        _refuse_bfloat16([*fixed.specs, *outputs])
+        return tuple(results.values())
+
+    blanks = (torch.empty(tensor.shape, dtype=tensor.dtype) for tensor in lifted.values())
+    # The converter would copy the module's own weights, though nothing reads them.
+    unread = {name: torch.nn.Parameter(torch.zeros(()), requires_grad=False) for name in swapped}
+    with torch_private.with_tensors(flat, unread), torch_private.litert_weights_from(count):
+        file = Flatbuffer(_convert(_Calling(flat, call), (*map(_ones, fixed.as_laid_out()), *blanks)))
+    indices, used = edge_indices(file), {*file.consumers(), *file.main.outputs}
+    names = dict(zip(stand_ins("args", count + len(lifted))[count:], lifted.values(), strict=True))
+    slots = {indices[n]: weights.slot(tensor) for n, tensor in names.items() if indices.get(n) in used}
+    return SlotFile(file, weights.recipes, slots), outputs
+
+
+def _as_source_takes(tensors: Sequence[torch.Tensor], fixed: FixedInputs) -> list[torch.Tensor]:
+    """Copies, since TFLite cannot write to an input, and `view` needs the source's own strides."""
+    pairs = zip(tensors, fixed.specs, strict=True)
+    ordered = (t.permute(TO_CHANNELS_FIRST) if spec.name in fixed.channels_last else t for t, spec in pairs)
+    return [tensor.clone(memory_format=torch.contiguous_format) for tensor in ordered]
+
+
+def _can_be_input(tensor: torch.Tensor, weights: TemplateWeights) -> bool:
+    if is_dense(tensor) and tensor.dtype in _REFITTED:
+        return bool(tensor.numel())
+    weights.freeze(tensor, "has a type that cannot be refitted")
+    return False
 
 
 def _convert(module: torch.nn.Module, examples: tuple[torch.Tensor, ...]) -> Any:
@@ -107,14 +174,25 @@ def _outputs(flat: FlatModule, fixed: FixedInputs) -> list[TensorSpec]:
             f"the model itself fails on {inputs}: {failures.summary(error)}{at(failing_line(error))}\n"
             "Check the inputs' dtypes, and the sizes in shapes=."
         ) from error
-    specs = [TensorSpec(name, dtype_name(value.dtype), tuple(value.shape)) for name, value in outputs.items()]
-    for spec in (*fixed.specs, *specs):
+    return _specs(outputs)
+
+
+def _specs(outputs: Mapping[str, torch.Tensor]) -> list[TensorSpec]:
+    return [
+        TensorSpec(
+            name, dtype_name(value.dtype), tuple(n if isinstance(n, int) else None for n in value.shape)
+        )
+        for name, value in outputs.items()
+    ]
+
+
+def _refuse_bfloat16(specs: Sequence[TensorSpec]) -> None:
+    for spec in specs:
         if spec.dtype == "bfloat16":
             raise StageError(
                 f'"{spec.name}" is bfloat16, which LiteRT cannot take or give.\n'
                 'Convert the model in float32, and make it smaller with quantize="fp16".'
             )
-    return specs
 
 
 def _ones(spec: TensorSpec) -> torch.Tensor:

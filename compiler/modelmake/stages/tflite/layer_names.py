@@ -10,6 +10,9 @@ from modelmake.stages.onnx.origins import Origin, Origins, result_of
 from modelmake.stages.onnx.scopes import all_nodes
 from modelmake.stages.tflite.flatbuffer import Flatbuffer, dtype_of
 
+WEIGHT = "weight:"
+"""The start of the name of a refitted weight. Its name in the PyTorch model follows."""
+
 # The module that `from_torch` converts holds the user's own in this attribute.
 _TORCH_ROOT = re.compile(r"\.FlatModule_flat/[^/;]+([^;]*)")
 # A fused operator has the places of all its parts, with ";" between them. These are the parts with weights.
@@ -22,6 +25,8 @@ def traced_layer(file: Flatbuffer, operator: Any) -> str | None:
     # An output of the model has lost the converter's name, and then only the weights have it.
     results = [index for index in operator.outputs if index not in file.main.outputs]
     for name in [file.main.tensors[index].name.decode() for index in results] + _weights(file, operator):
+        if name.startswith(WEIGHT):
+            return name.removeprefix(WEIGHT).rpartition(".")[0] or None
         if places := _TORCH_ROOT.findall(name):
             return _module(max(places, key=lambda p: (bool(_TORCH_WEIGHTED.search(p)), p.count("/"))))
         if "/" in name and "modelmake." not in name:

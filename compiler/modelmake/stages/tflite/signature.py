@@ -23,19 +23,25 @@ def stand_ins(side: str, count: int) -> list[str]:
 
 
 def converted(job: Job, content: Any, fixed: FixedInputs, outputs: Sequence[TensorSpec]) -> Outputs:
-    """Store a converter's result as the outputs of its stage.
+    """Store a converter's result as the outputs of its stage. `content` has stand-ins for names."""
+    fit_interface(job, file := Flatbuffer(content), fixed, outputs)
+    entries, interface = named(file, fixed, outputs)
+    return {"model": Bundle({MODEL_FILE: job.store.put(file.serialized())}, entries), "interface": interface}
 
-    `content` has stand-ins for names. The output `interface` is the model as samples see it, and stays the
-    same when only the weights change.
-    """
+
+def edge_indices(file: Flatbuffer) -> dict[str, int]:
+    """The index of each input and output of a converter's result, by its stand-in name."""
+    (signature,) = file.model.signatureDefs
+    return {entry.name.decode(): entry.tensorIndex for entry in signature.inputs + signature.outputs}
+
+
+def fit_interface(job: Job, file: Flatbuffer, fixed: FixedInputs, outputs: Sequence[TensorSpec]) -> None:
+    """Give a converter's result the inputs and outputs of its source, in their order, dtypes and shapes."""
     for doubt in fixed.doubts:
         job.warn(doubt)
-    file = Flatbuffer(content)
     if custom := sorted(code.customCode.decode() for code in file.model.operatorCodes if code.customCode):
         raise lacking_operators(custom)
-    (signature,) = file.model.signatureDefs
-    indices = {entry.name.decode(): entry.tensorIndex for entry in signature.inputs + signature.outputs}
-    inputs = fixed.as_laid_out()
+    indices, inputs = edge_indices(file), fixed.as_laid_out()
     file.main.inputs = [
         _input(file, indices.get(name), spec)
         for name, spec in zip(stand_ins("args", len(inputs)), inputs, strict=True)
@@ -43,9 +49,18 @@ def converted(job: Job, content: Any, fixed: FixedInputs, outputs: Sequence[Tens
     file.main.outputs = []
     for name, spec in zip(stand_ins("output", len(outputs)), outputs, strict=True):
         file.main.outputs.append(_output(file, indices[name], spec))
-    names = {"inputs": [spec.name for spec in inputs], "outputs": [spec.name for spec in outputs]}
-    model = saved(job, file, names, {"channels_last": fixed.channels_last})
-    return {"model": model, "interface": Bundle(data=fixed.described() | {"outputs": model.data["outputs"]})}
+
+
+def named(
+    file: Flatbuffer, fixed: FixedInputs, outputs: Sequence[TensorSpec]
+) -> tuple[dict[str, Any], Bundle]:
+    """Name the inputs and outputs. Return the model's entries for the manifest, and its interface.
+
+    That is the model as samples see it, and stays the same when only the weights change.
+    """
+    names = {"inputs": [spec.name for spec in fixed.specs], "outputs": [spec.name for spec in outputs]}
+    entries = _with_signature(file, names) | {"channels_last": fixed.channels_last}
+    return entries, Bundle(data=fixed.described() | {"outputs": entries["outputs"]})
 
 
 def lacking_operators(names: Sequence[str]) -> StageError:
@@ -59,6 +74,11 @@ def saved(
     job: Job, file: Flatbuffer, names: Mapping[str, Sequence[str]], details: Mapping[str, Any]
 ) -> Bundle:
     """Store a model whose "inputs" and "outputs" are ordered as `names`. The manifest gets `details`."""
+    entries = {**_with_signature(file, names), **details}
+    return Bundle({MODEL_FILE: job.store.put(file.serialized())}, entries)
+
+
+def _with_signature(file: Flatbuffer, names: Mapping[str, Sequence[str]]) -> dict[str, Any]:
     signature = schema.SignatureDefT()
     signature.signatureKey = SIGNATURE.encode()
     edges: dict[int, bytes] = {}
@@ -71,8 +91,7 @@ def saved(
     file.model.signatureDefs = [signature]
     _name_tensors(file, edges)
     kinds = Counter(file.kind(op) for subgraph in file.model.subgraphs for op in subgraph.operators or ())
-    data = {**described, "operators": dict(sorted(kinds.items())), **details}
-    return Bundle({MODEL_FILE: job.store.put(file.serialized())}, data)
+    return {**described, "operators": dict(sorted(kinds.items()))}
 
 
 def _input(file: Flatbuffer, index: int | None, spec: TensorSpec) -> int:

@@ -53,7 +53,7 @@ def make_linear(file: Flatbuffer) -> None:
         weight = tensors[index]
         if index < 0 or index in file.main.outputs or not _is_weight(file, weight, 1):
             continue
-        if not all(_is_linear(file, user, index) for user in users):
+        if not all(is_linear(file, user, index) for user in users):
             continue
         transposed = {bool(user.builtinOptions and user.builtinOptions.adjY) for user in users}
         if len(transposed) > 1:
@@ -63,10 +63,15 @@ def make_linear(file: Flatbuffer) -> None:
         file.set_values(weight, matrix)
         weight.shape, weight.shapeSignature = list(matrix.shape), None
         for user in users:
-            user.opcodeIndex, user.inputs = file.code("FULLY_CONNECTED", 5), [user.inputs[0], index, -1]
-            user.builtinOptionsType = schema.BuiltinOptions.FullyConnectedOptions
-            user.builtinOptions = schema.FullyConnectedOptionsT()
-            user.builtinOptions.keepNumDims = True
+            as_fully_connected(file, user, index)
+
+
+def as_fully_connected(file: Flatbuffer, product: Any, matrix: int) -> None:
+    """Turn a BATCH_MATMUL into a FULLY_CONNECTED, whose `matrix` has a row for each output."""
+    product.opcodeIndex, product.inputs = file.code("FULLY_CONNECTED", 5), [product.inputs[0], matrix, -1]
+    product.builtinOptionsType = schema.BuiltinOptions.FullyConnectedOptions
+    product.builtinOptions = schema.FullyConnectedOptionsT()
+    product.builtinOptions.keepNumDims = True
 
 
 def make_gathers(file: Flatbuffer) -> None:
@@ -113,7 +118,8 @@ def _is_weight(file: Flatbuffer, tensor: Any, least: int) -> bool:
     return dtype_of(tensor) == "float32" and file.is_constant(tensor) and file.values(tensor).size >= least
 
 
-def _is_linear(file: Flatbuffer, operator: Any, weight: int) -> bool:
+def is_linear(file: Flatbuffer, operator: Any, weight: int) -> bool:
+    """Whether an operator is `x @ weight`, with one matrix for all of `x`."""
     if file.kind(operator) != "BATCH_MATMUL" or operator.inputs[0] == weight:
         return False
     given, matrix = (shape_of(file.main.tensors[index]) for index in operator.inputs)

@@ -38,6 +38,10 @@ def load_module(
     with RandomWeights() as watcher:
         module, program, missing = _load(job, source, tracker)
     watcher.warn(job, module, known=missing)
+    if source.adapter:
+        from modelmake.stages.torch.adapter.peft_model import adapted
+
+        module = adapted(job, module, source.adapter)
     return module, program
 
 

@@ -13,7 +13,7 @@ from modelmake.stage_args.export import Checkpoint
 from modelmake.stages import torch_private
 from modelmake.stages.torch.checkpoint.contents import below
 from modelmake.stages.torch.messages import listed
-from modelmake.stages.torch.tensors import from_store
+from modelmake.stages.torch.tensors import from_store, widened
 from modelmake.stages.torch.weight_tracker import WeightTracker, watched
 from modelmake.stages.torch_private import COMPILED_PREFIX
 
@@ -21,9 +21,13 @@ _WRAPPERS = re.compile(r"((model_)?state(_dict)?\.|module\.|_orig_mod\.|model\.|
 
 
 def read_state(
-    job: Job, checkpoint: Checkpoint, prefix: str, tracker: WeightTracker | None
+    job: Job, checkpoint: Checkpoint, prefix: str, tracker: WeightTracker | None, *, in_float32: bool = False
 ) -> "OrderedDict[str, Any]":
-    """The entries under `prefix`, as a state dict. Without a tracker, all their values count."""
+    """The entries under `prefix`, as a state dict. Without a tracker, all their values count.
+
+    Args:
+        in_float32: The model casts them to float32, which would take memory. So large ones are cast here.
+    """
     entries = below(checkpoint.skeleton.data, prefix)
     is_whole = len(entries) == len(checkpoint.skeleton.data)
     if is_whole and not tracker:
@@ -33,9 +37,10 @@ def read_state(
         if "tensor" not in encoded:
             return _decode(encoded, decode)
         name = encoded["tensor"]
-        tensor = from_store(job.store, checkpoint.tensors.files[name], encoded["dtype"], encoded["shape"])
+        stored = from_store(job.store, checkpoint.tensors.files[name], encoded["dtype"], encoded["shape"])
+        tensor = widened(job.store, stored) if in_float32 else stored
         if tracker:
-            tracker.track(name, tensor)
+            tracker.track(name, tensor, () if tensor is stored else ("float32",))
         elif not is_whole:
             job.consult(checkpoint.tensors, name)
         return tensor

@@ -74,12 +74,12 @@ class WeightTracker:
             self._unsupported = " ".join(str(error).splitlines())
         self._is_active = bool(tensors.files) and not self._unsupported
 
-    def track(self, name: str, tensor: torch.Tensor) -> None:
+    def track(self, name: str, tensor: torch.Tensor, casts: tuple[str, ...] = ()) -> None:
         self._unconsulted.add(name)
         if self._unsupported:
             self.read_all(self._unsupported)
         else:
-            self._origins[tensor.untyped_storage()] = Origin(name, (), _layout(tensor))
+            self._origins[tensor.untyped_storage()] = Origin(name, casts, _layout(tensor))
 
     @contextmanager
     def installed(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError
-from modelmake.stage_args.verify import FullCheckArgs, QualityLimits, StoredReference
+from modelmake.stage_args.verify import MIN_COSINE, FullCheckArgs, QualityLimits, StoredReference
 from modelmake.stages.verify.artifact import Report, load_candidate
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.check import check
@@ -16,7 +16,7 @@ from modelmake.stages.verify.compare import Tolerance
 from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.judge import Judge, Mismatch
-from modelmake.stages.verify.limits import MIN_COSINE, Limits
+from modelmake.stages.verify.limits import Limits
 from modelmake.stages.verify.quality import QualityJudge
 
 SecondCheck: TypeAlias = Callable[[Any, Limits, Sequence[Case]], Report]
@@ -68,6 +68,7 @@ def run(
             lines = [str(mismatch), located(source, mismatch, artifact.path), mismatch.remedy]
             raise StageError("\n".join(filter(None, lines))) from mismatch
         if second_check and limits and isinstance(judge, QualityJudge):
+            del subject  # Its session may hold much memory.
             report |= second_check(source, limits, judge.first_cases)
         if report["status"] == "inconclusive":
             job.warn(f"its check is inconclusive: {report['reason']}")

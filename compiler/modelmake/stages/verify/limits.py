@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from modelmake.core.base.errors import StageError, suggest
+from modelmake.stage_args.verify import MIN_COSINE
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.channel_limits import ChannelLimit
 from modelmake.stages.verify.channels import OutputChannels
@@ -14,7 +15,6 @@ from modelmake.stages.verify.choices import Agreement, BestClasses
 from modelmake.stages.verify.classifiers import Classes, Evidence
 from modelmake.stages.verify.compare import floored
 
-MIN_COSINE = 0.99
 MIN_AGREEMENT = 0.8
 # In a map that is mostly background, losing all the rest would still agree well enough.
 _MIN_FOREGROUND = 0.7

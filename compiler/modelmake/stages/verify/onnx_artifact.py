@@ -20,17 +20,20 @@ from modelmake.stages.verify.onnx_probe import OnnxProber
 from modelmake.stages.verify.runs import Runs
 from modelmake.stages.verify.subject import Subject
 
+_LARGE = 128 << 20
+
 
 class OnnxArtifact(ArtifactUnderTest):
     def __init__(self, job: Job, args: OnnxUnderTest) -> None:
         super().__init__(job, args.model)
         self._graph = Graph.load(job.store, args.graph)
+        self._may_overflow, self._is_large = args.may_overflow, args.model.size >= _LARGE
         self._runs = Runs(job, args.model)
 
     def open(self, *, as_deployed: bool = False) -> Subject:
         """Check the graph, and load it."""
         fault = checker_fault(self._graph.model)
-        path = self.path if as_deployed else self._runnable
+        path = self.path if as_deployed and not self._is_large else self._runnable
         try:
             model = self.load(path, as_deployed=as_deployed)
         except CannotRunHere as error:
@@ -55,7 +58,9 @@ class OnnxArtifact(ArtifactUnderTest):
 
     def load(self, path: Path, *, as_deployed: bool = False) -> Session:
         """Open the artifact, or an altered copy of it."""
-        session = open_model(path, as_deployed=as_deployed)
+        session = open_model(
+            path, as_deployed=as_deployed, may_overflow=self._may_overflow, is_large=self._is_large
+        )
         return session if as_deployed or path != self._runnable else _Kept(session, self._runs)
 
     @cached_property

@@ -5,15 +5,15 @@ Cast, so there is none between two nodes of one type. The inputs and outputs of 
 """
 
 from collections.abc import Collection
-from pathlib import Path
 
-import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from modelmake.stages.onnx.protos import assign, attribute
 from modelmake.stages.onnx.scopes import all_graphs, subgraphs, unused_names
 from modelmake.stages.quantize.float16.flow import MOVING, Flow
+from modelmake.stages.recipes.stored import Result
+from modelmake.stages.recipes.writer import Recipes
 
 # Operators that count, rank, accumulate, or read bits or scales, or that common runtimes have no float16
 # kernel for.
@@ -25,17 +25,17 @@ _ALWAYS_FLOAT32 = frozenset(
 _INDIFFERENT = ("Shape", "Size", "Cast")
 
 
-def to_float16(path: Path, result: Path, excluded: Collection[str], kept: Collection[str]) -> tuple[int, int]:
-    """Return how many nodes could compute in float16 if none were `kept`, and how many do."""
-    flow = Flow(onnx.load(path, load_external_data=False), path.parent)
+def to_float16(
+    model: onnx.ModelProto, recipes: Recipes, excluded: Collection[str], kept: Collection[str]
+) -> tuple[int, int]:
+    """Rewrite `model`. Count the nodes that could be float16 if none were `kept`, and those that are."""
+    flow = Flow(model)
     able = {node.name: places for node in flow.nodes if (places := _narrow_inputs(flow, node))}
     able = {name: places for name, places in able.items() if name not in excluded}
     narrow = {name: places for name, places in able.items() if name not in kept}
     for name in _moves_between(flow, narrow):
         del narrow[name]
-    _Converter(flow, narrow, {*excluded, *kept}).convert(flow.model.graph, {})
-    onnx.load_external_data_for_model(flow.model, str(path.parent))
-    onnx.save(flow.model, result, save_as_external_data=True, location="result.data")
+    _Converter(flow, recipes, narrow, {*excluded, *kept}).convert(model.graph, {})
     return len(able), len(narrow)
 
 
@@ -88,8 +88,10 @@ def _moves_between(flow: Flow, narrow: Collection[str]) -> set[str]:
 
 
 class _Converter:
-    def __init__(self, flow: Flow, narrow: dict[str, set[int]], fixed: Collection[str]) -> None:
-        self._flow, self._narrow = flow, narrow
+    def __init__(
+        self, flow: Flow, recipes: Recipes, narrow: dict[str, set[int]], fixed: Collection[str]
+    ) -> None:
+        self._flow, self._recipes, self._narrow = flow, recipes, narrow
         self._names = unused_names(flow.model.graph)
         self._edges = {v.name for g in all_graphs(flow.model.graph) for v in (*g.input, *g.output)}
         self._halves = {n for node in flow.nodes if node.name in narrow for n in flow.floats(node.output)}
@@ -105,8 +107,9 @@ class _Converter:
         """
         twins, nodes = dict(outer), list[NodeProto]()
         for tensor in graph.initializer:
-            if (name := tensor.name) in self._halves:
-                tensor.CopyFrom(onnx.numpy_helper.from_array(self._flow.array(name).astype(np.float16), name))
+            if tensor.name in self._halves:
+                half = Result(tensor.name, TensorProto.FLOAT16, tensor.dims)
+                tensor.CopyFrom(*self._recipes.step("convert", [tensor], [half]))
         for node in graph.node:
             for body in subgraphs(node):
                 self.convert(body, twins)

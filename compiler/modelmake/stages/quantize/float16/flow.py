@@ -35,9 +35,12 @@ class Parameter(NamedTuple):
 
 
 class Flow:
-    """Renames the values that two subgraphs both define, so that a name means one value."""
+    """Renames the values that two subgraphs both define, so that a name means one value.
 
-    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
+    `folder` has the model's external data. A slot graph has none, and its weights cannot be read.
+    """
+
+    def __init__(self, model: onnx.ModelProto, folder: Path = Path()) -> None:
         rename_values(model.graph, {}, Names(defined_names(model.graph)).fresh)
         self.model = model
         self.nodes = list(all_nodes(model.graph.node))

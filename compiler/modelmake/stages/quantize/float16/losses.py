@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import onnx
+
 from modelmake.core.worker.job import Job
 from modelmake.runtime.model import Values
 from modelmake.stage_args.quantize import Float16EngineReference
@@ -9,6 +11,7 @@ from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.quantize.float16.analyze import kept_nodes
 from modelmake.stages.quantize.float16.convert import to_float16
 from modelmake.stages.quantize.losses import UnquantizedModel
+from modelmake.stages.recipes.writer import Recipes
 
 
 class EngineSource(UnquantizedModel):
@@ -19,6 +22,8 @@ class EngineSource(UnquantizedModel):
     def locate(self, feeds: Values, model_path: Path) -> str | None:
         """An engine cannot be looked into, so the ONNX model with the same float16 nodes stands in for it."""
         path = extract(self._job, self._folded)
-        stand_in = path.with_name("float16.onnx")
-        to_float16(path, stand_in, (), kept_nodes(self._kept))
+        model, stand_in = onnx.load(path), path.with_name("float16.onnx")
+        # With all its values at hand, no recipe is written.
+        to_float16(model, Recipes.for_model(model, 0), (), kept_nodes(self._kept))
+        onnx.save(model, stand_in, save_as_external_data=True, location="float16.data")
         return super().locate(feeds, stand_in)

@@ -69,7 +69,7 @@ def restore_weights(source: GraphProto, quantized: GraphProto, files: Files) -> 
     for tensor in _initializers(quantized).values():
         if (name := copied_from(tensor.name)) in originals:
             actual, original = files.stored(tensor), files.original(originals[name])
-            _require_close(name, actual, original.astype(actual.dtype), np.zeros(()))
+            require_close(name, actual, original.astype(actual.dtype), np.zeros(()))
             if tensor.data_type != tensor.FLOAT:
                 files.store(tensor, original)
         elif tensor.name not in stored and (name := integers.name_in_source(tensor)) in originals:
@@ -116,7 +116,7 @@ class _IntegerWeights:
             scale, zero_point = self._grid(tensor, reader)
             expected = weight.swapaxes(1, 2) if reader.op_type == "DynamicQuantizeLSTM" else weight
             allowed = np.abs(scale) + _ARITHMETIC * np.abs(expected)
-            _require_close(name, (integers - zero_point) * scale, expected, allowed)
+            require_close(name, (integers - zero_point) * scale, expected, allowed)
             if reader.op_type in _SCALED_BY_READER:
                 self._hand_over(reader, tensor.name, weight)
             else:
@@ -181,15 +181,17 @@ class _IntegerWeights:
         return np.ones((), np.float32)
 
 
-def _require_close(name: str, actual: Array, expected: Array, allowed: Array) -> None:
+def require_close(name: str, actual: Array, expected: Array, allowed: Array, *, first_row: int = 0) -> None:
+    """Raise `NotARounding` if a value in these rows of the weight `name` is off by more than `allowed`."""
     if actual.shape != expected.shape:
         raise NotARounding(f'the weight "{name}" has another shape than the source\'s')
     with np.errstate(invalid="ignore"):
         wrong = ~((actual == expected) | np.isnan(expected) | (np.abs(actual - expected) <= allowed))
     if wrong.any():
         at = np.unravel_index(np.argmax(wrong), wrong.shape)
+        rows = f", in its rows from {first_row} on" if first_row else ""
         raise NotARounding(
-            f'the weight "{name}" is not a rounding of the source\'s\n'
+            f'the weight "{name}" is not a rounding of the source\'s{rows}\n'
             f"  {values_at(at, actual, expected)}\n"
             f"  {np.count_nonzero(wrong)} of {wrong.size} values are off by more than a step"
         )

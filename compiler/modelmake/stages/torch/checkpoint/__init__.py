@@ -5,6 +5,8 @@ USUAL_NAMES = (
     "model.safetensors.index.json",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
+    "adapter_model.safetensors",
+    "adapter_model.bin",
 )
 """The weights of a model's folder or repository, in the order in which transformers looks for them."""
 

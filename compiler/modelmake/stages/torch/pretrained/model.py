@@ -30,7 +30,9 @@ def load_pretrained(
     job: Job, source: PretrainedSource, tracker: WeightTracker | None
 ) -> tuple[torch.nn.Module, list[str]]:
     """The model, and the names of its weights that the checkpoint lacks."""
-    checkpoint = source.checkpoint
+    checkpoint, needs = source.checkpoint, source.architecture.data
+    source = source.replace(task=source.task or needs.get("task"))
+    supplied = set(needs.get("supplied", ()))
     transformers.utils.logging.disable_progress_bar()
     # transformers imports a model's own code from a copy. In its usual cache, that would be a hidden input.
     transformers.dynamic_module_utils.HF_MODULES_CACHE = str(job.scratch / "modules")
@@ -40,20 +42,26 @@ def load_pretrained(
     config.example_image_size = source.architecture.data["image_size"]
 
     def load(kind: Any) -> tuple[Any, dict[str, Any]]:
-        state = read_state(job, checkpoint, _prefix(job, kind, config, checkpoint), tracker)
+        prefix, dtype = _prefix(job, kind, config, checkpoint), source.dtype or "float32"
+        state = read_state(job, checkpoint, prefix, tracker, in_float32=dtype == "float32")
         with watched(tracker):
             model, report = kind.from_pretrained(
                 None,
                 config=config,
                 state_dict=state,
-                dtype=torch_dtype(source.dtype or "float32"),
+                dtype=torch_dtype(dtype),
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
             )
+            _untie(model, needs.get("untied", ()))
+        # An adapter's own tensors take the place of these.
+        report["missing_keys"] = set(report["missing_keys"]) - supplied
+        report["mismatched_keys"] = [entry for entry in report["mismatched_keys"] if entry[0] not in supplied]
         _drop_untrained_pooler(model, report)
         # transformers skips entries without naming them. None was lost if each weight has its origin.
         weights = model.state_dict(keep_vars=True)
-        if tracker and all(tracker.origin(weights[n]) for n in weights.keys() - report["missing_keys"]):
+        loaded = weights.keys() - report["missing_keys"] - supplied
+        if tracker and all(tracker.origin(weights[name]) for name in loaded):
             tracker.pass_over(state)
         return model, report
 
@@ -63,7 +71,7 @@ def load_pretrained(
         job.warn(f"the checkpoint lacks the head of {type(model).__name__}, so its features are exported")
         model, report = load(_class(config, "feature-extraction", folder, source.trust_remote_code))
     _check(job, model, report, checkpoint, source)
-    return model, sorted(report["missing_keys"])
+    return model, sorted({*report["missing_keys"], *supplied})
 
 
 def _config(folder: Path, source: PretrainedSource) -> Any:
@@ -127,6 +135,15 @@ def _prefix(job: Job, kind: Any, config: Any, checkpoint: Checkpoint) -> str:
     ):
         return ""
     return prefix_for(job, checkpoint, expected)
+
+
+def _untie(model: torch.nn.Module, names: Collection[str]) -> None:
+    """Give each of these weights a tensor of its own, since an adapter changes it and not its ties."""
+    for name in names:
+        weights = dict(model.named_parameters(remove_duplicate=False))
+        if sum(weight is weights.get(name) for weight in weights.values()) > 1:
+            owner, _, attribute = name.rpartition(".")
+            setattr(model.get_submodule(owner), attribute, torch.nn.Parameter(weights[name].detach().clone()))
 
 
 def _drop_untrained_pooler(model: Any, report: dict[str, Any]) -> None:

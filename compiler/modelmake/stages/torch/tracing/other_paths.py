@@ -6,6 +6,7 @@ So the model is traced again beyond each of its own branches, to see the conditi
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from traceback import walk_tb
 
@@ -15,21 +16,29 @@ from modelmake.stages import torch_private
 from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.torch.flat_module import FlatModule
 from modelmake.stages.torch.messages import Line, model_line
+from modelmake.stages.torch.tensors import registered_tensors
 from modelmake.stages.torch.tracing.dimensions import TracedSizes
 from modelmake.stages.torch.tracing.guards import Point, breaking_point
+from modelmake.stages.torch.weight_reads import WeightReads
+from modelmake.stages.torch.weight_tracker import WeightTracker
 
 _MOST_TRACES = 8
 _MOST_ELEMENTS = 1 << 26
 
 
-def trace_program(flat: FlatModule, sizes: TracedSizes) -> tuple[torch.export.ExportedProgram, list[str]]:
+def trace_program(
+    flat: FlatModule, sizes: TracedSizes, tracker: WeightTracker | None = None
+) -> tuple[torch.export.ExportedProgram, list[str]]:
     """Trace at the examples of `sizes`, and record the guards in it. Return the outputs' names too."""
-    names: list[str] = []
+    names, real = list[str](), registered_tensors(flat)
 
     def watched(tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
         sizes.watch(tensors)
         # An input that the model writes to would become one more output.
-        outputs = flat.named_outputs([tensor.clone() for tensor in tensors])
+        inputs = [tensor.clone() for tensor in tensors]
+        weights = [(fake, real[name]) for name, fake in registered_tensors(flat).items()]
+        with WeightReads(tracker, weights, {}) if tracker else nullcontext():
+            outputs = flat.named_outputs(inputs)
         names[:] = outputs
         return tuple(outputs.values())
 

@@ -1,0 +1,193 @@
+"""Fuses scaled dot-product attention into ONNX Runtime's MultiHeadAttention.
+
+It takes the form that PyTorch's exporters write, with the heads on the second of four axes. Anything else is
+left as it is.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from modelmake.stages.onnx.nodes import Nodes
+from modelmake.stages.onnx.protos import CONTRIBUTED, assign, attribute, shape_of, use_contributed
+from modelmake.stages.onnx.scopes import used_names
+from modelmake.stages.onnx.slots import slot_of
+from modelmake.stages.recipes.editor import WeightEditor
+
+_SWAP_HEADS = [0, 2, 1, 3]
+_SWAP_LAST = [0, 1, 3, 2]
+
+
+class _Heads(NamedTuple):
+    """A value, and the order of its axes that gives `[batch, length, heads, head_size]`."""
+
+    name: str
+    order: list[int]
+
+
+class _Attention(NamedTuple):
+    query: _Heads
+    key: _Heads
+    value: _Heads
+    scale: float
+    mask: str
+    """What is added to the scores."""
+    kept_rows: str
+    """What the result is multiplied by, to make zeros for a query that may attend to nothing."""
+
+
+def fuse_attention(editor: WeightEditor) -> None:
+    """Fuse those of the main graph."""
+    graph, finder, writer = editor.model.graph, _Finder(editor), _Writer(editor)
+    for node in graph.node:
+        is_last = node.op_type == "Transpose" and attribute(node, "perm") == _SWAP_HEADS
+        if is_last and (found := finder.attention(node.input[0])):
+            writer.write(found, finder, node.output[0])
+        else:
+            writer.new.written.append(node)
+    needed, nodes = {value.name for value in graph.output}, []
+    for node in reversed(writer.new.written):
+        if needed.intersection(node.output):
+            needed |= used_names(node)
+            nodes.append(node)
+    assign(graph.node, reversed(nodes))
+
+
+class _Finder:
+    def __init__(self, editor: WeightEditor) -> None:
+        graph, self._constants = editor.model.graph, editor.constants
+        self._producers = {name: node for node in graph.node if not node.domain for name in node.output}
+        values = (*graph.input, *graph.value_info, *graph.output)
+        self._types = {value.name: value.type for value in values}
+
+    def shape(self, name: str) -> list[int | str | None]:
+        if name in self._constants:
+            return list(self._constants[name].dims)
+        return (shape_of(self._types[name]) if name in self._types else None) or []
+
+    def sizes(self, heads: _Heads) -> list[int | str | None]:
+        shape = self.shape(heads.name)
+        return [shape[axis] for axis in heads.order] if len(shape) == 4 else [None] * 4
+
+    def attention(self, result: str) -> _Attention | None:
+        """The attention whose result, with the heads second, is `result`."""
+        kept_rows = ""
+        if (node := self.node(result, "Mul")) and self.shape(node.input[1])[-1:] == [1]:
+            result, kept_rows = node.input
+        if not (product := self.node(result, "MatMul")):
+            return None
+        softmax = self.node(product.input[0], "Softmax")
+        if not softmax or attribute(softmax, "axis") not in (-1, 3) or len(self.shape(result)) != 4:
+            return None
+        scores, mask = softmax.input[0], ""
+        if node := self.node(scores, "Add"):
+            scores, mask = node.input
+        scores, scale = self._unscaled(scores)
+        if not (pairs := self.node(scores, "MatMul")):
+            return None
+        (query, query_scale), (key, key_scale) = map(self._unscaled, pairs.input)
+        found = _Attention(
+            self._heads(query, _SWAP_HEADS),
+            self._heads(key, [0, 3, 1, 2]),
+            self._heads(product.input[1], _SWAP_HEADS),
+            scale * query_scale * key_scale,
+            mask,
+            kept_rows,
+        )
+        return found if self._fits(found, result) else None
+
+    def node(self, name: str, operator: str) -> NodeProto | None:
+        node = self._producers.get(name)
+        return node if node and node.op_type == operator else None
+
+    def _fits(self, found: _Attention, result: str) -> bool:
+        """The kernel broadcasts only the mask, and takes a scale of 0 for its default."""
+        query, key, value = map(self.sizes, found[:3])
+        return (
+            self._types[result].tensor_type.elem_type == TensorProto.FLOAT
+            and found.scale != 0
+            and query[0] is not None
+            and query[0] == key[0] == value[0] == self.shape(result)[0]
+            and query[2] == key[2] == value[2] == self.shape(result)[1]
+            and all(isinstance(size, int) for size in (*query[2:], *key[2:], *value[2:]))
+            and len(self.shape(found.kept_rows)) <= 4
+        )
+
+    def _unscaled(self, name: str) -> tuple[str, float]:
+        """The value that `name` is a constant multiple of, and that multiple."""
+        if node := self.node(name, "Mul") or self.node(name, "Div"):
+            tensor = self._constants.get(node.input[1])
+            is_number = tensor and not slot_of(tensor) and len(tensor.dims) <= 4 and set(tensor.dims) <= {1}
+            if tensor and is_number and (number := float(numpy_helper.to_array(tensor).item())):
+                return node.input[0], number if node.op_type == "Mul" else 1 / number
+        return name, 1.0
+
+    def _heads(self, name: str, order: list[int]) -> _Heads:
+        """Look through the transposes that gave `name`."""
+        while True:
+            if (node := self.node(name, "Transpose")) and len(perm := attribute(node, "perm", ())) == 4:
+                name, order = node.input[0], [perm[axis] for axis in order]
+            elif source := self._swapped_in_three_axes(name):
+                name, order = source, [_SWAP_LAST[axis] for axis in order]
+            else:
+                return _Heads(name, order)
+
+    def _swapped_in_three_axes(self, name: str) -> str | None:
+        """The value whose last two axes the exporter has swapped, with the first two joined meanwhile."""
+        outer = self.node(name, "Reshape")
+        swap = outer and self.node(outer.input[0], "Transpose")
+        inner = swap and attribute(swap, "perm") == [0, 2, 1] and self.node(swap.input[0], "Reshape")
+        if not inner or len(before := self.shape(inner.input[0])) != 4 or None in before:
+            return None
+        is_swap = self.shape(name) == [before[axis] for axis in _SWAP_LAST]
+        return inner.input[0] if is_swap and self.shape(inner.output[0])[1:] == before[2:] else None
+
+
+class _Writer:
+    def __init__(self, editor: WeightEditor) -> None:
+        self.new = Nodes(editor.model, editor.names)
+        self._editor = editor
+        self._transposed: dict[str, str] = {}
+
+    def write(self, found: _Attention, finder: _Finder, result: str) -> None:
+        """Write the nodes that give `result`, which is `[batch, length, heads, head_size]`."""
+        new, (_, _, heads, size) = self.new, finder.sizes(found.value)
+        inputs = [self._joined(part, finder) for part in found[:3]]
+        if found.mask:
+            inputs += ["", "", self._mask(found, finder, *inputs[:2])]
+        fused = self._editor.names.fresh(f"{result}/attention")
+        settings: dict[str, Any] = {"domain": CONTRIBUTED, "num_heads": heads, "scale": found.scale}
+        new.written.append(helper.make_node("MultiHeadAttention", inputs, [fused], **settings))
+        use_contributed(self._editor.model)
+        parted = new.add("Reshape", fused, np.array([0, 0, heads, size], np.int64))
+        if rows := found.kept_rows:
+            if rows not in self._transposed:
+                in_four_axes = new.add("Expand", rows, np.ones(4, np.int64))
+                self._transposed[rows] = new.add("Transpose", in_four_axes, perm=_SWAP_HEADS)
+            new.add("Mul", parted, self._transposed[rows])
+        new.written[-1].output[0] = result
+
+    def _joined(self, part: _Heads, finder: _Finder) -> str:
+        """A value as `[batch, length, heads * head_size]`."""
+        name, (batch, length, heads, size) = part.name, finder.sizes(part)
+        assert isinstance(heads, int) and isinstance(size, int)
+        if part.order != sorted(part.order):
+            name = self.new.add("Transpose", name, perm=part.order)
+        elif (
+            length
+            and (node := finder.node(name, "Reshape"))
+            and finder.shape(node.input[0]) == [batch, length, heads * size]
+        ):
+            return str(node.input[0])
+        return self.new.add("Reshape", name, np.array([0, 0, heads * size], np.int64))
+
+    def _mask(self, found: _Attention, finder: _Finder, query: str, key: str) -> str:
+        """The mask with four axes, of which the last two have their full lengths."""
+        new, shape = self.new, finder.shape(found.mask)
+        lengths = [finder.sizes(part)[1] for part in found[:2]]
+        if len(shape) == 4 and None not in lengths and shape[2:] == lengths:
+            return found.mask
+        sizes = (new.add("Gather", new.add("Shape", name), np.array([1], np.int64)) for name in (query, key))
+        ones = new.constant(found.mask, np.ones(2, np.int64))
+        return new.add("Expand", found.mask, new.add("Concat", ones, *sizes, axis=0))

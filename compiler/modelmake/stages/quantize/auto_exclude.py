@@ -1,0 +1,138 @@
+"""Searches for few layers to leave in float32, such that a quantized model meets its limits.
+
+Each trial is made and checked by the same stages as the target itself.
+"""
+
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pkgutil import resolve_name
+
+import numpy as np
+
+from modelmake.core.base.errors import DamageError, StageError
+from modelmake.core.store.bundle import Bundle
+from modelmake.core.worker.job import Job, Outputs
+from modelmake.runtime.model import Values, is_float
+from modelmake.stage_args.onnx import LinkArgs, WeightTable
+from modelmake.stage_args.quantize import AutoExcludeArgs, NarrowArgs
+from modelmake.stage_args.recipes import DeriveArgs, RecipeKeysArgs
+from modelmake.stages.onnx import link
+from modelmake.stages.onnx.in_place import in_place
+from modelmake.stages.onnx.sessions import open_model
+from modelmake.stages.onnx.slots import Graph
+from modelmake.stages.quantize.choice import left_in_float32
+from modelmake.stages.quantize.layer_loss import layer_loss
+from modelmake.stages.quantize.layers import layer_name, weighted_nodes
+from modelmake.stages.recipes import derive, keys
+from modelmake.stages.verify import full
+from modelmake.stages.verify.feeds import Samples
+from modelmake.stages.verify.onnx_graph import GraphAnalysis
+
+AUTO_EXCLUDED = "auto_excluded"
+"""The key, in a manifest, of the layers that the search has left in float32."""
+
+_RANKING_SAMPLES = 8
+
+
+def run(job: Job, args: AutoExcludeArgs) -> Outputs:
+    quantizing, trials = args.quantizing, _Trials(job, args)
+    graph = Graph.load(job.store, quantizing.graph).model.graph
+    given = left_in_float32(graph, quantizing)
+    layers = {node.name: node for node in weighted_nodes(graph, quantizing.scheme.mode, given)}
+    excluded = [] if len(layers) < 2 or trials.passes([]) else _fewest(trials, trials.ranked(list(layers)))
+    names = sorted({layer_name(layers[name], quantizing.layers.data, {}) for name in excluded})
+    kept = (quantizing.kept if isinstance(quantizing, NarrowArgs) else None) or Bundle()
+    listed = Bundle(data={**kept.data, AUTO_EXCLUDED: names})
+    return {"nodes": Bundle(data={"names": sorted(excluded)}), "layers": listed}
+
+
+def _fewest(trials: "_Trials", ranked: list[str]) -> list[str]:
+    """Find the shortest start of the list that suffices, and then drop from it what is not needed."""
+    failing, passing = 0, len(ranked) - 1
+    if not trials.passes(ranked[:passing]):
+        raise StageError(
+            "auto_exclude: the limits are missed even if only the layer that loses least is quantized.\n"
+            "Lower the limits, or use a wider mode. Without auto_exclude, the check says which are missed."
+        )
+    while passing - failing > 1:
+        middle = (failing + passing) // 2
+        failing, passing = (failing, middle) if trials.passes(ranked[:middle]) else (middle, passing)
+    excluded = ranked[:passing]
+    for name in reversed(ranked[: passing - 1]):
+        if trials.passes(fewer := [other for other in excluded if other != name]):
+            excluded = fewer
+    return excluded
+
+
+class _Trials:
+    def __init__(self, job: Job, args: AutoExcludeArgs) -> None:
+        self._job, self._args = job, args
+
+    def passes(self, excluded: Collection[str]) -> bool:
+        self._job.progress(f"trying with {len(excluded)} layers in float32")
+        with self._quiet_job() as job:
+            model, graph = self._quantized(job, excluded)
+            check = self._args.check
+            try:
+                full.run(job, check.replace(artifact=check.artifact.replace(model=model, graph=graph)))
+            except DamageError:
+                raise
+            except StageError as error:
+                print(f"with {len(excluded)} layers in float32: {str(error).splitlines()[0]}")
+                return False
+        return True
+
+    def ranked(self, layers: Sequence[str]) -> list[str]:
+        """The layers by what the outputs lose when each alone is quantized, the worst first."""
+        check, store = self._args.check, self._job.store
+        interface = GraphAnalysis(Graph.load(store, self._args.quantizing.graph)).interface()
+        samples = Samples.first(store, check.samples, check.calibration, inherited=check.inherited)
+        assert samples
+        inputs = [feeds for _, feeds in islice(samples.fitted(interface), _RANKING_SAMPLES)]
+        source = resolve_name(check.reference.loader)(self._job, check.reference)
+        expected, losses = list(map(source, inputs)), {}
+        for number, layer in enumerate(layers, 1):
+            self._job.progress(f"measuring layer {number} of {len(layers)}")
+            with self._quiet_job() as job:
+                model, _ = self._quantized(job, set(layers) - {layer})
+                actual = map(
+                    open_model(in_place(job, model), as_deployed=True, may_overflow=True).run, inputs
+                )
+                losses[layer] = sum(map(_loss, inputs, actual, expected))
+        return sorted(layers, key=lambda layer: -losses[layer])
+
+    def _quantized(self, job: Job, excluded: Collection[str]) -> tuple[Bundle, Bundle]:
+        """The linked model, and its graph."""
+        quantizing = self._args.quantizing.replace(also_excluded=Bundle(data={"names": sorted(excluded)}))
+        outputs, weights = resolve_name(quantizing.stage)(job, quantizing), self._args.weights
+        if recipes := outputs.get("recipes"):
+            named = keys.run(job, RecipeKeysArgs(recipes=recipes, weights=weights))["keys"]
+            derived = derive.run(job, DeriveArgs(keys=named, recipes=recipes, weights=weights))["slots"]
+            weights = [*weights, WeightTable(slots=derived)]
+        else:
+            weights = [WeightTable(slots=outputs["slots"])]
+        return link.run(job, LinkArgs(graph=outputs["graph"], weights=weights))["model"], outputs["graph"]
+
+    @contextmanager
+    def _quiet_job(self) -> Iterator[Job]:
+        """A job whose warnings and files are thrown away."""
+        folder = self._job.scratch / "trial"
+        (scratch := folder / "scratch").mkdir(parents=True)
+        yield Job(self._job.store, scratch, folder)
+        shutil.rmtree(folder)
+
+
+def _loss(feeds: Values, actual: Values, expected: Values) -> float:
+    total = 0.0
+    for name, theirs in expected.items():
+        if not isinstance(theirs, np.ndarray) or not theirs.size:
+            continue
+        if actual[name].shape != theirs.shape:
+            total += 1
+        elif is_float(theirs.dtype):
+            total += layer_loss(feeds, name, actual[name], theirs)
+        else:
+            total += float(np.mean(actual[name] != theirs))
+    return total

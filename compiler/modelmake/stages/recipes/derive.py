@@ -1,0 +1,121 @@
+"""The second half of `derive`: it computes the tensors that the store lacks, each by itself.
+
+The results of each step have a record of their own, which any action with the same recipe finds, and which
+garbage collection treats like any other.
+"""
+
+import importlib
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from onnx import NodeProto, TensorProto, numpy_helper
+
+from modelmake.core.base.errors import DamageError, StageError
+from modelmake.core.base.hashing import hash_file, hash_json
+from modelmake.core.run.resources import processors
+from modelmake.core.store.blobs import touch
+from modelmake.core.store.bundle import Bundle, StoredFile
+from modelmake.core.store.records import Record, Records
+from modelmake.core.worker.job import Job, Outputs
+from modelmake.runtime.model import Array
+from modelmake.stage_args.recipes import DeriveArgs
+from modelmake.stages.onnx import link
+from modelmake.stages.onnx.slots import Slot, slot_of
+from modelmake.stages.recipes import evaluate, sources, steps
+from modelmake.stages.recipes.stored import StoredRecipes
+
+_LIBRARIES = ("ml_dtypes", "numpy", "onnx")
+
+
+def run(job: Job, args: DeriveArgs) -> Outputs:
+    recipes = StoredRecipes.load(job.store, args.recipes)
+    derivation = _Derivation(job, args, recipes)
+    outputs = set(recipes.outputs)
+    groups = [wanted for node in recipes.nodes if (wanted := [n for n in node.output if n in outputs])]
+    with ThreadPoolExecutor(processors()) as pool:
+        results = pool.map(derivation.values, groups)
+        values = {
+            name: file
+            for group, files in zip(groups, results, strict=True)
+            for name, file in zip(group, files, strict=True)
+        }
+    print(f"computed {derivation.computed} of {len(values)} tensors")
+    return {"slots": Bundle({Slot.at(name).name: values[name] for name in recipes.outputs})}
+
+
+class _Derivation:
+    def __init__(self, job: Job, args: DeriveArgs, recipes: StoredRecipes) -> None:
+        self.computed = 0
+        self._job, self._args, self._recipes = job, args, recipes
+        self._records = Records(job.store)
+        self._lock = threading.Lock()
+        # All that a value depends on besides its recipe. The imports are reads of this action, on a hit too.
+        code = [Path(__file__), *(Path(str(module.__file__)) for module in (evaluate, link, sources, steps))]
+        self._code = [hash_file(path) for path in code]
+        libraries = {*_LIBRARIES, *_step_libraries(recipes.nodes)}
+        self._versions = {name: importlib.import_module(name).__version__ for name in libraries}
+
+    def values(self, names: Sequence[str]) -> list[StoredFile]:
+        """The stored values of some of the results of one step."""
+        nodes = self._recipes.steps_for(names)
+        key = hash_json(
+            [
+                [self._job.store.read(self._args.keys.files[Slot.at(n).name]).decode() for n in names],
+                self._code,
+                [self._versions[name] for name in (*_LIBRARIES, *_step_libraries(nodes))],
+            ]
+        )
+        if self._job.is_forced or not (bundle := self._recall(key)):
+            bundle = Bundle({str(place): file for place, file in enumerate(self._compute(nodes, names))})
+            self._records.put(key, {}, Record({"tensors": self._job.store.put_bundle(bundle)}, {}))
+            with self._lock:
+                self.computed += len(names)
+        return list(bundle.files.values())
+
+    def _recall(self, key: str) -> Bundle | None:
+        record = self._records.get(key, {})
+        if record is None or not self._records.is_complete(record):
+            return None
+        bundle = self._job.store.bundle(record.outputs["tensors"])
+        for blob in bundle.blobs():
+            # Garbage collection then waits for this action's own record.
+            touch(self._job.store.path("blobs", blob.hash))
+        return bundle
+
+    def _compute(self, nodes: Sequence[NodeProto], names: Sequence[str]) -> list[StoredFile]:
+        given = self._recipes.sources
+        used = {name: given[name] for node in nodes for name in node.input if name in given}
+        arrays = {name: self._source(tensor) for name, tensor in used.items()}
+        try:
+            for node in nodes:
+                inputs = [arrays[name] if name else None for name in node.input]
+                results = [self._recipes.results[name] for name in node.output]
+                values = evaluate.evaluate(node, self._recipes.opset, inputs, results)
+                arrays.update(zip(node.output, values, strict=True))
+            return [self._job.store.put_chunks(_chunks(arrays[name])) for name in names]
+        except (DamageError, OSError):
+            raise
+        except Exception as error:
+            weights = ", ".join(f'"{slot.name}"' for tensor in used.values() if (slot := slot_of(tensor)))
+            raise StageError(
+                f'"{Slot.at(names[0]).name}" cannot be computed from {weights}: {error}\n'
+                "Check that those weights fit the model."
+            ) from error
+
+    def _source(self, tensor: TensorProto) -> Array:
+        if slot := slot_of(tensor):
+            return sources.slot_array(self._job.store, self._args.weights, slot, tensor)
+        return numpy_helper.to_array(tensor)
+
+
+def _chunks(array: Array) -> Iterator[bytes]:
+    """An array's bytes. A transpose is only a view until here, and is never copied whole."""
+    array = np.atleast_1d(array)
+    return (array[rows].tobytes() for rows in steps.pieces(array))
+
+
+def _step_libraries(nodes: Sequence[NodeProto]) -> list[str]:
+    return sorted({steps.LIBRARIES[node.op_type] for node in nodes if node.op_type in steps.LIBRARIES})

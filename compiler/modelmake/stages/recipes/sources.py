@@ -1,0 +1,31 @@
+"""The weights that recipes start from: their hashes and their values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.bundle import Blob
+from modelmake.runtime.model import Array
+from modelmake.stage_args.onnx import WeightTable
+from modelmake.stages.onnx.link import slot_value
+from modelmake.stages.onnx.slots import Slot
+
+
+def slot_hash(weights: Sequence[WeightTable], slot: Slot) -> list[object]:
+    """What a slot's value follows from, wherever it is stored and whatever it is called."""
+    table = weights[slot.table]
+    if slot.name in table.slots.files:
+        return [table.slots.member_hash(slot.name)]
+    assert table.tensors
+    source = table.slots.data[slot.name]
+    return [table.tensors.member_hash(source["tensor"]), *source["casts"]]
+
+
+def slot_array(store: Store, weights: Sequence[WeightTable], slot: Slot, tensor: TensorProto) -> Array:
+    """A slot's value, with the type and the shape of `tensor`. It is mapped from the store."""
+    value, dtype = slot_value(store, weights, slot), helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    is_one_blob = value.size and [type(piece) for piece in value.pieces] == [Blob]
+    raw = np.memmap(store.checked_path(value), mode="r") if is_one_blob else store.read(value)
+    return np.frombuffer(raw, dtype).reshape(tuple(tensor.dims))

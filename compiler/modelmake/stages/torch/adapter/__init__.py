@@ -1,0 +1,3 @@
+"""LoRA adapters in PEFT's format."""
+
+ADAPTER_CONFIG = "adapter_config.json"

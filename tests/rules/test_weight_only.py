@@ -1,0 +1,134 @@
+"""`int4` and `int8-weights`."""
+
+import numpy as np
+import onnx
+import pytest
+
+from modelmake import UsageError
+from tests.stages.onnx.classifier import operators, set_up
+from tests.stages.onnx.small_models import floats, parse, run
+from tests.stages.quantize.test_unrounded import DAMAGING
+
+TIED = """g (int64[b,s] ids) => (float[b,s,100] y) {
+    e = Gather(table, ids)\n a = MatMul(e, w)\n h = Tanh(a)
+    head = Transpose(table)\n y = MatMul(h, head) }"""
+
+
+def tied(project, width=64):
+    weights = {"table": floats(100, width), "w": floats(width, width, seed=1) / 8}
+    project.write("net.onnx", parse(TIED, **weights).SerializeToString())
+    np.savez(project / "ids.npz", ids=np.arange(100).reshape(4, 25))
+    return weights
+
+
+def rounded(matrix, bits, size, symmetric):
+    """Each row in blocks, to the nearest step."""
+    rows = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % size)))
+    blocks, top = rows.reshape(-1, size), 2**bits - 1
+    if symmetric:
+        peak = np.take_along_axis(blocks, np.abs(blocks).argmax(1, keepdims=True), 1)
+        step, zero = peak / -(2 ** (bits - 1)), 2 ** (bits - 1)
+    else:
+        low, high = np.minimum(blocks.min(1, keepdims=True), 0), np.maximum(blocks.max(1, keepdims=True), 0)
+        step = (high - low) / top
+        zero = np.round(-low / step)
+    integers = np.clip(np.round(blocks / step + zero), 0, top)
+    return ((integers - zero) * step).reshape(rows.shape)[:, : matrix.shape[1]]
+
+
+@pytest.mark.parametrize(
+    ("mode", "bits", "width", "size", "symmetric"),
+    [
+        ("int4", 4, 64, 32, True),
+        ("int4", 4, 40, 16, False),
+        ("int8-weights", 8, 72, 32, False),
+        ("int8-weights", 8, 64, 64, True),
+    ],
+)
+def test_a_tied_table_is_stored_once_and_computes_as_rounded_weights_do(
+    project, mode, bits, width, size, symmetric
+):
+    weights = tied(project, width)
+    options = f'mode="{mode}", block_size={size}, symmetric={symmetric}'
+    project.rules(f'quantize("small", "net.onnx", {options}, samples="ids.npz", min_cosine=0.9)')
+    project.build()
+    onnx.checker.check_model(project.path("small"))
+    kinds = project.manifest("small")["operators"]
+    assert (kinds["com.microsoft::MatMulNBits"], kinds["com.microsoft::GatherBlockQuantized"]) == (2, 1)
+    packed = [t for t in onnx.load(project.path("small")).graph.initializer if len(t.dims) == 3]
+    assert sorted(tensor.dims[0] for tensor in packed) == [width, 100]
+
+    table, w = (rounded(matrix, bits, size, symmetric) for matrix in (weights["table"], weights["w"].T))
+    ids = np.array([[0, 99, -1, 7]])
+    np.testing.assert_allclose(
+        run(project.path("small"), ids=ids)["y"], np.tanh(table[ids] @ w.T) @ table.T, atol=1e-4
+    )
+    report = project.manifest("small")["verification"]
+    assert report["status"] == "passed"
+    assert report["max_error_rounded_source"] < 1e-4 < report["max_error"]
+    assert report["size"] < (bits + 6) / 32 * report["source_size"]
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_convolutions_and_gemms_are_taken_and_a_layer_can_be_excluded(project, symmetric):
+    set_up(project, opset=11)
+    project.rules(f"""
+        quantize("bytes", "net.onnx", mode="int8-weights", symmetric={symmetric}, samples="data/*.npz")
+        quantize("nibbles", "net.onnx", mode="int4", exclude="hidden", samples="data/*.npz", min_cosine=0.9)
+        engine("compiled", "nibbles", min_cosine=0.999)
+    """)
+    project.build()
+    assert [operators(project.path("bytes"))[kind] for kind in ("DequantizeLinear", "MatMulNBits")] == [1, 2]
+    assert [operators(project.path("nibbles"))[kind] for kind in ("DequantizeLinear", "MatMulNBits")] == [
+        0,
+        1,
+    ]
+    for target in ("bytes", "nibbles", "compiled"):
+        assert project.manifest(target)["verification"]["status"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ('mode="int4", block_size=24', "16, 32, 64, 128 or 256"),
+        ('mode="int8-dynamic", block_size=64', 'block_size is for mode="int4"'),
+        ('mode="fp16", symmetric=True', 'symmetric is for mode="int4"'),
+        ('mode="int4", portable=False', 'portable is for mode="int8-dynamic"'),
+        ('mode="int4", calibration_method="percentile"', 'calibration_method is for mode="int8"'),
+        ('mode="int8", calibration="ids.npz", calibration_method="entropy"', '"minmax", "percentile"'),
+        ("auto_exclude=True", "auto_exclude needs real inputs"),
+    ],
+)
+def test_a_keyword_of_another_mode_is_refused(project, arguments, message):
+    tied(project)
+    project.rules(f'quantize("small", "net.onnx", {arguments})')
+    with pytest.raises(UsageError, match=message):
+        project.attempt()
+
+
+def swap_nibbles(model):
+    tensor = next(t for t in model.graph.initializer if t.name == "w_quantized")
+    packed = onnx.numpy_helper.to_array(tensor)
+    tensor.CopyFrom(onnx.numpy_helper.from_array(packed << 4 | packed >> 4, tensor.name))
+
+
+def exchange_activation(model):
+    next(node for node in model.graph.node if node.op_type == "Tanh").op_type = "Softsign"
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (swap_nibbles, 'the weight "w" is not a rounding'),
+        (exchange_activation, "against its source on the same rounded weights"),
+    ],
+)
+def test_damage_is_refused_however_low_the_limits_are(project, damage, message):
+    tied(project)
+    (project / "ids.npz").rename(project / "x.npz")
+    rules = DAMAGING.format(mode="int4", limits="min_cosine=-1")
+    project.rules(rules.replace('calibration="x.npz"', "min_cosine=0.9"))
+    project.build("sound")
+    damage(model := onnx.load(project.path("sound")))
+    project.write("damaged.onnx", model.SerializeToString())
+    assert message in project.failure("damaged")
