@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import engine, exports, pipeline, tables, weights
+from benchmarks import engine, exports, family, pipeline, tables, weights
 from benchmarks.bench import Bench
 from benchmarks.harness import REPOSITORY
 from benchmarks.report import PUBLISHED
@@ -21,7 +21,11 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "watch-memory": engine.watch_memory,
     "resnet": partial(weights.measure, model="resnet"),
     "minilm": partial(weights.measure, model="minilm"),
+    "family": family.new_weights,
     "latency": exports.latency,
+    "fused": family.fused,
+    "refitted": family.refitted,
+    "first-build": family.first_build,
     "small": exports.small,
     "pipeline": pipeline.measure,
     "tracking": engine.tracking,

@@ -2,7 +2,9 @@
 
 import statistics
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from benchmarks.bench import Bench
@@ -32,7 +34,7 @@ def latency(bench: Bench) -> None:
     for model, paths in zip(MODELS, exported, strict=True):
         for number in range(LOADS_A_ROUND * bench.rounds):
             order = sorted(paths, reverse=bool(number % 2))
-            for tool, seconds in zip(order, _race([paths[tool] for tool in order]), strict=True):
+            for tool, seconds in zip(order, race([paths[tool] for tool in order]), strict=True):
                 bench.note(f"latency-{model}/{tool}", seconds)
 
 
@@ -42,14 +44,19 @@ def _export_both_ways(checkout: Checkout) -> dict[str, Path]:
     return {"modelmake": checkout.folder / "build/net/model.onnx", "stock": checkout.folder / "stock.onnx"}
 
 
-def _race(paths: list[Path]) -> list[float]:
-    """Each model's median time. They take turns as ABBA, on one thread, since idle threads spin."""
+def race(paths: list[Path]) -> list[float]:
+    """Each model's median time, on one thread, since idle threads spin."""
     sessions = [session(path, threads=1) for path in paths]
     require_same(*sessions)
-    runners = [(model, example(model), list[float]()) for model in sessions]
+    return in_turns([partial(model.run, None, example(model)) for model in sessions])
+
+
+def in_turns(runners: Sequence[Callable[[], object]]) -> list[float]:
+    """Each function's median time. They take turns as ABBA."""
+    timed = [(runner, list[float]()) for runner in runners]
     for number in range(PAIRS):
-        for model, feeds, times in runners[:: -1 if number % 2 else 1]:
+        for runner, times in timed[:: -1 if number % 2 else 1]:
             start = time.perf_counter()
-            model.run(None, feeds)
+            runner()
             times.append(time.perf_counter() - start)
-    return [statistics.median(times) for _, _, times in runners]
+    return [statistics.median(times) for _, times in timed]

@@ -53,12 +53,38 @@ def _latency(model: str, title: str) -> Ratio:
     return Ratio(f"{title}, latency in ONNX Runtime", ours, "the stock export", theirs, at_most=1.03)
 
 
+def _beside(title: str, name: str, peer: str, at_most: float) -> Ratio:
+    ours, theirs = (f"latency-{name}/modelmake",), (f"latency-{name}/stock",)
+    return Ratio(f"{title}, latency", ours, peer, theirs, at_most=at_most)
+
+
 RATIOS = [
     _no_op("doit", "doit", 1),
     _no_op("dvc", "DVC", 5),
     _no_op("olive", "Olive", 30),
     *_new_weights("resnet", "ResNet-50", 2.5, 15, 8),
     *_new_weights("minilm", "MiniLM", None, None, None),
+    Ratio(
+        "MiniLM's five files, new weights, full verification",
+        ("family/full",),
+        "the script",
+        ("family/script",),
+        4,
+    ),
+    Ratio(
+        "MiniLM's five files, new weights, `--verify quick`",
+        ("family/quick",),
+        "the script",
+        ("family/script",),
+        15,
+    ),
+    Ratio(
+        "cold, four of those files",
+        ("first-build/now",),
+        "the first release",
+        ("first-build/release",),
+        at_most=1.3,
+    ),
     Ratio("cold, the whole pipeline", ("cold/modelmake",), "doit", ("cold/doit",), 1.5),
     Ratio("cold, the whole pipeline", ("cold/modelmake",), "DVC", ("cold/dvc",), 1.5),
     Ratio(
@@ -76,6 +102,13 @@ RATIOS = [
     ),
     _latency("resnet", "ResNet-50"),
     _latency("minilm", "MiniLM"),
+    _beside('MiniLM with `runtime="onnxruntime"`', "fused", "the hub's file, fused", 1.05),
+    _beside("the same in `int8-dynamic`", "fused-int8", "that file, quantized", 1.1),
+    *(
+        _beside(f"{title}, refitted {kind}", f"{model}-{suffix}", "a plain conversion", 1.05)
+        for model, title in (("resnet", "ResNet-50"), ("minilm", "MiniLM"))
+        for suffix, kind in (("tflite", "TFLite"), ("pte", "ExecuTorch"))
+    ),
     Ratio(
         f"memory of `watch` after {WATCHED_REBUILDS} rebuilds",
         (f"watch-memory/{WATCHED_REBUILDS}",),

@@ -10,6 +10,7 @@ from modelmake.rules.actions.verify import QualityGate, eager_reference
 from modelmake.rules.base.rule import Artifact, Rule
 from modelmake.rules.inputs.onnx_source import import_file
 from modelmake.rules.keywords.options import OnnxOptions
+from modelmake.stage_args.quantize import Scheme
 from modelmake.stage_args.verify import QualityLimits
 
 HERE = Path(__file__).parent.parent
@@ -23,10 +24,12 @@ def mutant(name: str, file: Path, **limits: float) -> Target:
     def plan() -> Artifact:
         damaged, source = import_file(rule, "file", file), rule.artifact(f"{model}.float")
         if precision == "float":
-            reference = eager_reference(source.torch)
-            return onnx_artifact(rule, damaged.graph, damaged.weights, reference, samples=source.onnx.samples)
-        narrowed = Narrowed(damaged.graph, *damaged.weights, fold(rule, source.onnx, precision), None)
-        data = rule.artifact(f"{model}.{precision}").onnx.samples
+            reference, inherited = eager_reference(source.torch), source.onnx.inherited
+            return onnx_artifact(rule, damaged.graph, damaged.weights, reference, inherited=inherited)
+        narrowed = Narrowed(
+            Scheme(mode=precision), damaged.graph, damaged.weights, fold(rule, source.onnx, precision)
+        )
+        data = rule.artifact(f"{model}.{precision}").onnx.inherited.samples
         gate = QualityGate(QualityLimits(**limits, in_16_bits=precision == "fp16"), data)
         return quantized_artifact(rule, source.onnx, narrowed, gate)
 
