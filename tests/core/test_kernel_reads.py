@@ -10,6 +10,7 @@ import textwrap
 
 import pytest
 
+from modelmake.core.tracking.places import Places
 from tests.core.tracked import define, follows, ignores, save_sqlite, shell, value
 from tests.projects import PROGRAMS, search
 
@@ -403,6 +404,9 @@ def test_where_the_kernel_refuses_the_hooks_remain_and_doctor_says_so(project, t
         project.compile("build", PYTHONPATH=search(sandbox))
         assert project.path("t", "v").read_text() == text
 
+    assert project.compile_json(PYTHONPATH=search(sandbox)).ran() == []
+    assert "tracked in another way" in project.compile_json().reason("t", "custom")
+
     def finding(**variables):
         probe = "from modelmake.cli.doctor.tracker import tracker; print(*next(tracker()))"
         return subprocess.check_output([sys.executable, "-c", probe], env=os.environ | variables, text=True)
@@ -421,3 +425,20 @@ def test_a_result_that_only_the_hooks_tracked_is_not_used_where_the_kernel_does(
     project.write("n", "2")
     monkeypatch.delenv("MODELMAKE_TRACKER")
     assert value(project) == "2"
+
+
+def test_a_read_that_leaves_a_link_of_the_steps_own_by_its_parent_is_seen(project):
+    project.write("data/deep/other", "")
+    project.write("data/n", "1")
+    body = """
+        import os, tempfile
+        os.symlink(os.path.abspath("data/deep"), link := tempfile.mkdtemp() + "/link")
+        return open(link + "/../n").read()
+    """
+    define(project, body)
+    follows(project, lambda: project.write("data/n", "22"), "1", "22")
+
+
+@pytest.mark.parametrize(("path", "expected"), [("/lib64/libc.so", True), ("/librispeech/a.flac", False)])
+def test_only_the_systems_own_folders_of_libraries_count_as_the_system(tmp_path, path, expected):
+    assert Places(tmp_path).is_system(path) == expected

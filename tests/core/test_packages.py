@@ -68,6 +68,12 @@ def with_files(site, version, **files):
 
 
 PLUGIN = {"INFO/entry_points.txt": "[gizmo.plugins]\nnew = gizmo:N\n"}
+SIZES_OF_DATA = [
+    "import os; return os.path.getsize(SITE + '/tables/n')",
+    "import subprocess as s; return s.getoutput(f'ls -l {SITE}/tables').splitlines()[1].split()[4]",
+    "import os, tempfile\nos.symlink(SITE + '/tables', link := tempfile.mkdtemp() + '/link')\n"
+    "return len(open(link + '/n').read())",
+]
 
 
 @pytest.mark.parametrize(
@@ -108,6 +114,14 @@ PLUGIN = {"INFO/entry_points.txt": "[gizmo.plugins]\nnew = gizmo:N\n"}
             ("1.1", {"tables/n": "2"}),
             "2",
         ),
+        *((body, ("1.0", {"tables/n": "1"}), ("1.1", {"tables/n": "22"}), "2") for body in SIZES_OF_DATA),
+        (
+            "import importlib.resources as r\n"
+            "try:\n    return r.files('tables').name\nexcept ImportError:\n    pass",
+            None,
+            ("1.0", {"tables/n": "1"}),
+            "tables",
+        ),
     ],
 )
 def test_what_a_step_learns_of_a_package_is_tracked(project, tmp_path, body, before, after, expected):
@@ -122,6 +136,24 @@ def test_what_a_step_learns_of_a_package_is_tracked(project, tmp_path, body, bef
     (clean := project.clone(share_store=False)).compile_json(PYTHONPATH=search(site))
     assert project.path("t", "v").read_text() == expected
     assert project.output("t") == clean.output("t")
+
+
+@pytest.mark.parametrize(
+    ("asking", "expected"),
+    [
+        ("sum(e.group == 'gizmo.plugins' for d in m.distributions() for e in d.entry_points)", "1"),
+        ("m.version('gizmo-kit')", "1.1"),
+    ],
+)
+def test_what_a_library_learns_of_a_package_for_a_step_is_tracked(project, tmp_path, asking, expected):
+    site, other = tmp_path / "site-packages", tmp_path / "other/site-packages"
+    other.mkdir(parents=True)
+    (other / "asker.py").write_text(f"import importlib.metadata as m\ndef ask(): return {asking}")
+    define(project, "import asker; return asker.ask()")
+    for version, files in (("1.0", {}), ("1.1", PLUGIN)):
+        with_files(site, version, **files)
+        project.compile_json(PYTHONPATH=f"{other}:{search(site)}")
+    assert project.path("t", "v").read_text() == expected
 
 
 def test_a_package_whose_library_is_loaded_with_no_import_is_tracked(project, tmp_path):

@@ -108,7 +108,7 @@ def _listed(tracker: Tracker, path: object) -> None:
 
 
 def _used_if_installed(tracker: Tracker, path: str) -> None:
-    """Report a package whose folder the user's code lists, or whose library it loads, with no import."""
+    """Report a package whose files the user's code looks at, or whose library it loads, with no import."""
     if is_site_path(path := os.path.normpath(path)) and find_caller().is_user():
         tracker.installed.used(f"{path}/")
 
@@ -119,6 +119,7 @@ def _queried(tracker: Tracker, kind: type[PathRead], full: str) -> bool:
     if asker.co_filename == "<frozen importlib._bootstrap_external>":
         return True
     if (source := tracker.source(full)) is None:
+        _used_if_installed(tracker, full)
         # The code's own links are followed by the listener, unless this query is to follow them.
         return is_installed(full) or asker.co_name in ("realpath", "_joinrealpath")
     caller = find_caller()

@@ -272,7 +272,7 @@ def _is_users(module: ModuleType) -> bool:
 
 
 def _asked_by_user(frame: FrameType | None) -> bool:
-    import_system = ("importlib", "_frozen_importlib", "pkgutil")
+    import_system = ("importlib", "_frozen_importlib", "pkgutil", "functools", __name__)
     while frame and frame.f_globals.get("__name__", "").startswith(import_system):
         frame = frame.f_back
     return frame is not None and is_user_file(frame.f_code.co_filename)

@@ -140,14 +140,17 @@ class KernelReads:
     def _installed_opened(self, thread: int, path: str, flags: int) -> None:
         if flags & os.O_DIRECTORY:
             self._imports.opening_standard_zip(thread, path)
-        elif self._paths.runs_user_code and self._installed.is_new(path) and _is_subprocess(thread):
+        if self._paths.runs_user_code and self._installed.is_new(path) and _is_subprocess(thread):
             self._installed.used(path)
-        else:
+        elif not flags & os.O_DIRECTORY:
             self._installed.opened(path)
 
     def _open(self, thread: int, path: str, flags: int, *, is_judged: bool) -> int | None:
         place, kind = os.path.normpath(path), read_by_open(flags)
-        if kind and self._paths.source(path) and self._counts(place, bytecode=True):
+        source = kind and self._paths.source(path)
+        if source and source != path and is_installed(linked := os.path.normpath(source)):
+            self._installed.used(linked)
+        elif kind and source and self._counts(place, bytecode=True):
             if self._imports.wants_bytecode(thread, place):
                 # Python would trust it if the source has kept its size, and its mtime to the second.
                 return errno.ENOENT

@@ -31,11 +31,13 @@ def opened(tracker: Tracker, path: str) -> None:
     # A group's plugins matter whichever library asks for them.
     if is_entry_points and (group := _group()):
         tracker.note(EntryPointsRead.of(group))
+    elif is_entry_points and _is_for_user():
+        tracker.note(EntryPointsRead.of())
     elif _user_asks():
-        if is_entry_points:
-            tracker.note(EntryPointsRead.of())
-        else:
-            tracker.note(MetadataRead.of_parts(name_of(found[1]), os.path.normpath(found[2])))
+        tracker.note(MetadataRead.of_parts(name_of(found[1]), os.path.normpath(found[2])))
+    elif _is_for_user():
+        # A library asks mostly for versions, so the package counts as if it had been imported.
+        tracker.note(PackageRead.of(canonical(name_of(found[1]))))
 
 
 def _wrap_search(module: ModuleType) -> None:
@@ -68,5 +70,15 @@ def _user_asks() -> bool:
             return True
         is_hook = frame.f_globals.get("__package__") == __package__
         if not (is_hook or top in sys.stdlib_module_names or top in _MODULES):
+            break
+    return False
+
+
+def _is_for_user() -> bool:
+    """Whether the user's code has called the code that asks, and not merely imported it."""
+    for frame in frames(sys._getframe(1)):
+        if is_user_file(frame.f_code.co_filename):
+            return True
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
             break
     return False

@@ -10,7 +10,9 @@ from modelmake.core.base.paths import is_within
 
 # /dev/shm holds ordinary files.
 NOT_FILES = re.compile(r"/(proc|sys|dev(?!/shm/))/")
-_SYSTEM = re.compile(r"/(s?bin|lib\w*|etc|usr(?!/src/)|run(?!/media/)|var/(cache|run)|nix|snap)/")
+_SYSTEM = re.compile(
+    r"/(s?bin|lib(32|64|x32|exec)?|etc|usr(?!/src/)|run(?!/media/)|var/(cache|run)|nix|snap)/"
+)
 _OF_A_PYTHON = re.compile(r"/(lib(64)?/python3(\.\d+t?|\d+t?\.zip)|pyvenv\.cfg)/")
 _IN_A_PREFIX = ("bin", "etc", "include", "lib", "lib64", "libexec", "share")
 

@@ -114,7 +114,8 @@ class Tracker(ImportWatcher):
             return None
         if self.uses_kernel:
             # The listener follows the code's own links, as it does for native code.
-            return None if NOT_FILES.match(f"{path}/") or self._paths.is_own(path) else path
+            is_own = "/../" not in path and self._paths.is_own(path)
+            return None if is_own or NOT_FILES.match(f"{path}/") else path
         with self._busy():
             source = self._paths.source(path)
         return None if source is None or is_installed(source) else source

@@ -62,13 +62,19 @@ class TrackerRead(PathlessRead):
 
     def observe(self, snapshot: Snapshot) -> str:
         is_off = sys.platform != "linux" or snapshot.context.environment.get(TRACKER) == "hooks"
-        return "hooks" if is_off else "kernel"
+        return "hooks" if is_off or _is_refused() else "kernel"
 
     def describe_change(self, old: str, new: str) -> str:
         return "its reads were last tracked in another way"
 
     def is_harmless(self, root: str) -> bool:
         return True
+
+
+def _is_refused() -> bool:
+    from modelmake.core.inputs.tracker_probe import try_kernel
+
+    return bool(try_kernel()[1])
 
 
 class PinRead(Read):
