@@ -189,3 +189,10 @@ def test_a_new_adapter_is_refitted_into_a_tflite_file(project):
         train(net, project / "lora", seed, r=seed + 1, target_modules=["square", "conv", "table"])
         assert project.build("lite").ran("convert") == expected
         assert project.manifest("lite")["verification"]["status"] == "passed"
+
+
+def test_a_weight_whose_value_the_trace_has_frozen_cannot_be_adapted(project):
+    train(own_net(project), project / "lora", target_modules=["square"])
+    project.edit("net.py", "return self.head(", "return self.square.weight[0, 0].item() * self.head(")
+    project.rules(EXPORT + ")")
+    assert 'changes "square.weight", but the model\'s Python code uses' in project.failure(verify="quick")

@@ -128,3 +128,14 @@ def test_attention_is_fused_for_onnx_runtime_and_can_then_be_quantized(project):
     feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
     ours, theirs = (run(project.path(name), **feeds)["last_hidden_state"] for name in ("fused", "net"))
     np.testing.assert_allclose(ours, theirs, atol=1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize(("scores", "fused"), [("Div(p, root)", 1), ("Tanh(p)", 0)])
+def test_an_attention_is_fused_if_its_scale_is_a_weight_and_else_there_is_a_warning(project, scores, fused):
+    text = f"""g (float[b,2,s,4] q, float[b,2,s,4] k, float[b,2,s,4] v) => (float[b,s,2,4] y) {{
+        t = Transpose<perm=[0,1,3,2]>(k)\n p = MatMul(q, t)\n d = {scores}\n w = Softmax<axis=-1>(d)
+        h = MatMul(w, v)\n y = Transpose<perm=[0,2,1,3]>(h) }}"""
+    project.write("net.onnx", parse(text, root=np.array(2, np.float32)).SerializeToString())
+    project.rules('optimize("fast", "net.onnx", runtime="onnxruntime")')
+    assert len(project.build().warnings["fast"]) == 1 - fused
+    assert operators(project.path("fast"))["MultiHeadAttention"] == fused

@@ -175,3 +175,20 @@ def test_weights_fold_in_branches_but_not_where_the_file_would_grow_or_a_caller_
     results = run(project.path("fast"), c=np.array(True), x=w, default=np.zeros(600, np.float32))
     np.testing.assert_array_equal(results["y"], -w)
     np.testing.assert_array_equal(results["d"], 1)
+
+
+def test_weights_fold_in_old_opsets_and_in_branches_that_use_the_same_names(project):
+    old = """g (float[4,2,2] x) => (float[4,2,2] y) {
+        u = Unsqueeze<axes=[1,2]>(s)\n c = Clip<min=0.0>(u)\n y = Mul(x, c) }"""
+    branches = """g (bool c, float[2,4] x) => (float[2,4] y) { y = If(c) <
+        then_branch = yes () => (float[2,4] r) { t = Transpose(a)\n r = MatMul(x, t) },
+        else_branch = no () => (float[2,4] r) { t = Transpose(b)\n r = MatMul(x, t) }> }"""
+    a, b, x = floats(4, 4), floats(4, 4, seed=1), floats(2, 4)
+    project.write("old.onnx", parse(old, 10, s=floats(4)).SerializeToString())
+    project.write("branches.onnx", parse(branches, a=a, b=b).SerializeToString())
+    project.rules('optimize("old", "old.onnx")\noptimize("branches", "branches.onnx")')
+    project.build()
+    assert operators(project.path("old")) == {"Mul": 1}
+    for condition, weight in ((True, a), (False, b)):
+        result = run(project.path("branches"), c=np.array(condition), x=x)["y"]
+        np.testing.assert_allclose(result, x @ weight.T, atol=1e-5)

@@ -49,8 +49,10 @@ class Branching(nn.Module):
     def __init__(self):
         super().__init__()
         self.fc, self.flag = nn.Linear(4, 4), nn.Parameter(torch.ones(()))
+        self.register_buffer("last", torch.zeros(2, 4), persistent=False)
 
     def forward(self, x):
+        self.last.copy_(x)
         return self.fc(x) if self.flag > 0 else -self.fc(x)
 
 class SelfLoading(Vision):

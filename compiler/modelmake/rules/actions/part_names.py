@@ -11,26 +11,29 @@ from modelmake.stage_args.merge import MergeArgs
 
 def part_labels(graph: Output) -> dict[str, str]:
     """Each part's name by its position, for errors. For merges within merges: {"1/0": "outer:inner"}."""
-    return {position: Label(name).arg for position, name in _names(graph).items()}
+    return {position: Label(name).arg for position, name in part_names(graph).items()}
 
 
 def named_parts(graph: Output, patterns: Sequence[str]) -> dict[str, str]:
     """The names of the parts that `patterns` such as "detector:head" refer to. These go into a key."""
     outermost = {pattern.partition(":")[0] for pattern in patterns if ":" in pattern}
-    return {position: name for position, name in _names(graph).items() if name.partition(":")[0] in outermost}
+    return {
+        position: name for position, name in part_names(graph).items() if name.partition(":")[0] in outermost
+    }
 
 
-def _names(graph: Output) -> dict[str, str]:
+def part_names(graph: Output) -> dict[str, str]:
+    """The name of every part, by its position."""
     action = graph.action
     if not isinstance(action.args, MergeArgs):
         source = output_of(action.leaves.get("graph"))
-        return _names(source) if source else {}
+        return part_names(source) if source else {}
     count = len(action.args.parts)
     if count == 1:
-        return _names(action.leaves["parts.0"])
+        return part_names(action.leaves["parts.0"])
     names = {}
     for position in range(count):
         part, label = action.leaves[f"parts.{position}"], action.leaves[f"labels.{position}"]
         names[str(position)] = label.text
-        names |= {f"{position}/{inner}": f"{label.text}:{name}" for inner, name in _names(part).items()}
+        names |= {f"{position}/{inner}": f"{label.text}:{name}" for inner, name in part_names(part).items()}
     return names

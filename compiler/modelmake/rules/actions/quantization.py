@@ -8,7 +8,7 @@ from modelmake.core.graph.action import Action, Memory, Output, StageArgs, optio
 from modelmake.rules.actions.derive import derive
 from modelmake.rules.actions.link import action_on_weights, linked_model, weight_tables
 from modelmake.rules.actions.onnx_artifact import onnx_artifact
-from modelmake.rules.actions.part_names import named_parts, part_labels
+from modelmake.rules.actions.part_names import named_parts, part_labels, part_names
 from modelmake.rules.actions.verify import QualityGate, ReferenceInput, full_check_args
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import OnnxModel, Weights
@@ -150,6 +150,8 @@ def _search_exclusions(
     check = full_check_args(
         rule, unchanged, _reference(model, folded), samples=samples, inherited=not own, gate=gate
     )
+    # The manifest names each layer with its part.
+    quantizing = quantizing.replace(parts=part_names(model.graph))
     args = AutoExcludeArgs(quantizing=quantizing, weights=weight_tables(model.weights), check=check)
     return action_on_weights(rule, "calibrate", args)
 

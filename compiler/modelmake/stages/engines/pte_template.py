@@ -43,12 +43,15 @@ class StandIns:
         # Without writes in place, a weight can be changed only as an output.
         self.program = traced.run_decompositions({})
         self._weights, self._graph = weights, self.program.graph
-        self._tensors = self._model_tensors(flat)
         self._values: dict[Node, TensorProto] = {}
         self._stand_ins: dict[int, TensorProto] = {}
         self._next, self._numbers = _FIRST, count()
+        signature = self.program.graph_signature
+        self._targets = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
+        self._written = {*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()}
+        self._tensors = self._model_tensors(flat)
         for node, tensor in self._tensors.items():
-            if node.users and weights.may_change(tensor):
+            if self._is_used(node) and weights.may_change(tensor):
                 self._take(node, tensor)
         for node in list(self._graph.nodes):
             if str(node.target) == "aten._native_batch_norm_legit_no_training.default":
@@ -74,21 +77,17 @@ class StandIns:
         return [*places, *self._key_places(content, places, keys)]
 
     def _model_tensors(self, flat: FlatModule) -> dict[Node, torch.Tensor]:
-        signature, tensors = self.program.graph_signature, registered_tensors(flat)
-        targets = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
+        tensors, targets = registered_tensors(flat), self._targets
         # The traced module holds `flat` under that name.
-        names = {
-            node: targets[node.name].removeprefix("flat.")
-            for node in self._graph.nodes
-            if node.name in targets
+        return {
+            n: tensors[targets[n.name].removeprefix("flat.")] for n in self._graph.nodes if n.name in targets
         }
-        return {node: tensors[name] for node, name in names.items()}
+
+    def _is_used(self, node: Node) -> bool:
+        return bool(node.users) or self._targets.get(node.name) in self._written
 
     def _take(self, node: Node, tensor: torch.Tensor) -> None:
-        signature = self.program.graph_signature
-        target = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}[node.name]
-        written = {*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()}
-        if target in written or any(user.op == "output" for user in node.users):
+        if self._targets[node.name] in self._written or any(user.op == "output" for user in node.users):
             self._weights.freeze(tensor, "is written or returned by the model")
         elif tensor.dtype != torch.float32 or not is_dense(tensor):
             self._weights.freeze(tensor, "is not a dense float32 tensor")
@@ -158,7 +157,7 @@ class StandIns:
                 user.replace_input_with(node, made[use])
         # The file would hold them, though nothing reads them.
         for node in dict.fromkeys([*self._values, *self._tensors]):
-            if not node.users:
+            if not self._is_used(node):
                 delete_constant_placeholder(self.program, node)
         self.program.graph_module.recompile()
 

@@ -39,6 +39,11 @@ def run(job: Job, args: MergeAdapterArgs) -> Outputs:
                 f'{args.label} changes "{name}" and not "{tied[0]}", but the model has one tensor for both.\n'
                 "Give each a tensor of its own where the model is made."
             )
+        if state[name]["is_read"]:
+            raise StageError(
+                f"{args.label} changes \"{name}\", but the model's Python code uses that weight's value, which "
+                "the trace has frozen.\nCompute with it as a tensor, or merge the adapter yourself and export that."
+            )
         # The exported method may not use every weight.
         if name in slots:
             slots[name].CopyFrom(merger.merged(name, slots[name], change, state[name]["is_transposed"]))

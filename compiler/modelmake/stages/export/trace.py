@@ -66,7 +66,7 @@ def _trace(job: Job, args: TraceArgs, tracker: WeightTracker) -> Outputs:
         set_ir_version(proto, None)
         return Graph(proto, dimensions).save(job.store)
 
-    outputs = {"boundaries": Bundle(data=module_boundaries(model)), "state": state_of(flat.model)}
+    outputs = {"boundaries": Bundle(data=module_boundaries(model)), "state": state_of(flat.model, tracker)}
     outputs["graph"] = saved(
         slot_graph.to_proto(model, weights, weights if args.keep_initializers_as_inputs else ())
     )

@@ -35,6 +35,8 @@ class _Attention(NamedTuple):
     """What is added to the scores."""
     kept_rows: str
     """What the result is multiplied by, to make zeros for a query that may attend to nothing."""
+    scaling: NodeProto | None
+    """A node that scales the scores by a number that is a weight, and so is not known."""
 
 
 def fuse_attention(editor: WeightEditor) -> None:
@@ -84,6 +86,8 @@ class _Finder:
         if node := self.node(scores, "Add"):
             scores, mask = node.input
         scores, scale = self._unscaled(scores)
+        if scaling := self._scaling(scores):
+            scores = scaling.input[0]
         if not (pairs := self.node(scores, "MatMul")):
             return None
         (query, query_scale), (key, key_scale) = map(self._unscaled, pairs.input)
@@ -94,6 +98,7 @@ class _Finder:
             scale * query_scale * key_scale,
             mask,
             kept_rows,
+            scaling,
         )
         return found if self._fits(found, result) else None
 
@@ -116,12 +121,22 @@ class _Finder:
 
     def _unscaled(self, name: str) -> tuple[str, float]:
         """The value that `name` is a constant multiple of, and that multiple."""
-        if node := self.node(name, "Mul") or self.node(name, "Div"):
-            tensor = self._constants.get(node.input[1])
-            is_number = tensor and not slot_of(tensor) and len(tensor.dims) <= 4 and set(tensor.dims) <= {1}
-            if tensor and is_number and (number := float(numpy_helper.to_array(tensor).item())):
-                return node.input[0], number if node.op_type == "Mul" else 1 / number
+        node = self._scaling(name)
+        tensor = node and self._constants[node.input[1]]
+        if (
+            node
+            and tensor
+            and not slot_of(tensor)
+            and (number := float(numpy_helper.to_array(tensor).item()))
+        ):
+            return node.input[0], number if node.op_type == "Mul" else 1 / number
         return name, 1.0
+
+    def _scaling(self, name: str) -> NodeProto | None:
+        """The node that gives `name` by multiplying or dividing by one constant number."""
+        node = self.node(name, "Mul") or self.node(name, "Div")
+        tensor = node and self._constants.get(node.input[1])
+        return node if tensor and len(tensor.dims) <= 4 and set(tensor.dims) <= {1} else None
 
     def _heads(self, name: str, order: list[int]) -> _Heads:
         """Look through the transposes that gave `name`."""
@@ -154,6 +169,9 @@ class _Writer:
         """Write the nodes that give `result`, which is `[batch, length, heads, head_size]`."""
         new, (_, _, heads, size) = self.new, finder.sizes(found.value)
         inputs = [self._joined(part, finder) for part in found[:3]]
+        if scaling := found.scaling:
+            number = new.add("Reshape", scaling.input[1], np.ones(1, np.int64))
+            inputs[0] = new.add(scaling.op_type, inputs[0], number)
         if found.mask:
             inputs += ["", "", self._mask(found, finder, *inputs[:2])]
         fused = self._editor.names.fresh(f"{result}/attention")

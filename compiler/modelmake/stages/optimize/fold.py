@@ -4,7 +4,7 @@ import onnx
 
 from modelmake.stages.onnx.origins import result_of
 from modelmake.stages.onnx.protos import FREE_INITIALIZERS, drop_stored_inputs
-from modelmake.stages.onnx.scopes import all_nodes
+from modelmake.stages.onnx.scopes import Names, all_nodes, defined_names, rename_values
 from modelmake.stages.optimize.batch_norm import fuse_batch_norms
 from modelmake.stages.optimize.constants import fold_constants
 from modelmake.stages.optimize.weights import fold_weights
@@ -26,6 +26,8 @@ def fold_and_fuse(
     if model.ir_version < FREE_INITIALIZERS or not keep_defaults:
         drop_stored_inputs(model)
     model = fold_constants(model, every_transpose=every_transpose)
+    # Two branches may have a value of one name, and a folded value moves to the main graph.
+    rename_values(model.graph, {}, Names(defined_names(model.graph)).fresh)
     editor = WeightEditor(model, recipes)
     fold_weights(editor, model.graph, every_transpose=every_transpose)
     editor.finish()

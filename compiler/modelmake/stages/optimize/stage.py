@@ -24,6 +24,11 @@ def run(job: Job, args: OptimizeArgs) -> Outputs:
     if args.runtime == "onnxruntime":
         fuse_attention(editor := WeightEditor(model, recipes))
         editor.finish()
+        weights = {name for node in model.graph.node if node.op_type == "Softmax" for name in node.output}
+        if left := [
+            node for node in model.graph.node if node.op_type == "MatMul" and node.input[0] in weights
+        ]:
+            job.warn(f"{len(left)} of its attentions are written in a way that cannot be fused")
     pairs = original_nodes(model.graph, source.model.graph)
     kept = {result_of(node): origins[result_of(original)] for node, original in pairs if original}
     graph = with_origins(job.store, Graph(model, dimensions).save(job.store), kept)

@@ -17,6 +17,9 @@ from modelmake.stages.recipes.stored import Result
 _LARGE = 512 * 512
 # Shape inference reads the values of inputs such as axes and shapes.
 _LARGEST_SHAPE = 4096
+_RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+# onnx's reference implementation refuses a form of CumSum's axis that runtimes take.
+_FOLDED = FOLDED - {"Identity", "CumSum"}
 
 
 def fold_weights(editor: WeightEditor, graph: GraphProto, *, every_transpose: bool) -> None:
@@ -38,13 +41,16 @@ def fold_weights(editor: WeightEditor, graph: GraphProto, *, every_transpose: bo
                 results[place] = result._replace(name=editor.names.fresh(f"{result.name}/value"))
                 nodes.append(helper.make_node("Identity", [results[place].name], [result.name]))
         inputs = [editor.constants[name] if name else None for name in node.input]
-        editor.add(editor.recipes.apply(node, inputs, results))
+        if node.op_type in _RESHAPES:
+            editor.add(editor.recipes.step("convert", inputs[:1], results))
+        else:
+            editor.add(editor.recipes.apply(node, inputs, results))
     assign(graph.node, nodes)
 
 
 def _results(editor: WeightEditor, node: NodeProto) -> list[Result] | None:
     """What a node gives, if it can be computed from weights alone."""
-    if node.domain or node.op_type not in FOLDED or node.op_type == "Identity" or not all(node.output):
+    if node.domain or node.op_type not in _FOLDED or not all(node.output):
         return None
     if not all(name in editor.constants for name in node.input if name):
         return None

@@ -42,7 +42,9 @@ def run(job: Job, args: AutoExcludeArgs) -> Outputs:
     given = left_in_float32(graph, quantizing)
     layers = {node.name: node for node in weighted_nodes(graph, quantizing.scheme.mode, given)}
     excluded = [] if len(layers) < 2 or trials.passes([]) else _fewest(trials, trials.ranked(list(layers)))
-    names = sorted({layer_name(layers[name], quantizing.layers.data, {}) for name in excluded})
+    names = sorted(
+        {layer_name(layers[name], quantizing.layers.data, quantizing.parts or {}) for name in excluded}
+    )
     kept = (quantizing.kept if isinstance(quantizing, NarrowArgs) else None) or Bundle()
     listed = Bundle(data={**kept.data, AUTO_EXCLUDED: names})
     return {"nodes": Bundle(data={"names": sorted(excluded)}), "layers": listed}

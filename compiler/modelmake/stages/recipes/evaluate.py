@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import NodeProto, ValueInfoProto, helper
 
 from modelmake.runtime.model import Array
+from modelmake.stages.onnx.protos import attribute
 from modelmake.stages.recipes.steps import STEPS
 from modelmake.stages.recipes.stored import DOMAIN, Result
 
@@ -33,10 +34,16 @@ def _step(node: NodeProto, inputs: Sequence[Array | None]) -> Sequence[Array]:
 
 def _operator(node: NodeProto, opset: int, inputs: Sequence[Array | None], count: int) -> Sequence[Array]:
     """A standard operator runs in onnx's reference implementation."""
+    # The commonest by far is spared that import.
+    if node.op_type == "Transpose":
+        return [np.transpose(np.asarray(inputs[0]), attribute(node, "perm"))]
     from onnx.reference import ReferenceEvaluator
 
     names = ["" if array is None else f"input_{place}" for place, array in enumerate(inputs)]
     call = helper.make_node(node.op_type, names, [f"output_{place}" for place in range(count)])
     call.attribute.extend(node.attribute)
     feeds = {name: array for name, array in zip(names, inputs, strict=True) if name}
-    return list(map(np.asarray, ReferenceEvaluator(call, opsets={"": opset}).run(None, feeds)))
+    # Given a bare node, it would take the newest opset.
+    given, made = ([ValueInfoProto(name=name) for name in side] for side in (feeds, call.output))
+    graph = helper.make_graph([call], node.op_type, given, made)
+    return list(map(np.asarray, ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)))

@@ -38,8 +38,8 @@ def slot_table(store: Store, weights: Mapping[str, Any], tracker: WeightTracker)
     return Bundle(owned, copied)
 
 
-def state_of(module: torch.nn.Module) -> Bundle:
-    """What merging an adapter must know of each weight: its other names, and whether it is `W` of `x @ W`."""
+def state_of(module: torch.nn.Module, tracker: WeightTracker) -> Bundle:
+    """What merging an adapter must know of each weight. One that `is_transposed` is `W` of `x @ W`."""
     tensors, names = registered_tensors(module), defaultdict(list)
     for name, tensor in tensors.items():
         names[id(tensor)].append(name)
@@ -51,6 +51,7 @@ def state_of(module: torch.nn.Module) -> Bundle:
             name: {
                 "tied": [other for other in names[id(tensor)] if other != name],
                 "is_transposed": name in transposed,
+                "is_read": id(tensor) in tracker.read_in_trace,
             }
             for name, tensor in tensors.items()
         }

@@ -89,7 +89,7 @@ class TemplateWeights:
             "recipes": self.recipes.save(store, _holding(placed)),
             "graph": Graph(_holding(list(self._slots.values()))).save(store),
             "slots": slot_table(store, {name: self._tensors[name] for name in self._slots}, self.tracker),
-            "state": state_of(self._model),
+            "state": state_of(self._model, self.tracker),
             **converted.outputs,
         }
 
@@ -108,12 +108,13 @@ def convert(
             weights = TemplateWeights(flat.model, tracker, has_adapter=adapter is not None)
             try:
                 return weights.outputs(job, converter(flat, weights))
-            except DamageError:
+            except (DamageError, MemoryError, OSError):
                 raise
             except Exception as error:  # If the model itself is at fault, the second conversion says how.
                 traceback.print_exc()
                 why = str(error) if isinstance(error, NoTemplate) else failures.summary(error)
         del flat, weights
+        tracker.read_in_trace.clear()
         tracker.read_all(why := f"no template can be made: {why}")
         for bundle in (adapter.config, adapter.tensors) if adapter else ():
             job.consult(bundle, why=why)

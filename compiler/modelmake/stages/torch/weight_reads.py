@@ -52,7 +52,9 @@ class WeightReads(TorchFunctionMode):
         """
         self._tracker, self._callers = tracker, callers
         self._known: dict[int, _Known] = {}
+        self._weights: set[int] = set()
         for stand_in, real in weights:
+            self._weights.add(id(real))
             self._remember(stand_in, partial(self._read, real))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -76,7 +78,7 @@ class WeightReads(TorchFunctionMode):
         result = func(*args, **kwargs)
         if name not in _NO_VALUES and (name != "__get__" or isinstance(result, torch.Tensor)):
             for leaf in leaves:
-                self._tracker.read(leaf)
+                self._note(leaf)
         with torch_private.without_function_modes():
             # A function that wrote to an argument must never be run on the real weights.
             if known and self._follow_from_weights(leaves):
@@ -91,8 +93,13 @@ class WeightReads(TorchFunctionMode):
             self._known[id(stand_in)] = _Known(stand_in, torch_private.write_count(stand_in), value)
 
     def _read(self, real: torch.Tensor) -> torch.Tensor:
-        self._tracker.read(real)
+        self._note(real)
         return real.detach()
+
+    def _note(self, value: Any) -> None:
+        self._tracker.read(value)
+        if id(value) in self._weights:
+            self._tracker.read_in_trace[id(value)] = value
 
     def _follow_from_weights(self, leaves: Iterable[Any]) -> dict[int, _Known]:
         """The tensors among `leaves`, or none if any leaf may depend on the model's inputs."""

@@ -66,6 +66,8 @@ class WeightTracker:
         """The storages whose memory torch has handed out."""
         self._unshared: WeakSet[torch.UntypedStorage] = WeakSet()
         """The storages whose memory is borrowed, from nothing that is still in use."""
+        self.read_in_trace: dict[int, torch.Tensor] = {}
+        """The model's weights whose values the traced code has used, by their ids, whatever their origin."""
         self._unsupported: str | None = None
         """Why the installed torch does not let tensors be followed. Then the values of all of them count."""
         try:
