@@ -69,6 +69,7 @@ class LinkArgs(StageArgs):
     """Joins a slot graph and its weights into a model's files."""
 
     stage = "modelmake.stages.onnx.link:run"
+    reads_only_the_store = True
 
     graph: Bundle
     weights: Sequence[WeightTable]

@@ -11,6 +11,7 @@ class RecipeKeysArgs(StageArgs):
     """Gives each tensor of `recipes` the key under which it is cached."""
 
     stage = "modelmake.stages.recipes.keys:run"
+    reads_only_the_store = True
 
     recipes: Bundle
     weights: Sequence[WeightTable]
@@ -20,6 +21,7 @@ class DeriveArgs(StageArgs):
     """Computes the table of slots that `recipes` describes."""
 
     stage = "modelmake.stages.recipes.derive:run"
+    reads_only_the_store = True
 
     keys: Bundle
     recipes: Bundle

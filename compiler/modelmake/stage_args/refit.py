@@ -32,6 +32,7 @@ class RefitArgs(StageArgs):
     """Fills a template's places with weights."""
 
     stage = "modelmake.stages.refit:run"
+    reads_only_the_store = True
 
     template: Bundle
     weights: Sequence[WeightTable]

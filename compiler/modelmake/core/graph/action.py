@@ -33,6 +33,8 @@ class StageArgs:
     Raise it when the same arguments and reads may give other outputs than before. A stage without one is
     keyed on the files of modelmake that it ran.
     """
+    reads_only_the_store: ClassVar[bool] = False
+    """The stage runs no code but ours, on bundles. So it is spared the cost of the kernel's tracking."""
 
     def __init__(self, **fields: Any) -> None:
         vars(self).update(fields)

@@ -147,7 +147,7 @@ class KernelReads:
 
     def _open(self, thread: int, path: str, flags: int, *, is_judged: bool) -> int | None:
         place, kind = os.path.normpath(path), read_by_open(flags)
-        source = kind and self._paths.source(path)
+        source = self._paths.source(path) if kind else None
         if source and source != path and is_installed(linked := os.path.normpath(source)):
             self._installed.used(linked)
         elif kind and source and self._counts(place, bytecode=True):

@@ -19,7 +19,7 @@ from modelmake.core.inputs.reads.files import FileRead, ModuleRead
 from modelmake.core.inputs.reads.members import MemberRead
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
-from modelmake.core.tracking.hooks import tracking
+from modelmake.core.tracking.hooks import hooked, tracking
 from modelmake.core.tracking.tracker import Tracker
 from modelmake.core.worker.error_messages import describe
 from modelmake.core.worker.job import THREADS, Job
@@ -159,7 +159,7 @@ def _call_stage(
     job = _TrackedJob(store, request.scratch, request.log_folder, channel, tracker, request)
     values = {where: job.receive(where, value) for where, value in request.values.items()}
     args = substitute(request.args, values)
-    with tracking(tracker):
+    with hooked(tracker) if args.reads_only_the_store else tracking(tracker):
         module, _, function = request.stage.partition(":")
         stage = getattr(importlib.import_module(module), function)
         # The two contracts differ if modelmake was upgraded under the process that made the key.

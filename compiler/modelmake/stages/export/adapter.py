@@ -41,8 +41,8 @@ def run(job: Job, args: MergeAdapterArgs) -> Outputs:
             )
         if state[name]["is_read"]:
             raise StageError(
-                f"{args.label} changes \"{name}\", but the model's Python code uses that weight's value, which "
-                "the trace has frozen.\nCompute with it as a tensor, or merge the adapter yourself and export that."
+                f'{args.label} changes "{name}", but the model\'s Python code uses its value, which '
+                "the trace has frozen.\nCompute with it as a tensor, or merge the adapter beforehand."
             )
         # The exported method may not use every weight.
         if name in slots:
