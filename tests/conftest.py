@@ -2,10 +2,14 @@ import os
 
 import pytest
 
+from modelmake.core.inputs.module_paths import base_path
 from modelmake.core.store.blobs import Store
 from modelmake.core.worker.job import Job
 from modelmake.core.worker.pool import Pool
 from tests.projects import Project
+
+# It is cached from here on. ONNX Runtime's tools, which tests import, add their own folders to sys.path.
+base_path()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from modelmake.cli import run
+from modelmake.cli import exit_status
 from tests.projects import PROGRAMS
 
 
@@ -54,7 +54,7 @@ def test_a_long_log_is_printed_in_little_memory(project, tmp_path, monkeypatch):
     with (tmp_path / "printed").open("w", encoding="utf-8") as printed:
         monkeypatch.setattr(sys, "stdout", printed)
         tracemalloc.start()
-        assert run(["-C", str(project.root), "log", "a"]) == 0
+        assert exit_status(["-C", str(project.root), "log", "a"]) == 0
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert peak < log.stat().st_size / 4

@@ -17,7 +17,7 @@ def checked(name, source):
         return rule.actions[-1]
 
     def plan():
-        files = action("copy", number=Extracted(rule.source("source", source).files, "n"))["files"]
+        files = action("copy", number=Extracted(rule.artifact(source).files, "n"))["files"]
         report = action("check", number=Extracted(files, "n"))["report"]
         return Artifact(files, {"full": report, "quick": report}, is_model=True)
 

@@ -445,6 +445,7 @@ def test_a_variable_that_a_library_reads_for_the_step_is_tracked(project, monkey
 
 
 def test_variables_that_a_library_reads_for_itself_are_not_tracked(project, monkeypatch):
+    monkeypatch.setenv("UNREAD", "0")
     body = """
         import os, shutil, subprocess, urllib.request
         subprocess.run(["true"], env=os.environ)

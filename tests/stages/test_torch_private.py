@@ -275,9 +275,10 @@ def test_names_that_no_plain_export_needs(export, hide):
 
 
 @pytest.mark.slow
-def test_a_torchscript_file_is_an_input_whichever_private_function_opens_it(project):
+def test_a_torchscript_file_is_an_input_whichever_private_function_opens_it(project, monkeypatch):
     import torch
 
+    monkeypatch.setenv("MODELMAKE_TRACKER", "hooks")
     project.write(
         "step.py",
         """

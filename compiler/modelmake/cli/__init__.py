@@ -74,12 +74,13 @@ def main() -> NoReturn:
     # Nearly all that a build makes lives to its end, so looking for garbage among it is time lost.
     gc.set_threshold(1_000_000)
     terminal.open_closed_streams()
-    status = run(sys.argv[1:])
+    status = exit_status(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
 
 
-def run(arguments: list[str]) -> int:
+def exit_status(arguments: list[str]) -> int:
+    """The status that a command line ends with. Its errors are printed, not raised."""
     try:
         with interruptible():
             return int(program.main(arguments, standalone_mode=False) or 0)

@@ -171,6 +171,10 @@ def is_cast(operator: Any) -> bool:
     return str(operator.overloadpacket) == "aten._to_copy"
 
 
+def is_inference_batch_norm(operator: object) -> bool:
+    return str(operator) == "aten._native_batch_norm_legit_no_training.default"
+
+
 def is_assertion(operator: object) -> bool:
     return str(operator) in (
         "aten._assert_scalar.default",

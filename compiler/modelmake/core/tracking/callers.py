@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 from modelmake.core.inputs.module_paths import OWN_FOLDER, STANDARD_LIBRARY, is_site_path, is_user_file
@@ -22,6 +22,8 @@ _ASKS_TEXT = frozenset({"getline", "getlines", "getsource", "getsourcelines"})
 _ENVIRONMENT_ACCESS = {"os", "posixpath", "pathlib", "pathlib._local", "collections.abc", "string", "runpy"}
 # These pass the environment on, or put it back, and make nothing of it.
 _PASSES_ENVIRONMENT = frozenset({"subprocess", "unittest.mock"})
+# The libraries' functions that have gone through all variables on their own account.
+_scanners: set[CodeType] = set()
 
 
 class Caller(NamedTuple):
@@ -87,7 +89,8 @@ def user_reads_environment(start: FrameType, name: str | None) -> bool:
     """Whether an access to the variable `name`, or with None to all variables, is made for the user's code.
 
     A library reads for the user's code what that has handed it: `os.environ` itself, or a variable's name. It
-    reads on its own account if its code spells out that name, or for a scan, "environ".
+    reads on its own account if its code spells out that name, or for a scan, "environ". The values that it
+    then takes are a part of that scan.
     """
     for frame in frames(start):
         code, module = frame.f_code, frame.f_globals.get("__name__")
@@ -100,7 +103,9 @@ def user_reads_environment(start: FrameType, name: str | None) -> bool:
             ("<frozen importlib", OWN_FOLDER + "/")
         ):
             return False
-        if "environ" in code.co_names if name is None else _spells(code.co_consts, name):
+        if name is None and "environ" in code.co_names:
+            _scanners.add(code)
+        if code in _scanners or (name is not None and _spells(code.co_consts, name)):
             return False
     return False
 

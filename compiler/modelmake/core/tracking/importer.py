@@ -272,7 +272,8 @@ def _is_users(module: ModuleType) -> bool:
 
 
 def _asked_by_user(frame: FrameType | None) -> bool:
-    import_system = ("importlib", "_frozen_importlib", "pkgutil", "functools", __name__)
+    our_hooks = (__name__, "modelmake.core.worker.own_code")
+    import_system = ("importlib", "_frozen_importlib", "pkgutil", "functools", *our_hooks)
     while frame and frame.f_globals.get("__name__", "").startswith(import_system):
         frame = frame.f_back
     return frame is not None and is_user_file(frame.f_code.co_filename)

@@ -23,6 +23,7 @@ from modelmake.stages.recipes.stored import Result
 from modelmake.stages.torch.flat_module import FlatModule
 from modelmake.stages.torch.template import NoTemplate, TemplateWeights, size_of
 from modelmake.stages.torch.tensors import is_dense, registered_tensors, to_array
+from modelmake.stages.torch_private import is_inference_batch_norm
 
 aten = torch.ops.aten
 # As float32, the stand-ins start near -1e-31, where a model's own constants are not.
@@ -54,7 +55,7 @@ class StandIns:
             if self._is_used(node) and weights.may_change(tensor):
                 self._take(node, tensor)
         for node in list(self._graph.nodes):
-            if str(node.target) == "aten._native_batch_norm_legit_no_training.default":
+            if is_inference_batch_norm(node.target):
                 self._fold_batch_norm(node)
         self._put_stand_ins()
 

@@ -11,7 +11,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError
 from modelmake.runtime.model import Values
-from modelmake.stage_args.quantize import QuantizedCheckArgs
+from modelmake.stage_args.quantize import QuantizedCheckArgs, WeightOnlyCheckArgs
 from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.sessions import extract, open_model
 from modelmake.stages.onnx.slots import Graph
@@ -41,7 +41,7 @@ def run(job: Job, args: QuantizedCheckArgs) -> Outputs:
     return full.run(job, args, second_check=partial(_check_only_rounding, job, args))
 
 
-def run_weight_only(job: Job, args: QuantizedCheckArgs) -> Outputs:
+def run_weight_only(job: Job, args: WeightOnlyCheckArgs) -> Outputs:
     return full.run(job, args, second_check=partial(_check_on_rounded_weights, job, args))
 
 
