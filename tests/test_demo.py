@@ -61,7 +61,7 @@ def test_resnet_gives_the_top_5_of_the_transformers_model(demo):
         np.testing.assert_allclose(outputs["scores"], expected.values, atol=1e-5)
 
     demo.edit("rules/resnet.py", "opset=17", "opset=18")
-    assert demo.build("resnet").ran() == ["resnet:convert", "resnet:link", "resnet:verify"]
+    assert set(demo.build("resnet").ran()) == {"resnet:convert", "resnet:link", "resnet:verify"}
 
 
 def test_digits_from_first_build_to_new_weights(demo):

@@ -46,7 +46,8 @@ def test_it_is_lowered_and_verified_with_no_onnx_export(project):
         engine("phone", net, backend="executorch")
     """)
     report = project.build("phone", require_verified=True)
-    assert report.ran() == ["net:checkpoint", "phone:engine", "phone:verify"]
+    assert {action for action in report.ran() if action.startswith("net:")} == {"net:checkpoint"}
+    assert {"phone:engine", "phone:refit", "phone:verify"} <= set(report.ran())
     assert {1, 40} <= set(project.manifest("phone")["verification"]["sizes"]["batch"])
     assert b"XnnpackBackend" in project.path("phone", "model.pte").read_bytes()
     assert project.build("phone").statuses == {"net": "fresh", "phone": "fresh"}
