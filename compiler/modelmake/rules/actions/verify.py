@@ -47,11 +47,12 @@ def model_reference(model: OnnxModel, libraries: Sequence[Path] = ()) -> Referen
 
 def eager_reference(model: TorchModel, boundaries: Output | None = None) -> ReferenceInput:
     """Compare with the PyTorch model itself. With a trace's `boundaries`, a mismatch names its module."""
-    source = model.source
+    source, modules = model.source, model.preload
     if source.adapter:
         source = source.replace(adapter=source.adapter.replace(is_merged=False))
+        modules += ("modelmake.stages.torch.adapter.peft_model",)
     reference = EagerReference(model=source, call=model.call, boundaries=optional_arg(boundaries))
-    return ReferenceInput(reference, model.preload)
+    return ReferenceInput(reference, modules)
 
 
 def checks(

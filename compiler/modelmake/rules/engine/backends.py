@@ -119,6 +119,8 @@ class EngineBuilder:
                 "export() target.\nGive it one, or choose a backend that takes ONNX."
             )
         args = ExecuTorchArgs(source=torch_input(model), ranges=self.ranges, system=Machine("system").arg)
+        # The runtime imports it too, so the check shares that wait.
+        model = replace(model, preload=(*model.preload, "executorch.exir"))
         files = refitted(rule, model, rule.action("engine", args, preload=model.preload, memory=_MEMORY))
         engine = EngineUnderTest(model=files.arg, processor=Machine("processor").arg, limits=self.limits)
         return self._verified(files, engine, eager_reference(model), model, model.graph)
