@@ -10,7 +10,13 @@ from pathlib import Path
 
 def running_children() -> dict[int, str]:
     """The command line of each, by its process id. One whose own parent has ended is among them."""
-    return dict(_adopted() if sys.platform == "linux" else _in_group())
+    if sys.platform != "linux":
+        return dict(_in_group())
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return {}
+    return dict(_adopted())
 
 
 def _adopted() -> Iterator[tuple[int, str]]:
