@@ -6,6 +6,7 @@ import platform
 import re
 import statistics
 import time
+from collections import Counter
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -20,6 +21,7 @@ class Series(NamedTuple):
     values: list[float]
     peaks: list[int]
     verdicts: list[Verdict]
+    machine: str
 
     @property
     def median(self) -> float:
@@ -30,29 +32,33 @@ class Results:
     """A series is named "scenario/tool". Measuring one again replaces it, and leaves the others."""
 
     def __init__(self, path: Path) -> None:
-        saved = json.loads(path.read_text()) if path.exists() else {"machine": "", "series": {}}
-        self.machine: str = saved["machine"]
-        self.series = {name: Series(**fields) for name, fields in saved["series"].items()}
+        saved = json.loads(path.read_text()) if path.exists() else {"runs": {}, "series": {}}
+        self.series = {
+            name: Series(**fields, machine=saved["runs"][fields["run"]])
+            for name, fields in saved["series"].items()
+        }
         self._path = path
         self._run = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
     def add(self, name: str, value: float, peak: int | None = None, verdict: Verdict | None = None) -> None:
         if name not in self.series or self.series[name].run != self._run:
-            self.series[name] = Series(self._run, [], [], [])
-            self.machine = _machine()
+            self.series[name] = Series(self._run, [], [], [], _machine())
         series = self.series[name]
         series.values.append(round(value, 6))
         series.peaks.extend([peak] if peak else [])
         series.verdicts.extend([verdict] if verdict else [])
         self._save()
 
+    def machines(self) -> list[str]:
+        """The machines that the figures come from, with the one that has most of them first."""
+        return [name for name, _ in Counter(each.machine for each in self.series.values()).most_common()]
+
     def _save(self) -> None:
-        rows = ",\n".join(
-            f"  {json.dumps(name)}: {json.dumps(series._asdict())}"
-            for name, series in sorted(self.series.items())
-        )
+        saved = {name: series._asdict() for name, series in sorted(self.series.items())}
+        runs = json.dumps({fields["run"]: fields.pop("machine") for fields in saved.values()}, indent=2)
+        rows = ",\n".join(f"  {json.dumps(name)}: {json.dumps(fields)}" for name, fields in saved.items())
         new = self._path.with_suffix(".new")
-        new.write_text(f'{{"machine": {json.dumps(self.machine)}, "series": {{\n{rows}\n}}}}\n')
+        new.write_text(f'{{"runs": {runs}, "series": {{\n{rows}\n}}}}\n')
         new.replace(self._path)
 
 

@@ -27,6 +27,11 @@ def fault(series: Series) -> str | None:
     return next((verdict for verdict in ("wrong", "stale") if verdict in series.verdicts), None)
 
 
+def mark(results: Results, series: Series) -> str:
+    """Daggers for a figure that is not from the main machine."""
+    return "†" * results.machines().index(series.machine)
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Padded, so that it reads in a terminal too."""
     rows = [header, *rows]
@@ -44,6 +49,7 @@ def pipeline(results: Results) -> str:
         if not (series := results.series.get(f"{scenario}/{tool}")):
             return "not run"
         figures = f"{seconds(series.median)} ({spread(series)}), {megabytes(max(series.peaks))}"
+        figures += mark(results, series)
         return f"{figures}, **{fault(series)}**" if fault(series) else figures
 
     tools = [tool for tool in TOOLS if f"cold/{tool}" in results.series]
@@ -79,7 +85,8 @@ def ratio_row(ratio: Ratio, results: Results) -> list[str]:
         reached += ", in two runs"
     if faults := [fault(series) for series in sides[0] if fault(series)]:
         met = f"**no: {faults[0]}**"
-    return [ratio.scenario, shown(ours, sides[0]), ratio.peer, shown(theirs, sides[1]), reached, target, met]
+    scenario = ratio.scenario + mark(results, sides[0][0])
+    return [scenario, shown(ours, sides[0]), ratio.peer, shown(theirs, sides[1]), reached, target, met]
 
 
 def ratios(results: Results) -> str:
@@ -94,11 +101,12 @@ def ratios(results: Results) -> str:
 def trivial(results: Results) -> str:
     if not (series := results.series.get("trivial/action")):
         return NOT_MEASURED
-    return f"A trivial `custom` action costs {seconds(series.median)} ({spread(series)})."
+    return f"A trivial `custom` action costs {seconds(series.median)} ({spread(series)}).{mark(results, series)}"
 
 
 def machine(results: Results) -> str:
-    return f"Measured on {results.machine}." if results.machine else NOT_MEASURED
+    lines = [f"{'†' * n} Measured on {name}.".lstrip() for n, name in enumerate(results.machines())]
+    return "\n\n".join(lines) or NOT_MEASURED
 
 
 TABLES = {"machine": machine, "pipeline": pipeline, "ratios": ratios, "trivial": trivial}
