@@ -101,7 +101,9 @@ def ratios(results: Results) -> str:
 def trivial(results: Results) -> str:
     if not (series := results.series.get("trivial/action")):
         return NOT_MEASURED
-    return f"A trivial `custom` action costs {seconds(series.median)} ({spread(series)}).{mark(results, series)}"
+    return (
+        f"A trivial `custom` action costs {seconds(series.median)} ({spread(series)}).{mark(results, series)}"
+    )
 
 
 def machine(results: Results) -> str:

@@ -46,6 +46,7 @@ class PartsReference(Reference):
     """The parts of a composite, run in turn."""
 
     loader = "modelmake.stages.merge.reference:load"
+    reads_only_the_store = True
 
     parts: Sequence[Bundle]
     wiring: Bundle

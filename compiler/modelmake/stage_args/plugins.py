@@ -33,6 +33,7 @@ class PluginsUnderTest(OnnxUnderTest):
     """An ONNX model that has plugin nodes."""
 
     loader = "modelmake.stages.plugins.verify:PluginArtifact"
+    reads_only_the_store = False
 
     source: Bundle
     """The slot graph before the replacement."""

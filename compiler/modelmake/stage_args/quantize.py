@@ -112,6 +112,7 @@ class UnquantizedReference(StoredReference):
     """The source of a quantized model. After a failure, it lists the layers that lose most."""
 
     loader = "modelmake.stages.quantize.losses:UnquantizedModel"
+    reads_only_the_store = True
 
     folded: Bundle
     layers: Bundle

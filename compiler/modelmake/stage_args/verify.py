@@ -32,6 +32,10 @@ class OnnxReference(StoredReference):
     libraries: Sequence[Path] = ()
     """Shared libraries of ONNX Runtime custom operators."""
 
+    @property
+    def reads_only_the_store(self) -> bool:
+        return not self.libraries
+
 
 class ModelUnderTest(StageArgs):
     """The artifact to verify."""
@@ -46,6 +50,7 @@ class OnnxUnderTest(ModelUnderTest):
     """An ONNX model, and the slot graph that it was linked from."""
 
     loader = "modelmake.stages.verify.onnx_artifact:OnnxArtifact"
+    reads_only_the_store = True
 
     graph: Bundle
     may_overflow: bool = False
@@ -87,6 +92,10 @@ class CheckArgs(StageArgs):
     calibration: Bundle | None = None
     """The data to use if there are no samples."""
 
+    @property
+    def reads_only_the_store(self) -> bool:
+        return self.artifact.reads_only_the_store
+
 
 class QuickCheckArgs(CheckArgs):
     """Checks an artifact's graph, and runs it once."""
@@ -104,3 +113,7 @@ class FullCheckArgs(CheckArgs):
     rtol: float | None = None
     limits: QualityLimits | None = None
     """Limits take the place of the default tolerances."""
+
+    @property
+    def reads_only_the_store(self) -> bool:
+        return self.artifact.reads_only_the_store and self.reference.reads_only_the_store

@@ -2,9 +2,9 @@ import pytest
 
 from modelmake.core.base.errors import StageError
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
-from modelmake.stage_args.verify import FullCheckArgs, OnnxReference, OnnxUnderTest
+from modelmake.stage_args.verify import FullCheckArgs, OnnxReference, OnnxUnderTest, QualityLimits
 from modelmake.stages.onnx import link
-from modelmake.stages.verify import full, reference, runs
+from modelmake.stages.verify import full, onnx_probe, reference, runs
 from tests.stages.onnx.small_models import dense, floats, import_model, parse
 
 
@@ -22,13 +22,13 @@ def check(job, monkeypatch):
             job, LinkArgs(graph=parts["graph"], weights=[WeightTable(slots=parts["slots"])], **options)
         )["model"]
 
-    def run(artifact, source):
+    def run(artifact, source, limits=None):
         loads.clear()
         graph, model = linked(artifact)
         args = FullCheckArgs(
             artifact=OnnxUnderTest(model=model, graph=graph), reference=OnnxReference(model=linked(source)[1])
         )
-        report = full.run(job, args)
+        report = full.run(job, args.replace(limits=limits))
         return report["report"].data, len(loads)
 
     return run
@@ -38,10 +38,33 @@ def test_a_source_that_has_just_been_checked_is_not_run_again(check):
     source, artifact = dense(1, width=512), dense(1, width=512)
     artifact.opset_import[0].version = 17
     report, loads = check(artifact, source)
-    check(source, source)
     assert (loads, check(artifact, source)) == (1, (report, 0))
     with pytest.raises(StageError, match='output "output"'):
         check(dense(2, width=512), source)
+
+
+def test_a_model_that_has_been_a_source_is_still_compared_with_its_own(check):
+    model, later = dense(1, width=512), dense(1, width=512)
+    later.opset_import[0].version = 17
+    check(later, model)
+    with pytest.raises(StageError, match='output "output"'):
+        check(model, dense(2, width=512))
+
+
+def test_the_scores_behind_a_choice_are_kept_from_the_sources_own_check(check, monkeypatch):
+    weight = floats(512, 512)
+
+    def classifier(opset):
+        body = "{ scores = MatMul(x, w)\n y = ArgMax<axis=1, keepdims=0>(scores) }"
+        return parse(f"g (float[8,512] x) => (int64[8] y) {body}", opset, w=weight)
+
+    probes, open_copy = [], onnx_probe.open_copy
+    monkeypatch.setattr(onnx_probe, "open_copy", lambda *a: probes.append(a) or open_copy(*a))
+    alone, _ = check(classifier(16), classifier(17), limits=QualityLimits())
+    assert len(probes) == 1
+    check(classifier(18), classifier(17))
+    assert check(classifier(16), classifier(18), limits=QualityLimits()) == (alone, 0)
+    assert len(probes) == 1
 
 
 def test_a_random_source_is_still_seen_to_vary(check):

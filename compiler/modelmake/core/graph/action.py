@@ -33,11 +33,14 @@ class StageArgs:
     Raise it when the same arguments and reads may give other outputs than before. A stage without one is
     keyed on the files of modelmake that it ran.
     """
-    reads_only_the_store: ClassVar[bool] = False
-    """The stage runs no code but ours, on bundles. So it is spared the cost of the kernel's tracking."""
 
     def __init__(self, **fields: Any) -> None:
         vars(self).update(fields)
+
+    @property
+    def reads_only_the_store(self) -> bool:
+        """Whether the stage runs no code but ours, on bundles. That spares it the kernel's tracking."""
+        return False
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable")

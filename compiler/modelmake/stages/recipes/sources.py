@@ -27,5 +27,5 @@ def slot_array(store: Store, weights: Sequence[WeightTable], slot: Slot, tensor:
     """A slot's value, with the type and the shape of `tensor`. It is mapped from the store."""
     value, dtype = slot_value(store, weights, slot), helper.tensor_dtype_to_np_dtype(tensor.data_type)
     is_one_blob = value.size and [type(piece) for piece in value.pieces] == [Blob]
-    raw = np.memmap(store.checked_path(value), mode="r") if is_one_blob else store.read(value)
+    raw = np.memmap(str(store.checked_path(value)), mode="r") if is_one_blob else store.read(value)
     return np.frombuffer(raw, dtype).reshape(tuple(tensor.dims))

@@ -1,9 +1,11 @@
 """Opens an ONNX artifact for a check."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+
+import onnx
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
@@ -11,7 +13,7 @@ from modelmake.runtime import CannotRunHere
 from modelmake.runtime.model import Values
 from modelmake.stage_args.verify import OnnxUnderTest
 from modelmake.stages.onnx.in_place import in_place
-from modelmake.stages.onnx.sessions import Session, open_model
+from modelmake.stages.onnx.sessions import Session, open_copy, open_model
 from modelmake.stages.onnx.slots import Graph, checker_fault
 from modelmake.stages.verify.artifact import ArtifactUnderTest
 from modelmake.stages.verify.onnx_branches import Branches, has_branches
@@ -28,7 +30,6 @@ class OnnxArtifact(ArtifactUnderTest):
         super().__init__(job, args.model)
         self._graph = Graph.load(job.store, args.graph)
         self._may_overflow, self._is_large = args.may_overflow, args.model.size >= _LARGE
-        self._runs = Runs(job, args.model)
 
     def open(self, *, as_deployed: bool = False) -> Subject:
         """Check the graph, and load it."""
@@ -45,7 +46,7 @@ class OnnxArtifact(ArtifactUnderTest):
             self._job.warn(
                 f"ONNX Runtime loads the model, but other tools may refuse it: {fault.splitlines()[0]}"
             )
-        analysis = GraphAnalysis(self._graph)
+        analysis = self._analysis
         interface = analysis.interface()
         for spec in interface.inputs:
             if not spec.is_tensor:
@@ -58,10 +59,25 @@ class OnnxArtifact(ArtifactUnderTest):
 
     def load(self, path: Path, *, as_deployed: bool = False) -> Session:
         """Open the artifact, or an altered copy of it."""
-        session = open_model(
-            path, as_deployed=as_deployed, may_overflow=self._may_overflow, is_large=self._is_large
+        opener = partial(
+            open_model, as_deployed=as_deployed, may_overflow=self._may_overflow, is_large=self._is_large
         )
-        return session if as_deployed or path != self._runnable else _Kept(session, self._runs)
+        runs = Runs(self._job, self._model)
+        if as_deployed or self._may_overflow or not runs.has_room() or path != self._runnable:
+            return opener(path)
+        ranked = self._analysis.ranked_values()
+        model = onnx.load(path, load_external_data=False) if ranked else None
+        return _Kept(
+            open_copy(model, path, ranked, opener) if model else opener(path),
+            [value.name for value in self._graph.model.graph.output],
+            ranked,
+            runs,
+            Runs(self._job, self._model, of_rankings=True),
+        )
+
+    @cached_property
+    def _analysis(self) -> GraphAnalysis:
+        return GraphAnalysis(self._graph)
 
     @cached_property
     def _runnable(self) -> Path:
@@ -70,10 +86,19 @@ class OnnxArtifact(ArtifactUnderTest):
 
 @dataclass(frozen=True)
 class _Kept:
+    """A session whose results are shared with the checks of what is made from its model."""
+
     session: Session
+    outputs: list[str]
+    ranked: list[str]
     runs: Runs
+    rankings: Runs
 
     def run(self, feeds: Values) -> dict[str, Any]:
-        results = self.session.run(feeds)
-        self.runs.keep(feeds, results)
+        if (known := self.runs.recall(feeds)) is not None:
+            return dict(known)
+        values = self.session.run(feeds)
+        if self.ranked:
+            self.rankings.keep(feeds, {name: values[name] for name in self.ranked})
+        self.runs.keep(feeds, results := {name: values[name] for name in self.outputs})
         return results

@@ -113,6 +113,11 @@ class GraphAnalysis:
         name, node = self._origin(output, _RESHAPING)
         return node if node and node.op_type in RANKING and name == node.output[-1] else None
 
+    def ranked_values(self) -> list[str]:
+        """The scores and the indices of each output's `ranking`."""
+        nodes = filter(None, (self.ranking(value.name) for value in self._main.output))
+        return [name for node in nodes for name in (node.input[0], node.output[-1])]
+
     def _traits(self, output: str, shape: tuple[int | str | None, ...] | None) -> Traits:
         nodes, leaves = self._ancestry(output)
         operators = {node.op_type for node in nodes}

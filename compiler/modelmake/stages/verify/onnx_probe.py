@@ -15,6 +15,7 @@ from modelmake.stages.onnx.scopes import all_graphs, subgraphs
 from modelmake.stages.onnx.sessions import Opener, Session, open_copy, open_model
 from modelmake.stages.verify.noise import PAIRS
 from modelmake.stages.verify.onnx_graph import RANKING, GraphAnalysis, ranked_axis
+from modelmake.stages.verify.runs import Runs
 from modelmake.stages.verify.subject import Ranking
 
 _OWN = "modelmake.probe/"
@@ -45,11 +46,11 @@ class OnnxProber:
         except ModelError as error:
             print(f"A probe of the artifact failed, so it excuses no difference: {error}")
 
-    def ranked(self, output: str, feeds: Values) -> Ranking | None:
+    def ranked(self, output: str, feeds: Values, kept: Runs | None = None) -> Ranking | None:
         node = self._analysis.ranking(output)
         if node is None:
             return None
-        results = self._ranking.run(feeds)
+        results = (kept and kept.recall(feeds)) or self._ranking.run(feeds)
         scores, indices = results[node.input[0]], results[node.output[-1]]
         axis = ranked_axis(node) % scores.ndim
         return Ranking(
@@ -59,9 +60,7 @@ class OnnxProber:
     @cached_property
     def _ranking(self) -> Session:
         model = onnx.load(self._path, load_external_data=False)
-        nodes = filter(None, (self._analysis.ranking(value.name) for value in model.graph.output))
-        exposed = [name for node in nodes for name in (node.input[0], node.output[-1])]
-        return open_copy(model, self._path, exposed, self._opener)
+        return open_copy(model, self._path, self._analysis.ranked_values(), self._opener)
 
     @cached_property
     def _altered(self) -> Session:

@@ -22,26 +22,30 @@ from modelmake.stages.verify.subject import Ranking
 
 
 class ModelReference:
-    """Runs an ONNX model. Results that its own check has just saved are reused, without loading it."""
+    """Runs an ONNX model. Results that another check has just saved are reused, without loading it."""
 
     def __init__(self, job: Job, args: OnnxReference) -> None:
         self._job = job
         self._model = args.model
         self._libraries = args.libraries
         self._runs = None if args.libraries else Runs(job, args.model)
+        self._rankings = self._runs and Runs(job, args.model, of_rankings=True)
         self._session = None if self._runs and self._runs.exist() else self._load()
 
     def __call__(self, feeds: Values) -> Values:
         if self._runs and (results := self._runs.recall(feeds)) is not None:
             return results
         self._session = self._session or self._load()
-        return self._session.run(feeds)
+        results = self._session.run(feeds)
+        if self._runs:
+            self._runs.keep(feeds, results)
+        return results
 
     def run_jittered(self, feeds: Values, jitter: Jitter) -> Values:
         return self._jittered.run(feeds, jitter)
 
     def ranked(self, output: str, feeds: Values) -> Ranking | None:
-        return self._prober.ranked(output, feeds)
+        return self._prober.ranked(output, feeds, self._rankings)
 
     @cached_property
     def _path(self) -> Path:

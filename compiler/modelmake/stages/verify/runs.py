@@ -1,4 +1,4 @@
-"""Caches a large model's outputs from its own check, for the checks that use it as their source.
+"""Shares a large model's outputs between its own check and the checks that use it as their source.
 
 The cache lasts for one build. A miss computes the same outputs, so the cache is not part of any key.
 """
@@ -20,16 +20,22 @@ WORTH_KEEPING = 16 << 20
 
 
 class Runs:
-    """The cached outputs of one model, run with the default options of `open_model`."""
+    """The cached outputs of one model, run with the default options of `open_model`.
 
-    def __init__(self, job: Job, model: Bundle) -> None:
+    With `of_rankings`, they are the scores and the indices of its TopK and ArgMax nodes.
+    """
+
+    def __init__(self, job: Job, model: Bundle, *, of_rankings: bool = False) -> None:
         self._job = job
-        self._folder = job.shared / hash_json([hash_bytes(model.encode()), thread_share()])
+        self._folder = job.shared / hash_json([hash_bytes(model.encode()), thread_share(), of_rankings])
         self._room = model.size if model.size >= WORTH_KEEPING else 0
         self._asked: set[Path] = set()
 
     def exist(self) -> bool:
         return self._folder.is_dir()
+
+    def has_room(self) -> bool:
+        return self._room > 0
 
     def keep(self, feeds: Values, results: Values) -> None:
         if not (self._room and _are_plain(feeds) and _are_plain(results)):
