@@ -29,7 +29,8 @@ def is_right(path):
 
 @pytest.mark.parametrize("external_data", [False, True])
 def test_large_tensors_are_mapped_from_the_store(job, external_data):
-    path = in_place(job, linked(job, external_data))
+    model = linked(job, external_data)
+    path = in_place(job, Bundle({**model.files, "tokenizer.json": job.store.put(bytes(100_000))}))
     assert is_right(path)
     assert path.stat().st_size < 10_000
     assert sum(file.stat().st_nlink == 2 for file in path.parent.iterdir()) >= 2

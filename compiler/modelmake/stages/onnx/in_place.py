@@ -33,7 +33,10 @@ def in_place(job: Job, model: Bundle) -> Path:
         return extract(job, model)
     holes: _Holes = {}
     for file, stored in model.files.items():
-        holes |= _write_with_holes(job, stored, folder / file, ITSELF if file == name else file)
+        if file.startswith(name):
+            holes |= _write_with_holes(job, stored, folder / file, ITSELF if file == name else file)
+        else:
+            job.store.extract({file: stored}, folder)
     try:
         if not holes or _point_at_blobs(job, folder / name, holes):
             return folder / name
