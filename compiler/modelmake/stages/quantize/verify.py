@@ -71,7 +71,7 @@ def _check_only_rounding(
 ) -> Report:
     job.progress("comparing without the rounding")
     try:
-        path = write_unrounded(extract(job, args.reference.folded), extract(job, args.artifact.model))
+        path = write_unrounded(in_place(job, args.reference.folded), extract(job, args.artifact.model))
         if path is None:
             return {}
         try:

@@ -13,7 +13,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.model import Array
-from modelmake.stages.onnx.protos import attribute, read_tensor, store_beside
+from modelmake.stages.onnx.protos import attribute, mapped_tensor, read_tensor, store_beside
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes
 from modelmake.stages.quantize.layers import INTEGERS, SCALE, WITH_BIAS, ZERO_POINT
 from modelmake.stages.quantize.outliers import SHRUNK
@@ -47,7 +47,7 @@ class Files:
 
     def original(self, tensor: TensorProto) -> Array:
         """The value of one of the source's tensors."""
-        return read_tensor(tensor, self.source)
+        return mapped_tensor(tensor, self.source)
 
     def store(self, tensor: TensorProto, value: Array) -> None:
         """Give one of the quantized model's tensors a new value."""
