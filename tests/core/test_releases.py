@@ -204,3 +204,19 @@ def test_a_stage_runs_again_only_for_code_that_it_ran(project, release):
 
     release.add("core/worker/run_stage.py")
     assert release.build(project).ran() == everything
+
+
+def test_the_package_is_not_walked_again_for_each_action(project, release):
+    project.rules('for n in range(6): custom(f"t{n}", "steps.py:plain")')
+    program = """
+        import sys
+        import modelmake
+
+        walks = []
+        folder = f"{modelmake.__path__[0]}/cli"
+        sys.addaudithook(lambda event, args: event == "os.scandir" and args[0] == folder and walks.append(1))
+        modelmake.build(%r, force=True)
+        print(len(walks))
+    """
+    for_one, for_six = (release.run(project, program % [f"t{n}" for n in range(count)]) for count in (1, 6))
+    assert 0 < for_six <= for_one

@@ -43,7 +43,7 @@ class CacheLookup:
 
     def renewed(self, *, check_blobs: bool) -> "CacheLookup":
         """A look-up that starts over, with a new snapshot."""
-        lookup = CacheLookup(self.resolver.renewed().snapshot, self.store, self.last_results, self._session)
+        lookup = CacheLookup(self.snapshot.renewed(), self.store, self.last_results, self._session)
         lookup.forced, lookup.check_blobs = self.forced, check_blobs
         return lookup
 

@@ -131,7 +131,7 @@ class NoopCache:
     @cached_property
     def _end(self) -> Snapshot:
         """A snapshot of when the build has ended."""
-        return self.lookup.resolver.renewed().snapshot
+        return self._snapshot.renewed()
 
     def _reads(self, target: TargetNode, used: Sequence[Action]) -> ReadSet | None:
         """All that the actions read, declared or not. None if their results cannot be relied on together."""

@@ -30,7 +30,7 @@ class InputResolver(Resolver):
 
     def renewed(self) -> "InputResolver":
         """A resolver with a new snapshot, which so sees the files as they are now."""
-        return InputResolver(Snapshot(self.snapshot.context, self.snapshot.index), self.store, self.hash_of)
+        return InputResolver(self.snapshot.renewed(), self.store, self.hash_of)
 
     def declared_reads(self, action: Action) -> ReadSet:
         """The reads that an action's key is made of."""

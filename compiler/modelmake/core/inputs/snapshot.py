@@ -14,9 +14,11 @@ from modelmake.core.store.index import Index
 class Snapshot:
     """Holds the value of each read from when it was first observed. `Read.value` fills it."""
 
-    def __init__(self, context: Context, index: Index) -> None:
+    def __init__(self, context: Context, index: Index, first: "Snapshot | None" = None) -> None:
         self.context = context
         self.index = index
+        self.first = first or self
+        """The snapshot that the build began with."""
         self.root = str(context.root)
         self.values: dict[str, str] = {}
         self.stamps: dict[str, str] = {}
@@ -24,6 +26,10 @@ class Snapshot:
         self.packages = installed()
         self.locator = Locator(context.root)
         self._matches: dict[str, list[str]] = {}
+
+    def renewed(self) -> "Snapshot":
+        """A later snapshot of the same build, which sees the files as they are now."""
+        return Snapshot(self.context, self.index, self.first)
 
     def adopt(self, values: Mapping[str, str]) -> list[str]:
         """Take over values that were observed later, and return the reads that already had another."""

@@ -157,8 +157,11 @@ class ContentRead(PathRead):
         return value
 
     def _parser(self, snapshot: Snapshot) -> str:
-        """The version of the code that parses the file, on which the value depends too."""
-        return PythonRead.of().value(snapshot) + ModelmakeRead.of().value(snapshot)
+        """The version of the code that parses the file, on which the value depends too.
+
+        That code is the one that the build began with, and hashing it takes longer than a small action does.
+        """
+        return PythonRead.of().value(snapshot) + ModelmakeRead.of().value(snapshot.first)
 
     def is_harmless(self, root: str) -> bool:
         # The files in /proc and /sys look regular, but reading one can block.
