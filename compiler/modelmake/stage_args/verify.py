@@ -41,7 +41,7 @@ class ModelUnderTest(StageArgs):
     """The artifact to verify."""
 
     loader: ClassVar[str]
-    """The subclass of `Candidate` that is made from `(job, artifact)`, as "module:Class"."""
+    """The subclass of `ArtifactUnderTest` that is made from `(job, artifact)`, as "module:Class"."""
 
     model: Bundle
 

@@ -13,6 +13,7 @@ def running_children() -> dict[int, str]:
     if sys.platform != "linux":
         return dict(_in_group())
     try:
+        # This reaps nothing. It only asks whether there is any child, which is quicker than reading /proc.
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return {}

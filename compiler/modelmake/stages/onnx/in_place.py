@@ -33,6 +33,7 @@ def in_place(job: Job, model: Bundle) -> Path:
         return extract(job, model)
     holes: _Holes = {}
     for file, stored in model.files.items():
+        # The model's data files are named after it. The others, such as a tokenizer, hold no tensors.
         if file.startswith(name):
             holes |= _write_with_holes(job, stored, folder / file, ITSELF if file == name else file)
         else:

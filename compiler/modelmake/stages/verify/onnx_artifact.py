@@ -63,11 +63,12 @@ class OnnxArtifact(ArtifactUnderTest):
             open_model, as_deployed=as_deployed, may_overflow=self._may_overflow, is_large=self._is_large
         )
         runs = Runs(self._job, self._model)
+        # Results are shared only if they are the ones that `ModelReference` would get from this model.
         if as_deployed or self._may_overflow or not runs.has_room() or path != self._runnable:
             return opener(path)
         ranked = self._analysis.ranked_values()
         model = onnx.load(path, load_external_data=False) if ranked else None
-        return _Kept(
+        return _SharingSession(
             open_copy(model, path, ranked, opener) if model else opener(path),
             [value.name for value in self._graph.model.graph.output],
             ranked,
@@ -85,7 +86,7 @@ class OnnxArtifact(ArtifactUnderTest):
 
 
 @dataclass(frozen=True)
-class _Kept:
+class _SharingSession:
     """A session whose results are shared with the checks of what is made from its model."""
 
     session: Session

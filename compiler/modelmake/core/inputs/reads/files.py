@@ -159,7 +159,7 @@ class ContentRead(PathRead):
     def _parser(self, snapshot: Snapshot) -> str:
         """The version of the code that parses the file, on which the value depends too.
 
-        That code is the one that the build began with, and hashing it takes longer than a small action does.
+        It is the code that the build began with, so a later snapshot need not walk the package again.
         """
         return PythonRead.of().value(snapshot) + ModelmakeRead.of().value(snapshot.first)
 
