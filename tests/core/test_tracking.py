@@ -430,6 +430,7 @@ def test_a_glob_that_ends_in_a_name_is_tracked(project):
     "body",
     [
         "import collections; return collections.ChainMap({}, os.environ)['WIDTH']",
+        "import concurrent.futures as f; return f.ThreadPoolExecutor().submit(os.getenv, 'WIDTH').result()",
         "import configparser; return configparser.RawConfigParser(os.environ).get('DEFAULT', 'WIDTH')",
         "import jinja2; return jinja2.Template('{{ env.WIDTH }}').render(env=os.environ)",
         "import jinja2; return jinja2.Template('{{ WIDTH }}').render(os.environ)",

@@ -107,7 +107,8 @@ def user_reads_environment(start: FrameType, name: str | None) -> bool:
             _scanners.add(code)
         if code in _scanners or (name is not None and _spells(code.co_consts, name)):
             return False
-    return False
+    # A thread that runs only the standard library was handed the name, as by `submit(os.getenv, name)`.
+    return not any(is_site_path(frame.f_code.co_filename) for frame in frames(start))
 
 
 def _spells(constants: Iterable[object], name: str) -> bool:
