@@ -78,9 +78,10 @@ def alive(pids):
 
 
 # Counts each write under the store and build/, in every process of a build, and kills at the chosen one.
+# Threads and forks share the counter's offset, so each write adds a token, and looks for it at the chosen place.
 KILLER = """
 import os, sys
-counter = os.open(os.environ["COUNTER"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+counter = os.open(os.environ["COUNTER"], os.O_RDWR | os.O_APPEND | os.O_CREAT)
 main = int(os.environ.setdefault("MAIN", str(os.getpid())))
 point, victim, places = int(os.environ["POINT"]), os.environ["VICTIM"], tuple(os.environ["PLACES"].split(":"))
 
@@ -91,8 +92,8 @@ def hook(event, args):
     if event == "os.mkdir" and os.path.isdir(args[0]):
         return
     if writes and str(args[0]).startswith(places) and (victim == "main" or os.getpid() != main):
-        os.write(counter, b"x")
-        if os.lseek(counter, 0, os.SEEK_CUR) == point:
+        os.write(counter, token := os.urandom(8))
+        if os.pread(counter, 8, 8 * (point - 1)) == token:
             os.kill(main if victim == "main" else os.getpid(), 9)
 
 sys.addaudithook(hook)
@@ -128,6 +129,7 @@ def test_a_kill_at_any_write_leaves_whole_outputs(pair, tmp_path, victim):
             assert pair.output(name) in (old[name], clean.output(name))
         pair.build()
         assert [pair.output(name) for name in old] == [clean.output(name) for name in old]
+    assert (tmp_path / f"counter-{point}").stat().st_size < 8 * point, "a kill went unnoticed"
     assert point > (60 if victim == "main" else 20)
     assert pair.compile("cache", "verify")
 
