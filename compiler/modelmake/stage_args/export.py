@@ -17,8 +17,13 @@ AUTO_CLASSES = {
     "multiple-choice": "AutoModelForMultipleChoice",
     "image-classification": "AutoModelForImageClassification",
     "text-generation": "AutoModelForCausalLM",
+    "text-generation-with-past": "AutoModelForCausalLM",
+    "text2text-generation-with-past": "AutoModelForSeq2SeqLM",
+    "automatic-speech-recognition-with-past": "AutoModelForSpeechSeq2Seq",
 }
 """Each task of a transformers model, and the class that loads a model for it."""
+CACHED_TASKS = tuple(task for task in AUTO_CLASSES if task.endswith("-with-past"))
+"""The tasks whose decoder takes and gives a key-value cache."""
 
 
 class CheckpointArgs(StageArgs):

@@ -78,3 +78,5 @@ class LinkArgs(StageArgs):
     extras: Bundle | None = None
     """Files to put beside the model."""
     file_name: str = MODEL_FILE
+    in_parts: bool = True
+    """Give each part of the model a file of its own, and not one file for them all."""

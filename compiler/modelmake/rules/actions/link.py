@@ -17,6 +17,7 @@ def link(
     metadata: Mapping[str, str] | None = None,
     external_data: bool | None = None,
     extras: Output | None = None,
+    in_parts: bool = True,
 ) -> Output:
     """Declare the action that links a model. Returns the model's files, followed by those of `extras`."""
     args = LinkArgs(
@@ -25,13 +26,14 @@ def link(
         metadata=dict(sorted((metadata or {}).items())),
         external_data=external_data,
         extras=optional_arg(extras),
+        in_parts=in_parts,
     )
     return rule.action("link", args, preload=preload.ONNX)["model"]
 
 
 def link_without_metadata(rule: Rule, graph: Output, weights: Sequence[Weights]) -> Output:
     """Link a model as the input of another stage, which then does not rerun when the metadata changes."""
-    return link(rule, graph, weights, external_data=True)
+    return link(rule, graph, weights, external_data=True, in_parts=False)
 
 
 def linked_model(rule: Rule, graph: Output, weights: Sequence[Weights]) -> OnnxModel:

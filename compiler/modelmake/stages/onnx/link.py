@@ -14,6 +14,7 @@ from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Blob, Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
+from modelmake.stages.onnx.parts import split, with_parts
 from modelmake.stages.onnx.scopes import model_nodes
 from modelmake.stages.onnx.slots import Graph, Slot, signature, slot_of
 
@@ -31,26 +32,43 @@ Message = TypeVar("Message", onnx.ModelProto, onnx.GraphProto, onnx.TensorProto)
 
 
 def run(job: Job, args: LinkArgs) -> Outputs:
-    external_data, file_name = args.external_data, args.file_name
     model = Graph.load(job.store, args.graph).model
     if args.metadata:
         onnx.helper.set_model_props(
             model, {p.key: p.value for p in model.metadata_props} | dict(args.metadata)
         )
+    models = {args.file_name: model}
+    if args.in_parts and len(parts := split(model)) > 1:
+        models = {f"{name}.onnx": part for name, part in parts.items()}
+    files: dict[str, StoredFile] = {}
+    for name, part in models.items():
+        files |= linked_files(job.store, part, args.weights, name, f"{name}.data", args.external_data)
+    described = {name: _description(part) for name, part in models.items()}
+    extras = args.extras or Bundle()
+    return {"model": Bundle({**files, **extras.files}, {**with_parts(described), **extras.data})}
+
+
+def linked_files(
+    store: Store,
+    model: onnx.ModelProto,
+    weights: Sequence[WeightTable],
+    file_name: str,
+    data_file: str,
+    external_data: bool | None,
+) -> dict[str, StoredFile]:
+    """The file of a slot graph with its weights, and `data_file` if it has one. `model` is used up."""
     slots = dict.fromkeys(slot for tensor in model.graph.initializer if (slot := slot_of(tensor)))
-    values = {slot: slot_value(job.store, args.weights, slot) for slot in slots}
+    values = {slot: slot_value(store, weights, slot) for slot in slots}
     if external_data is None:
         external_data = sum(value.size for value in values.values()) >= _EXTERNAL_FROM
-    data_file = f"{file_name}.data"
     data = _move_to_data_file(model, values, data_file) if external_data else []
 
-    files = {file_name: _stored(job.store, _encode_model(model, values))}
+    files = {file_name: _stored(store, _encode_model(model, values))}
     if files[file_name].size > _PROTOBUF_LIMIT:
         raise StageError("the model is over 2 GiB, which one ONNX file cannot hold.\nSet external_data=True.")
     if external_data:
-        files[data_file] = _stored(job.store, data)
-    extras = args.extras or Bundle()
-    return {"model": Bundle({**files, **extras.files}, {**_description(model), **extras.data})}
+        files[data_file] = _stored(store, data)
+    return files
 
 
 def _description(model: onnx.ModelProto) -> dict[str, object]:

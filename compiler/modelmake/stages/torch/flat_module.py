@@ -1,6 +1,7 @@
 """A model as exporters want it: tensors in, a tuple of tensors out."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,6 +39,8 @@ class FlatModule(torch.nn.Module):
         args, kwargs = self.signature.arguments(tensors)
         # Calling the module, and not its `forward`, runs its hooks.
         call = self.model if self.method == "forward" else getattr(self.model, self.method)
+        if self.signature.function:
+            call = partial(self.signature.function, self.model)
         found = {p: _as_tensor(p, leaf) for p, leaf in leaves(call(*args, **kwargs)) if leaf is not None}
         if not found:
             raise StageError(f"{self.method}() returns no tensor.\nReturn the model's results from it.")

@@ -9,7 +9,7 @@ import torch
 
 from modelmake.core.base.errors import ModelmakeError, StageError, suggest
 from modelmake.core.worker.job import Job, thread_share
-from modelmake.stage_args.export import Call, DeclaredInput, ModelSource
+from modelmake.stage_args.export import Call, DeclaredInput, ModelSource, PretrainedSource
 from modelmake.stages.torch import failures, model_signatures
 from modelmake.stages.torch.arguments import check_call, from_declared, parameters
 from modelmake.stages.torch.containers import leaves, spelled
@@ -32,11 +32,14 @@ def prepare(job: Job, source: ModelSource, call: Call, tracker: WeightTracker | 
     method = _method(module, call.method)
     # A module may describe itself by the values of its weights.
     with watched(tracker):
-        signature = _signature(job, module, program, method, call, source.dtype)
+        signature = _of_task(module, source, call) or _signature(
+            job, module, program, method, call, source.dtype
+        )
         metadata = dict(getattr(module, "ADDITIONAL_METADATA", ()))
         signature.metadata = {str(key): str(value) for key, value in metadata.items()}
     _apply_options(signature, method, call)
-    check_call(method, f"{type(module).__name__}.{call.method}", signature)
+    if not signature.function:
+        check_call(method, f"{type(module).__name__}.{call.method}", signature)
     flat = FlatModule(module, call.method, signature, torch_dtype(source.dtype) if source.dtype else None)
     if any(map(torch.nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
         if tracker:
@@ -103,6 +106,15 @@ def _method(module: torch.nn.Module, name: str) -> Callable[..., Any]:
             f'{type(module).__name__} has no method "{name}".{suggest(name, [*known, "forward"])}'
         )
     return method.forward if isinstance(method, torch.nn.Module) else method
+
+
+def _of_task(module: torch.nn.Module, source: ModelSource, call: Call) -> Signature | None:
+    """The signature of a transformers model whose task has its own way to call it."""
+    if not isinstance(source, PretrainedSource):
+        return None
+    from modelmake.stages.torch.pretrained.generative import generative_signature
+
+    return generative_signature(module, source, call)
 
 
 def _signature(

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +42,8 @@ class Signature:
     names_all_outputs: bool = False
     output_axes: dict[str, dict[int, int | str]] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
+    function: Callable[..., Any] | None = None
+    """What to call in place of the model's method. It takes the model, and then the arguments."""
     inputs: list[Input] = field(init=False)
 
     def __post_init__(self) -> None:
