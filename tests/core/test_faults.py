@@ -78,7 +78,7 @@ def alive(pids):
 
 
 # Counts each write under the store and build/, in every process of a build, and kills at the chosen one.
-# Threads and forks share the counter's offset, so each write adds a token, and looks for it at the chosen place.
+# Threads and forks share the counter's offset, so a write adds a token and looks for it at that point.
 KILLER = """
 import os, sys
 counter = os.open(os.environ["COUNTER"], os.O_RDWR | os.O_APPEND | os.O_CREAT)

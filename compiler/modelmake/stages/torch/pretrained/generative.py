@@ -1,4 +1,4 @@
-"""The signatures of models that generate: a decoder with a cache, and the encoder before it if there is one."""
+"""The signatures of models that generate: a decoder with a cache, and its encoder if it has one."""
 
 from typing import Any
 
