@@ -454,6 +454,12 @@ def classes_by_config(auto_class: object) -> Any:
     return _attribute(auto_class, "_model_mapping", "choosing a model's class for task=", "transformers")
 
 
+def takes_dynamic_cache(kind: object) -> bool:
+    """Whether `generate` gives this model class a `DynamicCache`."""
+    feature = "exporting a decoder with its cache"
+    return bool(_attribute(kind, "_supports_default_dynamic_cache", feature, "transformers")())
+
+
 # litert-torch
 
 
