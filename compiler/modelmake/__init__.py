@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from modelmake.rules.merge import merge as merge
     from modelmake.rules.onnx_file import onnx_file as onnx_file
     from modelmake.rules.optimize import optimize as optimize
+    from modelmake.rules.package import package as package
     from modelmake.rules.prefix import prefix as prefix
     from modelmake.rules.quantize import quantize as quantize
     from modelmake.rules.replace_plugins import replace_plugins as replace_plugins
@@ -49,6 +50,7 @@ _HOMES = {
     "merge": "rules.merge",
     "onnx_file": "rules.onnx_file",
     "optimize": "rules.optimize",
+    "package": "rules.package",
     "prefix": "rules.prefix",
     "quantize": "rules.quantize",
     "replace_plugins": "rules.replace_plugins",

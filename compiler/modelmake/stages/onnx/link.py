@@ -33,10 +33,7 @@ Message = TypeVar("Message", onnx.ModelProto, onnx.GraphProto, onnx.TensorProto)
 
 def run(job: Job, args: LinkArgs) -> Outputs:
     model = Graph.load(job.store, args.graph).model
-    if args.metadata:
-        onnx.helper.set_model_props(
-            model, {p.key: p.value for p in model.metadata_props} | dict(args.metadata)
-        )
+    add_metadata(model, args.metadata)
     models = {args.file_name: model}
     if args.in_parts and len(parts := split(model)) > 1:
         models = {f"{name}.onnx": part for name, part in parts.items()}
@@ -46,6 +43,11 @@ def run(job: Job, args: LinkArgs) -> Outputs:
     described = {name: _description(part) for name, part in models.items()}
     extras = args.extras or Bundle()
     return {"model": Bundle({**files, **extras.files}, {**with_parts(described), **extras.data})}
+
+
+def add_metadata(model: onnx.ModelProto, metadata: Mapping[str, str]) -> None:
+    if metadata:
+        onnx.helper.set_model_props(model, {p.key: p.value for p in model.metadata_props} | dict(metadata))
 
 
 def linked_files(
@@ -63,11 +65,11 @@ def linked_files(
         external_data = sum(value.size for value in values.values()) >= _EXTERNAL_FROM
     data = _move_to_data_file(model, values, data_file) if external_data else []
 
-    files = {file_name: _stored(store, _encode_model(model, values))}
+    files = {file_name: stored(store, _encode_model(model, values))}
     if files[file_name].size > _PROTOBUF_LIMIT:
         raise StageError("the model is over 2 GiB, which one ONNX file cannot hold.\nSet external_data=True.")
     if external_data:
-        files[data_file] = _stored(store, data)
+        files[data_file] = stored(store, data)
     return files
 
 
@@ -180,7 +182,7 @@ def _varint(number: int) -> bytes:
     return bytes([*encoded, number])
 
 
-def _stored(store: Store, pieces: Pieces) -> StoredFile:
+def stored(store: Store, pieces: Pieces) -> StoredFile:
     """Join neighbouring bytes, and keep the long runs as blobs."""
     joined: Pieces = []
     run = bytearray()

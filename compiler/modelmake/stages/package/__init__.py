@@ -1,0 +1,1 @@
+"""Lays out a model, or its variants, as a client loads it."""
