@@ -21,7 +21,7 @@ test: lint
 test-fast: .venv/dev.stamp
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow and not models" $(FAST_TESTS)
 
-test-models: .venv/dev.stamp
+test-models: .venv/dev.stamp .tools/transformers-js/stamp .tools/optimum/stamp
 	$(BIN)/pytest -m models
 
 # The engine alone, on any Python: make test-core PYTHON=python3.13. It installs no PyTorch.
@@ -43,6 +43,19 @@ bench: .venv/dev.stamp
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+# The clients that the tests of packages run. Without transformers.js, `make test` skips its tests.
+.tools/transformers-js/stamp:
+	npm install --prefix $(@D) --ignore-scripts --no-package-lock --no-audit --no-fund --loglevel error \
+		@huggingface/transformers@4.3.2
+	touch $@
+
+# Optimum needs an older transformers than modelmake does.
+.tools/optimum/stamp:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet optimum-onnx==0.1.0 onnxruntime==1.32.0 sentence-transformers==5.7.0 \
+		torch==2.13.0
+	touch $@
 
 .venv/demo.stamp: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[hf]"

@@ -13,7 +13,9 @@ class Layout:
         self._models: dict[str, StoredFile] = {}
         self._others: dict[str, StoredFile] = {}
 
-    def add_graph(self, variant: Variant, part: str, files: Mapping[str, StoredFile], folder: str = "") -> None:
+    def add_graph(
+        self, variant: Variant, part: str, files: Mapping[str, StoredFile], folder: str = ""
+    ) -> None:
         """Add the files of one part, of which the graph's comes first. A `folder` ends in "/"."""
         self.graphs.setdefault(variant.precision, {})[part] = folder + next(iter(files))
         self._models |= {folder + name: file for name, file in files.items()}
@@ -23,4 +25,6 @@ class Layout:
 
     def files(self) -> dict[str, StoredFile]:
         """All the files, with the first variant's first graph in front."""
-        return self._models | {name: f for name, f in sorted(self._others.items()) if name not in self._models}
+        return self._models | {
+            name: f for name, f in sorted(self._others.items()) if name not in self._models
+        }

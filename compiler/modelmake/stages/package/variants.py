@@ -62,7 +62,9 @@ class Variant:
 
 def read_variants(job: Job, args: PackageArgs) -> list[Variant]:
     variants = [
-        _onnx(job, source, args.external_data) if isinstance(source, OnnxPackageSource) else _engine(job, source)
+        _onnx(job, source, args.external_data)
+        if isinstance(source, OnnxPackageSource)
+        else _engine(job, source)
         for source in args.sources
     ]
     for (one, one_source), (other, other_source) in combinations(zip(variants, args.sources, strict=True), 2):
@@ -77,6 +79,10 @@ def read_variants(job: Job, args: PackageArgs) -> list[Variant]:
                 f'"{one.label}" and "{other.label}" are both {one.precision}, so both would have {suffix}.\n'
                 "Leave one out, or give it a package of its own."
             )
+    # A variant that was made elsewhere comes without a config or a tokenizer.
+    shared = {name: file for variant in variants for name, file in variant.companions.files.items()}
+    for variant in variants:
+        variant.companions.files = shared | variant.companions.files
     return variants
 
 
@@ -105,7 +111,8 @@ def _engine(job: Job, source: PackageSource) -> Variant:
     if data.get("backend") not in _ENGINE_FILES:
         what = "a package" if "client" in data else f"a {first.suffix} file"
         raise StageError(
-            f'"{source.label}" is {what}, and Triton takes ONNX, TensorRT or OpenVINO.\nStart from its source.'
+            f'"{source.label}" is {what}, and Triton takes ONNX, TensorRT or OpenVINO.\n'
+            "Start from its source."
         )
     parts, own = {}, set()
     for part in data.get("parts", [first.stem]):

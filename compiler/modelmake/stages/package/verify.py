@@ -48,7 +48,9 @@ class _OnnxPart(ArtifactUnderTest):
 
 def run(job: Job, args: PackageCheckArgs) -> Outputs:
     folder, reports = _unpacked(job, args.package), {}
-    for variant, source, bundle in zip(args.package.data["variants"], args.sources, args.samples, strict=True):
+    for variant, source, bundle in zip(
+        args.package.data["variants"], args.sources, args.samples, strict=True
+    ):
         # Samples are a whole model's inputs, and not those of one part.
         samples = Samples.first(job.store, bundle, inherited=True) if len(variant["graphs"]) == 1 else None
         for part, make in _parts(job, source, list(variant["graphs"])):
@@ -98,8 +100,8 @@ def _parts(
     package = source.package if source.model.data["backend"] == "tensorrt" else None
     for name in names:
         part = files_of(source.model, name)
-        model = Bundle(part.files, {**source.model.data, **part.data})
-        yield name, partial(load_candidate, job, source.replace(model=model, package=package))
+        engine = Bundle(part.files, {**source.model.data, **part.data})
+        yield name, partial(load_candidate, job, source.replace(model=engine, package=package))
 
 
 def _run_once(packaged: ArtifactUnderTest, samples: Samples | None) -> Report:
@@ -110,13 +112,16 @@ def _run_once(packaged: ArtifactUnderTest, samples: Samples | None) -> Report:
 
 def _compare(packaged: ArtifactUnderTest, samples: Samples | None, source: ArtifactUnderTest) -> Report:
     cases, blank, random = _reference_runs(source, samples)
-    # The two are never in memory, nor on the disk, together for longer than they must.
+    # A large model's copy would fill the disk until the stage ends.
     shutil.rmtree(source.path.parent)
     try:
         run = packaged.open().run
     except CannotRunHere as error:
         raise StageError(f"its source runs here, but the packaged model does not.\n  {error}") from error
-    doubts = [f'output "{name}" was empty or NaN in every case; give `samples` for which it is not' for name in blank]
+    doubts = [
+        f'output "{name}" was empty or NaN in every case; give `samples` for which it is not'
+        for name in blank
+    ]
     for case in cases:
         actual = run(case.feeds)
         if list(actual) != list(case.expected):
@@ -131,7 +136,9 @@ def _compare(packaged: ArtifactUnderTest, samples: Samples | None, source: Artif
     return {"status": "inconclusive", "reason": doubts[0]} if doubts else {"status": "passed"}
 
 
-def _reference_runs(source: ArtifactUnderTest, samples: Samples | None) -> tuple[list[Case], list[str], set[str]]:
+def _reference_runs(
+    source: ArtifactUnderTest, samples: Samples | None
+) -> tuple[list[Case], list[str], set[str]]:
     """As few cases as give each output some values; the outputs that never had any; and those that vary."""
     subject = source.open()
     make_cases = partial(Cases, subject.run, subject.interface, samples, "the source")

@@ -66,7 +66,7 @@ def _decoder(variant: Variant, part: Part) -> dict[str, Any]:
         if len(shape) != 4 or shape[1::2] != sizes or not all(isinstance(size, int) for size in sizes):
             raise StageError(
                 f'the input "{name}" of "{variant.label}" is {inputs[name]}, and {_CLIENT} needs the same '
-                'numbers for heads and head_size in every [batch, heads, length, head_size].\n'
+                "numbers for heads and head_size in every [batch, heads, length, head_size].\n"
                 'Use format="transformers.js".'
             )
     return {
@@ -90,11 +90,15 @@ def _config(
 ) -> dict[str, Any]:
     config = {**config, **(config.get("text_config") or {})}
     generation = variant.companions.parsed("generation_config.json")
-    settings = {key: value for given in (config, generation) for key, value in given.items() if value is not None}
+    settings = {
+        key: value for given in (config, generation) for key, value in given.items() if value is not None
+    }
     width = (part.outputs["logits"].shape or (None,))[-1]
     vocabulary = width if isinstance(width, int) else config.get("vocab_size")
     if not vocabulary:
-        raise StageError(f'the logits of "{variant.label}" have no fixed size.\nGive its config a vocab_size.')
+        raise StageError(
+            f'the logits of "{variant.label}" have no fixed size.\nGive its config a vocab_size.'
+        )
     context = _first(config, *_CONTEXT_LENGTHS)
     if context is None:
         context = _UNSTATED_CONTEXT
@@ -103,7 +107,8 @@ def _config(
     ends = ends if isinstance(ends, list) else [ends]
     if not ends:
         raise StageError(
-            f'"{variant.label}" has no eos_token_id, which {_CLIENT} needs.\nSet it in generation_config.json.'
+            f'"{variant.label}" has no eos_token_id, which {_CLIENT} needs.\n'
+            "Set it in generation_config.json."
         )
     sizes = {
         "hidden_size": _first(config, "hidden_size", "n_embd", "d_model"),

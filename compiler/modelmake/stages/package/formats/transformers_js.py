@@ -49,7 +49,8 @@ def lay_out(job: Job, name: str, variants: Sequence[Variant]) -> Layout:
 def _require_loadable(variant: Variant) -> None:
     if variant.precision == "bf16":
         raise StageError(
-            f'"{variant.label}" is in bfloat16, which {_CLIENT} does not have.\nExport it in float32 or float16.'
+            f'"{variant.label}" is in bfloat16, which {_CLIENT} does not have.\n'
+            "Export it in float32 or float16."
         )
     for spec in (spec for part in variant.parts.values() for spec in part.inputs.values()):
         batch = spec.shape[0] if spec.shape else None
@@ -65,7 +66,7 @@ def _warn_of_gaps(job: Job, variant: Variant, config: Mapping[str, Any], inputs:
     has_cache = any(name.startswith("past_key_values.") for name in inputs)
     if has_logits and not has_cache and _GENERATIVE.search(" ".join(config.get("architectures") or ())):
         job.warn(
-            f'the model has no cache, without which {_CLIENT} cannot generate. Give its export a task= that '
+            f"the model has no cache, without which {_CLIENT} cannot generate. Give its export a task= that "
             'ends in "-with-past"'
         )
     needs_preprocessor = inputs & {"pixel_values", "input_features", "input_values"}
