@@ -36,7 +36,7 @@ def prepare(job: Job, source: ModelSource, call: Call, tracker: WeightTracker | 
             job, module, program, method, call, source.dtype
         )
         metadata = dict(getattr(module, "ADDITIONAL_METADATA", ()))
-        signature.metadata = {str(key): str(value) for key, value in metadata.items()}
+        signature.metadata |= {str(key): str(value) for key, value in metadata.items()}
     _apply_options(signature, method, call)
     if not signature.function:
         check_call(method, f"{type(module).__name__}.{call.method}", signature)

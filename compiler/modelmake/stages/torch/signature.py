@@ -10,12 +10,16 @@ import torch
 
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.model import spell
+from modelmake.stage_args.dimensions import names_of, size_of
 from modelmake.stages.torch.containers import leaves, mapped
 from modelmake.stages.torch.tensors import torch_dtype
 
 
 class Input:
-    """Stands for one ONNX input among the arguments. A dimension is a size, or a dynamic one's name."""
+    """Stands for one ONNX input among the arguments.
+
+    A dimension is a size, a dynamic one's name, or a formula in such names, like "past + seq".
+    """
 
     def __init__(self, name: str, dtype: str, dims: Sequence[int | str]) -> None:
         self.name, self.dtype, self.dims = name, dtype, list(dims)
@@ -28,6 +32,7 @@ class Input:
 class Dynamic:
     example: int | None = None
     low: int | None = None
+    """None means 1. With 0, the dimension may be empty."""
     high: int | None = None
     is_guess: bool = False
     """Nobody declared it, so it becomes fixed if the model's code depends on its size."""
@@ -48,8 +53,15 @@ class Signature:
 
     def __post_init__(self) -> None:
         self.inputs = [leaf for _, leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, Input)]
-        for name in (dim for spec in self.inputs for dim in spec.dims if isinstance(dim, str)):
+        for name in self._used():
             self.dimensions.setdefault(name, Dynamic())
+
+    def names_in(self, dim: int | str) -> list[str]:
+        """The dynamic dimensions that an axis depends on. A label such as "batch-size" is one name."""
+        return [] if isinstance(dim, int) else [dim] if dim in self.dimensions else names_of(dim)
+
+    def shapes(self, sizes: Mapping[str, int]) -> list[list[int]]:
+        return [[size_of(dim, sizes) for dim in spec.dims] for spec in self.inputs]
 
     def arguments(self, tensors: Sequence[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         by_name = {spec.name: tensor for spec, tensor in zip(self.inputs, tensors, strict=True)}
@@ -61,10 +73,8 @@ class Signature:
     def examples(self, sizes: Mapping[str, int]) -> tuple[torch.Tensor, ...]:
         """Inputs to trace with. Ones are valid as ids, masks, lengths and divisors alike."""
         return tuple(
-            torch.ones(
-                [sizes[d] if isinstance(d, str) else d for d in spec.dims], dtype=torch_dtype(spec.dtype)
-            )
-            for spec in self.inputs
+            torch.ones(shape, dtype=torch_dtype(spec.dtype))
+            for spec, shape in zip(self.inputs, self.shapes(sizes), strict=True)
         )
 
     def make_dynamic(self, spec: Input, axis: int, name: str | None, **bounds: int | None) -> None:
@@ -92,8 +102,11 @@ class Signature:
             spec.name = name
         check_unique([spec.name for spec in self.inputs])
 
+    def _used(self) -> list[str]:
+        return [name for spec in self.inputs for dim in spec.dims for name in self.names_in(dim)]
+
     def _forget_unused(self) -> None:
-        used = {dim for spec in self.inputs for dim in spec.dims}
+        used = self._used()
         self.dimensions = {name: dynamic for name, dynamic in self.dimensions.items() if name in used}
 
 

@@ -1,9 +1,8 @@
 """Keeps dynamic dimensions dynamic, and learns what the model's code assumes about their sizes."""
 
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from traceback import walk_stack
 from typing import Any
 
@@ -12,12 +11,14 @@ import sympy
 import torch
 
 from modelmake.core.base.errors import StageError, suggest
+from modelmake.stage_args.dimensions import coefficients, size_of, solving_order
 from modelmake.stages import torch_private
+from modelmake.stages.onnx.parts import PARTS
 from modelmake.stages.torch.messages import Line, at, model_line, running_line
 from modelmake.stages.torch.signature import Signature
 from modelmake.stages.torch.tracing.guards import Guard
-
-_SYMBOL = re.compile(r"\bs\d+\b")
+from modelmake.stages.torch.tracing.names import SymbolNames
+from modelmake.stages.verify.solver import LARGEST_SIZE
 
 
 class TracedSizes:
@@ -34,24 +35,37 @@ class TracedSizes:
         `Dim.AUTO` lets the model fix a dimension, so that modelmake can report that more clearly than torch
         would.
         """
-        dimensions = self.signature.dimensions
-        hints = {name: torch.export.Dim.AUTO(min=d.low, max=d.high) for name, d in dimensions.items()}
         axes = [
-            {a: hints[d] for a, d in enumerate(s.dims) if isinstance(d, str)} for s in self.signature.inputs
+            {axis: self._hint(dim) for axis, dim in enumerate(spec.dims) if isinstance(dim, str)}
+            for spec in self.signature.inputs
         ]
-        return (tuple(axes),) if dimensions else None
+        return (tuple(axes),) if self.signature.dimensions else None
+
+    def _hint(self, dim: str) -> Any:
+        dimensions = self.signature.dimensions
+        if dim in dimensions:
+            return torch.export.Dim.AUTO(min=dimensions[dim].low, max=dimensions[dim].high)
+        used = {name: dimensions[name] for name in self.signature.names_in(dim)}
+        corners = product(*((d.low or 0, d.high or LARGEST_SIZE) for d in used.values()))
+        highest = max(size_of(dim, dict(zip(used, corner, strict=True))) for corner in corners)
+        return torch.export.Dim.AUTO(max=highest if all(d.high for d in used.values()) else None)
 
     def watch(self, tensors: Sequence[torch.Tensor]) -> None:
         """Start to record guards. Call it with the traced inputs, before the model runs."""
-        first: dict[str, torch.SymInt] = {}
+        symbols = self._symbols()
         names: dict[Any, Any] = {}
+        parts: dict[str, list[tuple[str, Any]]] = {}
         for spec, tensor in zip(self.signature.inputs, tensors, strict=True):
+            part = spec.name.partition("/")[0] if PARTS in self.signature.metadata else ""
             for dim, size in zip(spec.dims, tensor.shape, strict=True):
                 if isinstance(dim, str) and isinstance(size, torch.SymInt):
-                    names[torch_private.symbol_of(size)] = sympy.Symbol(dim, integer=True, positive=True)
-                    torch_private.assume(size == first.setdefault(dim, size))
-        if not first:
+                    names[torch_private.symbol_of(size)] = size_of(dim, symbols)
+                    parts.setdefault(part, []).append((dim, size))
+        if not parts:
             return
+        # Each part on its own, so that none comes to read a size from another's input.
+        for axes in parts.values():
+            self._relate(axes)
 
         def note(condition: Any) -> None:
             if (
@@ -59,16 +73,39 @@ class TracedSizes:
                 and condition.free_symbols <= names.keys()
                 and not torch_private.is_choosing_kernel()
             ):
-                self.guards.append(Guard(condition.xreplace(names), running_line(), _is_branching()))
+                named = condition.xreplace(names)
+                if named.free_symbols:
+                    self.guards.append(Guard(named, running_line(), _is_branching()))
 
-        torch_private.watch_guards(next(iter(first.values())), note)
+        torch_private.watch_guards(next(iter(parts.values()))[0][1], note)
+
+    def _relate(self, axes: Sequence[tuple[str, Any]]) -> None:
+        """Tell torch how the traced sizes of these axes follow from each other."""
+        first = dict(reversed(axes))
+        sizes = {dim: size for dim, size in first.items() if dim in self.signature.dimensions}
+        for name, formula in solving_order([dim for dim in first if dim not in sizes], sizes):
+            factor, offset = coefficients(formula, name, sizes)
+            torch_private.assume((first[formula] - offset) % factor == 0)
+            sizes[name] = (first[formula] - offset) // factor
+        for dim, size in axes:
+            torch_private.assume(size == first[dim])
+        for dim, size in first.items():
+            if sizes.keys() >= set(self.signature.names_in(dim)):
+                torch_private.assume(size == size_of(dim, sizes))
+
+    def _symbols(self) -> dict[str, Any]:
+        return {
+            name: sympy.Symbol(name, integer=True, **{"nonnegative" if d.low == 0 else "positive": True})
+            for name, d in self.signature.dimensions.items()
+        }
 
     def forget(self) -> None:
         self.guards.clear()
 
     def fixed(self, shapes: Iterable[Iterable[Any]]) -> dict[str, int]:
         """The dynamic dimensions that came out as constants, given the traced inputs' shapes."""
-        fixed = {dim: size for dim, size in self._traced(shapes) if isinstance(size, int)}
+        constants = [dim for dim, size in self._traced(shapes) if isinstance(size, int)]
+        fixed = {name: self.examples[name] for dim in constants for name in self.signature.names_in(dim)}
         # Torch keeps an input symbolic when it turns an equation into an assertion, and then drops that.
         for guard in self.guards:
             if isinstance(guard.condition, sympy.Eq) and len(guard.names) == 1:
@@ -106,20 +143,12 @@ class TracedSizes:
 
     def name(self, model: ir.Model) -> None:
         """Replace torch's symbols with the declared names, throughout."""
-        names: dict[str, str] = {}
-        for dim, size in self._traced(value.shape or () for value in model.graph.inputs):
-            names.setdefault(str(size), dim)
-
-        def renamed(size: int | ir.SymbolicDim) -> int | str | None:
-            if isinstance(size, int) or size.value is None:
-                return size if isinstance(size, int) else None
-            return names.get(size.value) or _SYMBOL.sub(lambda m: names.get(m[0], m[0]), size.value)
-
+        names = SymbolNames(self._traced(value.shape or () for value in model.graph.inputs), self._symbols())
         nodes = ir.traversal.RecursiveGraphIterator(model.graph)
         inner = [value for graph in model.graphs() for value in graph.inputs]
         for value in [*inner, *(output for node in nodes for output in node.outputs)]:
             if value.shape is not None:
-                value.shape = ir.Shape([renamed(size) for size in value.shape])
+                value.shape = ir.Shape([names.renamed(size) for size in value.shape])
         for spec, value in zip(self.signature.inputs, model.graph.inputs, strict=False):
             value.shape = ir.Shape(spec.dims)
         self._name_output_axes(model)

@@ -103,8 +103,7 @@ def _other_paths(flat: FlatModule, traced: TracedSizes) -> list[Point]:
 
 def _can_trace(flat: FlatModule, point: Point) -> bool:
     """Whether the example inputs, which are real tensors, are small enough at these sizes."""
-    shapes = ([point[dim] if isinstance(dim, str) else dim for dim in s.dims] for s in flat.signature.inputs)
-    return sum(map(math.prod, shapes)) <= _MOST_ELEMENTS
+    return sum(map(math.prod, flat.signature.shapes(point))) <= _MOST_ELEMENTS
 
 
 def _refuses(flat: FlatModule, sizes: TracedSizes) -> bool:
