@@ -156,6 +156,8 @@ class TraceArgs(StageArgs):
     model: ModelSource
     call: Call
     opset: int
+    generative_opset: int | None = None
+    """The opset to use in its place for a model with a cache."""
     export_params: bool
     keep_initializers_as_inputs: bool
     optimize: bool

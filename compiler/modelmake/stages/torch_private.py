@@ -98,6 +98,13 @@ def is_fake(tensor: object) -> bool:
     return bool(_find("torch._subclasses.fake_tensor", "is_fake", _RELINKING)(tensor))
 
 
+def fake_tensors() -> AbstractContextManager[Any]:
+    """A context in which each new tensor has a shape and no values. It can be entered again."""
+    mode = _find("torch._subclasses.fake_tensor", "FakeTensorMode", "exporting a model with a cache")
+    context: AbstractContextManager[Any] = mode(allow_non_fake_inputs=True)
+    return context
+
+
 def has_storage(tensor: object) -> bool:
     return bool(_find("torch._C", "_has_storage", "finding weights that nothing loads")(tensor))
 

@@ -22,6 +22,8 @@ from modelmake.stage_args.export import Call, SampleSignatureArgs, TraceArgs
 from modelmake.stage_args.onnx import OPSETS, ConvertArgs
 
 _DEFAULT_OPSET = 20
+# It is the first with an Attention operator, which decodes much faster than its formula does.
+_GENERATIVE_OPSET = 23
 # Outside this range, the exporter ignores the opset or writes a wrong model, with only a line in its log.
 _OLDEST_TRACED, _NEWEST_TRACED = 18, 25
 _EXPORTER = "modelmake.stages.export.trace"
@@ -76,7 +78,7 @@ def export(
             dimension dynamic. Leave it out if the model describes itself, or to go by `samples`.
         outputs: Names for all the outputs in order, or some of the keys that the model returns.
         ranges: The lowest and highest size of dynamic dimensions, such as `{"seq": (1, 512)}`.
-        opset: The version of the standard operators, from 11 to 28. By default 20.
+        opset: The version of the standard operators, from 11 to 28. By default 20, or 23 with a cache.
         task: The head of a transformers model, such as "fill-mask". By default the checkpoint's own.
         weights_key: The part of the checkpoint to load, such as "ema", if several fit the model.
         strict: False allows missing and unexpected tensors.
@@ -166,6 +168,7 @@ def export(
             model=module.source.replace(adapter=None),
             call=module.call,
             opset=traced,
+            generative_opset=_GENERATIVE_OPSET if opset is None and opset_version is None else None,
             export_params=export_params,
             keep_initializers_as_inputs=keep_initializers_as_inputs,
             optimize=optimize,

@@ -17,6 +17,7 @@ from modelmake.stage_args.export import TraceArgs
 from modelmake.stages.export import slot_graph, torchscript
 from modelmake.stages.export.capture import Capture
 from modelmake.stages.export.translations import registry_for
+from modelmake.stages.onnx.generative import TASK
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
 from modelmake.stages.onnx.simplify import simplify
 from modelmake.stages.onnx.slots import Dimension, Graph
@@ -41,6 +42,8 @@ def _trace(job: Job, args: TraceArgs, tracker: WeightTracker) -> Outputs:
     job.progress("loading the model")
     flat = prepare(job, args.model, args.call, tracker)
     tracker.check_loaded(flat)
+    if TASK in flat.signature.metadata:
+        args = args.replace(opset=args.generative_opset or args.opset)
     job.progress("tracing")
     model, output_names, sizes = _export(job, flat, tracker, args)
 
