@@ -9,6 +9,8 @@ from modelmake.core.store.bundle import Bundle
 
 MIN_COSINE = 0.99
 """The default of `min_cosine`."""
+MAX_KL = 1.0
+"""The default of `max_kl`."""
 
 
 class Reference(StageArgs):
@@ -72,13 +74,14 @@ class QualityLimits(StageArgs):
     min_cosine: float | None = None
     min_agreement: float | None = None
     min_channel_cosine: float | None = None
+    max_kl: float | None = None
     judge: Sequence[str] | None = None
     in_16_bits: bool = False
     """The model has only narrower floats, which lose far less than integers."""
 
     def keywords(self) -> list[str]:
         """The names of the limits that the rule sets."""
-        names = ("min_cosine", "min_agreement", "min_channel_cosine", "judge")
+        names = ("min_cosine", "min_agreement", "min_channel_cosine", "max_kl", "judge")
         return [name for name in names if getattr(self, name) is not None]
 
 

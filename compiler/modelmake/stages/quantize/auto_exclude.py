@@ -28,7 +28,11 @@ from modelmake.stages.quantize.layers import layer_name, weighted_nodes
 from modelmake.stages.recipes import derive, keys
 from modelmake.stages.verify import full
 from modelmake.stages.verify.feeds import Samples
+from modelmake.stages.verify.generation.loop import is_looped, looped_runs
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
+from modelmake.stages.verify.reference import ModelReference
+from modelmake.stage_args.verify import OnnxReference
+from modelmake.stage_args.quantize import UnquantizedReference
 
 AUTO_EXCLUDED = "auto_excluded"
 """The key, in a manifest, of the layers that the search has left in float32."""
@@ -89,23 +93,30 @@ class _Trials:
     def ranked(self, layers: Sequence[str]) -> list[str]:
         """The layers by what the outputs lose when each alone is quantized, the worst first."""
         check, store = self._args.check, self._job.store
-        interface = GraphAnalysis(Graph.load(store, self._args.quantizing.graph)).interface()
+        graph = Graph.load(store, self._args.quantizing.graph)
+        interface = GraphAnalysis(graph).interface()
         samples = Samples.first(store, check.samples, check.calibration, inherited=check.inherited)
         assert samples
-        inputs = [feeds for _, feeds in islice(samples.fitted(interface), _RANKING_SAMPLES)]
-        source = resolve_name(check.reference.loader)(self._job, check.reference)
-        expected, losses = list(map(source, inputs)), {}
+        assert isinstance(check.reference, UnquantizedReference)
+        source = ModelReference(self._job, OnnxReference(model=check.reference.folded))
+        runs: Iterator[tuple[Values, Values]] = ((f, source(f)) for _, f in samples.fitted(interface))
+        if is_looped(graph.model, interface, samples):
+            logits = next(value.name for value in graph.model.graph.output if value.name.endswith("logits"))
+            steps = looped_runs(graph.model, interface, samples, source)
+            runs = ((feeds, {logits: outputs[logits]}) for _, feeds, outputs in steps)
+        inputs, expected = zip(*islice(runs, _RANKING_SAMPLES), strict=True)
+        losses = {}
         for number, layer in enumerate(layers, 1):
             self._job.progress(f"measuring layer {number} of {len(layers)}")
             with self._quiet_job() as job:
-                model, _ = self._quantized(job, set(layers) - {layer})
+                model, _ = self._quantized(job, set(layers) - {layer}, in_parts=False)
                 actual = map(
                     open_model(in_place(job, model), as_deployed=True, may_overflow=True).run, inputs
                 )
                 losses[layer] = sum(map(_loss, inputs, actual, expected))
         return sorted(layers, key=lambda layer: -losses[layer])
 
-    def _quantized(self, job: Job, excluded: Collection[str]) -> tuple[Bundle, Bundle]:
+    def _quantized(self, job: Job, excluded: Collection[str], *, in_parts: bool = True) -> tuple[Bundle, Bundle]:
         """The linked model, and its graph."""
         quantizing = self._args.quantizing.replace(also_excluded=Bundle(data={"names": sorted(excluded)}))
         outputs, weights = resolve_name(quantizing.stage)(job, quantizing), self._args.weights
@@ -115,7 +126,8 @@ class _Trials:
             weights = [*weights, WeightTable(slots=derived)]
         else:
             weights = [WeightTable(slots=outputs["slots"])]
-        return link.run(job, LinkArgs(graph=outputs["graph"], weights=weights))["model"], outputs["graph"]
+        linking = LinkArgs(graph=outputs["graph"], weights=weights, in_parts=in_parts)
+        return link.run(job, linking)["model"], outputs["graph"]
 
     @contextmanager
     def _quiet_job(self) -> Iterator[Job]:

@@ -46,7 +46,7 @@ def run(job: Job, args: CalibrateArgs) -> Outputs:
 
     bounds = dict.fromkeys(tensors, np.zeros(2, np.float32))
     interface = GraphAnalysis(Graph.load(job.store, args.graph)).interface()
-    for label, values in calibration_runs(job, args.samples, interface, measuring.run):
+    for label, values in calibration_runs(job, args.samples, interface, measuring.run, proto):
         for name, (low, high) in results.items():
             seen = bounds[name]
             bounds[name] = np.stack([np.minimum(seen[0], values[low]), np.maximum(seen[1], values[high])])

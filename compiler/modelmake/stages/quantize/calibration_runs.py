@@ -4,22 +4,31 @@ from collections.abc import Iterator
 
 import numpy as np
 
+import onnx
+
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.runtime.model import ModelError, Values
 from modelmake.stages.verify.feeds import Samples
+from modelmake.stages.verify.generation.loop import is_looped, looped_runs
 from modelmake.stages.verify.interface import Interface, Runner
 
 REMEDY = "Correct that sample, or leave it out."
 
 
 def calibration_runs(
-    job: Job, samples: Bundle, interface: Interface, run: Runner
+    job: Job, samples: Bundle, interface: Interface, run: Runner, model: onnx.ModelProto | None = None
 ) -> Iterator[tuple[str, Values]]:
-    """Each sample's label, and the outputs for it. Only one is in memory at a time."""
-    fitted = Samples(job.store, samples, inherited=False).fitted(interface)
-    for number, (label, feeds) in enumerate(fitted, 1):
+    """Each sample's label, and the outputs for it. Only one is in memory at a time.
+
+    If the ONNX `model` is a decoder, a sample is a run for each of its steps.
+    """
+    real = Samples(job.store, samples, inherited=False)
+    if model and is_looped(model, interface, real):
+        yield from ((label, values) for label, _, values in looped_runs(model, interface, real, run))
+        return
+    for number, (label, feeds) in enumerate(real.fitted(interface), 1):
         job.progress(f"sample {number} of {len(samples.data['names'])}")
         for name, array in feeds.items():
             if array.dtype.kind == "f" and np.isnan(array).any():

@@ -13,6 +13,10 @@ from modelmake.runtime import ModelError
 from modelmake.runtime.model import Values
 from modelmake.stage_args.quantize import QuantizedCheckArgs, WeightOnlyCheckArgs
 from modelmake.stages.onnx.in_place import in_place
+from modelmake.stages.onnx.generative import is_generative
+from modelmake.stages.onnx.parts import files_of, split
+from modelmake.stages.onnx.protos import keep
+from modelmake.stages.onnx.scopes import all_nodes
 from modelmake.stages.onnx.sessions import extract, open_model
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.quantize.losses import UnquantizedModel
@@ -26,7 +30,7 @@ from modelmake.stages.verify.check import compare_on
 from modelmake.stages.verify.compare import Tolerance
 from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.interface import Runner
-from modelmake.stages.verify.judge import Mismatch
+from modelmake.stages.verify.judge import Mismatch, located
 from modelmake.stages.verify.limits import Limits
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.onnx_probe import OnnxProber
@@ -46,11 +50,12 @@ def run_weight_only(job: Job, args: WeightOnlyCheckArgs) -> Outputs:
 
 
 def _check_on_rounded_weights(
-    job: Job, args: QuantizedCheckArgs, source: UnquantizedModel, limits: Limits, cases: Sequence[Case]
+    job: Job, args: QuantizedCheckArgs, source: UnquantizedModel, cases: Sequence[Case], part: str, *, limits: Limits
 ) -> Report:
     """No limit tells what 4 bits lose from what a fault does. So this holds however low the limits are."""
     job.progress("comparing with the source on rounded weights")
-    folded, path = in_place(job, args.reference.folded), in_place(job, args.artifact.model)
+    folded, path = _folded(job, args, part), in_place(job, files_of(args.artifact.model, part))
+    _compute_in_float(path)
     everything, tolerance = Limits(judge=["*"]), Tolerance(args.atol, args.rtol)
     step, cases = "before its weights are rounded", cases[:_ROUNDED_CASES]
     try:
@@ -67,17 +72,17 @@ def _check_on_rounded_weights(
 
 
 def _check_only_rounding(
-    job: Job, args: QuantizedCheckArgs, source: UnquantizedModel, limits: Limits, cases: Sequence[Case]
+    job: Job, args: QuantizedCheckArgs, source: UnquantizedModel, cases: Sequence[Case], part: str, *, limits: Limits
 ) -> Report:
     job.progress("comparing without the rounding")
     try:
-        path = write_unrounded(in_place(job, args.reference.folded), extract(job, args.artifact.model))
+        path = write_unrounded(_folded(job, args, part), extract(job, files_of(args.artifact.model, part)))
         if path is None:
             return {}
         try:
             report = _compare(path, source, limits, cases, Tolerance(args.atol, args.rtol))
         except Mismatch as mismatch:
-            lines = [f"with its rounding taken out, {mismatch}", full.located(source, mismatch, path)]
+            lines = [f"with its rounding taken out, {mismatch}", located(source, mismatch.case.feeds, path)]
             raise NotARounding("\n".join(filter(None, lines))) from mismatch
     except ModelError as error:
         print(error)
@@ -89,6 +94,23 @@ def _check_only_rounding(
         job.warn(f"{str(fault).splitlines()[0]}. {_REMEDY}")
         return {}
     return {"max_error_unrounded": report["max_error"]}
+
+
+def _folded(job: Job, args: QuantizedCheckArgs, part: str) -> Path:
+    """One part of the folded source, which holds them all in one file."""
+    path = in_place(job, args.reference.folded)
+    if len(args.artifact.model.data.get("parts", ())) > 1:
+        path.write_bytes(split(onnx.load(path, load_external_data=False))[part].SerializeToString())
+    return path
+
+
+def _compute_in_float(path: Path) -> None:
+    """Keep the kernels from rounding activations too, which would hide a fault as small as that."""
+    model = onnx.load(path, load_external_data=False)
+    if is_generative(model):
+        for node in all_nodes(model.graph.node):
+            keep(node.attribute, lambda attribute: attribute.name != "accuracy_level")
+        path.write_bytes(model.SerializeToString())
 
 
 def _compare(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, helper
 
+from modelmake.stages.onnx.generative import is_generative
 from modelmake.stages.onnx.nodes import Nodes
 from modelmake.stages.onnx.protos import CONTRIBUTED, assign, use_contributed
 from modelmake.stages.onnx.scopes import subgraphs
@@ -40,7 +41,9 @@ class _Rewriter:
     def _product(self, new: Nodes, node: NodeProto) -> None:
         inputs, outputs = self._editor.constants[node.input[1]].dims
         weight = self._weights.in_blocks(node.input[1], self._blocks, is_table=False)
-        self._write(new, node, "MatMulNBits", [node.input[0], *weight], K=inputs, N=outputs)
+        # Level 4 multiplies in 8-bit integers, block by block. Decoding is then about twice as fast.
+        level = {"accuracy_level": 4} if is_generative(self._editor.model) else {}
+        self._write(new, node, "MatMulNBits", [node.input[0], *weight], K=inputs, N=outputs, **level)
 
     def _embedding(self, new: Nodes, node: NodeProto) -> None:
         (rows, width), result = self._editor.constants[node.input[0]].dims, node.output[0]

@@ -9,6 +9,8 @@ from typing import Any
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
+from modelmake.runtime.decoding import is_cache, is_decoder
+from modelmake.stages.onnx.parts import split
 from modelmake.runtime.model import TensorSpec
 from modelmake.stage_args.samples import Reading, SampleSource
 from modelmake.stages.onnx.slots import Graph, signature
@@ -22,13 +24,16 @@ from modelmake.stages.samples.sources import Sources
 def read_samples(job: Job, sources: Sequence[SampleSource], reading: Reading) -> Iterator[Sample]:
     described: Mapping[str, Any] = reading.interface.data if reading.interface else {}
     if reading.graph:
-        described = signature(Graph.load(job.store, reading.graph).model)
+        described = signature(next(iter(split(Graph.load(job.store, reading.graph).model).values())))
     inputs = [TensorSpec.described(entry) for entry in described.get("inputs", ())]
+    outputs = [entry["name"] for entry in described.get("outputs", ())]
+    if reading.graph and is_decoder(inputs, outputs) and any(is_cache(spec.name) for spec in inputs):
+        # A text is only the prompt. The positions and the cache follow from it as the decoder runs.
+        inputs = [spec for spec in inputs if spec.name in ("input_ids", "attention_mask")]
     found = Sources(job, reading.split, reading.config, bool(described), takes_texts(inputs))
     items: Iterable[Item] = (item for source in sources for item in found.items(source))
     if reading.count is not None:
         items = _chosen(items, reading.count, job.scratch)
-    outputs = [entry["name"] for entry in described.get("outputs", ())]
     # A part in front of the model does its own scaling, and the model's processor would scale twice.
     is_exposed = any(spec.name.endswith(("pixel_values", "input_ids")) for spec in inputs)
     files = reading.preprocessor if is_exposed or not reading.is_composite else None

@@ -4,7 +4,8 @@ It is loaded from the checkpoint in the ordinary way, and not through the slot t
 relink is caught. It imports nothing of the exporter.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import EagerReference
+from modelmake.stages.onnx.generative import TASK
 from modelmake.stages.torch.locate import first_divergence
 from modelmake.stages.torch.prepare import prepare
 from modelmake.stages.torch.tensors import dtype_name, from_array, registered_tensors, to_array
@@ -31,7 +33,25 @@ class EagerModel:
         return {name: to_array(tensor).copy() for name, tensor in outputs.items()}
 
     def run_jittered(self, feeds: Mapping[str, np.ndarray], jitter: Jitter) -> dict[str, np.ndarray]:
-        """Run the model with each weight moved by a few steps. The weights' own memory is not written."""
+        with self.jittered(jitter):
+            return self(feeds)
+
+    @property
+    def generates(self) -> bool:
+        """Whether it is a transformers model that was exported with its cache."""
+        return TASK in self._flat.signature.metadata
+
+    def uncached(
+        self, ids: np.ndarray, mask: np.ndarray, encoder: Mapping[str, np.ndarray], last: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The logits of the `last` positions of such a model, and its encoder's output."""
+        from modelmake.stages.torch.pretrained.uncached import uncached
+
+        return uncached(self._flat.model, ids, mask, encoder, last)
+
+    @contextmanager
+    def jittered(self, jitter: Jitter) -> Iterator[None]:
+        """Move each weight by a few steps, for the block. The weights' own memory is not written."""
         tensors = {id(tensor): tensor for tensor in registered_tensors(self._flat).values()}.values()
         originals = [
             (t, t.data) for t in tensors if jitter.moves(dtype_name(t.dtype)) and t.layout == torch.strided
@@ -40,7 +60,7 @@ class EagerModel:
             for tensor, original in originals:
                 for shape in jitter.weight_axes(original.shape):
                     tensor.data = tensor.data * from_array(jitter.factors(shape, dtype_name(original.dtype)))
-            return self(feeds)
+            yield
         finally:
             for tensor, original in originals:
                 tensor.data = original

@@ -1,9 +1,11 @@
 """The `full` level: compare an artifact with its source."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pkgutil import resolve_name
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.worker.job import Job, Outputs
@@ -15,12 +17,18 @@ from modelmake.stages.verify.check import check
 from modelmake.stages.verify.compare import Tolerance
 from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.feeds import Samples
-from modelmake.stages.verify.judge import Judge, Mismatch
+from modelmake.stages.verify.generation.check import GenerationCheck
+from modelmake.stages.verify.generation.model import Generator
+from modelmake.stages.verify.judge import Judge, Mismatch, located
 from modelmake.stages.verify.limits import Limits
 from modelmake.stages.verify.quality import QualityJudge
 
-SecondCheck: TypeAlias = Callable[[Any, Limits, Sequence[Case]], Report]
-"""Takes the source, the limits and some of the cases, and returns more fields for the report."""
+
+
+class SecondCheck(Protocol):
+    """Checks one part of a lossy artifact on some cases, and returns more fields for the report."""
+
+    def __call__(self, source: Any, cases: Sequence[Case], part: str, *, limits: Limits) -> Report: ...
 
 
 def run(
@@ -36,17 +44,38 @@ def run(
     limits = None if args.limits is None else _with_defaults(args.limits)
     real = Samples.first(job.store, args.samples, args.calibration, inherited=args.inherited)
     load_source = resolve_name(reference.loader)
+    has_max_kl = args.limits is not None and args.limits.max_kl is not None
+    generator = Generator.of(job, args.artifact, artifact, real, has_max_kl=has_max_kl)
+    if has_max_kl and not generator:
+        raise StageError(
+            "max_kl is for a language model, which takes input_ids and gives logits.\n"
+            "Leave it out, and set min_cosine or min_agreement."
+        )
 
-    def compare() -> Report:
+    @contextmanager
+    def opening() -> Iterator[None]:
         try:
-            # Without fusion, a QDQ model would only be simulated in float32.
-            subject = artifact.open(as_deployed=limits is not None)
+            yield
         except ModelError as error:
             # A rewrite must not lose a kernel. If the source has the same fault, loading it says so.
             if error.__cause__ and isinstance(reference, StoredReference):
                 load_source(job, reference)
                 raise StageError(f"its source runs here, but the artifact does not.\n  {error}") from error
             raise
+
+    def generate(generator: Generator) -> Report:
+        with opening():
+            check = GenerationCheck(job, args, generator)
+        job.progress("comparing")
+        report = check.compare(real, artifact, loss_remedy)
+        if second_check and limits:
+            report |= check.on_each_part(partial(second_check, limits=replace(limits, judge=None)))
+        return report
+
+    def compare() -> Report:
+        with opening():
+            # Without fusion, a QDQ model would only be simulated in float32.
+            subject = artifact.open(as_deployed=limits is not None)
         job.progress("loading the source")
         source = load_source(job, reference)
         tolerance = Tolerance(args.atol, args.rtol)
@@ -65,11 +94,15 @@ def run(
             case = mismatch.case
             actual = subject.run(case.feeds) if mismatch.actual is None else mismatch.actual
             artifact.keep({"inputs": case.feeds, "expected": case.expected, "actual": actual})
-            lines = [str(mismatch), located(source, mismatch, artifact.path), mismatch.remedy]
+            lines = [str(mismatch), located(source, case.feeds, artifact.path), mismatch.remedy]
             raise StageError("\n".join(filter(None, lines))) from mismatch
         if second_check and limits and isinstance(judge, QualityJudge):
             del subject  # Its session may hold much memory.
-            report |= second_check(source, limits, judge.first_cases)
+            report |= second_check(source, judge.first_cases, "model", limits=limits)
+        return report
+
+    def concluded() -> Report:
+        report = generate(generator) if generator else compare()
         if report["status"] == "inconclusive":
             job.warn(f"its check is inconclusive: {report['reason']}")
         if limits is not None:
@@ -78,7 +111,7 @@ def run(
                 report["source_size"] = reference.model.size
         return report
 
-    return artifact.report("full", compare)
+    return artifact.report("full", concluded)
 
 
 def _with_defaults(given: QualityLimits) -> Limits:
@@ -91,15 +124,3 @@ def _with_defaults(given: QualityLimits) -> Limits:
     )
 
 
-def located(source: Any, mismatch: Mismatch, artifact: Path) -> str | None:
-    """The place at which the artifact first diverges from its source, if the source can tell."""
-    if not hasattr(source, "locate"):
-        return None
-    try:
-        place: str | None = source.locate(mismatch.case.feeds, artifact)
-    except DamageError:
-        raise
-    except Exception as error:  # The mismatch is the news, and must not be lost to a failed search.
-        print(f"Could not find where the two diverge: {type(error).__name__}: {error}")
-        return None
-    return place and "  " + place.strip()

@@ -1,9 +1,10 @@
 """The base class of the judges of an artifact's values, and the error that they raise for wrong ones."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any
 
-from modelmake.core.base.errors import StageError
+from modelmake.core.base.errors import DamageError, StageError
 from modelmake.runtime.model import Array, Values
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.interface import Traits
@@ -64,3 +65,17 @@ class Judge(ABC):
     @abstractmethod
     def conclude(self) -> dict[str, Any]:
         """The report's `status`, `summary` and figures. It may raise `Mismatch` too."""
+
+
+def located(source: Any, feeds: Values, artifact: Path) -> str | None:
+    """The place at which the artifact first diverges from its source, if the source can tell."""
+    if not hasattr(source, "locate"):
+        return None
+    try:
+        place: str | None = source.locate(feeds, artifact)
+    except DamageError:
+        raise
+    except Exception as error:  # The mismatch is the news, and must not be lost to a failed search.
+        print(f"Could not find where the two diverge: {type(error).__name__}: {error}")
+        return None
+    return place and "  " + place.strip()

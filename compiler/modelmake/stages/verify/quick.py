@@ -5,15 +5,22 @@ from modelmake.stage_args.verify import QuickCheckArgs
 from modelmake.stages.verify.artifact import Report, load_candidate
 from modelmake.stages.verify.cases import Cases
 from modelmake.stages.verify.feeds import Samples
+from modelmake.stages.verify.generation.model import Generator, parts_of
+from modelmake.stages.verify.generation.stepwise import Stepwise
 
 
 def run(job: Job, args: QuickCheckArgs) -> Outputs:
     artifact = load_candidate(job, args.artifact)
 
+    real = Samples.first(job.store, args.samples, args.calibration, inherited=args.inherited)
+
     def run_once() -> Report:
-        subject = artifact.open()
-        real = Samples.first(job.store, args.samples, args.calibration, inherited=args.inherited)
-        Cases(subject.run, subject.interface, real, "the artifact").one()
+        if generator := Generator.of(job, args.artifact, artifact, real, has_max_kl=False):
+            subjects = generator.open()
+            Stepwise(parts_of(subjects), last=1)(generator.texts(subjects).shortest().feeds())
+        else:
+            subject = artifact.open()
+            Cases(subject.run, subject.interface, real, "the artifact").one()
         return {"status": "passed", "summary": "runs"}
 
     return artifact.report("quick", run_once)

@@ -13,6 +13,7 @@ from modelmake.core.base.hashing import hash_bytes, hash_json
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, thread_share
 from modelmake.runtime.arrays import load_arrays, save_arrays
+from modelmake.runtime.decoding import is_cache
 from modelmake.runtime.model import Values
 
 # A smaller model runs faster than its inputs are hashed.
@@ -63,7 +64,8 @@ class Runs:
 
 
 def _are_plain(values: Values) -> bool:
+    """Whether values can be kept. A decoder's are not, since a source is run in other steps."""
     return all(
-        isinstance(v, np.ndarray) and v.dtype.kind in "biuf" and v.dtype.isbuiltin == 1
-        for v in values.values()
+        isinstance(v, np.ndarray) and v.dtype.kind in "biuf" and v.dtype.isbuiltin == 1 and not is_cache(name)
+        for name, v in values.items()
     )

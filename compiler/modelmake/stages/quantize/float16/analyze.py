@@ -22,6 +22,7 @@ from modelmake.stages.quantize.float16.magnitudes import Meter
 from modelmake.stages.samples import Sample
 from modelmake.stages.verify.cases import Cases, has_nan
 from modelmake.stages.verify.feeds import Samples, Style, seeded
+from modelmake.stages.verify.generation.loop import is_looped, looped_runs
 from modelmake.stages.verify.interface import Interface
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 
@@ -37,14 +38,19 @@ def run(job: Job, args: AnalyzeFloat16Args) -> Outputs:
     if args.without_plugins:
         path = extract(job, args.without_plugins)
         runnable = Flow(onnx.load(path, load_external_data=False), path.parent)
-    interface = GraphAnalysis(Graph.load(job.store, args.graph)).interface()
+    graph = Graph.load(job.store, args.graph)
+    interface = GraphAnalysis(graph).interface()
     real = Samples.first(job.store, args.samples, args.calibration, inherited=args.inherited)
     try:
         if not all(spec.is_tensor for spec in interface.inputs):
             raise CannotRunHere("it has an input that is not a tensor")
         meter = Meter(runnable, path, {name for n in runnable.nodes if (name := magnified(runnable, n))})
         channels = OutputChannels(runnable)
-        runs = _sample_runs(job, meter, real.fitted(interface)) if real else _seeded_runs(meter, interface)
+        runs: Iterable[Values]
+        if real and is_looped(graph.model, interface, real):
+            runs = (results for *_, results in looped_runs(graph.model, interface, real, meter.run))
+        else:
+            runs = _sample_runs(job, meter, real.fitted(interface)) if real else _seeded_runs(meter, interface)
         for results in runs:
             meter.note(results)
             channels.note(results)

@@ -18,6 +18,7 @@ from modelmake.stages.onnx.generative import (
     PAST_LENGTH,
     SEQUENCE,
     TASK,
+    WINDOW,
 )
 from modelmake.stages.onnx.parts import PARTS
 from modelmake.stages.torch.dry_run import without_values
@@ -50,6 +51,8 @@ def generative_signature(model: Any, source: PretrainedSource, call: Call) -> Si
             "Export a wrapper of your own, or another task."
         ) from error
     signature.metadata[TASK] = task
+    if window := _setting(model.config.get_text_config(decoder=True), _WINDOWS):
+        signature.metadata[WINDOW] = str(window)
     return signature
 
 
@@ -154,11 +157,6 @@ def _lengths(model: Any) -> dict[str, Dynamic]:
         SEQUENCE: Dynamic(_TOKENS, None, longest),
         PAST_LENGTH: Dynamic(5, 0, longest and longest - 1),
     }
-
-
-def attention_window(model: Any) -> int | None:
-    """How far back a token looks in the layers that have a window."""
-    return _setting(model.config.get_text_config(decoder=True), _WINDOWS)
 
 
 def _setting(config: Any, names: tuple[str, ...]) -> int | None:

@@ -1,0 +1,1 @@
+"""The checks of a model that generates, which run its parts together from an empty cache."""
