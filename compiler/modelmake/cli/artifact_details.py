@@ -13,8 +13,10 @@ Entries = list[tuple[str, str]]
 def sections(details: Mapping[str, Any]) -> dict[str, Entries]:
     """Names and values, under titles. A section that has nothing is left out."""
     dimensions, files = details.get("dimensions", {}), details.get("files", {})
+    parts = details.get("parts", {})
     found = {
         "warnings": [("", _text(text)) for text in details.get("warnings", ())],
+        "parts": [(name, part["file"]) for name, part in parts.items() if len(parts) > 1],
         "inputs": list(map(_tensor, details.get("inputs", ()))),
         "outputs": list(map(_tensor, details.get("outputs", ()))),
         "engine": _entries({key: details[key] for key in _OF_ENGINES if key in details}),

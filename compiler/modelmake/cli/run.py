@@ -30,6 +30,15 @@ if TYPE_CHECKING:
     metavar="NAME=FILE",
     help="An input, from a .npy file. Without NAME: the only input, or an .npz file of several.",
 )
+@click.option("--prompt", metavar="TEXT", help="Text for a language model, whose answer is printed.")
+@click.option(
+    "--max-new-tokens",
+    type=click.IntRange(min=1),
+    default=128,
+    show_default=True,
+    metavar="N",
+    help="The most tokens to generate.",
+)
 @click.option(
     "-o",
     "--output",
@@ -49,21 +58,32 @@ def command(
     folder: Path,
     target: str,
     inputs: tuple[str, ...],
+    prompt: str | None,
+    max_new_tokens: int,
     output: Path | None,
     providers: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Run a target, or a model file, on arrays."""
+    """Run a target, or a model file, on arrays or a prompt."""
     import numpy as np
 
     from modelmake.runtime.arrays import flattened, save_arrays, storable
     from modelmake.runtime.model import describe
 
+    if prompt is not None and inputs:
+        raise UsageError("--prompt takes the place of --input. Give one of them.")
+    text = None
     with chdir(folder):
         with terminal.stdout_reserved():
             model = load(target, providers=providers)
-        names = [spec.name for spec in model.outputs]
-        results = flattened(dict(zip(names, model(**_feeds(model, inputs)), strict=True)))
+            if prompt is not None or len(model.parts) > 1:
+                from modelmake.cli.prompt import answer
+
+                text, tokens = answer(model, prompt, _feeds(model, inputs), max_new_tokens)
+                results = {"tokens": tokens}
+        if text is None:
+            names = [spec.name for spec in model.outputs]
+            results = flattened(dict(zip(names, model(**_feeds(model, inputs)), strict=True)))
         if output and output.suffix.lower() == ".npy":
             if len(results) != 1:
                 raise UsageError(f"the model has {len(results)} outputs, so --output must be an .npz file.")
@@ -73,7 +93,11 @@ def command(
             save_arrays(output, results)
     if as_json:
         outputs = {name: _described(storable(array)) for name, array in results.items()}
-        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "outputs": outputs})
+        generated = {} if text is None else {"text": text}
+        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "outputs": outputs, **generated})
+        return
+    if text is not None:
+        terminal.say(text)
         return
     for name, array in results.items():
         terminal.say(f"{name}: {describe(array)}\n{np.array2string(storable(array), threshold=60)}")

@@ -27,6 +27,7 @@ def quantize(
     min_cosine: float = 0.99,
     min_agreement: float | None = None,
     min_channel_cosine: float | None = None,
+    max_kl: float | None = None,
     judge: str | Sequence[str] | None = None,
     per_channel: bool = True,
     exclude: str | Sequence[str] | None = None,
@@ -51,6 +52,8 @@ def quantize(
         min_agreement: The least share of choices that must equal the source's: integer and boolean outputs,
             and a classifier's best class. By default 0.8.
         min_channel_cosine: The least cosine of each channel, over all samples and without its mean.
+        max_kl: For a language model, in place of those: the most that its distribution of the next token may
+            diverge from the source's, on average. By default 1.0.
         judge: The outputs that these limits apply to, as names or globs. The others must only be finite.
             By default, all but key-value caches.
         per_channel: One scale for each output channel of a weight, not one for the whole.
@@ -71,7 +74,7 @@ def quantize(
             'mode="int8" needs calibration data, to find the range of each activation.\n'
             'Give calibration="data/*.npz" or "file.py:fn", or use mode="int8-dynamic", which needs none.'
         )
-    limits = checked_limits(rule, min_cosine, min_agreement, min_channel_cosine, judge)
+    limits = checked_limits(rule, min_cosine, min_agreement, min_channel_cosine, judge, max_kl)
     scheme = Scheme(
         mode=mode,
         per_channel=rule.flag("per_channel", per_channel, default=True),

@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from modelmake.core.base.errors import UsageError
+from modelmake.runtime.decoding import DECODER, ENCODER
 from modelmake.runtime.executorch import ExecuTorchModel
 from modelmake.runtime.model import CannotRunHere, InputError, Model, ModelError, Provider, TensorSpec
 from modelmake.runtime.onnx import OnnxRuntimeModel
 from modelmake.runtime.openvino import OpenVinoModel
+from modelmake.runtime.parts import ModelOfParts
 from modelmake.runtime.tensorrt import TensorRtModel
 from modelmake.runtime.tflite import LiteRTModel
 
@@ -43,10 +46,10 @@ def load_model(
     session_options: Any = None,
     plugins: Sequence[str | os.PathLike[str]] = (),
 ) -> Model:
-    """Load a model file, or the one in a target's folder."""
+    """Load a model file, or the one in a target's folder with all its parts."""
     path = Path(path)
-    if path.is_dir():
-        models = [path / f"model{suffix}" for suffix in _FORMATS]
+    if is_folder := path.is_dir():
+        models = [path / f"{stem}{suffix}" for stem in ("model", ENCODER) for suffix in _FORMATS]
         path = next((file for file in models if file.is_file()), models[0])
     if not path.is_file():
         raise UsageError(f"{path} does not exist.\nGive a target's name, or the path of a model file.")
@@ -63,4 +66,7 @@ def load_model(
         raise UsageError(
             f"the plugin {missing[0]} does not exist.\nCorrect the path, or build the target that makes it."
         )
-    return kind(path, **{keyword: options[keyword] for keyword in takes})
+    load = partial(kind, **{keyword: options[keyword] for keyword in takes})
+    if is_folder and path.stem == ENCODER and path.with_stem(DECODER).is_file():
+        return ModelOfParts({part: load(path.with_stem(part)) for part in (ENCODER, DECODER)})
+    return load(path)

@@ -55,7 +55,7 @@ def positions(mask: Array) -> Array:
 
 
 class Decoding:
-    """One batch on its way through a model's parts. It starts with an empty cache.
+    """One batch on its way through a model. It starts with an empty cache, and a copy goes on by itself.
 
     Args:
         encoder_feeds: The encoder's inputs, for a model that has one.
@@ -90,7 +90,7 @@ class Decoding:
         outputs = self._decoder.run(
             {spec.name: np.asarray(known[spec.name], spec.dtype, order="C") for spec in self._decoder.inputs}
         )
-        self._state |= {spec.name: outputs[present_of(spec.name)] for spec in caches}
+        self._state = self._state | {spec.name: outputs[present_of(spec.name)] for spec in caches}
         return np.asarray(outputs["logits"][:, -ids.shape[1] :])
 
 

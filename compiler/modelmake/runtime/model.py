@@ -167,6 +167,17 @@ class Model(ABC):
         """The outputs by name, for inputs that are known to fit."""
 
     @property
+    def parts(self) -> dict[str, "Model"]:
+        """Its graphs by name, such as an encoder and a decoder. Most models are one part, "model"."""
+        return {"model": self}
+
+    def generate(self, *, max_new_tokens: int | None = None, **inputs: Any) -> Array:
+        """Decode greedily, and return the token ids as transformers' `generate` does."""
+        from modelmake.runtime.generation import generate
+
+        return generate(self, max_new_tokens, inputs)
+
+    @property
     def session(self) -> Any:
         """For an ONNX model, the `onnxruntime.InferenceSession`. Set it to run another."""
         raise self._not_onnx("has no session")

@@ -38,6 +38,7 @@ def engine(
     min_cosine: float | None = None,
     min_agreement: float | None = None,
     min_channel_cosine: float | None = None,
+    max_kl: float | None = None,
     judge: str | Sequence[str] | None = None,
     **options: Unpack[ModelOptions],
 ) -> Target:
@@ -58,6 +59,8 @@ def engine(
         min_agreement: The least share of choices that must equal the source's: integer and boolean outputs,
             and a classifier's best class. By default 0.8.
         min_channel_cosine: The least cosine of each channel, over all samples and without its mean.
+        max_kl: For a language model, in place of those: the most that its distribution of the next token may
+            diverge from the source's, on average. By default 1.0.
         judge: The outputs that these limits apply to, as names or globs. The others must only be finite.
             By default, all but key-value caches.
     """
@@ -71,7 +74,7 @@ def engine(
     bounds = _ranges(rule, ranges)
     plugin_files = _plugin_files(rule, backend, plugins)
     gpus = _architectures(rule, backend, architectures)
-    limits = checked_limits(rule, min_cosine, min_agreement, min_channel_cosine, judge)
+    limits = checked_limits(rule, min_cosine, min_agreement, min_channel_cosine, judge, max_kl)
 
     builder = EngineBuilder(
         rule=rule, ranges=bounds, precision=precision, plugins=plugin_files, limits=limits

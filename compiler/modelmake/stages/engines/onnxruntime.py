@@ -1,22 +1,29 @@
 """The ONNX Runtime backend: an optimized model in the ORT format."""
 
+from functools import partial
+
 from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError, OnnxRuntimeModel
 from modelmake.runtime.onnx import lacks_kernel
 from modelmake.stage_args.engines import OnnxRuntimeArgs
-from modelmake.stages.engines.onnx_input import OnnxInput
+from modelmake.stages.engines.onnx_input import OnnxInput, build_each_part
+from modelmake.stages.onnx.parts import files_of
 
 _FLATBUFFER_LIMIT = (1 << 31) - 1
 
 
 def run(job: Job, args: OnnxRuntimeArgs) -> Outputs:
+    return build_each_part(job, args, partial(_build, job, args))
+
+
+def _build(job: Job, args: OnnxRuntimeArgs, source: OnnxInput) -> Bundle:
     import onnxruntime
 
-    if args.model.size > _FLATBUFFER_LIMIT:
+    if files_of(args.model, source.name).size > _FLATBUFFER_LIMIT:
         raise StageError("the model is over 2 GiB, which an .ort file cannot hold.\nQuantize it first.")
-    source = OnnxInput(job, args)
-    result = job.scratch / "model.ort"
+    result = job.scratch / f"{source.name}.ort"
     options = onnxruntime.SessionOptions()
     # The level above this one lays weights out for the processor that it runs on.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED

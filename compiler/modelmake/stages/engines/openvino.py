@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,12 @@ import onnx
 from onnx.inliner import inline_local_functions
 
 from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import DESCRIPTION
 from modelmake.runtime.openvino import import_openvino, new_core, plain_words
 from modelmake.stage_args.engines import OpenVinoArgs, Ranges
-from modelmake.stages.engines.onnx_input import OnnxInput
+from modelmake.stages.engines.onnx_input import OnnxInput, build_each_part
 from modelmake.stages.engines.profile import Profile
 from modelmake.stages.onnx.scopes import all_nodes
 from modelmake.stages.quantize.float16.analyze import kept_nodes
@@ -23,7 +25,10 @@ _PRECISE = "precise_0"
 
 
 def run(job: Job, args: OpenVinoArgs) -> Outputs:
-    source = OnnxInput(job, args)
+    return build_each_part(job, args, partial(_build, job, args))
+
+
+def _build(job: Job, args: OpenVinoArgs, source: OnnxInput) -> Bundle:
     metadata = _inline_functions(source.path)
     openvino = import_openvino()
     core = new_core(args.plugins)
@@ -43,7 +48,7 @@ def run(job: Job, args: OpenVinoArgs) -> Outputs:
         network = core.read_model(marked)
     description = source.description | {"metadata": metadata}
     network.set_rt_info(json.dumps(description), DESCRIPTION)
-    result = job.scratch / "model.xml"
+    result = job.scratch / f"{source.name}.xml"
     openvino.save_model(network, result, compress_to_fp16=source.precision == "fp16")
     return source.finished("openvino", result, result.with_suffix(".bin"))
 

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.inputs.machine import fault_in
+from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.tensorrt import TensorRt
 from modelmake.stage_args.engines import TensorRtArgs
-from modelmake.stages.engines.onnx_input import OnnxInput
+from modelmake.stages.engines.onnx_input import OnnxInput, build_each_part
 from modelmake.stages.engines.profile import Profile
 from modelmake.stages.user_code import Script
 
@@ -18,11 +20,14 @@ _SHOWN_FAULTS = 5
 
 
 def run(job: Job, args: TensorRtArgs) -> Outputs:
+    return build_each_part(job, args, partial(_build, job, args))
+
+
+def _build(job: Job, args: TensorRtArgs, source: OnnxInput) -> Bundle:
     gpu = args.gpu
     if fault := fault_in(gpu):
         job.warn(f"it is not built for this machine's GPU, since {fault}")
         gpu = ""
-    source = OnnxInput(job, args)
     source.profile.require_bounds("TensorRT")
     library = TensorRt(args.package, verbose=True)
     trt = library.module
@@ -47,7 +52,7 @@ def run(job: Job, args: TensorRtArgs) -> Outputs:
         faults = library.faults()
         remedy = _remedy(faults, source.precision, is_named=bool(args.architectures))
         raise StageError(f"{library.name} cannot build the engine:{faults}\n{remedy}")
-    result = job.scratch / "model.engine"
+    result = job.scratch / f"{source.name}.engine"
     result.write_bytes(serialized)
     builder_name = f"{library.name} {trt.__version__}"
     return source.finished("tensorrt", result, builder=builder_name, architectures=built_for)

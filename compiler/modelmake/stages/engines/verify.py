@@ -15,7 +15,7 @@ _REMEDY = 'Use precision="fp32", or another backend.'
 
 def run_full(job: Job, args: EngineCheckArgs) -> Outputs:
     limits, precision = args.artifact.limits, args.artifact.model.data["precision"]
-    if limits.min_cosine is not None or precision != "fp32":
+    if limits.min_cosine is not None or limits.max_kl is not None or precision != "fp32":
         limits = limits.replace(in_16_bits=precision != "quantized")
         return full.run(job, args.replace(limits=limits), loss_remedy=_REMEDY)
     if unused := limits.keywords():

@@ -2,7 +2,7 @@
 
 import cProfile
 import pstats
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,6 +16,9 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.export import TraceArgs
 from modelmake.stages.export import slot_graph, torchscript
 from modelmake.stages.export.capture import Capture
+from modelmake.stages.export.repeats.copies import NotRepeatable, fill_in
+from modelmake.stages.export.repeats.marks import marking
+from modelmake.stages.export.repeats.survey import Repeat, find_repeats
 from modelmake.stages.export.translations import registry_for
 from modelmake.stages.onnx.generative import TASK
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
@@ -45,10 +48,19 @@ def _trace(job: Job, args: TraceArgs, tracker: WeightTracker) -> Outputs:
     if TASK in flat.signature.metadata:
         args = args.replace(opset=args.generative_opset or args.opset)
     job.progress("tracing")
-    model, output_names, sizes = _export(job, flat, tracker, args)
+    repeats = {}
+    # A whole trace is what a report or a dumped program is asked for.
+    if flat.signature.function and not (args.report or args.dump_exported_program):
+        repeats = find_repeats(flat, next(example_sizes(flat.signature)))
+    try:
+        model, output_names, sizes = _export(job, flat, tracker, args, repeats)
+    except NotRepeatable as error:
+        print(f"Every layer is traced, since the graph of the distinct ones is of no use: {error}")
+        model, output_names, sizes = _export(job, flat, tracker, args, repeats := {})
+    if repeats:
+        print(f"{len(repeats)} layers repeat another, and were not traced.")
 
     job.progress("simplifying")
-    InlinePass()(model)
     weights = slot_graph.lift_weights(model, flat, tracker)
     if args.optimize:
         simplify(model)
@@ -62,7 +74,8 @@ def _trace(job: Job, args: TraceArgs, tracker: WeightTracker) -> Outputs:
         for name, dimension in signature.dimensions.items()
     }
     slots = slot_table(job.store, {weight.name: weight.tensor for weight in weights}, tracker)
-    dimensions = with_edges(dimensions, flat, sizes)
+    with marking(flat, repeats):
+        dimensions = with_edges(dimensions, flat, sizes)
 
     def saved(proto: onnx.ModelProto) -> Bundle:
         proto = convert_opset(proto, args.opset)
@@ -81,14 +94,16 @@ def _trace(job: Job, args: TraceArgs, tracker: WeightTracker) -> Outputs:
 
 
 def _export(
-    job: Job, flat: FlatModule, tracker: WeightTracker, args: TraceArgs
+    job: Job, flat: FlatModule, tracker: WeightTracker, args: TraceArgs, repeats: Mapping[str, Repeat]
 ) -> tuple[ir.Model, list[str], TracedSizes]:
     signature = flat.signature
     if torchscript.is_scripted(flat):
         tracker.read_all("TorchScript's exporter merges weights by value")
         sizes = TracedSizes(signature, accepted_sizes(flat, tracker))
         opset = min(args.opset, torchscript.NEWEST_OPSET)
-        return *torchscript.export(flat, sizes.examples, opset, job.scratch), sizes
+        model, names = torchscript.export(flat, sizes.examples, opset, job.scratch)
+        InlinePass()(model)
+        return model, names, sizes
 
     registry = registry_for(args.opset, args.custom_translation_table)
     examples = next(example_sizes(signature))
@@ -96,12 +111,13 @@ def _export(
         sizes = TracedSizes(signature, examples)
         capture = Capture(flat, tracker, sizes)
         try:
-            model = capture.run(
-                registry,
-                report=args.report,
-                dump_exported_program=args.dump_exported_program,
-                folder=job.log_folder,
-            )
+            with marking(flat, repeats):
+                model = capture.run(
+                    registry,
+                    report=args.report,
+                    dump_exported_program=args.dump_exported_program,
+                    folder=job.log_folder,
+                )
         except torch.onnx.OnnxExporterError as error:
             if own := failures.own_error(error):
                 raise own from None
@@ -115,6 +131,9 @@ def _export(
         if not (refuted := guesses & (fixed.keys() | sizes.constrained())):
             for name, size in fixed.items():
                 raise sizes.fixed_error(name, size)
+            InlinePass()(model)
+            if repeats:
+                fill_in(model, repeats, [spec.name for spec in signature.inputs], capture.output_names)
             return model, capture.output_names, sizes
         for name in refuted:
             signature.fix(name, examples[name])

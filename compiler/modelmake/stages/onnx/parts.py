@@ -42,7 +42,7 @@ def with_parts(described: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """A manifest's entries, from those for each part's file: the first part's, and `parts`."""
     parts = {
         PurePosixPath(file).stem: {"file": file}
-        | {k: entries[k] for k in ("inputs", "outputs") if k in entries}
+        | {k: entries[k] for k in ("inputs", "outputs", "dimensions") if k in entries}
         for file, entries in described.items()
     }
     return {**next(iter(described.values())), "parts": parts}

@@ -16,8 +16,9 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import Values, is_float
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
-from modelmake.stage_args.quantize import AutoExcludeArgs, NarrowArgs
+from modelmake.stage_args.quantize import AutoExcludeArgs, NarrowArgs, UnquantizedReference
 from modelmake.stage_args.recipes import DeriveArgs, RecipeKeysArgs
+from modelmake.stage_args.verify import OnnxReference
 from modelmake.stages.onnx import link
 from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.sessions import open_model
@@ -31,8 +32,6 @@ from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.generation.loop import is_looped, looped_runs
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.reference import ModelReference
-from modelmake.stage_args.verify import OnnxReference
-from modelmake.stage_args.quantize import UnquantizedReference
 
 AUTO_EXCLUDED = "auto_excluded"
 """The key, in a manifest, of the layers that the search has left in float32."""
@@ -116,7 +115,9 @@ class _Trials:
                 losses[layer] = sum(map(_loss, inputs, actual, expected))
         return sorted(layers, key=lambda layer: -losses[layer])
 
-    def _quantized(self, job: Job, excluded: Collection[str], *, in_parts: bool = True) -> tuple[Bundle, Bundle]:
+    def _quantized(
+        self, job: Job, excluded: Collection[str], *, in_parts: bool = True
+    ) -> tuple[Bundle, Bundle]:
         """The linked model, and its graph."""
         quantizing = self._args.quantizing.replace(also_excluded=Bundle(data={"names": sorted(excluded)}))
         outputs, weights = resolve_name(quantizing.stage)(job, quantizing), self._args.weights

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-
 import onnx
 
 from modelmake.core.base.errors import StageError

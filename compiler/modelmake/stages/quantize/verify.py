@@ -12,8 +12,8 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError
 from modelmake.runtime.model import Values
 from modelmake.stage_args.quantize import QuantizedCheckArgs, WeightOnlyCheckArgs
-from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.generative import is_generative
+from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.parts import files_of, split
 from modelmake.stages.onnx.protos import keep
 from modelmake.stages.onnx.scopes import all_nodes
@@ -50,7 +50,13 @@ def run_weight_only(job: Job, args: WeightOnlyCheckArgs) -> Outputs:
 
 
 def _check_on_rounded_weights(
-    job: Job, args: QuantizedCheckArgs, source: UnquantizedModel, cases: Sequence[Case], part: str, *, limits: Limits
+    job: Job,
+    args: QuantizedCheckArgs,
+    source: UnquantizedModel,
+    cases: Sequence[Case],
+    part: str,
+    *,
+    limits: Limits,
 ) -> Report:
     """No limit tells what 4 bits lose from what a fault does. So this holds however low the limits are."""
     job.progress("comparing with the source on rounded weights")
@@ -72,7 +78,13 @@ def _check_on_rounded_weights(
 
 
 def _check_only_rounding(
-    job: Job, args: QuantizedCheckArgs, source: UnquantizedModel, cases: Sequence[Case], part: str, *, limits: Limits
+    job: Job,
+    args: QuantizedCheckArgs,
+    source: UnquantizedModel,
+    cases: Sequence[Case],
+    part: str,
+    *,
+    limits: Limits,
 ) -> Report:
     job.progress("comparing without the rounding")
     try:

@@ -19,6 +19,9 @@ from modelmake.stages.torch.tensors import from_array, to_array
 if TYPE_CHECKING:
     import onnx_ir as ir
 
+SCOPES = "pkg.torch.onnx.name_scopes"
+"""The exporter's note, on each node, of the modules that it comes from."""
+
 
 def module_boundaries(model: "ir.Model") -> dict[str, dict[str, list[str]]]:
     """For each submodule, the values that go `into` it and `out` of it, which the exporter's notes tell."""
@@ -83,7 +86,7 @@ def first_divergence(
 
 def _scopes(node: "ir.Node") -> list[str]:
     """The last of the names is the node's own."""
-    names = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))[:-1]
+    names = ast.literal_eval(node.metadata_props.get(SCOPES, "[]"))[:-1]
     return [name.removeprefix(WRAPPER) for name in names if name.startswith(WRAPPER)]
 
 

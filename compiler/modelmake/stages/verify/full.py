@@ -7,7 +7,7 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any, Protocol
 
-from modelmake.core.base.errors import DamageError, StageError
+from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError
 from modelmake.stage_args.verify import MIN_COSINE, FullCheckArgs, QualityLimits, StoredReference
@@ -22,7 +22,6 @@ from modelmake.stages.verify.generation.model import Generator
 from modelmake.stages.verify.judge import Judge, Mismatch, located
 from modelmake.stages.verify.limits import Limits
 from modelmake.stages.verify.quality import QualityJudge
-
 
 
 class SecondCheck(Protocol):
@@ -122,5 +121,3 @@ def _with_defaults(given: QualityLimits) -> Limits:
         judge=given.judge,
         in_16_bits=given.in_16_bits,
     )
-
-

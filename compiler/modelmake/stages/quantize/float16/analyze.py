@@ -50,7 +50,9 @@ def run(job: Job, args: AnalyzeFloat16Args) -> Outputs:
         if real and is_looped(graph.model, interface, real):
             runs = (results for *_, results in looped_runs(graph.model, interface, real, meter.run))
         else:
-            runs = _sample_runs(job, meter, real.fitted(interface)) if real else _seeded_runs(meter, interface)
+            runs = (
+                _sample_runs(job, meter, real.fitted(interface)) if real else _seeded_runs(meter, interface)
+            )
         for results in runs:
             meter.note(results)
             channels.note(results)

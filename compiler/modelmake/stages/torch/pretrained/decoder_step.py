@@ -22,7 +22,9 @@ def decoder_step(model: Any, /, **inputs: torch.Tensor) -> Tensors:
     cache = _cache(inputs, "", _Layer)
     with _as_exported():
         logits = model(**accepted(model, inputs), past_key_values=cache, use_cache=True).logits
-    return {"logits": logits} | {name: tensor for layer in _presents(cache, "") for name, tensor in layer.items()}
+    return {"logits": logits} | {
+        name: tensor for layer in _presents(cache, "") for name, tensor in layer.items()
+    }
 
 
 def both_parts(model: Any, /, **inputs: torch.Tensor) -> Tensors:
@@ -45,7 +47,10 @@ def after_encoder(model: Any, inputs: Tensors, **options: Any) -> Any:
     masks = {"attention_mask": inputs["encoder_attention_mask"]} if "encoder_attention_mask" in inputs else {}
     hidden = inputs["encoder_hidden_states"]
     return model(
-        encoder_outputs=_encoder_output(model, hidden), decoder_input_ids=inputs["input_ids"], **masks, **options
+        encoder_outputs=_encoder_output(model, hidden),
+        decoder_input_ids=inputs["input_ids"],
+        **masks,
+        **options,
     )
 
 
@@ -61,12 +66,16 @@ def _step_after_encoder(model: Any, inputs: Tensors) -> Tensors:
     own, cross = _cache(inputs, ".decoder", _Layer), _cache(inputs, ".encoder", _CrossLayer)
     cache = EncoderDecoderCache(own, cross)
     cache.is_updated = dict.fromkeys(cache.is_updated, False)
-    known, length = next(layer.keys for layer in cross.layers if layer.is_initialized).shape[2], hidden.shape[1]
+    known, length = (
+        next(layer.keys for layer in cross.layers if layer.is_initialized).shape[2],
+        hidden.shape[1],
+    )
     for layer in cross.layers:
         layer.lacking = length - known
     # Keys are projected only for the positions that the cache lacks: all of them, and from then on none. One
     # more is always given, since a reshape to (batch, -1, ...) is not defined for an empty tensor.
-    rest = hidden.index_select(1, torch.arange(torch.sym_max(known - 1, 0), length))
+    first = torch.sym_max(known - 1, 0)  # type: ignore[no-untyped-call]
+    rest = hidden.index_select(1, torch.arange(first, length))
     with _replaced_in_layers(model, hidden, rest):
         logits = after_encoder(model, inputs, past_key_values=cache, use_cache=True).logits
     layers = zip(_presents(own, ".decoder"), _presents(cross, ".encoder"), strict=True)

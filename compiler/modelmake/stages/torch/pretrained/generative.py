@@ -29,7 +29,12 @@ from modelmake.stages.torch.tensors import dtype_name
 
 _TEXT, _TEXT_TO_TEXT, _SPEECH = CACHED_TASKS
 _TASK_BY_INPUT = {"input_ids": _TEXT_TO_TEXT, "input_features": _SPEECH}
-_POSITIONS = ("max_target_positions", "max_decoder_position_embeddings", "max_position_embeddings", "max_seq_len")
+_POSITIONS = (
+    "max_target_positions",
+    "max_decoder_position_embeddings",
+    "max_position_embeddings",
+    "max_seq_len",
+)
 _WINDOWS = ("sliding_window", "attention_chunk_size", "window_size", "keep_window_size")
 _TOKENS = 3
 
@@ -143,7 +148,9 @@ def _caches(model: Any, cache: Any, side: str, length: str, tokens: int) -> list
         )
     return [
         [
-            Input(f"{PAST}.{index}{side}.{kind}", dtype_name(t.dtype), [BATCH, t.shape[1], length, t.shape[3]])
+            Input(
+                f"{PAST}.{index}{side}.{kind}", dtype_name(t.dtype), [BATCH, t.shape[1], length, t.shape[3]]
+            )
             for kind, t in (("key", layer.keys), ("value", layer.values))
         ]
         for index, layer in layers.items()

@@ -1,7 +1,6 @@
 """The `full` check of a generator: each step's logits, against those of its source on the whole text."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
 
@@ -72,21 +71,24 @@ class GenerationCheck:
         for name, runs in self._steps(self._source_parts, self._texts.short().feeds()).items():
             cases = [Case(dict(feeds), outputs, {}) for feeds, outputs in runs]
             for figure, value in check(self._sources[name], cases, name).items():
-                report[figure] = max(value, report.get(figure, value))
+                report[figure] = max(value, report.get(figure, 0.0))
         return report
 
     def _load_source(self) -> Runner:
         reference = self._args.reference
         load = resolve_name(reference.loader)
         if isinstance(reference, StoredReference):
-            parts = {name: reference.replace(model=files_of(reference.model, name)) for name in self._subjects}
+            parts = {
+                name: reference.replace(model=files_of(reference.model, name)) for name in self._subjects
+            }
             self._sources = {name: load(self._job, part) for name, part in parts.items()}
         else:
             self._sources = dict.fromkeys(self._subjects, source := load(self._job, reference))
             if getattr(source, "generates", False):
                 return Uncached(source, self._last)
         self._source_parts = {
-            name: Part(subject.interface.inputs, self._sources[name]) for name, subject in self._subjects.items()
+            name: Part(subject.interface.inputs, self._sources[name])
+            for name, subject in self._subjects.items()
         }
         # A source whose sizes are bounded may not take a whole text at once.
         return Stepwise(self._source_parts, self._last, at_once=self._texts.fit_one_step)
@@ -121,8 +123,12 @@ class GenerationCheck:
         except (DamageError, StageError, CannotRunHere):
             raise
         except Exception as error:  # The source is any code, and refuses in its own way.
-            remedy = "Correct that sample, or leave it out." if is_real else "Narrow `ranges` to what it takes."
-            raise StageError(f"the source cannot run on {label}:\n  {type(error).__name__}: {error}\n{remedy}") from error
+            remedy = (
+                "Correct that sample, or leave it out." if is_real else "Narrow `ranges` to what it takes."
+            )
+            raise StageError(
+                f"the source cannot run on {label}:\n  {type(error).__name__}: {error}\n{remedy}"
+            ) from error
         return _Case(text.feeds(), expected, {}, sample=label, is_real=is_real)
 
     def _located(self, case: Case, whole: ArtifactUnderTest) -> str | None:

@@ -1,4 +1,4 @@
-"""Runs a model on its samples to measure its activations. A decoder gets them step by step, with its cache."""
+"""Runs a decoder on its samples step by step, with its cache, for a stage that measures activations."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -52,19 +52,25 @@ def looped_runs(model: onnx.ModelProto, interface: Interface, samples: Samples, 
 
 def _of_part(interface: Interface, part: str) -> Interface:
     prefix = f"{part}/"
-    inputs = [replace(s, name=s.name.removeprefix(prefix)) for s in interface.inputs if s.name.startswith(prefix)]
+    inputs = [
+        replace(s, name=s.name.removeprefix(prefix)) for s in interface.inputs if s.name.startswith(prefix)
+    ]
     return Interface(inputs, interface.dimensions)
 
 
 class _SideBySide:
     """The parts of one graph, of which a run takes the inputs of all. The decoder's runs go into `steps`."""
 
-    def __init__(self, interfaces: dict[str, Interface], run: Runner, steps: list[tuple[Values, Values]]) -> None:
+    def __init__(
+        self, interfaces: dict[str, Interface], run: Runner, steps: list[tuple[Values, Values]]
+    ) -> None:
         self._interfaces, self._run, self._steps = interfaces, run, steps
         self._feeds: dict[str, Array] = {}
 
     def parts(self) -> dict[str, Part]:
-        return {name: Part(one.inputs, partial(self._run_part, name)) for name, one in self._interfaces.items()}
+        return {
+            name: Part(one.inputs, partial(self._run_part, name)) for name, one in self._interfaces.items()
+        }
 
     def _run_part(self, part: str, feeds: Values) -> Values:
         prefix = f"{part}/" if len(self._interfaces) > 1 else ""
@@ -80,7 +86,10 @@ class _SideBySide:
         """Inputs for a first step of one token, for the decoder to do while the encoder runs."""
         return {
             spec.name: np.ones(
-                [n if isinstance(n, int) else int(not axis or not is_cache(spec.name)) for axis, n in enumerate(spec.shape or ())],
+                [
+                    n if isinstance(n, int) else int(not axis or not is_cache(spec.name))
+                    for axis, n in enumerate(spec.shape or ())
+                ],
                 spec.dtype,
             )
             for spec in self._interfaces[DECODER].inputs

@@ -6,7 +6,7 @@ from functools import cached_property
 import onnx
 
 from modelmake.core.worker.job import Job
-from modelmake.runtime.decoding import Part, is_cache, is_decoder
+from modelmake.runtime.decoding import Part, is_decoder
 from modelmake.runtime.model import TensorSpec
 from modelmake.stage_args.verify import ModelUnderTest, NativeUnderTest
 from modelmake.stages.onnx.generative import is_generative
@@ -27,7 +27,13 @@ class Generator:
 
     @classmethod
     def of(
-        cls, job: Job, args: ModelUnderTest, whole: ArtifactUnderTest, samples: Samples | None, *, has_max_kl: bool
+        cls,
+        job: Job,
+        args: ModelUnderTest,
+        whole: ArtifactUnderTest,
+        samples: Samples | None,
+        *,
+        has_max_kl: bool,
     ) -> "Generator | None":
         """The artifact as a generator, if it is checked as one.
 

@@ -38,7 +38,11 @@ class Text:
     def feeds(self) -> dict[str, Array]:
         """As arrays, for a judge to vary and for a rejected artifact's folder."""
         side = "decoder_" if self.encoder else ""
-        own = {f"{side}input_ids": self.ids, f"{side}attention_mask": self.mask, "steps": np.array(self.steps)}
+        own = {
+            f"{side}input_ids": self.ids,
+            f"{side}attention_mask": self.mask,
+            "steps": np.array(self.steps),
+        }
         return {**self.encoder, **own}
 
     @classmethod
@@ -113,7 +117,9 @@ class Texts:
         rows = _size(self._decoder, self._ids, 0, len(given))
         if not self._encoder:
             steps = self._fitted(_steps(min(given.shape[1], self._most or given.shape[1])))
-            return Text(label, resized(given, (rows, sum(steps))), resized(mask, (rows, sum(steps))), steps, {})
+            return Text(
+                label, resized(given, (rows, sum(steps))), resized(mask, (rows, sum(steps))), steps, {}
+            )
         shape = (rows, *(_size(self._encoder, first, a, given.shape[a]) for a in range(1, given.ndim)))
         if first.name != "input_ids" and shape[1:] != given.shape[1:]:
             raise first.misfit(given)
