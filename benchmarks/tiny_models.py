@@ -41,6 +41,14 @@ _SETTINGS: dict[str, Any] = {name: size for size, names in _SIZES.items() for na
     "initializer_range": 0.2,
     "init_std": 0.2,
 }
+# Where a config has none of these, it stays so.
+_OPTIONAL = {
+    "sliding_window",
+    "attention_chunk_size",
+    "rotary_dim",
+    "kv_lora_rank",
+    "hidden_size_per_layer_input",
+}
 
 
 def tiny_model(model_type: str, *, is_encoder_decoder: bool = False, **settings: Any) -> Any:
@@ -68,8 +76,14 @@ def _shrunk(config: Any) -> dict[str, Any]:
     settings = {
         name: size
         for name, size in _SETTINGS.items()
-        if name in stored and (isinstance(stored[name], int | float) or name.endswith("token_id"))
+        if name in stored
+        and isinstance(stored[name], int | float | None)
+        and (stored[name] or name not in _OPTIONAL)
     }
+    if config.is_encoder_decoder:
+        settings["decoder_start_token_id"] = 1
+    if "attention_types" in stored:
+        settings["attention_types"] = [[["global", "local"], 2]]
     if "kv_lora_rank" in settings:
         # Latent attention has a key for every head, and its own sizes for them.
         settings = {name: size for name, size in settings.items() if name != "head_dim"}

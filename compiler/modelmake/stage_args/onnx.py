@@ -43,6 +43,16 @@ class RangesArgs(StageArgs):
     ranges: Mapping[str, Sequence[int | None]]
 
 
+class PartArgs(StageArgs):
+    """Takes one part out of a slot graph."""
+
+    stage = "modelmake.stages.onnx.take_part:run"
+
+    graph: Bundle
+    name: str
+    label: str
+
+
 class ConvertArgs(StageArgs):
     """Rewrites a slot graph for another opset or IR version."""
 

@@ -61,6 +61,20 @@ class Target:
         """One of the files that this target makes, for use wherever a path to data is accepted."""
         return TargetFile(self, os.fspath(name))
 
+    def part(self, name: str) -> "TargetPart":
+        """One graph of this target's model, such as "encoder_model", for use as a source."""
+        if not isinstance(name, str):
+            raise self.rule.error(f'a part is named as in part("encoder_model"), not by {name!r}.')
+        return TargetPart(self, name.removesuffix(".onnx"))
+
+
+@frozen
+class TargetPart:
+    """One graph of a target's ONNX model."""
+
+    target: Target
+    name: str
+
 
 @frozen
 class TargetFile:
@@ -72,8 +86,8 @@ class TargetFile:
 
 Data: TypeAlias = str | os.PathLike[str] | TargetFile
 """A path, a URL, `hf://owner/name/file`, or `target.file(...)`."""
-Source: TypeAlias = Target | Data
-"""A target, a target's name, or the location of a model."""
+Source: TypeAlias = Target | TargetPart | Data
+"""A target, a part of one, a target's name, or the location of a model."""
 
 
 class Registry(Protocol):

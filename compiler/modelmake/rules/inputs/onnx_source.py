@@ -1,18 +1,21 @@
 """Turns any way to name an ONNX model into the graph and weights that ONNX rules take."""
 
 import os
+from dataclasses import replace
 
-from modelmake.core.graph.action import Extracted, File, Label, Memory, Output
+from modelmake.core.graph.action import Extracted, File, Label, Memory, Output, optional_arg
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import OnnxModel, Weights
-from modelmake.rules.base.rule import Data, Rule, Source, Target, TargetFile, is_location
+from modelmake.rules.base.rule import Data, Rule, Source, Target, TargetFile, TargetPart, is_location
 from modelmake.rules.inputs.data import data_input, data_label, warn_if_from_step
 from modelmake.rules.inputs.download import download, file_name, is_remote
-from modelmake.stage_args.onnx import MODEL_FILE, ImportArgs
+from modelmake.stage_args.onnx import MODEL_FILE, ImportArgs, LinkArgs, PartArgs, WeightTable
 
 
 def onnx_source(rule: Rule, source: Source) -> OnnxModel:
     """The ONNX model that `source` names. A file is imported by a new action. Call it from `plan`."""
+    if isinstance(source, TargetPart):
+        return _part(rule, source)
     if isinstance(source, Target) or (isinstance(source, str) and not is_location(source)):
         artifact = rule.artifact(source)
         if artifact.onnx:
@@ -28,6 +31,8 @@ def source_label(rule: Rule, source: object) -> str:
     """The name of a source in messages. Raises an error if the value is not a source."""
     if isinstance(source, Target):
         return source.name
+    if isinstance(source, TargetPart):
+        return f"{source.target.name}.{source.name}"
     if isinstance(source, str) and not is_location(source):
         return source.removeprefix("//")
     if isinstance(source, str | os.PathLike | TargetFile):
@@ -43,6 +48,17 @@ def import_file(rule: Rule, keyword: str, location: Data, sha256: str | None = N
     if is_remote(location):
         return _import(rule, download(rule, keyword, location, is_onnx=True, sha256=sha256), label, sha256)
     return _import(rule, data_input(rule, keyword, location), label, sha256)
+
+
+def _part(rule: Rule, source: TargetPart) -> OnnxModel:
+    whole = onnx_source(rule, source.target)
+    args = PartArgs(graph=whole.graph.arg, name=source.name, label=Label(source.target.name).arg)
+    graph = rule.action("part", args, preload=preload.ONNX)["graph"]
+    tables = [WeightTable(slots=w.slots.arg, tensors=optional_arg(w.tensors)) for w in whole.weights]
+    linked = rule.action("link", LinkArgs(graph=graph.arg, weights=tables), preload=preload.ONNX)["model"]
+    # The samples are what an encoder takes.
+    samples = None if source.name.startswith("decoder") else whole.inherited.samples
+    return OnnxModel(graph, whole.weights, linked, replace(whole.inherited, samples=samples))
 
 
 def _import(rule: Rule, path: File | Extracted, label: str, sha256: str | None) -> OnnxModel:

@@ -13,7 +13,7 @@ from modelmake.rules.actions.refit import refitted, torch_input
 from modelmake.rules.actions.verify import ReferenceInput, eager_reference, model_reference
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import Companions, OnnxModel, TorchModel
-from modelmake.rules.base.rule import Data, Rule, Source, Target, TargetFile, is_location
+from modelmake.rules.base.rule import Data, Rule, Source, Target, TargetFile, TargetPart, is_location
 from modelmake.rules.inputs.data import data_input, warn_if_from_step
 from modelmake.rules.inputs.download import file_name, is_remote, is_repository
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
@@ -60,14 +60,14 @@ class TfliteSource:
         """Declare the action that converts the source. Call it from `plan`."""
         rule, source = self.rule, self.source
         is_target = isinstance(source, Target) or (isinstance(source, str) and not is_location(source))
-        if not is_target and not isinstance(source, Target) and self._is_pretrained(source):
+        if not is_target and not isinstance(source, Target | TargetPart) and self._is_pretrained(source):
             return self._from_torch(self._pretrained(source))
         if self.task is not None:
             raise rule.error(
                 "task is for a model from the hub or a save_pretrained folder. "
                 + ("Give it to the export." if is_target else "Leave it out.")
             )
-        if not is_target and not isinstance(source, Target) and (keras := self._keras(source)):
+        if not is_target and not isinstance(source, Target | TargetPart) and (keras := self._keras(source)):
             return self._from_keras(keras)
         module = rule.torch_model(source)
         # torch.export cannot take TorchScript, but the ONNX exporter can.

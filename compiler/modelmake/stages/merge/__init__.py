@@ -11,6 +11,7 @@ from modelmake.stages.merge.join import drop_unused, join_graphs
 from modelmake.stages.merge.versions import common_opsets
 from modelmake.stages.merge.wiring import Part, wire
 from modelmake.stages.onnx.origins import load_origins, result_of, with_origins
+from modelmake.stages.onnx.parts import require_one_part
 from modelmake.stages.onnx.scopes import all_nodes
 from modelmake.stages.onnx.slots import Graph
 
@@ -20,6 +21,8 @@ def run(job: Job, args: MergeArgs) -> Outputs:
     parts, labels, prefixes = args.parts, args.labels, args.prefixes
     graphs = [Graph.load(job.store, part) for part in parts]
     models = [graph.model for graph in graphs]
+    for model, label in zip(models, labels, strict=True):
+        require_one_part(model, f'"{label}"')
     opsets = common_opsets(models, labels)
     mains = [model.graph for model in models]
     offers = [Part(*offer) for offer in zip(labels, prefixes, mains, strict=True)]

@@ -9,6 +9,7 @@ from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.plugins import CONFIG_FILE, ReplacePluginsArgs
+from modelmake.stages.onnx.parts import require_one_part
 from modelmake.stages.onnx.slots import CONSTANT_NODES, Graph, checker_fault
 from modelmake.stages.plugins.config import ConfigEntry, Instance, Metadata, config_text, read_config
 from modelmake.stages.plugins.graph_index import GraphIndex
@@ -31,6 +32,7 @@ def run(job: Job, args: ReplacePluginsArgs) -> Outputs:
     # GraphPattern prints several lines for each node that it tries.
     G_LOGGER.severity = G_LOGGER.WARNING
     source = Graph.load(job.store, args.graph)
+    require_one_part(source.model, "its source")
     model, main = (
         source.model,
         GraphIndex(source.model.graph, hoisted=args.graph.data.get(CONSTANT_NODES, ())),

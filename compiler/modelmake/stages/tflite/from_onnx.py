@@ -18,6 +18,7 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import TensorSpec
 from modelmake.stage_args.tflite import FromOnnxArgs
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
+from modelmake.stages.onnx.parts import require_one_part
 from modelmake.stages.onnx.protos import drop_stored_inputs, standard_opset
 from modelmake.stages.onnx.scopes import all_graphs, rename_values, unused_names
 from modelmake.stages.onnx.sessions import extract
@@ -35,6 +36,7 @@ _NEWEST_OPSET = 25
 
 def run(job: Job, args: FromOnnxArgs) -> Outputs:
     source = Graph.load(job.store, args.graph)
+    require_one_part(source.model, "its source")
     described = signature(source.model)
     inputs, outputs = ([TensorSpec.described(entry) for entry in described[side]] for side in described)
     fixed = fixed_inputs(inputs, source.dimensions, args.inputs)

@@ -181,7 +181,7 @@ def _stacked(module: torch.nn.Module, prefix: str = "") -> Iterator[tuple[str, t
 
 
 def _settings(layer: torch.nn.Module) -> Iterator[Any]:
-    """A layer's classes and plain attributes. They may decide on a branch that the run's sizes do not take."""
+    """A layer's classes and plain attributes. They may decide a branch that the run's sizes do not take."""
     for module in layer.modules():
         plain = ((name, value) for name, value in vars(module).items() if isinstance(value, _PLAIN))
         yield type(module), {name: value for name, value in plain if not _INDEX.fullmatch(name)}
