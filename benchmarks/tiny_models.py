@@ -24,8 +24,8 @@ _SIZES = {
     2: "num_key_value_heads num_experts_per_tok moe_k moe_topk top_k_experts num_global_key_value_heads",
     1: "n_group topk_group first_k_dense_replace n_shared_experts",
     0: "num_kv_shared_layers",
-    8: """head_dim d_kv dim_head v_head_dim kv_channels global_head_dim hidden_size_per_layer_input laurel_rank
-        attention_head_dim""",
+    8: """head_dim d_kv dim_head v_head_dim kv_channels global_head_dim hidden_size_per_layer_input
+        laurel_rank attention_head_dim""",
     16: "kv_lora_rank q_lora_rank",
     12: "sliding_window attention_chunk_size window_size",
     64: "max_position_embeddings n_positions max_seq_len n_ctx",

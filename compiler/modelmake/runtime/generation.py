@@ -30,7 +30,7 @@ def folder_of(model: Model) -> Path:
 def generate(model: Model, max_new_tokens: int | None, inputs: Values) -> Array:
     if not generates(model):
         raise UsageError(
-            f"{model.path.name} is no language model, with input_ids, logits and a cache by the usual names.\n"
+            f"{model.path.name} is no language model that takes input_ids and gives logits.\n"
             'Export it with a task such as "text-generation-with-past".'
         )
     if max_new_tokens is not None and (

@@ -14,7 +14,8 @@ def run(job: Job, args: PartArgs) -> Outputs:
     parts = split(graph.model)
     if args.name not in parts:
         raise StageError(
-            f'"{args.label}" has no part "{args.name}".{suggest(args.name, parts)}\nIt has: {", ".join(parts)}.'
+            f'"{args.label}" has no part "{args.name}".{suggest(args.name, parts)}\n'
+            f'It has: {", ".join(parts)}.'
         )
     if len(parts) == 1:
         return {"graph": args.graph}
