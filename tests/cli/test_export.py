@@ -78,6 +78,8 @@ def test_its_twin_writes_onnx(project):
             ["-m", "a/b", "--inputs-type", "int8"],
             "set inputs_dtype with --inputs_type, quantize with --quantize.",
         ),
+        (["-m", "a/b", "--task", "causal-lm-with-past"], 'Use task="text-generation", which has none'),
+        (["-m", "a/b", "--task", "seq2seq-lm"], "has a key-value cache"),
         (["-m", "a/b", "--task", "fill_mask"], 'Did you mean "fill-mask"?'),
     ],
 )

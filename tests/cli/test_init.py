@@ -32,7 +32,7 @@ def test_the_build_asks_for_inputs_that_cannot_be_known(project):
 )
 def test_the_rule_fits_the_model(project, model, listed):
     project.write('my "best" modèle.ONNX', "")
-    project.compile("init", model)
+    project.compile("init", model, HF_HUB_OFFLINE="1")
     assert project.compile("list").stdout.split()[:2] == listed
 
 
@@ -63,3 +63,10 @@ def test_a_file_with_a_byte_order_mark_is_added_to_in_its_encoding(project, enco
 def test_a_model_that_is_not_there_writes_nothing(project):
     assert "net.onnx does not exist" in project.compile("init", "net.onnx", status=2).stderr
     assert [path.name for path in project.root.iterdir()] == ["rules"]
+
+
+def test_an_adapters_folder_gets_the_task_of_its_base(project):
+    project.write("base/modules.json", "[]")
+    project.write("tuned/adapter_config.json", '{"base_model_name_or_path": "base"}')
+    assert project.compile("init", "tuned").stderr == ""
+    assert 'task="sentence-similarity"' in (project / "rules/tuned.py").read_text()

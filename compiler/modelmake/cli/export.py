@@ -34,8 +34,21 @@ _OLDER_TASKS = {
     "masked-lm": "fill-mask",
     "sequence-classification": "text-classification",
     "zero-shot-classification": "text-classification",
-    "sentence-similarity": "feature-extraction",
+    "causal-lm-with-past": "text-generation-with-past",
+    "sentence-transformers": "sentence-similarity",
+    # Optimum writes these without a cache. The decoder here takes an empty one, and gives the same logits.
+    **{
+        f"{spelling}{suffix}": "text2text-generation-with-past"
+        for spelling in ("text2text-generation", "seq2seq-lm", "summarization", "translation")
+        for suffix in ("", "-with-past")
+    },
+    **{
+        f"{spelling}{suffix}": "automatic-speech-recognition-with-past"
+        for spelling in ("automatic-speech-recognition", "speech2seq-lm")
+        for suffix in ("", "-with-past")
+    },
 }
+_GRAPHS = (".onnx", ".tflite")
 
 
 def _flag(name: str, keyword: str | None = None, **settings: Any) -> Callable[[Any], Any]:
@@ -114,7 +127,7 @@ def to_tflite(folder: Path, model: str, task: str, **keywords: Any) -> int:
     "onnx", "--model owner/name out", *map(_size, _SIZES), _flag("opset", type=int, help="[default: 20]")
 )
 def to_onnx(folder: Path, model: str, task: str, **keywords: Any) -> int:
-    """Write model.onnx, with its config and preprocessor files.
+    """Write model.onnx, or an encoder and its decoder, with the config and preprocessor files.
 
     Its dimensions stay dynamic, and are checked at several sizes, so the size flags change nothing.
     """
@@ -161,7 +174,7 @@ def _run(
                 return 1
             made = build.outputs.folder("model")
             # The model goes last, so that it is never there without its data.
-            names = sorted(files_under(made), key=lambda name: name.endswith((".onnx", ".tflite")))
+            names = sorted(files_under(made), key=lambda name: name.endswith(_GRAPHS))
             _remove_leftovers(folder / output, names)
             for name in names:
                 deliver(made / name, folder / output / name)
@@ -183,11 +196,15 @@ def _remove_leftovers(output: Path, names: Collection[str]) -> None:
         }
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return
-    for path in output.iterdir():
+    others = [suffix for suffix in _GRAPHS if not any(name.endswith(suffix) for name in names)]
+    for name in written.keys() - set(names):
+        path = output / name
         # The other command's model may share the folder.
-        is_left = path.name in written and path.name not in names and not path.name.startswith("model.")
-        if is_left and path.is_file() and hash_file(path) == written[path.name]:
+        is_left = path.resolve().is_relative_to(output.resolve()) and not any(s in name for s in others)
+        if is_left and path.is_file() and hash_file(path) == written[name]:
             path.unlink()
+            if "/" in name and not any(path.parent.iterdir()):
+                path.parent.rmdir()
 
 
 def _with_flags(message: str) -> str:

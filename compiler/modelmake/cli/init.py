@@ -1,5 +1,6 @@
 """`compile init`."""
 
+from functools import partial
 from pathlib import Path
 
 import click
@@ -12,7 +13,7 @@ from modelmake.workspace.scaffold import scaffold
 @click.argument("model", required=False)
 @click.pass_obj
 def command(folder: Path, model: str | None) -> None:
-    """Start a project here. MODEL is hf://owner/name, an .onnx file, or models/net.py:Net."""
-    for verb, name in scaffold(folder.resolve(), model):
+    """Start a project here. MODEL is hf://owner/name, a folder, an .onnx file, or models/net.py:Net."""
+    for verb, name in scaffold(folder.resolve(), model, partial(terminal.error, label="warning")):
         terminal.say(f"{verb} {name}")
     terminal.say("Next: compile build")

@@ -52,6 +52,17 @@ class HubSnapshotArgs(StageArgs):
     commit: Bundle
 
 
+class HubModelArgs(StageArgs):
+    """Downloads a model with the folders of its sentence-transformers modules, or all of that but weights."""
+
+    stage = "modelmake.stages.download.hub_model:run"
+    contract = 1
+
+    repository: str
+    commit: Bundle
+    with_weights: bool
+
+
 class HubCodePinArgs(StageArgs):
     """Resolves each repository that a model takes code from to a commit."""
 

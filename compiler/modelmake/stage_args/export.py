@@ -20,10 +20,12 @@ AUTO_CLASSES = {
     "text-generation-with-past": "AutoModelForCausalLM",
     "text2text-generation-with-past": "AutoModelForSeq2SeqLM",
     "automatic-speech-recognition-with-past": "AutoModelForSpeechSeq2Seq",
+    "sentence-similarity": "AutoModel",
 }
 """Each task of a transformers model, and the class that loads a model for it."""
 CACHED_TASKS = tuple(task for task in AUTO_CLASSES if task.endswith("-with-past"))
 """The tasks whose decoder takes and gives a key-value cache."""
+EMBEDDING_TASK = "sentence-similarity"
 
 
 class CheckpointArgs(StageArgs):
@@ -35,6 +37,23 @@ class CheckpointArgs(StageArgs):
     label: str
     key: str | None
     """The part of the checkpoint to read, from the keyword `weights_key`."""
+    trust_pickle: bool
+    of_encoder: bool = False
+    """Whether to look for the weights where a folder's modules.json says that its encoder is."""
+    after: Bundle | None = None
+    """The output of a check that must pass first."""
+
+
+class ModuleWeightsArgs(StageArgs):
+    """Adds the weights of a sentence-transformers model's later modules to its encoder's checkpoint."""
+
+    stage = "modelmake.stages.torch.pretrained.sentences.weights:run"
+
+    skeleton: Bundle
+    tensors: Bundle
+    modules: Bundle
+    """The modules' files of weights. Its data has each one's name, by the module's place."""
+    label: str
     trust_pickle: bool
 
 
@@ -50,6 +69,32 @@ class ArchitectureArgs(StageArgs):
     """What an adapter needs its base model to be like."""
     adapter_folder: Path | None = None
     """Its tokenizer and preprocessor files take the place of the model's."""
+    task: str | None = None
+    weights_folder: Path | Bundle | None = None
+    """The keyword `weights`. Its sentence-transformers modules take the place of the model's."""
+
+
+class TaskCheckArgs(StageArgs):
+    """Refuses a task with a cache, if the model's config shows that it cannot work."""
+
+    stage = "modelmake.stages.torch.pretrained.task_check:run"
+
+    architecture: Bundle
+    config: Mapping[str, Any] | None
+    task: str
+    trust_remote_code: bool
+    commit: Bundle | None
+    """It is given back unchanged, so that a download can wait for the check and keep its key."""
+
+
+class BestTaskArgs(StageArgs):
+    """Finds the task that keeps a model's trained head and its cache."""
+
+    stage = "modelmake.stages.torch.pretrained.best_task:run"
+
+    folders: Sequence[Bundle | Mapping[str, Path]]
+    """The small files of a model, or of an adapter and then of its base."""
+    label: str
 
 
 class SampleSignatureArgs(StageArgs):
@@ -114,6 +159,10 @@ class PretrainedSource(_Source):
     has_own_weights: bool = False
     """The checkpoint came with the architecture."""
     trust_remote_code: bool = False
+    has_own_call: bool = False
+    """The rule declares the inputs or the method."""
+    takes_cache: bool = True
+    """The format that it is exported to can hold a key-value cache."""
     checkpoint: Checkpoint
 
 

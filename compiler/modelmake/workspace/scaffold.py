@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from modelmake.core.base.errors import UsageError
+from modelmake.core.base.errors import ModelmakeError, UsageError
 from modelmake.core.base.paths import workspace_path
 from modelmake.core.base.text import file_text
-from modelmake.rules.inputs.download import file_name
+from modelmake.rules.inputs.download import file_name, is_repository
+from modelmake.workspace.best_task import best_task
 from modelmake.workspace.settings import find_settings, settings_table
 
 _DODO = "from modelmake.dodo import DOIT_CONFIG, task_targets  # noqa: F401\n"
@@ -25,6 +26,15 @@ from modelmake import export
 
 export("example", model="models/example.py:Example", inputs={"input": "float32[batch,4]"})
 """
+_RULES_WITH_TASK = """\
+from modelmake import export
+
+export(
+    {name},
+    model={model},
+    task={task},
+)
+"""
 _OWN_MODEL_RULES = """\
 from modelmake import export
 
@@ -38,10 +48,10 @@ export(
 """
 
 
-def scaffold(folder: Path, model: str | None) -> Iterator[tuple[str, str]]:
+def scaffold(folder: Path, model: str | None, warn: Callable[[str], None]) -> Iterator[tuple[str, str]]:
     """Write what is missing. Yields "wrote", "added to" or "kept", with each file's name."""
     if model is not None:
-        files = _rules_for(folder, model)
+        files = _rules_for(folder, model, warn)
     elif any((folder / "rules").glob("*.py")):
         files = {}
     else:
@@ -61,7 +71,7 @@ def scaffold(folder: Path, model: str | None) -> Iterator[tuple[str, str]]:
     yield (_append(ignore, lines) if lines else "kept"), ignore.name
 
 
-def _rules_for(folder: Path, model: str) -> dict[str, str]:
+def _rules_for(folder: Path, model: str, warn: Callable[[str], None]) -> dict[str, str]:
     """The name and the text of a rules file that builds this model."""
     is_remote = "://" in model
     place, _, attribute = (model, "", "") if is_remote or (folder / model).exists() else model.partition(":")
@@ -78,13 +88,28 @@ def _rules_for(folder: Path, model: str) -> dict[str, str]:
     stem = re.sub(r"\.(onnx|pt2?|pth|keras|h5)$", "", attribute.lower() or last, flags=re.IGNORECASE)
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", stem).strip("-_.") or "model"
     quoted = {"name": json.dumps(name), "model": json.dumps(model, ensure_ascii=False)}
+    file = f"rules/{re.sub('[.-]', '_', name.lower())}.py"
+    is_pretrained = is_repository(model) if is_remote else (folder / model).is_dir()
     if last.lower().endswith(".onnx") or model.startswith(("hf://operators/", "hf://models/")):
         rules = "from modelmake import onnx_file\n\nonnx_file({name}, {model})\n"
     elif attribute or last.lower().endswith((".pt", ".pth")):
         rules = _OWN_MODEL_RULES
+    elif is_pretrained and not (folder / file).exists() and (task := _task(folder, model, file, warn)):
+        rules, quoted["task"] = _RULES_WITH_TASK, json.dumps(task)
     else:
         rules = "from modelmake import export\n\nexport({name}, model={model})\n"
-    return {f"rules/{re.sub('[.-]', '_', name.lower())}.py": rules.format(**quoted)}
+    return {file: rules.format(**quoted)}
+
+
+def _task(folder: Path, model: str, file: str, warn: Callable[[str], None]) -> str | None:
+    try:
+        return best_task(folder, model)
+    except ModelmakeError as error:
+        warn(
+            f"{file} has no task=, since the model could not be read: {str(error).splitlines()[0]}\n"
+            "The build will warn if it needs one."
+        )
+        return None
 
 
 def _text(path: Path) -> str:

@@ -23,12 +23,17 @@ from modelmake.workspace.targets import Targets
 
 @contextmanager
 def standalone_build(
-    folder: Path, declare: Callable[[], Target], options: BuildOptions, listener: Listener
+    folder: Path,
+    declare: Callable[[], Target],
+    options: BuildOptions,
+    listener: Listener,
+    *,
+    keeps_logs: bool = True,
 ) -> Iterator[Build]:
     """A build of the target that `declare` returns, whose paths are relative to `folder`.
 
     It uses the store and the remote cache as any other build does. Its outputs and logs are in a temporary
-    folder, which stays only if a target failed.
+    folder, which stays only if a target failed and `keeps_logs` is set.
     """
     base_path()  # A relative PYTHONPATH is settled now, before stages run in another folder.
     root, targets = folder.resolve(), Targets(Projects(folder))
@@ -50,7 +55,7 @@ def standalone_build(
     finally:
         failed = any(result.error for result in build.result().targets.values())
         build.close()
-        if not failed:
+        if not (failed and keeps_logs):
             shutil.rmtree(temporary)
 
 

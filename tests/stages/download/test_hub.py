@@ -11,9 +11,9 @@ import pytest
 from huggingface_hub import constants, hf_hub_download, scan_cache_dir
 
 from modelmake.core.base.errors import StageError
-from modelmake.stage_args.download import HubFileArgs, HubPinArgs, HubSnapshotArgs
+from modelmake.stage_args.download import HubFileArgs, HubModelArgs, HubPinArgs, HubSnapshotArgs
 from modelmake.stages import hub_client
-from modelmake.stages.download import hub
+from modelmake.stages.download import hub, hub_model
 from modelmake.stages.download.hub_cache import is_intact
 from tests import servers
 from tests.stages.download.server import serving
@@ -77,6 +77,18 @@ def test_offline_a_file_comes_from_the_hub_cache(job, server, monkeypatch):
     with pytest.raises(StageError, match="HF_HUB_OFFLINE is set"):
         fetch(job, "v.bin", pinned=commit)
     assert not server.requests
+
+
+def test_a_model_comes_with_the_folders_of_its_modules(job, server):
+    paths = {"0_Transformer": "Transformer", "1_Dense": "Dense", "2_Normalize": "Normalize"}
+    modules = [{"type": f"sentence_transformers.models.{kind}", "path": path} for path, kind in paths.items()]
+    small = ["0_Transformer/config.json", "0_Transformer/vocab.txt", "1_Dense/config.json", "modules.json"]
+    weights = ["0_Transformer/pytorch_model.bin", "1_Dense/model.safetensors"]
+    names = [*small, *weights, "1_Dense/pytorch_model.bin", "onnx/config.json"]
+    server.commit("acme/net", dict.fromkeys(names, json.dumps(modules).encode()))
+    for with_weights, wanted in ((False, small), (True, small + weights)):
+        args = HubModelArgs(repository="acme/net", commit=pin(job), with_weights=with_weights)
+        assert set(hub_model.run(job, args)["files"].files) == set(wanted)
 
 
 def test_a_snapshot_has_one_set_of_weights(job, server):

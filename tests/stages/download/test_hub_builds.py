@@ -169,3 +169,25 @@ def test_code_from_another_repository_is_pinned(project, server, hub):
     assert offset(project) == [[2, 2]]
     shutil.rmtree(hub["HF_HOME"])
     assert project.compile_json("--verify", "off", **hub).ran() == []
+
+
+def test_another_kind_of_cache_is_refused_before_the_weights_are_downloaded(project, server, hub):
+    config = json.dumps({"model_type": "rwkv", "architectures": ["RwkvForCausalLM"]}).encode()
+    server.commit("acme/net", {"config.json": config, "model.safetensors": b"weights"})
+    project.rules('export("net", model="hf://acme/net", task="text-generation-with-past")')
+    assert "RwkvForCausalLM (rwkv) cannot be" in project.compile("build", status=1, **hub).stderr
+    assert {path.rpartition("/")[2] for path, _ in server.requests if "/resolve/" in path} == {"config.json"}
+
+
+def test_init_reads_the_task_from_the_hub_without_the_weights(project, server, hub):
+    modules = json.dumps([{"type": "sentence_transformers.models.Transformer", "path": ""}]).encode()
+    server.commit(
+        "acme/net", {"config.json": b"{}", "modules.json": modules, "model.safetensors": b"weights"}
+    )
+    project.compile("init", "hf://acme/net", **hub)
+    assert 'task="sentence-similarity"' in (project / "rules/net.py").read_text()
+    assert not [path for path, _ in server.requests if path.endswith(".safetensors")]
+
+    said = project.compile("init", "hf://acme/other", **hub).stderr
+    assert "rules/other.py has no task=" in said and "hf://acme/other was not found" in said
+    assert 'export("other", model="hf://acme/other")' in (project / "rules/other.py").read_text()

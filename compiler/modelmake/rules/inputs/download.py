@@ -9,11 +9,12 @@ from modelmake.core.graph.action import Action, Extracted, Label, Output, Pin
 from modelmake.core.settings import code_pins
 from modelmake.rules.base import preload
 from modelmake.rules.base.rule import Rule
-from modelmake.rules.inputs.hub_location import parse_hub
+from modelmake.rules.inputs.hub_location import HubLocation, parse_hub
 from modelmake.stage_args.download import (
     HubCodeArgs,
     HubCodePinArgs,
     HubFileArgs,
+    HubModelArgs,
     HubPinArgs,
     HubSnapshotArgs,
     WebFileArgs,
@@ -42,16 +43,26 @@ def download(
     )
 
 
-def hub_snapshot(rule: Rule, location: str) -> Output:
+def hub_snapshot(rule: Rule, location: str, commit: Output | None = None) -> Output:
     """Declare the download of a model's config, tokenizer, preprocessor, code and PyTorch weights."""
-    found = parse_hub(location)
-    if not found or found.path:
-        raise rule.error(
-            f'a model on the hub is "hf://owner/name" or "hf://owner/name@revision", not "{location}".'
-        )
-    commit = hub_commit(rule, found.repository, found.revision)
-    args = HubSnapshotArgs(repository=found.repository, commit=commit.arg)
+    commit = commit or model_commit(rule, location)
+    args = HubSnapshotArgs(repository=_model(rule, location).repository, commit=commit.arg)
     return rule.action("download", args, preload=preload.ONNX)["files"]
+
+
+def hub_model(rule: Rule, location: str, *, with_weights: bool) -> Output:
+    """Declare the download of a model with its sentence-transformers modules, or of all that but weights."""
+    commit = model_commit(rule, location)
+    args = HubModelArgs(
+        repository=_model(rule, location).repository, commit=commit.arg, with_weights=with_weights
+    )
+    return rule.action("download", args, preload=preload.ONNX)["files"]
+
+
+def model_commit(rule: Rule, location: str) -> Output:
+    """Declare the action that resolves the location of a model on the hub to its pinned commit."""
+    found = _model(rule, location)
+    return hub_commit(rule, found.repository, found.revision)
 
 
 def hub_commit(rule: Rule, repository: str, revision: str | None) -> Output:
@@ -90,6 +101,15 @@ def file_name(location: str) -> str:
 
         location = unquote(re.sub(r"^[^/]*//[^/?#]*|[?#].*", "", location))
     return location.rpartition("/")[2]
+
+
+def _model(rule: Rule, location: str) -> HubLocation:
+    found = parse_hub(location)
+    if not found or found.path:
+        raise rule.error(
+            f'a model on the hub is "hf://owner/name" or "hf://owner/name@revision", not "{location}".'
+        )
+    return found
 
 
 def _hub_file(rule: Rule, keyword: str, location: str, is_onnx: bool) -> Extracted:

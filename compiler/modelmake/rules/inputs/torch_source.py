@@ -3,19 +3,40 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from modelmake.core.graph.action import Action, Config, Consulted, Extracted, File, Label, Memory, Output
+from modelmake.core.graph.action import (
+    Action,
+    Config,
+    Consulted,
+    Extracted,
+    File,
+    Label,
+    Memory,
+    Output,
+    optional_arg,
+)
+from modelmake.core.store.bundle import Bundle
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import LoraAdapter, TorchModel
 from modelmake.rules.base.rule import Data, Rule, TargetFile
 from modelmake.rules.inputs.adapter import base_of
 from modelmake.rules.inputs.data import data_input, data_label, warn_if_from_step
-from modelmake.rules.inputs.download import hub_snapshot, is_remote, is_repository, with_remote_code
+from modelmake.rules.inputs.download import (
+    hub_model,
+    hub_snapshot,
+    is_remote,
+    is_repository,
+    model_commit,
+    with_remote_code,
+)
 from modelmake.stage_args.adapter import ReadAdapterArgs
 from modelmake.stage_args.config_file import ConfigFile
 from modelmake.stage_args.export import (
     AUTO_CLASSES,
+    CACHED_TASKS,
+    EMBEDDING_TASK,
     Adapter,
     ArchitectureArgs,
     Call,
@@ -23,7 +44,9 @@ from modelmake.stage_args.export import (
     CheckpointArgs,
     CodeSource,
     FileSource,
+    ModuleWeightsArgs,
     PretrainedSource,
+    TaskCheckArgs,
 )
 
 FLOATS = ("float32", "float16", "bfloat16", "float64")
@@ -86,6 +109,8 @@ class TorchSource:
         assert model is not None
         if self.task and kind != "pretrained":
             raise rule.error("task is for a model from the hub or a save_pretrained folder. Leave it out.")
+        if self.task == EMBEDDING_TASK and call.method != "forward":
+            raise rule.error(f'task="{self.task}" calls the model\'s forward. Leave method out.')
         if self.config and kind == "file":
             raise rule.error("a saved program is made already, so config has no effect. Leave it out.")
         if kind == "file":
@@ -115,10 +140,12 @@ class TorchSource:
         rule = self.rule
         rule.require("peft", "peft")
         folder, label = self._checkpoint_input("adapter", data), data_label(rule, "adapter", data)
-        reading, tensors = self._read(folder, label, None)
+        reading = self._read(folder, label, None)
         args = ReadAdapterArgs(folder=folder.arg, skeleton=reading["skeleton"].arg, label=Label(label).arg)
         action = rule.action("architecture", args, preload=preload.NUMPY, inspects=True)
-        return LoraAdapter(label, folder, tensors, action["config"], action["changes"], action["base"])
+        return LoraAdapter(
+            label, folder, _tensors(reading, label), action["config"], action["changes"], action["base"]
+        )
 
     def _from_code(self, model: Data, call: Call) -> TorchModel:
         code = self.rule.code("model", os.fspath(model) if isinstance(model, os.PathLike) else model)
@@ -141,44 +168,85 @@ class TorchSource:
     def _pretrained(self, model: Data, call: Call, adapter: LoraAdapter | None) -> TorchModel:
         rule = self.rule
         rule.require("hf", "transformers")
-        folder, label = self._checkpoint_input("model", model), data_label(rule, "model", model)
-        warn_if_from_step(rule, folder)
-        args = ArchitectureArgs(
-            folder=folder.output.arg if isinstance(folder, Extracted) and not folder.member else folder.arg,
-            label=Label(label).arg,
-            trust_remote_code=self.trust_remote_code,
-        )
-        if adapter:
-            args = args.replace(adapter=adapter.base.arg, adapter_folder=adapter.folder.arg)
-        action = rule.action("architecture", args, preload=preload.NUMPY, inspects=True)
-        architecture = (
-            with_remote_code(rule, action, label) if self.trust_remote_code else action["architecture"]
-        )
-        if self.weights is None:
-            checkpoint, tensors = self._checkpoint(folder, label)
+        label, is_cached = data_label(rule, "model", model), self.task in CACHED_TASKS
+        folder: File | Extracted
+        if is_cached and is_remote(model):
+            folder = Extracted(hub_model(rule, model, with_weights=False))
         else:
-            checkpoint, tensors = self._weights(self.weights)
+            folder = self._checkpoint_input("model", model)
+        warn_if_from_step(rule, folder)
+        keyword, weights = ("model", model) if self.weights is None else ("weights", self.weights)
+        # The weights of a task with a cache wait until the config has shown that it can work.
+        waiting = weights if is_cached and is_remote(weights) and is_repository(weights) else None
+        path = None if self.weights is None or waiting else self._checkpoint_input(keyword, weights)
+        sorting = self._sort(folder, label, adapter, path)
+        architecture = (
+            with_remote_code(rule, sorting, label) if self.trust_remote_code else sorting["architecture"]
+        )
+        config, passed = self._config(), None
+        if waiting:
+            check = self._check_task(architecture, config, model_commit(rule, waiting))
+            path = Extracted(hub_snapshot(rule, waiting, check["commit"]))
+        elif is_cached:
+            passed = self._check_task(architecture, config, None)["passed"]
+        checkpoint, tensors = self._checkpoint(
+            path or folder,
+            data_label(rule, keyword, weights),
+            after=passed,
+            modules=sorting["modules"] if self.task == EMBEDDING_TASK else None,
+        )
         source = PretrainedSource(
             architecture=architecture.arg,
-            config=self._config(),
+            config=config,
             dtype=self.dtype,
             task=_TASK_SYNONYMS.get(self.task or "", self.task),
             has_own_weights=self.weights is None,
+            has_own_call=call.inputs is not None or call.method != "forward",
             trust_remote_code=self.trust_remote_code,
             checkpoint=checkpoint,
         )
-        return TorchModel(source, call, _TRANSFORMERS, companions={"": action["companions"]}, tensors=tensors)
+        return TorchModel(source, call, _TRANSFORMERS, companions={"": sorting["published"]}, tensors=tensors)
+
+    def _sort(
+        self,
+        folder: File | Extracted,
+        label: str,
+        adapter: LoraAdapter | None,
+        weights: File | Extracted | None,
+    ) -> Action:
+        """Declare the action that sorts a model's files."""
+        args = ArchitectureArgs(
+            folder=_without_copy(folder),
+            label=Label(label).arg,
+            trust_remote_code=self.trust_remote_code,
+            task=self.task,
+        )
+        if adapter:
+            args = args.replace(adapter=adapter.base.arg, adapter_folder=adapter.folder.arg)
+        if weights and self.task == EMBEDDING_TASK:
+            args = args.replace(weights_folder=_without_copy(weights))
+        return self.rule.action("architecture", args, preload=preload.NUMPY, inspects=True)
+
+    def _check_task(
+        self, architecture: Output, config: Mapping[str, Any] | None, commit: Output | None
+    ) -> Action:
+        assert self.task
+        args = TaskCheckArgs(
+            architecture=architecture.arg,
+            config=config,
+            task=self.task,
+            trust_remote_code=self.trust_remote_code,
+            commit=optional_arg(commit),
+        )
+        return self.rule.action("architecture", args, preload=_TRANSFORMERS, memory=Memory(400 << 20))
 
     def _given_weights(self) -> tuple[Checkpoint, Output] | tuple[None, None]:
         if self.weights is not None:
-            return self._weights(self.weights)
+            path = self._checkpoint_input("weights", self.weights)
+            return self._checkpoint(path, data_label(self.rule, "weights", self.weights))
         if self.weights_key is not None:
             raise self.rule.error("weights_key chooses a part of weights, which is not given.")
         return None, None
-
-    def _weights(self, weights: Data) -> tuple[Checkpoint, Output]:
-        path = self._checkpoint_input("weights", weights)
-        return self._checkpoint(path, data_label(self.rule, "weights", weights))
 
     def _kind(self) -> str:
         model = self.model
@@ -215,30 +283,68 @@ class TorchSource:
 
     def _checkpoint_input(self, keyword: str, data: Data) -> File | Extracted:
         if is_remote(data) and is_repository(data):
+            if self.task == EMBEDDING_TASK:
+                return Extracted(hub_model(self.rule, data, with_weights=True))
             return Extracted(hub_snapshot(self.rule, data))
         return data_input(self.rule, keyword, data)
 
-    def _read(self, path: File | Extracted, label: str, key: str | None) -> tuple[Action, Output]:
-        """Declare the action that reads a checkpoint. Returns it, and its tensors."""
-        args = CheckpointArgs(path=path.arg, label=Label(label).arg, key=key, trust_pickle=self.trust_pickle)
-        action = self.rule.action(
+    def _read(
+        self, path: File | Extracted, label: str, key: str | None, after: Output | None = None
+    ) -> Action:
+        """Declare the action that reads a checkpoint."""
+        args = CheckpointArgs(
+            path=path.arg,
+            label=Label(label).arg,
+            key=key,
+            trust_pickle=self.trust_pickle,
+            of_encoder=self.task == EMBEDDING_TASK,
+            after=optional_arg(after),
+        )
+        return self.rule.action(
             "checkpoint",
             args,
             preload=preload.NUMPY,
             memory=Memory(150 << 20),
             inspects=not self.trust_pickle,
         )
-        return action, Output(action, "tensors", label=label, unit="tensors")
 
-    def _checkpoint(self, path: File | Extracted, label: str) -> tuple[Checkpoint, Output]:
-        """The model's checkpoint as stages take it, and its tensors."""
-        action, tensors = self._read(path, label, self.weights_key)
+    def _checkpoint(
+        self,
+        path: File | Extracted,
+        label: str,
+        *,
+        after: Output | None = None,
+        modules: Output | None = None,
+    ) -> tuple[Checkpoint, Output]:
+        """The model's checkpoint as stages take it, and its tensors. Those of `modules` are added to it."""
+        action = reading = self._read(path, label, self.weights_key, after)
+        if modules:
+            args = ModuleWeightsArgs(
+                skeleton=reading["skeleton"].arg,
+                tensors=_tensors(reading, label).arg,
+                modules=modules.arg,
+                label=Label(label).arg,
+                trust_pickle=self.trust_pickle,
+            )
+            action = self.rule.action(
+                "checkpoint", args, preload=preload.NUMPY, inspects=not self.trust_pickle
+            )
+        tensors = _tensors(action, label)
         checkpoint = Checkpoint(
             skeleton=Output(action, "skeleton", label=f"the names, shapes or dtypes in {label}").arg,
             tensors=Consulted(tensors).arg,
-            versions=Consulted(action["versions"]).arg,
+            versions=Consulted(reading["versions"]).arg,
             label=Label(label).arg,
             strict=self.strict,
             is_chosen=self.weights_key is not None,
         )
         return checkpoint, tensors
+
+
+def _tensors(reading: Action, label: str) -> Output:
+    return Output(reading, "tensors", label=label, unit="tensors")
+
+
+def _without_copy(folder: File | Extracted) -> Path | Bundle:
+    """A folder as a stage takes it. A whole output stays in the store."""
+    return folder.output.arg if isinstance(folder, Extracted) and not folder.member else folder.arg

@@ -14,7 +14,7 @@ from modelmake.stages.download.hub_repository import Repository
 from modelmake.stages.torch.checkpoint import USUAL_NAMES
 from modelmake.stages.torch.pretrained.files import CONFIG
 
-_COMPANION = re.compile(r"(?!.*\.index\.json$)[^/]*\.(json|txt|model|spm|tiktoken|jinja|py|codes|bpe|vocab)")
+COMPANION = re.compile(r"(?!.*\.index\.json$)[^/]*\.(json|txt|model|spm|tiktoken|jinja|py|codes|bpe|vocab)")
 
 
 def pin(job: Job, args: HubPinArgs) -> Outputs:
@@ -38,17 +38,22 @@ def file(job: Job, args: HubFileArgs) -> Outputs:
 def snapshot(job: Job, args: HubSnapshotArgs) -> Outputs:
     """Download the files that `from_pretrained` needs, with one set of weights."""
     source, commit = Repository(job, args.repository), args.commit.data["pin"]
-    weights = _weights(source, commit)
-    names = {weights, *source.files(commit, _COMPANION), *source.listing(commit).keys() & {CONFIG}}
-    if weights.endswith(".index.json"):
-        names.update(shards(source.fetch(commit, weights), f"{source.label}/{weights}"))
+    names = {
+        *weight_files(source, commit),
+        *source.files(commit, COMPANION),
+        *source.listing(commit).keys() & {CONFIG},
+    }
     return {"files": Bundle({name: job.store.put_file(source.fetch(commit, name)) for name in sorted(names)})}
 
 
-def _weights(source: Repository, commit: str) -> str:
+def weight_files(source: Repository, commit: str, folder: str = "") -> list[str]:
+    """One set of the weights in a folder of the repository: a file, or an index and its shards."""
     listing = source.listing(commit)
-    if weights := next((name for name in USUAL_NAMES if name in listing), None):
-        return weights
+    if weights := next((folder + name for name in USUAL_NAMES if folder + name in listing), None):
+        if not weights.endswith(".index.json"):
+            return [weights]
+        index = source.fetch(commit, weights)
+        return [weights, *(folder + name for name in shards(index, f"{source.label}/{weights}"))]
     if constants.HF_HUB_OFFLINE:
         raise source.offline_error()
     models = [name for name in listing if name.endswith(".onnx")]

@@ -5,6 +5,7 @@ each entry of the state dict, encoded with its tensors' dtypes and shapes but no
 """
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,17 +18,30 @@ from modelmake.stages.torch.checkpoint import formats, twin_member
 from modelmake.stages.torch.checkpoint.contents import weights_in
 from modelmake.stages.torch.checkpoint.tensor import LazyTensor, Unreadable, truncated
 from modelmake.stages.torch.messages import listed
+from modelmake.stages.torch.pretrained.sentences.layout import MODULES, listed_modules
 
 _INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 
 
 def run(job: Job, args: CheckpointArgs) -> Outputs:
-    label = args.label
+    path = args.path
+    if args.of_encoder and (path / MODULES).is_file():
+        path /= listed_modules((path / MODULES).read_bytes(), args.label)[0].folder
+    return read_checkpoint(job, path, args.label, args.trust_pickle, key=args.key)
+
+
+def read_checkpoint(
+    job: Job, path: Path, label: str, trust_pickle: bool, *, key: str | None = None, prefix: str = ""
+) -> Outputs:
+    """The stage's outputs for the part `key` of a checkpoint, with `prefix` before each name."""
     tensors: dict[str, LazyTensor] = {}
     with_nan: dict[str, None] = {}
     try:
-        contents = weights_in(formats.read(job, args.path, label, args.trust_pickle), args.key, label)
-        skeleton = {name: _encode(contents.entries[name], name, tensors) for name in sorted(contents.entries)}
+        contents = weights_in(formats.read(job, path, label, trust_pickle), key, label)
+        skeleton = {
+            prefix + name: _encode(contents.entries[name], prefix + name, tensors)
+            for name in sorted(contents.entries)
+        }
         versions = _encode(contents.versions, "_metadata", {})
         files = {name: job.store.put_chunks(_checked(name, t, with_nan)) for name, t in tensors.items()}
     except Unreadable as error:

@@ -6,17 +6,26 @@ Two fine-tunes of one architecture give the same `architecture`, so the second i
 import json
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.stage_args.export import AUTO_CLASSES, ArchitectureArgs
+from modelmake.stage_args.export import AUTO_CLASSES, EMBEDDING_TASK, ArchitectureArgs
 from modelmake.stages.torch.adapter import ADAPTER_CONFIG
 from modelmake.stages.torch.pretrained import auto_map
+from modelmake.stages.torch.pretrained.folder import Folder, json_object
+from modelmake.stages.torch.pretrained.sentences.layout import MODULES
+from modelmake.stages.torch.pretrained.sentences.pipeline import (
+    Pipeline,
+    embeds_sentences,
+    encoder_folder,
+    read_pipeline,
+)
+from modelmake.stages.torch.pretrained.sentences.tokenizer import as_encode_uses
 
 CONFIG = "config.json"
+_PROCESSOR = "preprocessor_config.json"
 
 _COMPANIONS = re.compile(
     r"((generation|preprocessor|processor|tokenizer)_)?config\.json|tokenizer.*|vocab.*|merges\.txt|bpe\.codes"
@@ -29,52 +38,102 @@ _PROVENANCE = re.compile(
 
 
 def run(job: Job, args: ArchitectureArgs) -> Outputs:
-    files, label = _files(job, args.folder), args.label
-    if CONFIG not in files and ADAPTER_CONFIG in files:
-        base = _parsed(job, files, ADAPTER_CONFIG, label).get("base_model_name_or_path")
+    """`companions` are the files that prepare a model's inputs, and `published` all that go beside it."""
+    label, is_embedding = args.label, args.task == EMBEDDING_TASK
+    own = Folder(job.store, args.folder, label)
+    others = [
+        Folder(job.store, place, keyword)
+        for keyword, place in (("adapter", args.adapter_folder), ("weights", args.weights_folder))
+        if place is not None
+    ]
+    folder = encoder_folder(own) if is_embedding else own
+    _require_config(folder, is_embedding)
+    files = _companions(folder)
+    if args.adapter_folder:
+        files |= {name: file for name, file in _companions(others[0]).items() if name != CONFIG}
+    config = folder.parsed(CONFIG)
+    # The modules were trained with the weights, so they come from the same place.
+    trained = next((each for each in others if MODULES in each.names), own)
+    pipeline = read_pipeline(trained, config) if is_embedding else Pipeline([])
+    if args.task is None:
+        _warn_of_dropped_head(job, trained, config)
+    needs = _adapter_needs(config, args.adapter.data) if args.adapter else {}
+    if args.task:
+        needs.pop("task", None)
+    fitted = (_for_adapter(config, args.adapter.data) if args.adapter else config) | pipeline.config
+    if fitted != config:
+        config, files[CONFIG] = fitted, job.store.put(json.dumps(fitted, indent=2).encode())
+    if is_embedding:
+        needs["modules"] = pipeline.modules
+        files |= as_encode_uses(job, files, pipeline, config, label) | pipeline.settings
+    for warning in pipeline.warnings:
+        job.warn(warning)
+    code = {
+        name: folder.stored(name) for name in folder.names if name.endswith(".py") and args.trust_remote_code
+    }
+    repositories = auto_map.repositories(config) if args.trust_remote_code else []
+    if not (code or repositories):
+        config = _essential(config)
+    image_size = (
+        _image_size(json_object(job.store.read(files[_PROCESSOR]), f"{label}/{_PROCESSOR}"))
+        if _PROCESSOR in files
+        else None
+    )
+    if args.task == "image-classification" and is_timm_classifier(config):
+        image_size = config["pretrained_cfg"].get("input_size", [])[1:] or image_size
+    stored = job.store.put(json.dumps(config, sort_keys=True).encode())
+    weights = dict(pipeline.weights.values())
+    return {
+        "architecture": Bundle({CONFIG: stored, **code}, {"image_size": image_size, **needs}),
+        "repositories": Bundle(data={"names": repositories}),
+        "companions": Bundle(files),
+        "published": Bundle(files | weights),
+        "modules": Bundle(weights, {str(index): name for index, (name, _) in pipeline.weights.items()}),
+    }
+
+
+def is_timm_classifier(config: Mapping[str, Any]) -> bool:
+    """Whether a config is of a timm model with a classifier, which transformers leaves out by default."""
+    return "pretrained_cfg" in config and bool(config.get("num_classes")) and not config.get("architectures")
+
+
+def _require_config(folder: Folder, is_embedding: bool) -> None:
+    label = folder.label
+    if CONFIG not in folder.names and ADAPTER_CONFIG in folder.names:
+        base = folder.parsed(ADAPTER_CONFIG).get("base_model_name_or_path")
         raise StageError(f'{label} is an adapter of "{base}".\nGive that as model=, and this as adapter=.')
-    if CONFIG not in files:
+    if (
+        MODULES in folder.names
+        and not is_embedding
+        and not folder.parsed(CONFIG).keys() & {"model_type", "auto_map"}
+    ):
+        raise StageError(
+            f"{label} is a sentence-transformers model whose encoder is not beside its {MODULES}.\n"
+            f'Give task="{EMBEDDING_TASK}", or the folder of its encoder.'
+        )
+    if CONFIG not in folder.names:
         raise StageError(
             f"{label} has no {CONFIG}, so it is not a transformers model.\n"
             'Write the folder with save_pretrained, or name the class: model="file.py:Name".'
         )
-    if args.adapter_folder:
-        own = _files(job, args.adapter_folder)
-        files |= {name: own[name] for name in own if _COMPANIONS.fullmatch(name) and name != CONFIG}
-    config = _parsed(job, files, CONFIG, label)
-    needs = _adapter_needs(config, args.adapter.data) if args.adapter else {}
-    if args.adapter and (fitted := _for_adapter(config, args.adapter.data)) != config:
-        config, files[CONFIG] = fitted, job.store.put(json.dumps(fitted, indent=2).encode())
-    code = {name: file for name, file in files.items() if name.endswith(".py") and args.trust_remote_code}
-    repositories = auto_map.repositories(config) if args.trust_remote_code else []
-    if not (code or repositories):
-        config = _essential(config)
-    processor = _parsed(job, files, "preprocessor_config.json", label)
-    stored = job.store.put(json.dumps(config, sort_keys=True).encode())
-    return {
-        "architecture": Bundle({CONFIG: stored, **code}, {"image_size": _image_size(processor), **needs}),
-        "repositories": Bundle(data={"names": repositories}),
-        "companions": Bundle({name: file for name, file in files.items() if _COMPANIONS.fullmatch(name)}),
-    }
 
 
-def _files(job: Job, folder: Path | Bundle) -> dict[str, StoredFile]:
-    if isinstance(folder, Bundle):
-        return {name: file for name, file in sorted(folder.files.items()) if "/" not in name}
-    paths = sorted(folder.iterdir()) if folder.is_dir() else []
-    wanted = (
-        path
-        for path in paths
-        if _COMPANIONS.fullmatch(path.name) or path.suffix == ".py" or path.name == ADAPTER_CONFIG
-    )
-    return {path.name: job.store.put_file(path) for path in wanted if path.is_file()}
+def _companions(folder: Folder) -> dict[str, StoredFile]:
+    return {name: folder.stored(name) for name in folder.names if _COMPANIONS.fullmatch(name)}
 
 
-def _parsed(job: Job, files: dict[str, StoredFile], name: str, label: str) -> dict[str, Any]:
-    try:
-        return dict(json.loads(job.store.read(files[name]))) if name in files else {}
-    except (ValueError, TypeError) as error:
-        raise StageError(f"{label}/{name} is not a JSON object: {error}.\nSave the model again.") from error
+def _warn_of_dropped_head(job: Job, folder: Folder, config: Mapping[str, Any]) -> None:
+    """Warn of a head that only the files show. A warning from here costs no trace."""
+    if embeds_sentences(folder):
+        job.warn(
+            "the model's pooling is left out, so no output is its sentence embedding: "
+            f'give task="{EMBEDDING_TASK}", or task="feature-extraction" to keep this graph'
+        )
+    elif is_timm_classifier(config):
+        job.warn(
+            "the model's classifier is left out: "
+            'give task="image-classification", or task="feature-extraction" to keep this graph'
+        )
 
 
 def _for_adapter(config: dict[str, Any], adapter: Mapping[str, Any]) -> dict[str, Any]:

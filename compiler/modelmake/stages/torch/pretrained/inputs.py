@@ -3,10 +3,13 @@
 import inspect
 from typing import Any
 
+from modelmake.stages.torch.pretrained.sentences.layout import HEAD
 from modelmake.stages.torch.signature import Dynamic, Input, Signature
 
 
 def signature_of(model: Any) -> Signature | None:
+    if hasattr(model, HEAD):
+        return _of_text_model(model)
     if model.config.is_encoder_decoder and not type(model).__name__.endswith(
         ("Classification", "EncoderModel")
     ):

@@ -1,21 +1,23 @@
-"""Picks the class of a transformers model, and loads it with `from_pretrained`."""
+"""Loads a transformers model with `from_pretrained`, and checks that its checkpoint fits."""
 
 import re
 from collections.abc import Collection
-from pathlib import Path
+from contextlib import suppress
+from copy import copy
 from typing import Any
 
 import torch
 import transformers
-import transformers.modeling_utils  # `transformers` is lazy. A fork server loads these once for all workers.
-import transformers.models.auto.modeling_auto
-from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
-from modelmake.core.base.errors import StageError, suggest
+from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
-from modelmake.stage_args.export import AUTO_CLASSES, Checkpoint, PretrainedSource
+from modelmake.stage_args.export import CACHED_TASKS, EMBEDDING_TASK, Checkpoint, PretrainedSource
 from modelmake.stages import torch_private
 from modelmake.stages.torch.messages import listed
+from modelmake.stages.torch.pretrained.classes import Architecture
+from modelmake.stages.torch.pretrained.sentences import head
+from modelmake.stages.torch.pretrained.sentences.layout import HEAD
 from modelmake.stages.torch.state_dict import misfit, prefix_for, read_state, require_a_fit
 from modelmake.stages.torch.tensors import torch_dtype
 from modelmake.stages.torch.weight_tracker import WeightTracker, watched
@@ -30,15 +32,15 @@ def load_pretrained(
     job: Job, source: PretrainedSource, tracker: WeightTracker | None
 ) -> tuple[torch.nn.Module, list[str]]:
     """The model, and the names of its weights that the checkpoint lacks."""
-    checkpoint, needs = source.checkpoint, source.architecture.data
+    needs = source.architecture.data
+    entries = source.checkpoint.skeleton.data
+    own = {name: entry for name, entry in entries.items() if not name.startswith(f"{HEAD}.")}
+    checkpoint = source.checkpoint.replace(skeleton=Bundle(data=own))
     source = source.replace(task=source.task or needs.get("task"))
     supplied = set(needs.get("supplied", ()))
     transformers.utils.logging.disable_progress_bar()
-    # transformers imports a model's own code from a copy. In its usual cache, that would be a hidden input.
-    transformers.dynamic_module_utils.HF_MODULES_CACHE = str(job.scratch / "modules")
-    folder = job.scratch / "architecture"
-    job.store.extract(source.architecture.files, folder)
-    config = _config(folder, source)
+    architecture = Architecture(job, source.architecture, source.config, source.trust_remote_code)
+    config = architecture.config
     config.example_image_size = source.architecture.data["image_size"]
 
     def load(kind: Any) -> tuple[Any, dict[str, Any]]:
@@ -57,6 +59,7 @@ def load_pretrained(
         # An adapter's own tensors take the place of these.
         report["missing_keys"] = set(report["missing_keys"]) - supplied
         report["mismatched_keys"] = [entry for entry in report["mismatched_keys"] if entry[0] not in supplied]
+        report["passed_over"] = [name for name in own if not name.startswith(prefix)]
         _drop_untrained_pooler(model, report)
         # transformers skips entries without naming them. None was lost if each weight has its origin.
         weights = model.state_dict(keep_vars=True)
@@ -65,61 +68,73 @@ def load_pretrained(
             tracker.pass_over(state)
         return model, report
 
-    model, report = load(_class(config, source.task, folder, source.trust_remote_code))
+    if source.task:
+        kind = architecture.class_for(source.task)
+    else:
+        kind = architecture.default_class(may_generate=not source.has_own_call)
+        if (
+            not (source.takes_cache or source.has_own_call)
+            and config.is_encoder_decoder
+            and architecture.cached_task(kind)
+        ):
+            raise StageError(
+                f"{kind.__name__} is an encoder-decoder, and this format cannot hold its cache.\n"
+                "Keep it in ONNX, or declare the inputs= of one graph."
+            )
+    model, report = load(kind)
     missing = report["missing_keys"]
     if missing and source.task is None and source.has_own_weights and not _in_body(model, missing):
         job.warn(f"the checkpoint lacks the head of {type(model).__name__}, so its features are exported")
-        model, report = load(_class(config, "feature-extraction", folder, source.trust_remote_code))
+        model, report = load(architecture.class_for("feature-extraction"))
     _check(job, model, report, checkpoint, source)
+    if source.task is None:
+        _warn_of_dropped_head(job, architecture, model, [*report["unexpected_keys"], *report["passed_over"]])
+        if source.takes_cache and architecture.cached_task(type(model)) == CACHED_TASKS[0]:
+            job.warn(
+                "the graph has no key-value cache, so each new token reruns the whole text: "
+                f'give task="{CACHED_TASKS[0]}", or task="text-generation" to keep this graph'
+            )
+    if source.task == EMBEDDING_TASK:
+        head.attach(model, _sentence_head(job, source, tracker))
     return model, sorted({*report["missing_keys"], *supplied})
 
 
-def _config(folder: Path, source: PretrainedSource) -> Any:
-    stored, _ = transformers.PreTrainedConfig.get_config_dict(folder)
-    if stored.get("model_type") not in transformers.CONFIG_MAPPING:
-        if "auto_map" not in stored:
-            raise StageError(
-                f"transformers {transformers.__version__} has no model type {stored.get('model_type')!r}.\n"
-                'Upgrade it, or name the class yourself: model="file.py:Name".'
-            )
-        if not source.trust_remote_code:
-            raise StageError(
-                "the model comes with code of its own.\nRead it, then set trust_remote_code=True."
-            )
-    config, unused = transformers.AutoConfig.from_pretrained(
-        folder, trust_remote_code=source.trust_remote_code, return_unused_kwargs=True, **(source.config or {})
-    )
-    if stray := sorted(unused.keys() & (source.config or {}).keys()):
-        raise StageError(
-            f'config has "{stray[0]}", which {type(config).__name__} lacks.{suggest(stray[0], vars(config))}'
+def _sentence_head(job: Job, source: PretrainedSource, tracker: WeightTracker | None) -> torch.nn.Module:
+    """The modules that follow the encoder of a sentence-transformers model, with their weights."""
+    modules = head.head_of(source.architecture.data["modules"]).to(torch_dtype(source.dtype or "float32"))
+    state = read_state(job, source.checkpoint, f"{HEAD}.", tracker)
+    wanted = {name: tensor.shape for name, tensor in modules.state_dict().items()}
+    misshapen = [
+        (n, state[n].shape, shape) for n, shape in wanted.items() if n in state and state[n].shape != shape
+    ]
+    if misshapen or wanted.keys() != state.keys():
+        missing, unexpected = sorted(wanted.keys() - state.keys()), sorted(state.keys() - wanted.keys())
+        remedy = "Check that each module's config.json belongs to its weights."
+        raise misfit("a module after the encoder", missing, unexpected, misshapen, remedy)
+    with watched(tracker):
+        modules.load_state_dict(state)
+    return modules
+
+
+def _warn_of_dropped_head(job: Job, architecture: Architecture, model: Any, unused: Collection[str]) -> None:
+    """Name the tasks whose head is in the checkpoint, if the model is exported with none."""
+    dropped = {name for name in unused if not _LEFT_OVER.search(name)} - set(_in_body(model, unused))
+    if not dropped or model.base_model is not model:
+        return
+    counts = {}
+    for task in architecture.tasks():
+        # A config need not suit every head of its architecture.
+        with suppress(ValueError, AssertionError), torch.device("meta"):
+            counts[task] = len(dropped & architecture.class_for(task)(copy(model.config)).state_dict().keys())
+    best = [task for task, count in counts.items() if count and count == max(counts.values())]
+    # An encoder's causal class has the same head as its masked one, and was not what it was trained as.
+    tasks = [task for task in best if "generation" not in task] or best[-1:]
+    if tasks:
+        options = " or ".join(f'task="{task}"' for task in tasks)
+        job.warn(
+            f"the checkpoint's head ({listed(sorted(dropped))}) is left out: "
+            f'give {options}, or task="feature-extraction" to keep this graph'
         )
-    config.use_cache, config.return_dict = False, True
-    return config
-
-
-def _class(config: Any, task: str | None, folder: Path, trust_remote_code: bool) -> Any:
-    """The class for `task`, or else the one that the checkpoint was saved from."""
-    saved = (config.architectures or [""])[0]
-    remote = getattr(config, "auto_map", {}) if trust_remote_code else {}
-    if task is None and "PreTraining" not in saved:
-        for reference in remote.values():
-            if str(reference).endswith(f".{saved}"):
-                return get_class_from_dynamic_module(reference, folder)
-        if saved and hasattr(transformers, saved):
-            return getattr(transformers, saved)
-    auto = AUTO_CLASSES[task or "feature-extraction"]
-    if auto in remote:
-        return get_class_from_dynamic_module(remote[auto], folder)
-    mappings = {
-        name: torch_private.classes_by_config(getattr(transformers, kind))
-        for name, kind in AUTO_CLASSES.items()
-    }
-    mapping = mappings[task or "feature-extraction"]
-    if type(config) not in mapping:
-        tasks = ", ".join(name for name, known in mappings.items() if type(config) in known)
-        raise StageError(f'a {config.model_type} model has no task "{task}".\nIt has: {tasks or "none"}.')
-    kinds = mapping[type(config)]
-    return next((k for k in kinds if k.__name__ == saved), kinds[0]) if isinstance(kinds, tuple) else kinds
 
 
 def _prefix(job: Job, kind: Any, config: Any, checkpoint: Checkpoint) -> str:

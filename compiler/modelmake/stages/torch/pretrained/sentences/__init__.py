@@ -1,0 +1,1 @@
+"""Models of the sentence-transformers library, read from their files without that library."""
