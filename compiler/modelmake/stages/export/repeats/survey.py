@@ -110,6 +110,8 @@ class _Recorder(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        if func is torch.Tensor.is_complex:  # That is asked of each output.
+            return result
         operands = [self._described(leaf) for leaf in torch_private.tree_leaves((args, kwargs))]
         if layer := self._current:
             layer.steps.append((func, operands, list(kwargs or ())))

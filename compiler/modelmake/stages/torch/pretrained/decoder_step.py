@@ -21,7 +21,7 @@ def decoder_step(model: Any, /, **inputs: torch.Tensor) -> Tensors:
     """One step of a model that is only a decoder."""
     cache = _cache(inputs, "", _Layer)
     with _as_exported():
-        logits = model(**accepted(model, inputs), past_key_values=cache, use_cache=True).logits
+        logits = model(**accepted(model, inputs), **caching(model, cache)).logits
     return {"logits": logits} | {
         name: tensor for layer in _presents(cache, "") for name, tensor in layer.items()
     }
@@ -40,6 +40,12 @@ def accepted(model: Any, inputs: Tensors) -> Tensors:
     takes_positions = "position_ids" in inspect.signature(model.forward).parameters
     names = ["input_ids", "attention_mask", *["position_ids"] * takes_positions]
     return {name: inputs[name] for name in names if name in inputs}
+
+
+def caching(model: Any, cache: Any) -> dict[str, Any]:
+    """The arguments that have a model use `cache`. transformers is changing the name of the first."""
+    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    return {name: cache, "use_cache": True}
 
 
 def after_encoder(model: Any, inputs: Tensors, **options: Any) -> Any:
@@ -74,10 +80,9 @@ def _step_after_encoder(model: Any, inputs: Tensors) -> Tensors:
         layer.lacking = length - known
     # Keys are projected only for the positions that the cache lacks: all of them, and from then on none. One
     # more is always given, since a reshape to (batch, -1, ...) is not defined for an empty tensor.
-    first = torch.sym_max(known - 1, 0)  # type: ignore[no-untyped-call]
-    rest = hidden.index_select(1, torch.arange(first, length))
+    rest = hidden.index_select(1, _last(length - known + 1, length).clamp(min=0))
     with _replaced_in_layers(model, hidden, rest):
-        logits = after_encoder(model, inputs, past_key_values=cache, use_cache=True).logits
+        logits = after_encoder(model, inputs, **caching(model, cache)).logits
     layers = zip(_presents(own, ".decoder"), _presents(cross, ".encoder"), strict=True)
     return {"logits": logits} | {name: t for pair in layers for half in pair for name, t in half.items()}
 
@@ -99,8 +104,13 @@ class _CrossLayer(_Layer):
     lacking: int
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        last = torch.arange(keys.shape[2] - self.lacking, keys.shape[2])
+        last = _last(self.lacking, keys.shape[2])
         return super().update(keys.index_select(2, last), values.index_select(2, last))
+
+
+def _last(count: int, length: int) -> torch.Tensor:
+    """The last `count` positions. A slice would put conditions on the sizes, and `arange` from one is lost."""
+    return torch.arange(count) + (length - count)
 
 
 def _cache(inputs: Tensors, side: str, kind: type[_Layer]) -> Any:

@@ -23,7 +23,7 @@ from modelmake.stages.onnx.generative import (
 from modelmake.stages.onnx.parts import PARTS
 from modelmake.stages.torch.dry_run import without_values
 from modelmake.stages.torch.pretrained.cache_kinds import require_standard_cache
-from modelmake.stages.torch.pretrained.decoder_step import after_encoder, both_parts, decoder_step
+from modelmake.stages.torch.pretrained.decoder_step import after_encoder, both_parts, caching, decoder_step
 from modelmake.stages.torch.signature import Dynamic, Input, Signature
 from modelmake.stages.torch.tensors import dtype_name
 
@@ -73,7 +73,7 @@ def _default_task(model: Any, call: Call) -> str | None:
 
 def _of_decoder(model: Any) -> Signature:
     ids, cache = torch.ones(2, _TOKENS, dtype=torch.int64), DynamicCache()
-    model(input_ids=ids, attention_mask=ids, past_key_values=cache, use_cache=True)
+    model(input_ids=ids, attention_mask=ids, **caching(model, cache))
     inputs = [
         Input("input_ids", "int64", [BATCH, SEQUENCE]),
         Input("attention_mask", "int64", [BATCH, f"{PAST_LENGTH} + {SEQUENCE}"]),
@@ -104,7 +104,7 @@ def _of_encoder_decoder(model: Any, task: str) -> Signature:
         decoder.append(Input("encoder_attention_mask", "int64", [BATCH, ENCODER_LENGTH]))
         given["encoder_attention_mask"] = examples["attention_mask"]
     own, cross = DynamicCache(), DynamicCache()
-    after_encoder(model, given, past_key_values=EncoderDecoderCache(own, cross), use_cache=True)
+    after_encoder(model, given, **caching(model, EncoderDecoderCache(own, cross)))
     layers = zip(
         _caches(model, own, ".decoder", PAST_LENGTH, _TOKENS),
         _caches(model, cross, ".encoder", PAST_ENCODER_LENGTH, hidden.shape[1]),
