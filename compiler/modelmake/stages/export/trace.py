@@ -3,13 +3,15 @@
 import cProfile
 import pstats
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
+import sympy
 import torch
 from onnx_ir.passes.common import InlinePass
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
@@ -74,6 +76,9 @@ def _trace(job: Job, args: TraceArgs, tracker: WeightTracker) -> Outputs:
         for name, dimension in signature.dimensions.items()
     }
     slots = slot_table(job.store, {weight.name: weight.tensor for weight in weights}, tracker)
+    if TASK in signature.metadata:
+        # A decoder's check has the sizes 0 and 1 in any case, so a branch on those needs no further trace.
+        sizes.guards = [g for g in sizes.guards if any(abs(n) > 1 for n in g.condition.atoms(sympy.Integer))]
     with marking(flat, repeats):
         dimensions = with_edges(dimensions, flat, sizes)
 
@@ -111,7 +116,9 @@ def _export(
         sizes = TracedSizes(signature, examples)
         capture = Capture(flat, tracker, sizes)
         try:
-            with marking(flat, repeats):
+            # The exporter traces twice, and with a cache may choose kernels whose results lie differently.
+            kernel = sdpa_kernel(SDPBackend.MATH) if TASK in signature.metadata else nullcontext()
+            with marking(flat, repeats), kernel:
                 model = capture.run(
                     registry,
                     report=args.report,
@@ -133,7 +140,7 @@ def _export(
                 raise sizes.fixed_error(name, size)
             InlinePass()(model)
             if repeats:
-                fill_in(model, repeats, [spec.name for spec in signature.inputs], capture.output_names)
+                fill_in(model, flat, repeats, capture.output_names)
             return model, capture.output_names, sizes
         for name in refuted:
             signature.fix(name, examples[name])

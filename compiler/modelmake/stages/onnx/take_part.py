@@ -15,7 +15,7 @@ def run(job: Job, args: PartArgs) -> Outputs:
     if args.name not in parts:
         raise StageError(
             f'"{args.label}" has no part "{args.name}".{suggest(args.name, parts)}\n'
-            f'It has: {", ".join(parts)}.'
+            f"It has: {', '.join(parts)}."
         )
     if len(parts) == 1:
         return {"graph": args.graph}

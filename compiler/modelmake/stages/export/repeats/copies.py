@@ -3,22 +3,29 @@
 from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
+from onnx_ir.tensor_adapters import TorchTensor
 
 from modelmake.stages.export.repeats.marks import BEGIN, DOMAIN, END, REPEAT
 from modelmake.stages.export.repeats.survey import Repeat
+from modelmake.stages.torch.flat_module import FlatModule
 from modelmake.stages.torch.locate import SCOPES
+from modelmake.stages.torch.tensors import registered_tensors
 
 
 class NotRepeatable(Exception):
     """The traced graph does not have a layer's nodes apart from the rest."""
 
 
-def fill_in(
-    model: ir.Model, repeats: Mapping[str, Repeat], inputs: Sequence[str], outputs: Sequence[str]
-) -> None:
-    """Replace the marks in `model`, whose inputs and outputs will get these names."""
+def fill_in(model: ir.Model, flat: FlatModule, repeats: Mapping[str, Repeat], outputs: Sequence[str]) -> None:
+    """Replace the marks in `model`, which is the trace of `flat` and has these `outputs`."""
     graph = model.graph
     marks = {(n.op_type, n.attributes["layer"].as_string()): n for n in graph if n.domain == DOMAIN}
+    # The exporter has left out the weights that nothing used.
+    for name, weight in registered_tensors(flat).items():
+        if name not in graph.initializers and any(name.startswith(f"{layer}.") for layer in repeats):
+            tensor = TorchTensor(weight, name)
+            graph.register_initializer(ir.val(name, tensor.dtype, tensor.shape, const_value=tensor))
+    inputs = [spec.name for spec in flat.signature.inputs]
     given = {**dict(zip(inputs, graph.inputs, strict=False)), **graph.initializers}
     results = dict(zip(outputs, graph.outputs, strict=True))
     bodies: dict[str, list[ir.Node]] = {}
@@ -26,7 +33,7 @@ def fill_in(
         for name, repeat in repeats.items():
             original, place = repeat.original, marks[REPEAT, name]
             begin, end = marks[BEGIN, original], marks[END, original]
-            values = {given[old]: given[new] for old, new in repeat.names.items() if old not in results}
+            values = {given[old]: given[new] for old, new in repeat.names.items() if old in given}
             values[begin.outputs[0]] = _operand(place)
             handed_on = {new: results[old] for old, new in repeat.names.items() if old in results}
             if original not in bodies:

@@ -7,7 +7,6 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import DynamicCache, DynamicLayer, EncoderDecoderCache, GradientCheckpointingLayer
 from transformers.integrations import sdpa_attention
 from transformers.modeling_outputs import BaseModelOutput
@@ -109,8 +108,8 @@ class _CrossLayer(_Layer):
 
 
 def _last(count: int, length: int) -> torch.Tensor:
-    """The last `count` positions. A slice would put conditions on the sizes, and `arange` from one is lost."""
-    return torch.arange(count) + (length - count)
+    """The last `count` positions. A slice would put conditions on the sizes."""
+    return torch.arange(length - count, length)
 
 
 def _cache(inputs: Tensors, side: str, kind: type[_Layer]) -> Any:
@@ -140,8 +139,7 @@ def _of_part(inputs: Tensors, part: str) -> Tensors:
 @contextmanager
 def _as_exported() -> Iterator[None]:
     """Attention reads the cache as it is, with no copy of each head for every query head that shares it."""
-    # Choosing among the other kernels puts conditions on the sizes.
-    with patch.object(sdpa_attention, "use_gqa_in_sdpa", lambda *_: True), sdpa_kernel(SDPBackend.MATH):
+    with patch.object(sdpa_attention, "use_gqa_in_sdpa", lambda *_: True):
         yield
 
 

@@ -183,8 +183,9 @@ class TracedSizes:
 
 def _is_branching() -> bool:
     """Whether the model's own code is asking if a condition on sizes is true."""
-    frames = [frame for frame, _ in walk_stack(sys._getframe())]
+    # No frame is kept. It would hold on to the tensor being made, and torch would then trace only a copy.
+    codes = [frame.f_code for frame, _ in walk_stack(sys._getframe())]
     return any(
-        inner.f_code.co_name == "__bool__" and model_line([Line(outer.f_code.co_filename, 0)]) is not None
-        for inner, outer in pairwise(frames)
+        inner.co_name == "__bool__" and model_line([Line(outer.co_filename, 0)]) is not None
+        for inner, outer in pairwise(codes)
     )
