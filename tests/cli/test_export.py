@@ -3,6 +3,7 @@ import json
 import pytest
 
 from modelmake import load
+from tests.stages.export.sentence_models import save_old
 from tests.stages.tflite.tiny import save_model
 
 TEXTS = "\ufeffSentence;Label\n\na good film;1\nit is a bad, bad film;0\nwhat;0\n"
@@ -64,6 +65,26 @@ def test_its_twin_writes_onnx(project):
     project.compile(*command)
     assert not (project / "out/tokenizer.json").exists(), "it was the earlier model's"
     assert (project / "out/vocab.txt").read_text() == "edited"
+
+
+@pytest.mark.models
+def test_a_model_of_several_graphs_takes_the_place_of_an_embedding_model(project):
+    save_old(project / "saved", inner="0_Transformer")
+    assert (
+        "Trying --task sentence-similarity" in project.compile("export", "onnx", "-m", "saved", "out").stderr
+    )
+    assert load(project / "out").outputs[1].name == "sentence_embedding"
+
+    project.compile("export", "onnx", "-m", "google-t5/t5-small", "out")
+    graphs = {"encoder_model.onnx", "decoder_model_merged.onnx", "manifest.json"}
+    others = {
+        "config.json",
+        "generation_config.json",
+        "spiece.model",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    }
+    assert {path.name for path in (project / "out").iterdir()} == graphs | others
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ import click
 from modelmake.cli import terminal
 from modelmake.cli.build import verify_option
 from modelmake.cli.display import Lines
-from modelmake.core.base.errors import UsageError
+from modelmake.core.base.errors import ModelmakeError, UsageError
 from modelmake.core.base.hashing import hash_file
 from modelmake.core.base.paths import files_under
 from modelmake.core.settings.options import BuildOptions, Level
@@ -22,6 +23,8 @@ from modelmake.rules.base.rule import Target
 from modelmake.rules.export import export
 from modelmake.rules.inputs.download import is_remote
 from modelmake.rules.tflite import EDGE_DTYPES, MODES, tflite
+from modelmake.stage_args.export import EMBEDDING_TASK
+from modelmake.workspace.best_task import best_task
 from modelmake.workspace.run_build import run_build
 from modelmake.workspace.standalone import deliver, standalone_build
 
@@ -133,8 +136,18 @@ def to_onnx(folder: Path, model: str, task: str, **keywords: Any) -> int:
     """
     for name in _SIZES:
         del keywords[name]
-    rule = partial(export, "model", model=_location(folder, model), task=_OLDER_TASKS.get(task, task))
-    return _run(folder, rule, **keywords)
+    location = _location(folder, model)
+    rule = partial(export, "model", model=location)
+
+    def as_embedding() -> Callable[..., Target] | None:
+        """Some sentence-transformers models can be exported only with their modules."""
+        with suppress(ModelmakeError):
+            if task == "auto" and best_task(folder, os.fspath(location)) == EMBEDDING_TASK:
+                terminal.note(f"The encoder alone was not exported. Trying --task {EMBEDDING_TASK}.")
+                return partial(rule, task=EMBEDDING_TASK)
+        return None
+
+    return _run(folder, partial(rule, task=_OLDER_TASKS.get(task, task)), otherwise=as_embedding, **keywords)
 
 
 def _location(folder: Path, model: str) -> Path | str:
@@ -158,14 +171,26 @@ def _run(
     cache_dir: str | None,
     verify: Level,
     verbose: bool,
+    otherwise: Callable[[], Callable[..., Target] | None] = lambda: None,
     **keywords: Any,
 ) -> int:
+    """Build `rule`, and deliver its files. If it fails, `otherwise` may give another to build instead."""
     if cache_dir:
         os.environ["HF_HUB_CACHE"] = str((folder / os.path.expanduser(cache_dir)).resolve())
     display = Lines(verbose)
     try:
         with standalone_build(folder, partial(rule, **keywords), BuildOptions(verify), display) as build:
             result = run_build(build)
+            if not result.ok and (other := otherwise()):
+                return _run(
+                    folder,
+                    other,
+                    output=output,
+                    cache_dir=cache_dir,
+                    verify=verify,
+                    verbose=verbose,
+                    **keywords,
+                )
             targets = {
                 n: replace(t, error=t.error and _with_flags(t.error)) for n, t in result.targets.items()
             }

@@ -26,7 +26,7 @@ def best_task(root: Path, model: str) -> str | None:
     """
 
     def init() -> Target:
-        rule = Rule(init, "task", {}, RuleOptions)
+        rule = Rule(init, "model", {}, RuleOptions)
 
         def plan() -> Artifact:
             base = None if is_remote(model) else base_of(rule, root / model)
@@ -40,8 +40,9 @@ def best_task(root: Path, model: str) -> str | None:
     with standalone_build(root, init, BuildOptions("off"), Listener(), keeps_logs=False) as build:
         result = run_build(build)
         if not result.ok:
-            raise ModelmakeError(result.error or result.targets["task"].error)
-        return (build.outputs.folder("task") / "task").read_text() or None
+            error = result.error or result.targets["model"].error or ""
+            raise ModelmakeError(error.removeprefix('init "model" (command line): '))
+        return (build.outputs.folder("model") / "task").read_text() or None
 
 
 def _files(rule: Rule, location: str) -> Bundle | Mapping[str, Path]:

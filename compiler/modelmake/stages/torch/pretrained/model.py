@@ -54,6 +54,7 @@ def load_pretrained(
                 dtype=torch_dtype(dtype),
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
+                **_attention(kind, source.task),
             )
             _untie(model, needs.get("untied", ()))
         # An adapter's own tensors take the place of these.
@@ -97,6 +98,12 @@ def load_pretrained(
     if source.task == EMBEDDING_TASK:
         head.attach(model, _sentence_head(job, source, tracker))
     return model, sorted({*report["missing_keys"], *supplied})
+
+
+def _attention(kind: Any, task: str | None) -> dict[str, str]:
+    """Encoders like T5's take a view of their attention's result, which must be eager to trace."""
+    is_such = task == EMBEDDING_TASK and kind.__name__.endswith("EncoderModel")
+    return {"attn_implementation": "eager"} if is_such else {}
 
 
 def _sentence_head(job: Job, source: PretrainedSource, tracker: WeightTracker | None) -> torch.nn.Module:
