@@ -29,7 +29,6 @@ def run(job: Job, args: PackageArgs) -> Outputs:
     data = {
         "client": args.format,
         "archive": args.archive,
-        **next(iter(first.parts.values())).signature,
         "parts": parts,
         "variants": [{"precision": v.precision, "graphs": layout.graphs[v.precision]} for v in variants],
     }
