@@ -5,6 +5,7 @@ from typing import Unpack, get_args
 
 from modelmake.core.graph.action import File, Label, Machine, Memory, Output, actions_for, optional_arg
 from modelmake.core.settings.options import Level
+from modelmake.rules.actions.companions import with_companions
 from modelmake.rules.actions.link import weight_tables
 from modelmake.rules.base import preload
 from modelmake.rules.base.keyword_checker import as_list
@@ -85,7 +86,7 @@ def _planned(rule: Rule, source: Source, format: Format) -> Artifact:
     """The outputs of a source. Unless it has `onnx`, it is an engine."""
     if not isinstance(source, Target | str) or (isinstance(source, str) and is_location(source)):
         model = onnx_source(rule, source)
-        return Artifact(model.linked, onnx=model)
+        return Artifact(with_companions(rule, model.linked, model.inherited.companions), onnx=model)
     artifact = rule.artifact(source)
     if format == "triton" and artifact.is_model and not artifact.onnx:
         return artifact

@@ -114,18 +114,19 @@ def _engine(job: Job, source: PackageSource) -> Variant:
             f'"{source.label}" is {what}, and Triton takes ONNX, TensorRT or OpenVINO.\n'
             "Start from its source."
         )
-    parts, own = {}, set()
+    parts, own, dimensions = {}, set(), {}
     for part in data.get("parts", [first.stem]):
         bundle = files_of(source.files, part)
         names = [part + ending for ending in _ENGINE_FILES[data["backend"]]]
         own.update(names)
+        dimensions |= dimensions_in(bundle.data)
         described = {side: bundle.data[side] for side in ("inputs", "outputs")}
         parts[part] = Part(described, partial(_renamed, [bundle.files[name] for name in names]))
     return Variant(
         source.label,
         _ENGINE_PRECISIONS[data["precision"]],
         parts,
-        dimensions_in(data),
+        dimensions,
         _companions(job, source, own),
         backend=data["backend"],
         builder=data.get("builder", ""),
