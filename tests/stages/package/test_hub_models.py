@@ -52,7 +52,9 @@ def test_an_embedding_model_gives_the_same_vectors_in_every_client(project):
     project.build("web")
     folder, expected = project.path("web", ""), SentenceTransformer(name).encode(texts)
     options = {"pooling": "mean", "normalize": True}
-    (in_node,) = transformers_js({"task": "feature-extraction", "folder": folder, "input": texts, "options": options})
+    (in_node,) = transformers_js(
+        {"task": "feature-extraction", "folder": folder, "input": texts, "options": options}
+    )
     (in_python,) = optimum({"class": "SentenceTransformer", "folder": folder, "texts": texts})
     np.testing.assert_allclose(in_node, expected, atol=1e-5)
     np.testing.assert_allclose(in_python, expected, atol=1e-5)

@@ -51,9 +51,15 @@ class Companions:
                 self.files[name] = self._job.store.put(text[3:])
         return self.parsed(CONFIG)
 
-    def require_tokenizer(self, client: str) -> None:
-        """Have the two files that a client without transformers reads. Older forms are converted."""
-        if not (missing := [name for name in (TOKENIZER, TOKENIZER_CONFIG) if name not in self.files]):
+    def require_tokenizer(self, client: str, *, with_class: bool = False) -> None:
+        """Have the two files that a client without transformers reads. Older forms are converted.
+
+        `with_class` has the config name the tokenizer's class, which transformers can tell from the model's.
+        """
+        missing = [name for name in (TOKENIZER, TOKENIZER_CONFIG) if name not in self.files]
+        if with_class and not self.parsed(TOKENIZER_CONFIG).get("tokenizer_class"):
+            missing.append(TOKENIZER_CONFIG)
+        if not missing:
             return
         remedy = "Save a tokenizer that has one in the model's folder, with save_pretrained."
         if not any(name == TOKENIZER or name.endswith(_VOCABULARIES) for name in self.files):
@@ -64,7 +70,7 @@ class Companions:
         given, saved = (Path(tempfile.mkdtemp(dir=self._job.scratch)) for _ in range(2))
         self._job.store.extract(self.files, given)
         loader = import_runtime("transformers", "hf").AutoTokenizer
-        lack = f'"{self._label}" has no {missing[0]}, which {client} needs, and transformers cannot write one'
+        lack = f'"{self._label}" lacks a {missing[0]} that {client} reads, and transformers cannot write one'
         try:
             loader.from_pretrained(given, trust_remote_code=False).save_pretrained(saved)
         except Exception as error:  # Each tokenizer refuses in its own way.

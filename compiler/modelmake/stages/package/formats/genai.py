@@ -41,7 +41,7 @@ def lay_out(job: Job, name: str, variants: Sequence[Variant]) -> Layout:
         decoder = _decoder(variant, part)
         companions = variant.companions
         config = companions.for_client(_CLIENT)
-        companions.require_tokenizer(_CLIENT)
+        companions.require_tokenizer(_CLIENT, with_class=True)
         companions.write("genai_config.json", _config(job, variant, part, decoder, config))
         layout.add_graph(variant, part_name, part.files(_FILE, f"{_FILE}.data"), folder)
         layout.add(companions.files, folder)
