@@ -114,7 +114,8 @@ def _engine(job: Job, source: PackageSource) -> Variant:
             f'"{source.label}" is {what}, and Triton takes ONNX, TensorRT or OpenVINO.\n'
             "Start from its source."
         )
-    parts, own, dimensions = {}, set(), {}
+    parts, own = {}, set()
+    dimensions: dict[str, Dimension] = {}
     for part in data.get("parts", [first.stem]):
         bundle = files_of(source.files, part)
         names = [part + ending for ending in _ENGINE_FILES[data["backend"]]]
