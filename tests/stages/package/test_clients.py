@@ -96,7 +96,7 @@ def test_genai_and_transformers_js_run_a_decoder(project, models):
 
 
 def test_transformers_js_runs_encoder_decoders(project, models):
-    t5, whisper, triton = built(project, "t5-web", "whisper-web", "t5-triton")
+    t5, whisper, triton, _ = built(project, "t5-web", "whisper-web", "t5-triton", "t5-optimum")
     options = {"max_new_tokens": NEW}
     text = {"task": "text2text-generation", "folder": t5, "input": PROMPT, "options": options}
     speech = {

@@ -42,7 +42,7 @@ def save_t5(folder):
     config = transformers.T5Config(
         vocab_size=SIZE,
         d_model=32,
-        d_kv=8,
+        d_kv=8,  # Not d_model / num_heads, as in Flan-T5.
         d_ff=32,
         num_layers=1,
         num_heads=2,

@@ -19,6 +19,11 @@ PREPROCESSOR_CONFIG = "preprocessor_config.json"
 _VOCABULARIES = (".model", ".spm", ".tiktoken", "vocab.txt", "vocab.json")
 
 
+def first_size(config: Mapping[str, Any], *keys: str) -> int | None:
+    """The first of `keys` that is a size in `config`. Architectures spell one size in several ways."""
+    return next((config[key] for key in keys if isinstance(config.get(key), int) and config[key] > 0), None)
+
+
 class Companions:
     """The files beside a model. Each method that writes one changes only what is packaged."""
 

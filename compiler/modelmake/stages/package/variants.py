@@ -7,6 +7,8 @@ from itertools import combinations
 from pathlib import PurePosixPath
 from typing import Any
 
+import onnx
+
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import StoredFile
 from modelmake.core.worker.job import Job
@@ -28,10 +30,12 @@ _PROVENANCE = ("_name_or_path", "transformers_version", "transformers.js_config"
 class Part:
     """One graph of a variant."""
 
-    signature: Mapping[str, Any]
+    signature: dict[str, Any]
     """Its `inputs` and `outputs`, as a manifest has them."""
     files: Callable[[str, str], dict[str, StoredFile]]
     """Gives its files, once, from a name for the graph and one for the weights, which it may not need."""
+    model: onnx.ModelProto | None = None
+    """Its slot graph, which may be edited until `files` is called. An engine has none."""
 
     @property
     def inputs(self) -> dict[str, TensorSpec]:
@@ -100,6 +104,7 @@ def _onnx(job: Job, source: OnnxPackageSource, external_data: bool | None) -> Va
         name: Part(
             signature(model),
             partial(linked_files, job.store, model, source.weights, external_data=external_data),
+            model,
         )
         for name, model in models.items()
     }

@@ -5,6 +5,7 @@ from typing import Any
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
+from modelmake.stages.package.companions import first_size
 from modelmake.stages.package.layout import Layout
 from modelmake.stages.package.variants import Part, Variant
 
@@ -99,7 +100,7 @@ def _config(
         raise StageError(
             f'the logits of "{variant.label}" have no fixed size.\nGive its config a vocab_size.'
         )
-    context = _first(config, *_CONTEXT_LENGTHS)
+    context = first_size(config, *_CONTEXT_LENGTHS)
     if context is None:
         context = _UNSTATED_CONTEXT
         job.warn(f"the model's config states no context length, so genai_config.json has {context}")
@@ -111,8 +112,8 @@ def _config(
             "Set it in generation_config.json."
         )
     sizes = {
-        "hidden_size": _first(config, "hidden_size", "n_embd", "d_model"),
-        "num_attention_heads": _first(config, "num_attention_heads", "n_head", "n_heads", "num_heads"),
+        "hidden_size": first_size(config, "hidden_size", "n_embd", "d_model"),
+        "num_attention_heads": first_size(config, "num_attention_heads", "n_head", "n_heads", "num_heads"),
     }
     model = {
         # The other types stand for graphs of genai's own builder.
@@ -127,7 +128,3 @@ def _config(
     search = {key: settings.get(key, default) for key, default in _SEARCH.items()}
     # One buffer for the past and the present is for GroupQueryAttention alone.
     return {"model": model, "search": search | {"max_length": context, "past_present_share_buffer": False}}
-
-
-def _first(config: Mapping[str, Any], *keys: str) -> int | None:
-    return next((config[key] for key in keys if isinstance(config.get(key), int) and config[key] > 0), None)
