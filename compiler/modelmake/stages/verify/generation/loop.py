@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 
 from modelmake.core.base.errors import StageError
-from modelmake.runtime.decoding import DECODER, ENCODER, Part, is_cache, is_decoder
+from modelmake.runtime.decoding import DECODER, ENCODER, Part, is_decoder
 from modelmake.runtime.model import Array, CannotRunHere, ModelError, Values
+from modelmake.stages.onnx.generative import PAST_ENCODER_LENGTH, PAST_LENGTH
 from modelmake.stages.onnx.parts import part_names
 from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.generation.stepwise import Stepwise
@@ -34,20 +35,15 @@ def looped_runs(model: onnx.ModelProto, interface: Interface, samples: Samples, 
         interfaces = {name: _of_part(interface, name) for name in (ENCODER, DECODER)}
     steps: list[tuple[Values, Values]] = []
     parts = _SideBySide(interfaces, run, steps).parts()
-    label = "first"
     try:
         for text in Texts(model, interfaces).real(samples, parts):
-            label = text.label
             steps.clear()
             Stepwise(parts, last=1)(text.feeds())
-            yield from ((label, feeds, outputs) for feeds, outputs in steps)
+            yield from ((text.label, feeds, outputs) for feeds, outputs in steps)
     except CannotRunHere:
         raise
     except ModelError as error:
-        raise StageError(
-            f"the model cannot run on the sample {label}, or on the next:\n  {error}\n"
-            "Correct that sample, or leave it out."
-        ) from error
+        raise StageError(f"the model cannot run on its samples:\n  {error}\nCorrect them.") from error
 
 
 def _of_part(interface: Interface, part: str) -> Interface:
@@ -76,21 +72,21 @@ class _SideBySide:
         prefix = f"{part}/" if len(self._interfaces) > 1 else ""
         self._feeds |= {prefix + name: array for name, array in feeds.items()}
         if part == ENCODER:
-            self._feeds |= {f"{DECODER}/{name}": array for name, array in self._idle_decoder().items()}
+            self._feeds |= {f"{DECODER}/{name}": array for name, array in self._idle_decoder(feeds).items()}
         outputs = self._run(self._feeds)
         if part != ENCODER:
             self._steps.append((dict(self._feeds), outputs))
         return {name.removeprefix(prefix): v for name, v in outputs.items() if name.startswith(prefix)}
 
-    def _idle_decoder(self) -> Values:
+    def _idle_decoder(self, encoder_feeds: Values) -> Values:
         """Inputs for a first step of one token, for the decoder to do while the encoder runs."""
+        # ONNX Runtime takes one name for one size throughout a graph.
+        sizes: dict[object, int] = dict.fromkeys((PAST_LENGTH, PAST_ENCODER_LENGTH), 0)
+        for spec in self._interfaces[ENCODER].inputs:
+            sizes.update(zip(spec.shape or (), encoder_feeds[spec.name].shape, strict=True))
         return {
             spec.name: np.ones(
-                [
-                    n if isinstance(n, int) else int(not axis or not is_cache(spec.name))
-                    for axis, n in enumerate(spec.shape or ())
-                ],
-                spec.dtype,
+                [n if isinstance(n, int) else sizes.get(n, 1) for n in spec.shape or ()], spec.dtype
             )
             for spec in self._interfaces[DECODER].inputs
         }

@@ -1,0 +1,223 @@
+"""Decoders with a cache and encoder-decoders, through every rule. transformers gives the expected tokens."""
+
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import transformers
+
+from benchmarks.architectures import prompts
+from benchmarks.tiny_models import VOCABULARY, tiny_model
+from modelmake import load
+from modelmake.runtime import InputError
+from tests.rules.test_adapters import train
+
+pytestmark = pytest.mark.slow
+
+TEXTS = "a model that generates is checked on text\nand so is its quantized form, step by step\n"
+WITHOUT_CONVERTERS = {"architecture", "checkpoint", "derive", "link", "verify", "adapter"}
+
+
+def save(folder, model):
+    letters = ["<pad>", "<s>", "</s>", "Ġ", *map(chr, range(33, 127))]
+    letters += [f"<{number}>" for number in range(VOCABULARY - len(letters))]
+    vocabulary = {letter: number for number, letter in enumerate(letters)}
+    special = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>", "unk_token": "<pad>"}
+    transformers.GPT2Tokenizer(vocab=vocabulary, merges=[], **special).save_pretrained(folder)
+    model.save_pretrained(folder)
+    return model
+
+
+def assert_generates_as(model, artifact, **settings):
+    inputs = prompts(model)
+    expected = model.generate(**inputs, max_new_tokens=16, **settings)
+    assert artifact.generate(max_new_tokens=16, **inputs).tolist() == expected.tolist()
+    return expected
+
+
+def kinds(report):
+    return {action.partition(":")[2] for action in report.ran()}
+
+
+def decoder_model():
+    """Its layers have a window of 12 and none by turns, and its head is its embedding."""
+    layers = ["sliding_attention", "full_attention"] * 2
+    return tiny_model("ministral", layer_types=layers, tie_word_embeddings=True)
+
+
+def test_a_decoder_through_every_rule(project):
+    model = save(project / "model", decoder_model())
+    project.write("texts.txt", TEXTS)
+    project.rules("""
+        chat = export("chat", model="./model", task="text-generation-with-past", samples="texts.txt")
+        convert("old", chat, opset=17)
+        small = quantize("int4", chat, mode="int4", max_kl=2)
+        quantize("int8", chat, mode="int8", calibration="texts.txt")
+        engine("compiled", optimize("fast", chat))
+    """)
+    report = project.build()
+    assert {target["verification"]["status"] for target in report.targets.values()} == {"passed"}
+    assert not any(report.warnings.values())
+    manifest = project.manifest("chat")
+    caches = [f"{layer}.{kind}" for layer in range(4) for kind in ("key", "value")]
+    assert [entry["name"] for entry in manifest["inputs"]] == [
+        *("input_ids", "attention_mask", "position_ids"),
+        *(f"past_key_values.{cache}" for cache in caches),
+    ]
+    assert [entry["name"] for entry in manifest["outputs"]] == ["logits", *(f"present.{c}" for c in caches)]
+    assert manifest["inputs"][3]["shape"] == ["batch_size", 2, "past_sequence_length", 8]
+    assert (manifest["opsets"], list(manifest["parts"])) == ({"ai.onnx": 23}, ["model"])
+    attention = [node for node in onnx.load(project.path("chat")).graph.node if node.op_type == "Attention"]
+    assert [name for node in attention for name in node.input[1:3]] == [f"present.{c}" for c in caches]
+    assert "2 layers repeat another" in project.compile("log", "chat").stdout
+    for target in ("chat", "old", "compiled"):
+        assert_generates_as(model, load(target, project.root))
+    figures = project.manifest("int4")["verification"]
+    assert figures["max_error_rounded_source"] < 1e-3 < figures["kl"] < figures["max_kl"] == 2
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(project / "model")
+    tokens = model.generate(**tokenizer("a model", return_tensors="pt"), max_new_tokens=5)[0, -5:]
+    printed = project.compile("run", "chat", "--prompt", "a model", "--max-new-tokens", 5).stdout
+    assert printed == tokenizer.decode(tokens, skip_special_tokens=True) + "\n"
+    assert_settings_are_applied(model, shutil.copytree(project / "build/chat", project / "copy"))
+
+    with torch.no_grad():
+        model.model.layers[3].mlp.up_proj.weight.neg_()
+    model.save_pretrained(project / "model")
+    assert kinds(project.build("chat", "int4")) <= WITHOUT_CONVERTERS
+    assert_generates_as(model, load("chat", project.root))
+
+    adapted = train(model, project / "lora", target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM")
+    project.edit("rules/main.py", "samples=", 'adapter="lora", samples=')
+    assert kinds(project.build("chat")) <= WITHOUT_CONVERTERS
+    assert_generates_as(adapted, load("chat", project.root))
+
+
+def assert_settings_are_applied(model, folder):
+    plain, artifact = assert_generates_as(model, load(folder)), load(folder)
+    first, second, third = plain[0, 6:9].tolist()
+    for settings in (
+        {"eos_token_id": [second, 2]},
+        {"eos_token_id": second, "min_new_tokens": 4, "forced_eos_token_id": 5},
+        {"repetition_penalty": 3.0},
+        {"no_repeat_ngram_size": 1},
+        {"suppress_tokens": [second], "begin_suppress_tokens": [first]},
+        {"bad_words_ids": [[second, third]]},
+    ):
+        (folder / "generation_config.json").write_text(
+            json.dumps({"pad_token_id": 0, "eos_token_id": 2} | settings)
+        )
+        assert assert_generates_as(model, artifact, **settings).tolist() != plain.tolist(), settings
+    with pytest.raises(InputError, match='no input "inputs_ids". Did you mean "input_ids"'):
+        artifact.generate(inputs_ids=[[1]])
+
+
+def test_an_encoder_decoder_is_two_parts_through_every_rule(project):
+    model = save(
+        project / "model", tiny_model("bart", is_encoder_decoder=True, encoder_layers=2, decoder_layers=2)
+    )
+    project.write("texts.txt", TEXTS)
+    project.rules("""
+        whole = export("whole", model="./model", samples="texts.txt")
+        quantize("int4", whole, mode="int4")
+        quantize("int8", whole, mode="int8", calibration="texts.txt")
+        engine("compiled", whole)
+        convert("encoder", whole.part("encoder_model"), opset=17)
+        prefix("named", whole, "p-")
+        convert("typo", whole.part("encoder"))
+    """)
+    report = project.attempt(keep_going=True)
+    assert "has several graphs (encoder_model, decoder_model_merged)" in report.targets.pop("named")["error"]
+    assert 'no part "encoder". Did you mean "encoder_model"' in report.targets.pop("typo")["error"]
+    assert not report.error
+    assert {target["verification"]["status"] for target in report.targets.values()} == {"passed"}
+    assert report.targets["whole"]["path"].endswith("build/whole/encoder_model.onnx")
+
+    encoder, decoder = project.manifest("whole")["parts"].values()
+    assert [entry["name"] for entry in (*encoder["inputs"], *encoder["outputs"])] == [
+        *("input_ids", "attention_mask", "last_hidden_state")
+    ]
+    caches = [
+        f"{n}.{side}.{kind}" for n in "01" for side in ("decoder", "encoder") for kind in ("key", "value")
+    ]
+    assert decoder["file"] == "decoder_model_merged.onnx"
+    assert [entry["name"] for entry in decoder["inputs"]] == [
+        *("input_ids", "encoder_hidden_states", "encoder_attention_mask"),
+        *(f"past_key_values.{cache}" for cache in caches),
+    ]
+    assert [entry["name"] for entry in decoder["outputs"]] == ["logits", *(f"present.{c}" for c in caches)]
+    for target in ("whole", "compiled"):
+        artifact = load(target, project.root)
+        assert list(artifact.parts) == ["encoder_model", "decoder_model_merged"]
+        assert_generates_as(model, artifact)
+    inputs = prompts(model)
+    (encoded,) = load("encoder", project.root)(**inputs)
+    np.testing.assert_allclose(encoded[0], model.get_encoder()(**inputs)[0][0].detach(), atol=1e-4)
+
+    def tables(part):
+        graph = onnx.load(project.path("int4", f"{part}.onnx")).graph
+        return {
+            (tensor.name, tensor.raw_data) for tensor in graph.initializer if VOCABULARY in tensor.dims[:1]
+        }
+
+    assert tables("encoder_model") and tables("encoder_model") <= tables("decoder_model_merged")
+
+    with torch.no_grad():
+        model.model.decoder.layers[1].fc1.weight.neg_()
+    model.save_pretrained(project / "model")
+    assert kinds(project.build("whole")) <= WITHOUT_CONVERTERS
+    assert_generates_as(model, load("whole", project.root))
+
+
+@pytest.mark.models
+@pytest.mark.parametrize(
+    ("name", "prompt"),
+    [
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "The capital of France is"),
+        ("distilbert/distilgpt2", "The capital of France is"),
+        ("google-t5/t5-small", "translate English to German: The house is small."),
+        ("google/flan-t5-small", "Answer the question: what color is the sky?"),
+    ],
+)
+def test_text_models_from_the_hub(project, name, prompt):
+    is_causal = "t5" not in name
+    task = "text-generation-with-past" if is_causal else "text2text-generation-with-past"
+    project.rules(f'export("model", model="hf://{name}", task="{task}")')
+    project.compile("build", "--require-verified")
+    kind = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForSeq2SeqLM
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        name, padding_side="left" if is_causal else "right"
+    )
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    inputs = tokenizer([prompt, "Once upon"], padding=True, return_tensors="pt")
+    expected = kind.from_pretrained(name, dtype=torch.float32).generate(**inputs, max_new_tokens=32)
+    assert load("model", project.root).generate(max_new_tokens=32, **inputs).tolist() == expected.tolist()
+
+
+@pytest.mark.models
+def test_whisper_on_speech(project):
+    from scipy import signal
+    from scipy.io import wavfile
+
+    name, waves = "openai/whisper-tiny", []
+    for text in ("The weather is nice today.", "Please open the door, and close the window."):
+        subprocess.run(["espeak-ng", "-s", "130", "-w", project / "speech.wav", text], check=True)
+        rate, wave = wavfile.read(project / "speech.wav")
+        waves.append(signal.resample_poly(wave / 32768, 16000, rate))
+    processor = transformers.AutoProcessor.from_pretrained(name)
+    features = processor(waves, sampling_rate=16000, return_tensors="pt").input_features
+    np.savez(project / "speech.npz", input_features=features)
+    project.rules(f"""
+        whisper = export("whisper", model="hf://{name}", task="automatic-speech-recognition-with-past")
+        quantize("small", whisper, mode="int8-dynamic", samples="speech.npz")
+    """)
+    project.compile("build", "--require-verified")
+    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name)
+    for batch in (features, features[:1]):
+        actual = load("whisper", project.root).generate(max_new_tokens=32, input_features=batch)
+        assert actual.tolist() == model.generate(batch, max_new_tokens=32).tolist()
+    assert "weather" in project.compile("run", "whisper", "--input", "speech.npz").stdout
