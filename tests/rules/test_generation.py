@@ -19,7 +19,7 @@ from tests.rules.test_adapters import train
 pytestmark = pytest.mark.slow
 
 TEXTS = "a model that generates is checked on text\nand so is its quantized form, step by step\n"
-WITHOUT_CONVERTERS = {"architecture", "checkpoint", "derive", "link", "verify", "adapter"}
+WITHOUT_CONVERTERS = {"architecture", "checkpoint", "derive", "link", "verify"}
 
 
 def save(folder, model):
@@ -93,7 +93,7 @@ def test_a_decoder_through_every_rule(project):
 
     adapted = train(model, project / "lora", target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM")
     project.edit("rules/main.py", "samples=", 'adapter="lora", samples=')
-    assert kinds(project.build("chat")) <= WITHOUT_CONVERTERS
+    assert not project.build("chat").ran("trace")
     assert_generates_as(adapted, load("chat", project.root))
 
 
@@ -112,7 +112,7 @@ def assert_settings_are_applied(model, folder):
             json.dumps({"pad_token_id": 0, "eos_token_id": 2} | settings)
         )
         assert assert_generates_as(model, artifact, **settings).tolist() != plain.tolist(), settings
-    with pytest.raises(InputError, match='no input "inputs_ids". Did you mean "input_ids"'):
+    with pytest.raises(InputError, match=r'no input "inputs_ids"\. Did you mean "input_ids"'):
         artifact.generate(inputs_ids=[[1]])
 
 
