@@ -117,7 +117,9 @@ def _checks(rule: Rule, files: Output, planned: Sequence[Artifact]) -> dict[Leve
     return {
         level: rule.action(
             "verify",
-            PackageCheckArgs(level=level, package=files.arg, sources=sources, samples=samples),
+            PackageCheckArgs(
+                level=level, package=files.arg, sources=sources, samples=samples, inherited=not own
+            ),
             preload=preload.ONNX,
             memory=Memory(500 << 20, per_input_byte=1.0),
         )["report"]

@@ -54,3 +54,5 @@ class PackageCheckArgs(StageArgs):
     sources: Sequence[OnnxUnderTest | EngineUnderTest]
     samples: Sequence[Bundle | None]
     """The real inputs of each source."""
+    inherited: bool = True
+    """The samples come from the sources, and not from the package's own keyword."""

@@ -18,7 +18,8 @@ AUDIO = np.random.default_rng(0).standard_normal(12000).astype(np.float32) * np.
 RULES = """
     for name in ("llama", "t5", "whisper"):
         task = "text-generation-with-past" if name == "llama" else None
-        model = export(name, model=f"./{name}", task=task, verify=False)
+        samples = None if name == "whisper" else "prompt.npz"
+        model = export(name, model=f"./{name}", task=task, verify=False, samples=samples)
         small = quantize(f"{name}-int4", model, mode="int4", verify=False)
         package(f"{name}-web", [model, small], format="transformers.js", external_data=name == "t5")
         package(f"{name}-genai", [model, small], format="onnxruntime-genai")
@@ -33,6 +34,7 @@ def project(tmp_path_factory, pool):
     folder = tmp_path_factory.mktemp("clients")
     project = Project(folder / "project", folder / "store", pool)
     project.rules(RULES)
+    np.savez(project / "prompt.npz", input_ids=[[5, 6, 7]], attention_mask=[[1, 1, 1]])
     return project
 
 

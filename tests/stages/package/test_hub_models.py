@@ -58,3 +58,25 @@ def test_an_embedding_model_gives_the_same_vectors_in_every_client(project):
     (in_python,) = optimum({"class": "SentenceTransformer", "folder": folder, "texts": texts})
     np.testing.assert_allclose(in_node, expected, atol=1e-5)
     np.testing.assert_allclose(in_python, expected, atol=1e-5)
+
+
+def test_an_encoder_decoder_writes_the_same_text_in_every_client(project):
+    import transformers
+
+    name, prompt = "google/flan-t5-small", "Translate to German: The house is small."
+    project.rules(f"""
+        model = export("model", model="hf://{name}", verify=False)
+        package("web", model, format="transformers.js")
+        package("served", model, format="optimum")
+    """)
+    project.build("web", "served")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    inputs = tokenizer(prompt, return_tensors="pt")
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name)
+    tokens = model.generate(**inputs, max_new_tokens=NEW)[0].tolist()
+
+    request = {"task": "text2text-generation", "folder": project.path("web", ""), "input": prompt}
+    ((written,),) = transformers_js(request | {"options": {"max_new_tokens": NEW}})
+    assert written["generated_text"] == tokenizer.decode(tokens, skip_special_tokens=True)
+    request = {"class": "ORTModelForSeq2SeqLM", "folder": project.path("served", ""), "new_tokens": NEW}
+    assert optimum(request | {"inputs": {key: ids.tolist() for key, ids in inputs.items()}}) == [[tokens]]

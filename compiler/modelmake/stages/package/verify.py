@@ -17,6 +17,7 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere
 from modelmake.runtime.arrays import tensors_in
+from modelmake.runtime.decoding import is_cache
 from modelmake.runtime.model import Values, describe
 from modelmake.stage_args.engines import EngineUnderTest
 from modelmake.stage_args.package import PackageCheckArgs
@@ -25,6 +26,7 @@ from modelmake.stages.onnx.parts import files_of, split
 from modelmake.stages.onnx.sessions import extract, open_model
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.package.archive import unpack
+from modelmake.stages.samples import stored_samples
 from modelmake.stages.verify.artifact import ArtifactUnderTest, Report, load_candidate
 from modelmake.stages.verify.cases import Case, Cases
 from modelmake.stages.verify.compare import distance, is_inexact
@@ -51,8 +53,7 @@ def run(job: Job, args: PackageCheckArgs) -> Outputs:
     for variant, source, bundle in zip(
         args.package.data["variants"], args.sources, args.samples, strict=True
     ):
-        # Samples are a whole model's inputs, and not those of one part.
-        samples = Samples.first(job.store, bundle, inherited=True) if len(variant["graphs"]) == 1 else None
+        samples = Samples.first(job.store, bundle, inherited=args.inherited)
         for part, make in _parts(job, source, list(variant["graphs"])):
             job.progress(f"running {(path := variant['graphs'][part])}")
             packaged = make()
@@ -104,9 +105,18 @@ def _parts(
         yield name, partial(load_candidate, job, source.replace(model=engine, package=package))
 
 
+def _cases(subject: Subject, samples: Samples | None, who: str) -> Cases:
+    """A decoder gets seeded inputs if the samples are prompts, or its encoder's inputs, with no cache."""
+    caches = {spec.name for spec in subject.interface.inputs if is_cache(spec.name)}
+    if samples and caches:
+        _, arrays = next(iter(stored_samples(samples.store, samples.bundle)))
+        samples = samples if caches <= arrays.keys() else None
+    return Cases(subject.run, subject.interface, samples, who)
+
+
 def _run_once(packaged: ArtifactUnderTest, samples: Samples | None) -> Report:
     subject = packaged.open()
-    Cases(subject.run, subject.interface, samples, "the packaged model").one()
+    _cases(subject, samples, "the packaged model").one()
     return {"status": "passed"}
 
 
@@ -141,7 +151,7 @@ def _reference_runs(
 ) -> tuple[list[Case], list[str], set[str]]:
     """As few cases as give each output some values; the outputs that never had any; and those that vary."""
     subject = source.open()
-    make_cases = partial(Cases, subject.run, subject.interface, samples, "the source")
+    make_cases = partial(_cases, subject, samples, "the source")
     cases, blank = [], [name for name, traits in subject.traits.items() if 0 not in (traits.shape or ())]
     for case in islice(chain([make_cases().one()], make_cases()), _MOST_CASES):
         cases.append(case)

@@ -5,6 +5,7 @@ from typing import Any
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
+from modelmake.runtime.decoding import is_cache
 from modelmake.stages.package.companions import first_size
 from modelmake.stages.package.layout import Layout
 from modelmake.stages.package.variants import Part, Variant
@@ -52,7 +53,7 @@ def lay_out(job: Job, name: str, variants: Sequence[Variant]) -> Layout:
 def _decoder(variant: Variant, part: Part) -> dict[str, Any]:
     """The entry `model.decoder`. The sizes come from the graph, since configs spell them in many ways."""
     inputs, outputs = part.inputs, part.outputs
-    layers = sum(name.startswith("past_key_values.") and name.endswith(".key") for name in inputs)
+    layers = sum(is_cache(name) and name.endswith(".key") for name in inputs)
     if not layers:
         raise StageError(f'"{variant.label}" has no key-value cache, which {_CLIENT} needs.\n{_REMEDY}')
     cached = [f"{layer}.{kind}" for layer in range(layers) for kind in ("key", "value")]

@@ -7,6 +7,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from modelmake.core.worker.job import Job
+from modelmake.runtime.decoding import is_cache
 from modelmake.stages.onnx.scopes import all_nodes
 from modelmake.stages.onnx.slots import signature
 from modelmake.stages.package.companions import first_size
@@ -37,7 +38,7 @@ def _accept_any_head_size(model: onnx.ModelProto, width: int) -> None:
     graph, reshapes = model.graph, {}
     for value in graph.input:
         sizes = value.type.tensor_type.shape.dim
-        if not (value.name.startswith("past_key_values.") and len(sizes) == 4):
+        if not (is_cache(value.name) and len(sizes) == 4):
             continue
         heads, size = sizes[1].dim_value, sizes[3].dim_value
         if heads and size and size != width // heads:

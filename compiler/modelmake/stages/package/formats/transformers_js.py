@@ -6,6 +6,7 @@ from typing import Any
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
+from modelmake.runtime.decoding import is_cache
 from modelmake.stages.package.companions import CONFIG, PREPROCESSOR_CONFIG
 from modelmake.stages.package.layout import Layout
 from modelmake.stages.package.variants import Variant
@@ -54,7 +55,7 @@ def _require_loadable(variant: Variant) -> None:
         )
     for spec in (spec for part in variant.parts.values() for spec in part.inputs.values()):
         batch = spec.shape[0] if spec.shape else None
-        if spec.name.startswith("past_key_values.") and not isinstance(batch, int) and batch != "batch_size":
+        if is_cache(spec.name) and not isinstance(batch, int) and batch != "batch_size":
             raise StageError(
                 f'the input "{spec.name}" of "{variant.label}" is {spec}, and {_CLIENT} cannot make such a '
                 'cache.\nCall its first dimension "batch_size".'
@@ -63,7 +64,7 @@ def _require_loadable(variant: Variant) -> None:
 
 def _warn_of_gaps(job: Job, variant: Variant, config: Mapping[str, Any], inputs: set[str]) -> None:
     has_logits = any("logits" in part.outputs for part in variant.parts.values())
-    has_cache = any(name.startswith("past_key_values.") for name in inputs)
+    has_cache = any(is_cache(name) for name in inputs)
     if has_logits and not has_cache and _GENERATIVE.search(" ".join(config.get("architectures") or ())):
         job.warn(
             f"the model has no cache, without which {_CLIENT} cannot generate. Give its export a task= that "
