@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import engine, exports, family, pipeline, tables, weights
+from benchmarks import decoder, engine, exports, family, pipeline, tables, weights
 from benchmarks.bench import Bench
 from benchmarks.harness import REPOSITORY
 from benchmarks.report import PUBLISHED
@@ -26,6 +26,7 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "fused": family.fused,
     "refitted": family.refitted,
     "first-build": family.first_build,
+    "decoder": decoder.measure,
     "small": exports.small,
     "pipeline": pipeline.measure,
     "tracking": engine.tracking,

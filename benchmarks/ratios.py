@@ -1,7 +1,7 @@
 """The ratios that modelmake is held to."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from benchmarks.engine import WARM_AFTER, WATCHED_REBUILDS
 
@@ -19,7 +19,7 @@ class Ratio(NamedTuple):
     """Or ours over theirs must be at most this."""
     our_figure: Callable[..., float] = float
     their_figure: Callable[..., float] = float
-    in_bytes: bool = False
+    unit: Literal["seconds", "bytes", ""] = "seconds"
 
 
 def _no_op(tool: str, title: str, faster: float) -> Ratio:
@@ -56,6 +56,11 @@ def _latency(model: str, title: str) -> Ratio:
 def _beside(title: str, name: str, peer: str, at_most: float) -> Ratio:
     ours, theirs = (f"latency-{name}/modelmake",), (f"latency-{name}/stock",)
     return Ratio(f"{title}, latency", ours, peer, theirs, at_most=at_most)
+
+
+def _decoder(title: str, name: str, theirs: str | None = None, **target: Any) -> Ratio:
+    sides = (f"decoder-{name}/modelmake",), (f"decoder-{theirs or name}/builder",)
+    return Ratio(f"SmolLM2 in int4, {title}", sides[0], "onnxruntime-genai's builder", sides[1], **target)
 
 
 RATIOS = [
@@ -109,13 +114,18 @@ RATIOS = [
         for model, title in (("resnet", "ResNet-50"), ("minilm", "MiniLM"))
         for suffix, kind in (("tflite", "TFLite"), ("pte", "ExecuTorch"))
     ),
+    _decoder("first build, fully verified", "first", at_most=4),
+    _decoder("new weights, `--verify quick`", "new", "first", faster=3),
+    *(_decoder(f"a token after {length}", f"token-{length}", faster=0.85) for length in (32, 512)),
+    _decoder("size", "size", at_most=1.05, unit="bytes"),
+    _decoder("perplexity", "perplexity", at_most=1.05, unit=""),
     Ratio(
         f"memory of `watch` after {WATCHED_REBUILDS} rebuilds",
         (f"watch-memory/{WATCHED_REBUILDS}",),
         f"after {WARM_AFTER}",
         (f"watch-memory/{WARM_AFTER}",),
         at_most=1.05,
-        in_bytes=True,
+        unit="bytes",
     ),
     Ratio(
         "cold export of ResNet-50", ("tracking/on",), "with no reads tracked", ("tracking/off",), at_most=1.05

@@ -67,8 +67,8 @@ def ratio_row(ratio: Ratio, results: Results) -> list[str]:
     )
 
     def shown(value: float, side: list[Series]) -> str:
-        if ratio.in_bytes:
-            return megabytes(value)
+        if ratio.unit != "seconds":
+            return megabytes(value) if ratio.unit else f"{value:.4g}"
         if len(side) > 1:
             return seconds(value)
         return f"{seconds(value)} ({spread(side[0])})" + (
