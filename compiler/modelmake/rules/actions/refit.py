@@ -1,5 +1,7 @@
 """Declares what a converter takes of a PyTorch model, and the actions that fill its template."""
 
+from dataclasses import replace
+
 from modelmake.core.graph.action import Action, Consulted, Label, Output
 from modelmake.rules.actions.adapter import with_adapter
 from modelmake.rules.actions.derive import derive
@@ -7,8 +9,21 @@ from modelmake.rules.actions.link import weight_tables
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import TorchModel, Weights
 from modelmake.rules.base.rule import Rule
-from modelmake.stage_args.export import Adapter
+from modelmake.stage_args.export import CACHED_TASKS, Adapter, PretrainedSource
 from modelmake.stage_args.refit import GatherArgs, RefitArgs, TorchInput
+
+
+def without_cache(rule: Rule, module: TorchModel, runtime: str) -> TorchModel:
+    """A model for a converter that cannot take a key-value cache."""
+    if not isinstance(source := module.source, PretrainedSource):
+        return module
+    if source.task in CACHED_TASKS:
+        is_decoder = source.task == CACHED_TASKS[0]
+        remedy = 'Use task="text-generation", which has none' if is_decoder else "Keep it in ONNX"
+        raise rule.error(
+            f'task="{source.task}" has a key-value cache, which grows, and {runtime} needs fixed sizes.\n{remedy}.'
+        )
+    return replace(module, source=source.replace(takes_cache=False))
 
 
 def torch_input(module: TorchModel) -> TorchInput:

@@ -9,7 +9,7 @@ from modelmake.rules.actions.companions import with_companions
 from modelmake.rules.actions.link import link
 from modelmake.rules.actions.part_names import part_labels
 from modelmake.rules.actions.quantization import Folded, analyze_float16, fold, narrow
-from modelmake.rules.actions.refit import refitted, torch_input
+from modelmake.rules.actions.refit import refitted, torch_input, without_cache
 from modelmake.rules.actions.verify import ReferenceInput, checks, eager_reference, model_reference
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import Inherited, OnnxModel, TorchModel
@@ -118,6 +118,7 @@ class EngineBuilder:
                 f'ExecuTorch starts from a PyTorch model, and "{source_label(rule, source)}" is not an '
                 "export() target.\nGive it one, or choose a backend that takes ONNX."
             )
+        model = without_cache(rule, model, "ExecuTorch")
         args = ExecuTorchArgs(source=torch_input(model), ranges=self.ranges, system=Machine("system").arg)
         # The runtime imports it too, so the check shares that wait.
         model = replace(model, preload=(*model.preload, "executorch.exir"))

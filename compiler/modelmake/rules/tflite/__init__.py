@@ -45,6 +45,7 @@ def tflite(
     min_cosine: float = 0.99,
     min_agreement: float | None = None,
     min_channel_cosine: float | None = None,
+    max_kl: float | None = None,
     judge: str | Sequence[str] | None = None,
     fallback_to_float: bool = False,
     inputs_dtype: Literal["int8", "uint8"] | None = None,
@@ -71,6 +72,8 @@ def tflite(
         min_agreement: The least share of choices that must equal the source's: integer and boolean outputs,
             and a classifier's best class. By default 0.8.
         min_channel_cosine: The least cosine of each channel, over all samples and without its mean.
+        max_kl: For a language model, in place of those: the most that its distribution of the next token may
+            diverge from the source's, on average.
         judge: The outputs that these limits apply to, as names or globs. The others must only be finite.
             By default, all but key-value caches.
         fallback_to_float: Lets an operator that has no integer form run in float.
@@ -82,7 +85,7 @@ def tflite(
     """
     rule = Rule(tflite, name, options, TfliteOptions)
     source_label(rule, source)
-    limits = checked_limits(rule, min_cosine, min_agreement, min_channel_cosine, judge)
+    limits = checked_limits(rule, min_cosine, min_agreement, min_channel_cosine, judge, max_kl)
     for keyword, value in (
         ("strict_shapes", strict_shapes),
         ("fallback_to_float", fallback_to_float),

@@ -9,7 +9,7 @@ from modelmake.core.base.hashing import hash_file
 from modelmake.core.graph.action import Label, Memory, Output
 from modelmake.core.inputs.module_paths import OWN_FOLDER
 from modelmake.rules.actions.link import link_without_metadata
-from modelmake.rules.actions.refit import refitted, torch_input
+from modelmake.rules.actions.refit import refitted, torch_input, without_cache
 from modelmake.rules.actions.verify import ReferenceInput, eager_reference, model_reference
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import Companions, OnnxModel, TorchModel
@@ -18,7 +18,7 @@ from modelmake.rules.inputs.data import data_input, warn_if_from_step
 from modelmake.rules.inputs.download import file_name, is_remote, is_repository
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.inputs.torch_source import TorchSource
-from modelmake.stage_args.export import CACHED_TASKS, Call, PretrainedSource
+from modelmake.stage_args.export import Call
 from modelmake.stage_args.tflite import (
     FromKerasArgs,
     FromOnnxArgs,
@@ -103,18 +103,7 @@ class TfliteSource:
         ).declare(Call())
 
     def _from_torch(self, module: TorchModel) -> Converted:
-        if isinstance(source := module.source, PretrainedSource):
-            if source.task in CACHED_TASKS:
-                remedy = (
-                    'Use task="text-generation", which has none'
-                    if source.task == CACHED_TASKS[0]
-                    else "Keep it in ONNX"
-                )
-                raise self.rule.error(
-                    f'task="{source.task}" has a key-value cache, which grows, and TFLite needs fixed '
-                    f"sizes.\n{remedy}."
-                )
-            module = replace(module, source=source.replace(takes_cache=False))
+        module = without_cache(self.rule, module, "TFLite")
         self.rule.require("tflite", "litert_torch")
         action = self.rule.action(
             "convert",

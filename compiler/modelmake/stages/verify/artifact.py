@@ -27,6 +27,8 @@ class ArtifactUnderTest(ABC):
     def __init__(self, job: Job, model: Bundle) -> None:
         self._job = job
         self._model = model
+        self.described = model.data
+        """Its entries in the manifest, such as `inputs` and `outputs`."""
 
     @cached_property
     def path(self) -> Path:

@@ -1,7 +1,6 @@
 """An artifact that generates, with each of its parts ready for a check."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 
 import onnx
 
@@ -10,8 +9,8 @@ from modelmake.runtime.decoding import Part, is_decoder
 from modelmake.runtime.model import TensorSpec
 from modelmake.stage_args.verify import ModelUnderTest, NativeUnderTest
 from modelmake.stages.onnx.generative import is_generative
-from modelmake.stages.onnx.parts import files_of, split
-from modelmake.stages.onnx.slots import Graph, signature
+from modelmake.stages.onnx.parts import files_of, part_names, split
+from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.verify.artifact import ArtifactUnderTest, load_candidate
 from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.generation.texts import Texts, lack_cache
@@ -19,11 +18,12 @@ from modelmake.stages.verify.subject import Subject
 
 
 class Generator:
-    """The parts of the artifact `args`, whose slot graph is `graph`."""
+    """The parts of the artifact `whole`, which was made from `args`."""
 
-    def __init__(self, job: Job, args: ModelUnderTest, graph: Graph, whole: ArtifactUnderTest) -> None:
-        self._job, self._args, self._graph, self._whole = job, args, graph, whole
-        self.graphs = split(graph.model)
+    def __init__(self, job: Job, args: ModelUnderTest, whole: ArtifactUnderTest) -> None:
+        self._job, self._args, self._whole = job, args, whole
+        stored = getattr(args, "graph", None)
+        self._graph = Graph.load(job.store, stored) if stored else Graph(onnx.ModelProto())
 
     @classmethod
     def of(
@@ -40,33 +40,29 @@ class Generator:
         It is if it was exported for generation. So is any other decoder with the usual names, if it has a
         limit on its divergence, or samples that hold tokens and no cache.
         """
-        stored = getattr(args, "graph", None)
-        if stored is None:
-            return None
-        graph = Graph.load(job.store, stored)
-        generator = cls(job, args, graph, whole)
-        described = args.model.data if len(generator.graphs) == 1 else signature(generator._decoder)
-        inputs = [TensorSpec.described(entry) for entry in described.get("inputs", ())]
-        is_meant = is_generative(graph.model) or has_max_kl or (samples and lack_cache(samples, inputs))
-        outputs = [value.name for value in generator._decoder.graph.output]
-        return generator if len(generator.graphs) > 1 or (is_meant and is_decoder(inputs, outputs)) else None
-
-    @cached_property
-    def artifacts(self) -> Mapping[str, ArtifactUnderTest]:
-        return dict.fromkeys(self.graphs, self._whole) if len(self.graphs) == 1 else dict(self._each())
+        generator = cls(job, args, whole)
+        if len(part_names(generator._graph.model)) > 1:
+            return generator
+        inputs = [TensorSpec.described(entry) for entry in whole.described.get("inputs", ())]
+        outputs = [entry["name"] for entry in whole.described.get("outputs", ())]
+        is_meant = (
+            is_generative(generator._graph.model) or has_max_kl or (samples and lack_cache(samples, inputs))
+        )
+        return generator if is_meant and is_decoder(inputs, outputs) else None
 
     def open(self, *, as_deployed: bool = False) -> dict[str, Subject]:
-        return {name: artifact.open(as_deployed=as_deployed) for name, artifact in self.artifacts.items()}
+        return {name: artifact.open(as_deployed=as_deployed) for name, artifact in self._artifacts()}
 
     def texts(self, subjects: Mapping[str, Subject]) -> Texts:
-        return Texts(self._graph.model, {name: subject.interface for name, subject in subjects.items()})
+        shape = list(subjects.values())[-1].traits["logits"].shape or [None]
+        interfaces = {name: subject.interface for name, subject in subjects.items()}
+        return Texts(self._graph.model, interfaces, shape[-1] if isinstance(shape[-1], int) else None)
 
-    @property
-    def _decoder(self) -> onnx.ModelProto:
-        return list(self.graphs.values())[-1]
-
-    def _each(self) -> Iterator[tuple[str, ArtifactUnderTest]]:
-        for name, model in self.graphs.items():
+    def _artifacts(self) -> Iterator[tuple[str, ArtifactUnderTest]]:
+        if len(graphs := split(self._graph.model)) == 1:
+            yield "model", self._whole
+            return
+        for name, model in graphs.items():
             graph = Graph(model, self._graph.dimensions).save(self._job.store)
             args = self._args.replace(model=files_of(self._args.model, name), graph=graph)
             if isinstance(args, NativeUnderTest) and args.origin:

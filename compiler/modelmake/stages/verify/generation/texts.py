@@ -19,6 +19,7 @@ from modelmake.stages.verify.interface import Interface
 _LONGEST_STEP = 256
 _LAST_STEPS = (1, 3, 1)
 _GENERATED = 24
+_FEWEST_TOKENS = 8
 # The operations that the optional long sequence may take, and those that a required one may.
 _CHEAP, _AFFORDABLE = 1e11, 4e12
 _LONG = 40, 1024
@@ -56,12 +57,12 @@ class Text:
 class Texts:
     """The texts for a `model` whose parts have these `interfaces`. They stay within its shapes and ranges."""
 
-    def __init__(self, model: onnx.ModelProto, interfaces: Mapping[str, Interface]) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, interfaces: Mapping[str, Interface], vocabulary: int | None = None
+    ) -> None:
         self._encoder, self._decoder = interfaces.get(ENCODER), list(interfaces.values())[-1]
         self._metadata = {entry.key: entry.value for entry in model.metadata_props}
-        logits = next(value for value in model.graph.output if value.name.rpartition("/")[2] == "logits")
-        sizes = logits.type.tensor_type.shape.dim
-        self._vocabulary = (sizes and sizes[-1].dim_value) or self._decoder.index_limits.get("input_ids", 8)
+        self._vocabulary = vocabulary or self._decoder.index_limits.get("input_ids", _FEWEST_TOKENS)
         self._ids = next(spec for spec in self._decoder.inputs if spec.name == "input_ids")
         self._cache = next((spec for spec in self._decoder.inputs if is_cache(spec.name)), None)
         self._takes_padding = any(spec.name == "attention_mask" for spec in self._decoder.inputs)
