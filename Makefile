@@ -12,7 +12,7 @@ FAST_TESTS := $(addprefix tests/,core/test_build.py core/test_config.py core/tes
 .PHONY: demo test test-fast test-models test-core lint bench
 
 demo: .venv/demo.stamp
-	$(BIN)/compile build
+	$(BIN)/compile build 'digits*' 'resnet*'
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from modelmake.core.base.errors import ModelmakeError, UsageError
-from modelmake.core.build.manifest import read_manifest
 from modelmake.core.graph.results import BuildResult, TargetResult
 from modelmake.core.settings.options import LEVELS, BuildOptions, Level
 from modelmake.rules.base.rule import is_location
@@ -136,6 +135,11 @@ def load(
             finalize(model, stack.pop_all().close)
         return model
     path, declared = _find(target_or_path, Path(workspace or "."))
-    if path != Path(target_or_path) and len((read_manifest(path.parent) or {}).get("parts", ())) > 1:
-        path = path.parent
-    return load_model(path, providers=providers, session_options=session_options, plugins=plugins or declared)
+    is_target = path != Path(target_or_path)
+    return load_model(
+        path,
+        providers=providers,
+        session_options=session_options,
+        plugins=plugins or declared,
+        with_parts=is_target,
+    )

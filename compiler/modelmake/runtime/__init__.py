@@ -45,10 +45,12 @@ def load_model(
     providers: Sequence[Provider] | None = None,
     session_options: Any = None,
     plugins: Sequence[str | os.PathLike[str]] = (),
+    with_parts: bool = False,
 ) -> Model:
-    """Load a model file, or the one in a target's folder with all its parts."""
+    """Load a model file, or the model in a target's folder. `with_parts`, an encoder brings its decoder."""
     path = Path(path)
-    if is_folder := path.is_dir():
+    if path.is_dir():
+        with_parts = True
         models = [path / f"{stem}{suffix}" for stem in ("model", ENCODER) for suffix in _FORMATS]
         path = next((file for file in models if file.is_file()), models[0])
     if not path.is_file():
@@ -67,6 +69,7 @@ def load_model(
             f"the plugin {missing[0]} does not exist.\nCorrect the path, or build the target that makes it."
         )
     load = partial(kind, **{keyword: options[keyword] for keyword in takes})
-    if is_folder and path.stem == ENCODER and path.with_stem(DECODER).is_file():
-        return ModelOfParts({part: load(path.with_stem(part)) for part in (ENCODER, DECODER)})
+    decoder = path.with_name(path.name.replace(ENCODER, DECODER))
+    if with_parts and decoder != path and decoder.is_file():
+        return ModelOfParts({ENCODER: load(path), DECODER: load(decoder)})
     return load(path)

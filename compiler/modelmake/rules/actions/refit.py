@@ -21,7 +21,8 @@ def without_cache(rule: Rule, module: TorchModel, runtime: str) -> TorchModel:
         is_decoder = source.task == CACHED_TASKS[0]
         remedy = 'Use task="text-generation", which has none' if is_decoder else "Keep it in ONNX"
         raise rule.error(
-            f'task="{source.task}" has a key-value cache, which grows, and {runtime} needs fixed sizes.\n{remedy}.'
+            f'task="{source.task}" has a key-value cache, which grows, and {runtime} needs fixed sizes.\n'
+            f"{remedy}."
         )
     return replace(module, source=source.replace(takes_cache=False))
 
