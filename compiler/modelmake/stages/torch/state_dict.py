@@ -12,6 +12,7 @@ from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import Checkpoint
 from modelmake.stages import torch_private
 from modelmake.stages.torch.checkpoint.contents import below
+from modelmake.stages.torch.held_model import HeldModel
 from modelmake.stages.torch.messages import listed
 from modelmake.stages.torch.tensors import from_store, widened
 from modelmake.stages.torch.weight_tracker import WeightTracker, watched
@@ -78,8 +79,13 @@ def load_weights(
     expected = module.state_dict(keep_vars=True)
     if tracker:
         tracker.prepare_to_load(module)
-    prefix = prefix_for(job, checkpoint, expected)
-    state = _spelled_as(expected, read_state(job, checkpoint, prefix, tracker))
+    if held := HeldModel.saved_as(module, checkpoint.skeleton.data):
+        is_plain = held.is_at_top_of(checkpoint.skeleton.data)
+        prefix = "" if is_plain else prefix_for(job, checkpoint, held.model.state_dict(keep_vars=True))
+        state = _for_held(job, held, checkpoint.label, read_state(job, checkpoint, prefix, tracker), tracker)
+    else:
+        prefix = prefix_for(job, checkpoint, expected)
+        state = _spelled_as(expected, read_state(job, checkpoint, prefix, tracker))
     _fill_tied(state, expected)
     if _may_read_versions(module):
         job.consult(checkpoint.versions, why="the model's own loading code is given its modules' versions")
@@ -169,6 +175,25 @@ def _spelled_as(expected: Mapping[str, Any], state: "OrderedDict[str, Any]") -> 
         wrappers = _common_wrappers(spelling)
         spelling = {name.removeprefix(wrappers): full for name, full in spelling.items()}
     return OrderedDict((spelling.get(name, name), value) for name, value in state.items())
+
+
+def _for_held(
+    job: Job, held: HeldModel, label: str, state: Mapping[str, Any], tracker: WeightTracker | None
+) -> "OrderedDict[str, Any]":
+    """Give the entries of a transformers checkpoint the names that they have in the wrapper."""
+    converted, kind = held.converted(state, tracker), type(held.model).__name__
+    if converted.misshapen or not converted.state:
+        lacking = [] if converted.misshapen else list(held.model.state_dict(keep_vars=True))
+        remedy = f"Check that these are the weights of its {kind}, and that the config is theirs."
+        raise misfit(label, lacking, converted.strays, converted.misshapen, remedy)
+    if converted.untied:
+        raise StageError(
+            f"{label} has different values for weights that the model ties: {listed(converted.untied)}.\n"
+            f"Make the {kind} with tie_word_embeddings=False."
+        )
+    if converted.strays:
+        job.warn(f"{kind} has no use for these weights: {listed(converted.strays)}")
+    return OrderedDict(converted.state)
 
 
 def _fill_tied(state: dict[str, Any], expected: Mapping[str, Any]) -> None:
