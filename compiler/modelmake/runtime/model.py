@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modelmake.core.base.errors import ModelmakeError, UsageError, suggest
+from modelmake.stage_args.dimensions import Relations, names_of
 
 Array: TypeAlias = NDArray[Any]
 Values: TypeAlias = Mapping[str, Any]
@@ -267,10 +268,19 @@ class DescribedModel(Model):
 
     def check_ranges(self, feeds: Values) -> None:
         """Past a range, a runtime fails obscurely. With one name at two sizes, it may read out of bounds."""
+        dimensions = self._description.get("dimensions", {})
+        traced = [name for name, bounds in dimensions.items() if bounds.get("example") is not None]
+        relations = Relations({spec.name: spec.shape for spec in self._inputs}, traced)
+        shapes = {spec.name: np.shape(feeds[spec.name]) for spec in self._inputs}
+        if fault := relations.fault(shapes):
+            raise OutOfRange(fault)
+        related = relations.measure(shapes)
         sizes: dict[str, int] = {}
         for spec in self._inputs:
-            for name, size in zip(spec.dimension_names(), np.shape(feeds[spec.name]), strict=False):
-                if (bounds := self._description.get("dimensions", {}).get(name)) is None:
+            axes = list(zip(spec.dimension_names(), shapes[spec.name], strict=False))
+            inner = [name for dim, _ in axes if dim in relations.formulas for name in names_of(dim)]
+            for name, size in (*axes, *((name, related[name]) for name in inner if name in related)):
+                if (bounds := dimensions.get(name)) is None:
                     continue
                 if sizes.setdefault(name, size) != size:
                     raise OutOfRange(

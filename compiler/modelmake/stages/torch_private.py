@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from copy import copy
+from functools import wraps
 from traceback import walk_stack, walk_tb
 from typing import Any
 
@@ -294,6 +295,19 @@ def small_sizes_kept_dynamic() -> AbstractContextManager[None]:
     _find(module, "backed_size_oblivious", _GUARDS)
     context: AbstractContextManager[None] = _find(module, "patch", _GUARDS)(backed_size_oblivious=True)
     return context
+
+
+def decide_conditions(size: Any, decide: Callable[[Any], Any]) -> None:
+    """Have the trace that `size` belongs to ask `decide(expression)` first. None leaves it to torch."""
+    environment = _attribute(size.node, "shape_env", _GUARDS)
+    plain = _attribute(environment, "_maybe_evaluate_static", "tracing a dimension that is a multiple")
+
+    @wraps(plain)  # Torch calls its `cache_clear`.
+    def evaluate(expression: Any, *args: Any, **kwargs: Any) -> Any:
+        answer = decide(expression)
+        return plain(expression, *args, **kwargs) if answer is None else answer
+
+    environment._maybe_evaluate_static = evaluate
 
 
 def watch_guards(size: Any, on_guard: Callable[[Any], None]) -> None:

@@ -130,3 +130,44 @@ def test_a_size_outside_the_next_range_is_refused(job):
     parts = [with_facts(job, unary("Neg", "float[9,3]")), with_facts(job, ADD, rows=Dimension(2, 1, 8))]
     with pytest.raises(StageError, match=r"b\.input  is float32\[rows=1\.\.8,3\]"):
         merge_graphs(job, parts)
+
+
+@pytest.mark.parametrize(
+    ("first", "facts", "shape", "dimensions"),
+    [
+        ("float[H]", {"H": Dimension(64, 40, 200)}, ["32*h"], {"h": Dimension(3, 2, 6)}),
+        ('float["8*k"]', {"k": Dimension(2, None, 16)}, ["32*h"], {"h": Dimension(3, None, 4)}),
+        ("float[96]", {}, [96], {}),
+    ],
+)
+def test_an_input_becomes_the_multiple_that_a_later_part_needs(job, first, facts, shape, dimensions):
+    parts = [
+        with_facts(job, unary("Neg", first), **facts),
+        with_facts(job, unary("Abs", 'float["32*h"]'), h=Dimension(3, None, 8)),
+    ]
+    graph = Graph.load(job.store, merge_graphs(job, parts)["graph"])
+    assert list(shapes(graph.model.graph.input).values()) == [shape]
+    assert graph.dimensions == dimensions
+
+
+@pytest.mark.parametrize("size", [100, 320])
+def test_a_size_that_is_no_allowed_multiple_is_refused(job, size):
+    parts = [
+        with_facts(job, unary("Neg", f"float[{size}]")),
+        with_facts(job, unary("Abs", 'float["32*h"]'), h=Dimension(3, None, 8)),
+    ]
+    with pytest.raises(StageError, match=r"b\.input  is float32\[32\*h\]"):
+        merge_graphs(job, parts)
+
+
+@pytest.mark.parametrize(("first", "mask"), [("float[n]", "past+n"), ("float[1]", "past+1")])
+def test_a_sum_follows_the_names_in_it(job, first, mask):
+    text = 'g (float[seq] x, float[past] p, float["past+seq"] m) => (float[t] y) { y = Neg(m) }'
+    parts = [
+        with_facts(job, unary("Neg", first), n=Dimension(2)),
+        with_facts(job, parse(text), seq=Dimension(2), past=Dimension(3, 0)),
+    ]
+    graph = Graph.load(job.store, merge_graphs(job, parts, connect={"b.x": "a"})["graph"])
+    assert list(shapes(graph.model.graph.input).values())[1:] == [["past"], [mask]]
+    assert graph.dimensions["past"] == Dimension(3, 0)
+    assert mask not in graph.dimensions

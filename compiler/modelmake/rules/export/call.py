@@ -8,12 +8,13 @@ from modelmake.core.base.errors import suggest
 from modelmake.rules.base.rule import Rule
 from modelmake.rules.inputs.torch_source import FLOATS
 from modelmake.rules.keywords.ranges import checked_ranges
+from modelmake.stage_args.dimensions import is_formula, names_of, solving_order, subtracts_a_name
 from modelmake.stage_args.export import DeclaredInput
 
 _DTYPES = (*FLOATS, "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool")
 _TORCH_SPELLINGS = {"float": "float32", "half": "float16", "double": "float64", "long": "int64"}
 _SPEC = re.compile(r"\s*([\w.]+)\s*\[(.*)\]\s*")
-_DIM = re.compile(r"([^\W\d]\w*)(?:\s*=\s*([0-9]+))?")
+_NAME = re.compile(r"\b([^\W\d]\w*)(?:\s*=\s*([0-9]+)\b)?")
 _EXAMPLE = '"float32[batch,3,224,224]"'
 
 
@@ -29,7 +30,16 @@ class CallParser:
     def inputs(self, inputs: Mapping[str, Any] | None) -> list[DeclaredInput] | None:
         if self._rule.expect("inputs", inputs, Mapping, f'a dict like {{"x": {_EXAMPLE}}}') is None:
             return None
-        return list(self._leaves(inputs, ()))
+        declared = list(self._leaves(inputs, ()))
+        dims = [dim for entry in declared for dim in entry["dims"] if isinstance(dim, str)]
+        known = dict(solving_order(dims))
+        for dim in dims:
+            if unknown := [f'"{name}"' for name in names_of(dim) if name not in known]:
+                raise self._rule.error(
+                    f'the shapes of the inputs do not tell {" and ".join(unknown)} from "{dim}".\n'
+                    "Give such a name an axis of its own, or use one name for the whole."
+                )
+        return declared
 
     def names(self, keyword: str, names: Sequence[str] | str | None) -> list[str]:
         self._rule.expect(keyword, names, (list, tuple, str), "a list of names")
@@ -54,7 +64,10 @@ class CallParser:
         return spelled
 
     def dynamic_shapes(self, shapes: Any) -> Any:
-        """Replace each `torch.export.Dim` with its name, and note its range. `Dim.DYNAMIC` has no name."""
+        """Replace each `torch.export.Dim` with its name, and note its range. `Dim.DYNAMIC` has no name.
+
+        A derived one, such as `2 * Dim("n")`, becomes `{"formula": "2*n"}`.
+        """
         if isinstance(shapes, Mapping):
             return {key: self.dynamic_shapes(entry) for key, entry in shapes.items()}
         if isinstance(shapes, list | tuple):
@@ -63,6 +76,9 @@ class CallParser:
             return self._rule.plain("dynamic_shapes", shapes)
         if hasattr(shapes, "type"):
             return None if shapes.type.name == "STATIC" else ""
+        if hasattr(shapes, "root"):
+            root = self.dynamic_shapes(shapes.root)
+            return root if shapes.__name__ == root else {"formula": shapes.__name__}
         self.ranges[shapes.__name__] = [
             n if type(n) is int and n > 0 else None for n in (shapes.min, shapes.max)
         ]
@@ -105,17 +121,18 @@ class CallParser:
     def _dim(self, where: str, text: str) -> int | str:
         if text.isascii() and text.isdigit():
             return int(text)
-        dim = _DIM.fullmatch(text)
-        if dim is None or (dim[2] and not int(dim[2])):
+        dim = _NAME.sub(r"\1", text)
+        if not _NAME.fullmatch(text) and (not is_formula(dim) or subtracts_a_name(dim)):
             raise self._rule.error(
                 f'{where} has the dimension "{text}".\n'
-                'Write a size, or a name for a dynamic one, with an example size if you like: "seq=16".'
+                'Write a size, or a name for a dynamic one, with an example size if you like: "seq=16". '
+                'Names can be added and multiplied: "past+seq", "2*n-1".'
             )
-        name = dim[1]
-        self._dimensions.add(name)
-        if dim[2] and self.examples.setdefault(name, int(dim[2])) != int(dim[2]):
-            raise self._rule.error(
-                f'"{name}" has two example sizes, {self.examples[name]} and {dim[2]}.\n'
-                "One name stands for one size, so rename one of them."
-            )
-        return name
+        for name, example in _NAME.findall(text):
+            self._dimensions.add(name)
+            if example and self.examples.setdefault(name, int(example)) != int(example):
+                raise self._rule.error(
+                    f'"{name}" has two example sizes, {self.examples[name]} and {example}.\n'
+                    "One name stands for one size, so rename one of them."
+                )
+        return re.sub(r"\((\w+)\)", r"\1", dim)

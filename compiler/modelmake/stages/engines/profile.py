@@ -7,6 +7,7 @@ from typing import Any
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.runtime.model import TensorSpec
 from modelmake.stage_args.engines import Ranges
+from modelmake.stages.onnx.shapes import sized
 from modelmake.stages.onnx.slots import Dimension, dimensions_data
 from modelmake.stages.verify.interface import Interface, Shapes
 from modelmake.stages.verify.sizes import Dimensions
@@ -56,13 +57,14 @@ class Profile:
     def description(self, signature: Mapping[str, Any]) -> dict[str, Any]:
         """The engine's interface as the manifest gives it. `signature` is that of its source."""
 
-        def sized(entry: Mapping[str, Any]) -> dict[str, Any]:
+        def filled(entry: Mapping[str, Any]) -> dict[str, Any]:
             names = TensorSpec.described(entry).dimension_names()
-            shape = [self.fixed.get(n, size) for n, size in zip(names, entry["shape"] or (), strict=True)]
+            axes = zip(names, entry["shape"] or (), strict=True)
+            shape = [self.fixed.get(name) or sized(size, self.fixed, self.dimensions) for name, size in axes]
             return {**entry, "shape": None if entry["shape"] is None else shape}
 
         dynamic = {name: dimension for name, dimension in self.dimensions.items() if name not in self.fixed}
-        sides = {side: [sized(entry) for entry in signature[side]] for side in ("inputs", "outputs")}
+        sides = {side: [filled(entry) for entry in signature[side]] for side in ("inputs", "outputs")}
         return sides | dimensions_data(dynamic)
 
 

@@ -7,7 +7,7 @@ import onnx
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.onnx import OptimizeArgs
 from modelmake.stages.onnx.origins import load_origins, result_of, with_origins
-from modelmake.stages.onnx.shapes import Dims, fix_shapes
+from modelmake.stages.onnx.shapes import Dims, fix_shapes, sized
 from modelmake.stages.onnx.slots import Dimension, Graph
 from modelmake.stages.optimize.attention import fuse_attention
 from modelmake.stages.optimize.fold import fold_and_fuse, original_nodes
@@ -51,6 +51,9 @@ def _fix_shapes(
                 dim.dim_value = size
     for value in (*graph.input, *graph.output, *graph.value_info):
         for dim in value.type.tensor_type.shape.dim:
-            if dim.dim_param in sizes:
-                dim.dim_value = sizes[dim.dim_param]
+            size = sized(dim.dim_param or None, sizes, dimensions)
+            if isinstance(size, int):
+                dim.dim_value = size
+            elif size:
+                dim.dim_param = size
     return {name: dimension for name, dimension in dimensions.items() if name not in sizes}

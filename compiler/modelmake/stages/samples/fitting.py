@@ -8,6 +8,7 @@ import numpy as np
 
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.runtime.model import Array, TensorSpec
+from modelmake.stage_args.dimensions import Relations, names_of, size_of, terms_of
 from modelmake.stages.samples.arrays import Sample
 
 T = TypeVar("T")
@@ -31,6 +32,8 @@ class Fitter:
     def __init__(
         self, inputs: Sequence[TensorSpec], declared: Mapping[str, Any], channels_last: Collection[str]
     ) -> None:
+        dims = [dim for shape in declared.values() for dim in shape if isinstance(dim, str)]
+        self._relations = Relations(declared, {name for dim in dims for name in names_of(dim)})
         self._inputs = [spec for spec in inputs if spec.name in declared]
         self._declared, self._channels_last = declared, channels_last
         leading = {(*declared[spec.name][:1], *(spec.shape or ())[:1]) for spec in self._inputs}
@@ -68,23 +71,54 @@ class Fitter:
                 f"{suggest(name, arrays.keys() - self._declared.keys())}\n"
                 "Name each array as the input that it is for."
             )
-        return {spec.name: self._sized(spec, arrays[spec.name]) for spec in self._inputs}
+        arrays = {spec.name: self._laid_out(spec, arrays[spec.name]) for spec in self._inputs}
+        shapes = {name: array.shape for name, array in arrays.items()}
+        if fault := self._relations.fault(shapes):
+            raise StageError(
+                f"the sample {label} does not fit the model: {fault}\nCorrect that sample, or leave it out."
+            )
+        given = self._relations.measure(shapes)
+        return {spec.name: self._sized(spec, arrays[spec.name], given) for spec in self._inputs}
 
-    def _sized(self, spec: TensorSpec, array: Array) -> Array:
+    def _laid_out(self, spec: TensorSpec, array: Array) -> Array:
         shape: Any = spec.shape
-        if array.ndim != len(shape) or not array.size:
+        is_image = spec.name in self._channels_last and array.ndim == len(shape)
+        is_last = is_image and array.shape[1] != shape[1] == array.shape[3]
+        return array.transpose(0, 3, 1, 2) if is_last else array
+
+    def _by_terms(self, spec: TensorSpec, array: Array, given: Mapping[str, int]) -> Array:
+        """Cut or pad each term of a sum on its own, so that a mask of "past+seq" stays in line with both."""
+        fixed = self._relations.measure({other.name: other.shape or () for other in self._inputs})
+        for axis, dim in enumerate(self._declared[spec.name]):
+            if dim in self._relations.formulas and (terms := terms_of(dim)):
+                pieces = np.split(array, np.cumsum([size_of(term, given) for term in terms[:-1]]), axis)
+                for index, term in enumerate(terms):
+                    sizes = list(pieces[index].shape)
+                    sizes[axis] = size_of(term, fixed)
+                    pieces[index] = _cut_or_padded(pieces[index], sizes, is_tiled=False)
+                array = np.concatenate(pieces, axis)
+        return array
+
+    def _sized(self, spec: TensorSpec, array: Array, given: Mapping[str, int]) -> Array:
+        shape: Any = spec.shape
+        is_related = any(dim in given for dim in self._declared[spec.name])
+        if array.ndim != len(shape) or not (array.size or is_related):
             return array
-        if spec.name in self._channels_last and array.shape[1] != shape[1] == array.shape[3]:
-            array = array.transpose(0, 3, 1, 2)
+        if len(given) == len(self._relations.names):
+            array = self._by_terms(spec, array, given)
         dynamic = [not isinstance(size, int) for size in self._declared[spec.name]]
         dynamic[:1] = [is_dynamic and self._batch is None for is_dynamic in dynamic[:1]]
         sizes = [new if free else old for old, new, free in zip(array.shape, shape, dynamic, strict=True)]
         if sizes == list(array.shape):
             return array
-        array = array[tuple(slice(size) for size in sizes)]
-        lacking = [(0, size - old) for old, size in zip(array.shape, sizes, strict=True)]
         # Zeros are padding in ids and in masks. An image is tiled, since black would narrow its ranges.
-        return np.pad(array, lacking, "wrap") if array.ndim == 4 else np.pad(array, lacking)
+        return _cut_or_padded(array, sizes, is_tiled=array.ndim == 4 and array.size > 0)
+
+
+def _cut_or_padded(array: Array, sizes: Sequence[int], *, is_tiled: bool) -> Array:
+    array = array[tuple(slice(size) for size in sizes)]
+    lacking = [(0, size - old) for old, size in zip(array.shape, sizes, strict=True)]
+    return np.pad(array, lacking, "wrap") if is_tiled else np.pad(array, lacking)
 
 
 def _rows(label: str, arrays: Mapping[str, Array]) -> Iterator[Sample]:

@@ -1,6 +1,7 @@
 """Converts a PyTorch module with litert-torch, with no ONNX on the way."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from modelmake.stages.tflite.slot_file import SlotFile
 from modelmake.stages.torch import failures
 from modelmake.stages.torch.flat_module import FlatModule
 from modelmake.stages.torch.messages import at, failing_line
+from modelmake.stages.torch.prepare import example_sizes
 from modelmake.stages.torch.template import Converted, TemplateWeights, convert
 from modelmake.stages.torch.tensors import dtype_name, is_dense, registered_tensors, torch_dtype
 from modelmake.stages.torch.weight_reads import WeightReads
@@ -150,7 +152,7 @@ def _fixed(flat: FlatModule, settings: InputSettings) -> FixedInputs:
     for spec in signature.inputs:
         # Nobody declared these, such as a hub model's height and width. They are the preprocessor's own.
         for name in () if spec.name in shapes else spec.dims:
-            if isinstance(name, str) and signature.dimensions[name].is_guess:
+            if isinstance(name, str) and name in signature.dimensions and signature.dimensions[name].is_guess:
                 shapes.setdefault(name, signature.dimensions[name].example)
         # Optimum counts the channels among the sizes, though the weights fix them.
         if spec.name == "pixel_values" and "num_channels" not in signature.dimensions:
@@ -158,6 +160,8 @@ def _fixed(flat: FlatModule, settings: InputSettings) -> FixedInputs:
             if channels != spec.dims[1]:
                 raise StageError(f"num_channels is {channels}, but the model takes {spec}.\nLeave it out.")
     dimensions = {name: Dimension(d.example, d.low, d.high) for name, d in signature.dimensions.items()}
+    examples = next(example_sizes(signature))
+    dimensions |= {n: replace(dimensions[n], example=examples[n]) for n in signature.relations().names}
     known = {name: size for name, size in shapes.items() if size is not None}
     return fixed_inputs(inputs, dimensions, settings.replace(shapes=known))
 

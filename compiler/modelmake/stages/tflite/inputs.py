@@ -7,8 +7,9 @@ from typing import Any
 
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.model import TensorSpec, is_float
+from modelmake.stage_args.dimensions import Relations, is_formula, is_relation, names_of
 from modelmake.stage_args.tflite import InputSettings
-from modelmake.stages.onnx.shapes import fix_shapes
+from modelmake.stages.onnx.shapes import fix_shapes, traced_names
 from modelmake.stages.onnx.slots import Dimension
 
 TO_CHANNELS_LAST = (0, 2, 3, 1)
@@ -20,6 +21,7 @@ _MOST_COLOURS = 4
 @dataclass(frozen=True)
 class FixedInputs:
     declared: Sequence[TensorSpec]
+    """The source's inputs. Each formula among their dimensions is known to hold."""
     specs: Sequence[TensorSpec]
     """The inputs in the source's layout, with no dynamic dimension."""
     channels_last: list[str]
@@ -54,8 +56,9 @@ def fixed_inputs(
     shapes, layout = settings.shapes, settings.layout
     declared = [_named(spec, shapes) for spec in inputs]
     dims = {spec.name: list(spec.shape or ()) for spec in declared}
+    relations = Relations(dims, traced_names(dimensions))
     if not settings.strict_shapes:
-        known = {*dims, *(size for sizes in dims.values() for size in sizes)}
+        known = {*dims, *relations.names, *(size for sizes in dims.values() for size in sizes)}
         shapes = {name: size for name, size in shapes.items() if name in known}
     fixed, _ = fix_shapes(dims, dimensions, shapes)
     specs = [replace(spec, shape=tuple(fixed[spec.name])) for spec in declared]
@@ -69,7 +72,7 @@ def fixed_inputs(
     moved = [spec.name for spec in images if (spec in unusual) == images_are_last]
     verdict = "channels-first, and is moved" if images_are_last else "channels-last already, and is left"
     doubts = [f'layout="nhwc": by its sizes, {_listed([spec])} is {verdict}' for spec in unusual]
-    return FixedInputs(declared, specs, moved, doubts)
+    return FixedInputs([_unlabelled(spec, relations.formulas) for spec in declared], specs, moved, doubts)
 
 
 def _named(spec: TensorSpec, shapes: Mapping[str, Any]) -> TensorSpec:
@@ -89,6 +92,12 @@ def _named(spec: TensorSpec, shapes: Mapping[str, Any]) -> TensorSpec:
     return replace(spec, shape=tuple(sizes))
 
 
+def _unlabelled(spec: TensorSpec, formulas: Sequence[str]) -> TensorSpec:
+    """Leave out each name that looks like a formula, and is not among those that hold."""
+    sizes = (None if is_formula(str(size)) and size not in formulas else size for size in spec.shape or ())
+    return replace(spec, shape=tuple(sizes))
+
+
 def _refuse_open(
     specs: Sequence[TensorSpec], dimensions: Mapping[str, Dimension], shapes: Mapping[str, Any]
 ) -> None:
@@ -104,7 +113,8 @@ def _refuse_open(
             if size is None:
                 left[f'axis {axis} of "{spec.name}"'], example[spec.name] = None, guesses
             elif isinstance(size, str):
-                left[f'"{size}"'], example[size] = None, guesses[axis]
+                for name in names_of(size) if is_relation(size, traced_names(dimensions)) else [size]:
+                    left[f'"{name}"'], example[name] = None, _guess(axis, dimensions.get(name))
     if left:
         raise StageError(
             f"TFLite needs fixed sizes, and {' and '.join(left)} {'is' if len(left) == 1 else 'are'} left "

@@ -53,12 +53,17 @@ def _apply_dim(signature: Signature, spec: Input, axis: Any, dim: Any, where: st
         raise StageError(f"{where} has the key {axis!r}, but {spec.name} is a tensor.\nUse axis numbers.")
     if dim is None or isinstance(dim, int) or hint == "STATIC":
         return
-    limits = {"low": getattr(dim, "min", None), "high": getattr(dim, "max", None)}
+    root = getattr(dim, "root", dim)
+    limits = {"low": getattr(root, "min", None), "high": getattr(root, "max", None)}
     bounds = {end: size for end, size in limits.items() if isinstance(size, int) and size > 0}
-    signature.make_dynamic(
-        spec, axis, dim if isinstance(dim, str) else getattr(dim, "__name__", None), **bounds
-    )
-    signature.dimensions[str(spec.dims[axis])].is_guess = hint == "AUTO"
+    name = dim if isinstance(dim, str) else getattr(dim, "__name__", None)
+    formula = dim.get("formula") if isinstance(dim, Mapping) else None if root is dim else name
+    if formula:
+        signature.derive(spec, axis, formula, **bounds)
+        return
+    signature.make_dynamic(spec, axis, name, **bounds)
+    if dimension := signature.dimensions.get(str(spec.dims[axis])):
+        dimension.is_guess = hint == "AUTO"
 
 
 def _holds_input(value: Any) -> bool:

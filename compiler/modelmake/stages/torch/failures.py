@@ -32,6 +32,11 @@ def explained(error: BaseException, callers: Mapping[str, Sequence[Line]]) -> St
             "Write a branch with torch.cond or torch.where, and a loop with torch.while_loop. "
             "If the condition always holds, say so with torch._check."
         )
+    if any(isinstance(cause, NotImplementedError) and "inequality" in str(cause) for cause in causes):
+        return StageError(
+            "the model works only at some sizes of a dynamic dimension, as when it halves and doubles it.\n"
+            'Declare that dimension as a multiple of the whole stride, as in "float32[batch,3,32*h,32*w]".'
+        )
     node = torch_private.node_being_translated(causes)
     if node is None:
         return StageError(

@@ -9,6 +9,7 @@ import torch
 
 from modelmake.core.base.errors import ModelmakeError, StageError, suggest
 from modelmake.core.worker.job import Job, thread_share
+from modelmake.stage_args.dimensions import coefficients, is_formula, names_of, size_of, solving_order
 from modelmake.stage_args.export import Call, DeclaredInput, ModelSource, PretrainedSource
 from modelmake.stages.torch import failures, model_signatures
 from modelmake.stages.torch.arguments import check_call, from_declared, parameters
@@ -38,6 +39,7 @@ def prepare(job: Job, source: ModelSource, call: Call, tracker: WeightTracker | 
         metadata = dict(getattr(module, "ADDITIONAL_METADATA", ()))
         signature.metadata |= {str(key): str(value) for key, value in metadata.items()}
     _apply_options(signature, method, call)
+    _keep_formulas_positive(signature)
     if not signature.function:
         check_call(method, f"{type(module).__name__}.{call.method}", signature)
     flat = FlatModule(module, call.method, signature, torch_dtype(source.dtype) if source.dtype else None)
@@ -59,17 +61,28 @@ def example_sizes(signature: Signature) -> Iterator[dict[str, int]]:
     """
     leading = {spec.dims[0] for spec in signature.inputs if spec.dims}
     spatial = {dim for spec in signature.inputs if len(spec.dims) == 4 for dim in spec.dims[2:]}
+    formulas = signature.relations().formulas
+    plain_names = {dim for spec in signature.inputs for dim in spec.dims} & signature.dimensions.keys()
+    hidden = dict(solving_order(formulas, map(str, plain_names)))
     tried = []
     for plain, image, apart in ((8, 64, 1), (16, 224, 0), (3, 4, 1), (2, 2, 0), (1024, 32, 0)):
         sizes: dict[str, int] = {}
         for name, dimension in signature.dimensions.items():
+            axis = hidden.get(name, name)
             size, step = (
-                (2, 1) if name in leading else (image, image // 2) if name in spatial else (plain, plain // 2)
+                (2, 1) if axis in leading else (image, image // 2) if axis in spatial else (plain, plain // 2)
             )
+            if name in hidden:
+                factor, _ = coefficients(axis, name, dict.fromkeys(signature.dimensions, 1))
+                size, step = max(size // max(factor, 1), 2), 1
             while apart and size in sizes.values():
                 size += step
             size = max(dimension.example or size, dimension.low or 0, 2)
             sizes[name] = min(size, dimension.high or size)
+        for formula in formulas:
+            for name in names_of(formula):
+                if size_of(formula, sizes) < 2 and sizes[name] != signature.dimensions[name].high:
+                    sizes[name] += 1
         if sizes not in tried:
             tried.append(sizes)
             yield sizes
@@ -172,12 +185,31 @@ def _redeclared(signature: Signature, declared: Sequence[DeclaredInput] | None) 
         takes = ", ".join(map(str, signature.inputs))
         raise StageError(f"inputs does not fit the exported program, which takes {takes}.\nLeave inputs out.")
     dimensions = {}
+    shapes = dict(zip(names, signature.shapes(next(example_sizes(signature))), strict=True))
     for spec, name in zip(signature.inputs, names, strict=True):
         for old, new in zip(spec.dims, given[name]["dims"], strict=True):
-            if isinstance(new, str):
+            if isinstance(new, str) and not is_formula(new):
                 dimensions[new] = signature.dimensions[old] if isinstance(old, str) else Dynamic(old)
         spec.name, spec.dims = name, list(given[name]["dims"])
-    return dataclasses.replace(signature, dimensions=dimensions)
+    signature = dataclasses.replace(signature, dimensions=dimensions)
+    for name, size in signature.relations().measure(shapes).items():
+        signature.dimensions[name].example = size
+    return signature
+
+
+def _keep_formulas_positive(signature: Signature) -> None:
+    """Raise the lowest size of `n` so that an axis of `n-2` is not empty, unless `ranges` asks for that."""
+    for formula in signature.relations().formulas:
+        used = {name: signature.dimensions[name] for name in names_of(formula)}
+        lows = {name: 1 if dimension.low is None else dimension.low for name, dimension in used.items()}
+        name = next(iter(used))
+        factor, offset = coefficients(formula, name, lows)
+        if size_of(formula, lows) < 1 and len(used) == 1 and used[name].low is None and factor > 0:
+            used[name].low = lows[name] = -((offset - 1) // factor)
+        if (size := size_of(formula, lows)) < 0 or lows[name] > (used[name].high or lows[name]):
+            at = ", ".join(f"{name}={low}" for name, low in lows.items())
+            problem = f"is {size} at {at}" if size < 0 else f"needs {at} or more"
+            raise StageError(f'the dimension "{formula}" {problem}.\nRaise the sizes of "{name}" in ranges.')
 
 
 def _apply_options(signature: Signature, method: Callable[..., Any], call: Call) -> None:
@@ -208,3 +240,6 @@ def _apply_options(signature: Signature, method: Callable[..., Any], call: Call)
         dimension.example = dimension.example and min(
             max(dimension.example, low or 0), high or max(dimension.example, low or 0)
         )
+    for name, size in call.examples.items():
+        if size == 0 and name in signature.dimensions:
+            signature.dimensions[name].low = 0

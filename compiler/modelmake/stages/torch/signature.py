@@ -10,7 +10,7 @@ import torch
 
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.model import spell
-from modelmake.stage_args.dimensions import names_of, size_of
+from modelmake.stage_args.dimensions import Relations, coefficients, names_of, size_of, substituted
 from modelmake.stages.torch.containers import leaves, mapped
 from modelmake.stages.torch.tensors import torch_dtype
 
@@ -60,6 +60,9 @@ class Signature:
         """The dynamic dimensions that an axis depends on. A label such as "batch-size" is one name."""
         return [] if isinstance(dim, int) else [dim] if dim in self.dimensions else names_of(dim)
 
+    def relations(self) -> Relations:
+        return Relations({spec.name: spec.dims for spec in self.inputs}, self.dimensions)
+
     def shapes(self, sizes: Mapping[str, int]) -> list[list[int]]:
         return [[size_of(dim, sizes) for dim in spec.dims] for spec in self.inputs]
 
@@ -78,18 +81,31 @@ class Signature:
         )
 
     def make_dynamic(self, spec: Input, axis: int, name: str | None, **bounds: int | None) -> None:
-        if not -len(spec.dims) <= axis < len(spec.dims):
-            raise StageError(f"axis {axis} is to be dynamic, but the input is {spec}.\nCorrect the axis.")
-        size = spec.dims[axis]
-        known = self.dimensions[size] if isinstance(size, str) else Dynamic(size)
+        known, size = self._known(spec, axis), spec.dims[axis]
+        if name in (None, "", size) and size in self.relations().formulas:
+            return
         name = name or (size if isinstance(size, str) else f"{spec.name}_dim_{axis % len(spec.dims)}")
         spec.dims[axis] = name
         self.dimensions.setdefault(name, dataclasses.replace(known, **bounds)).is_guess = False  # type: ignore[arg-type]
         self._forget_unused()
 
+    def derive(self, spec: Input, axis: int, formula: str, **bounds: int | None) -> None:
+        """Make an axis a formula in one name, to which `bounds` apply."""
+        (name,), size = names_of(formula), self._known(spec, axis).example
+        factor, offset = coefficients(formula, name, {})
+        example = size and max((size - offset) // factor, 1)
+        spec.dims[axis] = formula
+        self.dimensions.setdefault(name, Dynamic(example, bounds.get("low"), bounds.get("high")))
+        self._forget_unused()
+
     def fix(self, name: str, size: int) -> None:
+        def fixed(dim: int | str) -> int | str:
+            if name not in self.names_in(dim):
+                return dim
+            return size if dim == name else substituted(str(dim), {name: size})
+
         for spec in self.inputs:
-            spec.dims = [size if dim == name else dim for dim in spec.dims]
+            spec.dims = [fixed(dim) for dim in spec.dims]
         self._forget_unused()
 
     def rename_inputs(self, names: Sequence[str]) -> None:
@@ -101,6 +117,13 @@ class Signature:
         for spec, name in zip(self.inputs, names, strict=False):
             spec.name = name
         check_unique([spec.name for spec in self.inputs])
+
+    def _known(self, spec: Input, axis: int) -> Dynamic:
+        """What is known of an axis that is to be dynamic."""
+        if not -len(spec.dims) <= axis < len(spec.dims):
+            raise StageError(f"axis {axis} is to be dynamic, but the input is {spec}.\nCorrect the axis.")
+        size = spec.dims[axis]
+        return self.dimensions.get(size, Dynamic()) if isinstance(size, str) else Dynamic(size)
 
     def _used(self) -> list[str]:
         return [name for spec in self.inputs for dim in spec.dims for name in self.names_in(dim)]

@@ -13,6 +13,7 @@ from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
 from modelmake.runtime.model import Array, InputError, TensorSpec, is_float, spell
+from modelmake.stage_args.dimensions import is_relation, terms_of
 from modelmake.stages.samples import Sample, stored_samples
 from modelmake.stages.verify.interface import Interface, Shapes
 from modelmake.stages.verify.sizes import Dimensions
@@ -103,7 +104,7 @@ def _draw(
     if spec.dtype == "string":
         return np.asarray(rng.choice(_WORDS, shape), dtype=object)
     if is_mask(spec, interface):
-        return _mask(spec, shape, style)
+        return _mask(spec, shape, style, _past_of(spec, interface, shapes))
     if is_float(spec.dtype) or "complex" in spec.dtype:
         dtype = np.float64 if spec.dtype == "float64" else np.float32
         if style.floats == "signed":
@@ -113,18 +114,21 @@ def _draw(
         return np.full(shape, style.integers == "ones")
     if style.integers == "binary":
         return rng.integers(0, 2, shape)
-    return _integers(rng, spec, interface.index_limits.get(spec.name), shapes, style)
+    return _integers(rng, spec, interface, shapes, style)
 
 
 def _integers(
-    rng: np.random.Generator, spec: TensorSpec, limit: int | None, shapes: Shapes, style: Style
+    rng: np.random.Generator, spec: TensorSpec, interface: Interface, shapes: Shapes, style: Style
 ) -> Array:
-    shape, name = shapes[spec.name], spec.name.lower()
+    shape, name, limit = shapes[spec.name], spec.name.lower(), interface.index_limits.get(spec.name)
     if limit is None and spec.dtype in ("uint8", "int8"):
         info = np.iinfo(spec.dtype)
         return rng.integers(info.min, info.max, shape, spec.dtype, endpoint=True)
     if shape and "position" in name:
-        return np.broadcast_to(np.arange(shape[-1]) % (limit or shape[-1] or 1), shape).copy()
+        # New tokens come after the past, at the end of a mask that covers both.
+        masks = [other.name for other in interface.inputs if _terms(other, interface)]
+        end = max([shape[-1], *(shapes[mask][-1] for mask in masks if mask in shapes)])
+        return np.broadcast_to(np.arange(end - shape[-1], end) % (limit or end or 1), shape).copy()
     if len(shape) == 1 and re.search(_LENGTH, name):
         longest = min((other[1] for other in shapes.values() if len(other) > 1), default=1)
         return _lengths(shape[0], longest, style.padded, keep_whole=True)
@@ -138,11 +142,34 @@ def _integers(
     return values * _kept(shape, style.padded, keep_whole=True) if len(shape) > 1 else values
 
 
-def _mask(spec: TensorSpec, shape: tuple[int, ...], style: Style) -> Array:
-    if spec.dtype != "bool":
-        return _kept(shape, style.padded, keep_whole=True)
+def _terms(spec: TensorSpec, interface: Interface) -> list[int | str]:
+    """The terms of a mask's length, if that is a sum such as "past+seq"."""
+    length = spec.shape[-1] if spec.shape and is_mask(spec, interface) else None
+    return terms_of(str(length)) if is_relation(length, interface.dimensions) else []
+
+
+def _past_of(spec: TensorSpec, interface: Interface, shapes: Shapes) -> int:
+    """How many of a mask's first places are sure to be in the past, whichever term of its length that is."""
+    names = [term for term in _terms(spec, interface) if isinstance(term, str)]
+    sizes = Dimensions(interface).measure(shapes) if names else {}
+    return min((sizes.get(name, 0) for name in names), default=0)
+
+
+def _mask(spec: TensorSpec, shape: tuple[int, ...], style: Style, past: int) -> Array:
     # True may mean "keep" or "hide". With both in each row, neither reading hides a whole row.
-    kept = _kept(shape, style.padded, keep_whole=False) if shape else np.array(style.padded)
+    keep_whole = spec.dtype != "bool"
+    if past:
+        # A decoder's padding is on the left, in its past, and never hides a new token.
+        kept = np.ones(shape, bool)
+        kept[..., :past] = _kept((*shape[:-1], past + 1), style.padded, keep_whole=keep_whole)[..., :0:-1]
+    else:
+        kept = (
+            _kept(shape, style.padded, keep_whole=keep_whole)
+            if shape
+            else np.array(style.padded or keep_whole)
+        )
+    if keep_whole:
+        return kept
     return kept ^ (("pad" in spec.name.lower()) != style.inverted)
 
 
@@ -173,6 +200,21 @@ def resized(array: Array, shape: tuple[int, ...]) -> Array:
     return array
 
 
+def _refitted(spec: TensorSpec, interface: Interface, array: Array, shapes: Shapes) -> Array:
+    """A sample's array at another shape. Values that cutting or repeating would spoil are drawn anew."""
+    shape = shapes[spec.name]
+    if array.shape == shape:
+        return array
+    if not array.size:
+        return seeded(interface, {spec.name: shape}, Style())[spec.name]
+    new = resized(array, shape)
+    if is_mask(spec, interface) and array.ndim == 2 and np.isin(array, (0, 1)).all() and array.any(1).all():
+        is_shifted = bool(_terms(spec, interface)) and shape[1] != array.shape[1]
+        if (is_shifted and array[:, -1].all()) or (spec.dtype != "bool" and not new.any(1).all()):
+            return np.ones(shape, array.dtype)
+    return new
+
+
 def stretched(
     interface: Interface, sample: Mapping[str, Array], shapes: Shapes, style: Style
 ) -> dict[str, Array]:
@@ -185,10 +227,12 @@ def stretched(
         elif is_mask(spec, interface):
             is_full = spec.dtype != "bool" and array.ndim == 2 and (array == 1).all()
             feeds[spec.name] = (
-                _mask(spec, shape, style).astype(array.dtype) if is_full else resized(array, shape)
+                _mask(spec, shape, style, _past_of(spec, interface, shapes)).astype(array.dtype)
+                if is_full
+                else _refitted(spec, interface, array, shapes)
             )
         else:
-            feeds[spec.name] = grown = resized(array, shape)
+            feeds[spec.name] = grown = _refitted(spec, interface, array, shapes)
             # Equal rows would hide a model that mixes them up.
             if shape and shape[0] > len(array) and (is_float(spec.dtype) or spec.dtype == "uint8"):
                 grown[len(array) :] = grown[len(array) :] * 0.75
@@ -243,7 +287,7 @@ class Samples:
                 yield f"{label}, from row {start}" if start else label, {**arrays, **batch}
 
     def _fit(self, interface: Interface, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        feeds, bounded = {}, Dimensions(interface).bounded
+        feeds, dimensions = {}, Dimensions(interface)
         for spec in interface.inputs:
             if spec.name not in arrays:
                 if self.inherited:
@@ -254,12 +298,15 @@ class Samples:
                     f'it has no array "{spec.name}", only {held}.{suggest(spec.name, sorted(spare))}\n'
                     "Name each array as the input that it is for."
                 )
-            array = spec.cast(arrays[spec.name])
-            if self.inherited and spec.shape is not None and len(spec.shape) == array.ndim:
-                axes = zip(spec.shape, spec.dimension_names(), array.shape, strict=True)
-                shape = (s if isinstance(s, int) else bounded(name, size) for s, name, size in axes)
-                array = resized(array, tuple(shape))
-            if not spec.fits(array.shape):
-                raise spec.misfit(array)
-            feeds[spec.name] = array
+            feeds[spec.name] = spec.cast(arrays[spec.name])
+        given = [spec for spec in interface.inputs if spec.name in feeds]
+        if self.inherited:
+            ranked = [s for s in given if s.shape is not None and len(s.shape) == feeds[s.name].ndim]
+            shapes = dimensions.nearest({spec.name: feeds[spec.name].shape for spec in ranked})
+            feeds |= {spec.name: _refitted(spec, interface, feeds[spec.name], shapes) for spec in ranked}
+        for spec in given:
+            if not spec.fits(feeds[spec.name].shape):
+                raise spec.misfit(feeds[spec.name])
+        if fault := dimensions.fault({name: array.shape for name, array in feeds.items()}):
+            raise InputError(f"{fault}\nCorrect that sample, or leave it out.")
         return feeds

@@ -6,6 +6,8 @@ from itertools import product
 from typing import TypeAlias
 
 from modelmake.runtime.model import dimension_name
+from modelmake.stage_args.dimensions import Relations, names_of
+from modelmake.stages.onnx.shapes import traced_names
 from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.verify.formulas import Formula, parse
 from modelmake.stages.verify.interface import Interface, Shapes
@@ -36,6 +38,14 @@ class Dimensions:
             for axis, size in enumerate(shape):
                 if isinstance(size, str):
                     self._places.setdefault(size, []).append((name, axis))
+        self._relations = Relations(self._shapes, interface.dimensions)
+        self._traced = Relations(self._shapes, traced_names(interface.dimensions))
+        self._hidden = [name for name in self._relations.names if name not in self._places]
+        """The names that occur only in formulas, as "h" may in "32*h"."""
+        for formula in self._relations.formulas:
+            for name in names_of(formula):
+                if name in self._hidden:
+                    self._places.setdefault(name, []).extend(self._places[formula])
         plain = {name: 7 for name in self._places if name.isidentifier()}
         self.names = [name for name in self._places if name in plain or evaluate(name, plain) is None]
 
@@ -73,8 +83,30 @@ class Dimensions:
             name: shapes[tensor][axis]
             for name in self.names
             for tensor, axis in reversed(self._places[name])
-            if axis < len(shapes.get(tensor, ()))
-        }
+            if axis < len(shapes.get(tensor, ())) and name not in self._hidden
+        } | self._relations.measure(shapes)
+
+    def fault(self, shapes: Shapes) -> str | None:
+        """A sentence on the first relation that arrays of these shapes break."""
+        return self._traced.fault(shapes)
+
+    def nearest(self, shapes: Shapes) -> Shapes:
+        """The shapes that the model takes in place of `shapes`, which have the declared ranks."""
+        sizes = {name: self.bounded(name, size) for name, size in self.measure(shapes).items()}
+
+        def resolve(dim: int | str, size: int) -> int:
+            return dim if isinstance(dim, int) else self.bounded(dim, size)
+
+        near = {name: list(map(resolve, self._shapes[name], shape)) for name, shape in shapes.items()}
+        is_changed = any(near[name] != list(shape) for name, shape in shapes.items())
+        for formula in self._relations.formulas:
+            names = set(names_of(formula))
+            # A sum is left as it is if nothing else changes, so that a wrong one is reported.
+            if names <= sizes.keys() and (is_changed or not names.isdisjoint(self._hidden)):
+                for tensor, axis in self._places[formula]:
+                    if tensor in near:
+                        near[tensor][axis] = evaluate(formula, sizes) or 0
+        return {name: tuple(shape) for name, shape in near.items()}
 
     def examples(self) -> Iterator[Sizes]:
         """The example sizes, and then other guesses for the dimensions that have no example."""

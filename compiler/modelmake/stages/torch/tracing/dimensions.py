@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise, product
+from itertools import pairwise
 from traceback import walk_stack
 from typing import Any
 
@@ -18,7 +18,6 @@ from modelmake.stages.torch.messages import Line, at, model_line, running_line
 from modelmake.stages.torch.signature import Signature
 from modelmake.stages.torch.tracing.guards import Guard
 from modelmake.stages.torch.tracing.names import SymbolNames
-from modelmake.stages.verify.solver import LARGEST_SIZE
 
 
 class TracedSizes:
@@ -45,10 +44,8 @@ class TracedSizes:
         dimensions = self.signature.dimensions
         if dim in dimensions:
             return torch.export.Dim.AUTO(min=dimensions[dim].low, max=dimensions[dim].high)
-        used = {name: dimensions[name] for name in self.signature.names_in(dim)}
-        corners = product(*((d.low or 0, d.high or LARGEST_SIZE) for d in used.values()))
-        highest = max(size_of(dim, dict(zip(used, corner, strict=True))) for corner in corners)
-        return torch.export.Dim.AUTO(max=highest if all(d.high for d in used.values()) else None)
+        highs = {name: dimensions[name].high for name in self.signature.names_in(dim)}
+        return torch.export.Dim.AUTO(max=size_of(dim, highs) if all(highs.values()) else None)
 
     def watch(self, tensors: Sequence[torch.Tensor]) -> None:
         """Start to record guards. Call it with the traced inputs, before the model runs."""
@@ -66,6 +63,18 @@ class TracedSizes:
         # Each part on its own, so that none comes to read a size from another's input.
         for axes in parts.values():
             self._relate(axes)
+        _, traced = next(iter(parts.values()))[0]
+        multiples = {symbol for symbol, size in names.items() if size.has(sympy.Mul)}
+
+        def decide(condition: Any) -> Any:
+            # Torch has no symbol for the h of "32*h", and so cannot tell that halving it leaves no rest.
+            if multiples.isdisjoint(condition.free_symbols):
+                return None
+            named = condition.xreplace(names)
+            return named if named is sympy.true or named is sympy.false else None
+
+        if multiples:
+            torch_private.decide_conditions(traced, decide)
 
         def note(condition: Any) -> None:
             if (
@@ -77,20 +86,20 @@ class TracedSizes:
                 if named.free_symbols:
                     self.guards.append(Guard(named, running_line(), _is_branching()))
 
-        torch_private.watch_guards(next(iter(parts.values()))[0][1], note)
+        torch_private.watch_guards(traced, note)
 
     def _relate(self, axes: Sequence[tuple[str, Any]]) -> None:
         """Tell torch how the traced sizes of these axes follow from each other."""
         first = dict(reversed(axes))
         sizes = {dim: size for dim, size in first.items() if dim in self.signature.dimensions}
-        for name, formula in solving_order([dim for dim in first if dim not in sizes], sizes):
+        solved = dict(solving_order([dim for dim in first if dim not in sizes], sizes))
+        for name, formula in solved.items():
             factor, offset = coefficients(formula, name, sizes)
-            torch_private.assume((first[formula] - offset) % factor == 0)
             sizes[name] = (first[formula] - offset) // factor
         for dim, size in axes:
             torch_private.assume(size == first[dim])
         for dim, size in first.items():
-            if sizes.keys() >= set(self.signature.names_in(dim)):
+            if dim not in solved.values() and sizes.keys() >= set(self.signature.names_in(dim)):
                 torch_private.assume(size == size_of(dim, sizes))
 
     def _symbols(self) -> dict[str, Any]:
@@ -131,10 +140,11 @@ class TracedSizes:
             "Or declare the dimension with a number."
         )
 
-    def line_about(self, name: str) -> Line | None:
+    def line_about(self, dim: str) -> Line | None:
         """A line of the model that assumes what does not hold at the dimension's highest size."""
-        high = self.signature.dimensions[name].high or self.examples[name]
-        return next((g.line for g in self.guards if g.line and not self._holds(g, name, high)), None)
+        names, dimensions = self.signature.names_in(dim), self.signature.dimensions
+        highest = {**self.examples, **{name: dimensions[name].high or self.examples[name] for name in names}}
+        return next((g.line for g in self.guards if g.line and not g.holds(highest)), None)
 
     def constrained(self) -> set[str]:
         """The dimensions that must be a multiple of something, or equal to something."""
