@@ -34,15 +34,15 @@ class HeldModel:
     def saved_as(cls, wrapper: torch.nn.Module, names: Collection[str]) -> "HeldModel | None":
         """The wrapper's transformers model, unless `names` are those of a checkpoint of the whole wrapper."""
         found = [cls(path, module) for path, module in wrapper.named_modules() if is_pretrained(module)]
-        held = max(found, key=lambda one: len(one._weights()), default=None)
-        if held is None or not held.path or any(not one._weights() <= held._weights() for one in found):
+        held = max(found, key=lambda one: len(one.weight_ids()), default=None)
+        if held is None or not held.path or any(not one.weight_ids() <= held.weight_ids() for one in found):
             return None
         tails = {name[dot.end() :] for name in names for dot in re.finditer(r"^|\.", name)}
         matches = tails & wrapper.state_dict(keep_vars=True).keys()
         # Under this attribute, a body has the names that it has in the checkpoint of a model with a head.
         if held.model.base_model is held.model and held.path == held.model.base_model_prefix:
             matches -= {name for name in names if name.startswith(f"{held.path}.")}
-        return None if matches - held._aliases(wrapper) else held
+        return None if matches - held.aliases(wrapper) else held
 
     def is_at_top_of(self, names: Collection[str]) -> bool:
         """Whether a checkpoint with these names has no trainer's prefix."""
@@ -89,12 +89,12 @@ class HeldModel:
             [name for names in ties.values() if len(names) > 1 for name in names.values()],
         )
 
-    def _weights(self) -> set[int]:
+    def weight_ids(self) -> set[int]:
         return set(map(id, self.model.parameters()))
 
-    def _aliases(self, wrapper: torch.nn.Module) -> set[str]:
+    def aliases(self, wrapper: torch.nn.Module) -> set[str]:
         """The wrapper's other names for this model's weights, as after `self.lm_head = model.lm_head`."""
-        weights, named = self._weights(), wrapper.named_parameters(remove_duplicate=False)
+        weights, named = self.weight_ids(), wrapper.named_parameters(remove_duplicate=False)
         return {name for name, w in named if id(w) in weights and not name.startswith(f"{self.path}.")}
 
     def _prefixed(self, state: Mapping[str, Any]) -> dict[str, Any]:
