@@ -160,7 +160,7 @@ class PretrainedSource(_Source):
     """The checkpoint came with the architecture."""
     trust_remote_code: bool = False
     has_own_call: bool = False
-    """The rule declares the inputs or the method."""
+    """The rule declares the inputs or the method, or its samples hold a decoder's inputs."""
     takes_cache: bool = True
     """The format that it is exported to can hold a key-value cache."""
     checkpoint: Checkpoint

@@ -46,4 +46,7 @@ def run(job: Job, args: SampleSignatureArgs) -> Outputs:
         for name, seen in shapes.items()
     ]
     examples = {name: next(size for size in (*sizes, 2) if size > 1) for sizes, name in names.items()}
-    return {"signature": Bundle(data={"inputs": inputs, "examples": examples})}
+    feeds_decoder = any(name.startswith("decoder_") for name in shapes)
+    return {
+        "signature": Bundle(data={"inputs": inputs, "examples": examples, "feeds_decoder": feeds_decoder})
+    }

@@ -29,6 +29,11 @@ def prepare(job: Job, source: ModelSource, call: Call, tracker: WeightTracker | 
     allow_deep_recursion()
     if threads := thread_share():
         torch.set_num_threads(threads)
+    if isinstance(source, PretrainedSource) and call.sampled and not source.task:
+        job.consult(
+            call.sampled, "feeds_decoder", why="the samples say whether the decoder has its own inputs"
+        )
+        source = source.replace(has_own_call=source.has_own_call or call.sampled.data["feeds_decoder"])
     module, program = load_module(job, source, tracker)
     method = _method(module, call.method)
     # A module may describe itself by the values of its weights.

@@ -36,14 +36,27 @@ _POSITIONS = (
     "max_seq_len",
 )
 _WINDOWS = ("sliding_window", "attention_chunk_size", "window_size", "keep_window_size")
+_OF_THE_INTERFACE = (
+    *(
+        "inputs",
+        "method",
+        "kwargs",
+        "input_names",
+        "outputs",
+        "output_names",
+        "dynamic_axes",
+        "dynamic_shapes",
+    ),
+)
 _TOKENS = 3
 
 
 def generative_signature(model: Any, source: PretrainedSource, call: Call) -> Signature | None:
     """The signature for a task with a cache, or None if the model is exported for another."""
-    task = source.task or _default_task(model, call)
+    task = source.task or _default_task(model, source)
     if task not in CACHED_TASKS:
         return None
+    _refuse_own_interface(task, call)
     require_standard_cache(model.config, type(model))
     try:
         with without_values(model) as empty:
@@ -61,14 +74,19 @@ def generative_signature(model: Any, source: PretrainedSource, call: Call) -> Si
     return signature
 
 
-def _default_task(model: Any, call: Call) -> str | None:
+def _default_task(model: Any, source: PretrainedSource) -> str | None:
     """An encoder-decoder generates, unless the rule says what its decoder is given."""
-    sampled = call.sampled.data["inputs"] if call.sampled else ()
-    is_called = call.inputs is not None or call.method != "forward"
-    if is_called or any(str(entry["place"][0]).startswith("decoder_") for entry in sampled):
-        return None
-    generates = model.config.is_encoder_decoder and model.can_generate()
+    generates = model.config.is_encoder_decoder and model.can_generate() and not source.has_own_call
     return _TASK_BY_INPUT.get(model.main_input_name) if generates else None
+
+
+def _refuse_own_interface(task: str, call: Call) -> None:
+    for keyword in _OF_THE_INTERFACE:
+        if getattr(call, keyword) and getattr(call, keyword) != getattr(Call(), keyword):
+            raise StageError(
+                f'the task "{task}" has inputs and outputs of its own, so {keyword} does not apply.\n'
+                "Leave it out. ranges bounds the sizes, and a wrapper of your own can have any interface."
+            )
 
 
 def _of_decoder(model: Any) -> Signature:
