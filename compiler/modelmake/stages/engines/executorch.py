@@ -11,6 +11,7 @@ import torch
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.model import DESCRIPTION, TensorSpec
+from modelmake.stage_args.dimensions import size_of
 from modelmake.stage_args.engines import ExecuTorchArgs, Ranges
 from modelmake.stages import torch_private
 from modelmake.stages.engines.profile import Profile
@@ -152,9 +153,10 @@ def _lower(program: torch.export.ExportedProgram, description: Mapping[str, Any]
 def _check_bounds(signature: Signature, lowered: Any, sizes: TracedSizes) -> None:
     """A condition on a size narrows its range without a word, and a check may not try the highest one."""
     (plan,) = (plan for plan in lowered.executorch_program.execution_plan if plan.name == "forward")
+    highs = {name: dynamic.high or 0 for name, dynamic in signature.dimensions.items()}
     for spec, index in zip(signature.inputs, plan.inputs, strict=True):
         for name, planned in zip(spec.dims, plan.values[index].val.sizes, strict=True):
-            if isinstance(name, str) and planned < (high := signature.dimensions[name].high or 0):
+            if isinstance(name, str) and planned < (high := size_of(name, highs)):
                 raise StageError(
                     f'the range of "{name}" goes to {high}, but the traced model holds only up to {planned}.'
                     f"{at(sizes.line_about(name))}\nNarrow the range, or do not branch on that size."
