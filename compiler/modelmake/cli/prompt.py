@@ -7,15 +7,16 @@ import numpy as np
 
 from modelmake.core.base.errors import UsageError
 from modelmake.runtime.decoding import ENCODER
-from modelmake.runtime.generation import folder_of, generates
-from modelmake.runtime.model import Array, Model, Values, import_runtime
+from modelmake.runtime.generation import folder_of
+from modelmake.runtime.model import Model, import_runtime
+from modelmake.runtime.tensors import Array, Values
 
 _VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm", "*.tiktoken")
 
 
 def answer(model: Model, prompt: str | None, arrays: Values, max_new_tokens: int) -> tuple[str, Array]:
     """The text that follows a prompt, or an encoder's `arrays`, and its tokens."""
-    if not generates(model):
+    if not model.generates:
         raise UsageError(
             "--prompt is for a language model, and this is none.\n"
             'Give it arrays with --input, or export it with a task such as "text-generation-with-past".'
@@ -43,7 +44,7 @@ def _encoded(tokenizer: Any, prompt: str) -> Values:
 
 
 def _tokenizer(model: Model) -> Any:
-    folder = folder_of(model)
+    folder = folder_of(model.path)
     # With no vocabulary, transformers makes a tokenizer that knows no word, and says nothing.
     if not any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
         raise UsageError(

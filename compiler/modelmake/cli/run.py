@@ -17,7 +17,7 @@ from modelmake.workspace.fetch import local_file
 
 if TYPE_CHECKING:
     from modelmake.runtime import Model
-    from modelmake.runtime.model import Array
+    from modelmake.runtime.tensors import Array
 
 
 @click.command("run", epilog="Example: compile run net --input input=image.npy --output result.npz")
@@ -68,7 +68,7 @@ def command(
     import numpy as np
 
     from modelmake.runtime.arrays import flattened, save_arrays, storable
-    from modelmake.runtime.model import describe
+    from modelmake.runtime.tensors import describe
 
     if prompt is not None and inputs:
         raise UsageError("--prompt takes the place of --input. Give one of them.")

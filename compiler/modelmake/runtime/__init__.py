@@ -8,12 +8,14 @@ from typing import Any
 
 from modelmake.core.base.errors import UsageError
 from modelmake.runtime.decoding import DECODER, ENCODER
+from modelmake.runtime.errors import CannotRunHere, InputError, ModelError
 from modelmake.runtime.executorch import ExecuTorchModel
-from modelmake.runtime.model import CannotRunHere, InputError, Model, ModelError, Provider, TensorSpec
+from modelmake.runtime.model import Model, Provider
 from modelmake.runtime.onnx import OnnxRuntimeModel
 from modelmake.runtime.openvino import OpenVinoModel
 from modelmake.runtime.parts import ModelOfParts
 from modelmake.runtime.tensorrt import TensorRtModel
+from modelmake.runtime.tensors import TensorSpec
 from modelmake.runtime.tflite import LiteRTModel
 
 __all__ = [

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.runtime.model import Array, InputError, Values
+from modelmake.runtime.errors import InputError
+from modelmake.runtime.tensors import Array, Values
 
 
 def tensors_in(label: str, value: Any) -> Iterator[tuple[str, Array]]:

@@ -7,7 +7,8 @@ from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
 import numpy as np
 
-from modelmake.runtime.model import Array, MachineFault, ModelError
+from modelmake.runtime.errors import MachineFault, ModelError
+from modelmake.runtime.tensors import Array
 
 
 class Gpu:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelmake.runtime.model import Array, TensorSpec, Values
+from modelmake.runtime.tensors import Array, TensorSpec, Values
 
 ENCODER, DECODER = "encoder_model", "decoder_model_merged"
 """The names of an encoder-decoder's parts."""

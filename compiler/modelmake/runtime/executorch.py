@@ -8,14 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.runtime.model import (
-    DESCRIPTION,
-    CannotRunHere,
-    DescribedModel,
-    ModelError,
-    Values,
-    import_runtime,
-)
+from modelmake.runtime.errors import CannotRunHere, ModelError
+from modelmake.runtime.model import DESCRIPTION, DescribedModel, import_runtime
+from modelmake.runtime.tensors import Values
 
 # In the order of ExecuTorch's ScalarType.
 _DTYPES = dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")))

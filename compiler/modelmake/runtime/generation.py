@@ -9,36 +9,27 @@ from typing import Any
 import numpy as np
 
 from modelmake.core.base.errors import UsageError, suggest
-from modelmake.runtime.decoding import ENCODER, Decoding, Part, is_decoder
-from modelmake.runtime.model import Array, InputError, Model, TensorSpec, Values
+from modelmake.runtime.decoding import ENCODER, Decoding, Part
+from modelmake.runtime.errors import InputError
+from modelmake.runtime.tensors import Array, TensorSpec, Values
 from modelmake.runtime.token_rules import TokenRules, as_list
 
 _DEFAULT_NEW_TOKENS = 20
 
 
-def generates(model: Model) -> bool:
-    decoder = list(model.parts.values())[-1]
-    return is_decoder(decoder.inputs, [spec.name for spec in decoder.outputs])
-
-
-def folder_of(model: Model) -> Path:
+def folder_of(graph: Path) -> Path:
     """The folder with a model's config and tokenizer. Some clients keep the graphs one below it."""
-    folder = model.path.parent
+    folder = graph.parent
     return folder.parent if folder.name == "onnx" and not (folder / "config.json").exists() else folder
 
 
-def generate(model: Model, max_new_tokens: int | None, inputs: Values) -> Array:
-    if not generates(model):
-        raise UsageError(
-            f"{model.path.name} is no language model that takes input_ids and gives logits.\n"
-            'Export it with a task such as "text-generation-with-past".'
-        )
+def generate(parts: Mapping[str, Part], graph: Path, max_new_tokens: int | None, inputs: Values) -> Array:
+    """The tokens for `inputs`, from a model whose first part is the file `graph`."""
     if max_new_tokens is not None and (
         not isinstance(max_new_tokens, int | np.integer) or max_new_tokens < 1
     ):
         raise InputError(f"max_new_tokens must be 1 or more, not {max_new_tokens!r}.")
-    parts = {name: Part(part.inputs, part.run) for name, part in model.parts.items()}
-    settings, given = _settings(folder_of(model)), _checked(model, inputs)
+    settings, given = _settings(folder_of(graph)), _checked(parts, inputs)
     transcribes = "no_timestamps_token_id" in settings
     if ENCODER in parts:
         ids, mask = given.pop("decoder_input_ids", None), None
@@ -62,11 +53,11 @@ def generate(model: Model, max_new_tokens: int | None, inputs: Values) -> Array:
     return ids[:, start : ids.shape[1] - int(is_done.all())] if transcribes else ids
 
 
-def _checked(model: Model, inputs: Values) -> dict[str, Array]:
+def _checked(parts: Mapping[str, Part], inputs: Values) -> dict[str, Array]:
     """The prompt, or the encoder's inputs, as arrays. A mask that is not given hides nothing."""
     tokens = TensorSpec("input_ids", "int64", ("batch_size", "sequence_length"))
-    if ENCODER in model.parts:
-        specs = {spec.name: spec for spec in model.inputs}
+    if ENCODER in parts:
+        specs = {spec.name: spec for spec in parts[ENCODER].inputs}
         specs["decoder_input_ids"] = TensorSpec("decoder_input_ids", tokens.dtype, tokens.shape)
     else:
         specs = {

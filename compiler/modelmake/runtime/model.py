@@ -1,116 +1,31 @@
 """The base of every format's model: a signature, and a call that is checked against it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
-from modelmake.core.base.errors import ModelmakeError, UsageError, suggest
+from modelmake.core.base.errors import UsageError, suggest
+from modelmake.runtime.decoding import Part, is_decoder
+from modelmake.runtime.errors import InputError, MachineFault, NotOnnx, OutOfRange
+from modelmake.runtime.generation import generate
+from modelmake.runtime.tensors import (
+    Array,
+    TensorSpec,
+    Values,
+    describe,
+)
 from modelmake.stage_args.dimensions import Relations, names_of
 
-Array: TypeAlias = NDArray[Any]
-Values: TypeAlias = Mapping[str, Any]
-"""Inputs or outputs by name. They are arrays, but for ONNX's sequences and maps."""
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 """An execution provider's name, alone or with its options."""
 
 CPU = "CPUExecutionProvider"
 DESCRIPTION = "modelmake_description"
 """The name under which a format with no room for a whole signature holds one. See `DescribedModel`."""
-
-
-class InputError(UsageError, ValueError):
-    """The arguments do not fit the model's inputs."""
-
-
-class NotOnnx(UsageError, AttributeError):
-    """The error for an attribute that only a model run by ONNX Runtime has."""
-
-
-class ModelError(ModelmakeError, RuntimeError):
-    """The runtime refuses a model, or fails while it runs it."""
-
-
-class OutOfRange(InputError, ModelError):
-    """A size is not one that the model was built for."""
-
-
-class CannotRunHere(ModelError):
-    """The model may be sound, but this machine lacks a provider or a kernel for it."""
-
-
-class MachineFault(CannotRunHere):
-    """A driver or a system library failed. No key covers those, so the next try may succeed."""
-
-
-@dataclass(frozen=True)
-class TensorSpec:
-    """One input or output."""
-
-    name: str
-    dtype: str
-    """The dtype as numpy spells it, or "string".
-
-    A value that is no tensor has its kind: "sequence", "map".
-    """
-    shape: tuple[int | str | None, ...] | None
-    """A dynamic dimension is its name, or None. The whole is None if even the rank is unknown."""
-
-    @classmethod
-    def described(cls, entry: Mapping[str, Any]) -> "TensorSpec":
-        """Read an entry of a manifest's `inputs` or `outputs`."""
-        return cls(entry["name"], entry["dtype"], None if entry["shape"] is None else tuple(entry["shape"]))
-
-    def __str__(self) -> str:
-        return self.dtype if self.shape is None else spell(self.dtype, self.shape)
-
-    @property
-    def is_tensor(self) -> bool:
-        return self.dtype not in ("sequence", "map", "optional", "sparse_tensor", "unknown")
-
-    def dimension_names(self) -> list[str]:
-        """The name of each axis, as the keyword `ranges` spells it."""
-        sizes = enumerate(self.shape or ())
-        return [
-            s if isinstance(s, str) and s != "?" else dimension_name(self.name, axis) for axis, s in sizes
-        ]
-
-    def fits(self, shape: tuple[int, ...]) -> bool:
-        if self.shape is None:
-            return True
-        pairs = zip(self.shape, shape, strict=False)
-        return len(shape) == len(self.shape) and all(a == b for a, b in pairs if isinstance(a, int))
-
-    def cast(self, value: Any) -> Array:
-        """Convert a value to an array of this dtype, if that loses nothing but a float's last digits."""
-        array = np.asarray(value)
-        if self.dtype == "string":
-            if array.dtype.kind in "OUS":
-                return array.astype(str).astype(object)
-        elif array.dtype == self.dtype:
-            return array
-        elif is_float(array.dtype) and is_float(self.dtype):
-            return array.astype(self.dtype)
-        # Integers in an array for a float input are more often an image that was never scaled.
-        elif array.dtype.kind in "biu" and not (is_float(self.dtype) and isinstance(value, np.ndarray)):
-            converted = array.astype(self.dtype)
-            if np.array_equal(converted, array):
-                return converted
-        raise self.misfit(array)
-
-    def misfit(self, array: Array) -> InputError:
-        return InputError(f'input "{self.name}" must be {self}, not {describe(array)}.')
-
-
-def dimension_name(tensor: str, axis: int) -> str:
-    """The name for a dimension that has none of its own."""
-    return f"{tensor}[{axis}]"
 
 
 def import_runtime(module: str, extra: str) -> Any:
@@ -121,23 +36,6 @@ def import_runtime(module: str, extra: str) -> Any:
             f'this model needs {module}, from the extra "{extra}", which does not import: {error}.\n'
             f'In a clone of modelmake, run: pip install ".[{extra}]"'
         ) from None
-
-
-def is_float(dtype: Any) -> bool:
-    """True for bfloat16 and its kin too, which numpy does not count as floating."""
-    return "float" in str(dtype)
-
-
-def epsilon(dtype: Any) -> float:
-    return float(ml_dtypes.finfo(np.dtype(dtype)).eps)  # type: ignore[no-untyped-call]
-
-
-def spell(dtype: object, shape: Iterable[int | str | None]) -> str:
-    return f"{dtype}[{','.join('?' if size is None else str(size) for size in shape)}]"
-
-
-def describe(array: Array) -> str:
-    return spell("string" if array.dtype.kind in "OUS" else array.dtype.name, array.shape)
 
 
 class Model(ABC):
@@ -172,11 +70,21 @@ class Model(ABC):
         """Its graphs by name, such as an encoder and a decoder. Most models are one part, "model"."""
         return {"model": self}
 
+    @property
+    def generates(self) -> bool:
+        """Whether it is a language or speech model, with the inputs and outputs that `generate` needs."""
+        decoder = list(self.parts.values())[-1]
+        return is_decoder(decoder.inputs, [spec.name for spec in decoder.outputs])
+
     def generate(self, *, max_new_tokens: int | None = None, **inputs: Any) -> Array:
         """Decode greedily, and return the token ids as transformers' `generate` does."""
-        from modelmake.runtime.generation import generate
-
-        return generate(self, max_new_tokens, inputs)
+        if not self.generates:
+            raise UsageError(
+                f"{self.path.name} is no language model that takes input_ids and gives logits.\n"
+                'Export it with a task such as "text-generation-with-past".'
+            )
+        parts = {name: Part(part.inputs, part.run) for name, part in self.parts.items()}
+        return generate(parts, self.path, max_new_tokens, inputs)
 
     @property
     def session(self) -> Any:

@@ -11,16 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from modelmake.core.base.errors import StageError, suggest
-from modelmake.runtime.model import (
-    CPU,
-    CannotRunHere,
-    MachineFault,
-    Model,
-    ModelError,
-    Provider,
-    TensorSpec,
-    Values,
-)
+from modelmake.runtime.errors import CannotRunHere, MachineFault, ModelError
+from modelmake.runtime.model import CPU, Model, Provider
+from modelmake.runtime.tensors import TensorSpec, Values
 
 _PACKAGES = {
     "CUDAExecutionProvider": "onnxruntime-gpu",

@@ -9,14 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.runtime.model import (
-    DESCRIPTION,
-    DescribedModel,
-    ModelError,
-    TensorSpec,
-    Values,
-    import_runtime,
-)
+from modelmake.runtime.errors import ModelError
+from modelmake.runtime.model import DESCRIPTION, DescribedModel, import_runtime
+from modelmake.runtime.tensors import TensorSpec, Values
 
 _DTYPES = {"boolean": "bool", "bf16": "bfloat16", "string": "string"}
 

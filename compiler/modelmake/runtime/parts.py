@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from modelmake.runtime.model import Model, Provider, TensorSpec, Values
+from modelmake.runtime.model import Model, Provider
+from modelmake.runtime.tensors import TensorSpec, Values
 
 
 class ModelOfParts(Model):

@@ -14,16 +14,10 @@ import numpy as np
 
 from modelmake.core.tracking.importer import Importer
 from modelmake.runtime.cuda import Gpu
+from modelmake.runtime.errors import CannotRunHere, MachineFault, ModelError
 from modelmake.runtime.library_alias import add_alias
-from modelmake.runtime.model import (
-    CannotRunHere,
-    DescribedModel,
-    MachineFault,
-    ModelError,
-    Values,
-    dimension_name,
-    import_runtime,
-)
+from modelmake.runtime.model import DescribedModel, import_runtime
+from modelmake.runtime.tensors import Values, dimension_name
 from modelmake.stage_args.engines import TENSORRT_PACKAGES
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}

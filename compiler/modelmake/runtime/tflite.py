@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.runtime.model import Array, Model, ModelError, TensorSpec, Values, import_runtime
+from modelmake.runtime.errors import ModelError
+from modelmake.runtime.model import Model, import_runtime
+from modelmake.runtime.tensors import Array, TensorSpec, Values
 
 SIGNATURE = "serving_default"
 

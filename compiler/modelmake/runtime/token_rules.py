@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 
 
 def as_list(tokens: int | list[int] | None) -> list[int]:

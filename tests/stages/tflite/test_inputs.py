@@ -1,6 +1,6 @@
 import pytest
 
-from modelmake.runtime.model import TensorSpec
+from modelmake.runtime.tensors import TensorSpec
 from modelmake.stage_args.tflite import InputSettings
 from modelmake.stages.tflite.inputs import fixed_inputs
 

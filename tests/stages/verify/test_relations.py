@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from modelmake.core.base.errors import StageError
-from modelmake.runtime.model import DescribedModel, OutOfRange, TensorSpec
+from modelmake.runtime.errors import OutOfRange
+from modelmake.runtime.model import DescribedModel
+from modelmake.runtime.tensors import TensorSpec
 from modelmake.stages.engines.profile import Profile
 from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.samples.fitting import Fitter

@@ -10,7 +10,8 @@ import torch
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.runtime.model import DESCRIPTION, TensorSpec
+from modelmake.runtime.model import DESCRIPTION
+from modelmake.runtime.tensors import TensorSpec
 from modelmake.stage_args.dimensions import size_of
 from modelmake.stage_args.engines import ExecuTorchArgs, Ranges
 from modelmake.stages import torch_private

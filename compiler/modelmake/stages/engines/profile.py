@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from modelmake.core.base.errors import StageError, suggest
-from modelmake.runtime.model import TensorSpec
+from modelmake.runtime.tensors import TensorSpec
 from modelmake.stage_args.engines import Ranges
 from modelmake.stages.onnx.shapes import sized
 from modelmake.stages.onnx.slots import Dimension, dimensions_data

@@ -17,7 +17,7 @@ from onnx import TensorProto, numpy_helper
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stages.onnx.slots import slot_of
 from modelmake.stages.recipes.stored import Result
 from modelmake.stages.torch.flat_module import FlatModule

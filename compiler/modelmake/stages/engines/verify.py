@@ -3,7 +3,7 @@
 from modelmake.core.inputs.machine import fault_in
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, Model, load_model
-from modelmake.runtime.model import MachineFault
+from modelmake.runtime.errors import MachineFault
 from modelmake.runtime.tensorrt import TensorRt, TensorRtModel
 from modelmake.stage_args.engines import EngineCheckArgs, EngineUnderTest
 from modelmake.stages.engines.tensorrt import run_script

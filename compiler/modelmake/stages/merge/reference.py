@@ -7,7 +7,7 @@ import onnx
 
 from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.worker.job import Job
-from modelmake.runtime.model import Values
+from modelmake.runtime.tensors import Values
 from modelmake.stage_args.merge import PartsReference
 from modelmake.stage_args.verify import OnnxReference
 from modelmake.stages.merge.wiring import Port, Wiring

@@ -3,7 +3,7 @@
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.runtime.model import TensorSpec
+from modelmake.runtime.tensors import TensorSpec
 from modelmake.stage_args.onnx import RangesArgs
 from modelmake.stages.onnx.slots import Dimension, Graph, dimensions_data, signature
 

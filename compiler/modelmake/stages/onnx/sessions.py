@@ -10,7 +10,7 @@ import onnx
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, thread_share
 from modelmake.runtime import ModelError, OnnxRuntimeModel
-from modelmake.runtime.model import Values
+from modelmake.runtime.tensors import Values
 
 
 class Session(Protocol):

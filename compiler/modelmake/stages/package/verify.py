@@ -18,7 +18,7 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere
 from modelmake.runtime.arrays import tensors_in
 from modelmake.runtime.decoding import is_cache
-from modelmake.runtime.model import Values, describe
+from modelmake.runtime.tensors import Values, describe
 from modelmake.stage_args.engines import EngineUnderTest
 from modelmake.stage_args.package import PackageCheckArgs
 from modelmake.stage_args.verify import OnnxUnderTest

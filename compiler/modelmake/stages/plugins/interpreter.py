@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from modelmake.runtime import ModelError
-from modelmake.runtime.model import Values
+from modelmake.runtime.tensors import Values
 from modelmake.stages.onnx.protos import FREE_INITIALIZERS
 from modelmake.stages.onnx.scopes import all_nodes, used_names
 from modelmake.stages.onnx.sessions import Opener, Session, open_copy

@@ -8,7 +8,7 @@ import onnx
 
 from modelmake.core.base.errors import StageError
 from modelmake.runtime import ModelError
-from modelmake.runtime.model import is_float
+from modelmake.runtime.tensors import is_float
 from modelmake.stages.plugins.pattern import Pattern
 from modelmake.stages.plugins.plugin import TENSORRT_ATTRIBUTES
 

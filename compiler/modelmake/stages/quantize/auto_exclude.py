@@ -14,7 +14,7 @@ import numpy as np
 from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.runtime.model import Values, is_float
+from modelmake.runtime.tensors import Values, is_float
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
 from modelmake.stage_args.quantize import AutoExcludeArgs, NarrowArgs, UnquantizedReference
 from modelmake.stage_args.recipes import DeriveArgs, RecipeKeysArgs

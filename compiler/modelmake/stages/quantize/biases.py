@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stages.onnx.protos import assign, read_tensor
 from modelmake.stages.onnx.scopes import unused_names
 

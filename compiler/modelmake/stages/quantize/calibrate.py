@@ -8,7 +8,7 @@ from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stage_args.quantize import CalibrateArgs
 from modelmake.stages.onnx.nodes import Nodes
 from modelmake.stages.onnx.scopes import Names, unused_names

@@ -8,7 +8,8 @@ import onnx
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
-from modelmake.runtime.model import ModelError, Values
+from modelmake.runtime.errors import ModelError
+from modelmake.runtime.tensors import Values
 from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.generation.loop import is_looped, looped_runs
 from modelmake.stages.verify.interface import Interface, Runner

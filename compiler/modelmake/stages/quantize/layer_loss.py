@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelmake.runtime.model import Array, Values
+from modelmake.runtime.tensors import Array, Values
 from modelmake.stages.verify.padding import real_tokens
 
 _LISTED = 5

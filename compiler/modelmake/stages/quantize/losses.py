@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 
 from modelmake.core.worker.job import Job
-from modelmake.runtime.model import Values, is_float
+from modelmake.runtime.tensors import Values, is_float
 from modelmake.stage_args.quantize import UnquantizedReference
 from modelmake.stage_args.verify import OnnxReference
 from modelmake.stages.onnx.sessions import extract, open_copy

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 
 _OUTSIDE = 1e-5
 """The share of the values that may lie beyond each bound. It is that of ONNX Runtime's own calibration."""

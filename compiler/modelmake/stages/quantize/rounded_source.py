@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
-from modelmake.runtime.model import Array, Values
+from modelmake.runtime.tensors import Array, Values
 from modelmake.stages.onnx.protos import CONTRIBUTED, attribute, keep, mapped_tensor, use_contributed
 from modelmake.stages.onnx.scopes import all_nodes, unused_names
 from modelmake.stages.onnx.sessions import open_model

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stage_args.quantize import Scheme, StaticInt8Args
 from modelmake.stages.onnx.protos import attribute
 from modelmake.stages.onnx.scopes import all_graphs, subgraphs, unused_names, used_names

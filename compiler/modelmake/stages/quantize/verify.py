@@ -10,7 +10,7 @@ import onnx
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError
-from modelmake.runtime.model import Values
+from modelmake.runtime.tensors import Values
 from modelmake.stage_args.quantize import QuantizedCheckArgs, WeightOnlyCheckArgs
 from modelmake.stages.onnx.generative import is_generative
 from modelmake.stages.onnx.in_place import in_place

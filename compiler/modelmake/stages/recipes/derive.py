@@ -20,7 +20,7 @@ from modelmake.core.store.blobs import touch
 from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.store.records import Record, Records
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stage_args.recipes import DeriveArgs
 from modelmake.stages.onnx import link
 from modelmake.stages.onnx.slots import Slot, slot_of

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import NodeProto, ValueInfoProto, helper
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stages.onnx.protos import attribute
 from modelmake.stages.recipes.steps import STEPS
 from modelmake.stages.recipes.stored import DOMAIN, Result

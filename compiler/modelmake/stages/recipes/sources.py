@@ -7,7 +7,7 @@ from onnx import TensorProto, helper
 
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Blob
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stage_args.onnx import WeightTable
 from modelmake.stages.onnx.link import slot_value
 from modelmake.stages.onnx.slots import Slot

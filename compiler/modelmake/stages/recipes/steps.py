@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 
 # A large matrix is worked on in pieces of about this many values, to bound the memory for temporaries.
 _PIECE = 1 << 20

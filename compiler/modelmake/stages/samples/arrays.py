@@ -8,7 +8,8 @@ import numpy as np
 
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.arrays import load_arrays, storable
-from modelmake.runtime.model import Array, InputError
+from modelmake.runtime.errors import InputError
+from modelmake.runtime.tensors import Array
 from modelmake.stages import user_code
 from modelmake.stages.file_checks.placeholders import refuse_lfs_pointer
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from modelmake.core.base.errors import StageError, suggest
-from modelmake.runtime.model import Array, TensorSpec
+from modelmake.runtime.tensors import Array, TensorSpec
 from modelmake.stage_args.dimensions import Relations, names_of, size_of, terms_of
 from modelmake.stages.samples.arrays import Sample
 

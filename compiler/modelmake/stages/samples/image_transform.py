@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from modelmake.core.base.errors import StageError
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stage_args.samples import ImageTransform
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
-from modelmake.runtime.model import Array, TensorSpec
+from modelmake.runtime.tensors import Array, TensorSpec
 from modelmake.stage_args.samples import ImageTransform
 from modelmake.stages.samples.arrays import Sample
 from modelmake.stages.samples.columns import cell, image_column, text_columns

@@ -10,7 +10,7 @@ from typing import Any
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
 from modelmake.runtime.decoding import is_cache, is_decoder
-from modelmake.runtime.model import TensorSpec
+from modelmake.runtime.tensors import TensorSpec
 from modelmake.stage_args.samples import Reading, SampleSource
 from modelmake.stages.onnx.parts import split
 from modelmake.stages.onnx.slots import Graph, signature

@@ -7,7 +7,7 @@ import numpy as np
 
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.runtime.model import Array, TensorSpec
+from modelmake.runtime.tensors import Array, TensorSpec
 from modelmake.runtime.tflite import LiteRTModel
 from modelmake.stage_args.tflite import TfliteCalibrateArgs
 from modelmake.stages.quantize.calibration_runs import calibration_runs

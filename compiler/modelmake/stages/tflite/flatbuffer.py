@@ -13,7 +13,7 @@ from ai_edge_litert.tools import flatbuffer_utils
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 
 MODEL_FILE = "model.tflite"
 

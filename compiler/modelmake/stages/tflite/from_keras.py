@@ -5,7 +5,7 @@ from typing import Any
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.runtime.model import TensorSpec
+from modelmake.runtime.tensors import TensorSpec
 from modelmake.stage_args.tflite import FromKerasArgs
 from modelmake.stages.tflite.inputs import TO_CHANNELS_FIRST, fixed_inputs
 from modelmake.stages.tflite.keras_source import KerasSource

@@ -15,7 +15,7 @@ from modelmake.core.settings.context import OFFLINE
 from modelmake.core.tracking.tracker import Tracker
 from modelmake.core.worker.error_messages import killed_by
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.runtime.model import TensorSpec
+from modelmake.runtime.tensors import TensorSpec
 from modelmake.stage_args.tflite import FromOnnxArgs
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
 from modelmake.stages.onnx.parts import require_one_part

@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from modelmake.core.base.errors import ModelmakeError, StageError
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.runtime.model import TensorSpec
+from modelmake.runtime.tensors import TensorSpec
 from modelmake.stage_args.tflite import FromTorchArgs, InputSettings
 from modelmake.stages import torch_private
 from modelmake.stages.onnx.slots import Dimension

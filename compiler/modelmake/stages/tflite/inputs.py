@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from modelmake.core.base.errors import StageError
-from modelmake.runtime.model import TensorSpec, is_float
+from modelmake.runtime.tensors import TensorSpec, is_float
 from modelmake.stage_args.dimensions import Relations, is_formula, is_relation, names_of
 from modelmake.stage_args.tflite import InputSettings
 from modelmake.stages.onnx.shapes import fix_shapes, traced_names

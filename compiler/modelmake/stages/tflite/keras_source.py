@@ -10,7 +10,7 @@ import numpy as np
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
-from modelmake.runtime.model import Array, TensorSpec
+from modelmake.runtime.tensors import Array, TensorSpec
 from modelmake.runtime.tflite import SIGNATURE
 from modelmake.stage_args.tflite import KerasReference
 from modelmake.stages.file_checks.placeholders import refuse_lfs_pointer, refuse_web_page

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from modelmake.runtime.model import Values
+from modelmake.runtime.tensors import Values
 from modelmake.runtime.tflite import LiteRTModel
 from modelmake.stages.quantize.layer_loss import Loss, layer_loss, worst_layers
 from modelmake.stages.tflite.flatbuffer import Flatbuffer, dtype_of

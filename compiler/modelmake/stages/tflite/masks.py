@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stages.tflite.flatbuffer import Flatbuffer, dtype_of
 
 FILL = -5e3

@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.runtime.model import TensorSpec, spell
+from modelmake.runtime.tensors import TensorSpec, spell
 from modelmake.runtime.tflite import SIGNATURE
 from modelmake.stages.tflite.flatbuffer import MODEL_FILE, Flatbuffer, dtype_of, shape_of
 from modelmake.stages.tflite.inputs import FixedInputs

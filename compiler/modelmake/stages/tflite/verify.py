@@ -8,7 +8,7 @@ import numpy as np
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import Model
-from modelmake.runtime.model import Values
+from modelmake.runtime.tensors import Values
 from modelmake.runtime.tflite import LiteRTModel
 from modelmake.stage_args.tflite import FloatTfliteReference, QuantizedCheckArgs, TfliteUnderTest
 from modelmake.stages.onnx.origins import load_origins

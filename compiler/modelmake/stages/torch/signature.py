@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from modelmake.core.base.errors import StageError
-from modelmake.runtime.model import spell
+from modelmake.runtime.tensors import spell
 from modelmake.stage_args.dimensions import Relations, coefficients, names_of, size_of, substituted
 from modelmake.stages.torch.containers import leaves, mapped
 from modelmake.stages.torch.tensors import torch_dtype

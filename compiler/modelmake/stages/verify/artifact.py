@@ -15,7 +15,8 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, ModelError
 from modelmake.runtime.arrays import save_arrays
-from modelmake.runtime.model import MachineFault, Values
+from modelmake.runtime.errors import MachineFault
+from modelmake.runtime.tensors import Values
 from modelmake.stage_args.verify import ModelUnderTest
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.verify.subject import Subject

@@ -6,7 +6,8 @@ from itertools import chain, combinations, islice, product
 
 import numpy as np
 
-from modelmake.runtime.model import Array, ModelError, is_float
+from modelmake.runtime.errors import ModelError
+from modelmake.runtime.tensors import Array, is_float
 from modelmake.stages.verify import formulas
 from modelmake.stages.verify.cases import Case, Cases
 from modelmake.stages.verify.cost import Cost

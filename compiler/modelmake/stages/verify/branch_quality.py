@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from modelmake.runtime.arrays import tensors_in
-from modelmake.runtime.model import Array, ModelError
+from modelmake.runtime.errors import ModelError
+from modelmake.runtime.tensors import Array
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.compare import is_inexact
 from modelmake.stages.verify.interface import Traits

@@ -8,7 +8,8 @@ from itertools import product
 import numpy as np
 
 from modelmake.core.base.errors import DamageError, StageError
-from modelmake.runtime.model import Array, CannotRunHere, Values, describe, is_float
+from modelmake.runtime.errors import CannotRunHere
+from modelmake.runtime.tensors import Array, Values, describe, is_float
 from modelmake.stages.verify import feeds as arrays
 from modelmake.stages.verify.cost import Cost
 from modelmake.stages.verify.feeds import Samples, Style

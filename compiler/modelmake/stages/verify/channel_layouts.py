@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stages.verify import compare
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.interface import Traits

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stages.verify.channel_layouts import ENOUGH_VALUES
 from modelmake.stages.verify.channels import ALIKE, PROBABILITY_RESOLUTION, WIDE, Channels, OutputChannels
 from modelmake.stages.verify.compare import floored

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelmake.runtime.model import Array, epsilon
+from modelmake.runtime.tensors import Array, epsilon
 from modelmake.stages.verify import compare
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.channel_layouts import ENOUGH_VALUES, WHOLE, Layout, layouts_of

@@ -9,7 +9,8 @@ import numpy as np
 
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.arrays import flattened, tensors_in
-from modelmake.runtime.model import Array, CannotRunHere, ModelError, describe
+from modelmake.runtime.errors import CannotRunHere, ModelError
+from modelmake.runtime.tensors import Array, describe
 from modelmake.stages.verify.branch_quality import meets_limits
 from modelmake.stages.verify.cases import Case, Cases, has_nan
 from modelmake.stages.verify.compare import distance, is_inexact

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from modelmake.runtime.model import Array, is_float
+from modelmake.runtime.tensors import Array, is_float
 from modelmake.stages.verify import compare
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.channel_layouts import ENOUGH_VALUES

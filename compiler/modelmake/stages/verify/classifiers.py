@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelmake.runtime.model import Array, epsilon
+from modelmake.runtime.tensors import Array, epsilon
 from modelmake.stages.verify import compare
 from modelmake.stages.verify.channel_layouts import ENOUGH_VALUES
 from modelmake.stages.verify.channels import ALIKE, WIDE, Channels, OutputChannels

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelmake.runtime.model import Array, epsilon, is_float
+from modelmake.runtime.tensors import Array, epsilon, is_float
 from modelmake.stages.verify.interface import Traits
 
 

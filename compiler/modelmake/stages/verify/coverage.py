@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from modelmake.runtime.model import ModelError
+from modelmake.runtime.errors import ModelError
 from modelmake.stages.verify.branch_cases import BranchCases
 from modelmake.stages.verify.cases import Case, Cases
 from modelmake.stages.verify.interface import Interface

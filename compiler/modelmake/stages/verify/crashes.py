@@ -7,7 +7,8 @@ import multiprocessing
 import signal
 from contextlib import suppress
 
-from modelmake.runtime.model import ModelError, Values
+from modelmake.runtime.errors import ModelError
+from modelmake.runtime.tensors import Values
 from modelmake.stages.verify.interface import Runner
 
 _SECONDS_TO_WAIT = 30

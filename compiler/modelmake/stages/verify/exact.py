@@ -8,7 +8,7 @@ import numpy as np
 
 from modelmake.core.base.errors import DamageError
 from modelmake.runtime.arrays import flattened
-from modelmake.runtime.model import Array, Values, is_float
+from modelmake.runtime.tensors import Array, Values, is_float
 from modelmake.stages.verify import compare, noise
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.channel_layouts import ENOUGH_VALUES

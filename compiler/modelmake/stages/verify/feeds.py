@@ -12,7 +12,8 @@ import numpy as np
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
-from modelmake.runtime.model import Array, InputError, TensorSpec, is_float, spell
+from modelmake.runtime.errors import InputError
+from modelmake.runtime.tensors import Array, TensorSpec, is_float, spell
 from modelmake.stage_args.dimensions import is_relation, terms_of
 from modelmake.stages.samples import Sample, stored_samples
 from modelmake.stages.verify.interface import Interface, Shapes

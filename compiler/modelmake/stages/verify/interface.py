@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from modelmake.runtime.model import TensorSpec, Values
+from modelmake.runtime.tensors import TensorSpec, Values
 from modelmake.stages.onnx.slots import Dimension
 
 Runner: TypeAlias = Callable[[Values], Values]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from modelmake.core.base.errors import DamageError, StageError
-from modelmake.runtime.model import Array, Values
+from modelmake.runtime.tensors import Array, Values
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.interface import Traits
 

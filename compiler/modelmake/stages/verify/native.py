@@ -10,7 +10,7 @@ import numpy as np
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.runtime import CannotRunHere, Model, ModelError, TensorSpec, load_model
-from modelmake.runtime.model import Array, Values, is_float
+from modelmake.runtime.tensors import Array, Values, is_float
 from modelmake.stage_args.verify import NativeUnderTest
 from modelmake.stages.onnx.sessions import extract, open_model
 from modelmake.stages.onnx.slots import Graph, dimensions_in

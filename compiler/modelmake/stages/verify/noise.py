@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from modelmake.core.base.errors import DamageError
-from modelmake.runtime.model import Array, Values, epsilon
+from modelmake.runtime.tensors import Array, Values, epsilon
 from modelmake.stages.verify import compare
 from modelmake.stages.verify.interface import Runner
 from modelmake.stages.verify.subject import Ranking

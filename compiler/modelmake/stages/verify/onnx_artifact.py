@@ -10,7 +10,7 @@ import onnx
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
 from modelmake.runtime import CannotRunHere
-from modelmake.runtime.model import Values
+from modelmake.runtime.tensors import Values
 from modelmake.stage_args.verify import OnnxUnderTest
 from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.sessions import Session, open_copy, open_model

@@ -10,7 +10,7 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.inliner import inline_local_functions
 
-from modelmake.runtime.model import Values
+from modelmake.runtime.tensors import Values
 from modelmake.stages.onnx.nodes import Nodes
 from modelmake.stages.onnx.protos import assign, constant_tensor, keep
 from modelmake.stages.onnx.scopes import (

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stages.onnx.protos import attribute, constant_tensor, shape_of
 from modelmake.stages.onnx.scopes import all_graphs
 from modelmake.stages.verify import formulas

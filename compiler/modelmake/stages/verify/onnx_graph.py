@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from onnx import NodeProto, TensorProto, numpy_helper
 
-from modelmake.runtime.model import TensorSpec, epsilon
+from modelmake.runtime.tensors import TensorSpec, epsilon
 from modelmake.stages.onnx.protos import FunctionId, attribute, callee, local_functions
 from modelmake.stages.onnx.scopes import all_nodes, subgraphs
 from modelmake.stages.onnx.slots import Graph, signature

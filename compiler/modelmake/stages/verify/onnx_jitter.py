@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
-from modelmake.runtime.model import Values
+from modelmake.runtime.tensors import Values
 from modelmake.stages.onnx.protos import assign, attribute, drop_stored_inputs
 from modelmake.stages.onnx.sessions import Opener, open_copy
 from modelmake.stages.verify.noise import Jitter

@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from modelmake.runtime.model import ModelError, Values, epsilon
+from modelmake.runtime.errors import ModelError
+from modelmake.runtime.tensors import Values, epsilon
 from modelmake.stages.onnx.protos import assign, standard_opset
 from modelmake.stages.onnx.scopes import all_graphs, subgraphs
 from modelmake.stages.onnx.sessions import Opener, Session, open_copy, open_model

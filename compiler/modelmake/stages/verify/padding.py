@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelmake.runtime.model import Array, Values
+from modelmake.runtime.tensors import Array, Values
 
 
 def real_tokens(feeds: Values, name: str, output: Array) -> Array | None:

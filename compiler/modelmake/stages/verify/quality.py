@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from modelmake.runtime.arrays import flattened
-from modelmake.runtime.model import Array, Values, is_float
+from modelmake.runtime.tensors import Array, Values, is_float
 from modelmake.stages.verify import channel_limits, choices, classifiers, compare
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.choices import Agreement

@@ -14,7 +14,7 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, thread_share
 from modelmake.runtime.arrays import load_arrays, save_arrays
 from modelmake.runtime.decoding import is_cache
-from modelmake.runtime.model import Values
+from modelmake.runtime.tensors import Values
 
 # A smaller model runs faster than its inputs are hashed.
 WORTH_KEEPING = 16 << 20

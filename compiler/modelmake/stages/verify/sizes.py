@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import TypeAlias
 
-from modelmake.runtime.model import dimension_name
+from modelmake.runtime.tensors import dimension_name
 from modelmake.stage_args.dimensions import Relations, names_of
 from modelmake.stages.onnx.shapes import traced_names
 from modelmake.stages.onnx.slots import Dimension

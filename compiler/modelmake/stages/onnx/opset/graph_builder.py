@@ -12,7 +12,7 @@ import onnx
 from onnx.helper import make_tensor_type_proto
 from onnx.numpy_helper import from_array, to_array
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stages.onnx.opset.graphs import graph_reads, replace_nodes
 from modelmake.stages.onnx.opset.inference import without_sizes
 from modelmake.stages.onnx.opset.schemas import Blocked, attribute_value, schema_at, type_text, variables

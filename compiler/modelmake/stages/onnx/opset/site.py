@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stages.onnx.opset.graph_builder import GraphBuilder
 from modelmake.stages.onnx.opset.schemas import Blocked, attribute_value, defaults, formal_types, type_text
 from modelmake.stages.onnx.protos import shape_of

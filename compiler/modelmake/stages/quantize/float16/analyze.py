@@ -9,7 +9,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import CannotRunHere, ModelError
-from modelmake.runtime.model import Values
+from modelmake.runtime.tensors import Values
 from modelmake.stage_args.quantize import AnalyzeFloat16Args
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph

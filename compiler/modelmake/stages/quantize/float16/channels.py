@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from modelmake.runtime.model import Array, Values
+from modelmake.runtime.tensors import Array, Values
 from modelmake.stages.quantize.float16.extremes import KEEPING_SCALE, Extremes
 from modelmake.stages.quantize.float16.flow import Flow
 from modelmake.stages.quantize.float16.limits import HIGH, LOW, SMALLEST

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import onnx
 from onnx import NodeProto, TensorProto
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stages.onnx.protos import attribute, constant_tensor, shape_of
 from modelmake.stages.onnx.scopes import Names, all_graphs, all_nodes, defined_names, rename_values, subgraphs
 

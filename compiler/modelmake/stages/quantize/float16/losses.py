@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx
 
 from modelmake.core.worker.job import Job
-from modelmake.runtime.model import Values
+from modelmake.runtime.tensors import Values
 from modelmake.stage_args.quantize import Float16EngineReference
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.quantize.float16.analyze import kept_nodes

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto
 
-from modelmake.runtime.model import Values
+from modelmake.runtime.tensors import Values
 from modelmake.stages.onnx.nodes import Nodes
 from modelmake.stages.onnx.protos import attribute
 from modelmake.stages.onnx.scopes import defined_names, subgraphs, unused_names

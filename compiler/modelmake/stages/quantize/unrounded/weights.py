@@ -12,7 +12,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from modelmake.core.base.errors import StageError
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stages.onnx.protos import attribute, mapped_tensor, read_tensor, store_beside
 from modelmake.stages.onnx.scopes import all_graphs, all_nodes
 from modelmake.stages.quantize.layers import INTEGERS, SCALE, WITH_BIAS, ZERO_POINT

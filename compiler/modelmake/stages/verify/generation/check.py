@@ -7,7 +7,8 @@ from typing import Any
 from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.worker.job import Job
 from modelmake.runtime.decoding import ENCODER, Part
-from modelmake.runtime.model import CannotRunHere, ModelError, Values
+from modelmake.runtime.errors import CannotRunHere, ModelError
+from modelmake.runtime.tensors import Values
 from modelmake.stage_args.verify import MAX_KL, MIN_COSINE, FullCheckArgs, StoredReference
 from modelmake.stages.onnx.parts import files_of
 from modelmake.stages.verify.artifact import ArtifactUnderTest, Report

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.compare import floored, rounded
 from modelmake.stages.verify.generation.texts import Text

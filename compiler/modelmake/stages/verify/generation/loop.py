@@ -9,7 +9,8 @@ import onnx
 
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.decoding import DECODER, ENCODER, Part, is_decoder
-from modelmake.runtime.model import Array, CannotRunHere, ModelError, Values
+from modelmake.runtime.errors import CannotRunHere, ModelError
+from modelmake.runtime.tensors import Array, Values
 from modelmake.stages.onnx.generative import PAST_ENCODER_LENGTH, PAST_LENGTH
 from modelmake.stages.onnx.parts import part_names
 from modelmake.stages.verify.feeds import Samples

@@ -6,7 +6,7 @@ import onnx
 
 from modelmake.core.worker.job import Job
 from modelmake.runtime.decoding import Part, is_decoder
-from modelmake.runtime.model import TensorSpec
+from modelmake.runtime.tensors import TensorSpec
 from modelmake.stage_args.verify import ModelUnderTest, NativeUnderTest
 from modelmake.stages.onnx.generative import is_generative
 from modelmake.stages.onnx.parts import files_of, part_names, split

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from modelmake.runtime.decoding import Decoding, Part
-from modelmake.runtime.model import Array, Values
+from modelmake.runtime.tensors import Array, Values
 from modelmake.stages.verify.generation.texts import Text
 from modelmake.stages.verify.noise import HasWeights, Jitter
 

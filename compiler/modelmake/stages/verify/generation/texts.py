@@ -9,7 +9,8 @@ import onnx
 
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.decoding import ENCODER, Decoding, Part, is_cache
-from modelmake.runtime.model import Array, InputError, TensorSpec, Values
+from modelmake.runtime.errors import InputError
+from modelmake.runtime.tensors import Array, TensorSpec, Values
 from modelmake.stages.onnx.generative import FIRST_TOKEN, LAST_TOKEN, WINDOW
 from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.samples import stored_samples

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.runtime.model import Array
+from modelmake.runtime.tensors import Array
 from modelmake.stages.onnx.opset.registry import Replacement, lowers, raises
 from modelmake.stages.onnx.opset.schemas import Blocked
 from modelmake.stages.onnx.opset.site import Site, Value
