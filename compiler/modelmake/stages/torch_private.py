@@ -470,6 +470,14 @@ def preload_checkpoint_conversions() -> None:
         _find("transformers.conversion_mapping", "get_checkpoint_conversion_mapping", "preloading")("bert")
 
 
+def expert_steps(experts: Any) -> tuple[Any, Any]:
+    """The gate between the two layers of a module of experts, and the norm after them if it has one."""
+    feature = "exporting a mixture of experts"
+    has_norm = getattr(experts, "has_post_expert_norm", False)
+    norm = _attribute(experts, "_apply_post_expert_norm", feature, "transformers") if has_norm else None
+    return _attribute(experts, "_apply_gate", feature, "transformers"), norm
+
+
 def classes_by_config(auto_class: object) -> Any:
     """The mapping from a config's class to the model classes that an `AutoModel…` class picks among."""
     return _attribute(auto_class, "_model_mapping", "choosing a model's class for task=", "transformers")

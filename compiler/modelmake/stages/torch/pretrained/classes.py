@@ -79,6 +79,9 @@ class Architecture:
         if auto in self._remote:
             return get_class_from_dynamic_module(self._remote[auto], self._folder)
         kinds = _classes_by_config(auto).get(type(self.config), None)
+        if kinds is None and auto.endswith("ForCausalLM") and self._saved.endswith("ForCausalLM"):
+            # The text half of a multimodal model has a config that no auto class lists.
+            return self._saved_class()
         if isinstance(kinds, tuple):
             return next((kind for kind in kinds if kind.__name__ == self._saved), kinds[0])
         return kinds

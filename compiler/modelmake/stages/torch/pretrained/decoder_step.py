@@ -8,10 +8,11 @@ from unittest.mock import patch
 
 import torch
 from transformers import DynamicCache, DynamicLayer, EncoderDecoderCache, GradientCheckpointingLayer
-from transformers.integrations import sdpa_attention
+from transformers.integrations import moe, sdpa_attention
 from transformers.modeling_outputs import BaseModelOutput
 
 from modelmake.runtime.decoding import DECODER, ENCODER, PAST, PRESENT
+from modelmake.stages.torch.pretrained.experts import every_expert
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -19,7 +20,7 @@ Tensors = Mapping[str, torch.Tensor]
 def decoder_step(model: Any, /, **inputs: torch.Tensor) -> Tensors:
     """One step of a model that is only a decoder."""
     cache = _cache(inputs, "", _Layer)
-    with _as_exported():
+    with as_exported():
         logits = model(**accepted(model, inputs), **caching(model, cache)).logits
     return {"logits": logits} | {
         name: tensor for layer in _presents(cache, "") for name, tensor in layer.items()
@@ -28,7 +29,7 @@ def decoder_step(model: Any, /, **inputs: torch.Tensor) -> Tensors:
 
 def both_parts(model: Any, /, **inputs: torch.Tensor) -> Tensors:
     """The encoder, and beside it one step of the decoder, each on inputs of its own."""
-    with _as_exported():
+    with as_exported():
         encoded = model.get_encoder()(**_of_part(inputs, ENCODER)).last_hidden_state
         decoded = _step_after_encoder(model, _of_part(inputs, DECODER))
     return {f"{ENCODER}/last_hidden_state": encoded} | {f"{DECODER}/{name}": t for name, t in decoded.items()}
@@ -137,9 +138,13 @@ def _of_part(inputs: Tensors, part: str) -> Tensors:
 
 
 @contextmanager
-def _as_exported() -> Iterator[None]:
-    """Attention reads the cache as it is, with no copy of each head for every query head that shares it."""
-    with patch.object(sdpa_attention, "use_gqa_in_sdpa", lambda *_: True):
+def as_exported() -> Iterator[None]:
+    """Choose the forms of attention and of experts that suit a graph."""
+    with (
+        # Attention then reads the cache as it is, with no copy of a head for each query that shares it.
+        patch.object(sdpa_attention, "use_gqa_in_sdpa", lambda *_: True),
+        patch.object(moe.ALL_EXPERTS_FUNCTIONS, "get_interface", lambda *_: every_expert),
+    ):
         yield
 
 

@@ -23,7 +23,13 @@ from modelmake.stages.onnx.generative import (
 from modelmake.stages.onnx.parts import PARTS
 from modelmake.stages.torch.dry_run import without_values
 from modelmake.stages.torch.pretrained.cache_kinds import require_standard_cache
-from modelmake.stages.torch.pretrained.decoder_step import after_encoder, both_parts, caching, decoder_step
+from modelmake.stages.torch.pretrained.decoder_step import (
+    after_encoder,
+    as_exported,
+    both_parts,
+    caching,
+    decoder_step,
+)
 from modelmake.stages.torch.signature import Dynamic, Input, Signature
 from modelmake.stages.torch.tensors import dtype_name
 
@@ -59,7 +65,7 @@ def generative_signature(model: Any, source: PretrainedSource, call: Call) -> Si
     _refuse_own_interface(task, call)
     require_standard_cache(model.config, type(model))
     try:
-        with without_values(model) as empty:
+        with without_values(model) as empty, as_exported():
             signature = _of_decoder(empty) if task == _TEXT else _of_encoder_decoder(empty, task)
     except ModelmakeError:
         raise
