@@ -5,3 +5,4 @@ NUMPY = ("modelmake.stages.torch.checkpoint.stage",)
 # This imports what nearly every ONNX stage needs, but for onnxruntime, which starts threads.
 ONNX = (*NUMPY, "modelmake.stages.verify.full")
 TORCH = (*ONNX, "modelmake.stages.torch.reference")
+TRANSFORMERS = (*TORCH, "modelmake.stages.torch.pretrained.model")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypedDict
 
-from modelmake.core.graph.action import Action, Extracted, Glob, Memory, Output, optional_arg
+from modelmake.core.graph.action import Action, Extracted, Glob, Memory, Output, optional_arg, output_of
 from modelmake.core.store.bundle import Bundle
 from modelmake.rules.base import preload
 from modelmake.rules.base.keyword_checker import as_list
@@ -15,7 +15,7 @@ from modelmake.rules.inputs.data import data_input, data_label
 from modelmake.rules.inputs.download import file_name, hub_commit, hub_snapshot, is_remote, is_repository
 from modelmake.rules.inputs.hub_location import HubLocation, parse_hub
 from modelmake.rules.keywords.image_transform import image_transform
-from modelmake.stage_args.export import ArchitectureArgs
+from modelmake.stage_args.export import CACHED_TASKS, ArchitectureArgs
 from modelmake.stage_args.samples import (
     IMAGE_SUFFIXES,
     TABLE_SUFFIXES,
@@ -89,7 +89,15 @@ def samples_input(rule: Rule, keyword: str, value: Any, reading: Reading | None 
     sources = [_source(rule, keyword, entry, takes_datasets=reading is not None) for entry in entries]
     args = SamplesArgs(sources=sources, reading=reading)
     memory = Memory(500 << 20) if reading else Memory()
-    return rule.action("samples", args, preload=preload.ONNX, memory=memory)["samples"]
+    # A model with a cache is checked with transformers, so its tokenizer need not import that anew.
+    source = output_of(reading.preprocessor) if reading else None
+    is_cached = (
+        source
+        and isinstance(source.action.args, ArchitectureArgs)
+        and source.action.args.task in CACHED_TASKS
+    )
+    modules = preload.TRANSFORMERS if is_cached else preload.ONNX
+    return rule.action("samples", args, preload=modules, memory=memory)["samples"]
 
 
 def calibration_input(

@@ -52,7 +52,6 @@ from modelmake.stage_args.export import (
 FLOATS = ("float32", "float16", "bfloat16", "float64")
 _TASK_SYNONYMS = {"image-feature-extraction": "feature-extraction", "causal-lm": "text-generation"}
 _PROGRAM_SUFFIXES = (".pt2", ".pt", ".pth", ".ts", ".jit", ".torchscript")
-_TRANSFORMERS = (*preload.TORCH, "modelmake.stages.torch.pretrained.model")
 
 
 @dataclass(kw_only=True)
@@ -205,7 +204,9 @@ class TorchSource:
             trust_remote_code=self.trust_remote_code,
             checkpoint=checkpoint,
         )
-        return TorchModel(source, call, _TRANSFORMERS, companions={"": sorting["published"]}, tensors=tensors)
+        return TorchModel(
+            source, call, preload.TRANSFORMERS, companions={"": sorting["published"]}, tensors=tensors
+        )
 
     def _sort(
         self,
@@ -238,7 +239,7 @@ class TorchSource:
             trust_remote_code=self.trust_remote_code,
             commit=optional_arg(commit),
         )
-        return self.rule.action("architecture", args, preload=_TRANSFORMERS, memory=Memory(400 << 20))
+        return self.rule.action("architecture", args, preload=preload.TRANSFORMERS, memory=Memory(400 << 20))
 
     def _given_weights(self) -> tuple[Checkpoint, Output] | tuple[None, None]:
         if self.weights is not None:

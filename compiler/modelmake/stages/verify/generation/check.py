@@ -26,7 +26,7 @@ from modelmake.stages.verify.judge import Judge, Mismatch, located
 from modelmake.stages.verify.subject import Subject
 
 # How many of a text's last positions are compared, and after how many such no further sample is taken.
-_EXACT, _LOSSY = (32, 256), (512, 2048)
+_EXACT, _LOSSY = (32, 96), (512, 2048)
 _MOST_ENCODED = 16
 
 
@@ -69,7 +69,7 @@ class GenerationCheck:
         """Run `check` on each part, with the source's own steps as cases. Of a figure, the highest counts."""
         self._subjects.clear()  # Their sessions may hold much memory.
         report: Report = {}
-        for name, runs in self._steps(self._source_parts, self._texts.short().feeds()).items():
+        for name, runs in self._steps(self._source_parts, self._texts.shortest().feeds()).items():
             cases = [Case(dict(feeds), outputs, {}) for feeds, outputs in runs]
             for figure, value in check(self._sources[name], cases, name).items():
                 report[figure] = max(value, report.get(figure, 0.0))

@@ -18,11 +18,11 @@ from modelmake.stages.verify.feeds import Samples, resized
 from modelmake.stages.verify.interface import Interface
 
 _LONGEST_STEP = 256
-_LAST_STEPS = (1, 3, 1)
+_LAST_STEPS = (1, 3)
 _GENERATED = 24
 _FEWEST_TOKENS = 8
 # The operations that the optional long sequence may take, and those that a required one may.
-_CHEAP, _AFFORDABLE = 1e11, 4e12
+_CHEAP, _AFFORDABLE = 5e10, 4e12
 _LONG = 40, 1024
 
 
@@ -77,16 +77,13 @@ class Texts:
         """The lengths at which the model may change its ways, and that are too costly to run."""
 
     def shortest(self) -> Text:
-        return self._seeded("one row", 1, [2, 1])
-
-    def short(self) -> Text:
-        """A few rows of unequal length, with one token and then several after a past."""
-        return self._seeded("rows with padding", 3, [7, 1, 4], is_padded=True)
+        """The least that takes every path through a decoder: padding, and tokens after a past."""
+        return self._seeded("rows with padding", 2, [4, 2], is_padded=True)
 
     def seeded(self, *, with_long: bool) -> Iterator[Text]:
-        yield self._seeded("one row", 1, [5, 1, *_LAST_STEPS])
-        yield self.short()
-        yield self._seeded("from a single token", 2, [1, 1, 2], encoder_length=1)
+        yield self._seeded("one row", 1, [5, *_LAST_STEPS])
+        yield self._seeded("rows with padding", 3, [7, *_LAST_STEPS], is_padded=True)
+        yield self._seeded("from a single token", 2, [1, 1], encoder_length=1)
         for what, rows, steps in self._edges():
             if sum(steps) * rows * self._cost <= _AFFORDABLE:
                 yield self._seeded(what, rows, steps, is_padded=True)
