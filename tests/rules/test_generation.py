@@ -14,6 +14,9 @@ from benchmarks.architectures import prompts
 from benchmarks.tiny_models import VOCABULARY, tiny_model
 from modelmake import load
 from modelmake.runtime import InputError
+from modelmake.stage_args.export import PretrainedSource
+from modelmake.stages.torch.pretrained.classes import is_called_by_rule
+from modelmake.stages.torch.pretrained.decoder_step import as_exported
 from tests.rules.test_adapters import train
 
 pytestmark = pytest.mark.slow
@@ -57,7 +60,7 @@ def test_a_decoder_through_every_rule(project):
         convert("old", chat, opset=17)
         small = quantize("int4", chat, mode="int4", max_kl=2)
         quantize("int8", chat, mode="int8", calibration="texts.txt")
-        engine("compiled", optimize("fast", chat))
+        engine("compiled", chat, backend="openvino")
     """)
     report = project.build()
     assert {target["verification"]["status"] for target in report.targets.values()} == {"passed"}
@@ -127,6 +130,7 @@ def test_an_encoder_decoder_is_two_parts_through_every_rule(project):
         quantize("int8", whole, mode="int8", calibration="texts.txt")
         engine("compiled", whole)
         convert("encoder", whole.part("encoder_model"), opset=17)
+        convert("decoder", whole.file("decoder_model_merged.onnx"))
         prefix("named", whole, "p-")
         convert("typo", whole.part("encoder"))
     """)
@@ -171,6 +175,22 @@ def test_an_encoder_decoder_is_two_parts_through_every_rule(project):
     model.save_pretrained(project / "model")
     assert kinds(project.build("whole")) <= WITHOUT_CONVERTERS
     assert_generates_as(model, load("whole", project.root))
+
+
+@pytest.mark.parametrize(("model_type", "runs_alone"), [("bart", True), ("t5", False)])
+def test_samples_make_one_graph_only_of_a_model_that_runs_on_them(model_type, runs_alone):
+    model = tiny_model(model_type, is_encoder_decoder=True)
+    source = PretrainedSource(architecture=None, checkpoint=None, has_array_samples=True)
+    assert is_called_by_rule(source, type(model), model.config) == runs_alone
+    assert not is_called_by_rule(source.replace(has_array_samples=False), type(model), model.config)
+
+
+def test_every_expert_gives_what_the_chosen_ones_do():
+    for model_type in ("mixtral", "gpt_oss"):
+        model, ids = tiny_model(model_type), torch.arange(20).view(2, 10)
+        expected = model(ids).logits
+        with as_exported():
+            torch.testing.assert_close(model(ids).logits, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.models

@@ -12,10 +12,8 @@ ENCODER, DECODER = "encoder_model", "decoder_model_merged"
 PAST, PRESENT = "past_key_values", "present"
 """The first word of the name of each cache that goes in, and of each that comes out."""
 
-_STEP_INPUTS = {
-    *("input_ids", "attention_mask", "position_ids"),
-    *("encoder_hidden_states", "encoder_attention_mask"),
-}
+_STEP_INPUTS = {"input_ids", "attention_mask", "position_ids"}
+_FROM_ENCODER = {"encoder_hidden_states", "encoder_attention_mask"}
 
 
 class Part(NamedTuple):
@@ -33,14 +31,14 @@ def present_of(past: str) -> str:
     return PRESENT + past.removeprefix(PAST)
 
 
-def is_decoder(inputs: Sequence[TensorSpec], outputs: Sequence[str]) -> bool:
+def is_decoder(inputs: Sequence[TensorSpec], outputs: Sequence[str], *, has_encoder: bool = False) -> bool:
     """Whether a graph gives logits for tokens, and takes nothing that `Decoding` cannot make."""
     caches = [spec for spec in inputs if is_cache(spec.name)]
     others = {spec.name for spec in inputs} - {spec.name for spec in caches}
     return (
         "logits" in outputs
         and "input_ids" in others
-        and others <= _STEP_INPUTS
+        and others <= (_STEP_INPUTS | _FROM_ENCODER if has_encoder else _STEP_INPUTS)
         and all(present_of(spec.name) in outputs and _can_be_empty(spec) for spec in caches)
     )
 

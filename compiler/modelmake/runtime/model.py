@@ -74,7 +74,9 @@ class Model(ABC):
     def generates(self) -> bool:
         """Whether it is a language or speech model, with the inputs and outputs that `generate` needs."""
         decoder = list(self.parts.values())[-1]
-        return is_decoder(decoder.inputs, [spec.name for spec in decoder.outputs])
+        return is_decoder(
+            decoder.inputs, [spec.name for spec in decoder.outputs], has_encoder=len(self.parts) > 1
+        )
 
     def generate(self, *, max_new_tokens: int | None = None, **inputs: Any) -> Array:
         """Decode greedily, and return the token ids as transformers' `generate` does."""

@@ -161,6 +161,8 @@ class PretrainedSource(_Source):
     trust_remote_code: bool = False
     has_own_call: bool = False
     """The rule declares the inputs or the method, or its samples hold a decoder's inputs."""
+    has_array_samples: bool = False
+    """The rule's samples say what the inputs are."""
     takes_cache: bool = True
     """The format that it is exported to can hold a key-value cache."""
     checkpoint: Checkpoint

@@ -9,6 +9,7 @@ from modelmake.stage_args.onnx import LinkArgs, WeightTable
 from modelmake.stage_args.verify import FullCheckArgs, OnnxReference, OnnxUnderTest, QualityLimits
 from modelmake.stages.onnx import link
 from modelmake.stages.onnx.generative import TASK, WINDOW
+from modelmake.stages.onnx.slots import Dimension, Graph
 from modelmake.stages.verify import full
 from modelmake.stages.verify.generation.divergence import divergence
 from tests.stages.onnx.small_models import floats, import_model, parse
@@ -69,9 +70,10 @@ def check(job):
         weights = [WeightTable(slots=parts["slots"])]
         return graph, link.run(job, LinkArgs(graph=graph, weights=weights))["model"]
 
-    def run(artifact, **options):
+    def run(artifact, source=None, dimensions=None, **options):
         graph, model = stored(artifact)
-        reference = OnnxReference(model=stored(decoder())[1])
+        graph = Graph(Graph.load(job.store, graph).model, dimensions or {}).save(job.store)
+        reference = OnnxReference(model=stored(source or decoder())[1])
         args = FullCheckArgs(artifact=OnnxUnderTest(model=model, graph=graph), reference=reference, **options)
         return full.run(job, args)["report"].data
 
@@ -113,6 +115,24 @@ def test_a_lossy_decoder_is_held_to_max_kl_on_real_text(check, stored):
     ):
         check(noisy, samples=samples, limits=QualityLimits(max_kl=0.01))
     assert check(noisy, limits=QualityLimits(max_kl=0.01))["status"] == "quality not checked"
+
+
+def test_logits_that_are_never_finite_prove_nothing(check):
+    broken = decoder(noise=np.nan)
+    assert "NaN or infinite in every case" in check(broken, broken)["reason"]
+
+
+def test_a_samples_padding_does_not_hide_its_tokens(check, stored):
+    ids = np.pad(TOKENS["input_ids"] + 1, [(0, 0), (0, 900)])
+    samples = stored({"input_ids": ids, "attention_mask": np.sign(ids)})
+    assert check(decoder(noise=0.5), samples=samples, limits=QualityLimits())["tokens"] == 30
+
+
+def test_a_short_past_does_not_keep_a_prompt_from_the_window(check):
+    with pytest.raises(StageError, match="past the attention window, in steps of 1116"):
+        check(
+            decoder("And(is_before, is_near)", "Identity(is_before)"), dimensions={"p": Dimension(4, 0, 16)}
+        )
 
 
 def test_a_decoder_of_ones_own_generates_if_its_samples_are_tokens(check, stored):

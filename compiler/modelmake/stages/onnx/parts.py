@@ -69,8 +69,9 @@ def _part(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     keep(graph.initializer, lambda tensor: tensor.name in needed)
     keep(graph.value_info, lambda value: value.name in needed)
     keep(graph.input, lambda value: value.name in needed or value.name.startswith(prefix))
-    stored = {tensor.name for tensor in graph.initializer}
-    edges = [value.name for value in (*graph.input, *graph.output) if value.name not in stored]
+    # Weights may be inputs too, and have no prefix.
+    prefixes = tuple(f"{other}/" for other in part_names(model))
+    edges = [value.name for value in (*graph.input, *graph.output) if value.name.startswith(prefixes)]
     if stray := [edge for edge in edges if not edge.startswith(prefix)]:
         raise StageError(
             f'the part "{name}" has come to need "{stray[0]}".\nWork on each with target.part().'

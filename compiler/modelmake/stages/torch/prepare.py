@@ -33,7 +33,8 @@ def prepare(job: Job, source: ModelSource, call: Call, tracker: WeightTracker | 
         job.consult(
             call.sampled, "feeds_decoder", why="the samples say whether the decoder has its own inputs"
         )
-        source = source.replace(has_own_call=source.has_own_call or call.sampled.data["feeds_decoder"])
+        is_called = source.has_own_call or call.sampled.data["feeds_decoder"]
+        source = source.replace(has_own_call=is_called, has_array_samples=True)
     module, program = load_module(job, source, tracker)
     method = _method(module, call.method)
     # A module may describe itself by the values of its weights.

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 import transformers.modeling_utils  # `transformers` is lazy. A fork server loads these once for all workers.
 import transformers.models.auto.modeling_auto
@@ -12,7 +13,7 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
-from modelmake.stage_args.export import AUTO_CLASSES, CACHED_TASKS, EMBEDDING_TASK
+from modelmake.stage_args.export import AUTO_CLASSES, CACHED_TASKS, EMBEDDING_TASK, PretrainedSource
 from modelmake.stages import torch_private
 from modelmake.stages.torch.pretrained.cache_kinds import cache_problem
 
@@ -114,3 +115,18 @@ def _config(folder: Path, overrides: Mapping[str, Any], trust_remote_code: bool)
         )
     config.use_cache, config.return_dict = False, True
     return config
+
+
+def is_called_by_rule(source: PretrainedSource, kind: Any, config: Any) -> bool:
+    """Whether an encoder-decoder is one graph, on the inputs that its rule gives, and does not generate.
+
+    Some, such as BART, make their decoder's inputs from the encoder's. So samples of those are enough.
+    """
+    if source.has_own_call or not (source.has_array_samples and config.is_encoder_decoder):
+        return source.has_own_call
+    try:
+        with torch_private.fake_tensors():
+            kind(config).eval()(input_ids=torch.ones(2, 4, dtype=torch.int64))
+    except Exception:  # Each refuses in its own way.
+        return False
+    return True

@@ -23,6 +23,7 @@ from modelmake.stages.onnx.generative import (
 from modelmake.stages.onnx.parts import PARTS
 from modelmake.stages.torch.dry_run import without_values
 from modelmake.stages.torch.pretrained.cache_kinds import require_standard_cache
+from modelmake.stages.torch.pretrained.classes import is_called_by_rule
 from modelmake.stages.torch.pretrained.decoder_step import (
     after_encoder,
     as_exported,
@@ -82,8 +83,10 @@ def generative_signature(model: Any, source: PretrainedSource, call: Call) -> Si
 
 def _default_task(model: Any, source: PretrainedSource) -> str | None:
     """An encoder-decoder generates, unless the rule says what its decoder is given."""
-    generates = model.config.is_encoder_decoder and model.can_generate() and not source.has_own_call
-    return _TASK_BY_INPUT.get(model.main_input_name) if generates else None
+    generates = model.config.is_encoder_decoder and model.can_generate()
+    if not generates or is_called_by_rule(source, type(model), model.config):
+        return None
+    return _TASK_BY_INPUT.get(model.main_input_name)
 
 
 def _refuse_own_interface(task: str, call: Call) -> None:

@@ -15,7 +15,7 @@ from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import CACHED_TASKS, EMBEDDING_TASK, Checkpoint, PretrainedSource
 from modelmake.stages import torch_private
 from modelmake.stages.torch.messages import listed
-from modelmake.stages.torch.pretrained.classes import Architecture
+from modelmake.stages.torch.pretrained.classes import Architecture, is_called_by_rule
 from modelmake.stages.torch.pretrained.sentences import head
 from modelmake.stages.torch.pretrained.sentences.layout import HEAD
 from modelmake.stages.torch.state_dict import misfit, prefix_for, read_state, require_a_fit
@@ -72,9 +72,12 @@ def load_pretrained(
     if source.task:
         kind = architecture.class_for(source.task)
     else:
-        kind = architecture.default_class(may_generate=not source.has_own_call)
+        is_called = is_called_by_rule(source, architecture.default_class(may_generate=False), config)
+        kind = architecture.default_class(may_generate=not is_called)
+        if is_called and source.has_array_samples and not source.has_own_call and source.takes_cache:
+            job.warn(f'its samples make it one graph with no cache: give task="{CACHED_TASKS[1]}"')
         if (
-            not (source.takes_cache or source.has_own_call)
+            not (source.takes_cache or is_called)
             and config.is_encoder_decoder
             and architecture.cached_task(kind)
         ):

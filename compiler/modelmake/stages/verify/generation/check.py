@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
+
 from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.worker.job import Job
 from modelmake.runtime.decoding import ENCODER, Part
@@ -38,6 +40,7 @@ class GenerationCheck:
         self._last, self._enough = _EXACT if args.limits is None else _LOSSY
         self._subjects = generator.open(as_deployed=args.limits is not None)
         self._texts = generator.texts(self._subjects)
+        self._has_values = False
         self._sources: dict[str, Any] = {}
         self._source_parts: dict[str, Part] = {}
 
@@ -60,6 +63,10 @@ class GenerationCheck:
             f"a text of {length} tokens is too costly to run; narrow `ranges` to the sizes that you need"
             for length in self._texts.too_costly
         ]
+        if not self._has_values:
+            doubts.insert(
+                0, 'output "logits" was NaN or infinite in every case; check the weights and the config'
+            )
         if doubts and report["status"] == "passed":
             summary = doubts[0].partition(";")[0]
             report |= {"status": "inconclusive", "reason": ". ".join(doubts), "summary": summary}
@@ -130,6 +137,8 @@ class GenerationCheck:
             raise StageError(
                 f"the source cannot run on {label}:\n  {type(error).__name__}: {error}\n{remedy}"
             ) from error
+        is_token = text.mask[:, -self._last :].astype(bool)
+        self._has_values |= bool(np.isfinite(expected["logits"]).any(-1)[is_token].any())
         return _Case(text.feeds(), expected, {}, sample=label, is_real=is_real)
 
     def _located(self, case: Case, whole: ArtifactUnderTest) -> str | None:

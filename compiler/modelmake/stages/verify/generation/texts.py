@@ -71,6 +71,7 @@ class Texts:
         self._most = (past and past + 1) if self._cache else _dimension(self._decoder, self._ids, 1).high
         self._cost = max(sum(interface.weight_bytes for interface in interfaces.values()) / 2, 1)
         step = _dimension(self._decoder, self._ids, 1).high
+        self._longest_prompt = step or np.inf
         self.fit_one_step = step is None or step >= (self._most or np.inf)
         """Whether the decoder would also take each text whole."""
         self.too_costly: list[int] = []
@@ -90,8 +91,8 @@ class Texts:
             else:
                 self.too_costly.append(sum(steps))
         if with_long:
-            length = int(min(np.clip(_CHEAP / self._cost, *_LONG), self._most or np.inf))
-            yield self._seeded("a long row", 1, _steps(length), encoder_length=length)
+            length = int(np.clip(_CHEAP / self._cost, *_LONG))
+            yield self._seeded("a long row", 1, self._reaching(length), encoder_length=length)
 
     def real(self, samples: Samples, parts: Mapping[str, Part]) -> Iterator[Text]:
         """The samples. An encoder-decoder's are followed by what `parts` generate for them."""
@@ -113,16 +114,18 @@ class Texts:
         if given.ndim != len(first.shape or ()) or not given.size:
             raise first.misfit(given)
         mask = arrays.get("attention_mask", np.ones(given.shape[:2], np.int64))[:, -given.shape[1] :]
+        if first.name == "input_ids":
+            if mask.shape != given.shape or not mask.any(-1).all():
+                raise InputError("its attention_mask must have the shape of input_ids, and a 1 in each row.")
+            given, mask = given[:, mask.any(0)], mask[:, mask.any(0)]
         rows = _size(self._decoder, self._ids, 0, len(given))
         if not self._encoder:
             steps = self._fitted(_steps(min(given.shape[1], self._most or given.shape[1])))
-            return Text(
-                label, resized(given, (rows, sum(steps))), resized(mask, (rows, sum(steps))), steps, {}
-            )
-        shape = (rows, *(_size(self._encoder, first, a, given.shape[a]) for a in range(1, given.ndim)))
-        if first.name != "input_ids" and shape[1:] != given.shape[1:]:
+            return Text(label, _padded(given, rows, sum(steps)), _padded(mask, rows, sum(steps)), steps, {})
+        length = _size(self._encoder, first, 1, given.shape[1])
+        if first.name != "input_ids" and not first.fits((rows, *given.shape[1:])):
             raise first.misfit(given)
-        known = {first.name: resized(given, shape), "attention_mask": resized(mask, shape[:2])}
+        known = {first.name: _padded(given, rows, length), "attention_mask": _padded(mask, rows, length)}
         encoder = {spec.name: known[spec.name].astype(spec.dtype) for spec in self._encoder.inputs}
         ids = arrays.get("decoder_input_ids")
         if ids is None:
@@ -142,13 +145,18 @@ class Texts:
     def _edges(self) -> Iterator[tuple[str, int, list[int]]]:
         """The rows and the steps that take the model past a window, or into a branch on a size."""
         window = int(self._metadata.get(WINDOW, 0))
-        if window and window < (self._most or np.inf):
-            yield "past the attention window", 1 + (window < _LONGEST_STEP), _steps(window + 16)
+        if window and window < sum(steps := self._reaching(window + 16)):
+            yield "past the attention window", 1 + (window < _LONGEST_STEP), steps
         if self._cache:
             axes = (self._ids, 0), (self._cache, 2), (self._ids, 1)
             edges = (_dimension(self._decoder, *axis).edges for axis in axes)
             for rows, past, length in dict.fromkeys(zip(*edges, strict=False)):
                 yield "at a branch on a size", rows, [*_pieces(past), length]
+
+    def _reaching(self, length: int) -> list[int]:
+        """Steps to `length`, or as near as the ranges allow. A prompt may be longer than the longest past."""
+        stepped, whole = (int(min(length, most)) for most in (self._most or np.inf, self._longest_prompt))
+        return [whole] if whole > stepped else _steps(stepped)
 
     def _seeded(
         self, what: str, rows: int, steps: Sequence[int], *, is_padded: bool = False, encoder_length: int = 9
@@ -183,8 +191,8 @@ class Texts:
     def _fitted(self, steps: Sequence[int]) -> list[int]:
         """Steps of lengths that the decoder takes, over about as many tokens in all."""
         total = min(sum(steps), self._most or sum(steps))
-        if not self._cache:
-            return [_size(self._decoder, self._ids, 1, total)]
+        if not self._cache or (len(steps) == 1 and steps[0] <= self._longest_prompt):
+            return [_size(self._decoder, self._ids, 1, sum(steps))]
         fitted: list[int] = []
         for wanted in steps:
             end = min(sum(fitted) + wanted, total)
@@ -197,6 +205,13 @@ def lack_cache(samples: Samples, inputs: Sequence[TensorSpec]) -> bool:
     """Whether a model takes a cache, and the samples hold only what comes before there is one."""
     takes_cache = any(is_cache(spec.name.rpartition("/")[2]) for spec in inputs)
     return takes_cache and not any(is_cache(name.partition("/")[2]) for name in samples.bundle.files)
+
+
+def _padded(array: Array, rows: int, length: int) -> Array:
+    """Cut or repeat the rows, and cut or pad the positions."""
+    kept = array[:, :length]
+    kept = resized(kept, (rows, *kept.shape[1:]))
+    return np.pad(kept, [(0, 0), (0, length - kept.shape[1]), *[(0, 0)] * (array.ndim - 2)])
 
 
 def _steps(length: int) -> list[int]:
