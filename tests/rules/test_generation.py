@@ -189,7 +189,7 @@ def test_every_expert_gives_what_the_chosen_ones_do():
     for model_type in ("mixtral", "gpt_oss"):
         model, ids = tiny_model(model_type), torch.arange(20).view(2, 10)
         expected = model(ids).logits
-        with as_exported():
+        with as_exported(model):
             torch.testing.assert_close(model(ids).logits, expected, atol=1e-4, rtol=0)
 
 

@@ -14,6 +14,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.stages import torch_private, user_code
 from modelmake.stages.export.translations import (
     angles,
+    complex_numbers,
     diagonal,
     division,
     error_function,
@@ -55,6 +56,7 @@ def _standard_registry(opset: int) -> Registry:
     for operator in MAGNIFYING:
         registry.wrap(operator, with_exact_sigmoid)
     registry.override(torch.ops.aten.angle.default, angles.complex_angle, is_complex=True)
+    registry.override(torch.ops.aten.unsqueeze.default, complex_numbers.unsqueeze, is_complex=True)
     for module in (
         angles,
         diagonal,

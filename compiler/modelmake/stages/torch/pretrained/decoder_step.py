@@ -20,7 +20,7 @@ Tensors = Mapping[str, torch.Tensor]
 def decoder_step(model: Any, /, **inputs: torch.Tensor) -> Tensors:
     """One step of a model that is only a decoder."""
     cache = _cache(inputs, "", _Layer)
-    with as_exported():
+    with as_exported(model):
         logits = model(**accepted(model, inputs), **caching(model, cache)).logits
     return {"logits": logits} | {
         name: tensor for layer in _presents(cache, "") for name, tensor in layer.items()
@@ -29,7 +29,7 @@ def decoder_step(model: Any, /, **inputs: torch.Tensor) -> Tensors:
 
 def both_parts(model: Any, /, **inputs: torch.Tensor) -> Tensors:
     """The encoder, and beside it one step of the decoder, each on inputs of its own."""
-    with as_exported():
+    with as_exported(model):
         encoded = model.get_encoder()(**_of_part(inputs, ENCODER)).last_hidden_state
         decoded = _step_after_encoder(model, _of_part(inputs, DECODER))
     return {f"{ENCODER}/last_hidden_state": encoded} | {f"{DECODER}/{name}": t for name, t in decoded.items()}
@@ -138,13 +138,18 @@ def _of_part(inputs: Tensors, part: str) -> Tensors:
 
 
 @contextmanager
-def as_exported() -> Iterator[None]:
-    """Choose the forms of attention and of experts that suit a graph."""
-    with (
+def as_exported(model: torch.nn.Module) -> Iterator[None]:
+    """Choose the forms of attention, of experts and of rotary positions that suit a graph."""
+    with ExitStack() as patches:
         # Attention then reads the cache as it is, with no copy of a head for each query that shares it.
-        patch.object(sdpa_attention, "use_gqa_in_sdpa", lambda *_: True),
-        patch.object(moe.ALL_EXPERTS_FUNCTIONS, "get_interface", lambda *_: every_expert),
-    ):
+        patches.enter_context(patch.object(sdpa_attention, "use_gqa_in_sdpa", lambda *_: True))
+        patches.enter_context(
+            patch.object(moe.ALL_EXPERTS_FUNCTIONS, "get_interface", lambda *_: every_expert)
+        )
+        for module in model.modules():
+            # Its frequencies change only past the model's positions, where the graph's ranges end.
+            if getattr(module, "rope_type", None) == "dynamic":
+                patches.enter_context(patch.object(module, "rope_type", "default"))
         yield
 
 

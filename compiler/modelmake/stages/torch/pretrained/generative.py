@@ -66,7 +66,7 @@ def generative_signature(model: Any, source: PretrainedSource, call: Call) -> Si
     _refuse_own_interface(task, call)
     require_standard_cache(model.config, type(model))
     try:
-        with without_values(model) as empty, as_exported():
+        with without_values(model) as empty, as_exported(empty):
             signature = _of_decoder(empty) if task == _TEXT else _of_encoder_decoder(empty, task)
     except ModelmakeError:
         raise
