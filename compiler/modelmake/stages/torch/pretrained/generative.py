@@ -22,6 +22,7 @@ from modelmake.stages.onnx.generative import (
 )
 from modelmake.stages.onnx.parts import PARTS
 from modelmake.stages.torch.dry_run import without_values
+from modelmake.stages.torch.messages import at, failing_line
 from modelmake.stages.torch.pretrained.cache_kinds import require_standard_cache
 from modelmake.stages.torch.pretrained.classes import is_called_by_rule
 from modelmake.stages.torch.pretrained.decoder_step import (
@@ -65,14 +66,21 @@ def generative_signature(model: Any, source: PretrainedSource, call: Call) -> Si
         return None
     _refuse_own_interface(task, call)
     require_standard_cache(model.config, type(model))
+    if task != _TEXT and not model.config.is_encoder_decoder:
+        raise StageError(
+            f'{type(model).__name__} is no encoder-decoder, as the task "{task}" needs.\n'
+            "Export a wrapper of your own, with inputs=."
+        )
     try:
         with without_values(model) as empty, as_exported(empty):
             signature = _of_decoder(empty) if task == _TEXT else _of_encoder_decoder(empty, task)
     except ModelmakeError:
         raise
     except Exception as error:  # The model is any code.
+        reads_values = "DataDependent" in type(error).__name__
+        cause = "its code reads a tensor's values" if reads_values else f"{type(error).__name__}: {error}"
         raise StageError(
-            f"{type(model).__name__} cannot be traced with a cache: {type(error).__name__}: {error}\n"
+            f"{type(model).__name__} cannot be traced with a cache: {cause}.{at(failing_line(error))}\n"
             "Export a wrapper of your own, or another task."
         ) from error
     signature.metadata[TASK] = task
@@ -141,7 +149,11 @@ def _of_encoder_decoder(model: Any, task: str) -> Signature:
     for part, specs in ((ENCODER, encoder), (DECODER, decoder)):
         for spec in specs:
             spec.name = f"{part}/{spec.name}"
-    longest = hidden.shape[1] if task == _SPEECH else _setting(model.get_encoder().config, _POSITIONS)
+    longest = (
+        hidden.shape[1]
+        if task == _SPEECH
+        else _setting(getattr(model.get_encoder(), "config", model.config), _POSITIONS)
+    )
     dimensions[ENCODER_LENGTH] = Dynamic(min(11, longest or 11), None, longest)
     dimensions[PAST_ENCODER_LENGTH] = Dynamic(4, 0, longest)
     signature = Signature((), {s.name: s for s in (*encoder, *decoder)}, dimensions, function=both_parts)

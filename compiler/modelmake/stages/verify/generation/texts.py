@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 import onnx
@@ -20,6 +20,7 @@ from modelmake.stages.verify.interface import Interface
 _LONGEST_STEP = 256
 _LAST_STEPS = (1, 3)
 _GENERATED = 24
+_ENCODED = 9
 _FEWEST_TOKENS = 8
 # The operations that the optional long sequence may take, and those that a required one may.
 _CHEAP, _AFFORDABLE = 5e10, 4e12
@@ -82,14 +83,17 @@ class Texts:
         return self._seeded("rows with padding", 2, [4, 2], is_padded=True)
 
     def seeded(self, *, with_long: bool) -> Iterator[Text]:
+        # These come first, since a model may drop its path for long texts for good once it gets a short one.
+        for rows, steps, encoded in self._branches():
+            yield from self._required("at a branch on a size", rows, steps, encoded)
         yield self._seeded("one row", 1, [5, *_LAST_STEPS])
         yield self._seeded("rows with padding", 3, [7, *_LAST_STEPS], is_padded=True)
         yield self._seeded("from a single token", 2, [1, 1], encoder_length=1)
-        for what, rows, steps in self._edges():
-            if sum(steps) * rows * self._cost <= _AFFORDABLE:
-                yield self._seeded(what, rows, steps, is_padded=True)
-            else:
-                self.too_costly.append(sum(steps))
+        window = int(self._metadata.get(WINDOW, 0))
+        if window and window < sum(steps := self._reaching(window + 16)):
+            yield from self._required(
+                "past the attention window", 1 + (window < _LONGEST_STEP), steps, _ENCODED
+            )
         if with_long:
             length = int(np.clip(_CHEAP / self._cost, *_LONG))
             yield self._seeded("a long row", 1, self._reaching(length), encoder_length=length)
@@ -142,16 +146,22 @@ class Texts:
             if (ids == int(self._metadata.get(LAST_TOKEN, -1))).all():
                 return
 
-    def _edges(self) -> Iterator[tuple[str, int, list[int]]]:
-        """The rows and the steps that take the model past a window, or into a branch on a size."""
-        window = int(self._metadata.get(WINDOW, 0))
-        if window and window < sum(steps := self._reaching(window + 16)):
-            yield "past the attention window", 1 + (window < _LONGEST_STEP), steps
-        if self._cache:
-            axes = (self._ids, 0), (self._cache, 2), (self._ids, 1)
-            edges = (_dimension(self._decoder, *axis).edges for axis in axes)
-            for rows, past, length in dict.fromkeys(zip(*edges, strict=False)):
-                yield "at a branch on a size", rows, [*_pieces(past), length]
+    def _branches(self) -> Iterator[tuple[int, list[int], int]]:
+        """The rows, the steps and the encoder's length at which the trace saw a branch go the other way."""
+        if not self._cache:
+            return
+        axes = (self._ids, 0), (self._cache, 2), (self._ids, 1)
+        edges = [_dimension(self._decoder, *axis).edges for axis in axes]
+        encoded = self._encoder and _dimension(self._encoder, self._encoder.inputs[0], 1).edges
+        points = dict.fromkeys(zip(encoded or repeat(_ENCODED), *edges, strict=False))
+        for encoder_length, rows, past, length in sorted(points, reverse=True):
+            yield rows, [*_pieces(past), length], encoder_length
+
+    def _required(self, what: str, rows: int, steps: Sequence[int], encoded: int) -> Iterator[Text]:
+        if (length := max(sum(steps), encoded)) * rows * self._cost <= _AFFORDABLE:
+            yield self._seeded(what, rows, steps, is_padded=True, encoder_length=encoded)
+        else:
+            self.too_costly.append(length)
 
     def _reaching(self, length: int) -> list[int]:
         """Steps to `length`, or as near as the ranges allow. A prompt may be longer than the longest past."""
@@ -159,7 +169,13 @@ class Texts:
         return [whole] if whole > stepped else _steps(stepped)
 
     def _seeded(
-        self, what: str, rows: int, steps: Sequence[int], *, is_padded: bool = False, encoder_length: int = 9
+        self,
+        what: str,
+        rows: int,
+        steps: Sequence[int],
+        *,
+        is_padded: bool = False,
+        encoder_length: int = _ENCODED,
     ) -> Text:
         rows, steps = _size(self._decoder, self._ids, 0, rows), self._fitted(steps)
         rng = np.random.default_rng([rows, *steps])
