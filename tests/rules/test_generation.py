@@ -240,4 +240,6 @@ def test_whisper_on_speech(project):
     for batch in (features, features[:1]):
         actual = load("whisper", project.root).generate(max_new_tokens=32, input_features=batch)
         assert actual.tolist() == model.generate(batch, max_new_tokens=32).tolist()
-    assert "weather" in project.compile("run", "whisper", "--input", "speech.npz").stdout
+    heard = processor.batch_decode(model.generate(features), skip_special_tokens=True)
+    assert "open the door" in heard[1]
+    assert project.compile("run", "whisper", "--input", "speech.npz").stdout.splitlines() == heard
