@@ -24,7 +24,7 @@ from modelmake.stages.quantize.float16.analyze import kept_nodes
 
 # An operation with this key is not compressed, and is computed in float32 on a device that uses float16.
 _PRECISE = "precise_0"
-_BEFORE_ATTENTION = 22
+_OF_OPSET_23 = ("Attention", "RMSNormalization")
 
 
 def run(job: Job, args: OpenVinoArgs) -> Outputs:
@@ -64,9 +64,9 @@ def _inline_functions(path: Path) -> dict[str, str]:
     """
     model = onnx.load(path, load_external_data=False)
     if is_generative(model) and any(
-        node.op_type == "Attention" and not node.domain for node in model.graph.node
+        node.op_type in _OF_OPSET_23 and not node.domain for node in model.graph.node
     ):
-        model = convert_opset(model, _BEFORE_ATTENTION)
+        model = convert_opset(model, 22)
         path.write_bytes(model.SerializeToString())
     if model.functions:
         path.write_bytes(inline_local_functions(model).SerializeToString())

@@ -9,7 +9,7 @@ import numpy as np
 from modelmake.runtime.tensors import Array
 
 # A large matrix is worked on in pieces of about this many values, to bound the memory for temporaries.
-_PIECE = 1 << 20
+_PIECE = 1 << 18
 
 
 def scale(weight: Array, *, factor: float) -> Array:

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
 
 from onnx import NodeProto, TensorProto, numpy_helper
 
@@ -73,6 +73,22 @@ def output_shape(output: TensorSpec, inputs: Sequence[TensorSpec]) -> tuple[int 
     )
 
 
+class _Lazy(Mapping[str, Traits]):
+    """Traits that are found when they are asked for. A decoder has many outputs, and one that is judged."""
+
+    def __init__(self, finders: Mapping[str, Callable[[], Traits]]) -> None:
+        self._finders = finders
+
+    def __getitem__(self, name: str) -> Traits:
+        return self._finders[name]()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._finders)
+
+    def __len__(self) -> int:
+        return len(self._finders)
+
+
 class GraphAnalysis:
     """Derives a model's `Interface` and its outputs' `Traits` from its graph, without running it."""
 
@@ -98,15 +114,16 @@ class GraphAnalysis:
         implied = {(s.name, axis): size for s in inputs if s.shape for axis, size in self._implied_sizes(s)}
         # Counted as float32, so that a quantized model is given the same cases as its source.
         weight_bytes = sum(4 * math.prod(tensor.dims) for tensor in self._main.initializer)
-        moderate = frozenset(spec.name for spec in inputs if self._decides_size(spec))
+        deciding = cache(self._deciding_size)
+        moderate = frozenset(s.name for s in inputs if s.name in deciding(as_integers="int" in s.dtype))
         cost = partial(estimate_cost, self.graph.model)
         return Interface(inputs, self.graph.dimensions, limits, implied, weight_bytes, moderate, cost)
 
-    def traits(self) -> dict[str, Traits]:
+    def traits(self) -> Mapping[str, Traits]:
         sides = signature(self.graph.model)
         inputs = [TensorSpec.described(entry) for entry in sides["inputs"]]
         outputs = map(TensorSpec.described, sides["outputs"])
-        return {spec.name: self._traits(spec.name, output_shape(spec, inputs)) for spec in outputs}
+        return _Lazy({s.name: cache(partial(self._traits, s.name, output_shape(s, inputs))) for s in outputs})
 
     def ranking(self, output: str) -> NodeProto | None:
         """The TopK, ArgMax or ArgMin whose indices `output` is."""
@@ -145,22 +162,23 @@ class GraphAnalysis:
             unordered_axis=ranked_axis(top_k) if top_k and not attribute(top_k, "sorted", 1) else None,
         )
 
-    def _decides_size(self, spec: TensorSpec) -> bool:
-        """Whether a large value of this input could make a run huge or endless."""
-        if any(node.op_type == "Loop" for node in self._producers.values()):
-            return True
-        reached = [spec.name]
-        seen = {spec.name}
-        for name in reached:
-            for node in self._consumers.get(name, ()):
-                sizing = (node.input[at] for at in SIZING.get(node.op_type, ()) if at < len(node.input))
-                overflows = node.op_type in _OVERFLOWING and "int" in spec.dtype
-                if name in sizing or overflows or callee(node) in self._functions:
-                    return True
-                if node.op_type not in _BOUNDING:
-                    reached += (result for result in node.output if result and result not in seen)
-                    seen.update(node.output)
-        return False
+    def _deciding_size(self, *, as_integers: bool) -> set[str]:
+        """The values that, if they are large, could make a run huge or endless."""
+        nodes = list(all_nodes(self._main.node))
+        if any(node.op_type == "Loop" for node in nodes):
+            return {value.name for value in self._main.input}
+        pending = []
+        for node in nodes:
+            if (as_integers and node.op_type in _OVERFLOWING) or callee(node) in self._functions:
+                pending += node.input
+            pending += (node.input[at] for at in SIZING.get(node.op_type, ()) if at < len(node.input))
+        found: set[str] = set()
+        for name in pending:
+            if name not in found:
+                found.add(name)
+                if (producer := self._producers.get(name)) and producer.op_type not in _BOUNDING:
+                    pending += producer.input
+        return found
 
     def _is_random(self, node: NodeProto) -> bool:
         if node.op_type == "Dropout" and len(node.input) > 2 and node.input[2]:

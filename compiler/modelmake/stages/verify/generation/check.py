@@ -30,6 +30,7 @@ from modelmake.stages.verify.subject import Subject
 # How many of a text's last positions are compared, and after how many such no further sample is taken.
 _EXACT, _LOSSY = (32, 96), (512, 2048)
 _MOST_ENCODED = 16
+_COMPARED = ("last_hidden_state", "logits")
 
 
 class GenerationCheck:
@@ -46,7 +47,12 @@ class GenerationCheck:
 
     def compare(self, samples: Samples | None, whole: ArtifactUnderTest, loss_remedy: str) -> Report:
         source, artifact = self._load_source(), Stepwise(parts_of(self._subjects), self._last)
-        traits = {name: kind for subject in self._subjects.values() for name, kind in subject.traits.items()}
+        traits = {
+            name: part.traits[name]
+            for part in self._subjects.values()
+            for name in _COMPARED
+            if name in part.traits
+        }
         subject = Subject(artifact, Interface(()), traits, is_native=True)
         judge = self._judge(source, samples is not None, loss_remedy)
         seen: list[Text] = []
