@@ -16,9 +16,11 @@ def every_expert(
     them once for each token of a prompt.
     """
     gate, normalize = torch_private.expert_steps(experts)
-    inner = _linear(experts, "gate_up_proj" if experts.has_gate else "up_proj", tokens)
-    inner = gate(inner) if experts.has_gate else experts.act_fn(inner)
-    results = _linear(experts, "down_proj", inner).transpose(0, 1)
+    if experts.has_gate:
+        inner = gate(_linear(experts, "gate_up_proj", "gate_up_proj_bias", tokens))
+    else:
+        inner = experts.act_fn(_linear(experts, "up_proj", "up_proj_bias", tokens))
+    results = _linear(experts, "down_proj", "down_proj_bias", inner).transpose(0, 1)
     picked = results.gather(1, chosen[..., None].expand(-1, -1, results.shape[2]))
     if normalize:
         picked = normalize(picked.flatten(0, 1), chosen.flatten()).view_as(picked)
@@ -26,8 +28,8 @@ def every_expert(
     return mixed.to(tokens.dtype)
 
 
-def _linear(experts: Any, name: str, rows: torch.Tensor) -> torch.Tensor:
+def _linear(experts: Any, name: str, bias: str, rows: torch.Tensor) -> torch.Tensor:
     """One layer of all experts, as `[experts, tokens, features]`. The weights are read as they lie."""
     weight = getattr(experts, name)
     result: torch.Tensor = rows @ weight if experts.is_transposed else (weight @ rows.mT).mT
-    return result + getattr(experts, f"{name}_bias")[:, None] if experts.has_bias else result
+    return result + getattr(experts, bias)[:, None] if experts.has_bias else result
