@@ -74,7 +74,7 @@ def test_a_decoder_through_every_rule(project):
     assert [entry["name"] for entry in manifest["outputs"]] == ["logits", *(f"present.{c}" for c in caches)]
     assert manifest["inputs"][3]["shape"] == ["batch_size", 2, "past_sequence_length", 8]
     assert (manifest["opsets"], list(manifest["parts"])) == ({"ai.onnx": 23}, ["model"])
-    assert manifest["operators"]["RMSNormalization"] == 9
+    assert [manifest["operators"][name] for name in ("RMSNormalization", "RotaryEmbedding")] == [9, 8]
     attention = [node for node in onnx.load(project.path("chat")).graph.node if node.op_type == "Attention"]
     assert [name for node in attention for name in node.input[1:3]] == [f"present.{c}" for c in caches]
     assert "2 layers repeat another" in project.compile("log", "chat").stdout

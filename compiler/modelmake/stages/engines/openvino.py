@@ -24,7 +24,7 @@ from modelmake.stages.quantize.float16.analyze import kept_nodes
 
 # An operation with this key is not compressed, and is computed in float32 on a device that uses float16.
 _PRECISE = "precise_0"
-_OF_OPSET_23 = ("Attention", "RMSNormalization")
+_OF_OPSET_23 = ("Attention", "RMSNormalization", "RotaryEmbedding")
 
 
 def run(job: Job, args: OpenVinoArgs) -> Outputs:

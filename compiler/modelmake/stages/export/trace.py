@@ -16,7 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.export import TraceArgs
-from modelmake.stages.export import rms_norm, slot_graph, torchscript
+from modelmake.stages.export import decoder_operators, slot_graph, torchscript
 from modelmake.stages.export.capture import Capture
 from modelmake.stages.export.repeats.copies import NotRepeatable, fill_in
 from modelmake.stages.export.repeats.marks import marking
@@ -67,8 +67,8 @@ def _trace(job: Job, args: TraceArgs, tracker: WeightTracker) -> Outputs:
     if args.optimize:
         simplify(model)
     signature = flat.signature
-    if args.optimize and TASK in signature.metadata and args.opset >= rms_norm.FIRST_OPSET:
-        rms_norm.fuse_rms_norms(model)
+    if args.optimize and TASK in signature.metadata and args.opset >= decoder_operators.FIRST_OPSET:
+        decoder_operators.fuse(model)
     slot_graph.name_values(model, weights, [spec.name for spec in signature.inputs], output_names)
     weights = slot_graph.drop_unused(model, weights)
     sizes.name(model)
