@@ -7,10 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.engines import OnnxEngineArgs
 from modelmake.stages.engines.profile import Profile
+from modelmake.stages.onnx.generative import is_generative
+from modelmake.stages.onnx.opset import convert_opset
 from modelmake.stages.onnx.parts import files_of, split, with_parts
 from modelmake.stages.onnx.scopes import model_nodes
 from modelmake.stages.onnx.sessions import extract
@@ -19,6 +23,7 @@ from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.sizes import Dimensions
 
 _QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear", "MatMulNBits"}
+_OF_OPSET_23 = {"Attention", "RMSNormalization", "RotaryEmbedding"}
 
 
 class OnnxInput:
@@ -33,6 +38,12 @@ class OnnxInput:
         self.description = self.profile.description(signature(source.model))
         self.path = extract(job, files_of(args.model, name))
         self._is_quantized = any(node.op_type in _QUANTIZING for node in model_nodes(source.model))
+
+    def write_out_decoder_operators(self) -> None:
+        """Replace the operators that a decoder has from opset 23, such as Attention, with their formulas."""
+        model = onnx.load(self.path, load_external_data=False)
+        if is_generative(model) and any(not n.domain and n.op_type in _OF_OPSET_23 for n in model.graph.node):
+            self.path.write_bytes(convert_opset(model, 22).SerializeToString())
 
     def finished(self, backend: str, *files: Path, **details: Any) -> Bundle:
         """Store the engine's `files`, of which the model file comes first."""

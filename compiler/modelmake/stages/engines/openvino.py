@@ -17,14 +17,11 @@ from modelmake.runtime.openvino import import_openvino, new_core, plain_words
 from modelmake.stage_args.engines import OpenVinoArgs, Ranges
 from modelmake.stages.engines.onnx_input import OnnxInput, build_each_part
 from modelmake.stages.engines.profile import Profile
-from modelmake.stages.onnx.generative import is_generative
-from modelmake.stages.onnx.opset import convert_opset
 from modelmake.stages.onnx.scopes import all_nodes
 from modelmake.stages.quantize.float16.analyze import kept_nodes
 
 # An operation with this key is not compressed, and is computed in float32 on a device that uses float16.
 _PRECISE = "precise_0"
-_OF_OPSET_23 = ("Attention", "RMSNormalization", "RotaryEmbedding")
 
 
 def run(job: Job, args: OpenVinoArgs) -> Outputs:
@@ -32,6 +29,8 @@ def run(job: Job, args: OpenVinoArgs) -> Outputs:
 
 
 def _build(job: Job, args: OpenVinoArgs, source: OnnxInput) -> Bundle:
+    # It mixes up the heads of an Attention that has fewer keys than queries.
+    source.write_out_decoder_operators()
     metadata = _inline_functions(source.path)
     openvino = import_openvino()
     core = new_core(args.plugins)
@@ -57,17 +56,8 @@ def _build(job: Job, args: OpenVinoArgs, source: OnnxInput) -> Bundle:
 
 
 def _inline_functions(path: Path) -> dict[str, str]:
-    """Write out the functions that OpenVINO cannot take. Returns the model's metadata.
-
-    It takes a local one for an unknown operator, and mixes up the heads of an Attention that has fewer keys
-    than queries.
-    """
+    """OpenVINO takes a local function for an unknown operator. Returns the model's metadata."""
     model = onnx.load(path, load_external_data=False)
-    if is_generative(model) and any(
-        node.op_type in _OF_OPSET_23 and not node.domain for node in model.graph.node
-    ):
-        model = convert_opset(model, 22)
-        path.write_bytes(model.SerializeToString())
     if model.functions:
         path.write_bytes(inline_local_functions(model).SerializeToString())
     return {entry.key: entry.value for entry in model.metadata_props}

@@ -29,6 +29,8 @@ def _build(job: Job, args: TensorRtArgs, source: OnnxInput) -> Bundle:
         job.warn(f"it is not built for this machine's GPU, since {fault}")
         gpu = ""
     source.profile.require_bounds("TensorRT")
+    # It builds an Attention only where it has a kernel for the whole of it.
+    source.write_out_decoder_operators()
     library = TensorRt(args.package, verbose=True)
     trt = library.module
     library.add_plugins(args.plugins, run_script)
