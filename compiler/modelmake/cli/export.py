@@ -130,7 +130,7 @@ def to_tflite(folder: Path, model: str, task: str, **keywords: Any) -> int:
     "onnx", "--model owner/name out", *map(_size, _SIZES), _flag("opset", type=int, help="[default: 20]")
 )
 def to_onnx(folder: Path, model: str, task: str, **keywords: Any) -> int:
-    """Write model.onnx, or an encoder and its decoder, with the config and preprocessor files.
+    """Write the ONNX graphs, with the config and preprocessor files.
 
     Its dimensions stay dynamic, and are checked at several sizes, so the size flags change nothing.
     """
