@@ -10,8 +10,7 @@ from modelmake.runtime.decoding import ENCODER
 from modelmake.runtime.generation import folder_of
 from modelmake.runtime.model import Model, import_runtime
 from modelmake.runtime.tensors import Array, Values
-
-_VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm", "*.tiktoken")
+from modelmake.stage_args.samples import VOCABULARIES
 
 
 def answer(model: Model, prompt: str | None, arrays: Values, max_new_tokens: int) -> tuple[str, Array]:
@@ -46,7 +45,7 @@ def _encoded(tokenizer: Any, prompt: str) -> Values:
 def _tokenizer(model: Model) -> Any:
     folder = folder_of(model.path)
     # With no vocabulary, transformers makes a tokenizer that knows no word, and says nothing.
-    if not any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
+    if not any(any(folder.glob(pattern)) for pattern in VOCABULARIES):
         raise UsageError(
             f"there is no tokenizer in {os.path.relpath(folder)}.\n"
             "Save one with the model, or call generate() on tokens."

@@ -12,6 +12,8 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm"),
 )
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt")
+VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm", "*.tiktoken")
+"""The files, as globs, of which a tokenizer needs one."""
 INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "nearest")
 
 

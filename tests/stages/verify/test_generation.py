@@ -70,12 +70,12 @@ def check(job):
         weights = [WeightTable(slots=parts["slots"])]
         return graph, link.run(job, LinkArgs(graph=graph, weights=weights))["model"]
 
-    def run(artifact, source=None, dimensions=None, **options):
+    def run(artifact, source=None, dimensions=None, second_check=None, **options):
         graph, model = stored(artifact)
         graph = Graph(Graph.load(job.store, graph).model, dimensions or {}).save(job.store)
         reference = OnnxReference(model=stored(source or decoder())[1])
         args = FullCheckArgs(artifact=OnnxUnderTest(model=model, graph=graph), reference=reference, **options)
-        return full.run(job, args)["report"].data
+        return full.run(job, args, second_check=second_check)["report"].data
 
     return run
 
@@ -115,6 +115,22 @@ def test_a_lossy_decoder_is_held_to_max_kl_on_real_text(check, stored):
     ):
         check(noisy, samples=samples, limits=QualityLimits(max_kl=0.01))
     assert check(noisy, limits=QualityLimits(max_kl=0.01))["status"] == "quality not checked"
+
+
+def test_a_lossy_decoder_is_also_held_to_a_tolerance_that_is_given(check, stored):
+    with pytest.raises(StageError, match='"logits" differs from the source'):
+        check(decoder(noise=0.5), samples=stored(TOKENS), limits=QualityLimits(), atol=1e-3)
+
+
+def test_a_lowered_min_cosine_does_not_ease_a_decoders_second_check(check):
+    seen = []
+
+    def second_check(source, cases, part, *, limits):
+        seen.append(limits.accepts_loss)
+        return {}
+
+    check(decoder(), limits=QualityLimits(min_cosine=0.5), second_check=second_check)
+    assert seen == [False]
 
 
 def test_logits_that_are_never_finite_prove_nothing(check):

@@ -15,7 +15,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.runtime.tensors import Array, TensorSpec
-from modelmake.stage_args.samples import ImageTransform
+from modelmake.stage_args.samples import VOCABULARIES, ImageTransform
 from modelmake.stages.samples.arrays import Sample
 from modelmake.stages.samples.columns import cell, image_column, text_columns
 from modelmake.stages.samples.fitting import batch_label, batches
@@ -24,7 +24,6 @@ from modelmake.stages.samples.row import Row
 
 _ROWS_INSPECTED = 32
 _TOKENS = {"input_ids", "attention_mask", "token_type_ids"}
-_VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm", "*.tiktoken")
 _IMAGE_PROCESSORS = "*processor_config.json"
 _LONGEST_TEXT = 512
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -104,7 +103,7 @@ class Preprocessor:
     @cached_property
     def _tokenizer(self) -> Any:
         # With no vocabulary, transformers makes a tokenizer that knows no word, and says nothing.
-        tokenizer = self._loaded("AutoTokenizer", "tokenizer", _VOCABULARIES)
+        tokenizer = self._loaded("AutoTokenizer", "tokenizer", VOCABULARIES)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token
         return tokenizer
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any, Protocol
@@ -68,7 +67,8 @@ def run(
         job.progress("comparing")
         report = check.compare(real, artifact, loss_remedy)
         if second_check and limits:
-            report |= check.on_each_part(partial(second_check, limits=replace(limits, judge=None)))
+            # The rule's other limits do not apply, so a lowered min_cosine must not excuse a fault here.
+            report |= check.on_each_part(partial(second_check, limits=Limits(in_16_bits=limits.in_16_bits)))
         return report
 
     def compare() -> Report:

@@ -9,6 +9,7 @@ from modelmake.runtime.tensors import Array, Values
 from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.interface import Traits
 
+LOSS_REMEDY = "Leave such layers out with exclude=, or use a wider mode."
 UNSTEADY_SOURCE = (
     "The source gives another result each time that it runs, and the artifact does not.\n"
     "An export freezes state, and the random numbers of Python and numpy."

@@ -16,12 +16,11 @@ from modelmake.stages.verify.classifiers import Evidence
 from modelmake.stages.verify.compare import Tolerance, floored
 from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.interface import Traits
-from modelmake.stages.verify.judge import Judge, Mismatch, values_at
+from modelmake.stages.verify.judge import LOSS_REMEDY, Judge, Mismatch, values_at
 from modelmake.stages.verify.limits import Limits, Loss, Miss
 from modelmake.stages.verify.padding import real_tokens
 from modelmake.stages.verify.subject import Ranking
 
-_REMEDY = "Leave such layers out with exclude=, or use a wider mode."
 # An image has more shades than a map of labels has classes.
 _FEWEST_SHADES = 32
 _MOST_MISSES = 4
@@ -58,7 +57,7 @@ class QualityJudge(Judge):
         self._bounds = None if tolerance.is_default else ExactJudge(tolerance)
         self._has_samples = has_samples
         self._ranker = ranker
-        self._remedy = remedy or _REMEDY
+        self._remedy = remedy or LOSS_REMEDY
         self._outputs: dict[str, Loss] = {}
         self.first_cases: list[Case] = []
         """The first few cases that were held to the limits."""

@@ -37,7 +37,7 @@ class GenerationCheck:
     """An artifact's parts and its source's, loaded."""
 
     def __init__(self, job: Job, args: FullCheckArgs, generator: Generator) -> None:
-        self._job, self._args, self._generator = job, args, generator
+        self._job, self._args = job, args
         self._last, self._enough = _EXACT if args.limits is None else _LOSSY
         self._subjects = generator.open(as_deployed=args.limits is not None)
         self._texts = generator.texts(self._subjects)
@@ -108,15 +108,15 @@ class GenerationCheck:
         return Stepwise(self._source_parts, self._last, at_once=self._texts.fit_one_step)
 
     def _judge(self, source: Runner, has_samples: bool, loss_remedy: str) -> Judge:
-        limits = self._args.limits
+        limits, tolerance = self._args.limits, Tolerance(self._args.atol, self._args.rtol)
         if limits is None:
-            return ExactJudge(Tolerance(self._args.atol, self._args.rtol), source)
+            return ExactJudge(tolerance, source)
         if limits.min_cosine == MIN_COSINE:
             limits = limits.replace(min_cosine=None)
         if unused := [keyword for keyword in limits.keywords() if keyword != "max_kl"]:
             self._job.warn(f"{' and '.join(unused)} changes nothing here: a language model is held to max_kl")
         max_kl = MAX_KL if limits.max_kl is None else limits.max_kl
-        return DivergenceJudge(max_kl, has_samples=has_samples, remedy=loss_remedy)
+        return DivergenceJudge(max_kl, tolerance, has_samples=has_samples, remedy=loss_remedy)
 
     def _cases(self, source: Runner, samples: Samples | None, seen: list[Text]) -> Iterator[Case]:
         for text in self._texts.seeded(with_long=self._args.limits is None):

@@ -6,21 +6,22 @@ import numpy as np
 
 from modelmake.runtime.tensors import Array
 from modelmake.stages.verify.cases import Case
-from modelmake.stages.verify.compare import floored, rounded
+from modelmake.stages.verify.compare import Tolerance, floored, rounded
+from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.generation.texts import Text
 from modelmake.stages.verify.interface import Traits
-from modelmake.stages.verify.judge import Judge, Mismatch
+from modelmake.stages.verify.judge import LOSS_REMEDY, Judge, Mismatch
 
-_REMEDY = "Leave such layers out with exclude=, or use a wider mode."
 _ROWS_AT_ONCE = 16
 
 
 class DivergenceJudge(Judge):
     """Holds the mean Kullback-Leibler divergence from the source, over the real tokens, to `max_kl`."""
 
-    def __init__(self, max_kl: float, *, has_samples: bool, remedy: str = "") -> None:
+    def __init__(self, max_kl: float, tolerance: Tolerance, *, has_samples: bool, remedy: str = "") -> None:
         super().__init__()
-        self._max_kl, self._has_samples, self._remedy = max_kl, has_samples, remedy or _REMEDY
+        self._max_kl, self._has_samples, self._remedy = max_kl, has_samples, remedy or LOSS_REMEDY
+        self._bounds = None if tolerance.is_default else ExactJudge(tolerance)
         self._divergences: list[Array] = []
         self._agreeing = 0
         self._worst: tuple[float, Case] | None = None
@@ -33,6 +34,8 @@ class DivergenceJudge(Judge):
             raise Mismatch(f'output "{name}" is not finite in the artifact', case, remedy=self._remedy)
         if name != "logits" or not self.counts(case):
             return
+        if self._bounds:
+            self._bounds.judge(case, name, actual, expected, traits)
         kept = Text.of(case.feeds).mask[:, -expected.shape[1] :].astype(bool)
         ours, theirs = actual[kept], expected[kept]
         pieces = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(ours), _ROWS_AT_ONCE))
