@@ -127,3 +127,18 @@ def test_a_narrow_terminal_gets_whole_names_on_lines_that_fit(project, command):
     lines = re.split("[\r\n]", plain(on_terminal(project, command, COLUMNS="36")))
     assert max(map(len, lines)) <= 36
     assert any(re.match(r"services/speech/net +(built|custom)", line) for line in lines)
+
+
+@pytest.mark.parametrize(("columns", "is_table"), [(120, True), (80, False), (40, False)])
+def test_the_closing_table_breaks_no_name_inside_a_word(project, columns, is_table):
+    name, data = "efficientnet-b0-width-1.25-int8-for-phones", "data/a-folder-with-a-long-name/text"
+    project.write(data, "1")
+    project.rules(f'custom("{name}", "steps/copying.py:copy", inputs={{"source": "{data[:-5]}"}})')
+    project.build(name)
+    project.write(data, "2")
+    shown = plain(on_terminal(project, "build", name, COLUMNS=str(columns)))
+    closing = shown[shown.rindex(name) :]
+    assert closing.split()[:2] == [name, "built"]
+    assert data in closing.split() or f"{data};" in closing.split()
+    assert ("worst error" in shown) == is_table
+    assert max(len(line) for line in re.split("[\r\n]", closing) if line != name) <= columns

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from rich import box
-from rich.console import Console, Group
-from rich.padding import Padding
+from rich.cells import cell_len
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -23,6 +23,8 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 # With more targets than this, the table leaves out the fresh ones.
 _MOST_ROWS = 40
 _NARROWEST_TABLE = 72
+_COLUMN_GAP = 3
+_UNWRAPPED = ("status", "time", "size")
 
 
 @dataclass
@@ -49,29 +51,48 @@ def _row(target: TargetResult) -> list[Text]:
     ]
 
 
-def _table(rows: Sequence[Sequence[Text]]) -> Table:
+def _table(rows: Sequence[Sequence[Text]], room: int) -> Table | None:
+    """None if it cannot fit in `room` with every word whole."""
+    headings = ("target", "status", "why", "time", "size", "worst error")
+    columns = [
+        [_text(heading), *cells] for heading, cells in zip(headings, zip(*rows, strict=True), strict=True)
+    ]
+    widths = [max(cell.cell_len for cell in column) for column in columns]
+    narrowest = [
+        width if heading in _UNWRAPPED else _longest_word(column)
+        for heading, column, width in zip(headings, columns, widths, strict=True)
+    ]
+    room -= _COLUMN_GAP * (len(columns) - 1)
+    if sum(narrowest) > room:
+        return None
+    while sum(widths) > room:
+        widest = max((n for n, width in enumerate(widths) if width > narrowest[n]), key=widths.__getitem__)
+        widths[widest] -= 1
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in ("target", "status", "why", "time", "size", "worst error"):
-        numeric = heading in ("time", "size")
-        table.add_column(
-            heading,
-            justify="right" if numeric else "left",
-            no_wrap=numeric or heading == "status",
-            overflow="fold",
-        )
+    for heading, width in zip(headings, widths, strict=True):
+        table.add_column(heading, justify="right" if heading in ("time", "size") else "left", width=width)
     for row in rows:
         table.add_row(*row)
     return table
 
 
-def _stacked(rows: Sequence[Sequence[Text]]) -> Group:
-    """For a narrow terminal: each target's details go under its name."""
-    lines: list[Text | Padding] = []
+def _longest_word(cells: Sequence[Text]) -> int:
+    return max(cell_len(word) for cell in cells for word in cell.plain.split())
+
+
+def _stacked(rows: Sequence[Sequence[Text]], room: int) -> Text:
+    """For a narrow terminal or long names: each target's details go under its name."""
+    lines = []
     for name, status, *details in rows:
-        lines.append(Text("  ").join([name, status]))
-        if said := Text("; ").join(filter(None, details)):
-            lines.append(Padding(said, (0, 0, 0, 2), expand=False))
-    return Group(*lines)
+        fits = name.cell_len + 2 + status.cell_len <= room
+        lines.append(Text("  " if fits else "\n  ").join([name, status]))
+        said = Text("; ").join(filter(None, details))
+        end = 0
+        for line in terminal.wrapped(said.plain, room - 2):
+            start = said.plain.index(line, end)
+            end = start + len(line)
+            lines.append(Text("  ") + said[start:end])
+    return Text("\n").join(lines)
 
 
 class Live(Display):
@@ -118,7 +139,12 @@ class Live(Display):
         if rows := [
             _row(target) for target in result.targets.values() if everything or target.status != "fresh"
         ]:
-            self._console.print(_table(rows) if self._console.width >= _NARROWEST_TABLE else _stacked(rows))
+            room = self._console.width
+            if table := _table(rows, room) if room >= _NARROWEST_TABLE else None:
+                self._console.print(table)
+            else:
+                # A word that is longer than a line is left to the terminal, where it can be copied whole.
+                self._console.print(_stacked(rows, room), soft_wrap=True)
         self._console.print(_text(self.tally(result), "dim"))
         super().conclude(result)
 

@@ -77,14 +77,19 @@ def _fitted(row: Sequence[str], widths: Sequence[int], room: int) -> list[str]:
     lead = "".join(cell.ljust(width + 2) for cell, width in zip(row[:-1], widths, strict=False))
     if len(lead) + widths[-1] <= room:
         return [(lead + row[-1]).rstrip()]
-    from textwrap import wrap
-
     if room - len(lead) >= _NARROWEST_COLUMN:
-        return wrap(
-            row[-1], room, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
-        ) or [lead.rstrip()]
+        return wrapped(row[-1], room, first=lead, rest=" " * len(lead)) or [lead.rstrip()]
     text = "  ".join(filter(None, row)) if any(row[:-1]) else f"    {row[-1]}"
-    return wrap(text, room, break_on_hyphens=False, subsequent_indent="    ")
+    return wrapped(text, room, rest="    ")
+
+
+def wrapped(text: str, room: int, *, first: str = "", rest: str = "") -> list[str]:
+    """The lines of a text that is broken only at spaces. `first` and `rest` are what the lines start with."""
+    from textwrap import TextWrapper
+
+    wrapper = TextWrapper(max(room, 1), first, rest, expand_tabs=False, replace_whitespace=False)
+    wrapper.break_long_words = wrapper.break_on_hyphens = False
+    return wrapper.wrap(text)
 
 
 def size(count: float) -> str:

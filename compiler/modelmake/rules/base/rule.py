@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -31,6 +31,8 @@ class RuleOptions(TypedDict, total=False):
     """Paths or globs of files that are read in ways that modelmake cannot see."""
     timeout: float | None
     """Seconds after which a stage of this target is stopped, and fails."""
+    tags: Collection[str] | None
+    """Names by which `--tag` selects this target. They are in no key, so a change rebuilds nothing."""
 
 
 @frozen
@@ -153,11 +155,14 @@ class Rule(KeywordChecker):
         self.name = scope.prefix + name
         self._timeout: float | None = None
         self._depends: tuple[Glob, ...] = ()
+        self.tags: tuple[str, ...] = ()
         if options:
             self._check_keywords(function, known)
             self._timeout = self.positive("timeout", options.get("timeout"))
             entries = as_list(options.get("depends"))
             self._depends = tuple(Glob(self.path("depends", entry)) for entry in entries)
+            if (tags := options.get("tags")) is not None:
+                self.tags = self._checked_tags(tags)
 
     @property
     def title(self) -> str:
@@ -271,6 +276,13 @@ class Rule(KeywordChecker):
             )
         if is_location(self.name):
             raise self.error("that name reads as the location of a model. Leave out the extension.")
+
+    def _checked_tags(self, tags: object) -> tuple[str, ...]:
+        names = list(tags) if isinstance(tags, set | frozenset) else as_list(tags)
+        for tag in names:
+            if not isinstance(tag, str) or not tag.strip():
+                raise self.error(f'tags must be a list of names such as ["mobile"], but it has {tag!r}.')
+        return tuple(sorted(set(names)))
 
     def _check_keywords(self, function: Callable[..., Target], known: type[Any]) -> None:
         for keyword in self.options:
