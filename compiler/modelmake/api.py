@@ -13,6 +13,7 @@ from modelmake.rules.base.rule import is_location
 from modelmake.rules.inputs.download import is_remote
 from modelmake.workspace.projects import project_of
 from modelmake.workspace.run_build import run_build
+from modelmake.workspace.selection import Selection
 from modelmake.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ def build(
     targets: str | Sequence[str] | None = None,
     workspace: str | os.PathLike[str] | None = None,
     *,
+    tags: str | Sequence[str] | None = None,
+    exclude: str | Sequence[str] | None = None,
     verify: Level = "full",
     require_verified: bool = False,
     force: bool = False,
@@ -37,13 +40,14 @@ def build(
     """Build targets, given by name or glob, as `compile build` does. By default it builds all.
 
     `workspace` is any folder inside the workspace, by default the current one; in a member project, that
-    project's targets are meant. A target that fails is reported in the result.
-    A bad declaration or an unknown name raises `UsageError`.
+    project's targets are meant. `tags` and `exclude` narrow them, as `--tag` and `--exclude` do.
+    A target that fails is reported in the result. A bad declaration or an unknown name raises
+    `UsageError`.
     """
     if verify not in LEVELS:
         raise UsageError(f'verify must be "full", "quick" or "off", not {verify!r}.')
     loaded = Workspace(Path(workspace or "."), locked=locked, offline=offline)
-    nodes = loaded.targets.select([targets] if isinstance(targets, str) else targets or [])
+    nodes = loaded.targets.select(Selection(_listed(targets), _listed(tags), _listed(exclude)))
     options = BuildOptions(
         verify=verify,
         require_verified=require_verified,
@@ -58,11 +62,15 @@ def build(
         return run_build(started)
 
 
-def states(workspace: Workspace, patterns: Sequence[str]) -> dict[str, TargetResult]:
+def _listed(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+def states(workspace: Workspace, selection: Selection | Sequence[str]) -> dict[str, TargetResult]:
     """Whether each target's output is "fresh" or "stale", at whatever level it was verified."""
     from modelmake.core.queries.dry_run import dry_run
 
-    nodes = workspace.targets.select(patterns)
+    nodes = workspace.targets.select(selection)
     with workspace.build(nodes, BuildOptions(verify="off", dry_run=True), remote=False) as started:
         started.skip_fresh()
         plans = dry_run(started, after_fault=True)

@@ -11,11 +11,16 @@ from modelmake.cli import terminal
 from modelmake.cli.completion import targets_argument
 from modelmake.cli.display import Display, Lines
 from modelmake.core.base.errors import ModelmakeError, UsageError
+from modelmake.core.base.paths import workspace_path
 from modelmake.core.graph.results import BuildResult
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.settings.options import LEVELS, BuildOptions, Level
+from modelmake.workspace.orphans import orphans
 from modelmake.workspace.run_build import run_build
+from modelmake.workspace.selection import Selection
 from modelmake.workspace.workspace import Workspace
+
+_MOST_ORPHANS = 5
 
 jobs_option = click.option(
     "-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Stages at once. [default: processors]"
@@ -55,7 +60,7 @@ verify_option = click.option(
 @click.pass_obj
 def command(
     folder: Path,
-    targets: tuple[str, ...],
+    targets: Selection,
     jobs: int | None,
     keep_going: bool,
     force: bool,
@@ -94,10 +99,13 @@ def command(
                 result, status = run_build(build), 1
             except KeyboardInterrupt:
                 result, status = build.result("interrupted"), 130
+            gone = orphans(workspace.targets, build.outputs)
     except ModelmakeError as error:
         _tell_ci(BuildResult(error=str(error)), junit)
         raise
     display.conclude(result)
+    if gone:
+        terminal.error(_about_orphans(workspace, gone), "note")
     _tell_ci(result, junit)
     if as_json:
         terminal.document(result.to_json())
@@ -105,14 +113,30 @@ def command(
 
 
 def _select(
-    workspace: Workspace, patterns: tuple[str, ...], since: str | None, require_remote: bool
+    workspace: Workspace, selection: Selection, since: str | None, require_remote: bool
 ) -> list[TargetNode]:
     if since is None:
-        return workspace.targets.select(patterns)
+        return workspace.targets.select(selection)
     from modelmake.workspace.affected import affected, find_change
 
     change, display = find_change(workspace, [], since), Display(verbose=False)
-    return list(affected(workspace, patterns, change, display, require_remote=require_remote))
+    found = affected(workspace, selection, change, display, require_remote=require_remote)
+    return workspace.targets.plan(target.name for target in found)
+
+
+def _about_orphans(workspace: Workspace, names: list[str]) -> str:
+    from shlex import join
+
+    folder, shown = workspace.context.build_folder, names[:_MOST_ORPHANS]
+    labels = ", ".join(workspace_path(workspace.root, folder / name) for name in shown)
+    root = "" if workspace.targets.projects.current == "." else "//"
+    if shown == names:
+        remedy = join(root + name for name in names)
+    else:
+        labels += f" and {len(names) - len(shown)} more"
+        remedy = "--orphans" if workspace.targets.projects.start == "." else "--orphans '//*'"
+    pronoun = "it" if len(names) == 1 else "them"
+    return f"no target makes {labels} any more.\n`compile clean {remedy}` removes {pronoun}."
 
 
 def _tell_ci(result: BuildResult, junit: Path | None) -> None:

@@ -1,31 +1,43 @@
 """`compile completion`, and the arguments that a shell can complete with target names."""
 
 import os
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from modelmake.cli import terminal
 from modelmake.core.base.errors import ModelmakeError
+from modelmake.workspace.selection import Selection
 from modelmake.workspace.targets import Targets
 from modelmake.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
+T = TypeVar("T")
 _PROGRAMS = ("compile", "modelmake")
 
 
-def _names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+@contextmanager
+def _quietly() -> Iterator[None]:
     """Nothing may print over the prompt: neither a rules file nor an error."""
-    folder = Path(context.find_root().params.get("folder") or ".")
     with suppress(ModelmakeError, OSError), open(os.devnull, "w") as nowhere, terminal.stdout_reserved():
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
-        return [name for name in _spellings(Workspace(folder).targets, start) if name.startswith(start)]
+        yield
+
+
+def _targets(context: click.Context) -> Targets:
+    return Workspace(Path(context.find_root().params.get("folder") or ".")).targets
+
+
+def _names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    with _quietly():
+        return [name for name in _spellings(_targets(context), start) if name.startswith(start)]
     return []
 
 
@@ -49,7 +61,54 @@ def _names_or_files(
     return _names(context, parameter, start) or [CompletionItem(start, type="file")]
 
 
-targets_argument = click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...", shell_complete=_names)
+def _tags(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    with _quietly():
+        targets = _targets(context)
+        targets.load_all(Selection())
+        return sorted(tag for tag in targets.tags() if tag.startswith(start))
+    return []
+
+
+_tag_option = click.option(
+    "--tag",
+    "tags",
+    multiple=True,
+    metavar="NAME",
+    shell_complete=_tags,
+    help="Take only the targets with this tag, or with any of several.",
+)
+_exclude_option = click.option(
+    "--exclude",
+    "excluded",
+    multiple=True,
+    metavar="GLOB",
+    shell_complete=_names,
+    help="Leave out the targets that match. It may be repeated.",
+)
+
+
+def selection_options(command: Callable[..., T]) -> Callable[..., T]:
+    """Give a command `--tag` and `--exclude`. They reach it in `targets`, a `Selection`."""
+
+    @wraps(command)
+    def selecting(
+        *arguments: Any,
+        tags: tuple[str, ...],
+        excluded: tuple[str, ...],
+        targets: tuple[str, ...] = (),
+        **keywords: Any,
+    ) -> T:
+        return command(*arguments, targets=Selection(targets, tags, excluded), **keywords)
+
+    return _tag_option(_exclude_option(selecting))
+
+
+def targets_argument(command: Callable[..., T]) -> Callable[..., T]:
+    """Give a command any number of names or globs, with `selection_options`."""
+    argument = click.argument("targets", nargs=-1, metavar="[TARGET|GLOB]...", shell_complete=_names)
+    return argument(selection_options(command))
+
+
 target_argument = click.argument("target", shell_complete=_names)
 artifact_argument = click.argument("target", metavar="TARGET|FILE", shell_complete=_names_or_files)
 

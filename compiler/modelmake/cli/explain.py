@@ -11,6 +11,7 @@ from modelmake.core.graph.results import BuildResult
 from modelmake.core.queries.dry_run import ActionPlan, TargetPlan, dry_run
 from modelmake.core.settings.options import BuildOptions, Level
 from modelmake.workspace import preflight
+from modelmake.workspace.selection import Selection
 from modelmake.workspace.workspace import Workspace
 
 _MOST_CAUSES = 20
@@ -21,7 +22,7 @@ _MOST_CAUSES = 20
 @verify_option
 @terminal.json_option
 @click.pass_obj
-def command(folder: Path, targets: tuple[str, ...], verify: Level, as_json: bool) -> None:
+def command(folder: Path, targets: Selection, verify: Level, as_json: bool) -> None:
     """Say what a build would run and why, or why the last one ran."""
     with terminal.stdout_reserved():
         workspace = Workspace(folder)

@@ -9,6 +9,7 @@ from modelmake.cli import terminal
 from modelmake.cli.completion import targets_argument
 from modelmake.core.base.toposort import toposort
 from modelmake.core.graph.target import TargetNode
+from modelmake.workspace.selection import Selection
 from modelmake.workspace.workspace import Workspace
 
 
@@ -51,7 +52,7 @@ _FORMATS: dict[str, Callable[[Sequence[TargetNode]], Iterator[str]]] = {
     help="dot is for Graphviz, and mermaid for Markdown.",
 )
 @click.pass_obj
-def command(folder: Path, targets: tuple[str, ...], form: str) -> None:
+def command(folder: Path, targets: Selection, form: str) -> None:
     """Print targets and all that they are made from."""
     with terminal.stdout_reserved():
         nodes = Workspace(folder).targets.select(targets)

@@ -10,13 +10,14 @@ from modelmake.cli.display import Display
 from modelmake.core.graph.action import Pin, actions_for
 from modelmake.core.settings.options import BuildOptions
 from modelmake.workspace import preflight
+from modelmake.workspace.selection import Selection
 from modelmake.workspace.workspace import Workspace
 
 
 @click.command("update", epilog="Example: compile update resnet")
 @targets_argument
 @click.pass_obj
-def command(folder: Path, targets: tuple[str, ...]) -> int:
+def command(folder: Path, targets: Selection) -> int:
     """Move the pins in modelmake.lock to what each download is now."""
     with terminal.stdout_reserved():
         workspace = Workspace(folder)

@@ -16,6 +16,7 @@ from modelmake.core.base.errors import ModelmakeError
 from modelmake.core.graph.results import BuildResult
 from modelmake.core.settings.options import BuildOptions, Level
 from modelmake.core.worker.error_messages import describe
+from modelmake.workspace.selection import Selection
 from modelmake.workspace.targets import NoTargetError
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 @verbose_option
 @click.pass_obj
 def command(
-    folder: Path, targets: tuple[str, ...], jobs: int | None, verify: Level, as_json: bool, verbose: bool
+    folder: Path, targets: Selection, jobs: int | None, verify: Level, as_json: bool, verbose: bool
 ) -> int:
     """Build targets, and again on each change, with warm workers. Ctrl-C ends it."""
     # `compile --help` loads every command, and needs neither watchfiles nor the workers.

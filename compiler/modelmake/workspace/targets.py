@@ -5,7 +5,8 @@ needed. So a mistake stops only the requests that reach it.
 """
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from modelmake.core.inputs.module_paths import Locator
 from modelmake.rules.base.rule import Artifact, ProjectScope, Rule, Target
 from modelmake.workspace.projects import WILDCARD, Projects, project_of
 from modelmake.workspace.rules_files import run_rules
+from modelmake.workspace.selection import Selection, full_name, spellings
 
 if TYPE_CHECKING:
     from modelmake.core.tracking.tracker import Tracker
@@ -39,7 +41,10 @@ class Targets:
         self.tracker_for: Callable[[str], Tracker | None] = lambda project: None
         """Gives the tracker for the reads of a project's rules files, if they are to be tracked."""
         self._locator = Locator(projects.root)
-        self._loaded: dict[str, list[str]] = {}
+        self.loaded: dict[str, list[str]] = {}
+        """The names of the targets of each project whose rules files have run."""
+        self.broken: dict[str, tuple[UsageError, list[str]]] = {}
+        """The error of each project whose rules files failed, and the names that it had declared by then."""
         self._by_lower_case: dict[str, Target] = {}
         self.artifacts: dict[str, Artifact] = {}
         self._planning: dict[str, dict[str, bool]] = {}
@@ -60,7 +65,7 @@ class Targets:
         self.declared[target.name] = self._by_lower_case[target.name.lower()] = target
 
     def artifact(self, source: Target | str, user: Rule, *, checked: bool = True) -> Artifact:
-        name = source.name if isinstance(source, Target) else _full_name(source, user.scope.project)
+        name = source.name if isinstance(source, Target) else full_name(source, user.scope.project)
         if name not in self.declared:
             self.load(project_of(name))
         if name not in self.declared:
@@ -76,25 +81,75 @@ class Targets:
         return self._plan(self.declared[name])
 
     def load(self, project: str) -> list[str]:
-        """The names of a project's targets."""
-        if project not in self._loaded and project in self.projects.all:
-            self.projects.check(project)
+        """The names of a project's targets. If its rules files fail, it has none, and raises each time."""
+        if project in self.broken:
+            raise self.broken[project][0]
+        if project not in self.loaded and project in self.projects.all:
             before = len(self.declared)
-            run_rules(
-                ProjectScope(self.projects.root, project, self, self._locator), self.tracker_for(project)
-            )
-            newest_first = zip(reversed(self.declared), range(len(self.declared) - before), strict=False)
-            self._loaded[project] = [name for name, _ in newest_first][::-1]
-        return self._loaded.get(project, [])
+            try:
+                self.projects.check(project)
+                run_rules(
+                    ProjectScope(self.projects.root, project, self, self._locator), self.tracker_for(project)
+                )
+            except UsageError as error:
+                self.broken[project] = (error, names := self._declared_after(before))
+                for name in names:
+                    del self.declared[name], self._by_lower_case[name.lower()]
+                raise
+            self.loaded[project] = self._declared_after(before)
+        return self.loaded.get(project, [])
 
-    def select(self, patterns: Sequence[str]) -> list[TargetNode]:
-        """The targets that names or globs match. With no pattern, all those of the default projects."""
-        if not patterns:
-            return self.plan(name for project in self.projects.default() for name in self.load(project))
-        return self.plan(dict.fromkeys(name for pattern in patterns for name in self._names(pattern)))
+    def load_all(self, selection: Selection) -> None:
+        """Load every project that is not excluded. One that fails is only noted in `broken`."""
+        for project in self.included(self.projects.all, selection):
+            with suppress(UsageError):
+                self.load(project)
 
-    def select_all(self) -> list[TargetNode]:
-        return self.plan(name for project in self.projects.all for name in self.load(project))
+    def select(self, selection: Selection | Sequence[str]) -> list[TargetNode]:
+        """The targets of a selection, or of names and globs. By default, all of the default projects'."""
+        return self.plan(
+            self.names(selection if isinstance(selection, Selection) else Selection(tuple(selection)))
+        )
+
+    def names(self, selection: Selection, also: Collection[str] = ()) -> list[str]:
+        """The names of a selection's targets. Its patterns may match the names in `also` too."""
+        if selection.patterns:
+            matches = (self._matches(pattern, selection, also) for pattern in selection.patterns)
+            names = list(dict.fromkeys(name for found in matches for name in found))
+        else:
+            projects = self.included(self.projects.default(), selection)
+            names = [name for project in projects for name in self.load(project)]
+        if selection.tags:
+            self.check_tags(selection)
+            names = [n for n in names if n in self.declared and selection.accepts(self.declared[n].rule.tags)]
+            if not names:
+                tags = " or ".join(f'"{tag}"' for tag in selection.tags)
+                among = "those named" if selection.patterns else f"those of {self.projects.start}"
+                raise NoTargetError(
+                    f"no target among {among} has the tag {tags}.\n"
+                    "`compile list` in the workspace's root shows each target's tags."
+                )
+        if selection.excluded:
+            names = [name for name in names if not selection.excludes(name, self.projects.current)]
+        return names
+
+    def included(self, projects: Iterable[str], selection: Selection) -> list[str]:
+        """Those of the projects that a selection does not exclude whole."""
+        return [p for p in projects if not selection.excludes_project(p, self.projects.current)]
+
+    def tags(self) -> set[str]:
+        """The tags in the projects that have been loaded."""
+        return {tag for target in self.declared.values() for tag in target.rule.tags}
+
+    def check_tags(self, selection: Selection) -> None:
+        """Refuse a tag that no target in the workspace has, since a misspelled one would select nothing."""
+        if not self.tags().issuperset(selection.tags):
+            self.load_all(Selection())
+        for tag in selection.tags:
+            if tag not in (known := self.tags()) and not self.broken:
+                listed = f" The tags are: {', '.join(sorted(known))}." if known else ""
+                hint = suggest(tag, known) or listed or f' Give a rule tags=["{tag}"].'
+                raise NoTargetError(f'no target has the tag "{tag}".{hint}')
 
     def plan(self, names: Iterable[str]) -> list[TargetNode]:
         names = list(names)
@@ -107,23 +162,29 @@ class Targets:
             self._planning.clear()
         return [self.nodes[name] for name in names]
 
-    def _names(self, pattern: str) -> list[str]:
+    def _declared_after(self, count: int) -> list[str]:
+        newest_first = zip(reversed(self.declared), range(len(self.declared) - count), strict=False)
+        return [name for name, _ in newest_first][::-1]
+
+    def _matches(self, pattern: str, selection: Selection, also: Collection[str]) -> list[str]:
         """The names that a pattern matches: in the current project, or else from the workspace's root."""
-        spellings = list(
-            dict.fromkeys([_full_name(pattern, self.projects.current), pattern.removeprefix("//")])
-        )
-        for full in spellings:
-            names = [name for project in self.projects.matching(full) for name in self.load(project)]
-            if full in self.declared:
+        meanings = spellings(pattern, self.projects.current)
+        for full in meanings:
+            included = self.included(projects := self.projects.matching(full), selection)
+            names = [name for project in included for name in self.load(project)]
+            if full in self.declared or full in also:
                 return [full]
-            if WILDCARD.search(full) and (found := [name for name in names if fnmatchcase(name, full)]):
+            found = (
+                [name for name in (*names, *also) if fnmatchcase(name, full)] if WILDCARD.search(full) else []
+            )
+            if found or included != projects:
                 return found
-        full = spellings[-1 if "/" in pattern else 0]
-        hint = self._hint(full) or " `compile list` shows them all."
+        full = meanings[-1 if "/" in pattern else 0]
+        hint = self._hint(full, also) or " `compile list` shows them all."
         raise NoTargetError(f'there is no target "{full}".{hint}')
 
-    def _hint(self, name: str) -> str:
-        return self.projects.hint(name) or suggest(name, self.declared)
+    def _hint(self, name: str, also: Collection[str] = ()) -> str:
+        return self.projects.hint(name) or suggest(name, [*self.declared, *also])
 
     def _plan(self, target: Target) -> Artifact:
         name, rule = target.name, target.rule
@@ -145,8 +206,3 @@ class Targets:
                 warnings=tuple(rule.warnings),
             )
         return self.artifacts[name]
-
-
-def _full_name(name: str, project: str) -> str:
-    """A name as the workspace knows it, given the project that it was written in."""
-    return name.removeprefix("//") if name.startswith("//") or project == "." else f"{project}/{name}"

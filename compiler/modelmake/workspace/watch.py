@@ -17,6 +17,7 @@ from modelmake.core.worker.pool import Pool
 from modelmake.workspace import lockfile
 from modelmake.workspace.rules_reads import track_rules
 from modelmake.workspace.run_build import run_build
+from modelmake.workspace.selection import Selection
 from modelmake.workspace.settings import no_project
 from modelmake.workspace.watched_reads import TOOLCHAIN, WatchedReads
 from modelmake.workspace.workspace import Workspace
@@ -26,10 +27,14 @@ class Watch:
     """A series of builds. `tell` is given the name of a file that is waited for, as it is being written."""
 
     def __init__(
-        self, start: Path, patterns: Sequence[str], options: BuildOptions, tell: Callable[[str], None]
+        self,
+        start: Path,
+        selection: Selection | Sequence[str],
+        options: BuildOptions,
+        tell: Callable[[str], None],
     ) -> None:
         self._start = start.resolve()
-        self._patterns = patterns
+        self._selection = selection
         self._options = options
         self._tell = tell
         workspace = Workspace(start)
@@ -88,7 +93,7 @@ class Watch:
     def _select(self, workspace: Workspace) -> list[TargetNode]:
         reads = track_rules(workspace)
         try:
-            return workspace.targets.select(self._patterns)
+            return workspace.targets.select(self._selection)
         finally:
             for reported in reads.values():
                 self._watched.add_reported(reported)

@@ -126,9 +126,25 @@ class OutputFolders:
         present, written = set(files_under(folder, skip=())) - {MANIFEST}, set(entry["files"])
         return present <= written or present >= written
 
+    def is_removable(self, target: str) -> bool:
+        """Whether modelmake is known to have written the folder. Names of files alone do not show that."""
+        folder = self.folder(target)
+        if not self.is_ours(target):
+            return False
+        if read_manifest(folder) or is_damaged_manifest(folder):
+            return True
+        written, present = self._index.output(target)["files"], set(files_under(folder, skip=())) - {MANIFEST}
+        return bool(present) and all(
+            name in written and self._hash(target, name) == written[name]["hash"] for name in present
+        )
+
+    def written_below(self, folder: str) -> list[str]:
+        """The targets below a folder that this checkout remembers having written."""
+        return self._index.outputs_below(folder)
+
     def remove(self, target: str) -> bool:
         """Remove the target's folder, if modelmake made it."""
-        if not self.is_ours(target):
+        if not self.is_removable(target):
             return False
         with self._exclusive():
             self._discard(target)

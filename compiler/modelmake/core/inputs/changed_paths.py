@@ -4,10 +4,11 @@ Symbolic links are followed. In doubt, a path counts as altering.
 """
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from modelmake.core.base.errors import UsageError
 from modelmake.core.base.paths import files_under
 
 
@@ -25,6 +26,7 @@ class ChangedPaths:
         self.root = root
         self._routes: dict[str, tuple[str, ...]] = {}
         appeared = dict.fromkeys(place for path in moved for place in self._spellings(path))
+        self._appeared = appeared
         self.paths = appeared | dict.fromkeys(place for path in edited for place in self._spellings(path))
         self._entries: dict[str, dict[str, str]] = {}
         for path in appeared:
@@ -34,6 +36,22 @@ class ChangedPaths:
                 if name in names or (entry != path and _has_other_file(entry, appeared)):
                     break
                 names[name] = path
+
+    def earlier(self, path: str) -> bytes | None:
+        """What a changed file held before. None if that is not known, as in this base class."""
+        return None
+
+    def alters(self, path: str, parse: Callable[[bytes], object], *, may_be_absent: bool = False) -> bool:
+        """Whether the change to a file can alter what `parse` makes of it. A comment may not.
+
+        With `may_be_absent`, no file is the same as an empty one.
+        """
+        if (path in self._appeared and not may_be_absent) or (before := self.earlier(path)) is None:
+            return True
+        try:
+            return parse(before) != parse(Path(path).read_bytes() if os.path.lexists(path) else b"")
+        except (OSError, ValueError, UsageError):
+            return True
 
     def entries(self, folder: str) -> Mapping[str, str]:
         """The names in a folder that may be new or gone, each with the changed path that says so."""

@@ -34,7 +34,7 @@ def affected_targets(
     seen = {code for action in actions if action in lookup.resolved for code in _code(action)}
     required = {*actions_for(files), *(action for action in actions if not seen.issuperset(_code(action)))}
 
-    cause = cache(partial(cause_of, changes))
+    cause = cache(partial(_cause_of, changes))
     certain: set[TargetNode] = set()
     reasons: dict[TargetNode, str] = {}
     for target in build.targets:
@@ -50,7 +50,7 @@ def affected_targets(
     return reasons
 
 
-def cause_of(changes: ChangedPaths, read: str) -> str | None:
+def _cause_of(changes: ChangedPaths, read: str) -> str | None:
     """The first of the changes that affects a read, in words."""
     path = next(iter(parse_read(read).affected_by(changes)), None)
     return path and f"{workspace_path(changes.root, path) if os.path.isabs(path) else path} changed"

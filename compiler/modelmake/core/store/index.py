@@ -72,6 +72,11 @@ class Index:
     def output(self, target: str) -> Any:
         return self._document("select document from outputs where name = ?", target)
 
+    def outputs_below(self, folder: str) -> list[str]:
+        """The targets with an output whose names start with `folder` and a slash."""
+        rows = self._query("select name from outputs where name > ? and name < ?", f"{folder}/", f"{folder}0")
+        return [name for (name,) in rows]
+
     def save_output(self, target: str, document: object) -> None:
         self._change("replace into outputs values (?, ?)", target, json.dumps(document))
 

@@ -10,15 +10,15 @@ from modelmake.core.base.text import file_text
 from modelmake.core.inputs.config.limits import MAX_BYTES, TOO_DEEP, check_limits
 
 
-def load_config(path: Path, name: str) -> dict[str, Any]:
-    """The settings in a config file, sorted by name. Errors call the file `name`."""
+def load_config(path: Path, name: str, data: bytes | None = None) -> dict[str, Any]:
+    """The settings in a config file, or in `data` in its place, sorted by name. Errors call it `name`."""
     try:
         parse = _PARSERS.get(path.suffix.lower())
         if parse is None:
             raise ValueError(f"a config file must end in one of {', '.join(_PARSERS)}.")
-        if path.stat().st_size > MAX_BYTES:
+        if data is None and path.stat().st_size > MAX_BYTES:
             raise ValueError("it is larger than 16 MiB.\nMove bulk data to a file that the model reads.")
-        return _as_keywords(parse(path.read_bytes()))
+        return _as_keywords(parse(path.read_bytes() if data is None else data))
     except RecursionError:
         raise UsageError(f"{name}: {TOO_DEEP}") from None
     except OSError as error:

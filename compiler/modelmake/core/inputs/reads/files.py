@@ -189,6 +189,9 @@ class ModuleRead(ContentRead):
     def _of_file(self, path: str) -> str:
         return syntax_hash(Path(path).read_bytes())
 
+    def affected_by(self, changes: ChangedPaths) -> Iterable[str]:
+        return (path for path in changes.at(self.name) if changes.alters(path, syntax_hash))
+
 
 class ConfigRead(ContentRead):
     """The parsed value of a config file. Observing a bad one raises UsageError."""
@@ -199,6 +202,14 @@ class ConfigRead(ContentRead):
         from modelmake.core.inputs.config.load import load_config
 
         return literal(load_config(Path(path), self.name))
+
+    def affected_by(self, changes: ChangedPaths) -> Iterable[str]:
+        from modelmake.core.inputs.config.load import load_config
+
+        def value(data: bytes) -> str:
+            return literal(load_config(Path(self.name), self.name, data))
+
+        return (path for path in changes.at(self.name) if changes.alters(path, value))
 
     def is_harmless(self, root: str) -> bool:
         return False
