@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from modelmake.rules.quantize import quantize as quantize
     from modelmake.rules.replace_plugins import replace_plugins as replace_plugins
     from modelmake.rules.tflite import tflite as tflite
+    from modelmake.rules.transform import transform as transform
 
 # ONNX Runtime reads this as it is imported, which a rules file or the user's program may do before we do.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -55,6 +56,7 @@ _HOMES = {
     "quantize": "rules.quantize",
     "replace_plugins": "rules.replace_plugins",
     "tflite": "rules.tflite",
+    "transform": "rules.transform",
 }
 
 if not TYPE_CHECKING:

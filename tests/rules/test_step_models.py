@@ -61,3 +61,28 @@ def test_it_passes_with_a_warning_that_is_in_no_shared_record(project):
 def test_every_rule_warns_of_a_steps_model_but_not_of_its_data(project, call, file):
     project.rules(f"{STEPS}    {call}")
     assert Workspace(project.root).node("t").warnings == ((doubt(file),) if file else ())
+
+
+def test_a_reference_verifies_a_steps_model_and_without_one_each_report_names_it(project):
+    flipped, renamed = dense(0), dense(0)
+    flipped.graph.node[1].op_type = "Sub"
+    renamed.graph.output[0].name = renamed.graph.node[1].output[0] = "y"
+    project.write("flipped.onnx", flipped.SerializeToString())
+    project.write("renamed.onnx", renamed.SerializeToString())
+    project.rules("""
+        net = onnx_file("net", "net.onnx", ranges={"batch": (1, 6)})
+        good, bad = (
+            custom(name, "steps.py:copy", inputs={"model": f"{name}.onnx"}) for name in ("renamed", "flipped")
+        )
+        engine("trusting", convert("old", bad, opset=15))
+        onnx_file("caught", bad.file("model.onnx"), reference=net)
+        engine("sound", onnx_file("checked", good.file("model.onnx"), reference="net"))
+    """)
+    report = project.attempt(keep_going=True)
+    assert 'output "output" differs from the source' in report.targets["caught"]["error"]
+    trusting, sound = (report.targets[name]["verification"] for name in ("trusting", "sound"))
+    assert trusting["status"] == "passed" and trusting["unverified"] == ["flipped/model.onnx"]
+    assert trusting["summary"].endswith(", but flipped/model.onnx is unverified")
+    assert sound["status"] == "passed" and "unverified" not in sound and report.warnings["sound"] == []
+    assert max(sound["sizes"]["batch"]) == 6
+    assert report.targets["net"]["verification"]["summary"] == "same as its file"

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 from modelmake.rules.base import preload
 from modelmake.rules.base.rule import Artifact, Rule, RuleOptions, Target
 from modelmake.rules.inputs.named_inputs import Inputs, checked_inputs, path_inputs
+from modelmake.rules.keywords.params import checked_params
 from modelmake.stage_args.custom import CustomArgs
 
 
@@ -26,19 +27,15 @@ def custom(
     rule = Rule(custom, name, options, RuleOptions)
     code = rule.code("function", function)
     given = checked_inputs(rule, inputs)
-    values = {} if params is None else rule.plain("params", rule.expect("params", params, Mapping, "a dict"))
+    values = checked_params(rule, params)
     for key in values:
-        if not isinstance(key, str):
-            raise rule.error(f"params are keyword arguments, so {key!r} must be a string.")
         if key in given or key == "out":
             raise rule.error(
                 f'"{key}" is in params, but it is also {"an input" if key in given else "the output folder"}.'
             )
 
     def plan() -> Artifact:
-        args = CustomArgs(
-            function=code.arg, inputs=path_inputs(rule, given), params=dict(sorted(values.items()))
-        )
+        args = CustomArgs(function=code.arg, inputs=path_inputs(rule, given), params=values)
         return Artifact(rule.action("custom", args, preload=preload.CUSTOM)["files"])
 
     return rule.declare(plan)

@@ -76,6 +76,8 @@ def package(
         args = PackageArgs(
             name=name, sources=packaged, format=format, archive=archive, external_data=external_data
         )
+        if rule.libraries:
+            rule.warn("its model needs libraries of custom operators, which are not in the package")
         files = rule.action("package", args, preload=preload.ONNX, memory=Memory(200 << 20))["package"]
         return Artifact(files, _checks(rule, files, planned) if is_checked else {}, is_model=True)
 

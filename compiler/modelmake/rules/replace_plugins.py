@@ -14,6 +14,8 @@ from modelmake.rules.base.keyword_checker import as_list
 from modelmake.rules.base.models import OnnxModel, Weights
 from modelmake.rules.base.rule import Artifact, Data, Rule, RuleOptions, Source, Target
 from modelmake.rules.inputs.data import data_input, data_label
+from modelmake.rules.inputs.download import is_remote
+from modelmake.rules.inputs.libraries import with_libraries
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.keywords.options import OnnxOptions
 from modelmake.stage_args.onnx import WeightTable
@@ -56,6 +58,9 @@ def replace_plugins(
     def plan() -> Artifact:
         model, action = replacement()
         kernels = [data_input(rule, "libraries", library).arg for library in library_files]
+        # `modelmake.load` has no path to a download, so only the others follow the model.
+        local = [library for library in library_files if not is_remote(library)]
+        inherited = with_libraries(rule, model.inherited, local)
 
         def under_test(linked: Output) -> PluginsUnderTest:
             return PluginsUnderTest(
@@ -72,7 +77,7 @@ def replace_plugins(
             action["graph"],
             model.weights,
             model_reference(model, kernels),
-            inherited=replace(model.inherited, without_plugins=model.runnable),
+            inherited=replace(inherited, without_plugins=model.runnable),
             extras=action["config"],
             under_test=under_test,
         )

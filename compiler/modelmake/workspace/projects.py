@@ -18,6 +18,7 @@ from modelmake.workspace.settings import Settings, no_project
 WILDCARD = re.compile(r"[*?\[]")
 # Each would break a glob, a doit task's name, or a list of names one to a line.
 _UNFIT = re.compile(r'[*?\[=:"\\\x00-\x1f]')
+_MODEL_SUFFIXES = (".hdf5", ".pb", ".pt", ".pth", ".pt2", ".ckpt", ".safetensors", ".tflite", ".ort", ".pte")
 
 
 def project_of(target: str) -> str:
@@ -89,6 +90,9 @@ class Projects:
         project, members = project_of(target), [p for p in self.all if p != "."]
         if (folder := os.path.normpath(target)) in members:
             return f" It is a project, whose targets are '{folder}/*'."
+        if _is_file(self.root / target):
+            path = os.path.basename(target)
+            return f' To mean a file or folder, write "./{path}": a string without a "/" is a target\'s name.'
         if project in self.all or WILDCARD.search(project):
             return ""
         if project == "." and members:
@@ -96,6 +100,12 @@ class Projects:
         return f' There is no project "{project}".' + (
             suggest(project, members) or " Projects are listed in [tool.modelmake] of pyproject.toml."
         )
+
+
+def _is_file(path: Path) -> bool:
+    """Whether a name that is no target's seems to be meant as a file, or as the folder of a model."""
+    is_model = any(os.path.exists(path / name) for name in ("config.json", "saved_model.pb"))
+    return is_model or os.path.isfile(path) or path.suffix.lower() in _MODEL_SUFFIXES
 
 
 def find_projects(settings: Settings, start: Path) -> Projects:

@@ -1,5 +1,7 @@
 """Imports the user's code: from its own folder, then the project, then what is installed.
 
+A member of a workspace can also import from the workspace's root, which comes last and so hides nothing.
+
 Those folders go at the end of `sys.path`, so that a `models/random.py` cannot break a library. When the
 user's code imports a name that is both theirs and installed, it gets theirs, under an alias.
 Their modules are compiled from source each time: Python trusts a `.pyc` whose size and mtime match.
@@ -178,7 +180,19 @@ class Importer:
             if spec and found != INSTALLED and spec.origin != asker and self._is_taken(top, spec):
                 alias = self._resolved[key] = _ALIAS + top
                 self._aliases[alias] = _respec(alias, spec.origin, spec.submodule_search_locations)
+            elif self._project != str(self._root) and not (spec and (spec.loader or found == INSTALLED)):
+                self._look_in_root(top, spec)
         return self._resolved[key] + dot + rest
+
+    def _look_in_root(self, name: str, namespace: ModuleSpec | None) -> None:
+        """Find a name that a member lacks in the workspace's root, or the rest of its `namespace` package."""
+        self._look_for(name, ["."])
+        shared = self._locator.find(name, ["."])
+        if shared and not namespace:
+            self._aliases[name] = _respec(name, shared.origin, shared.submodule_search_locations)
+        elif shared and namespace and not shared.loader:
+            folders = [*(namespace.submodule_search_locations or ()), str(self._root / name)]
+            self._aliases[name] = _respec(name, None, list(dict.fromkeys(folders)))
 
     def _is_taken(self, name: str, spec: ModuleSpec) -> bool:
         """Whether a plain import of `name` would give another module than `spec`."""

@@ -9,7 +9,8 @@ from modelmake.rules.actions.onnx_artifact import onnx_artifact
 from modelmake.rules.actions.verify import ReferenceInput
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import Inherited, OnnxModel, Weights
-from modelmake.rules.base.rule import Artifact, Rule, Source, Target
+from modelmake.rules.base.rule import Artifact, Data, Rule, Source, Target
+from modelmake.rules.inputs.libraries import with_libraries
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.stage_args.merge import ChosenOutput, Link, MergeArgs, MergeSamplesArgs, PartsReference
 
@@ -24,8 +25,9 @@ def composite(
     order: Sequence[int],
     links: Sequence[Link],
     outputs: Sequence[ChosenOutput] | None,
+    libraries: Sequence[Data] = (),
 ) -> Artifact:
-    """Merge, link and verify `sources`, whose names are `keys`. The keywords are those of `MergeArgs`."""
+    """Merge, link and verify `sources`, whose names are `keys`. Most keywords are those of `MergeArgs`."""
     # A file that comes twice is imported once, however it is spelled, so both share their weights.
     identities = [source if isinstance(source, Target) else source_label(rule, source) for source in sources]
     distinct = {
@@ -65,5 +67,7 @@ def composite(
         companions=merged_companions(labels, parts),
         without_plugins=without_plugins,
         is_quantized_since=any(part.inherited.is_quantized_since for part in parts),
+        libraries=tuple(rule.libraries),
     )
+    inherited = with_libraries(rule, inherited, libraries)
     return onnx_artifact(rule, graph, weights, reference, inherited=inherited)

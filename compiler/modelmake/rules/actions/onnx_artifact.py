@@ -10,6 +10,7 @@ from modelmake.rules.actions.link import link
 from modelmake.rules.actions.verify import QualityGate, ReferenceInput, checks
 from modelmake.rules.base.models import Inherited, OnnxModel, Weights
 from modelmake.rules.base.rule import Artifact, Rule
+from modelmake.rules.inputs.libraries import library_locations
 from modelmake.rules.inputs.samples import own_samples
 from modelmake.stage_args.verify import FullCheckArgs, ModelUnderTest, OnnxUnderTest
 
@@ -46,7 +47,9 @@ def onnx_artifact(
     reports = checks(
         rule, artifact, reference, samples=own or samples, inherited=not own, gate=gate, full_check=full_check
     )
-    return Artifact(with_companions(rule, linked, inherited.companions), reports, model, is_model=True)
+    files = with_companions(rule, linked, inherited.companions)
+    plugins = library_locations(rule, inherited.libraries)
+    return Artifact(files, reports, model, is_model=True, plugins=plugins)
 
 
 def _metadata(rule: Rule) -> dict[str, str]:

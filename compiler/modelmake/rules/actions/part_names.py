@@ -26,7 +26,7 @@ def part_names(graph: Output) -> dict[str, str]:
     """The name of every part, by its position."""
     action = graph.action
     if not isinstance(action.args, MergeArgs):
-        source = output_of(action.leaves.get("graph"))
+        source = output_of(action.leaves.get("graph") or action.leaves.get("inner.graph"))
         return part_names(source) if source else {}
     count = len(action.args.parts)
     if count == 1:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 Companions: TypeAlias = Mapping[str, Output]
 """Files that go beside an artifact, such as a tokenizer's. After a merge, the keys are the parts' names."""
+Library: TypeAlias = File | Extracted
+"""A shared library of ONNX Runtime custom operators."""
 
 
 @frozen
@@ -33,6 +35,8 @@ class Inherited:
     """The model before subgraphs became plugin nodes. It needs no plugin to run."""
     is_quantized_since: bool = False
     """Whether the model has been quantized since then. If not, the two give the same results."""
+    libraries: tuple[Library, ...] = ()
+    """The libraries that it needs to run."""
 
 
 @frozen

@@ -5,9 +5,11 @@ import re
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from inspect import CO_VARARGS, CO_VARKEYWORDS
 from pathlib import Path
+from types import CodeType
 from typing import Any, Protocol, TypeAlias, TypedDict
 
 from modelmake.core.base.errors import UsageError, suggest
@@ -17,11 +19,14 @@ from modelmake.core.graph.action import Action, Code, Glob, Memory, Output, Stag
 from modelmake.core.inputs.module_paths import BASE, Locator
 from modelmake.core.settings.options import Level
 from modelmake.rules.base.keyword_checker import KeywordChecker, as_list
-from modelmake.rules.base.models import OnnxModel, TorchModel
+from modelmake.rules.base.models import Library, OnnxModel, TorchModel
+from modelmake.stage_args.wrappers import UnverifiedSourceArgs, WithLibrariesArgs
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
 _MODEL_SUFFIXES = (".onnx", ".keras", ".h5")
 _LIGHT = Memory()
+_RUN_MODELS = ("verify", "calibrate", "measure", "transform")
+"""The kinds of action that may open a model in ONNX Runtime."""
 
 
 class RuleOptions(TypedDict, total=False):
@@ -48,6 +53,8 @@ class Artifact:
     """Whether the first of `files` is a model."""
     plugins: "tuple[str | TargetFile, ...]" = ()
     """The plugins to load before the model: paths in the workspace, or files of other targets."""
+    unverified: tuple[str, ...] = ()
+    """The models that it comes from, and that nothing compared with what they were made from."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +101,8 @@ Source: TypeAlias = Target | TargetPart | Data
 
 class Registry(Protocol):
     """The workspace's table of targets."""
+
+    declared: dict[str, Target]
 
     def add(self, target: Target) -> None: ...
 
@@ -151,6 +160,12 @@ class Rule(KeywordChecker):
         self.warnings: list[str] = []
         self.samples: Output | None = None
         """The output of the action that reads the keyword `samples`, once that is declared."""
+        self.libraries: dict[Library, None] = {}
+        """The libraries that its models need. Each later action that may run one loads them."""
+        self.unverified: dict[str, None] = {}
+        """As `Artifact.unverified`. Each later check names them in its report."""
+        self.checks_own_file = False
+        """Whether its model is compared only with the file that it is a copy of."""
         self._check_name()
         self.name = scope.prefix + name
         self._timeout: float | None = None
@@ -177,7 +192,13 @@ class Rule(KeywordChecker):
 
     def declare(self, plan: Callable[[], Artifact]) -> Target:
         """Add the target to the workspace. `plan` declares its actions, and runs only if they are needed."""
-        target = Target(self.name, self, plan)
+
+        def planned() -> Artifact:
+            artifact = plan()
+            has_unverified = self.unverified and artifact.is_model
+            return replace(artifact, unverified=tuple(self.unverified)) if has_unverified else artifact
+
+        target = Target(self.name, self, planned)
         self.scope.registry.add(target)
         return target
 
@@ -192,6 +213,12 @@ class Rule(KeywordChecker):
     ) -> Action:
         """Declare an action that calls the stage that `args` names."""
         count = 1 + [action.kind for action in self.actions].count(kind)
+        if kind == "verify" and (self.unverified or self.checks_own_file):
+            args = UnverifiedSourceArgs(
+                inner=args, unverified=list(self.unverified), is_own_file=self.checks_own_file
+            )
+        if kind in _RUN_MODELS and self.libraries:
+            args = WithLibrariesArgs(inner=args, libraries=[library.arg for library in self.libraries])
         action = Action(
             kind,
             args.stage,
@@ -210,7 +237,9 @@ class Rule(KeywordChecker):
 
     def artifact(self, source: Target | str) -> Artifact:
         """The outputs of another target, which becomes a source of this one. Call it from `plan`."""
-        return self.scope.registry.artifact(source, self)
+        artifact = self.scope.registry.artifact(source, self)
+        self.unverified |= dict.fromkeys(artifact.unverified)
+        return artifact
 
     def torch_model(self, source: object) -> TorchModel | None:
         """The PyTorch model behind `source`, if that is an `export` target. Call it from `plan`.
@@ -218,7 +247,9 @@ class Rule(KeywordChecker):
         Unlike `artifact`, it does not make this target wait for that one's ONNX model or its check.
         """
         if isinstance(source, Target) or (isinstance(source, str) and not is_location(source)):
-            return self.scope.registry.artifact(source, self, checked=False).torch
+            artifact = self.scope.registry.artifact(source, self, checked=False)
+            self.unverified |= dict.fromkeys(artifact.unverified)
+            return artifact.torch
         return None
 
     def path(self, keyword: str, value: object) -> str:
@@ -295,11 +326,22 @@ class Rule(KeywordChecker):
 
 
 def _caller(root: Path) -> str:
-    """The file and line that called the rule."""
+    """The file and line that called the rule, or the user's own rule around it: a function with arguments."""
     frame = sys._getframe(2)  # The rule function: it called `Rule`, which called this.
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("modelmake."):
         frame = frame.f_back
-    return f"{_spelled(root, frame.f_code.co_filename)}:{frame.f_lineno}"
+    line = frame
+    while frame.f_back and _takes_arguments(frame.f_code):
+        # A comprehension has a frame of its own, whose line is the more exact one.
+        is_call = frame.f_code.co_varnames[0] != ".0"
+        frame = frame.f_back
+        if is_call:
+            line = frame
+    return f"{_spelled(root, line.f_code.co_filename)}:{line.f_lineno}"
+
+
+def _takes_arguments(code: CodeType) -> bool:
+    return bool(code.co_argcount or code.co_kwonlyargcount or code.co_flags & (CO_VARARGS | CO_VARKEYWORDS))
 
 
 _spelled = lru_cache(maxsize=16)(workspace_path)

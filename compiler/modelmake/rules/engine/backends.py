@@ -15,6 +15,7 @@ from modelmake.rules.base import preload
 from modelmake.rules.base.models import Inherited, OnnxModel, TorchModel
 from modelmake.rules.base.rule import Artifact, Data, Rule, Source, TargetFile
 from modelmake.rules.inputs.data import data_input
+from modelmake.rules.inputs.libraries import library_locations
 from modelmake.rules.inputs.onnx_source import source_label
 from modelmake.rules.inputs.samples import own_samples
 from modelmake.stage_args.engines import (
@@ -45,7 +46,9 @@ class EngineBuilder:
     limits: QualityLimits
 
     def onnxruntime(self, model: OnnxModel) -> Artifact:
-        libraries = [data_input(self.rule, "plugins", file).arg for file in self.plugins]
+        own = [data_input(self.rule, "plugins", file) for file in self.plugins]
+        others = [library for library in model.inherited.libraries if library not in own]
+        libraries = [file.arg for file in (*own, *others)]
         if model.inherited.is_quantized_since:
             # These libraries run the source too, and that is the closer reference.
             inherited = replace(model.inherited, without_plugins=None, is_quantized_since=False)
@@ -59,7 +62,8 @@ class EngineBuilder:
             system=Machine("system").arg,
         )
         reference = model_reference(model.runnable, libraries)
-        return self._from_onnx(args, model, reference, plugins=libraries)
+        engine = self._from_onnx(args, model, reference, plugins=libraries)
+        return replace(engine, plugins=(*engine.plugins, *library_locations(self.rule, others)))
 
     def openvino(self, model: OnnxModel) -> Artifact:
         rule = self.rule

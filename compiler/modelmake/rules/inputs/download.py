@@ -5,7 +5,7 @@ import re
 from typing import TypeGuard
 
 from modelmake.core.base.urls import public_url
-from modelmake.core.graph.action import Action, Extracted, Label, Output, Pin
+from modelmake.core.graph.action import Action, Extracted, Label, Output, Pin, StageArgs
 from modelmake.core.settings import code_pins
 from modelmake.rules.base import preload
 from modelmake.rules.base.rule import Rule
@@ -19,6 +19,7 @@ from modelmake.stage_args.download import (
     HubSnapshotArgs,
     WebFileArgs,
 )
+from modelmake.stage_args.wrappers import DatasetNameArgs
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _KORNIA_REPOSITORY = "kornia/ONNX_models"
@@ -65,11 +66,18 @@ def model_commit(rule: Rule, location: str) -> Output:
     return hub_commit(rule, found.repository, found.revision)
 
 
-def hub_commit(rule: Rule, repository: str, revision: str | None) -> Output:
-    """Declare the action that resolves a revision on the hub to its pinned commit."""
+def hub_commit(rule: Rule, repository: str, revision: str | None, *, doubt: str | None = None) -> Output:
+    """Declare the action that resolves a revision on the hub to its pinned commit.
+
+    For a name that may have been meant as a path, an error starts with `doubt`.
+    """
     rule.require("hf", "huggingface_hub")
     pinned = Pin(f"hf://{repository}@{revision}" if revision else f"hf://{repository}")
-    args = HubPinArgs(repository=repository, revision=revision, pinned=pinned.arg)
+    args: StageArgs = HubPinArgs(repository=repository, revision=revision, pinned=pinned.arg)
+    if doubt:
+        args = DatasetNameArgs(inner=args, doubt=Label(doubt).arg)
+        if not rule.is_installed("huggingface_hub"):
+            rule.unmet = f"{doubt}\nAs a data set on the hub, {rule.unmet}"
     return rule.action("download", args, preload=preload.ONNX)["pin"]
 
 

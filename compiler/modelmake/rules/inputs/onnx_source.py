@@ -19,11 +19,13 @@ def onnx_source(rule: Rule, source: Source) -> OnnxModel:
     if isinstance(source, Target) or (isinstance(source, str) and not is_location(source)):
         artifact = rule.artifact(source)
         if artifact.onnx:
+            rule.libraries |= dict.fromkeys(artifact.onnx.inherited.libraries)
             return artifact.onnx
         if artifact.is_model:
             raise rule.error(f'"{source_label(rule, source)}" is not an ONNX model.\nStart from its source.')
         label = f"{source_label(rule, source)}/{MODEL_FILE}"
-        return _import(rule, Extracted(artifact.files, MODEL_FILE), label, None)
+        warn_if_from_step(rule, path := Extracted(artifact.files, MODEL_FILE))
+        return _import(rule, path, label, None)
     return import_file(rule, "the source", source)
 
 
@@ -40,14 +42,22 @@ def source_label(rule: Rule, source: object) -> str:
     raise rule.error(f"a source is a target, a target's name or the location of a model, not {source!r}.")
 
 
-def import_file(rule: Rule, keyword: str, location: Data, sha256: str | None = None) -> OnnxModel:
-    """Declare the import of an ONNX file. The model's `linked` files are the originals, to verify against."""
+def import_file(
+    rule: Rule, keyword: str, location: Data, sha256: str | None = None, *, has_reference: bool = False
+) -> OnnxModel:
+    """Declare the import of an ONNX file. The model's `linked` files are the originals, to verify against.
+
+    A step's file brings a warning, unless it `has_reference` to be compared with.
+    """
     label = data_label(rule, keyword, location)
-    if file_name(label).lower().endswith((".keras", ".h5")):
+    if file_name(label).lower().endswith((".keras", ".h5", ".hdf5")):
         raise rule.error(f"{label} is a Keras model, and this rule takes ONNX.")
     if is_remote(location):
         return _import(rule, download(rule, keyword, location, is_onnx=True, sha256=sha256), label, sha256)
-    return _import(rule, data_input(rule, keyword, location), label, sha256)
+    path = data_input(rule, keyword, location)
+    if not has_reference:
+        warn_if_from_step(rule, path)
+    return _import(rule, path, label, sha256)
 
 
 def _part(rule: Rule, source: TargetPart) -> OnnxModel:
@@ -62,7 +72,6 @@ def _part(rule: Rule, source: TargetPart) -> OnnxModel:
 
 
 def _import(rule: Rule, path: File | Extracted, label: str, sha256: str | None) -> OnnxModel:
-    warn_if_from_step(rule, path)
     args = ImportArgs(path=path.arg, label=Label(label).arg, sha256=sha256)
     action = rule.action("import", args, preload=preload.ONNX, memory=Memory(200 << 20), inspects=True)
     weights = Weights(Output(action, "slots", label=label, unit="tensors"))

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypedDict
 
+from modelmake.core.base.errors import suggest
 from modelmake.core.graph.action import Action, Extracted, Glob, Memory, Output, optional_arg, output_of
 from modelmake.core.store.bundle import Bundle
 from modelmake.rules.base import preload
 from modelmake.rules.base.keyword_checker import as_list
 from modelmake.rules.base.rule import Rule, TargetFile
-from modelmake.rules.inputs.data import data_input, data_label
+from modelmake.rules.inputs.data import data_input, data_label, target_as_path
 from modelmake.rules.inputs.download import file_name, hub_commit, hub_snapshot, is_remote, is_repository
 from modelmake.rules.inputs.hub_location import HubLocation, parse_hub
 from modelmake.rules.keywords.image_transform import image_transform
@@ -175,6 +176,7 @@ def _dataset(rule: Rule, entry: str) -> HubLocation | None:
     if (
         not _DATASET_NAME.fullmatch(entry)
         or (rule.scope.root / rule.scope.project / entry.partition("/")[0]).exists()
+        or target_as_path(rule, "", entry)
     ):
         return None
     return HubLocation(f"datasets/{entry}", None, "")
@@ -184,7 +186,7 @@ def _source(rule: Rule, keyword: str, entry: Any, *, takes_datasets: bool) -> Sa
     if _is_function(entry):
         return FunctionSamples(label=entry, code=rule.code(keyword, entry).arg)
     if takes_datasets and isinstance(entry, str) and (dataset := _dataset(rule, entry)):
-        commit = hub_commit(rule, dataset.repository, dataset.revision)
+        commit = hub_commit(rule, dataset.repository, dataset.revision, doubt=_no_path(rule, keyword, entry))
         return DatasetSamples(label=entry, repository=dataset.repository, commit=commit.arg)
     label = data_label(rule, keyword, entry)
     if isinstance(entry, TargetFile) or "://" in label:
@@ -196,6 +198,15 @@ def _source(rule: Rule, keyword: str, entry: Any, *, takes_datasets: bool) -> Sa
             raise rule.error(f'{keyword}: no file matches "{entry}". Paths are relative to the project.')
         return FileSamples(label=None, paths=Glob(label).arg)
     return FileSamples(label=label, paths=[data_input(rule, keyword, entry).arg])
+
+
+def _no_path(rule: Rule, keyword: str, entry: str) -> str | None:
+    """The start of the error for a data set's bare name, which may be a mistaken path."""
+    if is_remote(entry):
+        return None
+    names = os.listdir(rule.scope.root / rule.scope.project)
+    hint = suggest(entry.partition("/")[0], names) or " Paths are relative to the project's folder."
+    return f"{keyword}: there is no file or folder {entry}.{hint}"
 
 
 def _is_function(entry: object) -> bool:

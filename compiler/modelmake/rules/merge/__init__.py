@@ -5,7 +5,8 @@ from typing import Unpack
 
 from modelmake.core.base.errors import suggest
 from modelmake.rules.actions.composite import composite
-from modelmake.rules.base.rule import Artifact, Rule, Source, Target
+from modelmake.rules.base.rule import Artifact, Data, Rule, Source, Target
+from modelmake.rules.inputs.libraries import checked_libraries
 from modelmake.rules.inputs.onnx_source import source_label
 from modelmake.rules.keywords.options import OnnxOptions
 from modelmake.rules.merge.wiring import Wiring
@@ -20,6 +21,7 @@ def merge(
     prefixes: Sequence[str] | Mapping[str, str] | None = None,
     prefix_io: bool = False,
     outputs: Sequence[str] | Mapping[str, str] | None = None,
+    libraries: Data | Sequence[Data] = (),
     **options: Unpack[OnnxOptions],
 ) -> Target:
     """Make one ONNX model of several. With no wiring, each part's output feeds the next part's input.
@@ -34,6 +36,7 @@ def merge(
         prefix_io: Prefix the composite's inputs and outputs too, and not only where their names clash.
         outputs: The composite's outputs, as `["trunk.features", "scores"]` or `{"new name": "head.y"}`.
             By default, those that feed no other part.
+        libraries: Shared libraries of the ONNX Runtime custom operators that its parts use.
     """
     rule = Rule(merge, name, options, OnnxOptions)
     if not isinstance(parts, list | tuple | Mapping) or not parts:
@@ -49,6 +52,7 @@ def merge(
     part_prefixes = _prefixes(rule, keys, prefixes)
     prefix_io = rule.flag("prefix_io", prefix_io)
     order, chosen = wiring.order(links), wiring.outputs(outputs)
+    library_files = checked_libraries(rule, libraries)
 
     def plan() -> Artifact:
         return composite(
@@ -60,6 +64,7 @@ def merge(
             order=order,
             links=links,
             outputs=chosen,
+            libraries=library_files,
         )
 
     return rule.declare(plan)

@@ -11,6 +11,7 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, thread_share
 from modelmake.runtime import ModelError, OnnxRuntimeModel
 from modelmake.runtime.tensors import Values
+from modelmake.stages.onnx.libraries import libraries_in_use
 
 
 class Session(Protocol):
@@ -56,7 +57,7 @@ def open_model(
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if is_large or not as_deployed:
         options.add_session_config_entry("session.disable_prepacking", "1")
-    return OnnxRuntimeModel(path, session_options=options, plugins=libraries)
+    return OnnxRuntimeModel(path, session_options=options, plugins=libraries_in_use(libraries))
 
 
 def open_copy(

@@ -67,6 +67,8 @@ class ModelReference:
         except ModelError as error:
             # The artifact's file has the same name.
             reason = str(error).replace(f"cannot load {path.name}", "cannot load its source", 1)
+            if "is not a registered function/op" in reason:
+                reason += ". For a custom operator, give onnx_file() its library in libraries="
             if isinstance(error, CannotRunHere):
                 raise CannotRunHere(reason) from error
             raise StageError(

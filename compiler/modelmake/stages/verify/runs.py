@@ -15,6 +15,7 @@ from modelmake.core.worker.job import Job, thread_share
 from modelmake.runtime.arrays import load_arrays, save_arrays
 from modelmake.runtime.decoding import is_cache
 from modelmake.runtime.tensors import Values
+from modelmake.stages.onnx.libraries import libraries_in_use
 
 # A smaller model runs faster than its inputs are hashed.
 WORTH_KEEPING = 16 << 20
@@ -29,7 +30,8 @@ class Runs:
     def __init__(self, job: Job, model: Bundle, *, of_rankings: bool = False) -> None:
         self._job = job
         self._folder = job.shared / hash_json([hash_bytes(model.encode()), thread_share(), of_rankings])
-        self._room = model.size if model.size >= WORTH_KEEPING else 0
+        # With libraries, the same bytes may compute something else for another target.
+        self._room = model.size if model.size >= WORTH_KEEPING and not libraries_in_use() else 0
         self._asked: set[Path] = set()
 
     def exist(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.worker.job import Job
-from modelmake.runtime.decoding import ENCODER, Part
+from modelmake.runtime.decoding import ENCODER, PRESENT, Part
 from modelmake.runtime.errors import CannotRunHere, ModelError
 from modelmake.runtime.tensors import Values
 from modelmake.stage_args.verify import MAX_KL, MIN_COSINE, FullCheckArgs, StoredReference
@@ -58,6 +58,7 @@ class GenerationCheck:
         seen: list[Text] = []
         try:
             report = compare_on(subject, source, self._cases(source, samples, seen), judge)
+            other_doubts = self._compare_other_outputs()
         except Mismatch as mismatch:
             case = mismatch.case
             whole.keep({"inputs": case.feeds, "expected": case.expected, "actual": mismatch.actual or {}})
@@ -65,10 +66,14 @@ class GenerationCheck:
             raise StageError("\n".join(filter(None, lines))) from mismatch
         report |= {"data": "samples" if samples else "seeded", "cases": len(seen)}
         report |= {"steps": sum(len(t.steps) for t in seen), "longest": max(sum(t.steps) for t in seen)}
-        doubts = judge.doubts + [
-            f"a text of {length} tokens is too costly to run; narrow `ranges` to the sizes that you need"
-            for length in self._texts.too_costly
-        ]
+        doubts = (
+            judge.doubts
+            + other_doubts
+            + [
+                f"a text of {length} tokens is too costly to run; narrow `ranges` to the sizes that you need"
+                for length in self._texts.too_costly
+            ]
+        )
         if not self._has_values:
             doubts.insert(
                 0, 'output "logits" was NaN or infinite in every case; check the weights and the config'
@@ -87,6 +92,24 @@ class GenerationCheck:
             for figure, value in check(self._sources[name], cases, name).items():
                 report[figure] = max(value, report.get(figure, 0.0))
         return report
+
+    def _compare_other_outputs(self) -> list[str]:
+        """Compare the outputs that decoding does not use, on the source's own steps. Returns the doubts."""
+        doubts: list[str] = []
+        others = {
+            name: [
+                out for out in subject.traits if out not in _COMPARED and not out.startswith(f"{PRESENT}.")
+            ]
+            for name, subject in self._subjects.items()
+        }
+        if self._args.limits is not None or not self._source_parts or not any(others.values()):
+            return doubts
+        for name, runs in self._steps(self._source_parts, self._texts.unpadded().feeds()).items():
+            judge = ExactJudge(Tolerance(self._args.atol, self._args.rtol), self._sources[name])
+            cases = [Case(dict(feeds), outputs, {}) for feeds, outputs in runs]
+            compare_on(self._subjects[name], self._sources[name], cases, judge)
+            doubts += judge.doubts
+        return doubts
 
     def _load_source(self) -> Runner:
         reference = self._args.reference
@@ -149,7 +172,7 @@ class GenerationCheck:
 
     def _located(self, case: Case, whole: ArtifactUnderTest) -> str | None:
         """The place at which a late step diverges. Only a model of one part can be looked into."""
-        if len(self._subjects) > 1:
+        if len(self._subjects) > 1 or not isinstance(case, _Case):
             return None
         try:
             ((name, runs),) = self._steps(parts_of(self._subjects), case.feeds).items()

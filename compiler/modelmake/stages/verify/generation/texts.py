@@ -82,6 +82,10 @@ class Texts:
         """The least that takes every path through a decoder: padding, and tokens after a past."""
         return self._seeded("rows with padding", 2, [4, 2], is_padded=True)
 
+    def unpadded(self) -> Text:
+        """A short text, all of whose positions have a meaning."""
+        return self._seeded("two rows", 2, [5, *_LAST_STEPS])
+
     def seeded(self, *, with_long: bool) -> Iterator[Text]:
         # These come first, since a model may drop its path for long texts for good once it gets a short one.
         for rows, steps, encoded in self._branches():

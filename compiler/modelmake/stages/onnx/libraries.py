@@ -1,0 +1,30 @@
+"""The libraries of custom operators that a model needs, in every session of a stage.
+
+A check opens sessions in many places: for the artifact, its source, their branches and probes. Each stage
+has a process of its own, so the libraries are set once for all of them.
+"""
+
+import filecmp
+from collections.abc import Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+
+from modelmake.core.worker.job import Job, Outputs
+from modelmake.stage_args.wrappers import WithLibrariesArgs
+
+_of_stage: list[Path] = []
+
+
+def run(job: Job, args: WithLibrariesArgs) -> Outputs:
+    _of_stage[:] = args.libraries
+    outputs: Outputs = resolve_name(args.inner.stage)(job, args.inner)
+    return outputs
+
+
+def libraries_in_use(more: Sequence[Path] = ()) -> list[Path]:
+    """The stage's libraries and `more`. Copies of one library count once, since they would clash."""
+    distinct: list[Path] = []
+    for library in (*_of_stage, *more):
+        if not any(filecmp.cmp(library, other, shallow=False) for other in distinct):
+            distinct.append(library)
+    return distinct
