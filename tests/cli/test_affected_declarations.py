@@ -178,7 +178,7 @@ def two_targets(project, value, before=""):
         ("", "open('ignored/n').read() + open('n').read()", ["x"], None),
         ("from lib_on_path import VALUE", "VALUE", ["x"], None),
         ("import os; os.environ.setdefault('N', open('n').read())", "os.environ['N']", ["x"], None),
-        ("", "open({root!r} + '/n').read()", ["x", "y"], "/n as it is now"),
+        ("", "open({root!r} + '/n').read()", ["x", "y"], "/n, whose earlier content"),
         ("import os", "os.popen('cat n').read()", ["x", "y"], "they start a program"),
         ("open('ignored/n', 'w').write(open('n').read())", "0", ["x", "y"], "they write n."),
         ("assert open('n').read() == 'new'", "0", ["x", "y"], "AssertionError"),

@@ -93,7 +93,7 @@ def _checked(base: BaseProject, changes: ChangedPaths) -> BaseProject:
     """A link or an absolute path can lead out of the copy, to a file as it is now."""
     for read in base.reads:
         if path := next(iter(parse_read(read).affected_by(changes)), None):
-            return base._replace(fault=f"they read {path} as it is now.")
+            return base._replace(fault=f"they read {path}, whose earlier content is out of their reach.")
     return base
 
 

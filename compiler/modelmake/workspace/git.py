@@ -38,7 +38,7 @@ class Branch:
         if commit.returncode:
             raise UsageError(
                 f'git knows no revision "{revision}".\n'
-                'Check the name. In CI, fetch that branch first, and name it as "origin/main".'
+                'Check the name. In CI, fetch that branch with its history, and name it as "origin/main".'
             )
         base = _git(folder, "merge-base", commit.stdout.decode().strip(), "HEAD")
         if base.returncode:
