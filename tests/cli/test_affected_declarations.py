@@ -2,11 +2,13 @@
 
 import json
 import subprocess
+from dataclasses import dataclass, field, replace
 
 import pytest
 
 from modelmake.core.graph.events import Listener
 from modelmake.workspace.affected import affected, find_change
+from modelmake.workspace.declarations import Declarations
 from modelmake.workspace.workspace import Workspace
 from tests.projects import Project, search
 from tests.workspace.members import commit, git, make_monorepo
@@ -242,3 +244,16 @@ def test_a_project_that_joins_the_workspace_is_new_and_a_missing_source_affects_
     notices = Notices()
     assert sorted(reasons(project, listener=notices)) == ["all", "services/speech/net"]
     assert 'there is no target "services/vision/net"' in notices.texts[0]
+
+
+def test_any_dataclass_in_a_target_counts_by_the_fields_that_it_compares(small):
+    @dataclass(frozen=True)
+    class Limit:
+        at_most: int
+        judge: object = field(compare=False)
+
+    two_targets(small, "0")
+    node, declarations = Workspace(small.root).node("x"), Declarations(small.root)
+    limits = [Limit(at_most, object()) for at_most in (1, 1, 2)]
+    first, same, other = (declarations.hash(replace(node, warnings=(limit,))) for limit in limits)
+    assert first == same != other

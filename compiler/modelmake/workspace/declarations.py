@@ -13,6 +13,7 @@ from modelmake.core.graph.target import TargetNode
 class Declarations:
     """Hashes the targets of the workspace `root`. It goes by fields, so a new keyword needs nothing here.
 
+    A field with `compare=False` is left out. An object with no stable `repr` makes its target differ always.
     `copy` and `original` are given for targets that were declared in a copy of the repository.
     """
 
@@ -26,7 +27,7 @@ class Declarations:
         return hash_json([own, [self._fields(action) for action in node.actions]])
 
     def _fields(self, value: Any, skip: tuple[str, ...] = ()) -> list[object]:
-        names = [field.name for field in fields(value) if field.name not in skip]
+        names = [field.name for field in fields(value) if field.compare and field.name not in skip]
         return [type(value).__name__, *([name, self._plain(getattr(value, name))] for name in names)]
 
     def _plain(self, value: object) -> object:
