@@ -23,7 +23,7 @@ from modelmake.rules.base.rule import Target
 from modelmake.rules.export import export
 from modelmake.rules.inputs.download import is_remote
 from modelmake.rules.tflite import EDGE_DTYPES, MODES, tflite
-from modelmake.stage_args.export import EMBEDDING_TASK
+from modelmake.stage_args.export import EMBEDDING_TASK, EXPORTERS
 from modelmake.workspace.best_task import best_task
 from modelmake.workspace.run_build import run_build
 from modelmake.workspace.standalone import deliver, standalone_build
@@ -127,7 +127,11 @@ def to_tflite(folder: Path, model: str, task: str, **keywords: Any) -> int:
 
 
 @_subcommand(
-    "onnx", "--model owner/name out", *map(_size, _SIZES), _flag("opset", type=int, help="[default: 20]")
+    "onnx",
+    "--model owner/name out",
+    *map(_size, _SIZES),
+    _flag("opset", type=int, help="[default: 20]"),
+    _flag("exporter", type=click.Choice(EXPORTERS), default="auto", show_default=True),
 )
 def to_onnx(folder: Path, model: str, task: str, **keywords: Any) -> int:
     """Write the ONNX graphs, with the config and preprocessor files.

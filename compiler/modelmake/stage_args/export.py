@@ -199,6 +199,9 @@ class Call(StageArgs):
     ranges: Mapping[str, Sequence[int | None]] = {}
 
 
+EXPORTERS = ("auto", "dynamo", "torchscript")
+
+
 class TraceArgs(StageArgs):
     """Exports a model to a slot graph. The flags are the keywords of `export` that have the same names."""
 
@@ -216,6 +219,7 @@ class TraceArgs(StageArgs):
     profile: bool
     dump_exported_program: bool
     custom_translation_table: str | None
+    exporter: str = "auto"
 
 
 class EagerReference(Reference):
@@ -227,3 +231,5 @@ class EagerReference(Reference):
     call: Call
     boundaries: Bundle | None = None
     """The trace's outputs of each module. They are given only if the artifact is that traced model."""
+    trace_notes: Bundle | None = None
+    """The `doubts` that its trace leaves, and the `refusal` of the first exporter if the second stood in."""

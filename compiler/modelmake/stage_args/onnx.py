@@ -87,6 +87,8 @@ class LinkArgs(StageArgs):
     external_data: bool | None = None
     extras: Bundle | None = None
     """Files to put beside the model."""
+    described: Bundle | None = None
+    """More entries for the manifest."""
     file_name: str = MODEL_FILE
     in_parts: bool = True
     """Give each part of the model a file of its own, and not one file for them all."""

@@ -17,6 +17,7 @@ def link(
     metadata: Mapping[str, str] | None = None,
     external_data: bool | None = None,
     extras: Output | None = None,
+    described: Output | None = None,
     in_parts: bool = True,
 ) -> Output:
     """Declare the action that links a model. Returns the model's files, followed by those of `extras`."""
@@ -26,6 +27,7 @@ def link(
         metadata=dict(sorted((metadata or {}).items())),
         external_data=external_data,
         extras=optional_arg(extras),
+        described=optional_arg(described),
         in_parts=in_parts,
     )
     return rule.action("link", args, preload=preload.ONNX)["model"]

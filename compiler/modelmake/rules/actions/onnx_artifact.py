@@ -25,6 +25,7 @@ def onnx_artifact(
     *,
     inherited: Inherited = _NOTHING,
     extras: Output | None = None,
+    described: Output | None = None,
     gate: QualityGate | None = None,
     under_test: Callable[[Output], ModelUnderTest] | None = None,
     full_check: type[FullCheckArgs] = FullCheckArgs,
@@ -33,12 +34,21 @@ def onnx_artifact(
 
     Args:
         inherited: What the source hands on. The rule's `samples` replace its own, and `metadata` adds to it.
+        described: More entries for the manifest.
         under_test: Describes the linked model to the checks, if it is more than a plain ONNX model.
         full_check: The arguments of the "full" stage, for a model that has a stage of its own.
     """
     samples, metadata = inherited.samples, {**inherited.metadata, **_metadata(rule)}
     external_data = rule.expect("external_data", rule.options.get("external_data"), bool, "True or False")
-    linked = link(rule, graph, weights, metadata=metadata, external_data=external_data, extras=extras)
+    linked = link(
+        rule,
+        graph,
+        weights,
+        metadata=metadata,
+        external_data=external_data,
+        extras=extras,
+        described=described,
+    )
     own = own_samples(rule, graph)
     # Calibration data is real data too, so an engine of a quantized model is checked on it.
     real = own or samples or (gate.calibration if gate else None)

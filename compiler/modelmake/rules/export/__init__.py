@@ -18,7 +18,7 @@ from modelmake.rules.inputs.samples import own_samples
 from modelmake.rules.inputs.torch_source import TorchSource
 from modelmake.rules.keywords.options import OnnxOptions
 from modelmake.rules.keywords.versions import version_in
-from modelmake.stage_args.export import Call, SampleSignatureArgs, TraceArgs
+from modelmake.stage_args.export import EXPORTERS, Call, SampleSignatureArgs, TraceArgs
 from modelmake.stage_args.onnx import OPSETS, ConvertArgs
 
 _DEFAULT_OPSET = 20
@@ -40,6 +40,7 @@ def export(
     outputs: Sequence[str] | None = None,
     ranges: Mapping[str, tuple[int | None, int | None]] | None = None,
     opset: int | None = None,
+    exporter: str = "auto",
     task: str | None = None,
     weights_key: str | None = None,
     strict: bool = True,
@@ -79,6 +80,7 @@ def export(
         outputs: Names for all the outputs in order, or some of the keys that the model returns.
         ranges: The lowest and highest size of dynamic dimensions, such as `{"seq": (1, 512)}`.
         opset: The version of the standard operators, from 11 to 28. By default 20, or 23 with a cache.
+        exporter: "dynamo" or "torchscript". "auto" tries the second where the first refuses the model.
         task: The head of a transformers model, such as "fill-mask". By default the checkpoint's own.
         weights_key: The part of the checkpoint to load, such as "ema", if several fit the model.
         strict: False allows missing and unexpected tensors.
@@ -149,6 +151,16 @@ def export(
     report = rule.flag("report", report)
     profile = rule.flag("profile", profile)
     dump_exported_program = rule.flag("dump_exported_program", dump_exported_program)
+    if rule.choice("exporter", exporter, EXPORTERS) == "torchscript":
+        for keyword, value in (
+            ("custom_translation_table", custom_translation_table),
+            ("report", report),
+            ("dump_exported_program", dump_exported_program),
+        ):
+            if value:
+                raise rule.error(
+                    f'{keyword} has no effect with exporter="torchscript". Leave one of them out.'
+                )
     translations = None
     if custom_translation_table is not None:
         translations = rule.code("custom_translation_table", custom_translation_table).arg
@@ -176,6 +188,7 @@ def export(
             profile=profile,
             dump_exported_program=dump_exported_program,
             custom_translation_table=translations,
+            exporter=exporter,
         )
         trace = rule.action(
             "trace",
@@ -186,8 +199,11 @@ def export(
         )
         graph, tables = with_adapter(rule, module, trace)
         reference = eager_reference(module, trace["boundaries"])
+        reference = replace(reference, arg=reference.arg.replace(trace_notes=trace["notes"].arg))
         extras = module.companions.get("")
-        artifact = onnx_artifact(rule, converted(graph), tables, reference, extras=extras)
+        artifact = onnx_artifact(
+            rule, converted(graph), tables, reference, extras=extras, described=trace["exporter"]
+        )
         assert artifact.onnx
         inherited = replace(artifact.onnx.inherited, companions=module.companions)
         exported = replace(artifact.onnx, inherited=inherited)
@@ -198,7 +214,9 @@ def export(
             return artifact
         # Verification still runs on the model with its weights, since random weights would prove little.
         bare = converted(trace["bare"])
-        files = link(rule, bare, tables, metadata=inherited.metadata, extras=extras)
+        files = link(
+            rule, bare, tables, metadata=inherited.metadata, extras=extras, described=trace["exporter"]
+        )
         return replace(artifact, files=files, onnx=replace(exported, graph=bare, linked=files))
 
     return rule.declare(plan)

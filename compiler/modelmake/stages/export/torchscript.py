@@ -1,54 +1,231 @@
-"""Exports TorchScript with torch's older exporter, the only one that keeps its loops and branches."""
+"""Exports with torch's older exporter, which keeps TorchScript's loops and branches, and traces all else."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+import sympy
 import torch
+from onnx_ir.passes.common import InlinePass, LiftConstantsToInitializersPass
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from modelmake.core.base.errors import StageError
-from modelmake.stages.torch.flat_module import FlatModule
+from modelmake.core.base.errors import ModelmakeError, StageError
+from modelmake.stage_args.dimensions import size_of
+from modelmake.stages.export.packed_sequences import WithLastSteps, exact_unpacking
+from modelmake.stages.torch import failures
+from modelmake.stages.torch.flat_module import WRAPPER, FlatModule
 from modelmake.stages.torch.load import ScriptedFunction
+from modelmake.stages.torch.messages import at, failing_line
+from modelmake.stages.torch.prepare import accepted_sizes
+from modelmake.stages.torch.tracing.conversions import Run, watched_call
+from modelmake.stages.torch.tracing.dimensions import TracedSizes
+from modelmake.stages.torch.tracing.frozen import Doubt, FrozenValues
+from modelmake.stages.torch.tracing.guards import Point
+from modelmake.stages.torch.tracing.other_paths import other_paths
 
 NEWEST_OPSET = 20
+_SLOT_FROM = 256
+"""The number of elements from which a constant becomes a weight."""
+_SCOPE = f"/{WRAPPER.removesuffix('.')}/"
+
+
+@dataclass(frozen=True)
+class Export:
+    model: ir.Model
+    sizes: TracedSizes
+    output_shapes: dict[str, list[int | str | None] | None]
+    """The outputs' names, each with the shape that runs at several sizes have shown, if there were any."""
+    edges: Sequence[Point] = ()
+    """The sizes at which a frozen branch would go the other way."""
+    doubts: Sequence[str] = ()
+
+    def declare_outputs(self) -> None:
+        """Fill in the sizes that inference has left open. Call it last, so that no rewrite trusts them."""
+        for value, seen in zip(self.model.graph.outputs, self.output_shapes.values(), strict=True):
+            if seen is not None:
+                inferred = value.shape if value.shape is not None and len(value.shape) == len(seen) else seen
+                pairs = zip(inferred, seen, strict=True)
+                value.shape = ir.Shape([size if isinstance(size, int) else other for size, other in pairs])
 
 
 def is_scripted(module: torch.nn.Module) -> bool:
     return any(isinstance(part, torch.jit.ScriptModule | ScriptedFunction) for part in module.modules())
 
 
-def export(
-    flat: FlatModule, sizes: Mapping[str, int], opset: int, folder: Path
-) -> tuple[ir.Model, list[str]]:
-    """The model and the names of its outputs."""
-    inputs = flat.signature.inputs
-    names = list(flat.named_outputs(flat.signature.examples(sizes)))
-    path = folder / "scripted.onnx"
+def export(flat: FlatModule, opset: int, folder: Path, refusal: StageError | None = None) -> Export:
+    """Export a model, and find what the trace has frozen.
+
+    `refusal` is the error of the other exporter, if this one stands in for it. The user has then not asked
+    for a trace that freezes values, so one in their own code is an error, and `refusal` comes first.
+    """
     try:
+        return _export(flat, min(opset, NEWEST_OPSET), folder / "scripted.onnx", refusal)
+    except StageError as error:
+        if refusal is None:
+            raise
+        if str(error) == str(refusal):
+            raise refusal from refusal.__cause__
+        cause = str(error).rpartition("\n")[0] or error
+        raise StageError(f"{refusal}\nTorchScript's exporter fails too: {cause}") from refusal.__cause__
+
+
+def _export(flat: FlatModule, opset: int, path: Path, refusal: StageError | None) -> Export:
+    signature = flat.signature
+    sizes = TracedSizes(signature, accepted_sizes(flat))
+    if isinstance(flat.model, torch.jit.ScriptModule | ScriptedFunction):
+        names = flat.named_outputs(signature.examples(sizes.examples))
+        return Export(_converted(flat, sizes, opset, path), sizes, dict.fromkeys(names))
+
+    frozen = FrozenValues(flat, partial(_watch, flat, opset, path))
+    try:
+        frozen.examine(sizes)
+    except ModelmakeError:
+        raise
+    except Exception as error:  # The model is any code.
+        raise _failure(flat, error) from error
+    if refusal:
+        _refuse_own_values(frozen.doubts, refusal)
+    fixed = frozen.fixed(sizes.examples)
+    guesses = {name for name, dimension in signature.dimensions.items() if dimension.is_guess}
+    if refuted := guesses & {*fixed, *sizes.constrained()}.union(*(d.dimensions for d in frozen.doubts)):
+        for name in refuted:
+            signature.fix(name, sizes.examples[name])
+        return _export(flat, opset, path, refusal)
+    if not is_scripted(flat):
+        _refuse_fixed(fixed, frozen.doubts, sizes, refusal)
+
+    shapes = frozen.output_shapes(sizes.examples)
+    model = _converted(WithLastSteps(_copy(flat)), sizes, opset, path)
+    del model.graph.outputs[len(shapes) :]
+    edges = other_paths(flat, sizes, frozen.refuses)
+    doubts = [str(doubt) for doubt in frozen.doubts if not doubt.conversion.only_validates]
+    doubts += [
+        f"{spelled} is too costly to trace; narrow `ranges` to the sizes that you need"
+        for spelled in frozen.too_costly
+    ]
+    # The exporter declares the example's sizes wherever it cannot infer any.
+    for value in model.graph.outputs:
+        if value.producer() and value.shape is not None:
+            value.shape = ir.Shape([None] * len(value.shape))
+    return Export(model, sizes, {**shapes}, edges, list(dict.fromkeys(doubts)))
+
+
+def _refuse_own_values(doubts: Sequence[Doubt], refusal: StageError) -> None:
+    own = [doubt.conversion for doubt in doubts if doubt.kind == "value" and doubt.is_own]
+    cause = refusal.__cause__
+    while cause and not isinstance(cause, GuardOnDataDependentSymNode):
+        cause = cause.__cause__
+    if own and cause:
+        raise refusal
+    for conversion in own:
+        if not conversion.only_validates:
+            raise StageError(f"it would freeze what this line takes from a tensor.{at(conversion.line)}\n")
+
+
+def _refuse_fixed(
+    fixed: Sequence[str], doubts: Sequence[Doubt], sizes: TracedSizes, refusal: StageError | None
+) -> None:
+    """Raise an error for a dynamic dimension that has no other size, or that the graph would hold on to."""
+    lines = {name: None for name in fixed} | {
+        min(doubt.dimensions): doubt.conversion.line
+        for doubt in reversed(doubts)
+        if doubt.kind == "number" and (doubt.conversion.is_loop or (refusal and doubt.is_own))
+    }
+    for name, line in lines.items():
+        raise sizes.fixed_error(name, sizes.examples[name], line)
+
+
+class _Stop(BaseException):
+    """Ends an export once the model has run."""
+
+
+class _Watched(FlatModule):
+    def __init__(self, flat: FlatModule, call: Callable[[Sequence[torch.Tensor]], None]) -> None:
+        super().__init__(flat.model, flat.method, flat.signature, flat.dtype)
+        self._call = call
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        self._call(tensors)
+        raise _Stop
+
+
+def _watch(flat: FlatModule, opset: int, path: Path, sizes: TracedSizes) -> Run:
+    """Run a copy of the model inside the exporter, since its code may ask whether it is being exported."""
+    flat, runs, symbols = _copy(flat), [], sizes.symbols()
+    shapes = [[sympy.sympify(size_of(dim, symbols)) for dim in spec.dims] for spec in flat.signature.inputs]
+    with suppress(_Stop):
+        watched = _Watched(flat, lambda tensors: runs.append(watched_call(flat, tensors, shapes)))
+        _run_exporter(watched, sizes, opset, path)
+    return runs[0]
+
+
+def _copy(flat: FlatModule) -> FlatModule:
+    """A model may keep what it computes, and the next trace would freeze that. Not all can be copied."""
+    try:
+        return copy.deepcopy(flat)
+    except Exception:
+        return flat
+
+
+def _run_exporter(flat: FlatModule, sizes: TracedSizes, opset: int, path: Path) -> None:
+    inputs, examples = flat.signature.inputs, flat.signature.examples(sizes.examples)
+    generator = torch.Generator().manual_seed(0)
+    # On a constant image, a model may take the path for one that has nothing in it.
+    examples = tuple(
+        x.uniform_(0.02, 0.98, generator=generator) if x.is_floating_point() else x for x in examples
+    )
+    with torch.no_grad(), exact_unpacking(opset):
         torch.onnx.export(
             # The exporter's own tracer refuses a scripted module inside a plain one.
-            torch.jit.trace(flat, flat.signature.examples(sizes), check_trace=False),  # type: ignore[no-untyped-call]
-            flat.signature.examples(sizes),
+            torch.jit.trace(flat, examples, check_trace=False) if is_scripted(flat) else flat,  # type: ignore[no-untyped-call]
+            examples,
             str(path),
             dynamo=False,
             opset_version=opset,
             do_constant_folding=False,
+            # Otherwise it merges the weights that are equal.
+            keep_initializers_as_inputs=True,
             training=torch.onnx.TrainingMode.PRESERVE,
             input_names=[spec.name for spec in inputs],
             dynamic_axes={s.name: {a: d for a, d in enumerate(s.dims) if isinstance(d, str)} for s in inputs},
         )
-    except RuntimeError as error:
-        raise StageError(
-            f"the TorchScript model cannot be exported: {str(error).strip().splitlines()[0]}\n"
-            'Export the Python module that it was made from, with model="file.py:Name".'
-        ) from error
+
+
+def _converted(flat: FlatModule, sizes: TracedSizes, opset: int, path: Path) -> ir.Model:
+    try:
+        _run_exporter(flat, sizes, opset, path)
+    except ModelmakeError:
+        raise
+    except Exception as error:  # The exporter fails with assertions and type errors too.
+        raise _failure(flat, error) from error
     model = ir.from_proto(onnx.load(path))
-    # The TorchScript exporter drops the inputs that nothing uses.
+    # The exporter drops the inputs that nothing uses.
     present = {value.name: value for value in model.graph.inputs}
     model.graph.inputs.clear()
-    for spec in inputs:
+    for spec in flat.signature.inputs:
         dtype = ir.DataType.from_numpy(np.dtype(spec.dtype))
         model.graph.inputs.append(present.get(spec.name) or ir.val(spec.name, dtype, spec.dims))
-    return model, names
+    InlinePass()(model)
+    LiftConstantsToInitializersPass(size_limit=_SLOT_FROM)(model)
+    for node in ir.traversal.RecursiveGraphIterator(model.graph):
+        if node.name and node.name.startswith(_SCOPE):
+            node.name = f"/{node.name.removeprefix(_SCOPE)}"
+    return model
+
+
+def _failure(flat: FlatModule, error: Exception) -> StageError:
+    if is_scripted(flat):
+        return StageError(
+            f"the TorchScript model cannot be exported: {failures.summary(error)}\n"
+            'Export the Python module that it was made from, with model="file.py:Name".'
+        )
+    return StageError(
+        f"the model cannot be traced and converted: {failures.summary(error)}{at(failing_line(error))}\n"
+        'Leave out exporter="torchscript". `compile log` has the whole trace.'
+    )

@@ -41,8 +41,8 @@ def run(job: Job, args: LinkArgs) -> Outputs:
     for name, part in models.items():
         files |= linked_files(job.store, part, args.weights, name, f"{name}.data", args.external_data)
     described = {name: _description(part) for name, part in models.items()}
-    extras = args.extras or Bundle()
-    return {"model": Bundle({**files, **extras.files}, {**with_parts(described), **extras.data})}
+    extras, more = args.extras or Bundle(), args.described or Bundle()
+    return {"model": Bundle({**files, **extras.files}, {**with_parts(described), **extras.data, **more.data})}
 
 
 def add_metadata(model: onnx.ModelProto, metadata: Mapping[str, str]) -> None:

@@ -23,7 +23,8 @@ from modelmake.stages.verify.noise import Jitter
 class EagerModel:
     def __init__(self, job: Job, args: EagerReference) -> None:
         self._flat = prepare(job, args.model, args.call)
-        self._boundaries = args.boundaries
+        # TorchScript's exporter does not say which module a node comes from.
+        self._boundaries = None if args.trace_notes and args.trace_notes.data else args.boundaries
 
     def __call__(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         tensors = [from_array(feeds[spec.name]) for spec in self._flat.signature.inputs]

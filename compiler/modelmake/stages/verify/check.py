@@ -1,6 +1,6 @@
 """Compares an artifact with its source on a series of cases. Both are callables, of any format."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -71,6 +71,11 @@ def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judg
         f"{spelled(sizes)} is too costly to run; narrow `ranges` to the sizes that you need"
         for sizes in cases.too_costly
     ]
+    return with_doubts(report, doubts)
+
+
+def with_doubts(report: dict[str, Any], doubts: Sequence[str]) -> dict[str, Any]:
+    """Make a report inconclusive if it has passed, and there are doubts."""
     if doubts and report["status"] == "passed":
         more = [f"and {len(doubts) - _MOST_DOUBTS} more"] if len(doubts) > _MOST_DOUBTS else []
         report |= {"status": "inconclusive", "reason": ". ".join([*doubts[:_MOST_DOUBTS], *more])}

@@ -21,6 +21,7 @@ from modelmake.stages.verify.generation.model import Generator
 from modelmake.stages.verify.judge import Judge, Mismatch, located
 from modelmake.stages.verify.limits import Limits
 from modelmake.stages.verify.quality import QualityJudge
+from modelmake.stages.verify.trace_notes import with_trace_notes
 
 
 class SecondCheck(Protocol):
@@ -101,7 +102,7 @@ def run(
         return report
 
     def concluded() -> Report:
-        report = generate(generator) if generator else compare()
+        report = with_trace_notes(reference, partial(generate, generator) if generator else compare)
         if report["status"] == "inconclusive":
             job.warn(f"its check is inconclusive: {report['reason']}")
         if limits is not None:

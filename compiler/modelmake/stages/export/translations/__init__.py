@@ -29,6 +29,8 @@ from modelmake.stages.export.translations import (
     sums,
 )
 from modelmake.stages.export.translations.attention import with_masked_rows_zeroed
+from modelmake.stages.export.translations.fourier import with_whole_spectrum
+from modelmake.stages.export.translations.libraries import library_translations
 from modelmake.stages.export.translations.sigmoid_tail import MAGNIFYING, with_exact_sigmoid
 from modelmake.stages.export.translations.table import Translation
 from modelmake.stages.torch_private import Registry
@@ -53,6 +55,10 @@ def registry_for(opset: int, table_reference: str | None) -> Any:
 def _standard_registry(opset: int) -> Registry:
     registry = Registry.standard(opset)
     registry.wrap(torch.ops.aten.scaled_dot_product_attention.default, with_masked_rows_zeroed)
+    registry.wrap("aten::_fft_c2r", with_whole_spectrum)
+    for name, function in library_translations():
+        if registry.translation(name) is None:
+            registry.override(name, function)
     for operator in MAGNIFYING:
         registry.wrap(operator, with_exact_sigmoid)
     registry.override(torch.ops.aten.angle.default, angles.complex_angle, is_complex=True)

@@ -49,7 +49,7 @@ class TracedSizes:
 
     def watch(self, tensors: Sequence[torch.Tensor]) -> None:
         """Start to record guards. Call it with the traced inputs, before the model runs."""
-        symbols = self._symbols()
+        symbols = self.symbols()
         names: dict[Any, Any] = {}
         parts: dict[str, list[tuple[str, Any]]] = {}
         for spec, tensor in zip(self.signature.inputs, tensors, strict=True):
@@ -102,7 +102,8 @@ class TracedSizes:
             if dim not in solved.values() and sizes.keys() >= set(self.signature.names_in(dim)):
                 torch_private.assume(size == size_of(dim, sizes))
 
-    def _symbols(self) -> dict[str, Any]:
+    def symbols(self) -> dict[str, Any]:
+        """The sympy symbol of each dynamic dimension."""
         return {
             name: sympy.Symbol(name, integer=True, **{"nonnegative" if d.low == 0 else "positive": True})
             for name, d in self.signature.dimensions.items()
@@ -125,7 +126,7 @@ class TracedSizes:
                     fixed[name] = example
         return fixed
 
-    def fixed_error(self, name: str, size: int) -> StageError:
+    def fixed_error(self, name: str, size: int, line: Line | None = None) -> StageError:
         related = {name}
         for guard in reversed(self.guards):
             if isinstance(guard.condition, sympy.Eq) and related & guard.names:
@@ -135,7 +136,7 @@ class TracedSizes:
         causes = direct or [g for g in reversed(self.guards) if name in g.names]
         return StageError(
             f'the dimension "{name}" is declared dynamic, but the model fixes it at {size}.'
-            f"{at(next((g.line for g in causes if g.line), None))}\n"
+            f"{at(line or next((g.line for g in causes if g.line), None))}\n"
             "Keep sizes symbolic there: use x.shape[0] for len(x) or int(...), and do not loop over them. "
             "Or declare the dimension with a number."
         )
@@ -153,7 +154,7 @@ class TracedSizes:
 
     def name(self, model: ir.Model) -> None:
         """Replace torch's symbols with the declared names, throughout."""
-        names = SymbolNames(self._traced(value.shape or () for value in model.graph.inputs), self._symbols())
+        names = SymbolNames(self._traced(value.shape or () for value in model.graph.inputs), self.symbols())
         nodes = ir.traversal.RecursiveGraphIterator(model.graph)
         inner = [value for graph in model.graphs() for value in graph.inputs]
         for value in [*inner, *(output for node in nodes for output in node.outputs)]:

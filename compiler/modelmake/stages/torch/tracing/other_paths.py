@@ -5,7 +5,7 @@ So the model is traced again beyond each of its own branches, to see the conditi
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from traceback import walk_tb
@@ -65,7 +65,12 @@ def with_edges(
     dimensions: dict[str, Dimension], flat: FlatModule, traced: TracedSizes
 ) -> dict[str, Dimension]:
     """Add to `dimensions` the sizes at which a guard fails, on the traced path or on one beyond it."""
-    points = _other_paths(flat, traced)
+    return with_points(dimensions, traced, other_paths(flat, traced, _refuses))
+
+
+def with_points(
+    dimensions: dict[str, Dimension], traced: TracedSizes, points: Sequence[Point]
+) -> dict[str, Dimension]:
     return {
         name: replace(dimension, edges=tuple(point[name] for point in points))
         if name in traced.examples
@@ -74,7 +79,10 @@ def with_edges(
     }
 
 
-def _other_paths(flat: FlatModule, traced: TracedSizes) -> list[Point]:
+def other_paths(
+    flat: FlatModule, traced: TracedSizes, refuses: Callable[[FlatModule, TracedSizes], bool]
+) -> list[Point]:
+    """The sizes at which a guard fails. `refuses` traces at other sizes, and records the guards there."""
     points: list[Point] = []
     paths = [traced]
     tried: set[frozenset[object]] = set()
@@ -91,7 +99,7 @@ def _other_paths(flat: FlatModule, traced: TracedSizes) -> list[Point]:
                 continue
             if len(paths) <= _MOST_TRACES and _can_trace(flat, point):
                 paths.append(TracedSizes(flat.signature, point))
-                if _refuses(flat, paths[-1]):
+                if refuses(flat, paths[-1]):
                     continue
             points.append(point)
     for guard in {guard.condition: guard for guard in traced.guards if not guard.is_branch}.values():
