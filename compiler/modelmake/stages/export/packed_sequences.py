@@ -44,11 +44,11 @@ class WithLastSteps(FlatModule):
 @contextmanager
 def exact_unpacking(opset: int) -> Iterator[None]:
     """A context in which `pad_packed_sequence` ends at the longest sequence, unless it is given a length."""
-    torch.onnx.register_custom_op_symbolic(_UNPACK, _unpack, opset)
+    torch.onnx.register_custom_op_symbolic(_UNPACK, _unpack, opset)  # type: ignore[attr-defined]
     try:
         yield
     finally:
-        torch.onnx.unregister_custom_op_symbolic(_UNPACK, opset)
+        torch.onnx.unregister_custom_op_symbolic(_UNPACK, opset)  # type: ignore[attr-defined]
 
 
 def _unpack(g: Any, data: Any, batch_sizes: Any, batch_first: Any, padding: Any, length: Any) -> Any:

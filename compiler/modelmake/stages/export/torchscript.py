@@ -132,7 +132,7 @@ def _refuse_fixed(
     fixed: Sequence[str], doubts: Sequence[Doubt], sizes: TracedSizes, refusal: StageError | None
 ) -> None:
     """Raise an error for a dynamic dimension that has no other size, or that the graph would hold on to."""
-    lines = {name: None for name in fixed} | {
+    lines = dict.fromkeys(fixed) | {
         min(doubt.dimensions): doubt.conversion.line
         for doubt in reversed(doubts)
         if doubt.kind == "number" and (doubt.conversion.is_loop or (refusal and doubt.is_own))

@@ -42,7 +42,7 @@ from modelmake.stages.torch_private import UnsupportedLibrary
 
 
 def run(job: Job, args: TraceArgs) -> Outputs:
-    """Gives `graph`, `slots`, `state`, `boundaries`, `exporter`, `notes` and, without `export_params`, `bare`."""
+    """Gives `graph`, `slots`, `state`, `boundaries`, `exporter` and `notes`; `bare` if it is asked for."""
     tracker = WeightTracker(job, args.model.checkpoint.tensors if args.model.checkpoint else Bundle())
     with _profile(job.log_folder / "profile.txt" if args.profile else None), tracker.installed():
         return _trace(job, args, tracker)
