@@ -71,7 +71,7 @@ def test_derived_dims_of_torch_are_formulas(exports):
 @pytest.mark.slow
 def test_a_model_that_needs_a_multiple_is_told_so(exports):
     exports.code(NET)
-    error = exports.failure(inputs=INPUTS | {"image": "float32[1,1,height=32,8]"})
+    error = exports.failure(inputs=INPUTS | {"image": "float32[1,1,height=32,8]"}, exporter="dynamo")
     assert "Declare that dimension as a multiple" in error
 
 
