@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 from modelmake.core.base.errors import DamageError
@@ -16,6 +17,7 @@ from modelmake.core.store.blobs import Store
 from modelmake.core.store.records import ReadSet
 
 _ABSENT = object()
+_LONGEST = 60
 
 
 def summarize(causes: Sequence[str], most: int = 3) -> str | None:
@@ -96,10 +98,39 @@ def _data(where: str, old: Any, new: Any) -> Iterator[str]:
         for key in new | old:
             below = f"{where}.{key}" if where else str(key)
             yield from _data(below, old.get(key, _ABSENT), new.get(key, _ABSENT))
+    elif isinstance(old, list | tuple) and type(old) is type(new) and not _are_short(old, new):
+        yield from _items(where, old, new)
     else:
-        yield f"{where} {_short(old)} → {_short(new)}"
+        yield f"{where} {' → '.join(_excerpts(_text(old), _text(new)))}"
 
 
-def _short(value: object) -> str:
-    text = "(not set)" if value is _ABSENT else repr(value)
-    return text if len(text) <= 60 else text[:59] + "…"
+def _items(where: str, old: Sequence[Any], new: Sequence[Any]) -> Iterator[str]:
+    """The items in which two long lists differ."""
+    from difflib import SequenceMatcher
+
+    before, after = list(map(repr, old)), list(map(repr, new))
+    if sorted(before) == sorted(after):
+        yield f"the order of {where or 'its items'} changed"
+        return
+    for change, start, end, new_start, new_end in SequenceMatcher(None, before, after).get_opcodes():
+        if change != "equal":
+            for was, now in zip_longest(range(start, end), range(new_start, new_end)):
+                pair = (_ABSENT if was is None else old[was], _ABSENT if now is None else new[now])
+                yield from _data(f"{where}[{was if now is None else now}]", *pair)
+
+
+def _text(value: object) -> str:
+    return "(not set)" if value is _ABSENT else repr(value)
+
+
+def _are_short(*values: object) -> bool:
+    return all(len(repr(value)) <= _LONGEST for value in values)
+
+
+def _excerpts(old: str, new: str) -> list[str]:
+    """Two texts, cut to the same part, which has their first difference."""
+    same = next((n for n, (one, other) in enumerate(zip_longest(old, new)) if one != other), 0)
+    is_late = same > _LONGEST // 2 and max(len(old), len(new)) > _LONGEST
+    start = same - _LONGEST // 3 if is_late else 0
+    texts = (f"…{text[start:]}" if start else text for text in (old, new))
+    return [text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…" for text in texts]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from modelmake.core.base.errors import ModelmakeError
+from modelmake.core.base.long_lists import with_short_lists
 from modelmake.core.base.paths import workspace_path
 from modelmake.core.inputs.module_paths import is_user_file
 
@@ -22,7 +23,7 @@ def describe(error: BaseException, root: Path) -> str:
     """An error's message, followed by the frames of the user's code that led to it."""
     chain = list(_chain(error))
     frames = next((frames for link in reversed(chain) if (frames := user_frames(link, root))), [])
-    return "\n".join([_headline(error, root), *frames])
+    return "\n".join([with_short_lists(_headline(error, root)), *frames])
 
 
 def user_frames(error: BaseException, root: Path) -> list[str]:
