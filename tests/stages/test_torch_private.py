@@ -236,7 +236,7 @@ def test_if_weights_cannot_be_followed_the_graph_depends_on_all_of_them(export, 
 @pytest.mark.parametrize("name", ["_load_from_state_dict", "_load_state_dict_pre_hooks"])
 def test_loading_code_that_cannot_be_inspected_counts_as_the_models_own(export, hide, name):
     hide(name)
-    assert "modules' versions" in export("Plain", weights=True).consulted[None]
+    assert "modules' versions" in export("Plain", weights=True).consulted["modules"]
 
 
 @pytest.mark.slow

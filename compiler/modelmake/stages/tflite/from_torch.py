@@ -22,7 +22,7 @@ from modelmake.stages.tflite.signature import edge_indices, fit_interface, named
 from modelmake.stages.tflite.slot_file import SlotFile
 from modelmake.stages.torch import failures
 from modelmake.stages.torch.flat_module import FlatModule
-from modelmake.stages.torch.messages import at, failing_line
+from modelmake.stages.torch.messages import at, between, failing_line
 from modelmake.stages.torch.prepare import example_sizes
 from modelmake.stages.torch.template import Converted, TemplateWeights, convert
 from modelmake.stages.torch.tensors import dtype_name, is_dense, registered_tensors, torch_dtype
@@ -207,7 +207,8 @@ def _explained(error: Exception) -> StageError:
     if isinstance(error, GuardOnDataDependentSymNode):
         return failures.explained(error, {})
     return StageError(
-        f"litert-torch cannot convert the model: {failures.summary(error)}{at(failing_line(error))}\n"
-        "Write that step with other operators, or go through ONNX: give an optimize() of the export as the "
-        "source. `compile log` has the whole trace."
+        f"litert-torch cannot convert the model: {failures.summary(error)}"
+        f"{between(failures.failing_lines(error))}\n"
+        f"{failures.remedy(error, 'Write that step with other operators.')} Or go through ONNX: "
+        "give an optimize() of the export as the source. `compile log` has the whole trace."
     )

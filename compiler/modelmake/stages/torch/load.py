@@ -4,7 +4,7 @@ import inspect
 import random
 from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, BinaryIO
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -16,6 +16,7 @@ from modelmake.stage_args.export import CodeSource, FileSource, ModelSource, Pre
 from modelmake.stages import torch_private, user_code
 from modelmake.stages.file_checks.placeholders import refuse_lfs_pointer
 from modelmake.stages.torch.arguments import parameters
+from modelmake.stages.torch.checkpoint import hyper_parameters
 from modelmake.stages.torch.messages import listed
 from modelmake.stages.torch.random_weights import RandomWeights
 from modelmake.stages.torch.state_dict import load_weights
@@ -61,7 +62,7 @@ def _load(
 
     if isinstance(source, CodeSource):
         with tracker.constructing() if tracker else nullcontext():
-            made = _from_code(source)
+            made = _from_code(job, source)
     else:
         made = _from_file(source)
     program = made if isinstance(made, torch.export.ExportedProgram) else None
@@ -108,7 +109,7 @@ def _as_module(made: Any) -> torch.nn.Module:
     return module
 
 
-def _from_code(source: CodeSource) -> Any:
+def _from_code(job: Job, source: CodeSource) -> Any:
     found = user_code.load(source.code)
     config = dict(sorted((source.config or {}).items()))
     if isinstance(found, _MODELS):
@@ -118,7 +119,10 @@ def _from_code(source: CodeSource) -> Any:
             )
         return found
     if callable(found):
-        _check_config(found, source.code, config)
+        known = _parameters(found)
+        if source.config is None and source.checkpoint:
+            config = hyper_parameters.arguments_for(job, source.checkpoint, found, known)
+        _check_config(known, source, config)
         _seed()
         found = found(**config)
     if not isinstance(found, _MODELS):
@@ -129,17 +133,26 @@ def _from_code(source: CodeSource) -> Any:
     return found
 
 
-def _check_config(factory: Callable[..., Any], reference: str, config: Mapping[str, Any]) -> None:
+def _parameters(factory: Callable[..., Any]) -> inspect.Signature:
     # nn.Module's own constructor has *args and **kwargs in its signature, and takes neither.
     is_bare = getattr(factory, "__init__", None) is torch.nn.Module.__init__
-    known = inspect.Signature() if is_bare else parameters(factory)
+    return inspect.Signature() if is_bare else parameters(factory)
+
+
+def _check_config(known: inspect.Signature, source: CodeSource, config: Mapping[str, Any]) -> None:
     try:
         known.bind_partial(**config)
         known.bind(**config)
     except TypeError as error:
+        call = f"{source.code}({', '.join(known.parameters)})"
+        if config and source.config is None:
+            raise StageError(
+                f"{call} does not fit the checkpoint's hyper_parameters: {error}.\n"
+                "Give all its keyword arguments as config=."
+            ) from error
         stray = [key for key in config if key not in known.parameters]
         raise StageError(
-            f"{reference}({', '.join(known.parameters)}) does not fit its config: {error}."
+            f"{call} does not fit its config: {error}."
             f"{suggest(stray[0], known.parameters) if stray else ''}\n"
             "The keys of config= are its keyword arguments."
         ) from error
@@ -161,11 +174,37 @@ def _from_file(source: FileSource) -> Any:
             return torch.jit.load(file, map_location="cpu")  # type: ignore[no-untyped-call]
         if members & {"archive_format", "serialized_exported_program.json"}:
             return torch.export.load(file)
-        found = torch.load(file, map_location="cpu", weights_only=False) if source.trust_pickle else None
-    if not isinstance(found, torch.nn.Module):
+        if not source.trust_pickle:
+            raise StageError(
+                f"{path.name} is not a .pt2 or TorchScript file.\n"
+                'If it is a state dict, pass it as weights=, with model="file.py:Name". '
+                "If it is a whole pickled model that you trust, set trust_pickle=True."
+            )
+        return _pickled_module(file, path.name)
+
+
+def _pickled_module(file: BinaryIO, name: str) -> torch.nn.Module:
+    """The module in a trusted file. A trainer may save it in a dict, beside its own state."""
+    try:
+        found = torch.load(file, map_location="cpu", weights_only=False)
+    except (ImportError, AttributeError) as error:
         raise StageError(
-            f"{path.name} is not a .pt2 or TorchScript file.\n"
-            'If it is a state dict, pass it as weights=, with model="file.py:Name". '
-            "If it is a whole pickled model that you trust, set trust_pickle=True."
+            f"{name} refers to code that cannot be found: {error}.\n"
+            "Install the package that saved it, or make that code importable from the project's folder."
+        ) from error
+    entries = found if isinstance(found, Mapping) else {"": found}
+    modules = {key: value for key, value in entries.items() if isinstance(value, torch.nn.Module)}
+    # A loss may be saved beside the model, and is a module too.
+    models = {key: module for key, module in modules.items() if list(module.parameters())} or modules
+    if not models:
+        raise StageError(
+            f"{name} holds no model, but a {type(found).__name__}.\n"
+            'If that has its state dict, pass the file as weights=, with model="file.py:Name".'
         )
-    return found
+    if len(set(models.values())) > 1:
+        raise StageError(
+            f"{name} holds {len(models)} models: {listed([repr(key) for key in models])}.\n"
+            f'Choose one in a function, with model="file.py:name": '
+            f'return torch.load("{name}", weights_only=False)[{next(iter(models))!r}]'
+        )
+    return next(iter(models.values()))

@@ -171,7 +171,12 @@ def _of_samples(method: Callable[..., Any], sampled: Mapping[str, Any], call: Ca
     if by_position and len(inputs) > 1 and not is_ordered:
         raise StageError(
             f"the samples' arrays ({', '.join(inputs)}) are not named as the arguments of {call.method}"
-            f"({', '.join(parameters(method).parameters)}).\nGive their order with input_names=."
+            f"({', '.join(parameters(method).parameters)}).\n"
+            + (
+                "Name each of them in input_names."
+                if call.input_names
+                else "Give their order with input_names=."
+            )
         )
     for name, size in sampled["examples"].items():
         signature.dimensions[name].example = size

@@ -11,6 +11,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import Checkpoint
 from modelmake.stages import torch_private
+from modelmake.stages.torch.checkpoint import VERSIONS, encoding
 from modelmake.stages.torch.checkpoint.contents import below
 from modelmake.stages.torch.held_model import HeldModel
 from modelmake.stages.torch.messages import listed
@@ -36,7 +37,7 @@ def read_state(
 
     def decode(encoded: Mapping[str, Any]) -> Any:
         if "tensor" not in encoded:
-            return _decode(encoded, decode)
+            return encoding.decode(encoded, decode)
         name = encoded["tensor"]
         stored = from_store(job.store, checkpoint.tensors.files[name], encoded["dtype"], encoded["shape"])
         tensor = widened(job.store, stored) if in_float32 else stored
@@ -88,8 +89,10 @@ def load_weights(
         state = _spelled_as(expected, read_state(job, checkpoint, prefix, tracker))
     _fill_tied(state, expected)
     if _may_read_versions(module):
-        job.consult(checkpoint.versions, why="the model's own loading code is given its modules' versions")
-        versions = below(_decode_plain(checkpoint.versions.data), prefix)
+        job.consult(
+            checkpoint.versions, VERSIONS, why="the model's own loading code is given its modules' versions"
+        )
+        versions = below(encoding.decode_plain(checkpoint.versions.data[VERSIONS]), prefix)
         by_module = {name.removesuffix("."): notes for name, notes in versions.items()}
         torch_private.set_module_versions(state, by_module)
     given = {name: _shape(value) for name, value in state.items()}
@@ -221,14 +224,3 @@ def _common_wrappers(names: Iterable[str]) -> str:
 def _shape(value: object) -> list[int] | None:
     has_shape = isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)
     return list(value.shape) if has_shape else None  # type: ignore[attr-defined]
-
-
-def _decode_plain(encoded: Mapping[str, Any]) -> Any:
-    return _decode(encoded, _decode_plain)
-
-
-def _decode(encoded: Mapping[str, Any], decode_item: Any) -> Any:
-    ((kind, content),) = encoded.items()
-    if kind in ("value", "bytes"):
-        return content if kind == "value" else bytes.fromhex(content)
-    return {"dict": dict, "list": list, "tuple": tuple}[kind](map(decode_item, content))

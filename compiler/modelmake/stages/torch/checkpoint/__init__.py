@@ -10,6 +10,9 @@ USUAL_NAMES = (
 )
 """The weights of a model's folder or repository, in the order in which transformers looks for them."""
 
+VERSIONS = "modules"
+"""The member of a checkpoint's `versions` that has those of its modules."""
+
 
 def twin_member(tensor: str) -> str:
     """The member of a checkpoint's `data` that names the first tensor equal to `tensor`, if that is another.

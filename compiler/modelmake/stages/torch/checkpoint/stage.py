@@ -1,7 +1,8 @@
 """The `checkpoint` stage.
 
 `tensors` has the format that `stages/onnx/slots.py` describes. `skeleton` has all else that loading needs:
-each entry of the state dict, encoded with its tensors' dtypes and shapes but not their values.
+each entry of the state dict, encoded with its tensors' dtypes and shapes but not their values. `versions` has
+what few models need: the versions of the modules, and the hyperparameters.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,8 +15,9 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.export import CheckpointArgs
-from modelmake.stages.torch.checkpoint import formats, twin_member
+from modelmake.stages.torch.checkpoint import VERSIONS, formats, hyper_parameters, twin_member
 from modelmake.stages.torch.checkpoint.contents import weights_in
+from modelmake.stages.torch.checkpoint.encoding import encode
 from modelmake.stages.torch.checkpoint.tensor import LazyTensor, Unreadable, truncated
 from modelmake.stages.torch.messages import listed
 from modelmake.stages.torch.pretrained.sentences.layout import MODULES, listed_modules
@@ -37,12 +39,16 @@ def read_checkpoint(
     tensors: dict[str, LazyTensor] = {}
     with_nan: dict[str, None] = {}
     try:
-        contents = weights_in(formats.read(job, path, label, trust_pickle), key, label)
+        checkpoint = formats.read(job, path, label, trust_pickle)
+        contents = weights_in(checkpoint, key, label)
         skeleton = {
-            prefix + name: _encode(contents.entries[name], prefix + name, tensors)
+            prefix + name: encode(contents.entries[name], prefix + name, tensors)
             for name in sorted(contents.entries)
         }
-        versions = _encode(contents.versions, "_metadata", {})
+        versions = {
+            VERSIONS: encode(contents.versions, "_metadata", {}),
+            **hyper_parameters.saved_in(checkpoint),
+        }
         files = {name: job.store.put_chunks(_checked(name, t, with_nan)) for name, t in tensors.items()}
     except Unreadable as error:
         raise StageError(f"{label} {error}") from error
@@ -51,8 +57,12 @@ def read_checkpoint(
     if with_nan:
         raise StageError(
             f"{label} has NaN in {len(with_nan)} of its {len(tensors)} tensors: {listed(with_nan)}.\n"
-            "Training probably diverged. Use an earlier checkpoint. "
-            "If the model does not load those tensors, choose its own part with weights_key=."
+            "Training probably diverged. Use an earlier checkpoint."
+            + (
+                ""
+                if key
+                else " If the model does not load those tensors, choose its own part with weights_key=."
+            )
         )
     types = {name: {"dtype": tensor.dtype, "shape": list(tensor.shape)} for name, tensor in tensors.items()}
     return {
@@ -66,26 +76,6 @@ def _twins(tensors: Mapping[str, LazyTensor], files: Mapping[str, StoredFile]) -
     first: dict[object, str] = {}
     twins = {name: first.setdefault((t.dtype, t.shape, files[name]), name) for name, t in tensors.items()}
     return {twin_member(name): twin for name, twin in twins.items() if twin != name}
-
-
-def _encode(value: Any, name: str, tensors: dict[str, LazyTensor]) -> dict[str, Any]:
-    """Encode a value as JSON that keeps its types, and add its tensors to `tensors`."""
-    if isinstance(value, LazyTensor):
-        tensors[name] = value
-        return {"tensor": name, "dtype": value.dtype, "shape": list(value.shape)}
-    if value is None or isinstance(value, bool | int | float | str):
-        return {"value": value}
-    if isinstance(value, bytes):
-        return {"bytes": value.hex()}
-    if isinstance(value, Mapping):
-        return {"dict": [_encode(pair, f"{name}[{pair[0]!r}]", tensors) for pair in value.items()]}
-    if isinstance(value, list | tuple):
-        items = [_encode(item, f"{name}[{index}]", tensors) for index, item in enumerate(value)]
-        return {"list" if isinstance(value, list) else "tuple": items}
-    raise Unreadable(
-        f'holds "{name}" as a {type(value).__name__}, which cannot be loaded.\n'
-        "A state dict may hold dense tensors, numbers and strings, also in lists and dicts."
-    )
 
 
 def _checked(name: str, tensor: LazyTensor, with_nan: dict[str, None]) -> Iterator[bytes]:

@@ -88,6 +88,8 @@ def read_with_torch(path: Path, trust_pickle: bool) -> Any:
     try:
         return lazily(torch.load(path, map_location="cpu", weights_only=not trust_pickle))
     except pickle.UnpicklingError as error:
+        if trust_pickle:
+            raise truncated(f"its pickle cannot be read ({error})") from error
         _, found, rest = str(error).partition("GLOBAL ")
         name, content = rest.partition(" ")[0], path.read_bytes()
         if not found and (protocol := _protocol(path)) > _TORCH_PROTOCOL:
