@@ -1,4 +1,7 @@
-"""A private name of torch that is missing, or has stopped working, stops only the feature that needs it."""
+"""A private name of torch that is missing, or has stopped working, stops only the feature that needs it.
+
+Where the trace itself needs it, the public exporter takes over.
+"""
 
 import ast
 import re
@@ -39,13 +42,9 @@ class OwnLoading(Plain):
     def _load_from_state_dict(self, *args):
         super()._load_from_state_dict(*args)
 
-class Recurrent(nn.Module):
-    def __init__(self, layer):
-        super().__init__()
-        self.layer = getattr(nn, layer)(4, 4)
-
+class Phase(Plain):
     def forward(self, x):
-        return self.layer(x)[0]
+        return torch.complex(self.fc(x), x).angle()
 
 class RunningProduct(nn.Module):
     def forward(self, x):
@@ -89,7 +88,8 @@ def export(job, tmp_path, monkeypatch):
             dump_exported_program=False,
             custom_translation_table=table,
         )
-        assert trace.run(recording, args)["graph"].files
+        recording.outputs = trace.run(recording, args)
+        assert recording.outputs["graph"].files
         return recording
 
     export.forget_registry = translations._standard_registry.cache_clear
@@ -120,32 +120,10 @@ def assert_stops(run, name, feature, library="torch"):
 
 
 FEATURES = {
-    "dynamic dimensions": (
-        {"name": "BranchOnSize", "rows": "n"},
-        [
-            "_log_guard",
-            "_expr",
-            "_check",
-            "shape_env",
-            "ConstantSource",
-            "create_symbol",
-            "backed_size_oblivious",
-        ],
-    ),
-    "reads a weight's value": (
-        {"name": "BranchOnWeight"},
-        ["_version", "_disable_current_modes", "unset_fake_temporarily", "tree_map_only"],
-    ),
-    "nn.LSTM": (
-        {"name": "Recurrent", "config": {"layer": "LSTM"}},
-        ["register_lstm_while_loop_decomposition"],
-    ),
-    "nn.GRU": ({"name": "Recurrent", "config": {"layer": "GRU"}}, ["register_gru_while_loop_decomposition"]),
     "Loop": ({"name": "RunningProduct", "rows": "n"}, ["SymbolicTensor", "OpRecorder", "current_tracer"]),
     "dtype=": ({"name": "Plain", "dtype": "float64"}, ["_apply"]),
     "modules' versions": ({"name": "OwnLoading", "weights": True}, ["_metadata"]),
     "custom_op": ({"name": "Custom", "table": "net.py:TABLE"}, ["_opoverload"]),
-    "custom_translation_table=": ({"name": "Custom", "table": "net.py:TABLE"}, ["register_op"]),
 }
 
 
@@ -160,23 +138,79 @@ def test_a_missing_name_stops_only_its_feature(export, hide, feature):
         assert export("Plain", weights=True).consulted == {}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["export", "_capture_strategy", "DisableTorchFunction", "tree_leaves"])
-def test_a_name_that_every_trace_needs_is_not_passed_over(export, hide, name):
-    hide(name)
-    assert_stops(
-        lambda: export("Plain"), name, "exporting to ONNX" if name == "export" else "tracing a model"
-    )
+def assert_falls_back(job, name, *, doubt=None):
+    """The trace says why it took the public exporter, and is keyed on every weight."""
+    (warning,) = (text for text in job.warnings if "public exporter" in text)
+    assert name in warning and sys.modules["torch"].__version__ in warning
+    assert job.consulted.keys() == {"fc.weight", "fc.bias"}
+    doubts = job.outputs["notes"].data.get("doubts", [])
+    assert [doubt in text for text in doubts] == ([True] if doubt else [])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["ONNXRegistry", "from_torchlib", "get_decomps", "OnnxDecompMeta", "_register"]
+    "name",
+    ["export", "_capture_strategy", "DisableTorchFunction", "tree_leaves", "ONNXRegistry", "OnnxDecompMeta"],
 )
-def test_no_model_is_exported_without_the_corrected_translations(export, hide, name):
-    export.forget_registry()
+def test_without_a_name_that_every_trace_needs_the_public_exporter_is_used(export, hide, name):
+    if name in ("ONNXRegistry", "OnnxDecompMeta"):
+        export.forget_registry()
     hide(name)
-    assert_stops(lambda: export("Plain"), name, "translating operators")
+    assert_falls_back(export("Plain", rows="n", weights=True), name)
+
+
+@pytest.mark.slow
+def test_so_it_is_if_a_private_function_takes_other_arguments(export, hide):
+    hide("export", replacement=lambda model, inputs, *, settings: None)
+    job = export("BranchOnSize", rows="n", weights=True)
+    assert_falls_back(job, "has changed")
+    assert job.outputs["graph"].data["dimensions"]["n"]["edges"] == (101,)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["_log_guard", "_expr", "create_symbol", "backed_size_oblivious"])
+def test_if_branches_on_sizes_cannot_be_seen_that_is_a_doubt(export, hide, name):
+    hide(name)
+    assert_falls_back(export("BranchOnSize", rows="n", weights=True), name, doubt="a branch on a size")
+
+
+@pytest.mark.slow
+def test_a_correction_that_the_public_exporter_cannot_take_is_a_doubt(export, hide):
+    hide("export")
+    assert_falls_back(export("Phase", weights=True), "export", doubt="aten.angle")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["_version", "_disable_current_modes"])
+def test_a_weights_value_that_cannot_be_given_to_a_branch_is_in_the_key(export, hide, name):
+    assert export("BranchOnWeight", weights=True).consulted.keys() == {"fc.bias"}
+    hide(name)
+    job = export("BranchOnWeight", weights=True)
+    assert job.consulted.keys() == {"fc.weight", "fc.bias"} and name in job.warnings[0]
+
+
+@pytest.mark.slow
+def test_a_build_on_a_release_that_has_moved_its_names_is_right_and_not_stale(project):
+    import numpy as np
+
+    exports = Exports(project)
+    moved = """
+        from torch.onnx._internal.exporter import _core
+
+        _core.export = lambda *args, plain=_core.export, **kwargs: plain(*args, **kwargs)
+        _core.export.__signature__ = __import__("inspect").signature(lambda settings: None)
+    """
+    exports.code(moved, LINEAR.replace("self.fc(x)", "nn.functional.logsigmoid(self.fc(x) - 200)"))
+    with pytest.MonkeyPatch.context() as patch:
+        # The test runs the model's file too, and gets its own exporter back afterwards.
+        patch.setattr("torch.onnx._internal.exporter._core.export", None)
+        for seed in (1, 2):
+            report = exports.build(weights=exports.save(state := exports.state(seed)))
+            assert report.ran("trace") == ["net"]
+            assert "torch's public exporter is used" in report.warnings["net"][0]
+            assert project.manifest("net")["verification"]["status"] == "passed"
+            exports.assert_matches(exports.eager(state))
+    assert np.isfinite(exports.run(x=np.zeros((1, 4), "float32"))[0]).all()
 
 
 @pytest.mark.slow
@@ -198,7 +232,7 @@ def test_a_registry_that_ignores_a_correction_is_noticed(export, monkeypatch):
         ONNXRegistry, "_register", lambda self, op, entry: entry.is_custom or register(self, op, entry)
     )
     export.forget_registry()
-    assert_stops(lambda: export("Plain"), "_register", "translating operators")
+    assert_falls_back(export("Plain", weights=True), "_register")
 
 
 @pytest.mark.slow
@@ -207,8 +241,8 @@ def test_a_guard_hook_that_torch_does_not_call_is_noticed(export, monkeypatch):
 
     unpatchable = property(ShapeEnv._log_guard.__get__, lambda *_: None)
     monkeypatch.setattr(ShapeEnv, "_log_guard", unpatchable)
-    assert_stops(lambda: export("BranchOnSize", rows="n"), "_log_guard", "dynamic dimensions")
-    export("BranchOnSize")
+    assert_falls_back(export("BranchOnSize", rows="n", weights=True), "_log_guard", doubt="a branch")
+    assert export("BranchOnSize", weights=True).warnings == []
 
 
 @pytest.mark.slow

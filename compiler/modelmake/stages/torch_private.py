@@ -2,7 +2,8 @@
 
 Each name is looked up when it is needed, so a missing one stops only its own feature. A function that
 correctness depends on then raises `UnsupportedLibrary`, and one that only improves a message does without.
-A hook that could stop working silently checks that it was called.
+A hook that could stop working silently checks that it was called. An export answers that error by going
+through `export/public_exporter.py`.
 
 Importing this module imports none of them.
 """
@@ -13,13 +14,15 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from copy import copy
-from functools import wraps
+from functools import partialmethod, wraps
+from inspect import signature
 from traceback import walk_stack, walk_tb
 from typing import Any
 
 from modelmake.core.base.errors import StageError
 
 _TRACING = "tracing a model"
+_EXPORTING = "exporting to ONNX"
 _TRANSLATING = "translating operators to ONNX"
 _GUARDS = "finding what a model assumes about its dynamic dimensions"
 _RELINKING = "linking new weights without a new trace"
@@ -58,8 +61,21 @@ def _attribute(owner: object, name: str, feature: str, library: str = "torch") -
         raise _unsupported(library, f"{kind.__name__}.{name}", feature) from error
 
 
+@contextmanager
+def _calling(name: str, feature: str) -> Iterator[None]:
+    """A context for calls of `name` whose arguments are all ours, so that a refusal means it has changed."""
+    try:
+        yield
+    except (TypeError, AttributeError) as error:
+        raise _unsupported("torch", name, feature, "has changed") from error
+
+
 def _torch() -> Any:
     return importlib.import_module("torch")
+
+
+def _is_early_torch() -> bool:
+    return bool(_torch().__version__ < (2, 13))
 
 
 # Nested containers
@@ -149,7 +165,8 @@ def operator_hook(run: Callable[[Any, tuple[Any, ...], Mapping[str, Any]], Any])
                 return run(func, args, kwargs or {})
 
     # `with Mode()` also saves and restores global flags, which threads that overlap would leave wrong.
-    push(Mode())
+    # The mode is held, since torch 2.9 frees it as it pops it, and then returns it.
+    push(_held := Mode())
     try:
         yield
     finally:
@@ -165,7 +182,7 @@ def check_operator_hook() -> None:
         return operator(*args, **kwargs)
 
     probe = _torch().zeros(1)
-    with operator_hook(run):
+    with _calling("TorchDispatchMode", _RELINKING), operator_hook(run):
         probe.neg()
     if not seen:
         raise _unsupported("torch", "TorchDispatchMode.__torch_dispatch__", _RELINKING, "does not call")
@@ -313,7 +330,11 @@ def decide_conditions(size: Any, decide: Callable[[Any], Any]) -> None:
 def watch_guards(size: Any, on_guard: Callable[[Any], None]) -> None:
     """Call `on_guard(condition)` for each guard that torch adds to the trace that `size` belongs to."""
     environment = _attribute(size.node, "shape_env", _GUARDS)
-    _check_guard_hook(type(environment)())
+    with _calling("ShapeEnv", _GUARDS):
+        _check_guard_hook(type(environment)())
+    # A guard is of no use unless the path beyond it can be traced.
+    with small_sizes_kept_dynamic():
+        pass
     _hook_guards(environment, on_guard)
 
 
@@ -359,17 +380,39 @@ def preload_exporter() -> None:
 
 def export_to_onnx(module: Any, examples: tuple[Any, ...], **options: Any) -> Any:
     """Run the exporter behind `torch.onnx.export`, which itself would build a registry anew on each call."""
-    export = _find(f"{_EXPORTER}._core", "export", "exporting to ONNX")
+    export = _find(f"{_EXPORTER}._core", "export", _EXPORTING)
+    opset = None
+    if _is_early_torch() and "optimize" not in signature(export).parameters:
+        # These releases leave both steps to the public function.
+        opset, _ = options.pop("opset_version"), options.pop("optimize")
+    with _calling(f"{_EXPORTER}._core.export", _EXPORTING):
+        signature(export).bind(module, examples, **options)
+    with for_exporting():
+        program = export(module, examples, **options)
+    if opset:
+        importlib.import_module("onnxscript.version_converter").convert_version(
+            program.model, opset, fallback=True
+        )
+    return program
+
+
+@contextmanager
+def for_exporting() -> Iterator[None]:
+    """A context that works around the exporter's faults, where the installed release has the means."""
+    from unittest.mock import patch
+
     with ExitStack() as stack:
         # Torch applies these only to its first pass, so its second unrolls the steps and fixes their number.
-        for layer in ("LSTM", "GRU"):
-            name = f"register_{layer.lower()}_while_loop_decomposition"
-            try:
-                stack.enter_context(_find("torch.export._patches", name, f"exporting nn.{layer}")())
-            except UnsupportedLibrary:
-                if any(isinstance(part, getattr(_torch().nn, layer)) for part in module.modules()):
-                    raise
-        return export(module, examples, **options)
+        for layer in ("lstm", "gru"):
+            with suppress(UnsupportedLibrary):
+                name = f"register_{layer}_while_loop_decomposition"
+                stack.enter_context(_find("torch.export._patches", name, _EXPORTING)())
+        if _is_early_torch():
+            # It checks a program's inputs as it decomposes it, with code that fails on `*args`.
+            program = _torch().export.ExportedProgram
+            unguarded = partialmethod(program.module, check_guards=False)
+            stack.enter_context(patch.object(program, "module", unguarded))
+        yield
 
 
 def was_traced_by_dynamo(program: object) -> bool:
@@ -403,7 +446,8 @@ class Registry:
         kind = _find(f"{_EXPORTER}._registration", "ONNXRegistry", _TRANSLATING)
         # The registry warns of each optional library that is not installed.
         logging.getLogger(kind.__module__).setLevel(logging.ERROR)
-        return cls(_attribute(kind, "from_torchlib", _TRANSLATING)(opset))
+        with _calling("ONNXRegistry.from_torchlib", _TRANSLATING):
+            return cls(_attribute(kind, "from_torchlib", _TRANSLATING)(opset))
 
     def copy(self) -> "Registry":
         native = copy(self.native)
@@ -413,33 +457,42 @@ class Registry:
 
     def translation(self, operator: object) -> Any:
         """The function that translates an operator on real numbers, or None."""
-        return next((e.onnx_function for e in self._entries(operator) if not e.is_complex), None)
+        with _calling("OnnxDecompMeta", _TRANSLATING):
+            return next((e.onnx_function for e in self._entries(operator) if not e.is_complex), None)
 
     def wrap(self, operator: object, wrap: Callable[[Any], Any]) -> None:
         """Replace each translation of an operator with `wrap(translation)`."""
         for entry in self._entries(operator):
-            entry.onnx_function = wrap(entry.onnx_function)
+            with _calling("OnnxDecompMeta", _TRANSLATING):
+                entry.onnx_function = wrap(entry.onnx_function)
             self._check_registered(operator, entry.onnx_function, "OnnxDecompMeta.onnx_function")
 
     def override(self, operator: object, function: Callable[..., Any], *, is_complex: bool = False) -> None:
         """Put a translation before torch's own. Unlike `add`, this takes no time to read annotations."""
-        entry = _find(f"{_EXPORTER}._registration", "OnnxDecompMeta", _TRANSLATING)(
-            function,
-            operator,
-            signature=None,
-            is_custom=True,
-            is_complex=is_complex,
-            skip_signature_inference=True,
-        )
-        _attribute(self.native, "_register", _TRANSLATING)(operator, entry)
+        with _calling("OnnxDecompMeta", _TRANSLATING):
+            entry = _find(f"{_EXPORTER}._registration", "OnnxDecompMeta", _TRANSLATING)(
+                function,
+                operator,
+                signature=None,
+                is_custom=True,
+                is_complex=is_complex,
+                skip_signature_inference=True,
+            )
+            _attribute(self.native, "_register", _TRANSLATING)(operator, entry)
         self._check_registered(operator, function, "ONNXRegistry._register")
 
     def add(self, operator: object, function: Callable[..., Any]) -> None:
         """Put a user's translation before all others."""
         _attribute(self.native, "register_op", "custom_translation_table=")(operator, function)
+        if _is_early_torch():
+            # With a signature, it would be passed over unless its parameters had the operator's own names.
+            for entry in self._entries(operator):
+                if entry.onnx_function is function:
+                    entry.signature = None
 
     def _entries(self, operator: object) -> Any:
-        return _attribute(self.native, "get_decomps", _TRANSLATING)(operator)
+        with _calling("ONNXRegistry.get_decomps", _TRANSLATING):
+            return _attribute(self.native, "get_decomps", _TRANSLATING)(operator)
 
     def _check_registered(self, operator: object, function: object, name: str) -> None:
         if not any(entry.onnx_function is function for entry in self._entries(operator)):

@@ -42,7 +42,8 @@ REMEDIES = {
 
 
 def declared(name, model, config=None):
-    return f"export({name!r}, model='models/net.py:{model}', inputs={{'x': 'float32[3,4]'}}, config={config})"
+    keywords = {"model": f"models/net.py:{model}", "inputs": {"x": "float32[3,4]"}, "config": config}
+    return f"export({name!r}, exporter='dynamo', **{keywords})"
 
 
 def test_a_branch_inside_torch_has_a_remedy_that_works(exports, project):
@@ -65,7 +66,7 @@ def test_a_view_of_attention_inside_transformers_needs_eager_attention(project):
     config = transformers.T5Config(vocab_size=9, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
     transformers.T5EncoderModel(config).save_pretrained(project / "t5")
     project.rules("""
-        t5 = dict(model="t5", inputs={"input_ids": "int64[2,3]"})
+        t5 = dict(model="t5", exporter="dynamo", inputs={"input_ids": "int64[2,3]"})
         export("plain", **t5)
         export("eager", **t5, config={"attn_implementation": "eager"})
     """)

@@ -115,6 +115,10 @@ def test_a_torchscript_file_and_a_function(exports, project):
 
 
 def test_an_exportable_module_with_nested_arguments(exports):
+    import torch
+
+    if torch.__version__ < (2, 13) and not hasattr(torch.onnx, "ExportableModule"):
+        pytest.skip("this release of torch has no ExportableModule")
     exports.code("""
         from dataclasses import dataclass
 

@@ -12,12 +12,12 @@ import onnxruntime
 import pytest
 import torch
 from onnx_ir.passes.common import InlinePass
-from torch.onnx._internal.exporter import _core
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from modelmake.stages.export.translations import registry_for
 from modelmake.stages.onnx.opset import convert_opset, set_ir_version
 from modelmake.stages.onnx.simplify import simplify
+from modelmake.stages.torch_private import export_to_onnx
 
 pytestmark = pytest.mark.slow
 
@@ -163,7 +163,7 @@ def inputs(dtype, length):
 # Under pytest's log handlers, torch records a stack for each step, which doubles the time.
 @mock.patch.object(logging.getLogger("torch.__trace"), "handlers", [])
 def export(texts, dtype, registry):
-    model = _core.export(
+    model = export_to_onnx(
         Expressions(texts).eval(),
         inputs(dtype, 9),
         registry=registry,

@@ -1,6 +1,6 @@
 """Runs torch's exporter, and watches what the model does with sizes and weights meanwhile."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ class Capture:
         examples = self._flat.signature.examples(self._sizes.examples)
         try:
             program = torch_private.export_to_onnx(
-                _Watched(self._flat, self._forward),
+                Watched(self._flat, self._forward),
                 examples,
                 registry=registry,
                 dynamic_shapes=self._sizes.dynamic_shapes(),
@@ -66,11 +66,17 @@ class Capture:
             self._unsupported = error
             raise
         self.output_names = list(outputs)
-        # Torch's type promotion leaves a 16-bit reduction in float32 if it is itself an output.
-        return tuple(x.clone() if x.dtype in (torch.float16, torch.bfloat16) else x for x in outputs.values())
+        return as_results(outputs.values())
 
 
-class _Watched(FlatModule):
+def as_results(outputs: Iterable[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    # Torch's type promotion leaves a 16-bit reduction in float32 if it is itself an output.
+    return tuple(x.clone() if x.dtype in (torch.float16, torch.bfloat16) else x for x in outputs)
+
+
+class Watched(FlatModule):
+    """A model that calls `watched` in place of its own `forward`, unless TorchDynamo traces it."""
+
     def __init__(self, flat: FlatModule, watched: Callable[..., tuple[torch.Tensor, ...]]) -> None:
         super().__init__(flat.model, flat.method, flat.signature, flat.dtype)
         self._watched = watched

@@ -18,7 +18,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.export import TraceArgs
-from modelmake.stages.export import decoder_operators, slot_graph, torchscript
+from modelmake.stages.export import decoder_operators, public_exporter, slot_graph, torchscript
 from modelmake.stages.export.capture import Capture
 from modelmake.stages.export.indices import widen_indices
 from modelmake.stages.export.repeats.copies import NotRepeatable, fill_in
@@ -38,7 +38,7 @@ from modelmake.stages.torch.slot_table import slot_table, state_of
 from modelmake.stages.torch.tracing.dimensions import TracedSizes
 from modelmake.stages.torch.tracing.other_paths import with_edges, with_points
 from modelmake.stages.torch.weight_tracker import WeightTracker
-from modelmake.stages.torch_private import UnsupportedLibrary
+from modelmake.stages.torch_private import Registry, UnsupportedLibrary
 
 
 def run(job: Job, args: TraceArgs) -> Outputs:
@@ -61,8 +61,9 @@ def _trace(job: Job, args: TraceArgs, tracker: WeightTracker) -> Outputs:
         )
     if torchscript.is_scripted(flat) or args.exporter == "torchscript":
         return _by_torchscript(job, args, flat, tracker, None)
+    doubts: list[str] = []
     try:
-        model, output_names, sizes, repeats = _by_dynamo(job, args, flat, tracker)
+        model, output_names, sizes, repeats = _by_dynamo(job, args, flat, tracker, doubts)
     except StageError as refusal:
         # The other exporter would pass over the user's translations.
         if (
@@ -83,7 +84,8 @@ def _trace(job: Job, args: TraceArgs, tracker: WeightTracker) -> Outputs:
     outputs = _weights_of(job, flat, tracker, weights)
     with marking(flat, repeats):
         dimensions = with_edges(_dimensions(sizes), flat, sizes)
-    return outputs | _graphs(job, args, model, weights, dimensions) | _made_by("dynamo", {})
+    notes = {"doubts": doubts, "refusal": None} if doubts else {}
+    return outputs | _graphs(job, args, model, weights, dimensions) | _made_by("dynamo", notes)
 
 
 def _by_torchscript(
@@ -102,7 +104,7 @@ def _by_torchscript(
 
 
 def _by_dynamo(
-    job: Job, args: TraceArgs, flat: FlatModule, tracker: WeightTracker
+    job: Job, args: TraceArgs, flat: FlatModule, tracker: WeightTracker, doubts: list[str]
 ) -> tuple[ir.Model, list[str], TracedSizes, Mapping[str, Repeat]]:
     repeats = {}
     # A whole trace is what a report or a dumped program is asked for.
@@ -113,6 +115,9 @@ def _by_dynamo(
     except NotRepeatable as error:
         print(f"Every layer is traced, since the graph of the distinct ones is of no use: {error}")
         model, output_names, sizes = _export(job, flat, tracker, args, repeats := {})
+    except UnsupportedLibrary as error:
+        public_exporter.announce(job, tracker, error)
+        model, output_names, sizes = _export(job, flat, tracker, args, repeats := {}, public_doubts=doubts)
     if repeats:
         print(f"{len(repeats)} layers repeat another, and were not traced.")
     return model, output_names, sizes, repeats
@@ -180,14 +185,25 @@ def _made_by(exporter: str, notes: Mapping[str, Any]) -> dict[str, Bundle]:
 
 
 def _export(
-    job: Job, flat: FlatModule, tracker: WeightTracker, args: TraceArgs, repeats: Mapping[str, Repeat]
+    job: Job,
+    flat: FlatModule,
+    tracker: WeightTracker,
+    args: TraceArgs,
+    repeats: Mapping[str, Repeat],
+    public_doubts: list[str] | None = None,
 ) -> tuple[ir.Model, list[str], TracedSizes]:
+    """Given a list for its doubts, this uses the public exporter."""
     signature = flat.signature
-    registry = registry_for(args.opset, args.custom_translation_table)
+    stock = Registry.standard if public_doubts is None else public_exporter.Table
+    registry = registry_for(args.opset, args.custom_translation_table, stock)
     examples = next(example_sizes(signature))
     while True:
         sizes = TracedSizes(signature, examples)
-        capture = Capture(flat, tracker, sizes)
+        capture = (
+            Capture(flat, tracker, sizes)
+            if public_doubts is None
+            else public_exporter.PublicCapture(flat, sizes, public_doubts)
+        )
         try:
             # The exporter traces twice, and with a cache may choose kernels whose results lie differently.
             kernel = sdpa_kernel(SDPBackend.MATH) if TASK in signature.metadata else nullcontext()

@@ -74,6 +74,8 @@ class WeightTracker:
             torch_private.check_operator_hook()
         except torch_private.UnsupportedLibrary as error:
             self._unsupported = " ".join(str(error).splitlines())
+            if tensors.files:
+                job.warn(f"{str(error).splitlines()[0]} So new weights need a full trace.")
         self._is_active = bool(tensors.files) and not self._unsupported
 
     def track(self, name: str, tensor: torch.Tensor, casts: tuple[str, ...] = ()) -> None:

@@ -3,7 +3,7 @@
 Building it takes longer than a small export, so importing this module does that once for all workers.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -35,10 +35,12 @@ from modelmake.stages.export.translations.sigmoid_tail import MAGNIFYING, with_e
 from modelmake.stages.export.translations.table import Translation
 from modelmake.stages.torch_private import Registry
 
+_Stock = Callable[[int], Registry]
 
-def registry_for(opset: int, table_reference: str | None) -> Any:
+
+def registry_for(opset: int, table_reference: str | None, stock: _Stock = Registry.standard) -> Any:
     """The registry to give to torch's exporter: the corrected translations, and the user's before them."""
-    registry = _standard_registry(opset).copy()
+    registry = _standard_registry(opset, stock).copy()
     table = user_code.load(table_reference) if table_reference else {}
     if not isinstance(table, Mapping) or not all(map(callable, [*table, *table.values()])):
         raise StageError(
@@ -52,8 +54,8 @@ def registry_for(opset: int, table_reference: str | None) -> Any:
 
 
 @cache
-def _standard_registry(opset: int) -> Registry:
-    registry = Registry.standard(opset)
+def _standard_registry(opset: int, stock: _Stock) -> Registry:
+    registry = stock(opset)
     registry.wrap(torch.ops.aten.scaled_dot_product_attention.default, with_masked_rows_zeroed)
     registry.wrap("aten::_fft_c2r", with_whole_spectrum)
     for name, function in library_translations():
@@ -95,4 +97,4 @@ def _correct(registry: Registry, operator: Any, correction: Translation) -> None
 
 # A trace that needs the registry raises the error again.
 with suppress(torch_private.UnsupportedLibrary):
-    _standard_registry(20)
+    _standard_registry(20, Registry.standard)
