@@ -108,7 +108,14 @@ def test_it_keeps_what_its_source_hands_on_and_is_a_source_itself(project):
 
 
 def test_a_change_of_the_results_needs_a_reference_that_expects_it(project):
-    project.write("bad.py", "def many(run, input): return [input, input]\ndef typo(run, x): pass")
+    project.write(
+        "bad.py",
+        """
+        def many(run, input): return [input, input]
+        def typo(run, x): pass
+        def raises(run, input): return run(x=input)
+        """,
+    )
     project.rules("""
         def shift(name, by, **options):
             transform(name, "net.onnx", "passes.py:shift", params={"by": by}, **options)
@@ -118,6 +125,7 @@ def test_a_change_of_the_results_needs_a_reference_that_expects_it(project):
         shift("missed", 3, reference="passes.py:shifted")
         shift("many", 2, reference="bad.py:many")
         shift("typo", 2, reference="bad.py:typo")
+        shift("raises", 2, reference="bad.py:raises")
         transform("extra", "net.onnx", "passes.py:extra", params={"op": "Abs"})
     """)
     said = errors(project)
@@ -126,6 +134,7 @@ def test_a_change_of_the_results_needs_a_reference_that_expects_it(project):
     assert 'output "output" differs from the source' in said["plain"] and "reference=" in said["plain"]
     assert 'output "output" differs' in said["missed"]
     assert "bad.py:many returned 2 arrays" in said["many"]
+    assert 'the reference bad.py:raises raised InputError: there is no input "x"' in said["raises"]
     assert "It is called as typo(run_source, input=...)" in said["typo"]
     assert 'outputs differ from those of its source: it has "extra"' in said["extra"]
 
@@ -173,6 +182,7 @@ FAULTS = {
     "saves": ("onnx.save(model, 'saved.onnx', save_as_external_data=True); return model", "external file"),
     "blind_reads": ("return gemm(model)", "tried to use the values of a weight"),
     "blind_peeks": ("np.frombuffer(weight(model, 'b').raw_data).any(); return model", "tried to use"),
+    "blind_compares": ("weight(model, 'b').raw_data == weight(model, 'w').raw_data", "tried to use"),
     "blind_lists": ("any(weight(model, 'b').float_data); return model", "tried to use"),
     "blind_writes": ("weight(model, 'b').raw_data = bytes(128); return model", 'changed the weight "b"'),
     "blind_casts": ("weight(model, 'b').data_type = 6; return model", 'changed the weight "b"'),

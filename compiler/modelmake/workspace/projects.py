@@ -90,7 +90,7 @@ class Projects:
         project, members = project_of(target), [p for p in self.all if p != "."]
         if (folder := os.path.normpath(target)) in members:
             return f" It is a project, whose targets are '{folder}/*'."
-        if _is_file(self.root / target):
+        if project in self.all and _is_file(self.root / target):
             path = os.path.basename(target)
             return f' To mean a file or folder, write "./{path}": a string without a "/" is a target\'s name.'
         if project in self.all or WILDCARD.search(project):

@@ -22,10 +22,13 @@ class HiddenValues:
     def __len__(self) -> int:
         return 0
 
+    def __eq__(self, other: object) -> bool:
+        return (isinstance(other, bytes | list) and not other) or self._refuse()
+
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(f"{type(self).__name__} cannot be read or written")
 
-    __array__ = __bytes__ = __getattr__ = __getitem__ = __setitem__ = __iter__ = _refuse
+    __array__ = __bytes__ = __getattr__ = __getitem__ = __setitem__ = __iter__ = __hash__ = _refuse
 
 
 @contextmanager

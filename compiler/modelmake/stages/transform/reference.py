@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from modelmake.core.base.errors import StageError
+from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
-from modelmake.runtime import InputError, Model, TensorSpec
+from modelmake.runtime import InputError, Model, ModelError, TensorSpec
 from modelmake.runtime.tensors import Values, is_float
 from modelmake.stage_args.transform import FunctionReference, PairedReference
 from modelmake.stages.onnx.parts import split
@@ -78,10 +78,20 @@ class Function(ModelReference):
     def run_jittered(self, feeds: Values, jitter: Jitter) -> Values:
         return self._expected(partial(super().run_jittered, jitter=jitter), feeds)
 
+    def locate(self, feeds: Values, artifact: Path) -> str:
+        """The line that a mismatch adds."""
+        return f"The source's values here are those that {self._label} returns."
+
     def _expected(self, run: Runner, feeds: Values) -> Values:
         # The function may write to its inputs, which a decoder's next step needs.
         inputs = {name: np.array(array) for name, array in feeds.items()}
-        results, outputs = self._function(_Source(self._source, run), **inputs), self._artifact.outputs
+        try:
+            results = self._function(_Source(self._source, run), **inputs)
+        except (DamageError, StageError, ModelError):
+            raise
+        except Exception as error:  # The check takes this for a refusal of these inputs.
+            raise ModelError(f"the reference {self._label} raised {type(error).__name__}: {error}") from error
+        outputs = self._artifact.outputs
         if isinstance(results, np.ndarray | np.generic):
             results = [results]
         if not isinstance(results, list | tuple) or len(results) != len(outputs):
