@@ -99,6 +99,11 @@ MODELS = """
         y = y[:, : x.shape[1] // 2 + 1].reshape(x.shape[0], -1) * int(y.shape[2]) ** 0.5
         return y.t().contiguous().t() if x.shape[0] > 50 else y
 
+    def rescaled(x):
+        return nn.functional.interpolate(
+            x[None], scale_factor=64 / x.shape[1], mode="linear", recompute_scale_factor=True
+        ), x[:, : (x.shape[1] * 0.7).long() if torch.jit.is_tracing() else int(x.shape[1] * 0.7)]
+
     def length(x):
         return x * 2 if len(x) > 5000 else x + 1
 
@@ -139,7 +144,7 @@ RULES = """
         lines(name)
     for name in ("own_branch", "library_assertion"):
         lines(name, "-dynamo", exporter="dynamo")
-    for name in "own_branch nested remainder inner harmless length selected after_script".split():
+    for name in "own_branch nested remainder inner harmless rescaled length selected after_script".split():
         lines(name, "-traced", exporter="torchscript")
 """
 
@@ -240,6 +245,15 @@ def test_a_frozen_branch_on_sizes_is_solved_and_run(built, name, size):
 
 def test_sizes_that_are_constant_or_change_no_result_raise_no_doubt(built):
     assert built[1]["harmless-traced"]["verification"]["status"] == "passed"
+
+
+def test_sizes_are_rounded_as_python_rounds_them(built):
+    import onnxruntime
+
+    run = onnxruntime.InferenceSession(built[0].path("rescaled-traced")).run
+    for n in range(2, 200):
+        resized, cut = run(None, {"x": np.ones((1, n), np.float32)})
+        assert (resized.shape[2], cut.shape[1]) == (int(n * (64 / n)), int(n * 0.7))
 
 
 def test_new_weights_are_traced_again_and_a_comment_is_not(exports, project):

@@ -18,6 +18,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from modelmake.core.base.errors import ModelmakeError, StageError
 from modelmake.stage_args.dimensions import size_of
 from modelmake.stages.export.packed_sequences import WithLastSteps, exact_unpacking
+from modelmake.stages.export.size_arithmetic import round_sizes_exactly
 from modelmake.stages.torch import failures
 from modelmake.stages.torch.flat_module import WRAPPER, FlatModule
 from modelmake.stages.torch.load import ScriptedFunction
@@ -103,6 +104,7 @@ def _export(flat: FlatModule, opset: int, path: Path, refusal: StageError | None
     shapes = frozen.output_shapes(sizes.examples)
     model = _converted(WithLastSteps(_copy(flat)), sizes, opset, path)
     del model.graph.outputs[len(shapes) :]
+    round_sizes_exactly(model)
     edges = other_paths(flat, sizes, frozen.refuses)
     doubts = [str(doubt) for doubt in frozen.doubts if not doubt.conversion.only_validates]
     doubts += [

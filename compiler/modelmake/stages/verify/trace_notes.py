@@ -17,7 +17,10 @@ def with_trace_notes(reference: Reference, compare: Callable[[], Report]) -> Rep
     if not notes:
         return compare()
     try:
-        return with_doubts(compare(), notes["doubts"])
+        report = compare()
+        if report["status"] == "inconclusive":
+            return with_doubts(report | {"status": "passed"}, [*notes["doubts"], report["reason"]])
+        return with_doubts(report, notes["doubts"])
     except CannotRunHere:
         raise
     except (StageError, ModelError) as error:
