@@ -196,6 +196,11 @@ def is_cast(operator: Any) -> bool:
     return str(operator.overloadpacket) == "aten._to_copy"
 
 
+def is_shape_as_tensor(function: object) -> bool:
+    """Whether a function is the one that gives a tensor's shape as a tensor, for code that is traced."""
+    return getattr(function, "__name__", "") == "_shape_as_tensor"
+
+
 def is_inference_batch_norm(operator: object) -> bool:
     return str(operator) == "aten._native_batch_norm_legit_no_training.default"
 

@@ -33,11 +33,11 @@ MODELS = """
             steps = self.stack[1](self.stack[0](again)[0])[0]
             return self.gru(packed)[1][0], *rnn.pad_packed_sequence(steps, batch_first=True)
 
-    def fake_quantized():
+    def fake_quantized(version):
         from torch.ao import quantization
 
         model = nn.Sequential(quantization.QuantStub(), nn.Linear(4, 3))
-        model.qconfig = quantization.get_default_qat_qconfig("x86", 0)
+        model.qconfig = quantization.get_default_qat_qconfig("x86", version)
         model = quantization.prepare_qat(model)
         model(torch.randn(16, 4))
         return model.apply(quantization.disable_observer)
@@ -95,7 +95,8 @@ MODELS = """
 
     def harmless(x):
         y = x.unsqueeze(2).expand(-1, -1, 3)
-        assert y.shape[0] == len(x)
+        assert y.shape[0] == len(x), f"{y.shape} has another batch"
+        torch._assert(y.shape[1] > 0, f"{y.shape} is empty")
         y = y[:, : x.shape[1] // 2 + 1].reshape(x.shape[0], -1) * int(y.shape[2]) ** 0.5
         return y.t().contiguous().t() if x.shape[0] > 50 else y
 
@@ -138,7 +139,9 @@ RULES = """
     steps = {"x": "float32[b,t,4]"}
     export("recurrent", model="models.py:Recurrent", inputs=steps)
     export("packed", model="models.py:Packed", inputs=steps | {"lengths": "int64[b]"}, opset=17)
-    export("fake-quantized", model="models.py:fake_quantized", inputs={"x": "float32[b,4]"})
+    for name, version in (("fake-quantized", 0), ("fused", 1)):
+        rows = {"x": "float32[b,4]"}
+        export(name, model="models.py:fake_quantized", config={"version": version}, inputs=rows)
     export("spectra", model="models.py:Spectra", inputs={"x": "float32[1,h,w]", "sound": "float32[1,64]"})
     for name in ("own_branch", "own_number", "library_branch", "library_assertion", "library_mistake"):
         lines(name)
@@ -161,7 +164,7 @@ def built(tmp_path_factory):
     return project, report.targets
 
 
-@pytest.mark.parametrize("name", ["recurrent", "packed", "fake-quantized", "library_assertion"])
+@pytest.mark.parametrize("name", ["recurrent", "packed", "fake-quantized", "fused", "library_assertion"])
 def test_what_the_first_exporter_refuses_is_exported_by_the_second(built, name):
     project, targets = built
     assert targets[name]["verification"]["status"] == "passed"

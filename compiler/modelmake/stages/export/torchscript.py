@@ -13,6 +13,7 @@ import onnx_ir as ir
 import sympy
 import torch
 from onnx_ir.passes.common import InlinePass, LiftConstantsToInitializersPass
+from torch.ao.quantization import FakeQuantize, FusedMovingAvgObsFakeQuantize
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from modelmake.core.base.errors import ModelmakeError, StageError
@@ -168,11 +169,14 @@ def _watch(flat: FlatModule, opset: int, path: Path, sizes: TracedSizes) -> Run:
 
 
 def _copy(flat: FlatModule) -> FlatModule:
-    """A model may keep what it computes, and the next trace would freeze that. Not all can be copied."""
-    try:
-        return copy.deepcopy(flat)
-    except Exception:
-        return flat
+    """The model to trace: a copy where one can be made, since the next trace would freeze what it keeps."""
+    with suppress(Exception):
+        flat = copy.deepcopy(flat)
+    for layer in flat.modules():
+        # The fused operator has no translation. With its observer off, it does what its base class does.
+        if type(layer) is FusedMovingAvgObsFakeQuantize and not layer.observer_enabled.any():
+            layer.forward = partial(FakeQuantize.forward, layer)  # type: ignore[method-assign]
+    return flat
 
 
 def _run_exporter(flat: FlatModule, sizes: TracedSizes, opset: int, path: Path) -> None:

@@ -1,53 +1,57 @@
-"""Tells from its source whether a condition only validates, so that freezing it changes no result."""
+"""Tells from its source whether code only validates, so that freezing its values changes no result."""
 
 import ast
 import linecache
+import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 from types import CodeType
 
-_REPORTING = {"print", "warn", "warning", "warning_once", "info", "debug"}
+_REPORTING = re.compile(r"print|warn(ing(_once)?)?|info|debug")
+_ASSERTING = re.compile(r"_*(assert|check)")
 
 
 @cache
 def only_validates(code: CodeType, offset: int) -> bool:
-    """Whether the instruction at `offset` is in an `assert`, or in an `if` that raises or only warns."""
-    line, end_line, column, _ = next(islice(code.co_positions(), offset // 2, None))
+    """Whether the instruction at `offset` is in an assertion, or tests whether to raise or warn."""
+    line, end_line, column, end_column = next(islice(code.co_positions(), offset // 2, None))
     if line is None or column is None:
         return False
-    for statement in _validations(code.co_filename):
+    for statement, part in _validations(code.co_filename):
         # Python 3.11 gives the test of a condition's truth the position of the whole statement.
-        if (line, column, end_line) == (statement.lineno, statement.col_offset, statement.end_lineno):
+        if ((line, column), (end_line, end_column)) == _extent(statement):
             return True
-        test = statement.test
-        if (
-            (test.lineno, test.col_offset)
-            <= (line, column)
-            < (test.end_lineno or 0, test.end_col_offset or 0)
-        ):
+        start, end = _extent(part)
+        if start <= (line, column) < end:
             return True
     return False
 
 
 @cache
-def _validations(file: str) -> list[ast.Assert | ast.If]:
+def _validations(file: str) -> list[tuple[ast.stmt, ast.stmt | ast.expr]]:
+    """The statements that only validate, each with the part of it that does."""
     try:
         tree = ast.parse("".join(linecache.getlines(file)))
     except SyntaxError:  # The file was changed after it was imported, or the code is generated.
         return []
-    return [
-        node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and _changes_nothing(node))
-        if not any(isinstance(part, ast.NamedExpr) for part in ast.walk(node.test))
-    ]
+    found: list[tuple[ast.stmt, ast.stmt | ast.expr]] = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.If) and _changes_nothing(node):
+            found.append((node, node.test))
+        elif isinstance(node, ast.Assert) or (isinstance(node, ast.Expr) and _asserts_or_reports(node)):
+            found.append((node, node))
+    return [pair for pair in found if not any(isinstance(n, ast.NamedExpr) for n in ast.walk(pair[1]))]
+
+
+def _extent(node: ast.stmt | ast.expr) -> tuple[tuple[int, int], tuple[int, int]]:
+    return (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
 
 
 def _changes_nothing(branch: ast.If) -> bool:
     if _raises(branch.body) or _raises(branch.orelse):
         return True
-    return not branch.orelse and all(map(_reports, branch.body))
+    return not branch.orelse and all(map(_asserts_or_reports, branch.body))
 
 
 def _raises(block: list[ast.stmt]) -> bool:
@@ -55,11 +59,11 @@ def _raises(block: list[ast.stmt]) -> bool:
     return bool(block) and isinstance(block[-1], ast.Raise) and not leaves_early
 
 
-def _reports(statement: ast.stmt) -> bool:
+def _asserts_or_reports(statement: ast.stmt) -> bool:
     match statement:
         case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(attr=name))):
-            return name in _REPORTING
-    return False
+            return bool(_REPORTING.fullmatch(name) or _ASSERTING.fullmatch(name))
+    return isinstance(statement, ast.Assert)
 
 
 def _nodes(block: list[ast.stmt]) -> Iterator[ast.AST]:

@@ -27,6 +27,8 @@ _TO_TRUTH = {"__bool__", "is_nonzero"}
 _TO_PYTHON = {
     *("__int__", "__index__", "__float__", "__complex__", "item", "tolist", "numpy", "__array__"),
     *("__dlpack__", "__contains__", "equal", "allclose"),
+    # The tracer takes this for a new constant.
+    "data",
 }
 _FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -43,7 +45,6 @@ class TooLarge(BaseException):
 @dataclass(frozen=True)
 class Conversion:
     line: Line
-    function: str
     dependence: Dependence
     outcome: bool | None
     """The way that a branch went. None if a number or a list was taken."""
@@ -116,6 +117,9 @@ class _Functions(TorchFunctionMode):
                 self._forget_indices(frame, operands)
             if name in ("size", "shape", "numel", "nelement"):
                 self._name_sizes(frame, name, args, kwargs, result)
+            elif torch_private.is_shape_as_tensor(func):
+                sizes = [self._size(frame, args[0], axis) for axis in range(args[0].dim())]
+                self._dependences.set(result, Dependence.of_all(sizes))
             elif name in _TO_TRUTH:
                 self._note(frame, self._dependences.of(args[0]), outcome=result)
             elif name in _TO_PYTHON:
@@ -139,8 +143,8 @@ class _Functions(TorchFunctionMode):
         code = frame.f_code
         if dependence == CONSTANT or code.co_filename.startswith(_LAYERS):
             return None
-        line, validates = Line(code.co_filename, frame.f_lineno), only_validates(code, frame.f_lasti)
-        conversion = Conversion(line, code.co_qualname, dependence, outcome, validates, is_loop)
+        line = Line(code.co_filename, frame.f_lineno, code.co_qualname)
+        conversion = Conversion(line, dependence, outcome, only_validates(code, frame.f_lasti), is_loop)
         self._run.conversions.append(conversion)
         return conversion
 

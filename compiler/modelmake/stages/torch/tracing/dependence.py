@@ -1,7 +1,7 @@
 """Follows what each tensor of a run depends on: the inputs' values, sizes, or nothing but the weights."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -26,6 +26,12 @@ class Dependence:
     @classmethod
     def of_size(cls, formula: Any) -> "Dependence":
         return cls(sizes=frozenset(formula.free_symbols), formula=formula)
+
+    @classmethod
+    def of_all(cls, parts: Sequence["Dependence"]) -> "Dependence":
+        if any(part.on_values for part in parts):
+            return cls(True, any(part.shape_on_values for part in parts))
+        return cls(sizes=frozenset().union(*(part.sizes for part in parts)))
 
 
 CONSTANT = Dependence()
@@ -92,10 +98,7 @@ class Dependences:
             self._known[tensor.untyped_storage()] = dependence
 
     def joined(self, tensors: Iterable[torch.Tensor]) -> Dependence:
-        parts = list(map(self.of, tensors))
-        if any(part.on_values for part in parts):
-            return Dependence(True, any(part.shape_on_values for part in parts))
-        return Dependence(sizes=frozenset().union(*(part.sizes for part in parts)))
+        return Dependence.of_all(list(map(self.of, tensors)))
 
     def after_call(self, arguments: object, results: object) -> None:
         """Note a call of a Python function. Its operators get sizes and indices as plain numbers."""

@@ -46,7 +46,7 @@ class Doubt:
     def __str__(self) -> str:
         # A comment moves the user's lines without a new trace, so their numbers must not reach a manifest.
         place = self.conversion.line.place
-        where = f"{self.conversion.function} ({place.rpartition(':')[0] if self.is_own else place})"
+        where = f"{self.conversion.line.function} ({place.rpartition(':')[0] if self.is_own else place})"
         if self.kind == "value":
             what = "a value" if self.conversion.outcome is None else "a branch on values"
             return f"the trace froze {what} in {where}; give it a form with torch.where or torch.jit.script"
