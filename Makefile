@@ -58,7 +58,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/demo.stamp: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[hf]"
+	$(INSTALL) ".[hf]" scikit-learn
 	touch $@
 
 .venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/python

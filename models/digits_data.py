@@ -22,4 +22,5 @@ def training_images() -> Iterator[dict[str, np.ndarray]]:
 
 
 def held_out_images() -> Iterator[dict[str, np.ndarray]]:
-    yield {"input": split(held_out=True)[0]}
+    images, labels = split(held_out=True)
+    yield {"input": images, "label": labels}

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from modelmake.rules.custom import custom as custom
     from modelmake.rules.engine import engine as engine
     from modelmake.rules.export import export as export
+    from modelmake.rules.keywords.gates import Latency as Latency
+    from modelmake.rules.keywords.gates import Metric as Metric
+    from modelmake.rules.keywords.gates import Size as Size
     from modelmake.rules.merge import merge as merge
     from modelmake.rules.onnx_file import onnx_file as onnx_file
     from modelmake.rules.optimize import optimize as optimize
@@ -36,7 +39,10 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 _HOMES = {
     "ActionResult": "core.graph.results",
     "BuildResult": "core.graph.results",
+    "Latency": "rules.keywords.gates",
+    "Metric": "rules.keywords.gates",
     "ModelmakeError": "core.base.errors",
+    "Size": "rules.keywords.gates",
     "Target": "rules.base.rule",
     "TargetResult": "core.graph.results",
     "UsageError": "core.base.errors",

@@ -81,12 +81,12 @@ def artifact_path(
     target_or_path: str | os.PathLike[str], workspace: str | os.PathLike[str] | None = None
 ) -> Path:
     """The model file or folder that a path names, or a target's if that is up to date."""
-    return _find(target_or_path, Path(workspace or "."))[0]
+    return find_artifact(target_or_path, Path(workspace or "."))[0]
 
 
-def _find(target_or_path: str | os.PathLike[str], start: Path) -> tuple[Path, list[Path]]:
+def find_artifact(target_or_path: str | os.PathLike[str], start: Path) -> tuple[Path, list[Path]]:
     """The artifact, and the plugins that its rule names."""
-    if not isinstance(target_or_path, str) or not _names_target(target_or_path, start):
+    if not isinstance(target_or_path, str) or not names_target(target_or_path, start):
         return Path(target_or_path), []
     loaded = Workspace(start)
     name = loaded.node(target_or_path).name
@@ -102,7 +102,7 @@ def _find(target_or_path: str | os.PathLike[str], start: Path) -> tuple[Path, li
     ]
 
 
-def _names_target(text: str, start: Path) -> bool:
+def names_target(text: str, start: Path) -> bool:
     """The name of a member project's target has a "/", as a path has."""
     if not is_location(text):
         return True
@@ -142,7 +142,7 @@ def load(
             # The copy lasts as long as the model, since a change of provider reads it again.
             finalize(model, stack.pop_all().close)
         return model
-    path, declared = _find(target_or_path, Path(workspace or "."))
+    path, declared = find_artifact(target_or_path, Path(workspace or "."))
     is_target = path != Path(target_or_path)
     return load_model(
         path,

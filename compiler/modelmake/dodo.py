@@ -116,9 +116,14 @@ def task_targets() -> Iterator[dict[str, Any]]:
     def finish(target: TargetNode) -> object:
         return _uploaded(build, build.finish(target)) or _failure(build, target)
 
+    def verify(target: TargetNode) -> object:
+        return not target.gates or build.verify(target) or _failure(build, target)
+
     # A target waits for its sources to be checked, not written: only what is asked for goes to build/.
     actions = actions_for(build.needs(build.targets))
-    for task in task_graph(build, actions, build.targets, run_action, finish, finish_sources=False):
+    for task in task_graph(
+        build, actions, build.targets, run_action, finish, finish_sources=False, verify=verify
+    ):
         if (target := targets.get(task["basename"])) is None:
             yield task
         elif target in build.statuses.asked:
@@ -184,7 +189,7 @@ def _conclude(build: Build, tried: set[Action], interrupted: threading.Event) ->
         result = build.target_result(target)
         # `finish` is not called for a target that was up to date, or only a source.
         sources_ok = all(results[s.name].status not in ("failed", "skipped") for s in target.checked_sources)
-        is_checked = all(check.action in build.lookup.resolved for check in build.statuses.check(target))
+        is_checked = all(check.action in build.lookup.resolved for check in build.statuses.judged(target))
         if result.status == "skipped" and sources_ok and is_checked and target.name not in unfinished:
             result = build.target_result(target, TargetResult(target.name, "fresh"))
         results[target.name] = result

@@ -22,6 +22,7 @@ COMMANDS = (
     "graph",
     "affected",
     "show",
+    "compare",
     "run",
     "log",
     "report",

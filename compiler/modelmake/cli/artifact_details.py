@@ -16,6 +16,8 @@ def sections(details: Mapping[str, Any]) -> dict[str, Entries]:
     parts = details.get("parts", {})
     found = {
         "warnings": [("", _text(text)) for text in details.get("warnings", ())],
+        "metrics": [(name, f"{value:.6g}") for name, value in details.get("metrics", {}).items()],
+        "gates": [(gate["status"], _text(gate["summary"])) for gate in details.get("gates", ())],
         "parts": [(name, part["file"]) for name, part in parts.items() if len(parts) > 1],
         "inputs": list(map(_tensor, details.get("inputs", ()))),
         "outputs": list(map(_tensor, details.get("outputs", ()))),

@@ -8,13 +8,14 @@ import click
 
 from modelmake.cli import terminal
 from modelmake.core.base.errors import UsageError
+from modelmake.core.base.units import parse_size
 from modelmake.core.cache.gc import local_store, remote_folder
 from modelmake.core.graph.results import SCHEMA
 from modelmake.core.settings.context import store_folder
 from modelmake.core.settings.remote import RemoteSettings, remote_settings
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.integrity import check_integrity
-from modelmake.workspace.settings import parse_size, store_bound
+from modelmake.workspace.settings import store_bound
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from modelmake.cli import terminal
-from modelmake.cli.display import checked
+from modelmake.cli.display import checked, measured
 from modelmake.core.base.text import printable
 from modelmake.core.graph.results import BuildResult, TargetResult
 from modelmake.workspace.projects import project_of
@@ -27,14 +27,17 @@ def write_junit(result: BuildResult, path: Path) -> None:
     for target in result.targets.values():
         group = f"modelmake/{project_of(target.name)}".removesuffix("/.").replace("/", ".")
         case = _element(suite, "testcase", name=target.name, classname=group, time=f"{target.seconds:.3f}")
+        if figures := {gate["name"]: gate["value"] for gate in target.gates if gate["value"] is not None}:
+            properties = _element(case, "properties")
+            for name, value in figures.items():
+                _element(properties, "property", name=name, value=str(value))
         if target.error:
             _element(case, "failure", target.error, message=target.error.partition("\n")[0])
         elif target.status in ("skipped", "stale"):
             _element(case, "skipped", message=target.reason or "not tried after a failure")
         else:
-            _element(
-                case, "system-out", "; ".join(filter(None, [target.status, target.reason, checked(target)]))
-            )
+            said = "; ".join(filter(None, [target.status, target.reason, checked(target)]))
+            _element(case, "system-out", "\n".join([said, *(gate["summary"] for gate in target.gates)]))
         if target.warnings:
             _element(case, "system-err", "\n".join(terminal.labelled("warning", w) for w in target.warnings))
     if result.error:
@@ -58,8 +61,12 @@ def append_summary(result: BuildResult, path: Path) -> None:
         tally += f"; {len(warnings)} warning{'s' if len(warnings) > 1 else ''}"
     lines = ["", f"### modelmake: {'passed' if result.ok else 'failed'} ({tally})", ""]
     if targets:
-        lines += ["| target | status | why | time | size | verification |", "|---|---|---|--:|--:|---|"]
-        lines += [*map(_row, targets[:_MOST_ROWS]), ""]
+        is_gated = any(target.gates for target in targets)
+        lines += [
+            "| target | status | why | time | size | verification |" + " metrics |" * is_gated,
+            "|---|---|---|--:|--:|---|" + "---|" * is_gated,
+        ]
+        lines += [*(_row(target, is_gated) for target in targets[:_MOST_ROWS]), ""]
     if len(targets) > _MOST_ROWS:
         lines += [f"And {len(targets) - _MOST_ROWS} more targets.", ""]
     if warnings:
@@ -86,10 +93,12 @@ def _xml(text: str) -> str:
     return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))
 
 
-def _row(target: TargetResult) -> str:
+def _row(target: TargetResult, is_gated: bool) -> str:
     seconds = f"{target.seconds:.1f} s" if target.seconds else ""
     size = terminal.size(target.size) if target.size else ""
     words = [_cell(target.reason or ""), seconds, size, _cell(checked(target))]
+    if is_gated:
+        words.append(_cell(measured(target.gates)))
     return "| " + " | ".join([f"`{target.name}`".replace("|", r"\|"), target.status, *words]) + " |"
 
 

@@ -3,15 +3,23 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from modelmake.cli import terminal
+from modelmake.core.base.units import spell_size, spell_time
 from modelmake.core.graph.action import Action
 from modelmake.core.graph.events import Listener
+from modelmake.core.graph.gate import Verdict
 from modelmake.core.graph.results import ActionResult, BuildResult, TargetResult
 
 _SECONDS_BETWEEN_TRAFFIC = 5
+_SECONDS_BETWEEN_PROGRESS = 5
+_FIGURES: Mapping[str, Callable[[float], str]] = {
+    "metric": "{:.4g}".format,
+    "size": spell_size,
+    "latency": spell_time,
+}
 
 
 class Display(Listener):
@@ -67,6 +75,7 @@ class Lines(Display):
         super().__init__(verbose)
         self._waiting: set[Action] = set()
         self._told: float | None = None
+        self._heard: dict[Action, float] = {}
 
     def moved(self, down: int, up: int) -> None:
         super().moved(down, up)
@@ -83,6 +92,13 @@ class Lines(Display):
     def started(self, action: Action, reason: str) -> None:
         terminal.say(f"{action.target}: {action.kind} ({reason})")
 
+    def progress(self, action: Action, text: str) -> None:
+        # A measurement may take hours, and some CI services stop a job that prints nothing.
+        now = time.monotonic()
+        if action.kind == "measure" and now - self._heard.setdefault(action, now) > _SECONDS_BETWEEN_PROGRESS:
+            self._heard[action] = now
+            terminal.say(f"{action.target}: {text}")
+
     def ended(self, action: Action, result: ActionResult | None) -> None:
         if result:
             ending = "done" if result.status == "ran" else "failed"
@@ -92,7 +108,7 @@ class Lines(Display):
         lines = []
         for target in result.targets.values():
             details = [target.reason, terminal.size(target.size) if target.size else None, checked(target)]
-            said = "; ".join(filter(None, details))
+            said = "; ".join(filter(None, [*details, measured(target.gates)]))
             lines.append(f"{target.name}: {target.status}" + (f" ({said})" if said else ""))
         terminal.say("\n".join([*lines, self.tally(result)]))
         super().conclude(result)
@@ -101,6 +117,20 @@ class Lines(Display):
 def checked(target: TargetResult) -> str:
     """The outcome of a target's verification, in a few words."""
     return verdict(target.verification)
+
+
+def measured(gates: Sequence[Verdict]) -> str:
+    """The figures of a target's gates, in a few words. Its size is shown anyway."""
+    words = []
+    for gate in gates:
+        value, status = gate["value"], gate["status"]
+        if status == "skipped":
+            words.append("gates skipped")
+        elif gate["kind"] != "size" or status != "passed":
+            figure = [] if value is None else [_FIGURES[gate["kind"]](value)]
+            figure += [f"({gate['speedup']:.2f}×)"] if "speedup" in gate else []
+            words.append(" ".join([gate["name"], *figure, *([] if status == "passed" else [status])]))
+    return ", ".join(dict.fromkeys(words))
 
 
 def verdict(report: Mapping[str, Any] | None) -> str:

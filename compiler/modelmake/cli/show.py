@@ -12,7 +12,7 @@ from modelmake.api import artifact_path
 from modelmake.cli import terminal
 from modelmake.cli.artifact_details import operators, sections
 from modelmake.cli.completion import artifact_argument
-from modelmake.core.build.manifest import read_manifest
+from modelmake.core.build.manifest import manifest_of, read_manifest
 from modelmake.core.graph.results import SCHEMA
 from modelmake.rules.inputs.download import is_remote
 from modelmake.workspace.fetch import local_file
@@ -35,7 +35,7 @@ def command(folder: Path, target: str, as_json: bool) -> None:
 def _facts(path: Path) -> dict[str, Any]:
     from modelmake.runtime import CannotRunHere, ModelError, load_model
 
-    manifest = (read_manifest(path) or {}) if path.is_dir() else _manifest_of(path.absolute())
+    manifest = (read_manifest(path) or {}) if path.is_dir() else manifest_of(path.absolute())
     if manifest and "inputs" not in manifest:
         return manifest
     try:
@@ -48,15 +48,6 @@ def _facts(path: Path) -> dict[str, Any]:
     signature = {"inputs": list(map(asdict, model.inputs)), "outputs": list(map(asdict, model.outputs))}
     files = {model.path.name: {"size": model.path.stat().st_size}}
     return (manifest or signature | {"files": files}) | {"metadata": model.metadata}
-
-
-def _manifest_of(file: Path) -> dict[str, Any]:
-    """The manifest that lists a file. In a package, the graphs may lie a few folders below it."""
-    for folder in file.parents[:4]:
-        manifest = read_manifest(folder) or {}
-        if file.relative_to(folder).as_posix() in manifest.get("files", ()):
-            return manifest
-    return {}
 
 
 def _rows(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

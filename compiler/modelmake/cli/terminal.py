@@ -10,8 +10,11 @@ from typing import TextIO
 import click
 
 from modelmake.core.base.text import printable
+from modelmake.core.base.units import spell_size
 
 _NARROWEST_COLUMN = 24
+
+size = spell_size
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else."
@@ -90,14 +93,6 @@ def wrapped(text: str, room: int, *, first: str = "", rest: str = "") -> list[st
     wrapper = TextWrapper(max(room, 1), first, rest, expand_tabs=False, replace_whitespace=False)
     wrapper.break_long_words = wrapper.break_on_hyphens = False
     return wrapper.wrap(text)
-
-
-def size(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 1000 or unit == "GB":
-            break
-        count /= 1000
-    return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
 
 
 @contextmanager

@@ -43,4 +43,4 @@ def convert(
         reference = model_reference(model)
         return onnx_artifact(rule, action["graph"], model.weights, reference, inherited=model.inherited)
 
-    return rule.declare(plan)
+    return rule.declare(plan, source=source)

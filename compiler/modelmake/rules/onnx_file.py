@@ -77,4 +77,4 @@ def onnx_file(
         compared = PairedReference(model=source.linked.arg, graph=graph.arg, is_transformed=False)
         return onnx_artifact(rule, graph, model.weights, ReferenceInput(compared), inherited=inherited)
 
-    return rule.declare(plan)
+    return rule.declare(plan, source=location if reference is None else reference)

@@ -54,4 +54,4 @@ def optimize(
             inherited = replace(inherited, without_plugins=linked_model(rule, *optimized(model.runnable)))
         return onnx_artifact(rule, graph, weights, model_reference(model), inherited=inherited)
 
-    return rule.declare(plan)
+    return rule.declare(plan, source=source)

@@ -14,6 +14,7 @@ from modelmake.rules.base.rule import Artifact, Data, Rule, RuleOptions, Source,
 from modelmake.rules.inputs.data import data_input
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.inputs.samples import own_samples
+from modelmake.rules.keywords.gates import Gates
 from modelmake.stage_args.engines import TENSORRT_PACKAGES, EngineUnderTest
 from modelmake.stage_args.package import (
     Archive,
@@ -35,6 +36,8 @@ class PackageOptions(RuleOptions, total=False):
     """Real inputs to verify with. By default those of each ONNX source."""
     verify: bool
     """False publishes the package unchecked."""
+    gates: Gates
+    """Limits on its size, and on the metrics and the latency of its first variant."""
 
 
 def package(
@@ -81,7 +84,7 @@ def package(
         files = rule.action("package", args, preload=preload.ONNX, memory=Memory(200 << 20))["package"]
         return Artifact(files, _checks(rule, files, planned) if is_checked else {}, is_model=True)
 
-    return rule.declare(plan)
+    return rule.declare(plan, source=listed[0])
 
 
 def _planned(rule: Rule, source: Source, format: Format) -> Artifact:

@@ -20,7 +20,7 @@ def prefix(name: str, source: Source, prefix: str, **options: Unpack[OnnxOptions
             rule, [source], keys, prefixes=[prefix], prefix_io=True, order=[0], links=[], outputs=None
         )
 
-    return rule.declare(plan)
+    return rule.declare(plan, source=source)
 
 
 _PREFIX = prefix  # Inside the function, the parameter `prefix` hides the function's own name.

@@ -106,7 +106,7 @@ def quantize(
         )
         return quantized_artifact(rule, model, narrowed, gate)
 
-    return rule.declare(plan)
+    return rule.declare(plan, source=source)
 
 
 def _check_scheme(rule: Rule, scheme: Scheme, calibration_method: CalibrationMethod) -> None:

@@ -82,7 +82,7 @@ def replace_plugins(
             under_test=under_test,
         )
 
-    return rule.declare(plan)
+    return rule.declare(plan, source=source)
 
 
 def match_plugins(

@@ -78,4 +78,4 @@ def transform(
         tables = (*kept, Weights(action["slots"]))
         return onnx_artifact(rule, graph, tables, ReferenceInput(compared), inherited=inherited)
 
-    return rule.declare(plan)
+    return rule.declare(plan, source=source)

@@ -27,6 +27,7 @@ __all__ = [
     "Provider",
     "TensorSpec",
     "load_model",
+    "model_file",
 ]
 
 # Each format's class, and the keywords of `load_model` that it takes. A runtime is imported on first use.
@@ -41,18 +42,9 @@ _FORMATS: dict[str, tuple[Callable[..., Model], tuple[str, ...]]] = {
 }
 
 
-def load_model(
-    path: str | os.PathLike[str],
-    *,
-    providers: Sequence[Provider] | None = None,
-    session_options: Any = None,
-    plugins: Sequence[str | os.PathLike[str]] = (),
-    with_parts: bool = False,
-) -> Model:
-    """Load a model file, or the model in a target's folder. `with_parts`, an encoder brings its decoder."""
-    path = Path(path)
+def model_file(path: Path) -> Path:
+    """The file that a path stands for: itself, or the model in a target's folder."""
     if path.is_dir():
-        with_parts = True
         models = [path / f"{stem}{suffix}" for stem in ("model", ENCODER) for suffix in _FORMATS]
         path = next((file for file in models if file.is_file()), models[0])
     if not path.is_file():
@@ -61,6 +53,23 @@ def load_model(
         raise UsageError(
             f"cannot load {path}: the name of a model file ends in one of {', '.join(_FORMATS)}."
         )
+    return path
+
+
+def load_model(
+    path: str | os.PathLike[str],
+    *,
+    providers: Sequence[Provider] | None = None,
+    session_options: Any = None,
+    plugins: Sequence[str | os.PathLike[str]] = (),
+    with_parts: bool = False,
+    threads: int = 0,
+) -> Model:
+    """Load a model file, or the model in a target's folder. `with_parts`, an encoder brings its decoder.
+
+    `threads` is the number that it computes with, in place of its runtime's default.
+    """
+    with_parts, path = with_parts or os.path.isdir(path), model_file(Path(path))
     kind, takes = _FORMATS[path.suffix.lower()]
     files = [Path(f).absolute() for f in ([plugins] if isinstance(plugins, str | os.PathLike) else plugins)]
     options = {"providers": providers, "session_options": session_options, "plugins": files}
@@ -71,6 +80,8 @@ def load_model(
             f"the plugin {missing[0]} does not exist.\nCorrect the path, or build the target that makes it."
         )
     load = partial(kind, **{keyword: options[keyword] for keyword in takes})
+    if threads and kind is not TensorRtModel:
+        load = partial(load, threads=threads)
     decoder = path.with_name(path.name.replace(ENCODER, DECODER))
     if with_parts and decoder != path and decoder.is_file():
         return ModelOfParts({ENCODER: load(path), DECODER: load(decoder)})

@@ -21,11 +21,16 @@ _OPERATOR_MISSING = re.compile(r"0x:?14\b")
 class ExecuTorchModel(DescribedModel):
     """An ExecuTorch model. A call runs `forward` of `program`, the `executorch.runtime.Program`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, threads: int = 0) -> None:
         self._torch = import_runtime("torch", "executorch")
         self._lock = threading.Lock()
         """The method's memory is planned for one call, so calls take turns."""
         runtime = import_runtime("executorch.runtime", "executorch").Runtime.get()
+        if threads:
+            # The process has one pool, and only this sets its size.
+            import_runtime(
+                "executorch.extension.pybindings.portable_lib", "executorch"
+            )._unsafe_reset_threadpool(threads)
         try:
             self.program = runtime.load_program(path)
             if "forward" not in self.program.method_names:

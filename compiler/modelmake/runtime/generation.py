@@ -29,7 +29,7 @@ def generate(parts: Mapping[str, Part], graph: Path, max_new_tokens: int | None,
         not isinstance(max_new_tokens, int | np.integer) or max_new_tokens < 1
     ):
         raise InputError(f"max_new_tokens must be 1 or more, not {max_new_tokens!r}.")
-    settings, given = _settings(folder_of(graph)), _checked(parts, inputs)
+    settings, given = settings_in(folder_of(graph)), _checked(parts, inputs)
     transcribes = "no_timestamps_token_id" in settings
     if ENCODER in parts:
         ids, mask = given.pop("decoder_input_ids", None), None
@@ -82,7 +82,7 @@ def _checked(parts: Mapping[str, Part], inputs: Values) -> dict[str, Array]:
     return given
 
 
-def _settings(folder: Path) -> dict[str, Any]:
+def settings_in(folder: Path) -> dict[str, Any]:
     """The generation config. An older model has those settings in its config."""
     for path in (folder / "generation_config.json", folder / "config.json"):
         if path.is_file():

@@ -39,8 +39,10 @@ class OnnxRuntimeModel(Model):
         providers: Sequence[Provider] | None = None,
         session_options: Any = None,
         plugins: Sequence[Path] = (),
+        threads: int = 0,
     ) -> None:
         self.path = path
+        session_options = session_options or (_with_threads(threads) if threads else None)
         self._options = _with_libraries(session_options, plugins) if plugins else session_options
         self._open([providers] if isinstance(providers, str) else providers or [CPU])
 
@@ -120,6 +122,16 @@ def lacks_kernel(error: ModelError) -> bool:
     if isinstance(error, MachineFault):
         return False
     return isinstance(error, CannotRunHere) or "No Op registered for" in str(error)
+
+
+def _with_threads(threads: int) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Threads that spin after a call would slow whatever runs next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
 
 
 def _with_libraries(options: Any, libraries: Sequence[Path]) -> Any:

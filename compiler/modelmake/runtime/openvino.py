@@ -43,13 +43,13 @@ def plain_words(error: Exception) -> str:
 class OpenVinoModel(DescribedModel):
     """An OpenVINO model. The attribute `compiled` is the `openvino.CompiledModel`."""
 
-    def __init__(self, path: Path, *, plugins: Sequence[Path] = ()) -> None:
+    def __init__(self, path: Path, *, plugins: Sequence[Path] = (), threads: int = 0) -> None:
         core = new_core(plugins)
         try:
             network = core.read_model(path)
             # By default it computes in 16 bits where the processor can, and quantizes on the fly.
             exact = {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_PRECISION_HINT": "f32"}
-            self.compiled = core.compile_model(network, "CPU", exact)
+            self.compiled = core.compile_model(network, "CPU", exact | {"INFERENCE_NUM_THREADS": threads})
         except RuntimeError as error:
             raise ModelError(f"OpenVINO cannot load {path.name}: {plain_words(error)}") from error
         if network.has_rt_info(DESCRIPTION):

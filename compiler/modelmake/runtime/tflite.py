@@ -22,13 +22,15 @@ class LiteRTModel(Model):
     Its `session_options` are keywords for LiteRT's `Interpreter`, such as `num_threads`.
     """
 
-    def __init__(self, path: Path, *, session_options: Any = None) -> None:
+    def __init__(self, path: Path, *, session_options: Any = None, threads: int = 0) -> None:
         self.path = path
         self._lock = threading.Lock()
         """The interpreter holds one call's tensors, so calls take turns."""
         litert = import_runtime("ai_edge_litert.interpreter", "tflite")
         try:
-            self.interpreter = litert.Interpreter(str(path), **(session_options or {}))
+            self.interpreter = litert.Interpreter(
+                str(path), **(session_options or {"num_threads": threads or None})
+            )
             self.interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
             reason = str(error).replace(str(path), path.name).strip()

@@ -1,12 +1,15 @@
 """The arguments of the stages that quantize an ONNX model. `model` is always the slot `graph`, linked."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from modelmake.core.graph.action import StageArgs
 from modelmake.core.store.bundle import Bundle
 from modelmake.stage_args.onnx import WeightTable
 from modelmake.stage_args.verify import FullCheckArgs, StoredReference
+
+if TYPE_CHECKING:
+    from modelmake.stage_args.gate_limits import MetricGate
 
 QuantizeMode: TypeAlias = Literal["fp16", "int8-dynamic", "int8", "int8-weights", "int4"]
 CalibrationMethod: TypeAlias = Literal["minmax", "percentile"]
@@ -106,6 +109,7 @@ class AutoExcludeArgs(StageArgs):
     """Those of the model before its folding."""
     check: FullCheckArgs
     """Each trial takes the place of its artifact's model and graph."""
+    gates: Sequence["MetricGate"] = ()
 
 
 class UnquantizedReference(StoredReference):

@@ -53,6 +53,8 @@ class LastBuild(NamedTuple):
     steps: Mapping[str, Step]
     unreached: Sequence[str]
     """The actions of failed and skipped targets that were neither found in a cache nor run."""
+    imports: Sequence[tuple[Sequence[str], float, float]] = ()
+    """Each list of modules that an action waited for, with when its import began and ended."""
 
 
 def save(build: Build, result: BuildResult, asked: Collection[str]) -> None:
@@ -78,6 +80,10 @@ def save(build: Build, result: BuildResult, asked: Collection[str]) -> None:
         endings,
         steps,
         [action.name for action in actions if action not in rebuilder.lookup.resolved],
+        [
+            (modules, max(round(start - build.began, 4), 0.0), round(end - build.began, 4))
+            for modules, (start, end) in build.imports.items()
+        ],
     )
     folder = build.context.state_folder
     with suppress(OSError):

@@ -1,7 +1,6 @@
 """Finds the workspace, and reads its settings from `[tool.modelmake]` and the environment."""
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from modelmake.core.base.errors import UsageError, suggest
 from modelmake.core.base.frozen import frozen
 from modelmake.core.base.text import file_text
+from modelmake.core.base.units import parse_size
 from modelmake.core.inputs.config.load import parse_toml
 from modelmake.core.inputs.packages import canonical
 
@@ -20,7 +20,6 @@ _DEFAULTS: dict[str, Any] = {
     "memory": "",
     "projects": [],
 }
-_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 class NoProjectError(UsageError):
@@ -65,12 +64,6 @@ def store_bound(start: Path) -> int | None:
     with suppress(NoProjectError):
         return find_settings(start).cache_size
     return parse_size(_DEFAULTS["cache_size"])
-
-
-def parse_size(text: str) -> int | None:
-    """The number of bytes in a size such as "512MB" or "1.5 GiB". A kB is 1000 bytes, and a KiB 1024."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)(i?)b?", text.strip().lower())
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** _POWERS[match[2]]) if match else None
 
 
 def settings_table(path: Path) -> Any:

@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from modelmake.core.base.errors import UsageError, suggest
+from modelmake.core.graph.gate import Gate
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.inputs.module_paths import Locator
 from modelmake.rules.base.rule import Artifact, ProjectScope, Rule, Target
@@ -75,7 +76,9 @@ class Targets:
             cycle = " → ".join([*path[path.index(name) :], name])
             raise user.error(f"these targets form a cycle: {cycle}.\nNo target can be made from itself.")
         named = self._planning[user.name]
-        named[name] = checked or named.get(name, False)
+        # Nothing is made from a model that a gate rejects, not even from its PyTorch form.
+        is_gated = bool(self.declared[name].rule.options.get("gates"))
+        named[name] = checked or is_gated or named.get(name, False)
         # A source that has not been planned is planned from inside its user, and such a chain can be long.
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_PER_TARGET * len(self._planning)))
         return self._plan(self.declared[name])
@@ -191,6 +194,11 @@ class Targets:
         if name not in self.artifacts:
             self._planning[name] = {}
             artifact = self.artifacts[name] = target.plan()
+            gates: tuple[Gate, ...] = ()
+            if rule.options.get("gates") is not None:
+                from modelmake.rules.actions.gates import declare_gates
+
+                gates = declare_gates(rule, artifact)
             named = self._planning.pop(name)
             self.nodes[name] = TargetNode(
                 name,
@@ -204,5 +212,6 @@ class Targets:
                 actions=tuple(rule.actions),
                 unmet=rule.unmet,
                 warnings=tuple(rule.warnings),
+                gates=gates,
             )
         return self.artifacts[name]

@@ -7,9 +7,9 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.stage_args.onnx import ImportArgs, WeightTable
 from modelmake.stage_args.package import OnnxPackageSource, PackageArgs, PackageCheckArgs
 from modelmake.stage_args.verify import OnnxUnderTest
+from modelmake.stages.archive import packed
 from modelmake.stages.onnx import split
 from modelmake.stages.package import stage, verify
-from modelmake.stages.package.archive import packed
 from tests.rules.test_package import save_layer
 
 DATA = "net/1/model.onnx/model.onnx.data"

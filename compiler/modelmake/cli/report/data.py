@@ -8,7 +8,9 @@ from typing import Any
 from modelmake.api import states
 from modelmake.cli import terminal
 from modelmake.cli.artifact_details import operators, sections
-from modelmake.cli.display import verdict
+from modelmake.cli.display import measured, verdict
+from modelmake.cli.report.families import families
+from modelmake.cli.report.imports import import_spans
 from modelmake.core.base.errors import DamageError, UsageError
 from modelmake.core.base.paths import workspace_path
 from modelmake.core.base.text import printable
@@ -44,7 +46,9 @@ def page_data(workspace: Workspace, patterns: Sequence[str]) -> dict[str, Any]:
         "name": workspace.root.name,
         "version": __version__,
         "build": last and {"started": last.started, "seconds": last.seconds, "error": last.error},
+        "imports": import_spans(last.imports) if last else [],
         "targets": targets,
+        "families": families(workspace.targets, targets),
         "warnings": _warnings(targets),
     }
 
@@ -104,8 +108,9 @@ class _Reader:
         asked = [node for node in nodes if node.name in self._asked]
         checked = toposort(asked, lambda node: node.checked_sources)
         self._checks = {node: node.checks[last.verify] for node in checked if last.verify in node.checks}
+        figures = [figure for node in checked for figure in node.figures if last.verify == "full"]
         ran = [action[""] for node in nodes for action in node.actions if action.name in last.steps]
-        actions = actions_for([*(node.files for node in asked), *self._checks.values(), *ran])
+        actions = actions_for([*(node.files for node in asked), *self._checks.values(), *figures, *ran])
         self._critical = critical_path(actions, last.steps)
         self._needed: defaultdict[str, list[Action]] = defaultdict(list)
         known: dict[Action, Resolution] = {}
@@ -125,6 +130,9 @@ class _Reader:
         manifest = read_manifest(folder)
         is_only_stored = node.name not in self._asked and status in ("fresh", "restored", "built")
         details = (is_only_stored and self._stored(node)) or manifest or {}
+        # A latency is in no manifest, and nor is any figure of a source that was not written.
+        if present.status == "fresh" and present.gates and details:
+            details = {**details, "metrics": present.metrics, "gates": present.gates}
         state = "up to date" if present.status == "fresh" else "out of date" if manifest else "not written"
         return {
             "name": node.name,
@@ -185,6 +193,9 @@ def _described(details: Mapping[str, Any]) -> dict[str, Any]:
         return {
             "size": sum(file["size"] for file in details["files"].values()) if details else None,
             "verdict": verdict(report),
+            "gates": list(details.get("gates", ())),
+            "measured": measured(details.get("gates", ())),
+            "cosine": _cosine(report),
             "checked": bool(report) and details["verification"]["status"] == "passed",
             "warnings": [printable(text) for _, text in titled.pop("warnings", ())],
             "operators": operators(details),
@@ -192,6 +203,15 @@ def _described(details: Mapping[str, Any]) -> dict[str, Any]:
         }
     except (KeyError, TypeError, AttributeError, ValueError):
         return _described({})
+
+
+def _cosine(report: Mapping[str, Any] | None) -> float | None:
+    """How near a model is to its source, where the check compared their values."""
+    if not report or report["status"] != "passed" or report["level"] != "full":
+        return None
+    # Only a lossy model's report has a size.
+    cosine: float | None = report.get("cosine", None if "size" in report else 1.0)
+    return cosine
 
 
 def _shortened(entries: list[tuple[str, str]]) -> list[tuple[str, str]]:

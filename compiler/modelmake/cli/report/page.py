@@ -9,7 +9,7 @@ from pathlib import Path
 from string import Template
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("elements.js", "graph.js", "timeline.js", "details.js", "page.js")
+_SCRIPTS = ("elements.js", "graph.js", "timeline.js", "variants.js", "details.js", "page.js")
 _MARK = b'<meta name="generator" content="modelmake">'
 # The account stands inside a <script> element, which no text of a user's must be able to end.
 _ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from modelmake.core.base.errors import ModelmakeError, StageError, StoppedError
 from modelmake.core.base.paths import workspace_path
 from modelmake.core.base.toposort import toposort
-from modelmake.core.build import manifest
+from modelmake.core.build import gates, manifest
 from modelmake.core.build.output_folders import Files, OutputFolders
 from modelmake.core.build.status import Statuses
 from modelmake.core.cache.gc.usage import using
@@ -22,6 +22,7 @@ from modelmake.core.cache.lookup import CacheLookup
 from modelmake.core.cache.noop import NoopCache
 from modelmake.core.graph.action import Action, Output, actions_for
 from modelmake.core.graph.events import Listener, Signals
+from modelmake.core.graph.gate import Verdict
 from modelmake.core.graph.results import ActionResult, BuildResult, TargetResult
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.inputs.snapshot import Snapshot
@@ -79,9 +80,11 @@ class Build:
         self._verified: defaultdict[CacheLookup, set[TargetNode]] = defaultdict(set)
         self._finished: dict[TargetNode, TargetResult] = {}
         self._errors: dict[TargetNode, tuple[str, str | None]] = {}
+        self._rejected: dict[TargetNode, tuple[Verdict, ...]] = {}
         if options.force:
             checks = filter(None, (target.checks.get(options.verify) for target in asked))
-            actions = actions_for([*(target.files for target in asked), *checks])
+            figures = [figure for target in asked for figure in target.figures if options.verify == "full"]
+            actions = actions_for([*(target.files for target in asked), *checks, *figures])
             lookup.forced.update(a for a in actions if self._by_name[a.target] in self.statuses.asked)
         if not options.dry_run:
             self.outputs.repair()
@@ -94,6 +97,11 @@ class Build:
     def error(self) -> str | None:
         """The failure of a remote that is required, if it has failed."""
         return self._session.error if self._session else None
+
+    @property
+    def imports(self) -> dict[tuple[str, ...], tuple[float, float]]:
+        """When each preload that an action had to wait for began and ended."""
+        return dict(self._executor.imports) if self._executor else {}
 
     def executor(self) -> "Executor":
         """The executor, which is made on first use: a build with nothing to run imports none of it."""
@@ -108,6 +116,7 @@ class Build:
             self._executor = self._executor or Executor(
                 *parts, lambda: dict(self.lookup.snapshot.context.environment)
             )
+            self._executor.wait_for_uploads = self.upload
             return self._executor
 
     def upload(self) -> bool:
@@ -141,6 +150,10 @@ class Build:
         target = self._by_name[action.target]
         return self._attempt(target, lambda lookup: self.rebuilder.ensure(lookup, [action[""]]))
 
+    def verify(self, target: TargetNode) -> bool:
+        """Tell whether a target passes its check and its gates."""
+        return self._attempt(target, lambda lookup: self._verify(lookup, target))
+
     def finish(self, target: TargetNode) -> bool:
         """Verify a target, publish it if it was asked for, and tell whether that worked."""
         work = partial(self._finish, target)
@@ -163,7 +176,10 @@ class Build:
             for failure in filter(None, map(self.rebuilder.failures.get, used)):
                 warnings += bounded(failure.outcome.warnings) if failure.outcome else ()
             error, traceback = self._errors[target]
-            status = TargetResult(target.name, "failed", error=error, traceback=traceback)
+            verdicts = self._rejected.get(target, ())
+            status = TargetResult(target.name, "failed", error=error, traceback=traceback, gates=verdicts)
+        elif status:
+            warnings += status.warnings
         result = status or TargetResult(target.name, "skipped")
         # An action that unpacks a file can only say that it changed. The next one says how.
         if ran := [action for action in used if action in results]:
@@ -211,25 +227,43 @@ class Build:
         self._verify(lookup, target)
         status = self.statuses.of(target, lookup)
         if status.status == "stale":
-            written = self.statuses.fresh(target, lookup, self._publish(lookup, target))
+            with self._beside_actions():
+                written = self.statuses.fresh(target, lookup, self._publish(lookup, target))
             status = replace(written, status="restored", reason=status.reason)
         self._finished[target] = status
 
     def _verify(self, lookup: CacheLookup, target: TargetNode) -> None:
-        self.rebuilder.ensure(lookup, self.statuses.check(target))
-        report = self.statuses.verification(target, lookup)
-        if self.options.require_verified and report and report["status"] != "passed":
-            raise StageError(
-                f'--require-verified was given, but its verification is "{report["status"]}": '
-                f"{str(report.get('reason')).rstrip('.')}."
-            )
+        self.rebuilder.ensure(lookup, self.statuses.judged(target))
+        verdicts = self.statuses.verdicts(target, lookup)
+        if gates.failure(verdicts):
+            self._reject(lookup, target, verdicts)
+        if self.options.require_verified:
+            report = self.statuses.verification(target, lookup) or {"status": "passed"}
+            outcomes = [("its verification", report["status"], report.get("reason"))]
+            outcomes += [(f"its {v['name']} gate", v["status"], v["summary"]) for v in verdicts]
+            for what, status, reason in outcomes:
+                if status != "passed":
+                    raise StageError(
+                        f'--require-verified was given, but {what} is "{status}": {str(reason).rstrip(".")}.'
+                    )
         self._verified[lookup].add(target)
+
+    def _reject(self, lookup: CacheLookup, target: TargetNode, verdicts: Sequence[Verdict]) -> None:
+        failed = [gate for gate, v in zip(target.gates, verdicts, strict=True) if v["status"] == "failed"]
+        try:
+            gates.reject(target, failed, self.rebuilder, lookup)
+        finally:
+            self.statuses.note_used(action for action in target.actions if action in self.rebuilder.results)
+            self._rejected[target] = self.statuses.verdicts(target, lookup)
+
+    def _beside_actions(self) -> AbstractContextManager[None]:
+        return self._executor.limits.beside() if self._executor else nullcontext()
 
     def _publish(self, lookup: CacheLookup, target: TargetNode) -> Files:
         """Write a target's folder, or only its manifest if the other files are right."""
 
         def render(files: Files) -> bytes:
-            return manifest.render(target, lookup, files, self.statuses.fresh(target, lookup, files))
+            return manifest.render(target, lookup, files, self.statuses.for_manifest(target, lookup, files))
 
         bundle = lookup.known(target.files)
         files = self.outputs.files(target.name, bundle)

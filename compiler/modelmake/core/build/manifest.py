@@ -29,7 +29,7 @@ _HASH_LENGTH = 32
 def render(
     target: TargetNode, lookup: CacheLookup, files: Mapping[str, object], status: TargetResult
 ) -> bytes:
-    """The manifest of a target whose actions are resolved, with the verification and warnings of `status`."""
+    """The manifest of a target whose actions are resolved, with the checks and warnings of `status`."""
     paths, downloads, tools = set(), {}, {"modelmake": __version__}
     own = toposort([target.files.action], lambda a: (u for u in a.upstream if u.target == target.name))
     for action in own:
@@ -60,6 +60,8 @@ def render(
         },
         "tools": dict(sorted(tools.items())),
         "verification": status.verification,
+        "metrics": status.metrics,
+        "gates": status.gates,
         "warnings": status.warnings,
     }
     return json.dumps(document, indent=2).encode() + b"\n"
@@ -72,6 +74,15 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
         if isinstance(document, dict) and document.get("made_by") == _MAKER:
             return document
     return None
+
+
+def manifest_of(file: Path) -> dict[str, Any]:
+    """The manifest that lists a file. In a package, the graphs may lie a few folders below it."""
+    for folder in file.parents[:4]:
+        manifest = read_manifest(folder) or {}
+        if file.relative_to(folder).as_posix() in manifest.get("files", ()):
+            return manifest
+    return {}
 
 
 def is_damaged_manifest(folder: Path) -> bool:

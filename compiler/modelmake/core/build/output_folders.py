@@ -76,6 +76,7 @@ class OutputFolders:
             (staged / MANIFEST).write_bytes(text := manifest(files))
             stamps = {name: backdated_stamp(staged / name) for name in (*hashes, MANIFEST)}
             with self._exclusive():
+                previous = self._replaced(target, bundle)
                 self._make_way(target)
                 swap(staged, target, self._context.build_folder, self._moved_aside)
         except BaseException:
@@ -88,9 +89,16 @@ class OutputFolders:
                 self._removals = [*filter(threading.Thread.is_alive, self._removals), removal]
         for name, value in (hashes | {MANIFEST: hash_bytes(text)}).items():
             self._index.remember(f"output:{target}/{name}", stamps[name], value)
-        self._index.save_output(target, {"bundle": bundle, "files": files, "layout": layout})
+        self._index.save_output(
+            target, {"bundle": bundle, "files": files, "layout": layout, "previous": previous}
+        )
         self._index.flush()
         return files
+
+    def published(self, target: str) -> tuple[str | None, dict[str, Any] | None]:
+        """The bundle in a target's folder, and the `bundle` and the `manifest` of the one before it."""
+        entry = self._index.output(target)
+        return (entry.get("bundle"), entry.get("previous")) if isinstance(entry, dict) else (None, None)
 
     def write_manifest(self, target: str, bundle: str, manifest: bytes) -> bool:
         """Replace only the manifest. False if another build has just replaced the other files."""
@@ -163,6 +171,13 @@ class OutputFolders:
         for removal in self._removals:
             removal.join()
         self._scratch.close()
+
+    def _replaced(self, target: str, bundle: str) -> dict[str, Any] | None:
+        """What `published` is to give as the earlier artifact, once `bundle` is in the target's folder."""
+        present, previous = self.published(target)
+        if present in (None, bundle):
+            return previous
+        return {"bundle": present, "manifest": read_manifest(self.folder(target))}
 
     def _discard(self, target: str) -> None:
         from modelmake.core.build.atomic_swap import discard

@@ -33,10 +33,12 @@ def task_graph(
     finish: Callable[[TargetNode], object],
     *,
     finish_sources: bool,
+    verify: Callable[[TargetNode], object] = lambda target: True,
 ) -> Iterator[dict[str, Any]]:
     """The doit tasks: a visible one for each target, and hidden ones for its actions and its checks.
 
     With `finish_sources`, a target waits for its sources to be finished, and otherwise only for their checks.
+    `verify` then judges their gates.
     """
     names: dict[object, str] = {action: f"_{action.target}@{action.label}" for action in actions}
     names |= {target: target.name if finish_sources else f"_{target.name}@" for target in targets}
@@ -54,8 +56,8 @@ def task_graph(
     for action in actions:
         yield task(names[action], partial(run_action, action), action.upstream)
     for target in targets:
-        checks = [check.action for check in build.statuses.check(target)]
-        yield task(f"_{target.name}@", lambda: True, [*checks, *target.checked_sources])
+        checks = [check.action for check in build.statuses.judged(target)]
+        yield task(f"_{target.name}@", partial(verify, target), [*checks, *target.checked_sources])
         files = [target.files.action] if target in build.statuses.asked else []
         visible = task(target.name, partial(finish, target), files)
         visible["task_dep"].insert(0, f"_{target.name}@")

@@ -9,13 +9,14 @@ from typing import Any
 from modelmake.core.base.errors import DamageError
 from modelmake.core.base.stamps import folder_stamps
 from modelmake.core.base.toposort import toposort
-from modelmake.core.build import manifest
+from modelmake.core.build import gates, manifest
 from modelmake.core.build.output_folders import Files, OutputFolders
 from modelmake.core.build.warnings import Warnings
 from modelmake.core.cache.explain import summarize
 from modelmake.core.cache.lookup import CacheLookup
 from modelmake.core.cache.noop import NoopCache
 from modelmake.core.graph.action import Action, Output
+from modelmake.core.graph.gate import Gate, Verdict
 from modelmake.core.graph.results import TargetResult
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.run.rebuilder import Rebuilder
@@ -52,23 +53,31 @@ class Statuses:
         if not lookup.find(self.needs(target)):
             return TargetResult(target.name, "stale")
         for source in target.checked_sources:
-            if not lookup.find(self.check(source)):
+            if not lookup.find(self.judged(source)):
                 return TargetResult(target.name, "stale", reason=f"{source.name} has to be checked first")
+            if source.gates and gates.failure(self.verdicts(source, lookup)):
+                return TargetResult(target.name, "stale", reason=f"{source.name} fails a gate")
+        if target.gates and (failure := gates.failure(verdicts := self.verdicts(target, lookup))):
+            return TargetResult(target.name, "stale", reason=f"it fails a gate: {failure}", gates=verdicts)
         if target not in self.asked:
             return self.fresh(target, lookup, None)
         if (files := self._outputs.files(target.name, lookup.known(target.files))) is None:
             return TargetResult(target.name, "stale", reason=self.why_stale(target, lookup))
-        statuses = [self.fresh(target, lookup, files)]
+        statuses = [self.for_manifest(target, lookup, files)]
         if after_fault:
             statuses += [replace(statuses[0], **claim) for claim in self._left_by_fault(target, lookup)]
         for status in statuses:
             if self._outputs.has_manifest(target.name, manifest.render(target, lookup, files, status)):
-                return status
+                return self._with_gates(status, target, lookup, are_local=True)
         return TargetResult(target.name, "stale", reason=f"its manifest {self._tense} out of date")
 
     def fresh(self, target: TargetNode, lookup: CacheLookup, files: Files | None) -> TargetResult:
         """The status of a target whose actions are resolved, and whose folder holds `files`."""
-        return TargetResult(
+        return self._with_gates(self.for_manifest(target, lookup, files), target, lookup, are_local=True)
+
+    def for_manifest(self, target: TargetNode, lookup: CacheLookup, files: Files | None) -> TargetResult:
+        """The part of that status which is the same on every machine."""
+        status = TargetResult(
             target.name,
             "fresh",
             path=None if files is None else self._outputs.path(target, next(iter(files), "")),
@@ -76,6 +85,7 @@ class Statuses:
             verification=self.verification(target, lookup),
             warnings=self.warnings(target, lookup),
         )
+        return self._with_gates(status, target, lookup, are_local=False)
 
     def why_stale(self, target: TargetNode, lookup: CacheLookup) -> str:
         """Why the folder of a target whose actions are resolved has to be written."""
@@ -88,7 +98,19 @@ class Statuses:
 
     def needs(self, target: TargetNode) -> list[Output]:
         """The outputs that a target needs, apart from the checks of its sources."""
-        return [target.files, *self.check(target)] if target in self.asked else self.check(target)
+        return [target.files, *self.judged(target)] if target in self.asked else self.judged(target)
+
+    def judged(self, target: TargetNode) -> list[Output]:
+        """The outputs that decide whether a target passes: its check, and the figures of its gates."""
+        if target.gates and target in self.checked and self._options.verify == "full":
+            return [*self.check(target), *target.figures]
+        return self.check(target)
+
+    def verdicts(self, target: TargetNode, lookup: CacheLookup) -> tuple[Verdict, ...]:
+        """The verdict of each of a target's gates, if it has to pass them."""
+        if target not in self.checked:
+            return ()
+        return tuple(self._verdict(gate, lookup) for gate in target.gates)
 
     def check(self, target: TargetNode) -> list[Output]:
         """The check that a target needs, if any: the one asked for, or a stronger one that is cached."""
@@ -116,6 +138,9 @@ class Statuses:
         if target in self.checked:
             checks = (target.checks[level].action for level in LEVELS if level in target.checks)
             actions += [check for check in checks if check in lookup.resolved][:1]
+            for gate in target.gates:
+                if not gate.is_local and self._verdict(gate, lookup)["status"] != "skipped":
+                    actions += [figure.action for figure in gate.figures.values()]
         return self._warnings.setdefault(lookup, Warnings(lookup.resolved)).of(target, actions)
 
     def note_used(self, actions: Iterable[Action]) -> None:
@@ -127,11 +152,24 @@ class Statuses:
         # After a weaker check, the full look-up must keep looking for a stronger one in the store.
         if target in self.checked and target.checks and self.check(target) != [target.checks.get("full")]:
             return
+        if target.gates and self._options.verify != "full":
+            return
         with suppress(OSError, DamageError):
             # The stamps are taken first, so that no change can slip in between.
             stamps = folder_stamps(str(self._outputs.folder(target.name))) if target in self.asked else {}
             if (status := self.of(target, noop.lookup)).status == "fresh":
                 noop.save(target, list(self.used[target.name]), status, stamps)
+
+    def _verdict(self, gate: Gate, lookup: CacheLookup) -> Verdict:
+        return gates.judged(gate, lookup, is_enforced=self._options.verify == "full")
+
+    def _with_gates(
+        self, status: TargetResult, target: TargetNode, lookup: CacheLookup, *, are_local: bool
+    ) -> TargetResult:
+        if not target.gates or target not in self.checked:
+            return status
+        chosen = [gate for gate in target.gates if gate.is_local == are_local]
+        return gates.with_verdicts(status, [self._verdict(gate, lookup) for gate in chosen])
 
     @property
     def _tense(self) -> str:
@@ -146,7 +184,8 @@ class Statuses:
         report = written.get("verification")
         if not isinstance(report, dict) or report.get("status") == "passed":
             return []
-        return [{"verification": report, "warnings": tuple(written.get("warnings", ()))}]
+        lists = {name: tuple(written.get(name, ())) for name in ("warnings", "gates")}
+        return [{"verification": report, **lists}]
 
 
 def _strongest(target: TargetNode, lookup: CacheLookup, above: Level) -> Output | None:

@@ -75,7 +75,7 @@ class CacheLookup:
         same_key = last is not None and last.key == key and not (self.check_blobs or last.fault)
         if last and same_key and self.resolver.read_set(action, last.read_set) == last.read_set:
             return self.accept(action, last)
-        for cache in self._caches():
+        for cache in self._caches(action):
             for earlier in cache.read_sets(key):
                 read_set = self.resolver.read_set(action, earlier)
                 if (record := cache.get(key, read_set)) is None:
@@ -91,7 +91,7 @@ class CacheLookup:
         """Take this as the action's result, remember it, and have it uploaded."""
         self.resolved[action] = resolution
         self.last_results.save(action, resolution)
-        if self._session:
+        if self._session and not action.is_timed:
             self._session.offer(action, self.resolved, ran=ran, recheck=self.check_blobs)
         return resolution
 
@@ -112,7 +112,7 @@ class CacheLookup:
         """The read sets of an action's last run here, and of any run on these inputs."""
         if last := self.last_results.last(action):
             yield last.read_set
-        for cache in self._caches():
+        for cache in self._caches(action):
             yield from cache.read_sets(key_of(action, inputs))
 
     def causes(self, action: Action, inputs: InputValues) -> tuple[str, ...]:
@@ -137,7 +137,7 @@ class CacheLookup:
 
     def remote_mismatch(self, action: Action, inputs: InputValues) -> list[str]:
         """Why the remote's nearest entry does not serve an action whose upstream actions are resolved."""
-        if self._session is None:
+        if self._session is None or action.is_timed:
             return []
         from modelmake.core.remote.record_format import public_inputs
 
@@ -157,9 +157,9 @@ class CacheLookup:
             if all(source in self.resolved for source in action.upstream):
                 self.look_up(action, self.resolver.inputs(action))
 
-    def _caches(self) -> Iterator["Records | RemoteCache"]:
+    def _caches(self, action: Action) -> Iterator["Records | RemoteCache"]:
         yield self._records
-        if self._session:
+        if self._session and not action.is_timed:
             yield self._session.cache
 
     def _fetch(self, resolution: Resolution, bundle: str, member: str, has: Callable[[str], bool]) -> None:

@@ -17,6 +17,7 @@ from modelmake.core.base.stamps import stamp, stamp_of
 from modelmake.core.base.toposort import toposort
 from modelmake.core.cache.lookup import CacheLookup
 from modelmake.core.graph.action import Action
+from modelmake.core.graph.gate import Verdict
 from modelmake.core.graph.results import ActionResult, TargetResult
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.inputs.keys import Resolver
@@ -47,6 +48,7 @@ class _NoopEntry(NamedTuple):
     size: int | None
     verification: Mapping[str, Any] | None
     warnings: Sequence[str]
+    gates: Sequence[Verdict]
 
 
 class NoopCache:
@@ -119,6 +121,7 @@ class NoopCache:
             size=status.size,
             verification=status.verification,
             warnings=status.warnings,
+            gates=status.gates,
         )
         self._snapshot.index.save_noop_entry(target.name, entry, reads)
 
@@ -153,6 +156,8 @@ class NoopCache:
         keys = [(a.label, a.kind, a.stage, *_UNRESOLVED.rows(a)) for a in target.actions]
         checks = target.checks.values() if target in self._checked else ()
         outputs = [_UNRESOLVED.output(output) for output in (target.files, *checks)]
+        for gate in target.gates:
+            outputs += [gate.name, gate.limits, *map(_UNRESOLVED.output, gate.figures.values())]
         sources = [(s.name, self._states[s], s in target.checked_sources) for s in target.sources]
         rule = (target.rule, target.unmet, target.warnings, target.is_model, target in self._checked)
         # This is several times as fast as JSON. Its version 2 gives equal values equal bytes.
@@ -191,6 +196,7 @@ class NoopCache:
             size=entry.size if is_asked else None,
             verification=entry.verification,
             warnings=tuple(entry.warnings),
+            gates=tuple(entry.gates),
         )
 
 

@@ -195,6 +195,8 @@ class Action:
     timeout: float | None = None
     inspects: bool = False
     """Whether it only unpacks a file, so that `explain` may run it to see what changed inside."""
+    is_timed: bool = False
+    """Whether its result is a time. It then runs alone on this machine, and never goes to a remote."""
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from modelmake.core.base.paths import workspace_path
+from modelmake.core.graph.gate import Verdict
 
 SCHEMA = 1
 
@@ -42,6 +43,18 @@ class TargetResult:
     traceback: str | None = field(default=None, repr=False)
     warnings: tuple[str, ...] = ()
     """Its warnings, as in the manifest. One from another target starts with that target's name."""
+    gates: tuple[Verdict, ...] = ()
+    """The verdict of each of its gates."""
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The figure of each `Metric` gate that was measured, by its name."""
+        return {g["name"]: g["value"] for g in self.gates if g["kind"] == "metric" and g["value"] is not None}
+
+    @property
+    def latency(self) -> Verdict | None:
+        """The verdict of its first `Latency` gate, whose `value` is in milliseconds."""
+        return next((gate for gate in self.gates if gate["kind"] == "latency"), None)
 
     @property
     def seconds(self) -> float:
@@ -84,6 +97,9 @@ class BuildResult:
             "reason": target.reason,
             "size": target.size,
             "verification": target.verification,
+            "metrics": target.metrics,
+            "latency": target.latency,
+            "gates": list(target.gates),
             "warnings": list(target.warnings),
             "actions": [
                 {"kind": a.kind, "status": a.status, "reason": a.reason, "seconds": round(a.seconds, 3)}

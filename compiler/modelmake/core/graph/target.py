@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from modelmake.core.base.frozen import frozen
 from modelmake.core.graph.action import Action, Output
+from modelmake.core.graph.gate import Gate
 from modelmake.core.settings.options import Level
 
 
@@ -36,5 +37,12 @@ class TargetNode:
     """Why it cannot be built with what is installed. That stops only a build that needs it."""
     warnings: tuple[str, ...] = ()
     """The warnings of its rule. Those of its actions are in their records."""
+    gates: tuple[Gate, ...] = ()
+    """The limits that it must meet too, at the level "full"."""
 
     __eq__, __hash__ = object.__eq__, object.__hash__
+
+    @property
+    def figures(self) -> list[Output]:
+        """The outputs that its gates judge."""
+        return [figure for gate in self.gates for figure in gate.figures.values()]

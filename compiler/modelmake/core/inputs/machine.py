@@ -13,10 +13,15 @@ _FAULT = "unknown, since "
 
 
 def describe(feature: str, environment: Mapping[str, str]) -> str:
-    """Describe the "system", the "processor" with its instruction sets, or the first CUDA "gpu", if any."""
+    """Describe the "system", the "processor" with its instruction sets, or the first CUDA "gpu", if any.
+
+    The "identity" tells this machine from others of its kind.
+    """
     if feature == "gpu":
         return _gpu(environment)
     system = f"{os.uname().sysname} {os.uname().machine}"
+    if feature == "identity":
+        return f"{os.uname().nodename}, {_with_instruction_sets(system)}, {os.cpu_count()} processors"
     return system if feature == "system" else _with_instruction_sets(system)
 
 

@@ -25,7 +25,9 @@ def affected_targets(
     lookup, files = build.lookup, [target.files for target in build.targets]
     lookup.prefetch(files)
     lookup.find(files)
-    actions = actions_for([*files, *(check for target in build.targets for check in _checks(lookup, target))])
+    lookup.find(figures := [figure for target in build.targets for figure in target.figures])
+    checks = [check for target in build.targets for check in _checks(lookup, target)]
+    actions = actions_for([*files, *checks, *figures])
     own: defaultdict[str, list[Action]] = defaultdict(list)
     for action in actions:
         own[action.target].append(action)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -49,8 +50,11 @@ class Executor:
         self.jobs = options.jobs or processors()
         self.pool = pool or Pool(environment)
         memory = options.memory or available_memory()
-        self._limits = JobLimits(self.jobs, memory, signals.stopped, self.pool.is_importing)
-        self.priorities = Priorities(self._limits, self.pool)
+        self.limits = JobLimits(self.jobs, memory, signals.stopped, self.pool.is_importing)
+        self.priorities = Priorities(self.limits, self.pool)
+        self.imports: dict[tuple[str, ...], tuple[float, float]] = {}
+        """When each preload that an action had to wait for began and ended, by the monotonic clock."""
+        self.wait_for_uploads: Callable[[], object] = lambda: None
         self._listener = listener
         self._signals = signals
         self._own_locks: dict[str, threading.Lock] = {}
@@ -93,15 +97,19 @@ class Executor:
     def turn(self, action: Action, lookup: CacheLookup) -> Iterator[None]:
         """Wait until the action may start, and count it as running meanwhile."""
         # While its fork server is importing, an action leaves its place to those that can start.
-        if not self.pool.is_warm(preload := self.priorities.preload(action), 0):
-            self._limits.forget(action)
-            self._listener.loading(action)
-            while not (self._signals.stopped.is_set() or self.pool.is_warm(preload, 0.1)):
-                pass
+        with self.limits.beside():
+            if not self.pool.is_warm(preload := self.priorities.preload(action), 0):
+                self.limits.forget(action)
+                self._listener.loading(action)
+                while not (self._signals.stopped.is_set() or self.pool.is_warm(preload, 0.1)):
+                    pass
+                self.imports.setdefault(preload, (self.pool.started[preload], time.monotonic()))
         last, memory = lookup.last_results.last(action), action.memory
         guess = memory.base + int(memory.per_input_byte * self._input_size(action, lookup.resolver))
         needed = max(guess, last.peak_memory if last else 0)
-        with self._limits.turn(action, self.priorities.priority(action), needed):
+        with self.limits.turn(action, self.priorities.priority(action), needed, alone=action.is_timed):
+            if action.is_timed:
+                self.wait_for_uploads()
             yield
 
     def run(self, action: Action, lookup: CacheLookup) -> Outcome:

@@ -1,5 +1,6 @@
 """Limits how many actions run at once, by the number of jobs and by memory."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
@@ -25,6 +26,9 @@ class JobLimits:
         self._waiting: dict[Hashable, float] = {}
         self._expected: dict[Hashable, tuple[float, float]] = {}
         self._changed = threading.Condition()
+        self._beside = 0
+        self._is_taken = False
+        """Whether work that must be alone is running."""
 
     def expect(self, work: Hashable, priority: float) -> None:
         """Reserve a slot, against lower priorities, for `work` that is about to ask for its turn."""
@@ -38,30 +42,49 @@ class JobLimits:
                 self._changed.notify_all()
 
     @contextmanager
-    def turn(self, work: Hashable, priority: float, memory: int) -> Iterator[None]:
-        """Wait for a slot and hold it. Ties go by arrival. Work that exceeds the memory runs alone."""
+    def beside(self) -> Iterator[None]:
+        """Hold work that needs no slot, such as copying, apart from work that must be alone."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._is_taken)
+            self._beside += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._beside -= 1
+
+    @contextmanager
+    def turn(self, work: Hashable, priority: float, memory: int, *, alone: bool = False) -> Iterator[None]:
+        """Wait for a slot and hold it. Ties go by arrival. Work that exceeds the memory runs alone.
+
+        Work that must be `alone` waits until all else that can run has done so.
+        """
         with self._changed:
             self._expected.pop(work, None)
-            self._waiting[work] = priority
-            while not (self._stopped.is_set() or self._may_start(work, memory)):
+            self._waiting[work] = -math.inf if alone else priority
+            while not (self._stopped.is_set() or self._may_start(work, memory, alone)):
                 self._changed.wait(_SECONDS_RESERVED / 2)
             del self._waiting[work]
             self._changed.notify_all()
             if self._stopped.is_set():
                 raise StoppedError
             self._running.append(memory)
+            self._is_taken = alone
         try:
             yield
         finally:
             with self._changed:
                 self._running.remove(memory)
+                self._is_taken = False
                 self._changed.notify_all()
 
-    def _may_start(self, work: Hashable, memory: int) -> bool:
-        if max(self._waiting, key=self._waiting.__getitem__) != work:
+    def _may_start(self, work: Hashable, memory: int, alone: bool) -> bool:
+        if self._is_taken or max(self._waiting, key=self._waiting.__getitem__) != work:
             return False
         now = time.monotonic()
         self._expected = {other: kept for other, kept in self._expected.items() if kept[1] > now}
+        if alone:
+            return not (self._running or self._expected or self._beside or self._is_importing())
         ahead = sum(priority > self._waiting[work] for priority, _ in self._expected.values())
         fits = not self._running or sum(self._running) + memory <= self._memory
         places = self.jobs - (self.jobs > 1 and self._is_importing())

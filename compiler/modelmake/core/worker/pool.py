@@ -77,6 +77,8 @@ class Pool:
         self._retired: list[_Server] = []
         self._roots: list[subprocess.Popen[bytes]] = []
         self._running = 0
+        self.started: dict[tuple[str, ...], float] = {}
+        """When each server was started, by the monotonic clock."""
 
     @property
     def preloads(self) -> list[tuple[str, ...]]:
@@ -145,6 +147,7 @@ class Pool:
         if preload in self._servers and not self._servers[preload].is_alive():
             self._servers.pop(preload).close()
         if preload not in self._servers:
+            self.started[preload] = time.monotonic()
             if preload:
                 channel, status = _fork(self._server(preload[:-1]), FORK_SERVER)
                 channel.sendall(encode_request(preload[-1]))

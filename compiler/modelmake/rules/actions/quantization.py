@@ -14,6 +14,7 @@ from modelmake.rules.base import preload
 from modelmake.rules.base.models import OnnxModel, Weights
 from modelmake.rules.base.rule import Artifact, Rule
 from modelmake.rules.inputs.samples import own_samples
+from modelmake.stage_args.measure import METRICS
 from modelmake.stage_args.quantize import (
     WEIGHT_BITS,
     AnalyzeFloat16Args,
@@ -144,7 +145,13 @@ def _search_exclusions(
     rule: Rule, model: OnnxModel, folded: Folded, quantizing: QuantizeArgs, gate: QualityGate
 ) -> Action:
     own = own_samples(rule, model.graph)
-    if not (samples := own or model.inherited.samples) and not gate.calibration:
+    gates = []
+    if rule.options.get("gates"):
+        from modelmake.rules.actions.gates import gates_for_trials
+
+        gates = gates_for_trials(rule, model)
+    has_examples = any(each.measuring.metric in METRICS for each in gates)
+    if not (samples := own or model.inherited.samples) and not gate.calibration and not has_examples:
         raise rule.error("auto_exclude needs real inputs to measure on.\nGive samples or calibration.")
     unchanged = _under_test(folded.model.linked, folded.model.graph, quantizing.scheme)
     check = full_check_args(
@@ -152,7 +159,9 @@ def _search_exclusions(
     )
     # The manifest names each layer with its part.
     quantizing = quantizing.replace(parts=part_names(model.graph))
-    args = AutoExcludeArgs(quantizing=quantizing, weights=weight_tables(model.weights), check=check)
+    args = AutoExcludeArgs(
+        quantizing=quantizing, weights=weight_tables(model.weights), check=check, gates=gates
+    )
     return action_on_weights(rule, "calibrate", args)
 
 

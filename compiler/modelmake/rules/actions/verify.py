@@ -8,9 +8,10 @@ from modelmake.core.base.frozen import frozen
 from modelmake.core.graph.action import Memory, Output, optional_arg
 from modelmake.core.settings.options import Level
 from modelmake.rules.base import preload
-from modelmake.rules.base.models import OnnxModel, TorchModel
+from modelmake.rules.base.models import CalledSource, OnnxModel, TorchModel
 from modelmake.rules.base.rule import Rule
 from modelmake.stage_args.export import EagerReference
+from modelmake.stage_args.measure import ReferenceModel
 from modelmake.stage_args.verify import (
     FullCheckArgs,
     ModelUnderTest,
@@ -74,6 +75,8 @@ def checks(
     full = full_check_args(
         rule, artifact, reference, samples=samples, inherited=inherited, gate=gate, kind=full_check
     )
+    called = ReferenceModel(reference=reference.arg, signature=getattr(artifact, "interface", artifact.model))
+    rule.reference = rule.reference or CalledSource(called, reference.preload)
     if not rule.flag("verify", rule.options.get("verify"), default=True):
         return {}
     quick = QuickCheckArgs(

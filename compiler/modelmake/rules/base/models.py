@@ -9,6 +9,7 @@ from modelmake.core.graph.action import Extracted, File, Output
 
 if TYPE_CHECKING:
     from modelmake.stage_args.export import Call, ModelSource
+    from modelmake.stage_args.measure import ReferenceModel
 
 Companions: TypeAlias = Mapping[str, Output]
 """Files that go beside an artifact, such as a tokenizer's. After a merge, the keys are the parts' names."""
@@ -83,3 +84,11 @@ class TorchModel:
     adapter: LoraAdapter | None = None
     graph: Output | None = None
     """Its ONNX export, which tells what inputs it takes."""
+
+
+@frozen
+class CalledSource:
+    """A source that is no model file, such as a PyTorch module, and the modules to import ahead of it."""
+
+    model: "ReferenceModel"
+    preload: tuple[str, ...]

@@ -19,7 +19,7 @@ from modelmake.core.graph.action import Action, Code, Glob, Memory, Output, Stag
 from modelmake.core.inputs.module_paths import BASE, Locator
 from modelmake.core.settings.options import Level
 from modelmake.rules.base.keyword_checker import KeywordChecker, as_list
-from modelmake.rules.base.models import Library, OnnxModel, TorchModel
+from modelmake.rules.base.models import CalledSource, Library, OnnxModel, TorchModel
 from modelmake.stage_args.wrappers import UnverifiedSourceArgs, WithLibrariesArgs
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
@@ -166,6 +166,9 @@ class Rule(KeywordChecker):
         """As `Artifact.unverified`. Each later check names them in its report."""
         self.checks_own_file = False
         """Whether its model is compared only with the file that it is a copy of."""
+        self.source: Source | None = None
+        self.reference: CalledSource | None = None
+        """Its source as its first check calls it, once that is declared."""
         self._check_name()
         self.name = scope.prefix + name
         self._timeout: float | None = None
@@ -190,8 +193,12 @@ class Rule(KeywordChecker):
         """Give the target a warning that follows from its declaration. A stage has `Job.warn`."""
         self.warnings.append(text)
 
-    def declare(self, plan: Callable[[], Artifact]) -> Target:
-        """Add the target to the workspace. `plan` declares its actions, and runs only if they are needed."""
+    def declare(self, plan: Callable[[], Artifact], *, source: Source | None = None) -> Target:
+        """Add the target to the workspace. `plan` declares its actions, and runs only if they are needed.
+
+        `source` is the model that it stands in for, if that is a target or a file.
+        """
+        self.source = source
 
         def planned() -> Artifact:
             artifact = plan()
@@ -210,10 +217,12 @@ class Rule(KeywordChecker):
         preload: tuple[str, ...] = (),
         memory: Memory = _LIGHT,
         inspects: bool = False,
+        is_timed: bool = False,
+        gives_report: bool = True,
     ) -> Action:
         """Declare an action that calls the stage that `args` names."""
         count = 1 + [action.kind for action in self.actions].count(kind)
-        if kind == "verify" and (self.unverified or self.checks_own_file):
+        if kind == "verify" and gives_report and (self.unverified or self.checks_own_file):
             args = UnverifiedSourceArgs(
                 inner=args, unverified=list(self.unverified), is_own_file=self.checks_own_file
             )
@@ -231,6 +240,7 @@ class Rule(KeywordChecker):
             memory=memory,
             timeout=self._timeout,
             inspects=inspects,
+            is_timed=is_timed,
         )
         self.actions.append(action)
         return action

@@ -90,7 +90,7 @@ def engine(
             return builder.openvino(model)
         return builder.onnxruntime(model)
 
-    return rule.declare(plan)
+    return rule.declare(plan, source=source)
 
 
 def _ranges(rule: Rule, ranges: Mapping[str, int | Sequence[int]] | None) -> Ranges:

@@ -84,10 +84,7 @@ def samples_input(rule: Rule, keyword: str, value: Any, reading: Reading | None 
     """Declare the action that reads samples. Texts and images need a `reading`. Call it from `plan`."""
     if value is None:
         return None
-    entries = as_list(value)
-    if not entries:
-        raise rule.error(f"{keyword} is an empty list. Name at least one .npz file, or leave it out.")
-    sources = [_source(rule, keyword, entry, takes_datasets=reading is not None) for entry in entries]
+    sources = sample_sources(rule, keyword, value, takes_datasets=reading is not None)
     args = SamplesArgs(sources=sources, reading=reading)
     memory = Memory(500 << 20) if reading else Memory()
     # A model with a cache is checked with transformers, so its tokenizer need not import that anew.
@@ -99,6 +96,13 @@ def samples_input(rule: Rule, keyword: str, value: Any, reading: Reading | None 
     )
     modules = preload.TRANSFORMERS if is_cached else preload.ONNX
     return rule.action("samples", args, preload=modules, memory=memory)["samples"]
+
+
+def sample_sources(rule: Rule, keyword: str, value: Any, *, takes_datasets: bool) -> list[SampleSource]:
+    """The files, functions and data sets that `value` names. Call it from `plan`."""
+    if not (entries := as_list(value)):
+        raise rule.error(f"{keyword} is an empty list. Name at least one .npz file, or leave it out.")
+    return [_source(rule, keyword, entry, takes_datasets=takes_datasets) for entry in entries]
 
 
 def calibration_input(
@@ -134,11 +138,8 @@ def reading_for(
     preprocessor: Bundle | Path | ImageTransform | None
     is_composite = False
     if given is None:
-        ancestors = _ancestors(model.action)
-        # A transformers model's own files serve, unless several such models were merged.
-        pretrained = [ancestor for ancestor in ancestors if isinstance(ancestor.args, ArchitectureArgs)]
-        preprocessor = pretrained[0]["companions"].arg if len(pretrained) == 1 else None
-        is_composite = any(ancestor.kind == "merge" for ancestor in ancestors)
+        preprocessor = optional_arg(pretrained_files(model))
+        is_composite = any(ancestor.kind == "merge" for ancestor in _ancestors(model.action))
     elif transform := image_transform(rule, given):
         preprocessor = transform
     elif is_remote(given) and is_repository(given):
@@ -154,11 +155,17 @@ def reading_for(
     )
 
 
+def pretrained_files(model: Output) -> Output | None:
+    """The config and tokenizer of the transformers model that `model` comes from, if there is just one."""
+    pretrained = [action for action in _ancestors(model.action) if isinstance(action.args, ArchitectureArgs)]
+    return pretrained[0]["companions"] if len(pretrained) == 1 else None
+
+
 def _ancestors(action: Action) -> set[Action]:
-    """The action, and all the actions upstream of it."""
+    """The action, and all the actions upstream of it. A baseline that was measured is not among them."""
     ancestors, pending = {action}, [action]
     while pending:
-        new = set(pending.pop().upstream) - ancestors
+        new = {source for source in pending.pop().upstream if source.kind != "measure"} - ancestors
         ancestors |= new
         pending += new
     return ancestors

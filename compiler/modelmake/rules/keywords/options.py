@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from modelmake.rules.base.rule import Data, RuleOptions
+from modelmake.rules.keywords.gates import Gates
 
 
 class ModelOptions(RuleOptions, total=False):
@@ -16,6 +17,8 @@ class ModelOptions(RuleOptions, total=False):
     """The relative tolerance."""
     verify: bool
     """False publishes the model unchecked."""
+    gates: Gates
+    """Limits that the model must meet to be published: `Metric`, `Size` and `Latency`."""
     primary_key: str | None
     """The column of the text. It is guessed if only one fits."""
     secondary_key: str | None

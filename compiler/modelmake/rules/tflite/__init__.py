@@ -138,7 +138,7 @@ def tflite(
                 )
         return Artifact(with_companions(rule, model, converted.companions), reports, is_model=True)
 
-    return rule.declare(plan)
+    return rule.declare(plan, source=source)
 
 
 def _calibrate(rule: Rule, converted: Converted, data: Output) -> Output:

@@ -1,6 +1,5 @@
 """Joins a slot graph with its weights. The result refers to the stored tensors, and copies none."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import TypeAlias, TypeVar
@@ -15,7 +14,7 @@ from modelmake.core.store.bundle import Blob, Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
 from modelmake.stages.onnx.parts import split, with_parts
-from modelmake.stages.onnx.scopes import model_nodes
+from modelmake.stages.onnx.scopes import count_operators
 from modelmake.stages.onnx.slots import Graph, Slot, signature, slot_of
 
 _EXTERNAL_FROM = 1 << 30
@@ -75,15 +74,11 @@ def linked_files(
 
 def _description(model: onnx.ModelProto) -> dict[str, object]:
     """The model's entries in the manifest."""
-    kinds = Counter(
-        node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}::{node.op_type}"
-        for node in model_nodes(model)
-    )
     return {
         **signature(model),
         "opsets": {entry.domain or "ai.onnx": entry.version for entry in model.opset_import},
         "ir_version": model.ir_version,
-        "operators": dict(sorted(kinds.items())),
+        "operators": count_operators(model),
         "metadata": {_brief(entry.key): _brief(entry.value) for entry in model.metadata_props},
     }
 

@@ -1,6 +1,6 @@
 """Walks and renames the values of a graph, with the scopes that its subgraphs open."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import onnx
@@ -25,6 +25,14 @@ def model_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     """Every node, in subgraphs and local functions too."""
     for body in (model.graph, *model.functions):
         yield from all_nodes(body.node)
+
+
+def count_operators(model: onnx.ModelProto) -> dict[str, int]:
+    kinds = Counter(
+        node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}::{node.op_type}"
+        for node in model_nodes(model)
+    )
+    return dict(sorted(kinds.items()))
 
 
 def all_graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:

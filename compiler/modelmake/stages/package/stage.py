@@ -3,7 +3,7 @@
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.package import PackageArgs
-from modelmake.stages.package.archive import packed
+from modelmake.stages.archive import packed
 from modelmake.stages.package.formats import genai, optimum, transformers_js, triton
 from modelmake.stages.package.variants import read_variants
 

@@ -22,10 +22,10 @@ from modelmake.runtime.tensors import Values, describe
 from modelmake.stage_args.engines import EngineUnderTest
 from modelmake.stage_args.package import PackageCheckArgs
 from modelmake.stage_args.verify import OnnxUnderTest
+from modelmake.stages.archive import unpack
 from modelmake.stages.onnx.parts import files_of, split
 from modelmake.stages.onnx.sessions import extract, open_model
 from modelmake.stages.onnx.slots import Graph
-from modelmake.stages.package.archive import unpack
 from modelmake.stages.samples import stored_samples
 from modelmake.stages.verify.artifact import ArtifactUnderTest, Report, load_candidate
 from modelmake.stages.verify.cases import Case, Cases

@@ -1,4 +1,4 @@
-"""Searches for few layers to leave in float32, such that a quantized model meets its limits.
+"""Searches for few layers to leave in float32, such that a quantized model meets its limits and gates.
 
 Each trial is made and checked by the same stages as the target itself.
 """
@@ -13,12 +13,17 @@ import numpy as np
 
 from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.store.bundle import Bundle
-from modelmake.core.worker.job import Job, Outputs
+from modelmake.core.worker.job import Job, Outputs, thread_share
 from modelmake.runtime.tensors import Values, is_float
+from modelmake.stage_args.measure import METRICS
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
 from modelmake.stage_args.quantize import AutoExcludeArgs, NarrowArgs, UnquantizedReference
 from modelmake.stage_args.recipes import DeriveArgs, RecipeKeysArgs
 from modelmake.stage_args.verify import OnnxReference
+from modelmake.stages.measure import metric
+from modelmake.stages.measure.examples import Examples
+from modelmake.stages.measure.feeds import fitted
+from modelmake.stages.measure.loading import load
 from modelmake.stages.onnx import link
 from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.sessions import open_model
@@ -27,6 +32,7 @@ from modelmake.stages.quantize.choice import left_in_float32
 from modelmake.stages.quantize.layer_loss import layer_loss
 from modelmake.stages.quantize.layers import layer_name, weighted_nodes
 from modelmake.stages.recipes import derive, keys
+from modelmake.stages.samples import bundled
 from modelmake.stages.verify import full
 from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.generation.loop import is_looped, looped_runs
@@ -58,7 +64,8 @@ def _fewest(trials: "_Trials", ranked: list[str]) -> list[str]:
     failing, passing = 0, len(ranked) - 1
     if not trials.passes(ranked[:passing]):
         raise StageError(
-            "auto_exclude: the limits are missed even if only the layer that loses least is quantized.\n"
+            "auto_exclude: the limits are missed even if only the layer that loses least is quantized"
+            f"{': ' if trials.missed else ''}{trials.missed}.\n"
             "Lower the limits, or use a wider mode. Without auto_exclude, the check says which are missed."
         )
     while passing - failing > 1:
@@ -74,9 +81,12 @@ def _fewest(trials: "_Trials", ranked: list[str]) -> list[str]:
 class _Trials:
     def __init__(self, job: Job, args: AutoExcludeArgs) -> None:
         self._job, self._args = job, args
+        self.missed = ""
+        """What a gate said of the last trial, if it failed one."""
 
     def passes(self, excluded: Collection[str]) -> bool:
         self._job.progress(f"trying with {len(excluded)} layers in float32")
+        self.missed = ""
         with self._quiet_job() as job:
             model, graph = self._quantized(job, excluded)
             check = self._args.check
@@ -87,6 +97,15 @@ class _Trials:
             except StageError as error:
                 print(f"with {len(excluded)} layers in float32: {str(error).splitlines()[0]}")
                 return False
+            for gate in self._args.gates:
+                trial = gate.measuring.replace(model=gate.measuring.model.replace(files=model, graph=graph))
+                figures = dict(metric.run(job, trial)) | (
+                    {"baseline": gate.baseline} if gate.baseline else {}
+                )
+                if (verdict := gate.limits.judge(figures))["status"] == "failed":
+                    print(f"with {len(excluded)} layers in float32: {verdict['summary']}")
+                    self.missed = verdict["summary"]
+                    return False
         return True
 
     def ranked(self, layers: Sequence[str]) -> list[str]:
@@ -95,7 +114,7 @@ class _Trials:
         graph = Graph.load(store, self._args.quantizing.graph)
         interface = GraphAnalysis(graph).interface()
         samples = Samples.first(store, check.samples, check.calibration, inherited=check.inherited)
-        assert samples
+        samples = samples or self._examples()
         assert isinstance(check.reference, UnquantizedReference)
         source = ModelReference(self._job, OnnxReference(model=check.reference.folded))
         runs: Iterator[tuple[Values, Values]] = ((f, source(f)) for _, f in samples.fitted(interface))
@@ -114,6 +133,15 @@ class _Trials:
                 )
                 losses[layer] = sum(map(_loss, inputs, actual, expected))
         return sorted(layers, key=lambda layer: -losses[layer])
+
+    def _examples(self) -> Samples:
+        """The first examples of a built-in metric, as samples."""
+        measuring = next(gate.measuring for gate in self._args.gates if gate.measuring.metric in METRICS)
+        loaded = load(self._job, measuring.model, thread_share())
+        inputs = [spec for spec in loaded.interface.inputs if not loaded.model.generates]
+        first = islice(Examples(self._job, measuring, loaded), _RANKING_SAMPLES)
+        arrays = ((e.place, fitted(inputs, e.arrays) if inputs else dict(e.arrays)) for e in first)
+        return Samples(self._job.store, bundled(self._job.store, arrays), inherited=True)
 
     def _quantized(
         self, job: Job, excluded: Collection[str], *, in_parts: bool = True

@@ -4,7 +4,7 @@ The bundle's files are "<index>/<input name>", each a .npy file, and `data["name
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -14,22 +14,26 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.samples import Reading, SamplesArgs
 from modelmake.stages.samples.arrays import Sample
 
-__all__ = ["Sample", "run", "stored_samples"]
+__all__ = ["Sample", "bundled", "run", "stored_samples"]
 
 
 def run(job: Job, args: SamplesArgs) -> Outputs:
     # Imported here, since every check imports this module for `stored_samples`.
     from modelmake.stages.samples.reading import read_samples
 
+    return {"samples": bundled(job.store, read_samples(job, args.sources, args.reading or Reading()))}
+
+
+def bundled(store: Store, samples: Iterable[Sample]) -> Bundle:
     files: dict[str, StoredFile] = {}
     names: list[str] = []
-    for name, arrays in read_samples(job, args.sources, args.reading or Reading()):
+    for name, arrays in samples:
         for key, array in sorted(arrays.items()):
             encoded = io.BytesIO()
             np.save(encoded, np.asarray(array, order="C"), allow_pickle=False)
-            files[f"{len(names)}/{key}"] = job.store.put(encoded.getbuffer())
+            files[f"{len(names)}/{key}"] = store.put(encoded.getbuffer())
         names.append(name)
-    return {"samples": Bundle(files, {"names": names})}
+    return Bundle(files, {"names": names})
 
 
 def stored_samples(store: Store, samples: Bundle) -> Iterator[Sample]:

@@ -1,4 +1,4 @@
-"""Finds the columns that hold a model's texts or images. One is guessed only if no other fits."""
+"""Finds the columns that hold a model's texts, images or recordings. One is guessed only if no other fits."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.stage_args.samples import IMAGE_SUFFIXES
+from modelmake.stages.samples.audio import AUDIO_SUFFIXES
 from modelmake.stages.samples.row import Row
 
 _NO_INPUT = re.compile(
@@ -49,6 +50,16 @@ def image_column(rows: Sequence[Row], keys: Mapping[str, str]) -> str:
     return _guessed(rows, _is_image, "images", "image_key", [])
 
 
+def audio_column(rows: Sequence[Row]) -> str:
+    found = [name for name in _names(rows) if _is_audio(cell(rows[0], name))]
+    if len(found) != 1:
+        raise StageError(
+            f"{rows[0].source} has {'several columns' if found else 'no column'} of recordings.\n"
+            f"Give it one, of paths that end in {', '.join(AUDIO_SUFFIXES)}."
+        )
+    return found[0]
+
+
 def _names(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row.cells))
 
@@ -88,6 +99,10 @@ def _is_text(value: Any) -> bool:
         return bool(value) and all(isinstance(word, str) for word in value) and _is_text(" ".join(value))
     has_words = isinstance(value, str) and re.search(r"[^\W\d_]{2}|[^\W\d_\x00-\x7f]", value) is not None
     return has_words and not _is_image(value) and not _NO_TEXT.fullmatch(value)
+
+
+def _is_audio(value: Any) -> bool:
+    return value.lower().endswith(AUDIO_SUFFIXES) if isinstance(value, str) else _is_image(value)
 
 
 def _is_image(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Turns texts and images into a model's inputs, with its own tokenizer or image processor."""
+"""Turns texts, images and recordings into a model's inputs, with its own tokenizer or processor."""
 
 import io
 import json
@@ -17,14 +17,16 @@ from modelmake.core.worker.job import Job
 from modelmake.runtime.tensors import Array, TensorSpec
 from modelmake.stage_args.samples import VOCABULARIES, ImageTransform
 from modelmake.stages.samples.arrays import Sample
-from modelmake.stages.samples.columns import cell, image_column, text_columns
+from modelmake.stages.samples.audio import read_audio
+from modelmake.stages.samples.columns import audio_column, cell, image_column, text_columns
 from modelmake.stages.samples.fitting import batch_label, batches
 from modelmake.stages.samples.image_transform import normalized, resized_and_cropped
 from modelmake.stages.samples.row import Row
 
 _ROWS_INSPECTED = 32
 _TOKENS = {"input_ids", "attention_mask", "token_type_ids"}
-_IMAGE_PROCESSORS = "*processor_config.json"
+_PROCESSORS = "*processor_config.json"
+_SPEECH = ("input_features", "input_values")
 _LONGEST_TEXT = 512
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _OTHERWISE = 'Or prepare the arrays yourself in "file.py:fn", which yields a dict of them for each sample.'
@@ -51,22 +53,20 @@ class Preprocessor:
         self._job, self._inputs, self._outputs, self._files, self._keys = job, inputs, outputs, files, keys
 
     def samples(self, rows: Iterable[Row]) -> Iterator[Sample]:
-        shape = self._inputs[0].shape or () if self._inputs else ()
-        is_text = takes_texts(self._inputs)
-        if not is_text and not (len(self._inputs) == 1 and len(shape) == 4):
-            takes = ", ".join(f"{spec.name}: {spec}" for spec in self._inputs)
-            raise StageError(
-                f"{next(iter(rows)).source} cannot be made into the model's inputs, {takes}.\n"
-                "Texts need input_ids, and images one input of rank 4. Give .npz files. " + _OTHERWISE
-            )
+        """The rows in batches of the model's size. A row without a text is left out."""
+        shape, is_text = self._inputs[0].shape or () if self._inputs else (), takes_texts(self._inputs)
+        filled = self._values(rows, keeps_empty=False)
         # Rows fill every axis before the text's own: the batch, and the choices of a multiple choice.
         leading = [size if isinstance(size, int) else 1 for size in (shape[:-1] if is_text else shape[:1])]
-        filled: Iterator[tuple[str, Any]] = self._texts(rows) if is_text else self._images(rows)
         for batch in batches(filled, math.prod(leading)):
             values = [value for _, value in batch]
-            arrays = self._tokenized(values) if is_text else {self._inputs[0].name: np.stack(values)}
+            arrays = (
+                self._tokenized(values, _LONGEST_TEXT)
+                if is_text
+                else {self._inputs[0].name: np.stack(values)}
+            )
             yield (
-                batch_label([label for label, _ in batch]),
+                batch_label([row.label for row, _ in batch]),
                 {
                     spec.name: arrays[spec.name]
                     .reshape(*leading, *arrays[spec.name].shape[1:])
@@ -75,25 +75,55 @@ class Preprocessor:
                 },
             )
 
-    def _texts(self, rows: Iterable[Row]) -> Iterator[tuple[str, list[str]]]:
+    def each(self, rows: Iterable[Row], longest: int | None) -> Iterator[tuple[Row, dict[str, Array]]]:
+        """Each row as a batch of one.
+
+        A text is cut at `longest` tokens, or with 0 where its tokenizer says. With None it is left whole.
+        """
+        for row, value in self._values(rows, keeps_empty=longest is not None):
+            if not takes_texts(self._inputs):
+                yield row, {self._inputs[0].name: value[None].astype(self._inputs[0].dtype)}
+            elif longest is None:
+                yield (
+                    row,
+                    {"input_ids": np.array([self.tokenizer(*value, verbose=False)["input_ids"]], np.int64)},
+                )
+            else:
+                yield row, self._tokenized([value], longest or _LONGEST_TEXT)
+
+    def _values(self, rows: Iterable[Row], *, keeps_empty: bool) -> Iterator[tuple[Row, Any]]:
+        """Each row with its texts, its pixels, or the features of its recording."""
+        if takes_texts(self._inputs):
+            return self._texts(rows, keeps_empty)
+        if len(self._inputs) == 1 and self._inputs[0].name in _SPEECH:
+            return self._recordings(rows)
+        if len(self._inputs) == 1 and len(self._inputs[0].shape or ()) == 4:
+            return self._images(rows)
+        takes = ", ".join(f"{spec.name}: {spec}" for spec in self._inputs)
+        raise StageError(
+            f"{next(iter(rows)).source} cannot be made into the model's inputs, {takes}.\n"
+            "Texts need input_ids, and images one input of rank 4. Give .npz files. " + _OTHERWISE
+        )
+
+    def _texts(self, rows: Iterable[Row], keeps_empty: bool) -> Iterator[tuple[Row, list[str]]]:
         for head, every in _by_source(rows):
             columns = text_columns(head, self._keys, answers_questions="start_logits" in self._outputs)
             count = 0
             for row in every:
                 texts = [_text(row, column) for column in columns]
-                if texts[0]:
-                    count += 1
-                    yield row.label, texts
+                count += bool(texts[0])
+                if texts[0] or keeps_empty:
+                    yield row, texts
             if not count:
                 raise StageError(f'column "{columns[0]}" of {head[0].source} is empty.\nName another.')
 
-    def _tokenized(self, texts: Sequence[list[str]]) -> dict[str, Array]:
-        tokenizer = self._tokenizer
+    def _tokenized(self, texts: Sequence[list[str]], longest: int) -> dict[str, Array]:
+        tokenizer = self.tokenizer
         length = (self._inputs[0].shape or ())[-1]
         encoded = tokenizer(
             *map(list, zip(*texts, strict=False)),
             padding="max_length" if isinstance(length, int) else "longest",
-            max_length=length if isinstance(length, int) else min(tokenizer.model_max_length, _LONGEST_TEXT),
+            max_length=length if isinstance(length, int) else min(tokenizer.model_max_length, longest),
             truncation=True,
             return_attention_mask=True,
             return_tensors="np",
@@ -101,17 +131,41 @@ class Preprocessor:
         return {"token_type_ids": np.zeros_like(encoded["input_ids"]), **encoded}
 
     @cached_property
-    def _tokenizer(self) -> Any:
+    def tokenizer(self) -> Any:
         # With no vocabulary, transformers makes a tokenizer that knows no word, and says nothing.
         tokenizer = self._loaded("AutoTokenizer", "tokenizer", VOCABULARIES)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token
         return tokenizer
 
-    def _images(self, rows: Iterable[Row]) -> Iterator[tuple[str, Array]]:
+    def _recordings(self, rows: Iterable[Row]) -> Iterator[tuple[Row, Array]]:
+        for head, every in _by_source(rows):
+            column = audio_column(head)
+            extractor = self._loaded("AutoFeatureExtractor", "feature extractor", (_PROCESSORS,))
+            rate, seconds = extractor.sampling_rate, getattr(extractor, "chunk_length", None)
+            for row in every:
+                file, label = self._file(row, cell(row, column), "recording", "")
+                wave = read_audio(file, label, rate)
+                if seconds and len(wave) > seconds * rate:
+                    self._job.warn(f"the model hears only the first {seconds} s of {label}")
+                features = extractor(wave, sampling_rate=rate, return_tensors="np")
+                yield row, features[self._inputs[0].name][0]
+
+    def _images(self, rows: Iterable[Row]) -> Iterator[tuple[Row, Array]]:
         for head, every in _by_source(rows):
             column = image_column(head, self._keys)
             for row in every:
-                yield row.label, self._pixels(row, cell(row, column))
+                yield row, self._pixels(row, cell(row, column))
+
+    def _file(self, row: Row, value: Any, what: str, otherwise: str) -> tuple[Path | bytes, str]:
+        """The file that a cell names or holds, and its name in messages."""
+        value = value["bytes"] or value["path"] if isinstance(value, dict) and "bytes" in value else value
+        label = row.label
+        if isinstance(value, str) and value:
+            label = f'"{value}" in {row.label}'
+            value = self._job.sibling(row.beside, value.replace("\\", "/")) if row.beside else Path(value)
+        if not isinstance(value, Path | bytes):
+            raise StageError(f"{label} has no {what}.\nCorrect that row{otherwise}.")
+        return value, label
 
     def _pixels(self, row: Row, value: Any) -> Array:
         from PIL import Image
@@ -143,13 +197,7 @@ class Preprocessor:
     def _opened(self, row: Row, value: Any, mode: str) -> Any:
         from PIL import Image, ImageOps, UnidentifiedImageError
 
-        value = value["bytes"] or value["path"] if isinstance(value, dict) and "bytes" in value else value
-        label = row.label
-        if isinstance(value, str) and value:
-            label = f'"{value}" in {row.label}'
-            value = self._job.sibling(row.beside, value.replace("\\", "/")) if row.beside else Path(value)
-        if not isinstance(value, Path | bytes):
-            raise StageError(f"{label} has no image.\nCorrect that row, or set image_key to another column.")
+        value, label = self._file(row, value, "image", ", or set image_key to another column")
         try:
             with Image.open(io.BytesIO(value) if isinstance(value, bytes) else value) as image:
                 upright = ImageOps.exif_transpose(image)
@@ -174,7 +222,7 @@ class Preprocessor:
         if isinstance(self._files, ImageTransform):
             return self._files
         path = self._folder / "config.json"
-        if not path.is_file() or any(self._folder.glob(_IMAGE_PROCESSORS)):
+        if not path.is_file() or any(self._folder.glob(_PROCESSORS)):
             return None
         try:
             settings = dict(json.loads(path.read_bytes())).get("pretrained_cfg")
@@ -192,7 +240,7 @@ class Preprocessor:
     @cached_property
     def _image_processor(self) -> Any:
         # Pillow's backend needs no torchvision, and so gives the same pixels with and without it.
-        return self._loaded("AutoImageProcessor", "image processor", (_IMAGE_PROCESSORS,), backend="pil")
+        return self._loaded("AutoImageProcessor", "image processor", (_PROCESSORS,), backend="pil")
 
     def _loaded(self, kind: str, what: str, patterns: Sequence[str], **options: str) -> Any:
         folder = self._folder

@@ -18,6 +18,7 @@ from modelmake.stages.samples.arrays import Sample
 from modelmake.stages.samples.fitting import Fitter
 from modelmake.stages.samples.preprocess import Preprocessor, takes_texts
 from modelmake.stages.samples.row import Item, Row
+from modelmake.stages.samples.selection import Selection
 from modelmake.stages.samples.sources import Sources
 
 
@@ -30,18 +31,24 @@ def read_samples(job: Job, sources: Sequence[SampleSource], reading: Reading) ->
     if reading.graph and is_decoder(inputs, outputs) and any(is_cache(spec.name) for spec in inputs):
         # A text is only the prompt. The positions and the cache follow from it as the decoder runs.
         inputs = [spec for spec in inputs if spec.name in ("input_ids", "attention_mask")]
-    found = Sources(job, reading.split, reading.config, bool(described), takes_texts(inputs))
+    found = Sources(job, Selection(reading.split, reading.config), bool(described), takes_texts(inputs))
     items: Iterable[Item] = (item for source in sources for item in found.items(source))
     if reading.count is not None:
         items = _chosen(items, reading.count, job.scratch)
-    # A part in front of the model does its own scaling, and the model's processor would scale twice.
-    is_exposed = any(spec.name.endswith(("pixel_values", "input_ids")) for spec in inputs)
-    files = reading.preprocessor if is_exposed or not reading.is_composite else None
-    preprocessor = Preprocessor(job, inputs, outputs, files, reading.keys)
+    preprocessor = preprocessor_for(job, reading, inputs, outputs)
     fitter = Fitter(inputs, described.get("declared", {}), described.get("channels_last", ()))
     for are_rows, group in groupby(items, lambda item: isinstance(item, Row)):
         run: Any = group
         yield from preprocessor.samples(run) if are_rows else fitter.samples(map(_filled, run))
+
+
+def preprocessor_for(
+    job: Job, reading: Reading, inputs: Sequence[TensorSpec], outputs: Sequence[str]
+) -> Preprocessor:
+    # A part in front of the model does its own scaling, and the model's processor would scale twice.
+    is_exposed = any(spec.name.endswith(("pixel_values", "input_ids")) for spec in inputs)
+    files = reading.preprocessor if is_exposed or not reading.is_composite else None
+    return Preprocessor(job, inputs, outputs, files, reading.keys)
 
 
 def _filled(sample: Sample) -> Sample:

@@ -1,6 +1,6 @@
 """A row of a table or of a data set, before the model's preprocessor has seen it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,6 +16,10 @@ class Row:
     cells: Mapping[str, Any]
     beside: Path | None = None
     """The file that the paths in its cells are relative to."""
+    target: Any = None
+    """What a metric holds the model's answer to, such as the name of an image's folder."""
+    classes: Sequence[str] = ()
+    """For such an image, the names of all the folders, sorted."""
 
     @property
     def is_empty(self) -> bool:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from modelmake.core.base.errors import StageError
@@ -17,8 +17,9 @@ from modelmake.stage_args.samples import (
     SampleSource,
 )
 from modelmake.stages.samples import datasets
-from modelmake.stages.samples.arrays import call_function, read_npz
+from modelmake.stages.samples.arrays import call_function, read_npz, stream_npz
 from modelmake.stages.samples.row import Item, Row
+from modelmake.stages.samples.selection import Selection
 from modelmake.stages.samples.tables import read_table
 
 _SAVED_DATASET = {"dataset_dict.json", "state.json"}
@@ -30,8 +31,7 @@ _FOLDER_TABLES = tuple(suffix for suffix in TABLE_SUFFIXES if suffix not in (".j
 @dataclass(frozen=True)
 class Sources:
     job: Job
-    split: str | None
-    config: str | None
+    selection: Selection
     takes_rows: bool
     takes_texts: bool
 
@@ -45,19 +45,25 @@ class Sources:
 
     def _items(self, source: SampleSource) -> Iterator[Item]:
         if isinstance(source, DatasetSamples):
-            yield from datasets.from_hub(self.job, source, self.split, self.config)
+            yield from datasets.from_hub(self.job, source, self.selection)
         elif isinstance(source, FunctionSamples):
             self._warn_unused(source.label)
             yield from call_function(source.code)
         else:
             if not any(path.is_dir() for path in source.paths):
                 self._warn_unused(source.label or "the glob")
+            # The images of a glob are labelled by their folders too.
+            classes = sorted({path.parent.name for path in source.paths})
             for path in source.paths:
                 name = source.label or os.path.relpath(path)
-                yield from self._folder(path, name) if path.is_dir() else self._file(path, name, source.label)
+                items = self._folder(path, name) if path.is_dir() else self._file(path, name, source.label)
+                yield from (
+                    _in_class(items, path.parent.name, classes) if path.is_file() and classes[1:] else items
+                )
 
     def _warn_unused(self, label: str) -> None:
-        options = {"calibration_split": self.split, "calibration_dataset_config_name": self.config}
+        selection = self.selection
+        options = {selection.split_keyword: selection.split, selection.config_keyword: selection.config}
         for keyword in filter(options.get, options):
             self.job.warn(f"{keyword} is for a data set or a folder, so all of {label} is used")
 
@@ -69,7 +75,7 @@ class Sources:
                 "Save it as CSV, or unpack it and name the table or the folder."
             )
         if suffix not in (*TABLE_SUFFIXES, *IMAGE_SUFFIXES):
-            yield label, read_npz(path, label)
+            yield label, (stream_npz if self.selection.is_for_metric else read_npz)(path, label)
         elif not self.takes_rows:
             raise StageError(
                 f"{label} is no .npz file.\n"
@@ -85,14 +91,18 @@ class Sources:
         names = [name for name in files_under(path) if not re.search(r"(^|/)(\.|__MACOSX)", name)]
         kinds: list[tuple[str, ...]] = [(".npz",)]
         if self.takes_rows:
-            if self.config or _SAVED_DATASET & set(names):
+            if self.selection.config or _SAVED_DATASET & set(names):
                 saved = bool(_SAVED_DATASET & set(names))
-                yield from datasets.from_folder(self.job, path, label, self.split, self.config, saved=saved)
+                yield from datasets.from_folder(self.job, path, label, self.selection, saved=saved)
                 return
             kinds += self._kinds_of_rows(path, names)
         found = ([name for name in names if name.lower().endswith(suffixes)] for suffixes in kinds)
-        for name in self._of_split(next(filter(None, found), []), label):
-            yield from self._file(path / name, f"{label}/{name}", label)
+        chosen = self._of_split(next(filter(None, found), []), label)
+        folders = _class_folders(chosen, self.selection)
+        classes = sorted(set(folders.values()))
+        for name in chosen:
+            items = self._file(path / name, f"{label}/{name}", label)
+            yield from _in_class(items, folders[name], classes) if name in folders else items
 
     def _kinds_of_rows(self, path: Path, names: Sequence[str]) -> list[tuple[str, ...]]:
         """The first that the folder has is its data. A data set's logo is not, nor is a table of labels."""
@@ -104,19 +114,47 @@ class Sources:
             return [_FOLDER_TABLES]
         if (packed := size((".parquet",))) and packed > size(IMAGE_SUFFIXES):
             return [(".parquet",)]
+        images = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
+        if self.selection.is_for_metric and len({os.path.dirname(name) for name in images}) < 2:
+            return [_FOLDER_TABLES, IMAGE_SUFFIXES]  # No folder gives the labels, so a table must.
         return [IMAGE_SUFFIXES, _FOLDER_TABLES]
 
     def _of_split(self, names: Sequence[str], label: str) -> Sequence[str]:
         """A file belongs to a split if that is a word of its path, as in train/a.png or train-0.parquet."""
-        if not names or not self.takes_rows or (self.split is None and names[0].lower().endswith(".npz")):
+        selection, first = self.selection, names[0].lower() if names else ""
+        is_whole = selection.split is None and first.endswith(".npz") and not selection.is_for_metric
+        if not names or not self.takes_rows or is_whole:
             return names
-        word = re.compile(rf"(^|[/_.-]){re.escape(self.split or 'train')}[/_.-]", re.IGNORECASE)
-        if self.split is None and names[0].lower().endswith(IMAGE_SUFFIXES):
-            word = re.compile("^train/")  # Deeper down it may be a class of pictures.
-        inside = [name for name in names if word.search(name)]
-        if self.split and not inside:
+        for split in selection.splits:
+            word = re.compile(rf"(^|[/_.-]){re.escape(split)}[/_.-]", re.IGNORECASE)
+            if selection.split is None and first.endswith(IMAGE_SUFFIXES):
+                word = re.compile(f"^{split}/")  # Deeper down it may be a class of pictures.
+            if inside := [name for name in names if word.search(name)]:
+                return inside
+        if selection.split:
             tops = ", ".join(sorted({name.partition("/")[0] for name in names})[:10])
             raise StageError(
-                f'{label} has no split "{self.split}". It holds: {tops}.\nCorrect calibration_split.'
+                f'{label} has no split "{selection.split}". It holds: {tops}.\n'
+                f"Correct {selection.split_keyword}."
             )
-        return inside or names
+        return names
+
+
+def _class_folders(names: Sequence[str], selection: Selection) -> dict[str, str]:
+    """The class of each file: the first folder of its path below those that all share, such as a split."""
+    if not selection.is_for_metric or not names:
+        return {}
+    shared = os.path.commonpath([os.path.dirname(name) for name in names])
+    # With one class, that is shared too.
+    if os.path.basename(shared) not in ("", "train", *selection.splits):
+        has_subfolders = any(os.path.dirname(name) != shared for name in names)
+        shared = shared if has_subfolders else os.path.dirname(shared)
+    parts = {name: name[len(shared) :].lstrip("/").split("/") for name in names}
+    return {name: rest[0] for name, rest in parts.items() if len(rest) > 1}
+
+
+def _in_class(items: Iterator[Item], name: str, classes: Sequence[str]) -> Iterator[Item]:
+    """Label an image by its folder. The rows of a table have their own labels."""
+    for item in items:
+        is_image = isinstance(item, Row) and item.beside is None
+        yield replace(item, target=name, classes=classes) if isinstance(item, Row) and is_image else item

@@ -44,13 +44,7 @@ class ArtifactUnderTest(ABC):
         try:
             report = check()
         except CannotRunHere as error:
-            reason = str(error)
-            if _is_machine_fault(error):
-                print(reason)
-                # The reason names this machine's libraries, and a manifest has no absolute path.
-                reason = re.sub(r"(?<![\w.])/\S*/", ".../", reason)
-                self._job.do_not_cache(reason.partition("\n")[0].rstrip("."))
-            report = {"status": "not run", "reason": reason}
+            report = {"status": "not run", "reason": why_not_run(self._job, error)}
         except (StageError, ModelError) as error:
             kept = self._job.log_folder / "rejected"
             kept.mkdir(exist_ok=True)
@@ -72,6 +66,17 @@ def load_candidate(job: Job, artifact: ModelUnderTest) -> ArtifactUnderTest:
     """Make the subclass of `ArtifactUnderTest` that `artifact` names."""
     candidate: ArtifactUnderTest = resolve_name(artifact.loader)(job, artifact)
     return candidate
+
+
+def why_not_run(job: Job, error: CannotRunHere) -> str:
+    """The reason for a manifest. A fault of the machine may pass, so the result is then not cached."""
+    reason = str(error)
+    if _is_machine_fault(error):
+        print(reason)
+        # The reason names this machine's libraries, and a manifest has no absolute path.
+        reason = re.sub(r"(?<![\w.])/\S*/", ".../", reason)
+        job.do_not_cache(reason.partition("\n")[0].rstrip("."))
+    return reason
 
 
 def _is_machine_fault(error: BaseException | None) -> bool:

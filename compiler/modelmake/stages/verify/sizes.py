@@ -118,8 +118,12 @@ class Dimensions:
 
     def unbatched(self, base: Sizes) -> Sizes:
         """The sizes of `base`, with the batch dimensions as small as they may be."""
+        return self.batched(base, 1)
+
+    def batched(self, base: Sizes, rows: int) -> Sizes:
+        """The sizes of `base`, with the batch dimensions as near to `rows` as they may be."""
         leading = [name for name in base if any(axis == 0 for _, axis in self._places[name])]
-        return base | {name: self.bounded(name, 1) for name in leading}
+        return base | {name: self.bounded(name, rows) for name in leading}
 
     def all_changed(self, base: Sizes) -> Sizes:
         """Sizes near those of `base`, with every dimension changed and no two equal."""

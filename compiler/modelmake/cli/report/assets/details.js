@@ -1,7 +1,7 @@
 // All that is known of one target.
 
 const MOST_LINKS = 24;
-const FIRST_SECTIONS = ["inputs", "outputs", "verification"];
+const FIRST_SECTIONS = ["metrics", "gates", "inputs", "outputs", "verification"];
 const FOLDED_SECTIONS = ["sources", "tools"];
 
 const block = (title, ...content) =>

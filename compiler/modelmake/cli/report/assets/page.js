@@ -39,6 +39,9 @@ const COLUMNS = {
     rank: (t) => (t.verdict ? Number(t.checked) : 2),
   },
 };
+if (all.some((target) => target.measured)) {
+  COLUMNS.metrics = { cell: (t) => isCurrent(t) && t.measured, rank: (t) => t.measured };
+}
 
 /** The facts of a target that did not finish are those of an earlier artifact. */
 const isCurrent = (target) => !["failed", "skipped"].includes(target.status);
@@ -71,6 +74,8 @@ function drawSummary() {
       figure("wall", "Build time", duration(build.seconds), faint(`${counted(steps.length, "stage")} ran`)),
       figure("critical", "Critical path", duration(total(critical, lengthOf)),
         faint(`${counted(critical.length, "stage")} in a row`)),
+      account.imports.length > 0 && figure("imports", "Importing libraries", duration(covered(account.imports)),
+        faint("while a stage waited for them")),
       figure("saved", "Time that the cache saved", duration(total(cached, (action) => action.seconds)),
         faint(`${counted(cached.length, "stage")} did not have to run`)),
     ],
@@ -130,7 +135,8 @@ function redraw() {
     chip.setAttribute("aria-pressed", chip.dataset.status === view.status);
   }
   redrawGraph();
-  drawTimeline(account.build, stepsOf(shown), shown.length < all.length);
+  drawTimeline(account.build, stepsOf(shown), account.imports, shown.length < all.length);
+  drawVariants(account.families, new Set(shown.map((target) => target.name)));
   drawTable(shown);
   markSelected();
 }
@@ -183,6 +189,7 @@ byId("search").addEventListener("input", () => {
   redraw();
   saveAddress();
 });
+byId("variants").addEventListener("change", redraw);
 byId("focus").addEventListener("change", redrawGraph);
 byId("labels").addEventListener("change", () => {
   view.labels = byId("labels").checked;

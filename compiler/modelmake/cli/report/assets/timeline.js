@@ -37,6 +37,21 @@ function bar(step, percent) {
   );
 }
 
+function importBar(span, percent) {
+  const style = { left: percent(span.start), width: percent(lengthOf(span)) };
+  return element("div.bar.import", { style, title: `importing ${span.libraries}\n${duration(lengthOf(span))}` });
+}
+
+/** The seconds in which at least one of the spans lasted. They are in the order in which they started. */
+function covered(spans) {
+  let [seconds, reached] = [0, 0];
+  for (const { start, end } of spans) {
+    seconds += Math.max(0, end - Math.max(start, reached));
+    reached = Math.max(reached, end);
+  }
+  return seconds;
+}
+
 function pathInWords(steps) {
   const longest = new Set([...steps].sort((a, b) => lengthOf(b) - lengthOf(a)).slice(0, MOST_IN_PATH));
   const words = (step) => [targetLink(step.target), ` ${step.kind} ${duration(lengthOf(step))}`];
@@ -49,7 +64,7 @@ function pathInWords(steps) {
 }
 
 /** `steps` are in the order in which they started. */
-function drawTimeline(build, steps, isFiltered) {
+function drawTimeline(build, steps, imports, isFiltered) {
   if (!steps.length) {
     const words = !build ? "No build has run in this checkout." : `No stage ran${isFiltered ? " for these targets" : ""}.`;
     fill(byId("timeline"), element("p.faint", {}, words));
@@ -59,12 +74,14 @@ function drawTimeline(build, steps, isFiltered) {
   const percent = (value) => `${(100 * value) / seconds}%`;
   const row = (label, held, time) => [
     element("div.label", {}, label),
-    element("div.track", {}, held.map((step) => bar(step, percent))),
+    element("div.track", {}, held.map((step) => (step.target ? bar : importBar)(step, percent))),
     element("div.number.faint", {}, time),
   ];
+  const named = (step) => (step.target ? [targetLink(step.target), ` ${step.kind}`] : `importing ${step.libraries}`);
+  const alone = (step) => row(named(step), [step], duration(lengthOf(step)));
   const rows = steps.length <= MOST_ROWS
-    ? steps.map((step) => row([targetLink(step.target), ` ${step.kind}`], [step], duration(lengthOf(step))))
-    : lanes(steps).map((lane, index) => row(`job ${index + 1}`, lane, counted(lane.length, "stage")));
+    ? [...imports, ...steps].sort((a, b) => a.start - b.start).map(alone)
+    : [imports.map(alone), lanes(steps).map((lane, n) => row(`job ${n + 1}`, lane, counted(lane.length, "stage")))];
   const marks = ticks(seconds).map((at) => element("span", { style: { left: percent(at) } }, duration(at)));
   const critical = steps.filter((step) => step.critical);
   fill(

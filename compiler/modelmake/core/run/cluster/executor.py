@@ -72,7 +72,7 @@ class ClusterExecutor(Executor):
         try:
             # A failure of the remote has been reported already.
             with suppress(UnavailableError):
-                if self._session.cache.client.writable and not self._abandoned:
+                if self._session.cache.client.writable and not (self._abandoned or action.is_timed):
                     remove(lookup.snapshot.context.log_folder(action.target) / action.label)
                     return self._accept(action, lookup, self._submit(self._request(action, lookup)))
         except _RunLocallyError as error:

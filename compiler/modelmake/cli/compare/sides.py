@@ -1,0 +1,172 @@
+"""Finds the models that `compile compare` is given: targets, their earlier versions, files and folders."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+from modelmake.api import find_artifact, names_target, states
+from modelmake.core.base.errors import DamageError, ModelmakeError, UsageError
+from modelmake.core.base.hashing import hash_file
+from modelmake.core.base.paths import files_under
+from modelmake.core.build.manifest import MANIFEST, manifest_of, read_manifest
+from modelmake.core.build.output_folders import OutputFolders
+from modelmake.core.cache.last_results import LastResults
+from modelmake.core.graph.action import Output
+from modelmake.core.graph.gate import Verdict
+from modelmake.core.settings.context import store_folder
+from modelmake.core.store.blobs import Store
+from modelmake.core.store.index import Index
+from modelmake.core.worker.job import Job
+from modelmake.rules.inputs.download import is_remote
+from modelmake.runtime import model_file
+from modelmake.stages.compare import Side
+from modelmake.stages.measure.loading import first_model, unpacked
+from modelmake.stages.samples import Sample, stored_samples
+from modelmake.workspace.fetch import local_file
+from modelmake.workspace.workspace import Workspace
+
+_MOST_SAMPLES = 64
+
+
+class Sides:
+    """Resolves names to models. Copies go into `scratch`, and last until `stack` is closed."""
+
+    def __init__(self, scratch: Path, stack: ExitStack) -> None:
+        self.job = Job(Store(store_folder()), scratch, scratch)
+        self._stack = stack
+        self._targets: list[str] = []
+        self._verdicts: list[Verdict] = []
+
+    def named(self, names: Sequence[str]) -> list[Side]:
+        """The models, in order. One target alone comes after the version that it replaced."""
+        sides = [self._target(name) if self._is_target(name) else self._file(name) for name in names]
+        if len(sides) > 1:
+            return [self._with_baseline_figures(side) for side in sides]
+        if not self._targets:
+            raise UsageError(f"{names[0]} is no target, so it has no earlier version.\nName a second model.")
+        return [self._previous(sides[0]), sides[0]]
+
+    def samples(self) -> list[Sample]:
+        """The real inputs of the first target that was checked on some."""
+        last = LastResults(self._index, remember=False) if self._targets else None
+        for name in self._targets:
+            check = self._workspace.targets.nodes[name].checks.get("full")
+            for where, output in check.action.leaves.items() if check else ():
+                is_data = where.endswith(("samples", "calibration"))
+                if last and is_data and isinstance(output, Output) and (result := last.last(output.action)):
+                    # They may be on the remote only.
+                    with suppress(DamageError):
+                        bundle = self.job.store.bundle(result.record.outputs[output.name])
+                        if found := list(islice(stored_samples(self.job.store, bundle), _MOST_SAMPLES)):
+                            return found
+        return []
+
+    @cached_property
+    def _workspace(self) -> Workspace:
+        return Workspace(Path())
+
+    @cached_property
+    def _index(self) -> Index:
+        return self._stack.enter_context(closing(Index(self._workspace.context.state_folder, create=False)))
+
+    @cached_property
+    def _outputs(self) -> OutputFolders:
+        return OutputFolders(self._workspace.context, self.job.store, self._index)
+
+    def _is_target(self, name: str) -> bool:
+        if is_remote(name) or Path(name).is_file():
+            return False
+        try:
+            return names_target(name, Path()) and bool(self._workspace.node(name))
+        except UsageError:
+            if Path(name).is_dir():
+                return False
+            raise
+
+    def _target(self, given: str) -> Side:
+        path, plugins = find_artifact(given, Path())
+        node = self._workspace.node(given)
+        state, folder = (
+            states(self._workspace, [f"//{node.name}"])[node.name],
+            self._outputs.folder(node.name),
+        )
+        self._targets.append(node.name)
+        self._verdicts += state.gates
+        manifest, bundle = read_manifest(folder) or {}, None
+        with suppress(DamageError):
+            bundle = self.job.store.bundle(self._outputs.published(node.name)[0] or "")
+        path = model_file(self._model_in(folder, path, manifest))
+        return Side(node.name, path, state.size or 0, True, manifest, state.metrics, bundle, plugins)
+
+    def _previous(self, present: Side) -> Side:
+        _, previous = self._outputs.published(present.name)
+        if previous is None:
+            raise ModelmakeError(
+                f'this checkout has published no other version of "{present.name}".\nName a second model.'
+            )
+        manifest = previous["manifest"] or {}
+        try:
+            bundle = self.job.store.bundle(previous["bundle"])
+            path = unpacked(self.job, bundle, folder := Path(mkdtemp(dir=self.job.scratch)))
+        except DamageError:
+            raise ModelmakeError(
+                f'the earlier version of "{present.name}" is no longer in the store.\nName a second model.'
+            ) from None
+        path = model_file(path if self._workspace.targets.nodes[present.name].is_model else folder)
+        metrics = manifest.get("metrics", {})
+        return Side(
+            f"{present.name} (before)", path, bundle.size, True, manifest, metrics, bundle, present.plugins
+        )
+
+    def _file(self, name: str) -> Side:
+        given = self._stack.enter_context(local_file(name))
+        is_folder = given.is_dir()
+        manifest = (read_manifest(given) or {}) if is_folder else manifest_of(given.absolute())
+        listed = manifest.get("files", {})
+        first = given / next(iter(listed)) if is_folder and listed and "parts" in manifest else given
+        path = model_file(self._model_in(given, first, manifest) if is_folder else given)
+        # A file that has been replaced since is not the one that the manifest describes.
+        if hash_file(first if first.is_file() else path) not in [
+            file.get("hash") for file in listed.values()
+        ]:
+            manifest = {}
+        if is_folder:
+            files = [given / file for file in files_under(given) if file != MANIFEST]
+        else:
+            beside = (
+                f"{path.name}.data",
+                f"{path.name}_data",
+                f"{path.stem}.bin" if path.suffix == ".xml" else "",
+            )
+            files = [path, *(path.with_name(file) for file in beside if file)]
+        size = sum(file.stat().st_size for file in files if file.is_file())
+        # Of a package's variants, only the first was measured.
+        metrics = manifest.get("metrics", {}) if is_folder or "client" not in manifest else {}
+        return Side(
+            name,
+            path,
+            size,
+            is_folder,
+            manifest if is_folder or len(manifest.get("parts", ())) < 2 else {},
+            metrics,
+        )
+
+    def _model_in(self, folder: Path, first: Path, manifest: Mapping[str, Any]) -> Path:
+        if manifest.get("archive"):
+            folder = Path(mkdtemp(dir=self.job.scratch))
+        return first_model(first, manifest, folder)
+
+    def _with_baseline_figures(self, side: Side) -> Side:
+        """A model with no gates of its own may have been measured as another's baseline."""
+        figures = {
+            verdict["name"]: verdict["baseline"]["value"]
+            for verdict in self._verdicts
+            if verdict["kind"] == "metric"
+            and verdict.get("baseline", {}).get("name") == side.name.removeprefix("./")
+        }
+        return replace(side, metrics=figures | dict(side.metrics))

@@ -1,0 +1,1 @@
+"""Measures a model's metrics and its latency, for its gates."""
