@@ -101,7 +101,11 @@ def test_digits_from_first_build_to_new_weights(demo):
     assert f"will run: {change}" in demo.compile("explain", "digits").stdout
     report = demo.build(target, verify="quick")
     assert (report.ran("trace"), report.reason("digits", "link")) == ([], change)
-    assert demo.build(target).ran() == ["digits-pipeline:verify", "digits:verify"]
+    assert "accuracy is 0, below the limit of 0.97 (at_least)" in demo.failure(target)
+
+    save_file(weights | {"layers.9.bias": weights["layers.9.bias"] + 1}, demo / "models/digits.safetensors")
+    demo.build(target, verify="quick")
+    assert {name.partition(":")[2] for name in demo.build(target).ran()} == {"measure", "verify"}
     assert demo.build(target, verify="quick").statuses[target] == "fresh"
     assert demo.output(target) == demo.clean_build(target).output(target) != first
 

@@ -9,11 +9,14 @@ from playwright.sync_api import expect, sync_playwright
 import modelmake
 from modelmake.cli.report import page
 from modelmake.cli.report.data import critical_path, page_data
+from modelmake.cli.report.imports import import_spans
 from modelmake.core.graph.action import Action, StageArgs
+from modelmake.rules.base import preload
 from modelmake.workspace.last_build import Step
 from modelmake.workspace.workspace import Workspace
 from tests.core import warned
 from tests.projects import wait_for
+from tests.rules.classifiers import write_digits
 from tests.servers import program
 from tests.stages.onnx.small_models import dense
 from tests.workspace.members import make_monorepo
@@ -232,6 +235,37 @@ def test_the_page_shows_each_warning_once_and_with_its_targets(project, opened):
     tab.fill("#search", "warning")
     expect(tab.locator("tbody tr")).to_have_count(3)
     assert tab.locator("img").count() == 0
+
+
+@pytest.mark.slow
+def test_the_page_plots_a_family_and_shows_the_time_of_imports(project, opened):
+    write_digits(project)
+    project.rules("""
+        gates = [Metric("accuracy", "held-out.npz", max_drop=0.1)]
+        net = onnx_file("net", "net.onnx")
+        quantize("small", net, gates=[*gates, Latency(min_speedup=0.01)])
+        quantize("half", net, mode="fp16", gates=gates)
+    """)
+    targets = project.compile_json().targets
+    tab = opened()
+    expect(tab.locator("#plots figcaption")).to_have_text("net accuracy")
+    places = {
+        name: float(tab.locator(f'.point[data-target="{name}"] circle').get_attribute("cx"))
+        for name in targets
+    }
+    assert sorted(places, key=places.get) == sorted(targets, key=lambda name: targets[name]["size"])
+    tab.check('[name="cost"][value="latency"]')
+    expect(tab.locator(".point text")).to_have_text(["net", "small"])
+    tab.click('.point[data-target="small"] circle')
+    assert f"accuracy{targets['small']['metrics']['accuracy']:.6g}" in tab.locator("#details").text_content()
+    assert "onnx" in " ".join(bar.get_attribute("title") for bar in tab.locator(".bar.import").all())
+
+
+def test_an_import_is_shown_from_where_the_one_that_it_waited_for_ends():
+    spans = import_spans([(preload.TORCH, 0.1, 4.0), (preload.NUMPY, 0.1, 0.5), (preload.CUSTOM, 0.0, 0.2)])
+    assert [tuple(span.values()) for span in spans] == [
+        *(("modelmake", 0.0, 0.2), ("numpy", 0.1, 0.5), ("onnx, torch", 0.5, 4.0))
+    ]
 
 
 @pytest.mark.slow

@@ -39,13 +39,16 @@ def chain(project, gate):
         ("at_least=0.9", f"below the limit of 0.9 (at_least); the baseline, net.onnx, has {BAD:.4g}"),
         (
             'max_drop="5%", baseline="released.onnx"',
-            f"below the limit of {0.95 * GOOD:.4g} (max_drop=5%); the baseline, released.onnx, has {GOOD:.4g}",
+            f"below the limit of {0.95 * GOOD:.4g} (max_drop=5%); "
+            f"the baseline, released.onnx, has {GOOD:.4g}",
         ),
     ],
 )
 def test_a_worse_model_is_stopped_and_the_good_one_stays(project, limit, said):
     chain(project, f'Metric("accuracy", "held-out.npz", {limit})')
-    assert project.build().targets["net"]["metrics"] == project.manifest("net")["metrics"] == {"accuracy": GOOD}
+    assert (
+        project.build().targets["net"]["metrics"] == project.manifest("net")["metrics"] == {"accuracy": GOOD}
+    )
     published = [project.output(name) for name in ("net", "old", "older")]
 
     onnx.save(classifier(swapped=(3, 8)), project / "net.onnx")
@@ -127,7 +130,10 @@ def test_a_baseline_is_measured_once_and_a_function_gets_the_loaded_model(projec
     report = project.build()
     assert len(report.ran("measure")) == 3
     expected = (scores(IMAGES).max(1) - 0.25).mean()
-    assert report.targets["small"]["gates"][0]["baseline"] == {"name": "net", "value": pytest.approx(expected)}
+    assert report.targets["small"]["gates"][0]["baseline"] == {
+        "name": "net",
+        "value": pytest.approx(expected),
+    }
     project.write("floor.txt", "0.5")
     assert project.build().targets["net"]["metrics"] == {"score.py:margin": pytest.approx(expected - 0.25)}
 
@@ -191,7 +197,8 @@ def test_a_gate_that_cannot_run_here_is_not_run(project):
     model.opset_import.append(helper.make_opsetid("elsewhere", 1))
     onnx.save(model, project / "unknown.onnx")
     project.rules("""
-        onnx_file("own", "unknown.onnx", gates=[Metric("accuracy", "held-out.npz", at_least=0.9), Latency(at_most="1s")])
+        gates = [Metric("accuracy", "held-out.npz", at_least=0.9), Latency(at_most="1s")]
+        onnx_file("own", "unknown.onnx", gates=gates)
         onnx_file("net", "net.onnx", gates=[Metric("accuracy", "held-out.npz", max_drop=0, baseline="own")])
     """)
     targets = project.build().targets
@@ -229,7 +236,9 @@ def test_auto_exclude_leaves_in_float_what_a_gate_needs(project):
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width])]
         for name, width in (("x", 32), ("logits", 2))
     )
-    onnx.save(model_of(nodes, inputs, outputs, first=np.eye(32, dtype="f"), second=second), project / "net.onnx")
+    onnx.save(
+        model_of(nodes, inputs, outputs, first=np.eye(32, dtype="f"), second=second), project / "net.onnx"
+    )
     x = np.float32(np.random.default_rng(0).choice([-1, 1], (64, 32)))
     np.savez(project / "data.npz", x=x, label=(x[:, 1] < 0).astype(int))
     project.rules("""
@@ -248,7 +257,10 @@ def test_metrics_are_where_people_look(project):
     printed = project.compile("build", "net", "--junit", "junit.xml", GITHUB_STEP_SUMMARY=str(summary)).stdout
     assert f"accuracy {GOOD:.4g}, top5 " in printed
     assert f"| accuracy {GOOD:.4g}, top5 " in summary.read_text()
-    assert float(ElementTree.parse(project / "junit.xml").find(".//property[@name='accuracy']").get("value")) == GOOD
+    assert (
+        float(ElementTree.parse(project / "junit.xml").find(".//property[@name='accuracy']").get("value"))
+        == GOOD
+    )
     assert f"accuracy: {GOOD:.6g}" in project.compile("show", "net").stdout
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 
+import jiwer
 import numpy as np
 import onnx
 import pytest
@@ -22,7 +23,7 @@ from tests.rules.test_adapters import train
 pytestmark = pytest.mark.slow
 
 TEXTS = "a model that generates is checked on text\nand so is its quantized form, step by step\n"
-WITHOUT_CONVERTERS = {"architecture", "checkpoint", "derive", "link", "verify"}
+WITHOUT_CONVERTERS = {"architecture", "checkpoint", "derive", "link", "measure", "verify"}
 
 
 def save(folder, model):
@@ -46,6 +47,14 @@ def kinds(report):
     return {action.partition(":")[2] for action in report.ran()}
 
 
+def perplexity(model, batches):
+    """From transformers' own loss, which is a mean over the tokens that it predicts."""
+    shifted = not model.config.is_encoder_decoder
+    counts = [batch["labels"].numel() - shifted for batch in batches]
+    with torch.no_grad():
+        return np.exp(np.average([model(**batch).loss.item() for batch in batches], weights=counts))
+
+
 def decoder_model():
     """Its layers have a window of 12 and none by turns, and its head is its embedding."""
     layers = ["sliding_attention", "full_attention"] * 2
@@ -58,7 +67,8 @@ def test_a_decoder_through_every_rule(project):
     project.rules("""
         chat = export("chat", model="./model", task="text-generation-with-past", samples="texts.txt")
         convert("old", chat, opset=17)
-        small = quantize("int4", chat, mode="int4", max_kl=2)
+        gates = [Metric("perplexity", "texts.txt", max_drop="900%"), Latency(shapes={"sequence_length": 1})]
+        small = quantize("int4", chat, mode="int4", max_kl=2, gates=gates)
         quantize("int8", chat, mode="int8", calibration="texts.txt")
         engine("compiled", chat, backend="openvino")
     """)
@@ -84,6 +94,13 @@ def test_a_decoder_through_every_rule(project):
     assert figures["max_error_rounded_source"] < 1e-3 < figures["kl"] < figures["max_kl"] == 2
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(project / "model")
+    texts = [tokenizer(line, return_tensors="pt").input_ids for line in TEXTS.splitlines()]
+    expected = perplexity(model, [{"input_ids": ids, "labels": ids} for ids in texts])
+    gate = report.targets["int4"]["gates"][0]
+    assert gate["baseline"]["value"] == pytest.approx(expected, rel=1e-4) != gate["value"]
+    compared = json.loads(project.compile("compare", "chat", "old", "int4", "--json").stdout)["models"]
+    assert compared[1]["max_error"] < 1e-3 < compared[2]["max_error"]
+
     tokens = model.generate(**tokenizer("a model", return_tensors="pt"), max_new_tokens=5)[0, -5:]
     printed = project.compile("run", "chat", "--prompt", "a model", "--max-new-tokens", 5).stdout
     assert printed == tokenizer.decode(tokens, skip_special_tokens=True) + "\n"
@@ -125,11 +142,20 @@ def test_an_encoder_decoder_is_two_parts_through_every_rule(project):
         project / "model", tiny_model("bart", is_encoder_decoder=True, encoder_layers=2, decoder_layers=2)
     )
     project.write("texts.txt", TEXTS)
+    tokenizer, lines = transformers.AutoTokenizer.from_pretrained(project / "model"), TEXTS.splitlines()
+    asked = [dict(tokenizer(line, return_tensors="pt")) for line in lines]
+    said = [
+        tokenizer.decode(model.generate(**a, max_new_tokens=256)[0], skip_special_tokens=True) for a in asked
+    ]
+    labels = [said[0].strip(), f"{said[1].strip()} and three more"]
+    rows = (json.dumps({"text": line, "answer": label}) for line, label in zip(lines, labels, strict=True))
+    project.write("answers.jsonl", "\n".join(rows))
     project.rules("""
+        gates = [Metric(name, "answers.jsonl", label_key="answer") for name in ("wer", "perplexity")]
         whole = export("whole", model="./model", samples="texts.txt")
         quantize("int4", whole, mode="int4")
         quantize("int8", whole, mode="int8", calibration="texts.txt")
-        engine("compiled", whole)
+        engine("compiled", whole, gates=[*gates, Latency(min_speedup=0.01)])
         convert("encoder", whole.part("encoder_model"), opset=17)
         convert("decoder", whole.file("decoder_model_merged.onnx"))
         prefix("named", whole, "p-")
@@ -141,6 +167,11 @@ def test_an_encoder_decoder_is_two_parts_through_every_rule(project):
     assert not report.error
     assert {target["verification"]["status"] for target in report.targets.values()} == {"passed"}
     assert report.targets["whole"]["path"].endswith("build/whole/encoder_model.onnx")
+    targets = (tokenizer(text_target=label, return_tensors="pt").input_ids for label in labels)
+    expected = perplexity(model, [each | {"labels": ids} for each, ids in zip(asked, targets, strict=True)])
+    metrics = report.targets["compiled"]["metrics"]
+    assert metrics == {"wer": jiwer.wer(labels, said), "perplexity": pytest.approx(expected, rel=1e-4)}
+    assert 0 < metrics["wer"] < 1
 
     encoder, decoder = project.manifest("whole")["parts"].values()
     assert [entry["name"] for entry in (*encoder["inputs"], *encoder["outputs"])] == [

@@ -176,6 +176,10 @@ class DescribedModel(Model):
     def metadata(self) -> dict[str, str]:
         return dict(sorted(self._description.get("metadata", {}).items()))
 
+    @property
+    def description(self) -> Mapping[str, Any]:
+        return self._description
+
     def check_ranges(self, feeds: Values) -> None:
         """Past a range, a runtime fails obscurely. With one name at two sizes, it may read out of bounds."""
         dimensions = self._description.get("dimensions", {})

@@ -104,7 +104,9 @@ def test_labels_in_the_names_of_folders(measure, tmp_path, folders):
 )
 def test_labels_in_a_table(measure, tmp_path, head, row, encoding):
     write_images(tmp_path / "data", ["all"] * 10)
-    rows = (row.format(file=f"all/{n}.png", number=label, name=NAMES[label]) for n, label in enumerate(LABELS))
+    rows = (
+        row.format(file=f"all/{n}.png", number=label, name=NAMES[label]) for n, label in enumerate(LABELS)
+    )
     (tmp_path / "data/labels.csv").write_bytes((head + "".join(rows)).encode(encoding))
     assert measure("data/labels.csv") == measure("data") == EXPECTED
 
@@ -131,7 +133,10 @@ def test_a_bad_label_in_a_table_is_named_by_its_line(measure, tmp_path, table, n
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"label": np.where(np.arange(80) == 17, 12, LABELS)}, "data.npz, row 17 has the label 12, which fits no"),
+        (
+            {"label": np.where(np.arange(80) == 17, 12, LABELS)},
+            "data.npz, row 17 has the label 12, which fits no",
+        ),
         ({"label": np.where(np.arange(80) == 5, np.nan, LABELS)}, "data.npz, row 5 has no label."),
         ({"label": LABELS[:79]}, 'rows that do not pair up: 80 of "image", 79 of "label"'),
         ({"labels": LABELS}, 'data.npz has no array "label". Did you mean "labels"?'),

@@ -70,7 +70,9 @@ def _with_spread(latency: Entry | None, value: str, spread: str, spell: Callable
     if latency is None:
         return "-"
     low, high = latency[spread]
-    return spell(latency[value]) + (f" ({spell(low).rstrip(' ms×')} to {spell(high).rstrip(' ms×')})" if low != high else "")
+    return spell(latency[value]) + (
+        f" ({spell(low).rstrip(' ms×')} to {spell(high).rstrip(' ms×')})" if low != high else ""
+    )
 
 
 def _signature(models: Sequence[Entry]) -> Rows:

@@ -91,7 +91,9 @@ def _metric(rule: Rule, name: str, gate: Metric, own: Side) -> Gate:
     if gate.name in METRICS:
         measuring = _metric_args(rule, gate, own, own)
         args = NewlyWrongArgs(measuring=measuring, figure=figure.arg, baseline=theirs.arg)
-        evidence = rule.action("verify", args, preload=preload.ONNX, memory=_MEMORY, gives_report=False)["samples"]
+        evidence = rule.action("verify", args, preload=preload.ONNX, memory=_MEMORY, gives_report=False)[
+            "samples"
+        ]
     return Gate(
         "metric",
         name,

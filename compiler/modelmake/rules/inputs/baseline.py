@@ -66,7 +66,9 @@ def named_baseline(rule: Rule, baseline: Source, own: Side, *, checked: bool = T
     model = onnx_source(rule, baseline)
     # An earlier version of an ONNX model needs the same custom operators.
     plugins = own.model.plugins if isinstance(own.model, StoredModel) and own.model.graph else []
-    stored = StoredModel(files=model.linked.arg, graph=model.graph.arg, plugins=plugins, companions=companions)
+    stored = StoredModel(
+        files=model.linked.arg, graph=model.graph.arg, plugins=plugins, companions=companions
+    )
     return Side(name, stored, model.linked)
 
 

@@ -93,7 +93,9 @@ def load(job: Job, given: MeasuredModel, threads: int) -> Loaded:
 def described(model: Model, data: Mapping[str, Any], graph: Graph | None = None) -> Loaded:
     """A model with the ranges that its bundle's `data` gives, or all that its `graph` does."""
     if graph is None:
-        return Loaded(model, Interface(model.inputs, dimensions_in(data)))
+        first_part = next(iter(model.parts.values()))
+        own = first_part.description if isinstance(first_part, DescribedModel) else {}
+        return Loaded(model, Interface(model.inputs, dimensions_in(data) or dimensions_in(own)))
     first = Graph(next(iter(split(graph.model).values())), graph.dimensions)
     return Loaded(model, GraphAnalysis(first).interface())
 

@@ -62,12 +62,17 @@ def run(job: Job, args: AutoExcludeArgs) -> Outputs:
 def _fewest(trials: "_Trials", ranked: list[str]) -> list[str]:
     """Find the shortest start of the list that suffices, and then drop from it what is not needed."""
     failing, passing = 0, len(ranked) - 1
-    if not trials.passes(ranked[:passing]):
-        raise StageError(
-            "auto_exclude: the limits are missed even if only the layer that loses least is quantized"
-            f"{': ' if trials.missed else ''}{trials.missed}.\n"
-            "Lower the limits, or use a wider mode. Without auto_exclude, the check says which are missed."
-        )
+    untried = len(ranked)
+    while not trials.passes(ranked[:passing]):
+        if not trials.missed or not (untried := untried - 1):
+            raise StageError(
+                "auto_exclude: the limits are missed even if only the layer that loses least is quantized"
+                f"{': ' if trials.missed else ''}{trials.missed}.\n"
+                "Lower the limits, or use a wider mode. "
+                "Without auto_exclude, the check says which are missed."
+            )
+        # A layer that hardly moves the outputs may still decide a metric.
+        ranked = [ranked[-1], *ranked[:-1]]
     while passing - failing > 1:
         middle = (failing + passing) // 2
         failing, passing = (failing, middle) if trials.passes(ranked[:middle]) else (middle, passing)
