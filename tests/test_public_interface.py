@@ -36,6 +36,7 @@ USES = [
     "list net",
     "affected net.onnx",
     "show net",
+    "compare net net.onnx --latency",
     "run net -i x.npy",
     "report",
     "doctor",

@@ -14,7 +14,7 @@ import modelmake
 from modelmake import UsageError
 from modelmake.workspace import last_build
 from modelmake.workspace.workspace import Workspace
-from tests.rules.classifiers import classifier, held_out, model_of, products, scores, write_digits
+from tests.rules.classifiers import NAMES, classifier, held_out, model_of, products, scores, write_digits
 
 IMAGES, LABELS = held_out()
 GOOD, BAD = (accuracy_score(LABELS, scores(IMAGES, swapped).argmax(1)) for swapped in ((), (3, 8)))
@@ -209,15 +209,19 @@ def test_a_gate_that_cannot_run_here_is_not_run(project):
 
 
 def test_every_kind_of_target_and_baseline_is_measured(project):
+    np.savez(project / "held-out.npz", image=IMAGES, label=np.array(NAMES)[LABELS])
     project.rules("""
+        NAMES = "zero one two three four five six seven eight nine".split()
+
         def gates(**baseline):
             return [Metric("accuracy", "held-out.npz", max_drop=0, **baseline), Size(at_most="900%")]
 
-        net = onnx_file("net", "net.onnx")
+        net = onnx_file("net", "net.onnx", metadata={"labels": NAMES})
         engine("ort", net, gates=gates())
-        vino = engine("vino", net, backend="openvino", ranges={"batch": (4, 8)}, gates=gates())
-        prefix("named", net, "p-", gates=gates(baseline=vino.file("model.xml")))
-        merge("merged", [net], gates=gates())
+        timed = [*gates(), Latency(min_speedup=0.001)]
+        vino = engine("vino", net, backend="openvino", ranges={"batch": (4, 8)}, gates=timed)
+        prefix("named", net, "p-", metadata={"labels": NAMES}, gates=gates(baseline=vino.file("model.xml")))
+        merge("merged", [net], metadata={"labels": NAMES}, gates=gates())
         package("packed", net, format="triton", archive="zip", gates=gates(baseline="ort"))
     """)
     for name, target in project.build().targets.items():

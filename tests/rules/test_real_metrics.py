@@ -35,7 +35,8 @@ def test_accuracy_and_top5_of_resnet(project):
         rows.append(f'{n}.png,"{model.config.id2label[label] if n % 2 else label}"')
     project.write("crops.csv", "\n".join(rows))
     project.rules(f"""
-        export("net", model="hf://{name}", gates=[Metric("accuracy", "crops.csv"), Metric("top5", "crops.csv")])
+        gates = [Metric("accuracy", "crops.csv"), Metric("top5", "crops.csv")]
+        export("net", model="hf://{name}", gates=gates)
     """)
     assert project.compile_json().targets["net"]["metrics"] == {
         "accuracy": accuracy_score(labels, logits.argmax(1)),

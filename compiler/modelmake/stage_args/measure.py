@@ -1,6 +1,6 @@
 """The arguments of the stages that measure a model for its gates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from modelmake.core.graph.action import StageArgs
@@ -14,6 +14,8 @@ METRICS = ("accuracy", "top5", "perplexity", "wer")
 LOWER_IS_BETTER = ("perplexity", "wer")
 NATIVE_SUFFIXES = (".ort", ".tflite", ".xml", ".pte", ".engine")
 """The model files other than ONNX that `modelmake.load` runs."""
+NAME_KEYS = ("id2label", "label_names", "labels", "class_names", "classes", "names")
+"""The keys, in a model's metadata or its config, under which the names of its classes may be."""
 NOT_RUN = "not_run"
 """The key, in a figure's data, of the reason why it could not be measured here. Otherwise it has `value`."""
 
@@ -61,6 +63,8 @@ class MetricArgs(StageArgs):
     sources: Sequence[SampleSource]
     reading: Reading
     label_key: str = "label"
+    names: Mapping[str, str] = {}
+    """The rules' `metadata` under those of `NAME_KEYS` that it has, for a format that holds none."""
     output: str | None = None
     normalize: bool = False
 

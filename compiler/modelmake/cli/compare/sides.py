@@ -12,7 +12,6 @@ from typing import Any
 from modelmake.api import find_artifact, names_target, states
 from modelmake.core.base.errors import DamageError, ModelmakeError, UsageError
 from modelmake.core.base.hashing import hash_file
-from modelmake.core.base.paths import files_under
 from modelmake.core.build.manifest import MANIFEST, manifest_of, read_manifest
 from modelmake.core.build.output_folders import OutputFolders
 from modelmake.core.cache.last_results import LastResults
@@ -136,7 +135,7 @@ class Sides:
         ]:
             manifest = {}
         if is_folder:
-            files = [given / file for file in files_under(given) if file != MANIFEST]
+            files = [given / file for file in listed] if manifest else list(given.iterdir())
         else:
             beside = (
                 f"{path.name}.data",
@@ -144,7 +143,7 @@ class Sides:
                 f"{path.stem}.bin" if path.suffix == ".xml" else "",
             )
             files = [path, *(path.with_name(file) for file in beside if file)]
-        size = sum(file.stat().st_size for file in files if file.is_file())
+        size = sum(file.stat().st_size for file in files if file.is_file() and file.name != MANIFEST)
         # Of a package's variants, only the first was measured.
         metrics = manifest.get("metrics", {}) if is_folder or "client" not in manifest else {}
         return Side(

@@ -26,6 +26,8 @@ _MEMORY = Memory(500 << 20, per_input_byte=2.0)
 def declare_gates(rule: Rule, artifact: Artifact) -> tuple[Gate, ...]:
     """The gates of a rule whose `plan` has given `artifact`."""
     own = side_of(rule, rule.name, artifact)
+    if not artifact.onnx:
+        own = replace(own, names=default_baseline(rule, own).names)
     gates = []
     for name, gate in _named(rule):
         if isinstance(gate, Metric):
@@ -143,6 +145,7 @@ def _metric_args(rule: Rule, gate: Metric, side: Side, own: Side) -> MetricArgs:
         sources=sources,
         reading=reading.replace(split=gate.split, config=gate.config),
         label_key=gate.label_key or "label",
+        names=side.names or own.names,
         output=gate.output,
         normalize=rule.flag("normalize", gate.normalize),
     )
@@ -182,7 +185,7 @@ def _latency(rule: Rule, gate: Latency, own: Side) -> Gate:
             threads=int(threads or 1),
             machine=Machine("identity").arg,
         )
-        modules = (against or own).preload
+        modules = max(own.preload, (against or own).preload, key=len)
         return rule.action("measure", args, preload=modules, memory=_MEMORY, is_timed=True)["figure"]
 
     return Gate(

@@ -1,7 +1,8 @@
 """Turns a target's own model, and any way to name a baseline, into a model that can be measured."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import field
 
 from modelmake.core.base.frozen import frozen
 from modelmake.core.graph.action import File, Machine, Output, actions_for, optional_arg
@@ -12,7 +13,7 @@ from modelmake.rules.inputs.download import file_name, is_remote
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.inputs.samples import pretrained_files
 from modelmake.stage_args.engines import TensorRtArgs
-from modelmake.stage_args.measure import NATIVE_SUFFIXES, FileModel, MeasuredModel, StoredModel
+from modelmake.stage_args.measure import NAME_KEYS, NATIVE_SUFFIXES, FileModel, MeasuredModel, StoredModel
 
 _CHECKPOINTS = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".safetensors", ".keras", ".h5", ".hdf5")
 
@@ -26,6 +27,8 @@ class Side:
     files: Output | None = None
     """Its files, if they are in the store."""
     preload: tuple[str, ...] = preload.ONNX
+    names: Mapping[str, str] = field(default_factory=dict)
+    """The entries of its rules' `metadata` that may name its classes."""
 
 
 def side_of(rule: Rule, name: str, artifact: Artifact) -> Side:
@@ -38,7 +41,17 @@ def side_of(rule: Rule, name: str, artifact: Artifact) -> Side:
         plugins=[plugin.arg for plugin in plugins],
         gpu=Machine("gpu").arg if any(isinstance(action.args, TensorRtArgs) for action in last_two) else None,
     )
-    return Side(name, model, artifact.files)
+    # ExecuTorch's runtime imports torch, as its check has just done.
+    check = artifact.checks.get("full")
+    modules = check.action.preload if check and "executorch.exir" in check.action.preload else preload.ONNX
+    metadata = artifact.onnx.inherited.metadata if artifact.onnx else {}
+    return Side(
+        name,
+        model,
+        artifact.files,
+        modules,
+        names={key: metadata[key] for key in NAME_KEYS if key in metadata},
+    )
 
 
 def named_baseline(rule: Rule, baseline: Source, own: Side, *, checked: bool = True) -> Side:

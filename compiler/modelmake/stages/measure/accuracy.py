@@ -19,7 +19,7 @@ _OWN_FUNCTION = 'measure with a function of your own: Metric("file.py:fn", ...)'
 
 
 def scores(loaded: Loaded, examples: Iterable[Example], args: MetricArgs) -> Iterator[Score]:
-    classes, best = Classes(loaded), 5 if args.metric == "top5" else 1
+    classes, best = Classes(loaded, args.names), 5 if args.metric == "top5" else 1
     name = args.output
     for example, outputs in outputs_of(loaded, examples):
         name = name or _guessed(outputs, best)

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from modelmake.core.base.errors import StageError, suggest
+from modelmake.stage_args.measure import NAME_KEYS
 from modelmake.stages.measure.examples import Example
 from modelmake.stages.measure.loading import Loaded
 from modelmake.stages.samples.columns import plain
 
-_NAME_KEYS = ("id2label", "label_names", "labels", "class_names", "classes", "names")
 _MOST_LISTED = 12
 
 
 class Classes:
     """A model's classes. Their names come from its metadata, or from its config."""
 
-    def __init__(self, loaded: Loaded) -> None:
-        self._names = _names_in(loaded.model.metadata) or _names_in(loaded.config)
+    def __init__(self, loaded: Loaded, declared: Mapping[str, str]) -> None:
+        self._names = _names_in(loaded.model.metadata) or _names_in(declared) or _names_in(loaded.config)
         # A name such as "tench, Tinca tinca" also goes by each of its parts, if no other class has that.
         parts = [(plain(part), number) for number, name in self._names.items() for part in name.split(",")]
         counts = Counter(part for part, _ in set(parts))
@@ -101,7 +101,7 @@ def _whole_number(label: object) -> int | None:
 
 def _names_in(settings: Mapping[str, Any]) -> dict[int, str]:
     """The names of the classes, from a list or a dict by number. Metadata holds those as JSON."""
-    for value in filter(None, map(settings.get, _NAME_KEYS)):
+    for value in filter(None, map(settings.get, NAME_KEYS)):
         with suppress(ValueError):
             value = json.loads(value) if isinstance(value, str) else value
             if isinstance(value, list | dict):

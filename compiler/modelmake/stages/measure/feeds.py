@@ -1,6 +1,7 @@
 """Makes inputs that suit models of different formats alike."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice, product
 
 import numpy as np
@@ -11,7 +12,9 @@ from modelmake.runtime.decoding import Decoding, Part, positions
 from modelmake.runtime.tensors import Array, Values
 from modelmake.stage_args.onnx import FixedShapes
 from modelmake.stages.measure.loading import Loaded
+from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.verify.feeds import Style, seeded
+from modelmake.stages.verify.interface import Interface
 from modelmake.stages.verify.sizes import Dimensions, Sizes
 
 _TOKENS = ("input_ids", "attention_mask", "token_type_ids")
@@ -57,7 +60,7 @@ def fitted(inputs: Sequence[TensorSpec], arrays: Values) -> dict[str, Array]:
 def common_feeds(models: Sequence[Loaded], shapes: FixedShapes, rows: int = 1) -> list[dict[str, Array]]:
     """The same seeded values as the inputs of each model, at `shapes` or else at sizes that all take."""
     _check_names(models, shapes)
-    first, refusal = models[0], None
+    first, refusal = replace(models[0], interface=_narrowest(models)), None
     dimensions = Dimensions(first.interface)
     fixed = {name: size for other in models[1:] for name, size in _fixed_by(other, first).items()}
     fixed |= _given(first, shapes)
@@ -121,6 +124,21 @@ def _to_length(spec: TensorSpec, tokens: Array) -> Array:
     return np.pad(tokens[:, :length], [(0, 0), (0, max(length - tokens.shape[1], 0))])
 
 
+def _narrowest(models: Sequence[Loaded]) -> Interface:
+    """The first model's inputs, within the ranges and the tables of them all."""
+    dimensions: dict[str, Dimension] = {}
+    limits: dict[str, int] = {}
+    for loaded in models:
+        for name, new in loaded.interface.dimensions.items():
+            old = dimensions.get(name, new)
+            high = min(filter(None, (old.high, new.high)), default=None)
+            dimensions[name] = Dimension(
+                old.example or new.example, max(old.low or 0, new.low or 0) or old.low, high
+            )
+        limits = {**loaded.interface.index_limits, **limits}
+    return replace(models[0].interface, dimensions=dimensions, index_limits=limits)
+
+
 def _fixed_by(other: Loaded, first: Loaded) -> Sizes:
     """The sizes that the fixed inputs of `other` give to the dimensions of `first`."""
     theirs, sizes = {spec.name: spec for spec in other.interface.inputs}, Sizes()
@@ -150,8 +168,11 @@ def _check_names(models: Sequence[Loaded], shapes: FixedShapes) -> None:
     inputs = dict.fromkeys(spec.name for loaded in models for spec in loaded.interface.inputs)
     for name, size in shapes.items():
         what, known = ("dynamic dimension", names) if isinstance(size, int) else ("input", inputs)
-        if name not in known:
-            remedy = f"It has: {', '.join(known)}." if known else "Its sizes are fixed, so leave shapes out."
+        # A converter has fixed the sizes and dropped their names. One gate may still serve all variants.
+        axes = slice(1) if name.startswith("batch") else slice(1, None)
+        is_met = not names and any(size in (spec.shape or ())[axes] for spec in models[-1].interface.inputs)
+        if name not in known and not is_met:
+            remedy = f"It has: {', '.join(known)}." if known else "Its sizes are fixed at others."
             raise StageError(
                 f'shapes has "{name}", which is no {what} of the model.{suggest(name, known)}\n{remedy}'
             )

@@ -65,9 +65,10 @@ def word_errors(loaded: Loaded, examples: Examples, args: MetricArgs) -> Iterato
                 if ENCODER in model.parts
                 else {"input_ids": _tokens(example)[None]}
             )
-            (ids,) = model.generate(max_new_tokens=None if has_limit else _MOST_GENERATED, **given)
-        new = ids if ENCODER in model.parts else ids[given["input_ids"].shape[1] :]
-        actual = tokenizer.decode(new, skip_special_tokens=True).strip()
+            prompt = 0 if ENCODER in model.parts else given["input_ids"].shape[1]
+            room = (loaded.positions or _LONGEST_TEXT) - max(prompt, 1)
+            (ids,) = model.generate(max_new_tokens=None if has_limit else min(_MOST_GENERATED, room), **given)
+        actual = tokenizer.decode(ids[prompt:], skip_special_tokens=True).strip()
         words = jiwer.process_words(normalized(expected), normalized(actual))
         edits = words.substitutions + words.deletions + words.insertions
         yield Score(

@@ -20,7 +20,7 @@ def _timed(job: Job, args: LatencyArgs) -> dict[str, Any]:
     models, data = [load(job, args.model, args.threads)], {}
     try:
         if args.baseline:
-            # It goes first: as the source, it knows most about what the inputs may hold.
+            # Speedups are against the first.
             models.insert(0, load(job, args.baseline, args.threads))
     except CannotRunHere as error:
         data["baseline_not_run"] = why_not_run(job, error)

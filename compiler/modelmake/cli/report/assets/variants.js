@@ -2,8 +2,8 @@
 
 const MOST_PLOTS = 12;
 const PLOT = { width: 440, height: 250, left: 56, right: 14, top: 12, bottom: 38 };
-const LINE_HEIGHT = 12;
-const LETTER_WIDTH = 6.3;
+const LABEL_LINE = 12;
+const LABEL_LETTER = 6.3;
 const LONGEST_LABEL = 28;
 const COSTS = { size: bytes, latency: (time) => `${Number(time.toPrecision(3))} ms` };
 
@@ -12,8 +12,8 @@ function scale(low, high, from, to) {
   const span = high - low || Math.abs(high) / 50 || 1;
   const unit = 10 ** Math.floor(Math.log10(span / 4));
   const gap = [1, 2, 5, 10].map((times) => times * unit).find((each) => span / each <= 4);
-  const first = Math.floor(low / gap) - (low === high ? 1 : 0);
-  const last = Math.ceil(high / gap);
+  const margin = low === high ? 1 : 0;
+  const [first, last] = [Math.floor(low / gap) - margin, Math.ceil(high / gap) + (high < 1 ? margin : 0)];
   const marks = Array.from({ length: last - first + 1 }, (_, n) => Number(((first + n) * gap).toPrecision(12)));
   return { marks, at: (value) => from + ((to - from) * (value / gap - first)) / (last - first || 1) };
 }
@@ -23,12 +23,12 @@ function placeLabels(points) {
   const taken = points.map(({ x, y }) => ({ left: x - 5, right: x + 5, y }));
   for (const point of points) {
     point.label = point.name.length > LONGEST_LABEL ? `…${point.name.slice(1 - LONGEST_LABEL)}` : point.name;
-    const width = point.label.length * LETTER_WIDTH;
+    const width = point.label.length * LABEL_LETTER;
     const sides = [point.x + 8, point.x - 8 - width].filter((left) => left > PLOT.left && left + width < PLOT.width);
     const places = [0, 1, -1, 2, -2, 3, -3, 4, -4, 5, -5]
-      .flatMap((row) => sides.map((left) => ({ left, right: left + width, y: point.y + row * LINE_HEIGHT })))
+      .flatMap((row) => sides.map((left) => ({ left, right: left + width, y: point.y + row * LABEL_LINE })))
       .filter(({ y }) => y > 4 && y < PLOT.height - PLOT.bottom + 1);
-    const apart = (a, b) => a.right < b.left || b.right < a.left || Math.abs(a.y - b.y) >= LINE_HEIGHT - 1;
+    const apart = (a, b) => a.right < b.left || b.right < a.left || Math.abs(a.y - b.y) >= LABEL_LINE - 1;
     point.place = places.find((place) => taken.every((other) => apart(place, other)));
     if (point.place) taken.push(point.place);
   }
@@ -50,6 +50,8 @@ function plot({ name, metric, points: every }, cost) {
       element("svg:title", {}, `${point.name}\n${metric} ${Number(point.quality.toPrecision(6))}\n${COSTS[cost](point[cost])}`),
       cost === "latency" && point.spread &&
         line("svg:line", across.at(point.spread[0]), point.y, across.at(point.spread[1]), point.y),
+      point.place && point.place.y !== point.y &&
+        line("svg:line.leader", point.x, point.y, point.place[point.place.left > point.x ? "left" : "right"], point.place.y),
       element("svg:circle", { cx: point.x, cy: point.y, r: 4.5 }),
       point.place && text(point.place.left, point.place.y + 4, "start", point.label));
   return element("figure", {},
