@@ -138,13 +138,13 @@ def assert_settings_are_applied(model, folder):
 
 
 def test_an_encoder_decoder_is_two_parts_through_every_rule(project):
-    model = save(
-        project / "model", tiny_model("bart", is_encoder_decoder=True, encoder_layers=2, decoder_layers=2)
-    )
+    model = tiny_model("bart", is_encoder_decoder=True, encoder_layers=2, decoder_layers=2)
+    model.generation_config.max_length = 12
+    save(project / "model", model)
     project.write("texts.txt", TEXTS)
     tokenizer, lines = transformers.AutoTokenizer.from_pretrained(project / "model"), TEXTS.splitlines()
     asked = [dict(tokenizer(line, return_tensors="pt")) for line in lines]
-    said = [tokenizer.decode(model.generate(**a, max_length=64)[0], skip_special_tokens=True) for a in asked]
+    said = [tokenizer.decode(model.generate(**a)[0], skip_special_tokens=True) for a in asked]
     labels = [said[0].strip(), f"{said[1].strip()} and three more"]
     rows = (json.dumps({"text": line, "answer": label}) for line, label in zip(lines, labels, strict=True))
     project.write("answers.jsonl", "\n".join(rows))

@@ -1,6 +1,7 @@
 """ONNX models and `.ort` files, run by ONNX Runtime."""
 
 import ctypes
+import filecmp
 import re
 import sys
 from collections.abc import Sequence
@@ -138,7 +139,10 @@ def _with_libraries(options: Any, libraries: Sequence[Path]) -> Any:
     import onnxruntime
 
     options = options or onnxruntime.SessionOptions()
-    for library in libraries:
+    for number, library in enumerate(libraries):
+        # ONNX Runtime refuses the same operators twice.
+        if any(filecmp.cmp(library, other, shallow=False) for other in libraries[:number]):
+            continue
         try:
             options.register_custom_ops_library(str(library))
         except Exception as error:  # ONNX Runtime's errors share no other base.

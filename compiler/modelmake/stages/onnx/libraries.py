@@ -4,7 +4,6 @@ A check opens sessions in many places: for the artifact, its source, their branc
 has a process of its own, so the libraries are set once for all of them.
 """
 
-import filecmp
 from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
@@ -22,9 +21,5 @@ def run(job: Job, args: WithLibrariesArgs) -> Outputs:
 
 
 def libraries_in_use(more: Sequence[Path] = ()) -> list[Path]:
-    """The stage's libraries and `more`. Copies of one library count once, since they would clash."""
-    distinct: list[Path] = []
-    for library in (*_of_stage, *more):
-        if not any(filecmp.cmp(library, other, shallow=False) for other in distinct):
-            distinct.append(library)
-    return distinct
+    """The stage's libraries and `more`."""
+    return [*_of_stage, *more]
