@@ -23,6 +23,7 @@ def sections(details: Mapping[str, Any]) -> dict[str, Entries]:
         "outputs": list(map(_tensor, details.get("outputs", ()))),
         "engine": _entries({key: details[key] for key in _OF_ENGINES if key in details}),
         "ranges": [(name, f"{d['low'] or 1} to {d['high']}") for name, d in dimensions.items() if d["high"]],
+        "exporter": [("", details["exporter"])] if "exporter" in details else [],
         "opsets": _entries(details.get("opsets")),
         "IR version": [("", str(details["ir_version"]))] if "ir_version" in details else [],
         "files": [(name, terminal.size(file["size"])) for name, file in files.items()],
