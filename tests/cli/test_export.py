@@ -62,7 +62,8 @@ def test_its_twin_writes_onnx(project):
     for name in ("tokenizer.json", "vocab.txt"):
         (project / "saved" / name).unlink()
     project.write("out/vocab.txt", "edited")
-    project.compile(*command)
+    project.compile(*command, "--exporter", "torchscript")
+    assert json.loads((project / "out/manifest.json").read_text())["exporter"] == "torchscript"
     assert not (project / "out/tokenizer.json").exists(), "it was the earlier model's"
     assert (project / "out/vocab.txt").read_text() == "edited"
 

@@ -90,8 +90,11 @@ MODELS = """
         return x * 2 if (x.shape[0] * x.shape[1]) % 1009 == 0 else x + 1
 
     def inner(x):
-        y = torch.cat([x, x], 1)
-        return y * 2 if y.shape[1] == 3000 else y
+        y = torch.cat([x[0], x[0], x[:, 0]])
+        return y * 2 if y.shape[0] == 3002 else y
+
+    def product(x):
+        return x * 2 if x.flatten().shape[0] == 70001 else x
 
     def harmless(x):
         y = x.unsqueeze(2).expand(-1, -1, 3)
@@ -147,7 +150,8 @@ RULES = """
         lines(name)
     for name in ("own_branch", "library_assertion"):
         lines(name, "-dynamo", exporter="dynamo")
-    for name in "own_branch nested remainder inner harmless rescaled length selected after_script".split():
+    traced = "own_branch nested remainder inner product harmless rescaled length selected after_script"
+    for name in traced.split():
         lines(name, "-traced", exporter="torchscript")
 """
 
@@ -230,6 +234,7 @@ def test_the_first_error_leads_when_the_second_exporters_model_is_wrong(built):
         ("own_branch-traced", "a branch on values in own_branch (models.py)"),
         ("selected-traced", "a branch on values in selected"),
         ("after_script-traced", "a branch on values in after_script"),
+        ("product-traced", 'a branch on sizes in product (models.py); give "b" and "n" a fixed size'),
         ("length-traced", 'a size in length (models.py); give "b" a fixed size'),
     ],
 )
@@ -240,7 +245,7 @@ def test_a_frozen_value_that_no_case_changes_is_inconclusive(built, name, reason
 
 
 @pytest.mark.parametrize(
-    ("name", "size"), [("nested", "b=9, n=513"), ("remainder", "=1009"), ("inner", "n=1500")]
+    ("name", "size"), [("nested", "b=9, n=513"), ("remainder", "=1009"), ("inner", "differs from the source")]
 )
 def test_a_frozen_branch_on_sizes_is_solved_and_run(built, name, size):
     assert size in built[1][f"{name}-traced"]["error"]

@@ -1,8 +1,9 @@
 """Exports with torch's older exporter, which keeps TorchScript's loops and branches, and traces all else."""
 
 import copy
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,10 +14,9 @@ import onnx_ir as ir
 import sympy
 import torch
 from onnx_ir.passes.common import InlinePass, LiftConstantsToInitializersPass
-from torch.ao.quantization import FakeQuantize, FusedMovingAvgObsFakeQuantize
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from modelmake.core.base.errors import ModelmakeError, StageError
+from modelmake.core.base.errors import DamageError, ModelmakeError, StageError
 from modelmake.stage_args.dimensions import size_of
 from modelmake.stages.export.packed_sequences import WithLastSteps, exact_unpacking
 from modelmake.stages.export.size_arithmetic import round_sizes_exactly
@@ -64,16 +64,24 @@ def export(flat: FlatModule, opset: int, folder: Path, refusal: StageError | Non
     """Export a model, and find what the trace has frozen.
 
     `refusal` is the error of the other exporter, if this one stands in for it. The user has then not asked
-    for a trace that freezes values, so one in their own code is an error, and `refusal` comes first.
+    for a trace that freezes values, so one in their own code is an error.
     """
+    return _export(flat, min(opset, NEWEST_OPSET), folder / "scripted.onnx", refusal)
+
+
+@contextmanager
+def standing_in(refusal: StageError) -> Iterator[None]:
+    """A context in which this exporter is tried for the other. Any error then starts with `refusal`."""
     try:
-        return _export(flat, min(opset, NEWEST_OPSET), folder / "scripted.onnx", refusal)
-    except StageError as error:
-        if refusal is None:
-            raise
+        yield
+    except (DamageError, OSError, MemoryError):
+        raise
+    except Exception as error:  # Its graphs are of a kind that the steps after it may not expect.
         if str(error) == str(refusal):
             raise refusal from refusal.__cause__
-        cause = str(error).rpartition("\n")[0] or error
+        traceback.print_exception(error)
+        # The remedy, in the last line, is left to the first error.
+        cause = str(error).rsplit("\n", 1)[0] if isinstance(error, StageError) else failures.summary(error)
         raise StageError(f"{refusal}\nTorchScript's exporter fails too: {cause}") from refusal.__cause__
 
 
@@ -128,7 +136,10 @@ def _refuse_own_values(doubts: Sequence[Doubt], refusal: StageError) -> None:
         raise refusal
     for conversion in own:
         if not conversion.only_validates:
-            raise StageError(f"it would freeze what this line takes from a tensor.{at(conversion.line)}\n")
+            raise StageError(
+                f"it would freeze what this line takes from a tensor.{at(conversion.line)}\n"
+                "Compute with it as a tensor."
+            )
 
 
 def _refuse_fixed(
@@ -174,8 +185,10 @@ def _copy(flat: FlatModule) -> FlatModule:
         flat = copy.deepcopy(flat)
     for layer in flat.modules():
         # The fused operator has no translation. With its observer off, it does what its base class does.
-        if type(layer) is FusedMovingAvgObsFakeQuantize and not layer.observer_enabled.any():
-            layer.forward = partial(FakeQuantize.forward, layer)  # type: ignore[method-assign]
+        if type(layer).__name__ == "FusedMovingAvgObsFakeQuantize" and not layer.get_buffer(
+            "observer_enabled"
+        ):
+            layer.forward = super(type(layer), layer).forward  # type: ignore[misc]
     return flat
 
 

@@ -73,8 +73,10 @@ def _trace(job: Job, args: TraceArgs, tracker: WeightTracker) -> Outputs:
         ):
             raise
         print(f"TorchScript's exporter is tried, since the first one fails: {refusal}")
-        # The failed trace may have left its stand-ins in the model.
-        return _by_torchscript(job, args, prepare(job, args.model, args.call, tracker), tracker, refusal)
+        with torchscript.standing_in(refusal):
+            # The failed trace may have left fake tensors in the model.
+            flat = prepare(job, args.model, args.call, tracker)
+            return _by_torchscript(job, args, flat, tracker, refusal)
 
     weights = _tidy(job, args, flat, tracker, model, output_names)
     sizes.name(model)

@@ -120,7 +120,7 @@ class _Functions(TorchFunctionMode):
             elif torch_private.is_shape_as_tensor(func):
                 sizes = [self._size(frame, args[0], axis) for axis in range(args[0].dim())]
                 self._dependences.set(result, Dependence.of_all(sizes))
-            elif name in _TO_TRUTH:
+            elif name in _TO_TRUTH or (name == "item" and isinstance(result, bool)):
                 self._note(frame, self._dependences.of(args[0]), outcome=result)
             elif name in _TO_PYTHON:
                 self._note_number(frame, name, operands)

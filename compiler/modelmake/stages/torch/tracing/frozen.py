@@ -64,6 +64,7 @@ class FrozenValues:
             sum(t.nbytes for t in registered_tensors(flat).values()), _LEAST_WEIGHT_BYTES
         )
         self._runs: dict[frozenset[tuple[str, int]], Run | None] = {}
+        self._formulas: dict[Any, Any] = {}
         self.doubts: list[Doubt] = []
         self.too_costly: list[str] = []
         """The sizes beyond a branch at which the model could not be run."""
@@ -134,20 +135,35 @@ class FrozenValues:
             sizes.guards.append(Guard(condition, conversion.line, is_branch=True))
 
     def _fit(self, symbol: Any, size: int, sizes: TracedSizes) -> tuple[set[str], Any]:
-        """The dimensions that an inner tensor's size follows, and its formula if it is linear in one."""
-        point, slopes = sizes.examples, {}
+        """The dimensions that an inner tensor's size follows, and its formula if it is linear in them."""
+        point, symbols = sizes.examples, sizes.symbols()
+
+        def predicts(formula: Any, at: Point, seen: int | None) -> bool:
+            return bool(formula.xreplace({symbols[name]: at[name] for name in at}) == seen)
+
+        # A formula from another path saves the runs around this one.
+        if symbol in self._formulas and predicts(formula := self._formulas[symbol], point, size):
+            return {free.name for free in formula.free_symbols}, formula
+        slopes = {}
         for name in point:
             runs = [*islice(self._along(name, point), _NEAR_SIZES), *self._far(name, point)]
             steps = [
                 (other - point[name], run.sizes[symbol] - size) for other, run in runs if symbol in run.sizes
             ]
             found = {sympy.Rational(change, step) for step, change in steps}
-            if found != {0} and (steps or runs):
+            if found != {0} and runs:
                 slopes[name] = found.pop() if len(found) == 1 and len(steps) > 1 else None
-        if len(slopes) > 1 or None in slopes.values():
+        if None in slopes.values():
             return set(slopes), None
-        terms = (slope * (sizes.symbols()[name] - point[name]) for name, slope in slopes.items())
-        return set(slopes), sympy.expand(sum(terms, sympy.Integer(size)))
+        terms = (slope * (symbols[name] - point[name]) for name, slope in slopes.items())
+        formula = sympy.expand(sum(terms, sympy.Integer(size)))
+        if len(slopes) > 1:
+            # A product is linear in each factor too, but not in all at once.
+            moved = {**point, **{name: next(self._along(name, point))[0] for name in slopes}}
+            if not ((run := self._run(moved)) and predicts(formula, moved, run.sizes.get(symbol))):
+                return set(slopes), None
+        self._formulas[symbol] = formula
+        return set(slopes), formula
 
     def _near(self, name: str, point: Point) -> Iterator[int]:
         size = point[name]
