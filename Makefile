@@ -9,7 +9,14 @@ FAST_TESTS := $(addprefix tests/,core/test_build.py core/test_config.py core/tes
 	rules/test_custom.py rules/test_export.py rules/test_merge.py \
 	runtime stages/onnx/split stages/plugins stages/verify)
 
-.PHONY: demo test test-fast test-models test-core lint bench
+# What may differ between releases of torch: tracing, translating, and following weights.
+TORCH_TESTS := $(addprefix tests/stages/export/test_,$(addsuffix .py, \
+	failures formulas guards library_failures options pretrained relink repeats sources translations weight_tracker))
+TORCH_ENV = .tools/torch-$(TORCH)
+# Each release of torch has its own limits for these.
+TORCHS_OWN := torch|fsspec|networkx|sympy|typing_extensions
+
+.PHONY: demo test test-fast test-models test-core test-torch lint bench
 
 demo: .venv/demo.stamp
 	$(BIN)/compile build 'digits*' 'resnet*'
@@ -30,6 +37,18 @@ test-core:
 	.tools/core/bin/pip install --quiet --constraint constraints.txt $(CORE_PACKAGES)
 	.tools/core/bin/pip install --quiet --no-deps --editable .
 	.tools/core/bin/pytest --numprocesses 2 --dist worksteal -m "not slow" tests/core tests/workspace
+
+# The export tests on another release of torch: make test-torch TORCH=2.9.1.
+# With OLDEST=1, each other dependency is the oldest that pyproject.toml allows.
+test-torch:
+	$(if $(TORCH),,$(error name a release of torch, as in: make test-torch TORCH=2.9.1))
+	$(PYTHON) -m venv --clear $(TORCH_ENV)
+	$(TORCH_ENV)/bin/pip install --quiet --constraint constraints.txt uv
+	grep -vE '^($(TORCHS_OWN))==' constraints.txt > $(TORCH_ENV)/constraints.txt
+	$(TORCH_ENV)/bin/uv pip install --quiet --python $(TORCH_ENV) --editable ".[hf]" torch==$(TORCH) \
+		$(if $(OLDEST),--resolution lowest-direct,--constraint $(TORCH_ENV)/constraints.txt) \
+		$$(grep -E '^(kornia|pytest|pytest-xdist)==' constraints.txt)
+	$(TORCH_ENV)/bin/pytest $(TORCH_TESTS) -k "not resnet-50"
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

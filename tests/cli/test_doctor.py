@@ -1,10 +1,12 @@
 import json
 import os
+import re
+import tomllib
 
 import pytest
 
-from modelmake.cli.doctor import places, toolchain
-from tests.projects import search
+from modelmake.cli.doctor import places, tested, toolchain
+from tests.projects import REPOSITORY, search
 from tests.servers import Server, free_ports
 
 SECRETS = {"MODELMAKE_REMOTE_TOKEN": "token-9f2c", "MODELMAKE_REMOTE_KEY": "key-77ab"}
@@ -69,6 +71,36 @@ def test_extras_and_other_builds_of_a_package(project, monkeypatch):
     assert (
         statuses(toolchain.extras()).items() >= {"s3": "warning", "hf": "absent", "tflite": "absent"}.items()
     )
+
+
+@pytest.mark.parametrize(
+    ("version", "status", "words"),
+    [
+        ("2.13.0+cu130", "ok", "(tested)"),
+        ("2.13.7", "ok", "is not tested"),
+        ("3.1.0", "warning", "is not tested"),
+        ("2.8.0", "fault", "outside the range"),
+    ],
+)
+def test_only_a_torch_that_was_tested_is_called_so(project, monkeypatch, version, status, words):
+    install(project, "torch", version)
+    needs = 'Requires-Dist: torch>=2.9\nRequires-Dist: lite; extra == "tflite"\nProvides-Extra: tflite'
+    project.write("site/modelmake-1.dist-info/METADATA", f"Name: modelmake\nVersion: 1\n{needs}")
+    project.write("site/lite-1.dist-info/METADATA", "Name: lite\nVersion: 1\nRequires-Dist: torch<3")
+    monkeypatch.syspath_prepend(project / "site")
+    (found,) = (finding for finding in toolchain.packages() if finding.name == "torch")
+    assert found.status == status and words in found.detail
+    assert statuses(toolchain.extras())["tflite"] == ("warning" if version == "3.1.0" else "ok")
+
+
+def test_the_readme_names_the_tested_releases_and_installs_over_no_torch():
+    readme = (REPOSITORY / "README.md").read_text()
+    (limit,) = re.findall(r"^- It needs.*?(?=^- )", readme, re.MULTILINE | re.DOTALL)
+    assert sorted(set(re.findall(r"\b2\.\d+\.\d+", limit))) == sorted(tested.TORCH)
+    assert re.search(r"^torch==(.*)", (REPOSITORY / "constraints.txt").read_text(), re.M)[1] in tested.TORCH
+    needs = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert f"torch>={tested.TORCH[0].rpartition('.')[0]}" in needs
+    assert re.findall(r"^pip install .*", readme, re.MULTILINE) == ['pip install "path/to/modelmake[hf]"']
 
 
 def test_a_project_that_cannot_be_built(project):

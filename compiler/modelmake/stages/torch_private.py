@@ -347,10 +347,23 @@ def _hook_guards(environment: Any, on_guard: Callable[[Any], None]) -> None:
     log = _attribute(environment, "_log_guard", _GUARDS)
 
     def hook(prefix: str, condition: Any, *args: Any, **kwargs: Any) -> None:
-        on_guard(condition)
+        if not (_is_early_torch() and _is_about_strides(condition)):
+            on_guard(condition)
         log(prefix, condition, *args, **kwargs)
 
     environment._log_guard = hook
+
+
+def _is_about_strides(condition: Any) -> bool:
+    """Whether a guard is like `max(1, n) == n`, which early releases add as they compare strides."""
+
+    def is_clamp(part: Any) -> bool:
+        return type(part).__name__ == "Max" and len(part.args) == 2 and part.args[0] == 1
+
+    if type(condition).__name__ != "Equality":
+        return False
+    left, right = (side.replace(is_clamp, lambda part: part.args[1]) for side in condition.args)
+    return bool(left == right)
 
 
 def _check_guard_hook(scratch: Any) -> None:
@@ -374,6 +387,10 @@ def is_choosing_kernel() -> bool:
 
 
 # The ONNX exporter
+
+# Functions of torch that branch on values. If they are renamed, an error only lacks its remedy.
+CAUSAL_MASK_CHECK = "_detect_is_causal_mask"
+DISTRIBUTION_CHECKS = {"Distribution.__init__", "Distribution._validate_sample"}
 
 
 def preload_exporter() -> None:

@@ -156,6 +156,10 @@ def test_a_right_export_is_not_refused(exports, line):
 
 @pytest.mark.parametrize("mask", ["allowed", "torch.where(allowed, 0, -torch.inf)"])
 def test_attention_to_nothing_gives_zeros_as_in_torch(exports, mask):
+    import torch
+
+    if "where" in mask and torch.__version__ < (2, 13):
+        pytest.skip("this release's exporter fails on `where` with an int and a float")
     exports.forward(
         "allowed = torch.ones(3, 3, dtype=torch.bool).tril(-1)",
         f"return nn.functional.scaled_dot_product_attention(x, x, x, {mask})",
@@ -163,7 +167,17 @@ def test_attention_to_nothing_gives_zeros_as_in_torch(exports, mask):
     exports.build(inputs={"x": "float32[batch,2,3,4]"})
 
 
+def test_a_recurrent_layer_stays_dynamic(exports):
+    exports.code("def Net(): return nn.LSTM(4, 8, batch_first=True)")
+    exports.build(inputs={"x": "float32[batch,seq,4]"})
+    assert exports.interface[1] == "output_0: float32[batch,seq,8]"
+
+
 def test_recurrent_and_transformer_layers_stay_dynamic(exports):
+    import torch
+
+    if torch.__version__ < (2, 11):
+        pytest.skip("only TorchScript's exporter keeps the LSTM dynamic, and it fixes the attention's length")
     exports.code("""
         class Net(nn.Module):
             def __init__(self):

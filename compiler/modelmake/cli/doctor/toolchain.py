@@ -14,13 +14,13 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from modelmake.cli.doctor import tested
 from modelmake.cli.doctor.finding import Finding, Status
 from modelmake.core.base.version import __version__
 from modelmake.core.inputs import machine
 from modelmake.core.settings.context import worker_environment
 from modelmake.stages.tflite import environment as onnx2tf
 
-_TESTED_PYTHONS = SpecifierSet(">=3.11,<3.14")
 # Each installs the same module, with the same version numbers.
 _OTHER_BUILDS = {
     "onnxruntime": ("onnxruntime-gpu", "onnxruntime-openvino", "onnxruntime-migraphx", "onnxruntime-qnn"),
@@ -37,13 +37,13 @@ _SECONDS_TO_LOAD = 180
 def packages() -> Iterator[Finding]:
     yield Finding("modelmake", "ok", __version__)
     python, release = f"{platform.python_version()} at {sys.executable}", "{}.{}".format(*sys.version_info)
-    if release in _TESTED_PYTHONS:
+    if release in tested.PYTHONS:
         yield Finding("python", "ok", python)
     else:
         remedy = "If a package is missing or fails for it, use a tested Python."
-        yield Finding("python", "warning", f"{python}; tested: {_range(_TESTED_PYTHONS)}", remedy)
+        yield Finding("python", "warning", f"{python}; tested: {_range(tested.PYTHONS)}", remedy)
     if _version("modelmake") is None:
-        detail = "modelmake is not installed as a package, so its tested ranges are unknown"
+        detail = "modelmake is not installed as a package, so the versions that it needs are unknown"
         yield Finding("versions", "warning", detail, "In a clone of modelmake, run: pip install .")
     for requirement in _requirements(""):
         yield _package(requirement, "fault")
@@ -64,6 +64,8 @@ def extras() -> Iterator[Finding]:
             yield Finding(extra, "absent", f"lacks {', '.join(missing)}", remedy)
         elif wrong := [f for r in needed if (f := _package(r, "warning")).status != "ok"]:
             yield from (f._replace(name=extra, detail=f"{f.name} {f.detail}") for f in wrong)
+        elif limits := [limit for r in needed if (limit := _torch_limit(extra, r.name))]:
+            yield from limits
         else:
             builds = (build for requirement in needed for build in _builds(requirement.name).items())
             yield Finding(extra, "ok", ", ".join(f"{name} {version}" for name, version in builds))
@@ -100,23 +102,49 @@ def _requirements(extra: str) -> Iterator[Requirement]:
 
 
 def _package(requirement: Requirement, if_wrong: Status) -> Finding:
-    name, tested = requirement.name, _range(requirement.specifier)
+    name, needed = requirement.name, _range(requirement.specifier)
     builds = _builds(name)
     if not builds:
-        return Finding(name, if_wrong, "not installed", f"Run: pip install {shlex.quote(name + tested)}")
+        return Finding(name, if_wrong, "not installed", f"Run: pip install {shlex.quote(name + needed)}")
     for build, version in builds.items():
         if not _is_within(version, requirement.specifier):
-            remedy = f"Run: pip install {shlex.quote(build + tested)}"
-            return Finding(build, if_wrong, f"{version} is outside the tested range, {tested}", remedy)
+            remedy = f"Run: pip install {shlex.quote(build + needed)}"
+            return Finding(
+                build, if_wrong, f"{version} is outside the range that modelmake needs, {needed}", remedy
+            )
     if len(builds) > 1:
         remedy = f"Run: pip uninstall {' '.join(builds)}. Then install one of them."
         return Finding(name, "warning", f"{' and '.join(builds)} overwrite each other's files", remedy)
-    return Finding(build, "ok", f"{version} (tested: {tested})")
+    return _torch(version) if name == "torch" else Finding(build, "ok", f"{version} (needs: {needed})")
 
 
-def _is_within(version: str, tested: SpecifierSet) -> bool:
+def _torch(version: str) -> Finding:
+    """Any release is allowed. The internals that modelmake uses may differ in one after the last tested."""
+    if Version(version).public in tested.TORCH:
+        return Finding("torch", "ok", f"{version} (tested)")
+    detail = f"{version} is not tested; these are: {', '.join(tested.TORCH)}"
+    if Version(version).release[:2] <= Version(tested.TORCH[-1]).release[:2]:
+        return Finding("torch", "ok", detail)
+    remedy = f"Exports are verified all the same. To test it: make test-torch TORCH={Version(version).public}"
+    return Finding("torch", "warning", detail, remedy)
+
+
+def _torch_limit(extra: str, name: str) -> Finding | None:
+    """A warning if a package of an extra does not allow the installed torch."""
+    torch = _version("torch")
+    for text in (torch and _version(name) and metadata.requires(name)) or ():
+        needs = Requirement(text)
+        applies = needs.name == "torch" and (needs.marker is None or needs.marker.evaluate({"extra": ""}))
+        if applies and torch and not _is_within(torch, needs.specifier):
+            wanted = f"torch{_range(needs.specifier)}"
+            remedy = f"Upgrade {name}, or use an environment with {wanted} for these targets."
+            return Finding(extra, "warning", f"{name} needs {wanted}, and this is {torch}", remedy)
+    return None
+
+
+def _is_within(version: str, allowed: SpecifierSet) -> bool:
     try:
-        return tested.contains(Version(version), prereleases=True)
+        return allowed.contains(Version(version), prereleases=True)
     except InvalidVersion:
         return False
 

@@ -68,6 +68,8 @@ def explained(error: BaseException, callers: Mapping[str, Sequence[Line]]) -> St
     problem = "has no translation to ONNX." if is_missing else f"cannot be translated: {summary(causes[-1])}"
     key = f"torch.ops.{operator}" if torch_private.operator_schema(operator) else str(operator)
     name = torch_private.operator_name(operator)
+    if known := known_remedy(lines):
+        return StageError(f"the operator {name} {problem}{between(lines)}\n{known}")
     return StageError(
         f"the operator {name} {problem}{_schema(operator)}{at(called) if is_own_choice else between(lines)}\n"
         + (
@@ -94,19 +96,6 @@ def remedy(error: BaseException, in_own_code: str) -> str:
     if not lines or not lines[0].library:
         return in_own_code
     return known_remedy(lines, error=str(list(_causes(error))[-1])) or general_remedy(lines[0])
-
-
-def fixed_size_remedy(line: Line | None) -> str:
-    """What to do about a dynamic dimension that `line` fixes."""
-    if line and (lines := [*line.calls, line])[0].library:
-        return known_remedy(lines) or (
-            f"It is fixed inside {lines[0].library}, at {lines[0].place}. "
-            "Declare the dimension with a number."
-        )
-    return (
-        "Keep sizes symbolic there: use x.shape[0] for len(x) or int(...), and do not loop over them. "
-        "Or declare the dimension with a number."
-    )
 
 
 def _data_dependent(lines: Sequence[Line], function: str) -> StageError:

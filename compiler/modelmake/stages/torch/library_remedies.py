@@ -3,7 +3,11 @@
 import re
 from collections.abc import Sequence
 
+import torch
+from packaging.version import Version
+
 from modelmake.stages.torch.messages import Line
+from modelmake.stages.torch_private import CAUSAL_MASK_CHECK, DISTRIBUTION_CHECKS
 
 _SDPA = re.compile(r"sdpa", re.IGNORECASE)
 
@@ -18,13 +22,11 @@ def known_remedy(lines: Sequence[Line], *, operator: str = "", error: str = "") 
     inside = [line for line in lines if line.library]
     functions = {operator, *(line.function for line in inside if line.library == "torch")}
     is_called_by_user = len(inside) < len(lines)
-    if "_detect_is_causal_mask" in functions:
+    if CAUSAL_MASK_CHECK in functions:
         keyword = _causal_keyword(functions)
         how = f"Pass {keyword}=True with it" if is_called_by_user else f'Give kwargs={{"{keyword}": True}}'
         return f"torch reads the mask to learn whether it is causal. {how}, or False if it is not causal."
-    if any(name.startswith("affine_grid") for name in functions):
-        return "affine_grid needs fixed sizes. Declare the height, the width and any depth with numbers."
-    if functions & {"Distribution.__init__", "Distribution._validate_sample"}:
+    if functions & DISTRIBUTION_CHECKS:
         return "torch checks the values of a distribution's arguments. Make it with validate_args=False."
     if "one_hot" in functions:
         return "one_hot takes its number of classes from the values. Give it num_classes."
@@ -37,6 +39,22 @@ def known_remedy(lines: Sequence[Line], *, operator: str = "", error: str = "") 
             return 'Use eager attention: make the transformers model with attn_implementation="eager".'
         return 'Use eager attention: put "attn_implementation": "eager" in config.'
     return None
+
+
+def fixed_size_remedy(line: Line | None) -> str:
+    """The remedy for a dynamic dimension that `line` fixes."""
+    lines = [*line.calls, line] if line else []
+    if not lines or not lines[0].library:
+        return (
+            "Keep sizes symbolic there: use x.shape[0] for len(x) or int(...), and do not loop over them. "
+            "Or declare the dimension with a number."
+        )
+    cause = f"It is fixed inside {lines[0].library}, at {lines[0].place}."
+    if lines[0].function == "affine_grid":
+        return "affine_grid needs fixed sizes. Declare the height, the width and any depth with numbers."
+    if lines[0].function in ("LSTM.forward", "GRU.forward") and Version(torch.__version__).release < (2, 11):
+        return f"{cause} Use torch 2.11 or later, or declare the dimension with a number."
+    return f"{cause} Declare the dimension with a number."
 
 
 def general_remedy(line: Line) -> str:
