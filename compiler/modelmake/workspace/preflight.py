@@ -9,7 +9,7 @@ from pathlib import Path
 from modelmake.core.base.errors import UsageError, suggest
 from modelmake.core.build.build import Build
 from modelmake.core.build.manifest import read_manifest
-from modelmake.core.graph.action import Action, Code, Config, File, Glob, Pin, Program, actions_for
+from modelmake.core.graph.action import Action, Code, Config, File, Glob, Label, Pin, Program, actions_for
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.inputs.reads.files import ConfigRead
 from modelmake.core.inputs.snapshot import Snapshot
@@ -62,7 +62,12 @@ def _check_input(action: Action, leaf: object, snapshot: Snapshot) -> None:
             _require(root, path)
             ConfigRead.of(path).value(snapshot)
         case Pin(location):
-            snapshot.context.pins.get(location)
+            try:
+                snapshot.context.pins.get(location)
+            except UsageError as error:
+                if isinstance(doubt := action.leaves.get("doubt"), Label):
+                    raise UsageError(f"{doubt.text}\nAs a data set on the hub: {error}") from None
+                raise
         case Glob(pattern) if not any(character in pattern for character in "*?["):
             _require(root, pattern)
         # A glob in `depends` may match nothing. One that is an argument must match.

@@ -12,6 +12,7 @@ from modelmake.core.base.errors import UsageError
 from modelmake.core.base.paths import workspace_path
 from modelmake.core.graph.results import SCHEMA
 from modelmake.core.store.blobs import Store
+from modelmake.workspace.selection import Selection
 from modelmake.workspace.workspace import Workspace
 
 _FILE = "report.html"
@@ -25,7 +26,7 @@ _FILE = "report.html"
 @click.option("--open", "show", is_flag=True, help="Open it in a browser.")
 @terminal.json_option
 @click.pass_obj
-def command(folder: Path, targets: tuple[str, ...], output: Path | None, show: bool, as_json: bool) -> None:
+def command(folder: Path, targets: Selection, output: Path | None, show: bool, as_json: bool) -> None:
     """Write one HTML page of the targets and the last build.
 
     It has the graph, a timeline, and each artifact's details. It needs no server and no network.

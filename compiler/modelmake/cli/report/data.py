@@ -29,15 +29,16 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.store.index import Index
 from modelmake.workspace.last_build import LastBuild, Step, load
 from modelmake.workspace.projects import project_of
+from modelmake.workspace.selection import Selection
 from modelmake.workspace.workspace import Workspace
 
 _NO_BUILD = LastBuild(0.0, 0.0, "off", None, (), (), {}, {}, ())
 _MOST_ENTRIES = 200
 
 
-def page_data(workspace: Workspace, patterns: Sequence[str]) -> dict[str, Any]:
+def page_data(workspace: Workspace, selection: Selection) -> dict[str, Any]:
     last = load(workspace.context)
-    nodes = toposort(_chosen(workspace, patterns, last or _NO_BUILD), lambda node: node.sources)
+    nodes = toposort(_chosen(workspace, selection, last or _NO_BUILD), lambda node: node.sources)
     present = states(workspace, [f"//{node.name}" for node in nodes]) if nodes else {}
     with closing(Index(workspace.context.state_folder, create=False)) as index:
         reader = _Reader(workspace, nodes, last or _NO_BUILD, LastResults(index, remember=False))
@@ -75,11 +76,11 @@ def critical_path(actions: Sequence[Action], steps: Mapping[str, Step]) -> set[A
     return {action for action in path if action.name in steps}
 
 
-def _chosen(workspace: Workspace, patterns: Sequence[str], last: LastBuild) -> Iterator[TargetNode]:
-    """With no patterns: the targets that a build would take, and those that the last one did."""
+def _chosen(workspace: Workspace, selection: Selection, last: LastBuild) -> Iterator[TargetNode]:
+    """By default: the targets that a build would take, and those that the last one did."""
     targets = workspace.targets
-    if patterns:
-        yield from targets.select(patterns)
+    if selection:
+        yield from targets.select(selection)
         return
     names = [*last.asked, *last.sources]
     built = set(map(project_of, names))
