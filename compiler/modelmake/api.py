@@ -93,6 +93,14 @@ def find_artifact(target_or_path: str | os.PathLike[str], start: Path) -> tuple[
     state = states(loaded, [f"//{name}"])[name]
     if state.path is None:
         built = (loaded.context.build_folder / name).exists()
+        if failure := next((gate["summary"] for gate in state.gates if gate["status"] == "failed"), None):
+            last_good = os.path.relpath(loaded.context.build_folder / name)
+            remedy = (
+                f"Its last good artifact is in {last_good}. Name that folder."
+                if built
+                else "Correct the model."
+            )
+            raise ModelmakeError(f'"{name}" fails a gate: {failure}.\n{remedy}')
         problem = f"is out of date: {state.reason}" if built else "has not been built"
         raise ModelmakeError(f'"{name}" {problem}.\nRun `compile build {name}`.')
     folder = loaded.context.build_folder

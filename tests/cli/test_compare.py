@@ -10,7 +10,7 @@ import pytest
 from modelmake.stages.compare.tensors import Tensor, differences
 from tests.rules.classifiers import classifier, held_out, products, scores, weights, write_digits
 
-IMAGES = held_out()[0][:200]
+IMAGES = held_out()[0]
 
 
 @pytest.fixture

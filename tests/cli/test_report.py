@@ -248,7 +248,7 @@ def test_the_page_plots_a_family_and_shows_the_time_of_imports(project, opened):
     """)
     targets = project.compile_json().targets
     tab = opened()
-    expect(tab.locator("#plots figcaption")).to_have_text("net accuracy")
+    expect(tab.locator("#plots figcaption")).to_have_text("net accuracy on held-out.npz")
     places = {
         name: float(tab.locator(f'.point[data-target="{name}"] circle').get_attribute("cx"))
         for name in targets

@@ -15,6 +15,7 @@ from modelmake import UsageError
 from modelmake.workspace import last_build
 from modelmake.workspace.workspace import Workspace
 from tests.rules.classifiers import NAMES, classifier, held_out, model_of, products, scores, write_digits
+from tests.stages.export.sentence_models import SIZES, WORDS, save_encoder
 
 IMAGES, LABELS = held_out()
 GOOD, BAD = (accuracy_score(LABELS, scores(IMAGES, swapped).argmax(1)) for swapped in ((), (3, 8)))
@@ -59,6 +60,8 @@ def test_a_worse_model_is_stopped_and_the_good_one_stays(project, limit, said):
     assert report.ran() == []
     assert [project.output(name) for name in ("net", "old", "older")] == published
     assert project.attempt(dry_run=True).targets["net"]["reason"].startswith("it fails a gate")
+    with pytest.raises(modelmake.ModelmakeError, match=r"fails a gate: .*\nIts last good artifact is in"):
+        modelmake.load("net", project.root)
 
     rejected = project / report.error.rpartition(" are in ")[2]
     (logits,) = modelmake.load(rejected)(IMAGES)
@@ -99,10 +102,12 @@ def test_a_new_limit_measures_nothing_and_new_data_builds_nothing(project):
 @pytest.mark.parametrize("level", ["quick", "off"])
 def test_a_weaker_level_skips_gates_and_says_so(project, level):
     chain(project, 'Metric("accuracy", "held-out.npz", at_least=0.999)')
-    for _ in range(2):
+    for has_failed in (False, True):
         report = project.build(verify=level)
         assert report.ran("measure") == []
-        assert report.warnings["net"] == ["its gates were skipped, since only --verify full runs them"]
+        skipped, *known = report.warnings["net"]
+        assert skipped == "its gates were skipped, since only --verify full runs them"
+        assert [text.partition(":")[0] for text in known] == ["it is known to fail a gate"] * has_failed
         assert project.manifest("net")["gates"][0]["status"] == "skipped"
         assert modelmake.load("net", project.root).inputs
         assert "--require-verified" in project.failure(verify=level, require_verified=True)
@@ -227,6 +232,44 @@ def test_every_kind_of_target_and_baseline_is_measured(project):
     for name, target in project.build().targets.items():
         if name != "net":
             assert target["metrics"]["accuracy"] == target["gates"][0]["baseline"]["value"] == GOOD
+
+
+@pytest.mark.slow
+def test_a_released_model_is_measured_with_its_own_config_and_tokenizer(project):
+    import torch
+    import transformers
+
+    names = {"id2label": dict(enumerate(["low", "middle", "high"])), "max_position_embeddings": 40}
+    save_encoder(project / "model", "BertForSequenceClassification", **SIZES, **names, initializer_range=1.0)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(project / "model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(project / "model")
+    pairs = np.random.default_rng(0).choice([word for word in WORDS if word.isalpha()], (30, 2, 3))
+    rows = [[" ".join(words) for words in pair] for pair in pairs]
+    with torch.no_grad():
+        chosen = [int(model(**tokenizer(*row, return_tensors="pt")).logits.argmax()) for row in rows]
+    lines = (f"{a},{b},{names['id2label'][label]}" for (a, b), label in zip(rows, chosen, strict=True))
+    project.write("pairs.csv", "\n".join(["first,second,label", *lines]))
+    project.rules("""
+        net = export("net", model="./model", primary_key="first", secondary_key="second")
+        convert("old", net, opset=17, gates=[Metric("accuracy", "pairs.csv")])
+    """)
+    assert project.build().targets["old"]["metrics"] == {"accuracy": 1}
+    shutil.copytree(project / "build/old", project / "released")
+
+    project.edit("rules/main.py", '"pairs.csv"', '"pairs.csv", max_drop=0.01, baseline="released/model.onnx"')
+    config = (project / "model/config.json").read_text()
+    project.write("model/config.json", config.replace("low", "?").replace("high", "low").replace("?", "high"))
+    assert "; the baseline, released/model.onnx, has 1\n" in project.failure()
+    project.write("model/config.json", config)
+    transformers.BertTokenizer(dict(zip(WORDS[:5] + WORDS[:4:-1], range(99), strict=False))).save_pretrained(
+        project / "model"
+    )
+    project.edit("rules/main.py", "released/model.onnx", "released")
+    assert "; the baseline, released, has 1\n" in project.failure()
+
+    for file in project.root.glob("released/*.json"):
+        file.unlink()
+    assert "has no config or tokenizer beside it" in project.build().warnings["old"][0]
 
 
 def test_auto_exclude_leaves_in_float_what_a_gate_needs(project):

@@ -45,6 +45,8 @@ def _explain(plan: TargetPlan) -> None:
         terminal.say(f"{result.name}: up to date")
     elif pending:
         terminal.say(f"{result.name}: out of date")
+    elif "fails a gate" in (result.reason or ""):
+        terminal.say(f"{result.name}: will not be published, since {result.reason}")
     else:
         terminal.say(f"{result.name}: will be restored, with no stage run ({result.reason})")
     width = max((len(step.action.kind) for step in plan.actions), default=0)

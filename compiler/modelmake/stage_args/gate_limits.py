@@ -18,6 +18,7 @@ class MetricLimits(StageArgs):
     """The limits of a `Metric`."""
 
     name: str
+    data: str
     baseline_name: str
     is_lower_better: bool
     at_least: float | None
@@ -29,6 +30,7 @@ class MetricLimits(StageArgs):
         own, theirs = figures["figure"].data, figures.get("baseline", Bundle()).data
         value, baseline = own.get("value"), theirs.get("value")
         verdict = Verdict(kind="metric", name=self.name, status="not run", summary="", value=value)
+        verdict["data"] = self.data
         if value is None:
             return verdict | {"summary": f"{self.name} cannot be measured here: {own[NOT_RUN]}"}
         bounds = [("at_least", self.at_least, 1, ""), ("at_most", self.at_most, -1, "")]
@@ -76,11 +78,13 @@ class SizeLimits(StageArgs):
 
     at_most: float | None
     is_share: bool
+    source_size: int = 0
+    """That of a source which is in no bundle, such as a Keras file."""
 
     def judge(self, figures: Mapping[str, Bundle]) -> Verdict:
         size = figures["files"].size
         verdict = Verdict(kind="size", name="size", status="passed", summary="", value=size)
-        source = sum(bundle.size for name, bundle in figures.items() if name != "files")
+        source = self.source_size + sum(bundle.size for name, bundle in figures.items() if name != "files")
         limit = self.at_most * source if self.at_most and self.is_share else self.at_most
         is_close = limit is not None and spell_size(limit) == spell_size(size)
         spell = "{:,.0f} B".format if is_close else spell_size
@@ -89,7 +93,7 @@ class SizeLimits(StageArgs):
             share = f"={100 * limit / source:g}%" if self.is_share and source else ""
             summary += f", above the limit of {spell(limit)} (at_most{share})"
             verdict["status"] = "failed"
-        if len(figures) > 1:
+        if source:
             verdict["baseline"] = {"name": "its source", "value": source}
             summary += f"; its source has {spell(source)}"
         return verdict | {"summary": summary}

@@ -25,6 +25,8 @@ class MeasuredModel(StageArgs):
 
     companions: Bundle | None = None
     """A config and a tokenizer to put beside a file that came without them."""
+    beside: Sequence[Path] = ()
+    """Those that it came with."""
 
 
 class StoredModel(MeasuredModel):

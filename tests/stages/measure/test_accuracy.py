@@ -159,6 +159,44 @@ def test_an_image_that_fits_no_class_or_lies_in_none_is_named(measure, tmp_path)
         measure("data")
 
 
+@pytest.mark.parametrize(
+    ("used", "others"),
+    [
+        (["dev-board.npz", "phone.npz"], []),
+        (["eval-0.npz", "eval-1.npz"], ["train.npz"]),
+        (["val/a.npz", "val/b.npz"], ["test/a.npz", "train/a.npz"]),
+    ],
+)
+def test_only_a_folder_that_is_divided_into_splits_is_cut(measure, tmp_path, used, others):
+    for name, rows in (*zip(used, (slice(20), slice(20, 80)), strict=True), *((n, slice(9)) for n in others)):
+        (path := tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        np.savez(path, image=PIXELS[rows], label=LABELS[rows])
+    assert measure("data") == EXPECTED
+
+
+def test_training_data_is_not_measured_by_chance_and_a_class_is_no_split(measure, tmp_path):
+    write_images(tmp_path / "data", names := ["train", "valid", *NAMES[2:]])
+    assert measure("data", names=names) == EXPECTED
+    for name in ("train", "holdout"):
+        np.savez(tmp_path / f"data/{name}.npz", image=PIXELS, label=LABELS)
+    with pytest.raises(
+        StageError, match=r"data holds training data beside other files, such as holdout\.npz"
+    ):
+        measure("data")
+
+
+@pytest.mark.slow
+def test_a_data_sets_class_numbers_go_by_their_names(measure, tmp_path):
+    import datasets
+
+    features = datasets.Features({"image": datasets.Image(), "label": datasets.ClassLabel(names=NAMES[::-1])})
+    columns = {"image": [Image.fromarray(image[0]) for image in PIXELS], "label": 9 - LABELS}
+    data = datasets.Dataset.from_dict(columns, features)
+    data.save_to_disk(tmp_path / "saved")
+    data.to_parquet(tmp_path / "data.parquet")
+    assert measure("saved") == measure("data.parquet") == EXPECTED
+
+
 def test_one_large_file_is_not_held_in_memory(tmp_path):
     np.savez(tmp_path / "data.npz", x=np.arange(1 << 22).reshape(256, -1))
     tracemalloc.start()

@@ -1,5 +1,6 @@
 """Finds the models that `compile compare` is given: targets, their earlier versions, files and folders."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -29,7 +30,7 @@ from modelmake.stages.samples import Sample, stored_samples
 from modelmake.workspace.fetch import local_file
 from modelmake.workspace.workspace import Workspace
 
-_MOST_SAMPLES = 64
+_MOST_SAMPLES = 32
 
 
 class Sides:
@@ -51,7 +52,7 @@ class Sides:
         return [self._previous(sides[0]), sides[0]]
 
     def samples(self) -> list[Sample]:
-        """The real inputs of the first target that was checked on some."""
+        """An even choice among the real inputs of the first target that was checked on some."""
         last = LastResults(self._index, remember=False) if self._targets else None
         for name in self._targets:
             check = self._workspace.targets.nodes[name].checks.get("full")
@@ -61,7 +62,8 @@ class Sides:
                     # They may be on the remote only.
                     with suppress(DamageError):
                         bundle = self.job.store.bundle(result.record.outputs[output.name])
-                        if found := list(islice(stored_samples(self.job.store, bundle), _MOST_SAMPLES)):
+                        step = math.ceil(len(bundle.data["names"]) / _MOST_SAMPLES) or 1
+                        if found := list(islice(stored_samples(self.job.store, bundle), 0, None, step)):
                             return found
         return []
 

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from modelmake.rules.base.rule import Target
-from modelmake.workspace.selection import full_name
 from modelmake.workspace.targets import Targets
 
 _COSINE = "cosine with its own source"
@@ -16,14 +14,9 @@ def families(declared: Targets, targets: Sequence[Mapping[str, Any]]) -> list[di
     members: defaultdict[str, list[Mapping[str, Any]]] = defaultdict(list)
     roots: dict[str, str] = {}
     for target in targets:
-        rule = declared.declared[target["name"]].rule
-        source = (
-            rule.source.name
-            if isinstance(rule.source, Target)
-            else full_name(str(rule.source), rule.scope.project)
-        )
+        source = declared.declared[target["name"]].rule.source_rule
         # A target comes after its sources.
-        roots[target["name"]] = roots.get(source, target["name"])
+        roots[target["name"]] = roots.get(source.name if source else "", target["name"])
         if target["size"] and target["status"] not in ("failed", "skipped"):
             members[roots[target["name"]]].append(target)
     return [{"name": root, **plot} for root, variants in members.items() for plot in _plots(variants)]
@@ -35,12 +28,13 @@ def _plots(variants: Sequence[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
     for variant in variants:
         for gate in variant["gates"]:
             if gate["value"] is not None and gate["kind"] != "size":
-                figures[gate["name"]][variant["name"]] = gate["value"]
+                title = f"{gate['name']} on {gate['data']}" if "data" in gate else gate["name"]
+                figures[title][variant["name"]] = gate["value"]
                 if "spread" in gate:
                     spreads[variant["name"]] = gate["spread"]
                 # A baseline has been measured, whether or not it has a gate of its own.
                 if baseline := gate.get("baseline"):
-                    figures[gate["name"]].setdefault(baseline["name"], baseline["value"])
+                    figures[title].setdefault(baseline["name"], baseline["value"])
     latencies = figures.pop("latency", {})
     names = {variant["name"] for variant in variants}
     qualities = {metric: values for metric, values in figures.items() if len(names & values.keys()) > 1}

@@ -243,8 +243,10 @@ class Build:
             outcomes += [(f"its {v['name']} gate", v["status"], v["summary"]) for v in verdicts]
             for what, status, reason in outcomes:
                 if status != "passed":
+                    remedy = "\nTo measure it again, give --force." if "latency gate" in what else ""
                     raise StageError(
                         f'--require-verified was given, but {what} is "{status}": {str(reason).rstrip(".")}.'
+                        + remedy
                     )
         self._verified[lookup].add(target)
 

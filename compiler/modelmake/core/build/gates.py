@@ -27,6 +27,12 @@ def judged(gate: Gate, lookup: CacheLookup, *, is_enforced: bool) -> Verdict:
     return Verdict(kind=gate.kind, name=gate.name, status="skipped", summary=_SKIPPED, value=None)
 
 
+def known_failure(gates: Sequence[Gate], lookup: CacheLookup) -> tuple[Verdict, ...]:
+    """The verdicts of the gates that fail by figures which have been measured already."""
+    verdicts = (judged(gate, lookup, is_enforced=True) for gate in gates)
+    return tuple(verdict for verdict in verdicts if verdict["status"] == "failed")
+
+
 def failure(verdicts: Sequence[Verdict]) -> str | None:
     """What the failed gates say, a line for each."""
     return "\n".join(verdict["summary"] for verdict in verdicts if verdict["status"] == "failed") or None

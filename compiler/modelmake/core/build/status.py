@@ -48,6 +48,18 @@ class Statuses:
 
         With `after_fault`, accept a folder whose check could not run because of a fault of the machine.
         """
+        status = self._of(target, lookup, after_fault)
+        if (
+            target.gates
+            and status.status == "stale"
+            and (failed := gates.known_failure(target.gates, lookup))
+        ):
+            # A weaker level would publish it all the same, so the reason is then left as it is.
+            reason = f"it fails a gate: {gates.failure(failed)}" if self._options.verify == "full" else None
+            return replace(status, reason=reason or status.reason, gates=failed)
+        return status
+
+    def _of(self, target: TargetNode, lookup: CacheLookup, after_fault: bool) -> TargetResult:
         if target in self.skipped:
             return self.skipped[target]
         if not lookup.find(self.needs(target)):
@@ -57,8 +69,8 @@ class Statuses:
                 return TargetResult(target.name, "stale", reason=f"{source.name} has to be checked first")
             if source.gates and gates.failure(self.verdicts(source, lookup)):
                 return TargetResult(target.name, "stale", reason=f"{source.name} fails a gate")
-        if target.gates and (failure := gates.failure(verdicts := self.verdicts(target, lookup))):
-            return TargetResult(target.name, "stale", reason=f"it fails a gate: {failure}", gates=verdicts)
+        if target.gates and gates.failure(self.verdicts(target, lookup)):
+            return TargetResult(target.name, "stale")
         if target not in self.asked:
             return self.fresh(target, lookup, None)
         if (files := self._outputs.files(target.name, lookup.known(target.files))) is None:
@@ -168,6 +180,8 @@ class Statuses:
     ) -> TargetResult:
         if not target.gates or target not in self.checked:
             return status
+        if are_local and (failure := gates.failure(gates.known_failure(target.gates, lookup))):
+            status = replace(status, warnings=(*status.warnings, f"it is known to fail a gate: {failure}"))
         chosen = [gate for gate in target.gates if gate.is_local == are_local]
         return gates.with_verdicts(status, [self._verdict(gate, lookup) for gate in chosen])
 

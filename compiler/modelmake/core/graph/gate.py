@@ -21,6 +21,8 @@ class Verdict(TypedDict):
     summary: str
     """A sentence with the figure, the limit and the baseline's figure."""
     value: float | None
+    data: NotRequired[str]
+    """The name of what a metric was measured on."""
     baseline: NotRequired[Mapping[str, Any]]
     """Its `name` and its `value`."""
     spread: NotRequired[list[float]]

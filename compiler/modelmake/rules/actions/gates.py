@@ -1,16 +1,24 @@
 """Declares the actions that measure a model for its gates."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 
 from modelmake.core.base.errors import suggest
 from modelmake.core.graph.action import Machine, Memory, Output, optional_arg
 from modelmake.core.graph.gate import Gate
-from modelmake.rules.base import preload
 from modelmake.rules.base.keyword_checker import as_list
 from modelmake.rules.base.models import OnnxModel
 from modelmake.rules.base.rule import Artifact, Rule, Source
-from modelmake.rules.inputs.baseline import Side, default_baseline, named_baseline, side_of, source_files
+from modelmake.rules.inputs.baseline import (
+    Side,
+    default_baseline,
+    named_baseline,
+    side_of,
+    source_file_size,
+    source_files,
+)
+from modelmake.rules.inputs.data import data_label
 from modelmake.rules.inputs.libraries import library_locations
 from modelmake.rules.inputs.samples import pretrained_files, reading_for, sample_sources
 from modelmake.rules.keywords.gate_limits import latency_limits, metric_limits, size_limits
@@ -25,7 +33,7 @@ _MEMORY = Memory(500 << 20, per_input_byte=2.0)
 
 def declare_gates(rule: Rule, artifact: Artifact) -> tuple[Gate, ...]:
     """The gates of a rule whose `plan` has given `artifact`."""
-    own = side_of(rule, rule.name, artifact)
+    own = side_of(rule, rule, artifact)
     if not artifact.onnx:
         own = replace(own, names=default_baseline(rule, own).names)
     gates = []
@@ -40,14 +48,17 @@ def declare_gates(rule: Rule, artifact: Artifact) -> tuple[Gate, ...]:
 def gates_for_trials(rule: Rule, source: OnnxModel) -> list[MetricGate]:
     """The `Metric` gates that have a limit, for a search among the variants of `source`."""
     plugins = library_locations(rule, source.inherited.libraries)
-    own, gates = side_of(rule, rule.name, Artifact(source.linked, onnx=source, plugins=plugins)), []
+    own, gates = side_of(rule, rule, Artifact(source.linked, onnx=source, plugins=plugins)), []
+    # A trial is only the graph and the weights.
     own = replace(own, model=own.model.replace(companions=optional_arg(pretrained_files(source.linked))))
     for name, gate in _named(rule):
         if isinstance(gate, Metric) and (gate.at_least, gate.at_most, gate.max_drop) != (None, None, None):
             baseline = _baseline(rule, gate.baseline, own) if gate.max_drop is not None else None
             gates.append(
                 MetricGate(
-                    limits=metric_limits(rule, gate, name, baseline.name if baseline else ""),
+                    limits=metric_limits(
+                        rule, gate, name, _data_name(rule, gate), baseline.name if baseline else ""
+                    ),
                     measuring=_metric_args(rule, gate, own, own),
                     baseline=_figure(rule, gate, baseline, own).arg if baseline else None,
                 )
@@ -86,16 +97,22 @@ def _baseline(rule: Rule, given: Source | None, own: Side) -> Side:
 
 def _metric(rule: Rule, name: str, gate: Metric, own: Side) -> Gate:
     baseline = _baseline(rule, gate.baseline, own)
-    limits = metric_limits(rule, gate, name, baseline.name)
+    limits = metric_limits(rule, gate, name, _data_name(rule, gate), baseline.name)
     figure, theirs = _figure(rule, gate, own, own), _figure(rule, gate, baseline, own)
     is_compared = gate.max_drop is not None or gate.baseline is not None
+    if is_compared and gate.name in METRICS and own.has_companions and not baseline.has_companions:
+        rule.warn(
+            f"the baseline {baseline.name} has no config or tokenizer beside it, so it is measured with this "
+            "model's. A fault in those would lower both figures alike"
+        )
+    if gate.max_drop is not None and gate.baseline is None and rule.checks_own_file:
+        rule.warn(f"max_drop cannot fail, since {baseline.name} is this very model. Give Metric a baseline")
     evidence = None
     if gate.name in METRICS:
         measuring = _metric_args(rule, gate, own, own)
         args = NewlyWrongArgs(measuring=measuring, figure=figure.arg, baseline=theirs.arg)
-        evidence = rule.action("verify", args, preload=preload.ONNX, memory=_MEMORY, gives_report=False)[
-            "samples"
-        ]
+        saving = rule.action("verify", args, preload=own.preload, memory=_MEMORY, gives_report=False)
+        evidence = saving["samples"]
     return Gate(
         "metric",
         name,
@@ -105,6 +122,12 @@ def _metric(rule: Rule, name: str, gate: Metric, own: Side) -> Gate:
         explaining={} if is_compared else {"baseline": theirs},
         evidence=evidence,
     )
+
+
+def _data_name(rule: Rule, gate: Metric) -> str:
+    """It goes into the manifest, which has no absolute path."""
+    labels = (data_label(rule, "the data of Metric", entry) for entry in as_list(gate.data))
+    return ", ".join(f".../{os.path.basename(label)}" if os.path.isabs(label) else label for label in labels)
 
 
 def _figure(rule: Rule, gate: Metric, side: Side, own: Side) -> Output:
@@ -136,16 +159,22 @@ def _metric_args(rule: Rule, gate: Metric, side: Side, own: Side) -> MetricArgs:
         code = rule.code("the name of Metric", gate.name).arg
         return MetricArgs(model=side.model, metric=code, sources=sources, reading=Reading())
     assert own.files
-    reading = reading_for(rule, side.files or own.files)
-    if reading.preprocessor is None:
-        reading = reading_for(rule, own.files)
+    # Both sides read the same columns, and each prepares them in its own way if it has one.
+    options = dict(own.options)
+    if "preprocessor" in side.options:
+        options["preprocessor"] = side.options["preprocessor"]
+    reading = reading_for(rule, side.files or own.files, options=options)
+    if options.get("preprocessor") is None and not isinstance(side.model, ReferenceModel):
+        is_lent = not side.has_companions and not side.model.companions
+        # Otherwise the files beside the model serve.
+        reading = reading.replace(preprocessor=optional_arg(pretrained_files(own.files)) if is_lent else None)
     return MetricArgs(
         model=side.model,
         metric=gate.name,
         sources=sources,
         reading=reading.replace(split=gate.split, config=gate.config),
         label_key=gate.label_key or "label",
-        names=side.names or own.names,
+        names=side.names or ({} if side.has_companions else own.names),
         output=gate.output,
         normalize=rule.flag("normalize", gate.normalize),
     )
@@ -155,7 +184,8 @@ def _size(rule: Rule, gate: Size, own: Side) -> Gate:
     assert own.files
     limits, figures = size_limits(rule, gate), {"files": own.files}
     source = {f"source {number}": files for number, files in enumerate(source_files(rule, own))}
-    if limits.is_share and not source:
+    limits = limits.replace(source_size=0 if source else source_file_size(rule))
+    if limits.is_share and not (source or limits.source_size):
         raise rule.error(
             f"Size is to be {gate.at_most} of its source, which has no checkpoint to take the size of.\n"
             'Give a size, such as "30MB".'

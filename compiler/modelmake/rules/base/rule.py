@@ -186,6 +186,18 @@ class Rule(KeywordChecker):
     def title(self) -> str:
         return f'{self.kind} "{self.name}" ({self.where})'
 
+    @property
+    def source_rule(self) -> "Rule | None":
+        """The rule of its `source`, if that is a target that has been loaded."""
+        return self.named(self.source.target if isinstance(self.source, TargetPart) else self.source)
+
+    def named(self, source: object) -> "Rule | None":
+        """The rule of a target, or of a target's name in a project that has been loaded."""
+        if isinstance(source, str) and not is_location(source):
+            name = source[2:] if source.startswith("//") else self.scope.prefix + source
+            source = self.scope.registry.declared.get(name)
+        return source.rule if isinstance(source, Target) else None
+
     def error(self, message: str) -> UsageError:
         return UsageError(f"{self.title}: {message}")
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -124,17 +124,26 @@ def calibration_input(
 
 
 def reading_for(
-    rule: Rule, model: Output, *, graph: Output | None = None, interface: Output | None = None
+    rule: Rule,
+    model: Output,
+    *,
+    graph: Output | None = None,
+    interface: Output | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> Reading:
-    """How to turn texts and images into arrays for `model`, whose inputs `graph` or `interface` lists."""
-    keys = {key: name for key in _COLUMN_KEYS if (name := _name(rule, key))}
+    """How to turn texts and images into arrays for `model`, whose inputs `graph` or `interface` lists.
+
+    It goes by `options`, or else by the rule's keywords.
+    """
+    options = rule.options if options is None else options
+    keys = {key: name for key in _COLUMN_KEYS if (name := rule.expect(key, options.get(key), str, "a name"))}
     if ("question_key" in keys) != ("context_key" in keys):
         raise rule.error("question_key and context_key go together. Give both.")
     if "question_key" in keys and keys.keys() & {"primary_key", "secondary_key"}:
         raise rule.error(
             "question_key and context_key stand for primary_key and secondary_key. Give one pair."
         )
-    given = rule.options.get("preprocessor")
+    given = options.get("preprocessor")
     preprocessor: Bundle | Path | ImageTransform | None
     is_composite = False
     if given is None:
@@ -153,6 +162,22 @@ def reading_for(
         preprocessor=preprocessor,
         is_composite=is_composite,
     )
+
+
+def inherited_options(rule: Rule) -> dict[str, Any]:
+    """The columns and the preprocessor of a rule, or else of the nearest of its sources that names them."""
+    columns: dict[str, Any] = {}
+    preprocessor = None
+    giver: Rule | None = rule
+    while giver:
+        columns = columns or {key: giver.options[key] for key in _COLUMN_KEYS if giver.options.get(key)}
+        if preprocessor is None and (preprocessor := giver.options.get("preprocessor")) is not None:
+            is_path = isinstance(preprocessor, str | os.PathLike) and not is_remote(preprocessor)
+            preprocessor = (
+                giver.scope.root / giver.path("preprocessor", preprocessor) if is_path else preprocessor
+            )
+        giver = giver.source_rule
+    return columns if preprocessor is None else columns | {"preprocessor": preprocessor}
 
 
 def pretrained_files(model: Output) -> Output | None:

@@ -13,7 +13,7 @@ _NUMBER = r"\s*(\d+(?:\.\d*)?|\.\d+)\s*"
 _MILLISECONDS = {"s": 1e3, "ms": 1.0, "us": 1e-3, "µs": 1e-3, "μs": 1e-3}
 
 
-def metric_limits(rule: Rule, gate: Metric, name: str, baseline_name: str) -> MetricLimits:
+def metric_limits(rule: Rule, gate: Metric, name: str, data: str, baseline_name: str) -> MetricLimits:
     at_least, at_most = (_bound(rule, gate, keyword) for keyword in ("at_least", "at_most"))
     if at_least is not None and at_most is not None and at_least > at_most:
         raise rule.error(f"no {name} is at least {at_least:g} and at most {at_most:g}. Swap the two.")
@@ -28,6 +28,7 @@ def metric_limits(rule: Rule, gate: Metric, name: str, baseline_name: str) -> Me
         )
     return MetricLimits(
         name=name,
+        data=data,
         baseline_name=baseline_name,
         is_lower_better=gate.name in LOWER_IS_BETTER,
         at_least=at_least,

@@ -42,7 +42,7 @@ def contents_of(side: Side) -> Contents:
             tensors |= {prefix + name: tensor for name, tensor in reader(side, path, operators)}
         except (DecodeError, ElementTree.ParseError, ValueError, KeyError, IndexError, TypeError) as error:
             raise UsageError(
-                f"{side.name} is damaged, or is no .{side.format} model: {error}.\nBuild it or copy it again."
+                f"{side.name} is damaged, or is no .{side.format} model.\nBuild it or copy it again."
             ) from error
     return Contents(dict(sorted(operators.items())), tensors)
 

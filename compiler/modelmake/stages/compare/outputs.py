@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,6 @@ from modelmake.stages.measure.feeds import call_of, common_feeds
 from modelmake.stages.measure.loading import Loaded
 from modelmake.stages.samples import Sample
 
-_MOST_ROWS, _MOST_TEXTS = 256, 8
 _SEEDED_ROWS, _SEEDED_TOKENS = 8, 32
 
 
@@ -100,12 +98,10 @@ def _runs(
             )
             yield {"logits": expected.step(ids)}, {"logits": actual.step(ids)}
     elif samples and len(first.model.parts) > 1:
-        for _, arrays in samples[:_MOST_TEXTS]:
+        for _, arrays in samples:
             yield call_of(first.model, arrays)(), call_of(other.model, arrays)()
     elif samples:
-        pairs = zip(
-            *(outputs_of(side, islice(_rows(samples), _MOST_ROWS)) for side in (first, other)), strict=True
-        )
+        pairs = zip(*(outputs_of(side, _rows(samples)) for side in (first, other)), strict=True)
         yield from ((expected, actual) for (_, expected), (_, actual) in pairs)
     else:
         theirs, ours = common_feeds([first, other], shapes, rows=_SEEDED_ROWS)
@@ -121,7 +117,7 @@ def _texts(first: Loaded, samples: Sequence[Sample]) -> list[Array]:
     rows = (row.arrays["input_ids"] for row in _rows(samples) if "input_ids" in row.arrays)
     count = first.interface.index_limits.get("input_ids", 8)
     seeded = np.random.default_rng(0).integers(count // 4, count - count // 4, (1, _SEEDED_TOKENS))
-    return [ids[:, : first.context or None] for ids in list(islice(rows, _MOST_TEXTS)) or [seeded]]
+    return [ids[:, : first.context or None] for ids in list(rows) or [seeded]]
 
 
 def _rows(samples: Sequence[Sample]) -> Iterator[Example]:

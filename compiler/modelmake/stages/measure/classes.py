@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -31,6 +31,8 @@ class Classes:
         self._numbers |= {name: number for number, name in self._names.items()}
         # With classes called "1" to "5", a "0" is a mistake and not the first of them.
         self._names_are_numbers = any(name.isdecimal() and int(name) != n for n, name in self._names.items())
+        self._asked: Sequence[str] = ()
+        self._answer = False
 
     def name(self, number: int) -> str | int:
         return self._names.get(number, number)
@@ -41,6 +43,9 @@ class Classes:
         is_array, label = isinstance(example.label, np.ndarray | np.generic), label_of(example, count)
         if example.classes and self._go_by_order(example, count):
             return example.classes.index(label)
+        # A data set may number the same classes in another order than the model does.
+        if isinstance(label, int) and 0 <= label < len(example.names) and self._knows(example.names):
+            label = example.names[label]
         number = None
         if not is_array or isinstance(label, str):
             number = self._numbers.get(str(label), self._numbers.get(plain(str(label))))
@@ -59,8 +64,15 @@ class Classes:
         if count not in (None, len(example.classes)):
             return False
         are_numbers = sorted(example.classes, key=len) == [str(n) for n in range(len(example.classes))]
-        is_named = 2 * sum(plain(name) in self._numbers for name in example.classes) >= len(example.classes)
+        is_named = self._knows(example.classes)
         return not (are_numbers or is_named or (count is None and all(map(str.isdecimal, example.classes))))
+
+    def _knows(self, names: Sequence[str]) -> bool:
+        """Whether at least half of these are names of its classes. Each example of a data set asks again."""
+        if names is not self._asked:
+            known = sum(plain(name) in self._numbers for name in names)
+            self._asked, self._answer = names, 2 * known >= len(names)
+        return self._answer
 
     def _remedy(self, example: Example, count: int | None) -> str:
         ways = [] if self._names_are_numbers else [f"a number from 0 {f'to {count - 1}' if count else 'up'}"]

@@ -10,6 +10,7 @@ import numpy as np
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.worker.job import Job
 from modelmake.runtime import TensorSpec
+from modelmake.runtime.generation import folder_of
 from modelmake.runtime.tensors import Array
 from modelmake.stage_args.measure import MetricArgs
 from modelmake.stages.measure.feeds import sources_of
@@ -32,6 +33,8 @@ class Example(NamedTuple):
     label: Any
     classes: Sequence[str] = ()
     """If its label is the name of its folder, the names of all such folders, sorted."""
+    names: Sequence[str] = ()
+    """If its label is a data set's own number for a class, the names of that data set's classes."""
 
 
 class Examples:
@@ -45,7 +48,8 @@ class Examples:
             self._inputs = [spec for spec in self._inputs if spec.name in ("input_ids", "attention_mask")]
         self._is_labelled = args.metric != "perplexity" or len(loaded.model.parts) > 1
         outputs = [spec.name for spec in loaded.model.outputs]
-        self.preprocessor: Preprocessor = preprocessor_for(job, args.reading, self._inputs, outputs)
+        reading = args.reading.replace(preprocessor=args.reading.preprocessor or folder_of(loaded.model.path))
+        self.preprocessor: Preprocessor = preprocessor_for(job, reading, self._inputs, outputs)
 
     def __iter__(self) -> Iterator[Example]:
         reading = self._args.reading
@@ -64,7 +68,7 @@ class Examples:
         # A text whose loss is measured is not cut to the model's length, but taken piece by piece.
         longest = None if not self._is_labelled else self._loaded.context or 0
         for row, arrays in self.preprocessor.each(map(self._with_target, rows), longest):
-            yield Example(row.label, arrays, row.target, row.classes)
+            yield Example(row.label, arrays, row.target, row.classes, next(iter(row.names.values()), ()))
 
     def _with_target(self, row: Row) -> Row:
         """The row with its label apart, so that the label is not taken for the model's text."""
@@ -84,7 +88,7 @@ class Examples:
                 f"Add it, or set label_key to one of: {', '.join(row.cells)}."
             )
         cells = {name: value for name, value in row.cells.items() if name != column}
-        return replace(row, cells=cells, target=row.cells[column])
+        return replace(row, cells=cells, target=row.cells[column], names={column: row.names.get(column, ())})
 
     def _of_arrays(self, source: str, arrays: Mapping[str, Any]) -> Iterator[Example]:
         key = self._args.label_key

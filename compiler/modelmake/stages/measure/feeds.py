@@ -83,7 +83,7 @@ def common_feeds(models: Sequence[Loaded], shapes: FixedShapes, rows: int = 1) -
             return each
     raise StageError(
         f"no inputs were found that {'the model takes' if len(models) == 1 else 'all the models take'}: "
-        f'{refusal}\nGive sizes that fit, as in shapes={{"batch": 1}}.'
+        f"{refusal}\nGive sizes that fit: shapes= for a gate, or --shape for compare."
     )
 
 

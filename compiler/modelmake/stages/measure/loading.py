@@ -44,7 +44,12 @@ class Loaded:
     def config(self) -> Mapping[str, Any]:
         """The config.json beside it, if it has one."""
         path = folder_of(self.model.path) / "config.json"
-        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+        try:
+            return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+        except (ValueError, TypeError) as error:
+            raise StageError(
+                f"the config.json beside the model is no JSON object: {error}.\nCorrect it."
+            ) from error
 
     @property
     def positions(self) -> int | None:
@@ -75,6 +80,8 @@ def load(job: Job, given: MeasuredModel, threads: int) -> Loaded:
     folder = Path(tempfile.mkdtemp(dir=job.scratch))
     if given.companions:
         job.store.extract(given.companions.files, folder)
+    for file in given.beside:
+        shutil.copyfile(file, folder / file.name)
     if isinstance(given, ReferenceModel):
         return described(_Called(job, given, folder, threads), given.signature.data)
     if isinstance(given, FileModel):
@@ -114,12 +121,11 @@ def first_model(first: Path, data: Mapping[str, Any], folder: Path) -> Path:
 
 
 def _copied(job: Job, path: Path, folder: Path) -> Path:
-    """Copy a model's files into `folder`, where they take the place of companions of the same names."""
+    """Copy a model's files into `folder`."""
     files = list(path.iterdir()) if path.is_dir() else [path]
     if path.suffix.lower() == ".xml":
         files.append(job.sibling(path, path.with_suffix(".bin").name))
     for file in files:
-        (folder / file.name).unlink(missing_ok=True)
         (shutil.copytree if file.is_dir() else shutil.copyfile)(file, folder / file.name)
     return folder if path.is_dir() else folder / path.name
 

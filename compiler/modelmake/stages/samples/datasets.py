@@ -82,6 +82,10 @@ def _rows(datasets: Any, loaded: Any, label: str, selection: Selection) -> Itera
         # Only the images and recordings that are chosen need decoding.
         if isinstance(feature, datasets.Image | datasets.Audio):
             loaded = loaded.cast_column(column, type(feature)(decode=False))
+    features = (loaded.features or {}).items()
+    classes = {
+        column: feature.names for column, feature in features if isinstance(feature, datasets.ClassLabel)
+    }
     for number, cells in enumerate(loaded, 1):
-        if not (row := Row(label, f"{label}, row {number}", cells)).is_empty:
+        if not (row := Row(label, f"{label}, row {number}", cells, names=classes)).is_empty:
             yield row

@@ -1,7 +1,7 @@
 """A row of a table or of a data set, before the model's preprocessor has seen it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -20,6 +20,8 @@ class Row:
     """What a metric holds the model's answer to, such as the name of an image's folder."""
     classes: Sequence[str] = ()
     """For such an image, the names of all the folders, sorted."""
+    names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each column of a data set that holds class numbers, the names that they stand for there."""
 
     @property
     def is_empty(self) -> bool:

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+HELD_OUT = ("validation", "valid", "val", "dev", "eval", "test")
+"""The usual names of splits that are not trained on, in the order in which a metric prefers them."""
+
 # A data set on the hub may have terabytes, so samples are chosen from these first rows.
 _HUB_ROWS = 10_000
 
@@ -20,7 +23,7 @@ class Selection:
         """The splits to look for, in order."""
         if self.split:
             return [self.split]
-        return ("validation", "valid", "val", "dev", "test") if self.is_for_metric else ("train",)
+        return HELD_OUT if self.is_for_metric else ("train",)
 
     @property
     def most_hub_rows(self) -> int | None:

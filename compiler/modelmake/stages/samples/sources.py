@@ -19,7 +19,7 @@ from modelmake.stage_args.samples import (
 from modelmake.stages.samples import datasets
 from modelmake.stages.samples.arrays import call_function, read_npz, stream_npz
 from modelmake.stages.samples.row import Item, Row
-from modelmake.stages.samples.selection import Selection
+from modelmake.stages.samples.selection import HELD_OUT, Selection
 from modelmake.stages.samples.tables import read_table
 
 _SAVED_DATASET = {"dataset_dict.json", "state.json"}
@@ -115,22 +115,23 @@ class Sources:
         if (packed := size((".parquet",))) and packed > size(IMAGE_SUFFIXES):
             return [(".parquet",)]
         images = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
-        if self.selection.is_for_metric and len({os.path.dirname(name) for name in images}) < 2:
+        folders = {os.path.dirname(name) for name in images}
+        if self.selection.is_for_metric and (len(folders) < 2 or all(map(_is_split, folders))):
             return [_FOLDER_TABLES, IMAGE_SUFFIXES]  # No folder gives the labels, so a table must.
         return [IMAGE_SUFFIXES, _FOLDER_TABLES]
 
     def _of_split(self, names: Sequence[str], label: str) -> Sequence[str]:
         """A file belongs to a split if that is a word of its path, as in train/a.png or train-0.parquet."""
         selection, first = self.selection, names[0].lower() if names else ""
-        is_whole = selection.split is None and first.endswith(".npz") and not selection.is_for_metric
-        if not names or not self.takes_rows or is_whole:
+        if names and selection.is_for_metric and selection.split is None:
+            return _held_out(names, label)
+        if not names or not self.takes_rows or (selection.split is None and first.endswith(".npz")):
             return names
-        for split in selection.splits:
-            word = re.compile(rf"(^|[/_.-]){re.escape(split)}[/_.-]", re.IGNORECASE)
-            if selection.split is None and first.endswith(IMAGE_SUFFIXES):
-                word = re.compile(f"^{split}/")  # Deeper down it may be a class of pictures.
-            if inside := [name for name in names if word.search(name)]:
-                return inside
+        word = re.compile(rf"(^|[/_.-]){re.escape(selection.splits[0])}[/_.-]", re.IGNORECASE)
+        if selection.split is None and first.endswith(IMAGE_SUFFIXES):
+            word = re.compile("^train/")  # Deeper down it may be a class of pictures.
+        if inside := [name for name in names if word.search(name)]:
+            return inside
         if selection.split:
             tops = ", ".join(sorted({name.partition("/")[0] for name in names})[:10])
             raise StageError(
@@ -140,13 +141,37 @@ class Sources:
         return names
 
 
+def _is_split(folder: str) -> bool:
+    return folder.lower() in ("train", *HELD_OUT)
+
+
+def _held_out(names: Sequence[str], label: str) -> Sequence[str]:
+    """The files to measure a metric on: all, unless they are divided into splits."""
+    # A folder that holds images is a class, even if it is called "train".
+    word = r"^({})/[^/]+/" if names[0].lower().endswith(IMAGE_SUFFIXES) else r"(?:^|[/_.-])({})[/_.-]"
+    pattern = re.compile(word.format("|".join(("train", *HELD_OUT))), re.IGNORECASE)
+    splits = {name: found[1].lower() if (found := pattern.search(name)) else "" for name in names}
+    present = set(splits.values())
+    if "train" not in present and ("" in present or len(present) == 1):
+        return names
+    if present == {"train"}:
+        return names
+    if (split := next((split for split in HELD_OUT if split in present), None)) is None:
+        other = next(name for name in names if not splits[name])
+        raise StageError(
+            f"{label} holds training data beside other files, such as {other}.\n"
+            "Name the held-out files or their folder, or give Metric a split."
+        )
+    return [name for name in names if splits[name] == split]
+
+
 def _class_folders(names: Sequence[str], selection: Selection) -> dict[str, str]:
     """The class of each file: the first folder of its path below those that all share, such as a split."""
     if not selection.is_for_metric or not names:
         return {}
     shared = os.path.commonpath([os.path.dirname(name) for name in names])
     # With one class, that is shared too.
-    if os.path.basename(shared) not in ("", "train", *selection.splits):
+    if shared and os.path.basename(shared) != selection.split and not _is_split(os.path.basename(shared)):
         has_subfolders = any(os.path.dirname(name) != shared for name in names)
         shared = shared if has_subfolders else os.path.dirname(shared)
     parts = {name: name[len(shared) :].lstrip("/").split("/") for name in names}

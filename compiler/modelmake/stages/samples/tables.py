@@ -31,8 +31,9 @@ def read_table(job: Job, path: Path, label: str) -> Iterator[Row]:
     refuse_lfs_pointer(path, label)
     refuse_web_page(path, label)
     suffix = path.suffix.lower()
+    classes: dict[str, list[str]] = {}
     if suffix == ".parquet":
-        rows = _parquet(path, label)
+        rows = _parquet(path, label, classes)
     else:
         lines = _lines(path, _encoding(job, path, label), label)
         if suffix == ".txt":
@@ -40,7 +41,7 @@ def read_table(job: Job, path: Path, label: str) -> Iterator[Row]:
         else:
             rows = _json(lines, label) if "json" in suffix else _delimited(lines, label, suffix)
     for place, cells in rows:
-        if not (row := Row(label, f"{label}, {place}", cells, path)).is_empty:
+        if not (row := Row(label, f"{label}, {place}", cells, path, names=classes)).is_empty:
             yield row
 
 
@@ -112,7 +113,8 @@ def _plain(lines: Iterator[str], label: str) -> _Rows:
     return ((f"line {number}", {"text": line.strip()}) for number, line in enumerate(every, 1))
 
 
-def _parquet(path: Path, label: str) -> _Rows:
+def _parquet(path: Path, label: str, classes: dict[str, list[str]]) -> _Rows:
+    """The rows of a Parquet file. If `datasets` wrote it, `classes` gets the names of its labels."""
     try:
         from pyarrow import ArrowException, parquet
     except ImportError as error:
@@ -122,7 +124,11 @@ def _parquet(path: Path, label: str) -> _Rows:
         ) from error
     try:
         with path.open("rb") as file:
-            batches = parquet.ParquetFile(file).iter_batches(64)
+            table = parquet.ParquetFile(file)
+            described = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+            features = described.get("info", {}).get("features", {}).items()
+            classes |= {name: each["names"] for name, each in features if "names" in each}
+            batches = table.iter_batches(64)
             for number, cells in enumerate(chain.from_iterable(b.to_pylist() for b in batches), 1):
                 yield f"row {number}", cells
     except (ArrowException, OSError) as error:
