@@ -281,6 +281,12 @@ def set_module_versions(state: Mapping[str, Any], versions: Mapping[str, Any]) -
     vars(state)["_metadata"] = versions
 
 
+def jit_function(name: str) -> Any:
+    """`torch.jit.load` or `torch.jit.trace`, which torch 2.16 keeps only under private names."""
+    module = {"load": "torch.jit._serialization", "trace": "torch.jit._trace"}[name]
+    return getattr(_torch().jit, name, None) or _find(module, name, "exporting a TorchScript model")
+
+
 def wrap_script_loaders(wrap: Callable[[Any, int], Any]) -> None:
     """Replace each native loader of TorchScript files with `wrap(loader, position of its path argument)`.
 

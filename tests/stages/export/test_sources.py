@@ -68,6 +68,10 @@ def test_a_factory_may_give_a_program_with_keywords_and_constants(exports):
 
 
 LOOPING = """
+    # From torch 2.16 on, they have no public names.
+    from torch.jit._script import script
+    from torch.jit._trace import trace
+
     class Net(nn.Module):
         def __init__(self):
             super().__init__()
@@ -81,12 +85,12 @@ LOOPING = """
             return x
 
     def scripted():
-        return torch.jit.script(Net())
+        return script(Net())
 
     def traced():
-        return torch.jit.trace(nn.Linear(4, 4), torch.ones(1, 4))
+        return trace(nn.Linear(4, 4), torch.ones(1, 4))
 
-    @torch.jit.script
+    @script
     def function(x, unused):
         return x.tanh()
 """
@@ -104,7 +108,7 @@ def test_torchscript_keeps_its_loops_and_follows_its_weights(exports):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_torchscript_file_and_a_function(exports, project):
     exports.code(
-        LOOPING.replace("@torch.jit.script", ""), "function = torch.jit.trace(function, (torch.ones(1),) * 2)"
+        LOOPING.replace("@script", ""), "function = trace(function, (torch.ones(1),) * 2)"
     )
     module = exports.eager(name="traced")
     module.save(project / "models/net.pt")

@@ -171,7 +171,7 @@ def _from_file(source: FileSource) -> Any:
         ) from error
     with path.open("rb") as file:
         if "constants.pkl" in members:
-            return torch.jit.load(file, map_location="cpu")  # type: ignore[no-untyped-call]
+            return torch_private.jit_function("load")(file, map_location="cpu")
         if members & {"archive_format", "serialized_exported_program.json"}:
             return torch.export.load(file)
         if not source.trust_pickle:
