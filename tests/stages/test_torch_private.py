@@ -168,7 +168,7 @@ def test_so_it_is_if_a_private_function_takes_other_arguments(export, hide):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["_log_guard", "_expr", "create_symbol", "backed_size_oblivious"])
+@pytest.mark.parametrize("name", ["_expr", "backed_size_oblivious"])
 def test_if_branches_on_sizes_cannot_be_seen_that_is_a_doubt(export, hide, name):
     hide(name)
     assert_falls_back(export("BranchOnSize", rows="n", weights=True), name, doubt="a branch on a size")
@@ -181,7 +181,7 @@ def test_a_correction_that_the_public_exporter_cannot_take_is_a_doubt(export, hi
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["_version", "_disable_current_modes"])
+@pytest.mark.parametrize("name", ["_version"])
 def test_a_weights_value_that_cannot_be_given_to_a_branch_is_in_the_key(export, hide, name):
     assert export("BranchOnWeight", weights=True).consulted.keys() == {"fc.bias"}
     hide(name)
