@@ -9,6 +9,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from modelmake.core.base.errors import UsageError, suggest
+from modelmake.core.base.long_lists import with_short_lists
 from modelmake.runtime.decoding import Part, is_decoder
 from modelmake.runtime.errors import InputError, MachineFault, NotOnnx, OutOfRange
 from modelmake.runtime.generation import generate
@@ -132,7 +133,8 @@ class Model(ABC):
     def _bind(self, arrays: tuple[Any, ...], named: Values) -> Values:
         required = self.inputs
         specs = {spec.name: spec for spec in (*required, *self.optional_inputs)}
-        takes = "The model takes " + (", ".join(f"{s.name}: {s}" for s in required) or "nothing") + "."
+        listed = with_short_lists(", ".join(f"{s.name}: {s}" for s in required))
+        takes = f"The model takes {listed or 'nothing'}."
         if len(arrays) > len(required):
             raise InputError(f"{len(arrays)} inputs were given. {takes}")
         given = {spec.name: array for spec, array in zip(required, arrays, strict=False)}

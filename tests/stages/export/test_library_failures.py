@@ -60,6 +60,14 @@ def test_a_branch_inside_torch_has_a_remedy_that_works(exports, project):
     assert all("models/net.py" in error and "torch.cond" not in error for error in errors.values())
 
 
+def test_a_size_that_affine_grid_fixes_is_to_be_declared_with_a_number(exports):
+    exports.forward("return nn.functional.affine_grid(theta, x.size(), False)", parameters="x, theta")
+    theta = {"theta": "float32[n,2,3]"}
+    error = exports.failure(inputs={"x": "float32[n,1,h,w]", **theta}, exporter="dynamo")
+    assert "affine_grid needs fixed sizes" in error and "Keep sizes symbolic" not in error
+    exports.build(inputs={"x": "float32[n,1,4,5]", **theta}, exporter="dynamo")
+
+
 def test_a_view_of_attention_inside_transformers_needs_eager_attention(project):
     import transformers
 

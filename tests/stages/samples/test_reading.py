@@ -181,7 +181,7 @@ def test_texts_go_through_the_tokenizer(read, own, tmp_path):
     assert both["input_ids"].shape == (1, 2, 7) and words(both) == words(short) + words(long)
 
     (own["preprocessor"] / "vocab.txt").unlink()
-    with pytest.raises(StageError, match="the model has no tokenizer"):
+    with pytest.raises(StageError, match="the preprocessor that was given has no tokenizer"):
         read("a.csv", TEXT, keys={"primary_key": "context"}, **own)
 
 

@@ -221,7 +221,7 @@ def _export(
                 raise own from None
             accepted = accepted_sizes(flat, tracker)
             if accepted == examples:
-                raise failures.explained(error, capture.callers) from error
+                raise failures.explained(error, capture.callers, args.custom_translation_table) from error
             examples = accepted
             continue
         fixed = sizes.fixed(value.shape or () for value in model.graph.inputs)

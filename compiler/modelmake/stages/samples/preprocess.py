@@ -227,7 +227,9 @@ class Preprocessor:
         try:
             settings = dict(json.loads(path.read_bytes())).get("pretrained_cfg")
         except (ValueError, TypeError) as error:
-            raise StageError(f"cannot read the preprocessor's config.json: {error}.\n{_REMEDY}") from error
+            raise StageError(
+                f"cannot read the preprocessor's config.json: {error}.\n{self._remedy}"
+            ) from error
         return ImageTransform.of_timm(settings) if settings else None
 
     @cached_property
@@ -242,10 +244,22 @@ class Preprocessor:
         # Pillow's backend needs no torchvision, and so gives the same pixels with and without it.
         return self._loaded("AutoImageProcessor", "image processor", (_PROCESSORS,), backend="pil")
 
+    @property
+    def _is_given(self) -> bool:
+        """Whether the rule names a preprocessor. A model's own files come as a bundle."""
+        return isinstance(self._files, Path | ImageTransform)
+
+    @property
+    def _remedy(self) -> str:
+        if not self._is_given:
+            return _REMEDY
+        return f"Name the folder or repository of a transformers or timm model that has it. {_OTHERWISE}"
+
     def _loaded(self, kind: str, what: str, patterns: Sequence[str], **options: str) -> Any:
         folder = self._folder
         if not any(any(folder.glob(pattern)) for pattern in patterns):
-            raise StageError(f"the model has no {what} to prepare this data with.\n{_REMEDY}")
+            owner = "the preprocessor that was given" if self._is_given else "the model"
+            raise StageError(f"{owner} has no {what} to prepare this data with.\n{self._remedy}")
         try:
             import transformers
         except ImportError as error:
@@ -256,7 +270,9 @@ class Preprocessor:
         try:
             return getattr(transformers, kind).from_pretrained(folder, trust_remote_code=False, **options)
         except (OSError, ValueError, ImportError) as error:
-            raise StageError(f"cannot load the model's {what}: {str(error).strip()}\n{_REMEDY}") from error
+            raise StageError(
+                f"cannot load the model's {what}: {str(error).strip()}\n{self._remedy}"
+            ) from error
 
 
 def _by_source(rows: Iterable[Row]) -> Iterator[tuple[list[Row], Iterator[Row]]]:

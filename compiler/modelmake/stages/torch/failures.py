@@ -31,10 +31,13 @@ def own_error(error: BaseException) -> ModelmakeError | None:
     return next((cause for cause in _causes(error) if isinstance(cause, ModelmakeError)), None)
 
 
-def explained(error: BaseException, callers: Mapping[str, Sequence[Line]]) -> StageError:
+def explained(
+    error: BaseException, callers: Mapping[str, Sequence[Line]], table: str | None = None
+) -> StageError:
     """Turn an exporter's error into one that names the model's line and a remedy.
 
-    `callers` has the lines of the model that called each torch function.
+    `callers` has the lines of the model that called each torch function, and `table` names the user's
+    translations if there are any.
     """
     causes = list(_causes(error))
     lines = failing_lines(error)
@@ -70,6 +73,12 @@ def explained(error: BaseException, callers: Mapping[str, Sequence[Line]]) -> St
     name = torch_private.operator_name(operator)
     if known := known_remedy(lines):
         return StageError(f"the operator {name} {problem}{between(lines)}\n{known}")
+    entry = f"{{{key}: function}}"
+    how = (
+        f"as {entry} in {table}, where"
+        if table
+        else f'with custom_translation_table="file.py:TABLE", where TABLE = {entry} and'
+    )
     return StageError(
         f"the operator {name} {problem}{_schema(operator)}{at(called) if is_own_choice else between(lines)}\n"
         + (
@@ -77,8 +86,8 @@ def explained(error: BaseException, callers: Mapping[str, Sequence[Line]]) -> St
             if writes
             else "Supply"
         )
-        + f' a translation with custom_translation_table="file.py:TABLE", where TABLE = {{{key}: function}} '
-        f"and the function is written with onnxscript.{' Or use other operators.' if is_own_choice else ''}"
+        + f" a translation {how} "
+        f"the function is written with onnxscript.{' Or use other operators.' if is_own_choice else ''}"
     )
 
 

@@ -14,6 +14,7 @@ from modelmake.core.base.errors import StageError, suggest
 from modelmake.stage_args.dimensions import coefficients, size_of, solving_order
 from modelmake.stages import torch_private
 from modelmake.stages.onnx.parts import PARTS
+from modelmake.stages.torch.library_remedies import fixed_size_remedy
 from modelmake.stages.torch.messages import Line, at, model_line, running_line
 from modelmake.stages.torch.signature import Signature
 from modelmake.stages.torch.tracing.guards import Guard
@@ -134,11 +135,10 @@ class TracedSizes:
         equations = [g for g in self.guards if isinstance(g.condition, sympy.Eq)]
         direct = [g for g in equations if len(g.names) == 1 and g.names <= related]
         causes = direct or [g for g in reversed(self.guards) if name in g.names]
+        line = line or next((g.line for g in causes if g.line), None)
         return StageError(
             f'the dimension "{name}" is declared dynamic, but the model fixes it at {size}.'
-            f"{at(line or next((g.line for g in causes if g.line), None))}\n"
-            "Keep sizes symbolic there: use x.shape[0] for len(x) or int(...), and do not loop over them. "
-            "Or declare the dimension with a number."
+            f"{at(line)}\n{fixed_size_remedy(line)}"
         )
 
     def line_about(self, dim: str) -> Line | None:
