@@ -107,9 +107,7 @@ def test_torchscript_keeps_its_loops_and_follows_its_weights(exports):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_torchscript_file_and_a_function(exports, project):
-    exports.code(
-        LOOPING.replace("@script", ""), "function = trace(function, (torch.ones(1),) * 2)"
-    )
+    exports.code(LOOPING.replace("@script", ""), "function = trace(function, (torch.ones(1),) * 2)")
     module = exports.eager(name="traced")
     module.save(project / "models/net.pt")
     exports.build(model="models/net.pt")

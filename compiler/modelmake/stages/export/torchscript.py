@@ -30,6 +30,7 @@ from modelmake.stages.torch.tracing.dimensions import TracedSizes
 from modelmake.stages.torch.tracing.frozen import Doubt, FrozenValues
 from modelmake.stages.torch.tracing.guards import Point
 from modelmake.stages.torch.tracing.other_paths import other_paths
+from modelmake.stages.torch_private import jit_function
 
 NEWEST_OPSET = 20
 _SLOT_FROM = 256
@@ -202,7 +203,7 @@ def _run_exporter(flat: FlatModule, sizes: TracedSizes, opset: int, path: Path) 
     with torch.no_grad(), exact_unpacking(opset):
         torch.onnx.export(
             # The exporter's own tracer refuses a scripted module inside a plain one.
-            torch.jit.trace(flat, examples, check_trace=False) if is_scripted(flat) else flat,  # type: ignore[no-untyped-call]
+            jit_function("trace")(flat, examples, check_trace=False) if is_scripted(flat) else flat,
             examples,
             str(path),
             dynamo=False,

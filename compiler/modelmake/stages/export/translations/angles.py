@@ -28,7 +28,9 @@ def atan2(y: Value, x: Value) -> Value:
 def angle(x: Value) -> Value:
     def formula(x: Value) -> Value:
         zero = constant(0, x.dtype)
-        return op.Where(x < zero, constant(math.pi, x.dtype), op.Where(op.IsNaN(x), x, zero))
+        # The angle of -0 is 0 in older releases of torch, and π in torch 2.16.
+        is_behind = _is_negative(x) if torch.tensor(-0.0).angle() else x < zero
+        return op.Where(is_behind, constant(math.pi, x.dtype), op.Where(op.IsNaN(x), x, zero))
 
     return in_floats(formula, x)
 
