@@ -119,6 +119,16 @@ MODELS = """
     def largest(x):
         return x.max()
 
+    @torch.jit.script
+    def stacked(x):
+        rows = torch.zeros(0, 4)
+        for n in range(x.shape[0]):
+            rows = torch.cat([rows, x[n].unsqueeze(0) * n])
+        return rows
+
+    def growing(x):
+        return stacked(x)
+
     def after_script(x):
         return x * 2 if largest(x) > 1000 else x + 1
 """
@@ -150,6 +160,7 @@ RULES = """
         lines(name)
     for name in ("own_branch", "library_assertion"):
         lines(name, "-dynamo", exporter="dynamo")
+    lines("growing", inputs={"x": "float32[3,4]"}, exporter="torchscript")
     traced = "own_branch nested remainder inner product harmless rescaled length selected after_script"
     for name in traced.split():
         lines(name, "-traced", exporter="torchscript")
@@ -264,6 +275,10 @@ def test_sizes_are_rounded_as_python_rounds_them(built):
         assert (resized.shape[2], cut.shape[1]) == (int(n * (64 / n)), int(n * 0.7))
 
 
+def test_a_tensor_may_grow_in_a_scripted_loop(built):
+    assert built[1]["growing"]["verification"]["status"] == "passed"
+
+
 def test_new_weights_are_traced_again_and_a_comment_is_not(exports, project):
     import torch
 
@@ -286,7 +301,7 @@ def test_an_operator_that_the_model_imports_after_the_registry_was_built(exports
     exports.code("""
         @torch.library.custom_op("torchvision::nms", mutates_args=())
         def nms(boxes: torch.Tensor, scores: torch.Tensor, threshold: float) -> torch.Tensor:
-            return scores.argmax().reshape(1)
+            return scores.argsort(descending=True)
 
         @nms.register_fake
         def _(boxes, scores, threshold):
@@ -294,8 +309,8 @@ def test_an_operator_that_the_model_imports_after_the_registry_was_built(exports
 
         class Net(nn.Module):
             def forward(self, x):
-                # The boxes are all the same, so only the best one is kept.
-                return nms(x * 0 + torch.tensor([0.0, 0, 1, 1]), x[:, 0], 0.5)
+                # The boxes end before they start, so none suppresses another.
+                return nms(x * 0 + torch.tensor([1.0, 1, 0, 0]), torch.arange(5.0), 0.5)
     """)
     exports.build(exporter="dynamo", inputs={"x": "float32[5,4]"})
     assert "NonMaxSuppression" in exports.project.manifest("net")["operators"]

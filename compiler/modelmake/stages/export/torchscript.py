@@ -232,11 +232,23 @@ def _converted(flat: FlatModule, sizes: TracedSizes, opset: int, path: Path) -> 
         dtype = ir.DataType.from_numpy(np.dtype(spec.dtype))
         model.graph.inputs.append(present.get(spec.name) or ir.val(spec.name, dtype, spec.dims))
     InlinePass()(model)
+    _forget_sizes_in_loops(model)
     LiftConstantsToInitializersPass(size_limit=_SLOT_FROM)(model)
     for node in ir.traversal.RecursiveGraphIterator(model.graph):
         if node.name and node.name.startswith(_SCOPE):
             node.name = f"/{node.name.removeprefix(_SCOPE)}"
     return model
+
+
+def _forget_sizes_in_loops(model: ir.Model) -> None:
+    """The exporter declares the sizes of a loop's first step, though a tensor may grow with each."""
+    for loop in ir.traversal.RecursiveGraphIterator(model.graph):
+        if loop.op_type == "Loop":
+            body = loop.attributes["body"].as_graph()
+            inner = (value for node in ir.traversal.RecursiveGraphIterator(body) for value in node.outputs)
+            for value in (*body.inputs, *inner, *loop.outputs):
+                if value.shape is not None:
+                    value.shape = ir.Shape([None] * len(value.shape))
 
 
 def _failure(flat: FlatModule, error: Exception) -> StageError:

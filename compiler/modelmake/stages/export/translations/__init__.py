@@ -30,7 +30,7 @@ from modelmake.stages.export.translations import (
 )
 from modelmake.stages.export.translations.attention import with_masked_rows_zeroed
 from modelmake.stages.export.translations.fourier import with_whole_spectrum
-from modelmake.stages.export.translations.libraries import library_translations
+from modelmake.stages.export.translations.libraries import library_translations, with_flipped_boxes_empty
 from modelmake.stages.export.translations.sigmoid_tail import MAGNIFYING, with_exact_sigmoid
 from modelmake.stages.export.translations.table import Translation
 from modelmake.stages.torch_private import Registry
@@ -61,6 +61,7 @@ def _standard_registry(opset: int, stock: _Stock) -> Registry:
     for name, function in library_translations():
         if registry.translation(name) is None:
             registry.override(name, function)
+    registry.wrap("torchvision::nms", with_flipped_boxes_empty)
     for operator in MAGNIFYING:
         registry.wrap(operator, with_exact_sigmoid)
     registry.override(torch.ops.aten.angle.default, angles.complex_angle, is_complex=True)
