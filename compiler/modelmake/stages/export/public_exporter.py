@@ -86,7 +86,9 @@ class PublicCapture:
                 dynamo=True,
                 dynamic_shapes=self._sizes.dynamic_shapes(),
                 opset_version=table.opset,
-                custom_translation_table={_operator(key): f for key, f in table.functions.items()},
+                custom_translation_table={
+                    _operator(key): f for key, f in table.functions.items() if _exists(key)
+                },
                 optimize=False,
                 report=report,
                 dump_exported_program=dump_exported_program,
@@ -137,3 +139,11 @@ def _operator(key: Any) -> Any:
 def _on_complex_numbers(graph: torch.fx.Graph, operators: set[Any]) -> list[str]:
     nodes = (node for node in graph.nodes if node.target in operators)
     return sorted({str(n.target) for n in nodes if n.all_input_nodes[0].meta["val"].is_complex()})
+
+
+def _exists(operator: object) -> bool:
+    """False for the name of an operator whose library the model has not imported."""
+    if not isinstance(operator, str):
+        return True
+    namespace, _, name = operator.partition(".")[0].partition("::")
+    return hasattr(getattr(torch.ops, namespace), name)
