@@ -139,6 +139,18 @@ def test_a_change_of_the_results_needs_a_reference_that_expects_it(project):
     assert 'outputs differ from those of its source: it has "extra"' in said["extra"]
 
 
+def test_a_reference_that_takes_one_size_only_leaves_the_check_inconclusive(project):
+    project.write(
+        "one.py", "def row(run_source, input):\n    return [run_source(input)[0].reshape(1, 32) + 2]"
+    )
+    project.rules('transform("net", "net.onnx", "passes.py:shift", params={"by": 2}, reference="one.py:row")')
+    verification = project.build().targets["net"]["verification"]
+    assert verification["status"] == "inconclusive"
+    assert (
+        "one size only" in verification["reason"] and "one.py:row raised ValueError" in verification["reason"]
+    )
+
+
 def test_samples_that_no_longer_fit_are_left_behind_with_a_warning(project):
     np.savez(project / "real.npz", input=floats(5, 32))
     project.rules("""

@@ -111,6 +111,36 @@ MODELS = """
     def length(x):
         return x * 2 if len(x) > 5000 else x + 1
 
+    def caught(x):
+        try:
+            if len(x) > 5000:
+                raise ValueError
+        except ValueError:
+            return x * 2
+        return x + 1
+
+    def in_bytes(x):
+        return x * 2 if x.nbytes > 1 << 40 else x + 1
+
+    def in_text(x):
+        return x * 2 if f"{x.max():.0f}" == "1255" else x + 1
+
+    def in_thread(x):
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor(1) as pool:
+            return x * 2 if pool.submit(lambda: bool(x.max() > 1000)).result() else x + 1
+
+    def looked_up(x):
+        return x * {2241: 0.5}.get(x.shape[1], 2.0)
+
+    class Masked(nn.TransformerEncoder):
+        def __init__(self):
+            super().__init__(nn.TransformerEncoderLayer(4, 1, 4), 1, enable_nested_tensor=False)
+
+        def forward(self, x):
+            hidden = torch.ones(3, 3, dtype=torch.bool).triu(1) & (x[:, 0] < 1000)
+            return super().forward(x, torch.zeros(3, 3).masked_fill(hidden, -torch.inf))
+
     def selected(x):
         y = x[x > -1000]
         return x * 2 if y.shape[0] == 0 else x + 1
@@ -162,7 +192,9 @@ RULES = """
         lines(name, "-dynamo", exporter="dynamo")
     lines("growing", inputs={"x": "float32[3,4]"}, exporter="torchscript")
     traced = "own_branch nested remainder inner product harmless rescaled length selected after_script"
-    for name in traced.split():
+    export("masked", model="models.py:Masked", inputs={"x": "float32[3,4]"})
+    lines("looked_up")
+    for name in (*traced.split(), "caught", "in_bytes", "in_text", "in_thread", "looked_up"):
         lines(name, "-traced", exporter="torchscript")
 """
 
@@ -246,6 +278,13 @@ def test_the_first_error_leads_when_the_second_exporters_model_is_wrong(built):
         ("selected-traced", "a branch on values in selected"),
         ("after_script-traced", "a branch on values in after_script"),
         ("product-traced", 'a branch on sizes in product (models.py); give "b" and "n" a fixed size'),
+        ("caught-traced", "a size in caught"),
+        ("in_bytes-traced", "a size in in_bytes"),
+        ("in_text-traced", "a value in in_text"),
+        ("in_thread-traced", "a value in in_thread"),
+        ("looked_up-traced", "a size in looked_up"),
+        ("looked_up", "looks up a dynamic size in a dict or a set"),
+        ("masked", "a branch on values in _detect_is_causal_mask"),
         ("length-traced", 'a size in length (models.py); give "b" a fixed size'),
     ],
 )

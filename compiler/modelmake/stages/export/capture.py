@@ -18,11 +18,20 @@ from modelmake.stages.torch.weight_tracker import WeightTracker
 
 torch_private.preload_exporter()
 
+_LOOKED_UP = (
+    "the model looks up a dynamic size in a dict or a set, and the trace kept only the example's answer; "
+    "give that dimension a fixed size, or compare it with =="
+)
+
 
 class Capture:
     """One attempt to export `flat` at the example sizes."""
 
-    def __init__(self, flat: FlatModule, tracker: WeightTracker, sizes: TracedSizes) -> None:
+    def __init__(
+        self, flat: FlatModule, tracker: WeightTracker, sizes: TracedSizes, doubts: list[str]
+    ) -> None:
+        """The reasons why a check cannot vouch for the result are put into `doubts`."""
+        self._doubts, self._looks_up_size = doubts, False
         self._flat, self._tracker, self._sizes = flat, tracker, sizes
         self._real = registered_tensors(flat.model)
         self._unsupported: torch_private.UnsupportedLibrary | None = None
@@ -52,6 +61,7 @@ class Capture:
         if torch_private.was_traced_by_dynamo(program):
             self._tracker.read_all("only TorchDynamo can trace this model, and it cannot be watched")
             self._sizes.forget()
+            self._doubts[:] = [_LOOKED_UP] if self._looks_up_size else []
             self.output_names = list(self._flat.named_outputs(examples))
         model: ir.Model = program.model
         return model
@@ -64,6 +74,9 @@ class Capture:
                 outputs = self._flat.named_outputs(tensors)
         except torch_private.UnsupportedLibrary as error:
             self._unsupported = error
+            raise
+        except TypeError as error:
+            self._looks_up_size |= "unhashable" in str(error) and "SymInt" in str(error)
             raise
         self.output_names = list(outputs)
         return as_results(outputs.values())

@@ -113,13 +113,13 @@ def _by_dynamo(
     if flat.signature.function and not (args.report or args.dump_exported_program):
         repeats = find_repeats(flat, next(example_sizes(flat.signature)))
     try:
-        model, output_names, sizes = _export(job, flat, tracker, args, repeats)
+        model, output_names, sizes = _export(job, flat, tracker, args, repeats, doubts)
     except NotRepeatable as error:
         print(f"Every layer is traced, since the graph of the distinct ones is of no use: {error}")
-        model, output_names, sizes = _export(job, flat, tracker, args, repeats := {})
+        model, output_names, sizes = _export(job, flat, tracker, args, repeats := {}, doubts)
     except UnsupportedLibrary as error:
         public_exporter.announce(job, tracker, error)
-        model, output_names, sizes = _export(job, flat, tracker, args, repeats := {}, public_doubts=doubts)
+        model, output_names, sizes = _export(job, flat, tracker, args, repeats := {}, doubts, is_public=True)
     if repeats:
         print(f"{len(repeats)} layers repeat another, and were not traced.")
     return model, output_names, sizes, repeats
@@ -192,19 +192,21 @@ def _export(
     tracker: WeightTracker,
     args: TraceArgs,
     repeats: Mapping[str, Repeat],
-    public_doubts: list[str] | None = None,
+    doubts: list[str],
+    *,
+    is_public: bool = False,
 ) -> tuple[ir.Model, list[str], TracedSizes]:
-    """Given a list for its doubts, this uses the public exporter."""
+    """Trace the model, and add to `doubts`. With `is_public`, no private name of torch is used."""
     signature = flat.signature
-    stock = Registry.standard if public_doubts is None else public_exporter.Table
+    stock = public_exporter.Table if is_public else Registry.standard
     registry = registry_for(args.opset, args.custom_translation_table, stock)
     examples = next(example_sizes(signature))
     while True:
         sizes = TracedSizes(signature, examples)
         capture = (
-            Capture(flat, tracker, sizes)
-            if public_doubts is None
-            else public_exporter.PublicCapture(flat, sizes, public_doubts)
+            public_exporter.PublicCapture(flat, sizes, doubts)
+            if is_public
+            else Capture(flat, tracker, sizes, doubts)
         )
         try:
             # The exporter traces twice, and with a cache may choose kernels whose results lie differently.

@@ -19,7 +19,7 @@ from modelmake.stages.transform.functions import load_function
 from modelmake.stages.transform.pairing import Signature, paired, takes_same_values
 from modelmake.stages.verify.interface import Runner
 from modelmake.stages.verify.noise import Jitter
-from modelmake.stages.verify.reference import ModelReference
+from modelmake.stages.verify.reference import FunctionError, ModelReference
 
 _GIVE_REFERENCE = 'give reference="file.py:fn" for the expected outputs.'
 
@@ -38,6 +38,10 @@ class Paired(ModelReference):
         for new, old in self._inputs.items():
             if not takes_same_values(new, old):
                 raise _unlike(args, "inputs", f'"{new.name}" is {new}, and not {old}')
+            sizes = zip(new.shape or (), old.shape or (), strict=False)
+            fixed = [name for size, name in sizes if isinstance(size, int) and isinstance(name, str)]
+            if fixed and not args.is_transformed:
+                job.warn(f'"{fixed[0]}" is dynamic in its reference, but its input "{new.name}" is {new}')
         if lacking:
             job.warn(f"it lacks these outputs of its reference: {_listed(lacking)}")
         self._is_transformed = args.is_transformed
@@ -90,7 +94,9 @@ class Function(ModelReference):
         except (DamageError, StageError, ModelError):
             raise
         except Exception as error:  # The check takes this for a refusal of these inputs.
-            raise ModelError(f"the reference {self._label} raised {type(error).__name__}: {error}") from error
+            raise FunctionError(
+                f"the reference {self._label} raised {type(error).__name__}: {error}"
+            ) from error
         outputs = self._artifact.outputs
         if isinstance(results, np.ndarray | np.generic):
             results = [results]

@@ -14,7 +14,8 @@ from modelmake.stages.verify import feeds as arrays
 from modelmake.stages.verify.cost import Cost
 from modelmake.stages.verify.feeds import Samples, Style
 from modelmake.stages.verify.interface import Interface, Runner
-from modelmake.stages.verify.sizes import Dimensions, Sizes
+from modelmake.stages.verify.reference import FunctionError
+from modelmake.stages.verify.sizes import Dimensions, Sizes, spelled
 
 # Extreme values are drawn until the smallest input has had this many, so that they occur in pairs.
 _EXTREME_VALUES = 256
@@ -85,6 +86,7 @@ class Cases:
         self.too_costly: list[Sizes] = []
         """The required sizes that were too costly to run."""
         self._seen: list[Sizes] = []
+        self._function_error: FunctionError | None = None
 
     def __iter__(self) -> Iterator[Case]:
         """Make the cases one by one. The samples, or seeded inputs at the example shape, come first."""
@@ -96,6 +98,15 @@ class Cases:
         yield from self._other_sizes(base)
         if base.style:
             yield from self._other_values(base, base.style)
+
+    def doubts(self) -> Iterator[str]:
+        """Why the cases so far leave sizes unchecked."""
+        for sizes in self.too_costly:
+            yield f"{spelled(sizes)} is too costly to run; narrow `ranges` to the sizes that you need"
+        for name, (low, high) in self._dimensions.ranges().items():
+            if self._function_error and len(self.sizes[name]) == 1 and low < high:
+                error = str(self._function_error).partition("\n")[0]
+                yield f'"{name}" was checked at one size only; give the function any size. At others {error}'
 
     def one(self) -> Case:
         """A single case. A large model gets a batch of one, if it takes that."""
@@ -169,6 +180,11 @@ class Cases:
             self._accepted.clear()
             return self._first_seeded()
         inputs, error = self._refusals[0]
+        if isinstance(error, FunctionError):
+            raise StageError(
+                f"{error}\n  on seeded inputs, such as {inputs}.\n"
+                "Correct the function or, if it needs real inputs, give the rule `samples`."
+            ) from error
         raise StageError(
             f"{self._who} cannot run on seeded inputs, such as {inputs}:\n  {_reason(error)}\n"
             'If it needs real inputs, give it `samples`: .npz files, or "file.py:fn".'
@@ -255,6 +271,8 @@ class Cases:
             raise
         except Exception as error:  # The source is any code, and refuses in its own way.
             print(f"{self._who} refuses {_inputs(feeds)}: {_reason(error)}")
+            if isinstance(error, FunctionError):
+                self._function_error = self._function_error or error
             self._refusals[1:] = [(_inputs(feeds), error)]
             return None
         return {

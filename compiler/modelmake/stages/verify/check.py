@@ -67,11 +67,7 @@ def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judg
     if random := [name for name, traits in subject.traits.items() if traits.random]:
         report["random_outputs"] = random
     doubts = [*comparison.doubts(first), *judge.doubts, *(coverage.doubts() if coverage else ())]
-    doubts += [
-        f"{spelled(sizes)} is too costly to run; narrow `ranges` to the sizes that you need"
-        for sizes in cases.too_costly
-    ]
-    return with_doubts(report, doubts)
+    return with_doubts(report, [*doubts, *cases.doubts()])
 
 
 def with_doubts(report: dict[str, Any], doubts: Sequence[str]) -> dict[str, Any]:

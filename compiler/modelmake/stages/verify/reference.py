@@ -21,6 +21,10 @@ from modelmake.stages.verify.runs import Runs
 from modelmake.stages.verify.subject import Ranking
 
 
+class FunctionError(ModelError):
+    """The user's function, which gives the expected outputs, has raised an error of its own."""
+
+
 class ModelReference:
     """Runs an ONNX model. Results that another check has just saved are reused, without loading it."""
 

@@ -8,10 +8,12 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from traceback import walk_stack
 from types import FrameType
 from typing import Any
+from unittest.mock import patch
 
 import sympy
 import torch
@@ -20,20 +22,25 @@ from torch.overrides import TorchFunctionMode
 from modelmake.stages import torch_private
 from modelmake.stages.torch.flat_module import FlatModule
 from modelmake.stages.torch.messages import Line
+from modelmake.stages.torch.threads import in_new_threads
 from modelmake.stages.torch.tracing.assertions import only_validates
 from modelmake.stages.torch.tracing.dependence import CONSTANT, Dependence, Dependences, tensors_of
+from modelmake.stages.user_code import is_user_file
 
 _TO_TRUTH = {"__bool__", "is_nonzero"}
 _TO_PYTHON = {
     *("__int__", "__index__", "__float__", "__complex__", "item", "tolist", "numpy", "__array__"),
-    *("__dlpack__", "__contains__", "equal", "allclose"),
+    *("__dlpack__", "__contains__", "equal", "allclose", "__format__", "__repr__", "__str__"),
     # The tracer takes this for a new constant.
     "data",
 }
+_OF_SIZES = {"nbytes", "stride", "storage_offset"}
 _FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-# Torch's layers are written for the tracer. What they convert is for their own checks of their arguments.
+# Torch's layers are written for the tracer, and convert sizes only to check their arguments.
 _LAYERS = f"{_TORCH}nn{os.sep}"
+# The exporter has a translation for the lengths of a packed sequence, which these convert.
+_RECURRENT = (f"{_LAYERS}modules{os.sep}rnn.py", f"{_LAYERS}utils{os.sep}rnn.py")
 _LONG_AXIS = 4096
 _LARGEST_TENSOR = 1 << 30
 
@@ -77,7 +84,13 @@ def watched_call(flat: FlatModule, tensors: Sequence[torch.Tensor], shapes: Sequ
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", torch.jit.TracerWarning)  # type: ignore[attr-defined]
         inputs = {id(tensor): shape for tensor, shape in zip(tensors, shapes, strict=True)}
-        with _Functions(run, dependences, inputs, caught), torch_private.operator_hook(run_operator):
+        functions = _Functions(run, dependences, inputs, caught)
+        with (
+            functions,
+            functions.watching_hashes(),
+            in_new_threads(lambda: _OtherThread(functions)),
+            torch_private.operator_hook(run_operator),
+        ):
             outputs = flat.named_outputs(tensors)
         for name, tensor in outputs.items():
             is_known = not dependences.of(tensor).shape_on_values
@@ -134,6 +147,26 @@ class _Functions(TorchFunctionMode):
         self._dependences.has_taken_value = False
         return result
 
+    def watching_hashes(self) -> AbstractContextManager[object]:
+        """Note each size that is looked up in a dict or a set. As a tensor, it equals no key there."""
+
+        def identity(tensor: torch.Tensor) -> int:
+            frame = sys._getframe(1)
+            if Line(frame.f_code.co_filename, 0).library not in (None, "torch") or is_user_file(
+                frame.f_code.co_filename
+            ):
+                with torch_private.without_function_modes():
+                    if not tensor.dim() and (dependence := self._dependences.of(tensor)).sizes:
+                        self._note(frame, dependence)
+            return id(tensor)
+
+        return patch.object(torch.Tensor, "__hash__", identity)
+
+    def note_untraced(self, frame: FrameType, arguments: object) -> None:
+        """Note a call whose result the tracer takes for a constant."""
+        with torch_private.without_function_modes():
+            self._note(frame, self._joined(arguments))
+
     def _joined(self, value: object) -> Dependence:
         return self._dependences.joined(tensors_of(value))
 
@@ -141,10 +174,12 @@ class _Functions(TorchFunctionMode):
         self, frame: FrameType, dependence: Dependence, outcome: bool | None = None, is_loop: bool = False
     ) -> Conversion | None:
         code = frame.f_code
-        if dependence == CONSTANT or code.co_filename.startswith(_LAYERS):
+        if dependence == CONSTANT or code.co_filename.startswith(
+            _RECURRENT if dependence.on_values else _LAYERS
+        ):
             return None
         line = Line(code.co_filename, frame.f_lineno, code.co_qualname)
-        conversion = Conversion(line, dependence, outcome, only_validates(code, frame.f_lasti), is_loop)
+        conversion = Conversion(line, dependence, outcome, only_validates(frame), is_loop)
         self._run.conversions.append(conversion)
         return conversion
 
@@ -164,6 +199,10 @@ class _Functions(TorchFunctionMode):
         """Note the functions that give a Python number, or as many tensors as a size decides."""
         if name == "__len__":
             self._note(frame, self._size(frame, args[0], 0))
+        elif name in _OF_SIZES:
+            self._note(
+                frame, Dependence.of_all([self._size(frame, args[0], a) for a in range(args[0].dim())])
+            )
         elif name == "unbind":
             axis = kwargs.get("dim", args[1] if len(args) > 1 else 0)
             self._note(frame, self._size(frame, args[0], axis), is_loop=True)
@@ -191,6 +230,17 @@ class _Functions(TorchFunctionMode):
         symbol = sympy.Symbol(f"{place}:{self._calls[place]}", integer=True, nonnegative=True)
         self._run.sizes[symbol] = int(tensor.size(axis))
         return Dependence.of_size(symbol)
+
+
+class _OtherThread(TorchFunctionMode):
+    """The tracer follows only its own thread, so all that another one computes is frozen."""
+
+    def __init__(self, functions: _Functions) -> None:
+        self._functions = functions
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._functions.note_untraced(_caller(), (args, kwargs))
+        return func(*args, **kwargs or {})
 
 
 def _caller() -> FrameType:

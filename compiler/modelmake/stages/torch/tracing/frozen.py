@@ -49,7 +49,7 @@ class Doubt:
         where = f"{self.conversion.line.function} ({place.rpartition(':')[0] if self.is_own else place})"
         if self.kind == "value":
             what = "a value" if self.conversion.outcome is None else "a branch on values"
-            return f"the trace froze {what} in {where}; give it a form with torch.where or torch.jit.script"
+            return f"the trace froze {what} in {where}; give it a form with torch.where"
         what = "a size" if self.kind == "number" else "a branch on sizes"
         names = " and ".join(f'"{name}"' for name in sorted(self.dimensions))
         return f"the trace froze {what} in {where}; give {names} a fixed size"
