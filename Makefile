@@ -11,7 +11,8 @@ FAST_TESTS := $(addprefix tests/,core/test_build.py core/test_config.py core/tes
 
 # What may differ between releases of torch: tracing, translating, and following weights.
 TORCH_TESTS := $(addprefix tests/stages/export/test_,$(addsuffix .py, \
-	failures formulas guards library_failures options pretrained relink repeats sources translations weight_tracker))
+	exporters failures formulas guards library_failures options pretrained relink repeats sources translations \
+	weight_tracker))
 TORCH_ENV = .tools/torch-$(TORCH)
 # Each release of torch has its own limits for these.
 TORCHS_OWN := torch|fsspec|networkx|sympy|typing_extensions
