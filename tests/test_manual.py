@@ -58,7 +58,7 @@ def test_the_readme_shows_the_rules_that_the_demo_builds():
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", PAGES[0].read_text(), re.MULTILINE)
+    listed = re.findall(r"\]\(docs/(.*?)\)", PAGES[0].read_text().partition("\n## Manual\n")[2])
     assert sorted(listed) == [page.name for page in PAGES[1:]]
 
 
