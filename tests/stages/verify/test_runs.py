@@ -1,6 +1,11 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import pytest
 
 from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import Bundle
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
 from modelmake.stage_args.verify import FullCheckArgs, OnnxReference, OnnxUnderTest, QualityLimits
 from modelmake.stages.onnx import link
@@ -75,3 +80,17 @@ def test_a_random_source_is_still_seen_to_vary(check):
     check(noisy(18), noisy(18))
     report, loads = check(noisy(17), noisy(18))
     assert (report["status"], report["random_outputs"], loads) == ("inconclusive", ["y"], 1)
+
+
+def test_two_checks_that_want_one_result_at_once_compute_it_once(job, monkeypatch):
+    monkeypatch.setattr(runs, "WORTH_KEEPING", 0)
+    model, calls = Bundle({"model.onnx": job.store.put_chunks([bytes(1000)])}), []
+
+    def run(feeds):
+        calls.append(time.sleep(0.2))
+        return {"y": 2 * feeds["x"]}
+
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda _: runs.Runs(job, model).once(run, {"x": np.arange(3)}), range(2)))
+    assert len(calls) == 1
+    assert [result["y"].tolist() for result in results] == [[0, 2, 4]] * 2

@@ -96,10 +96,10 @@ class _SharingSession:
     rankings: Runs
 
     def run(self, feeds: Values) -> dict[str, Any]:
-        if (known := self.runs.recall(feeds)) is not None:
-            return dict(known)
+        return dict(self.runs.once(self._run, feeds))
+
+    def _run(self, feeds: Values) -> Values:
         values = self.session.run(feeds)
         if self.ranked:
             self.rankings.keep(feeds, {name: values[name] for name in self.ranked})
-        self.runs.keep(feeds, results := {name: values[name] for name in self.outputs})
-        return results
+        return {name: values[name] for name in self.outputs}

@@ -37,13 +37,7 @@ class ModelReference:
         self._session = None if self._runs and self._runs.exist() else self._load()
 
     def __call__(self, feeds: Values) -> Values:
-        if self._runs and (results := self._runs.recall(feeds)) is not None:
-            return results
-        self._session = self._session or self._load()
-        results = self._session.run(feeds)
-        if self._runs:
-            self._runs.keep(feeds, results)
-        return results
+        return self._runs.once(self._run, feeds) if self._runs else self._run(feeds)
 
     def run_jittered(self, feeds: Values, jitter: Jitter) -> Values:
         return self._jittered.run(feeds, jitter)
@@ -63,6 +57,10 @@ class ModelReference:
     def _prober(self) -> OnnxProber:
         analysis = GraphAnalysis(Graph(onnx.load(self._path, load_external_data=False)))
         return OnnxProber(self._path, analysis, partial(open_model, libraries=self._libraries))
+
+    def _run(self, feeds: Values) -> Values:
+        self._session = self._session or self._load()
+        return self._session.run(feeds)
 
     def _load(self) -> Session:
         path = self._path

@@ -4,18 +4,20 @@ The cache lasts for one build. A miss computes the same outputs, so the cache is
 """
 
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
 
 from modelmake.core.base.hashing import hash_bytes, hash_json
+from modelmake.core.base.locks import locked
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, thread_share
 from modelmake.runtime.arrays import load_arrays, save_arrays
 from modelmake.runtime.decoding import is_cache
 from modelmake.runtime.tensors import Values
 from modelmake.stages.onnx.libraries import libraries_in_use
+from modelmake.stages.verify.interface import Runner
 
 # A smaller model runs faster than its inputs are hashed.
 WORTH_KEEPING = 16 << 20
@@ -39,6 +41,19 @@ class Runs:
 
     def has_room(self) -> bool:
         return self._room > 0
+
+    def once(self, run: Runner, feeds: Values) -> Values:
+        """The cached outputs, or else those of `run`, which are then kept.
+
+        A check that asks while another is running the model on the same feeds waits for those outputs.
+        """
+        with ExitStack() as stack:
+            if self._room and _are_plain(feeds):
+                with suppress(OSError):
+                    stack.enter_context(locked(self._path(feeds).with_suffix(".lock")))
+            if (results := self.recall(feeds)) is None:
+                self.keep(feeds, results := run(feeds))
+            return results
 
     def keep(self, feeds: Values, results: Values) -> None:
         if not (self._room and _are_plain(feeds) and _are_plain(results)):
