@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from copy import copy
-from functools import partialmethod, wraps
+from functools import cache, partialmethod, wraps
 from inspect import signature
 from traceback import walk_stack, walk_tb
 from typing import Any
@@ -435,6 +435,10 @@ def for_exporting() -> Iterator[None]:
             with suppress(UnsupportedLibrary):
                 name = f"register_{layer}_while_loop_decomposition"
                 stack.enter_context(_find("torch.export._patches", name, _EXPORTING)())
+        # Torch goes through all composite operators again for each namespace: half of a small export's time.
+        with suppress(UnsupportedLibrary):
+            module, name = "torch._export.utils", "_materialize_cpp_cia_ops"
+            stack.enter_context(patch(f"{module}.{name}", cache(_find(module, name, _EXPORTING))))
         if _is_early_torch():
             # It checks a program's inputs as it decomposes it, with code that fails on `*args`.
             program = _torch().export.ExportedProgram
