@@ -42,7 +42,7 @@ class Watch:
         self._watched = WatchedReads(self._context)
         self._watched.add(TOOLCHAIN)
         self._toolchain = dict(self._watched.states)
-        self._pool = Pool()
+        self._pool = Pool(lambda: dict(self._context.environment))
 
     def close(self) -> None:
         self._pool.close()
@@ -67,7 +67,8 @@ class Watch:
                         watched.add([FileRead.of(lockfile.NAME)])
                 checks = {check for node in build.targets if (check := node.checks.get(self._options.verify))}
                 needed = actions_for([*(node.files for node in build.statuses.asked), *checks])
-                build.executor().priorities.warm(needed, {check.action for check in checks})
+                actions_checking = {check.action for check in checks}
+                build.executor().priorities.warm(needed, actions_checking, self._context.root)
                 return result
 
     def wait(self) -> Collection[str]:

@@ -191,6 +191,8 @@ class Action:
     """Files that it reads in ways that cannot be seen."""
     preload: tuple[str, ...] = ()
     """Modules that a fork server imports, in this order, once for all the actions that name them."""
+    known_packages: Mapping[str, str | None] = field(default_factory=dict, compare=False)
+    """Packages that are safe to import ahead of the user's code, each with a module to preload, or None."""
     memory: Memory = field(default=Memory())
     timeout: float | None = None
     inspects: bool = False

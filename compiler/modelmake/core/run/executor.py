@@ -98,7 +98,8 @@ class Executor:
         """Wait until the action may start, and count it as running meanwhile."""
         # While its fork server is importing, an action leaves its place to those that can start.
         with self.limits.beside():
-            if not self.pool.is_warm(preload := self.priorities.preload(action), 0):
+            preload = self.priorities.preload(action, lookup.snapshot.context.root)
+            if not self.pool.is_warm(preload, 0):
                 self.limits.forget(action)
                 self._listener.loading(action)
                 while not (self._signals.stopped.is_set() or self.pool.is_warm(preload, 0.1)):
@@ -155,12 +156,15 @@ class Executor:
                 self._listener.notice(f"{action.target}: {text}")
 
         try:
-            preload = self.priorities.preload(action)
+            preload = self.priorities.preload(action, context.root)
             outcome = self.pool.run(request, preload, action.timeout, tell, self._signals.cancelled)
         finally:
             remove(folder)
         if outcome.outputs is None and self._signals.cancelled.is_set():
             raise StoppedError
+        if self.priorities.preload(action, context.root) != preload:
+            # The user's code was edited meanwhile, and may no longer begin with those imports.
+            return self.run_here(action, resolver, is_forced=is_forced)
         return outcome
 
     def _input_size(self, action: Action, resolver: InputResolver) -> int:

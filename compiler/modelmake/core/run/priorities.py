@@ -3,9 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from modelmake.core.cache.lookup import CacheLookup
 from modelmake.core.graph.action import Action
+from modelmake.core.run.leading_imports import user_preload
 from modelmake.core.run.limits import JobLimits
 from modelmake.core.worker.pool import Pool
 
@@ -21,7 +23,7 @@ class Priorities:
         self._pool = pool
         self._consumers: defaultdict[Action, list[Action]] = defaultdict(list)
         self._seconds: dict[Action, float] = {}
-        self._borrowed: dict[Action, tuple[str, ...]] = {}
+        self._borrowed: dict[tuple[Action, tuple[str, ...]], tuple[str, ...]] = {}
 
     def order(self, actions: Sequence[Action], lookup: CacheLookup) -> list[Action]:
         """Sort the actions that have to run, given in topological order, with the most urgent first."""
@@ -44,19 +46,22 @@ class Priorities:
         """Start the fork servers of the actions that are likely to run, since imports take seconds."""
         new = {action for action in actions if not lookup.last_results.last(action)}
         likely = [a for a in actions if a in new or a in checks or _is_ready(a, lookup)]
-        self.warm(likely, checks)
+        self.warm(likely, checks, lookup.snapshot.context.root)
 
-    def warm(self, actions: Sequence[Action], checks: Container[Action]) -> None:
+    def warm(self, actions: Sequence[Action], checks: Container[Action], root: Path) -> None:
         """Start the actions' fork servers. A check may use a larger one: no manifest lists its reads."""
-        preloads = dict.fromkeys([*self._pool.preloads, *(action.preload for action in actions)])
-        for action in actions:
+        own = {action: _own_preload(action, root) for action in actions}
+        preloads = dict.fromkeys([*self._pool.preloads, *own.values()])
+        for action, preload in own.items():
             if action in checks:
-                self._borrowed[action] = next(_wider(action.preload, preloads), action.preload)
-        for preload in dict.fromkeys(map(self.preload, actions)):
+                self._borrowed[action, preload] = next(_wider(preload, preloads), preload)
+        for preload in dict.fromkeys(self._borrowed.get(entry, entry[1]) for entry in own.items()):
             self._pool.warm(preload)
 
-    def preload(self, action: Action) -> tuple[str, ...]:
-        return self._borrowed.get(action, action.preload)
+    def preload(self, action: Action, root: Path) -> tuple[str, ...]:
+        """The modules of the fork server that runs an action, for the user's code as it is now."""
+        own = _own_preload(action, root)
+        return self._borrowed.get((action, own), own)
 
     def ran(self, action: Action, lookup: CacheLookup, *, failed: bool) -> None:
         """Reserve an action's slot for its consumers or, if it failed, until the build decides to go on."""
@@ -75,6 +80,10 @@ class Priorities:
         for consumer in self._consumers[action]:
             if all(source is action or source in lookup.resolved for source in consumer.upstream):
                 self._limits.expect(consumer, self.priority(consumer))
+
+
+def _own_preload(action: Action, root: Path) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*action.preload, *user_preload(action, root)]))
 
 
 def _is_ready(action: Action, lookup: CacheLookup) -> bool:

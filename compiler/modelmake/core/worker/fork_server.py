@@ -12,6 +12,7 @@ import select
 import signal
 import socket
 import sys
+import threading
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
@@ -109,12 +110,12 @@ class Server:
             gc.enable()
             work(channel, message, self._preloaded, self._own_code)
             os._exit(0)
-        failure = None
-        try:
+        is_usable = False
+        # A stage that needs the module imports it again, and reports the error.
+        with suppress(BaseException):
             importlib.import_module(message)
-        except BaseException as error:
-            failure = error
-        Server(channel, self._preloaded.extended(failure), self._own_code).serve()
+            is_usable = threading.active_count() == 1
+        Server(channel, self._preloaded.extended(is_usable=is_usable), self._own_code).serve()
 
     def _kill(self, pid: int) -> None:
         """Kill a worker with all that it started, or ask a server to end itself and its children."""
@@ -154,5 +155,5 @@ def main(descriptor: int, at_boot: frozenset[str], own_code: OwnCode) -> NoRetur
         os.dup2(nowhere.fileno(), 2)
     # By default OpenMP's idle threads spin, and take the time that the stages beside them need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    preloaded = Preloaded(at_boot, installed().stamp).extended(None)
+    preloaded = Preloaded(at_boot, installed().stamp).extended()
     Server(socket.socket(fileno=descriptor), preloaded, own_code).serve()

@@ -128,7 +128,9 @@ class Pool:
                 # Closing a server ends its workers too.
                 while self._retired and not self._running:
                     self._retired.pop().close()
-            if not monitor.is_outdated:
+            if monitor.is_unusable:
+                preload = preload[:-1]
+            elif not monitor.is_outdated:
                 return outcome
 
     def close(self) -> None:
@@ -222,6 +224,8 @@ class _WorkerMonitor:
         self._exit: int | None = None
         self.is_outdated = False
         """Whether the worker did nothing, because code that its server had imported has been replaced."""
+        self.is_unusable = False
+        """Whether it did nothing, because its server's import went wrong. The server's parent must do."""
 
     def follow(self, timeout: float | None, cancelled: threading.Event) -> Outcome:
         outcome, stopped = self._outcome, None
@@ -264,6 +268,8 @@ class _WorkerMonitor:
                 self._exit, outcome.peak_memory = values
             case "outdated":
                 self.is_outdated = True
+            case "unusable":
+                self.is_unusable = True
             case "started":
                 self._started = time.monotonic()
                 self._tell("progress", "")

@@ -14,7 +14,7 @@ _VARIABLES_AT_BOOT = frozenset(os.environ)
 
 @dataclass(frozen=True)
 class Preloaded:
-    """The modules, files and variables that a fork server holds, or the `failure` of its import."""
+    """The modules, files and variables that a fork server holds."""
 
     at_boot: frozenset[str]
     """The modules that Python and `.pth` files had loaded, which no stage asked for."""
@@ -25,9 +25,10 @@ class Preloaded:
     """The files of editable installs, with their stamps."""
     variables: frozenset[str] = frozenset()
     """The environment variables that those imports set. All others come from the request."""
-    failure: BaseException | None = None
+    is_usable: bool = True
+    """False if an import failed, or started a thread, which a forked worker would lack."""
 
-    def extended(self, failure: BaseException | None) -> "Preloaded":
+    def extended(self, *, is_usable: bool = True) -> "Preloaded":
         """A copy that also has all that this process has imported since."""
         # Worked out here, this is not worked out again in each worker.
         site_folders()
@@ -40,7 +41,7 @@ class Preloaded:
             modules=tuple(tops),
             files={**stamps, **self.files},
             variables=frozenset(os.environ.keys() - _VARIABLES_AT_BOOT),
-            failure=self.failure or failure,
+            is_usable=self.is_usable and is_usable,
         )
 
     def is_outdated(self) -> bool:

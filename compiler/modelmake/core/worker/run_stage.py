@@ -106,12 +106,13 @@ def work(connection: socket.socket, request: WorkRequest, preloaded: Preloaded, 
     if preloaded.is_outdated() or own_code.is_outdated():
         channel.send("outdated")
         return
+    if not preloaded.is_usable:
+        channel.send("unusable")
+        return
     channel.send("started")
     outcome: tuple[object, ...]
     try:
         _enter(request, preloaded)
-        if preloaded.failure:
-            raise preloaded.failure
         outcome = ("outputs", _call_stage(channel, request, preloaded, own_code))
     except BaseException as error:
         trace = "".join(traceback.format_exception(error))

@@ -5,9 +5,24 @@ NUMPY = ("modelmake.stages.torch.checkpoint.stage",)
 # This imports what nearly every ONNX stage needs, but for onnxruntime, which starts threads.
 ONNX = (*NUMPY, "modelmake.stages.verify.full")
 TORCH = (*ONNX, "modelmake.stages.torch.reference")
-TRANSFORMERS = (*TORCH, "modelmake.stages.torch.pretrained.model")
+TRANSFORMERS = (*TORCH, "transformers.modeling_utils", "modelmake.stages.torch.pretrained.model")
+
+# These start no thread as they are imported, read nothing of a project, and may be imported in any order.
+# Each comes after those that it imports itself, so that their servers are shared.
+_SLOW = {
+    "transformers": "transformers.modeling_utils",
+    "torchvision": "torchvision",
+    "timm": "timm",
+    "kornia": "kornia",
+    "lightning": "lightning",
+    "pytorch_lightning": "pytorch_lightning",
+}
+_QUICK = ("PIL", "einops", "huggingface_hub", "numpy", "safetensors", "torch", "typing_extensions", "yaml")
+_OF_MODELS = {**_SLOW, **dict.fromkeys(_QUICK)}
+_NONE: dict[str, str | None] = {}
 
 LIBRARIES = {
+    **{module: name for name, module in _SLOW.items()},
     NUMPY[-1]: "numpy",
     ONNX[-1]: "onnx",
     TORCH[-1]: "torch",
@@ -19,3 +34,8 @@ LIBRARIES = {
     "executorch.exir": "ExecuTorch",
 }
 """What each of those modules, and of those that a rule adds, spends its time importing."""
+
+
+def known_packages(preload: tuple[str, ...]) -> dict[str, str | None]:
+    """The packages that an action's fork server may import for the user's code: those of PyTorch models."""
+    return _OF_MODELS if TORCH[-1] in preload else _NONE

@@ -20,6 +20,7 @@ from modelmake.core.inputs.module_paths import BASE, Locator
 from modelmake.core.settings.options import Level
 from modelmake.rules.base.keyword_checker import KeywordChecker, as_list
 from modelmake.rules.base.models import CalledSource, Library, OnnxModel, TorchModel
+from modelmake.rules.base.preload import known_packages
 from modelmake.stage_args.wrappers import UnverifiedSourceArgs, WithLibrariesArgs
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
@@ -249,6 +250,7 @@ class Rule(KeywordChecker):
             project=self.scope.project,
             depends=self._depends,
             preload=preload,
+            known_packages=known_packages(preload),
             memory=memory,
             timeout=self._timeout,
             inspects=inspects,
