@@ -5,7 +5,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from benchmarks import decoder, engine, exports, family, pipeline, tables, weights
@@ -19,8 +18,7 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "hashing": engine.hashing,
     "trivial": engine.trivial_actions,
     "watch-memory": engine.watch_memory,
-    "resnet": partial(weights.measure, model="resnet"),
-    "minilm": partial(weights.measure, model="minilm"),
+    "minilm": weights.measure,
     "family": family.new_weights,
     "latency": exports.latency,
     "fused": family.fused,
@@ -39,7 +37,6 @@ def parse() -> argparse.Namespace:
     add("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; by default all")
     add("--tools", nargs="+", choices=TOOLS, default=list(TOOLS), help="those that build the pipeline")
     add("--rounds", type=int, default=3)
-    add("--peer-rounds", type=int, default=1, help="how many of the rounds the slow peers take part in")
     add("--peers", type=Path, default=REPOSITORY / ".tools/peers", help="keep the peers' environments here")
     add("--results", type=Path, help="the JSON file to update; by default benchmarks/results.json")
     add("--tiny", action="store_true", help="try the benchmark on stand-in models, with results of its own")
@@ -56,9 +53,7 @@ def main() -> None:
     results = Results(options.results or (kept / "tiny-results.json" if options.tiny else PUBLISHED))
     with tempfile.TemporaryDirectory(prefix="modelmake-bench-") as temporary:
         scratch = Path(temporary).resolve()
-        bench = Bench(
-            scratch, kept, results, options.tools, options.rounds, options.peer_rounds, options.tiny
-        )
+        bench = Bench(scratch, kept, results, options.tools, options.rounds, options.tiny)
         for name in dict.fromkeys(options.sections or SECTIONS):
             start = time.monotonic()
             with bench.attempt(name):

@@ -20,7 +20,6 @@ class Bench:
     results: Results
     tools: list[str]
     rounds: int
-    peer_rounds: int
     tiny: bool
     failures: list[str] = field(default_factory=list)
 
@@ -40,10 +39,10 @@ class Bench:
         self.results.add(name, ran.seconds, ran.peak, verdict)
         print(f"{name:36}{ran.seconds:9.3f} s{ran.peak / 1e6:7.0f} MB  {verdict or ''}", file=sys.stderr)
 
-    def note(self, name: str, value: float) -> None:
+    def note(self, name: str, value: float, verdict: Verdict | None = None) -> None:
         """A figure that is not the time of a whole command."""
-        self.results.add(name, value)
-        print(f"{name:36}{value:9.4g}", file=sys.stderr)
+        self.results.add(name, value, verdict=verdict)
+        print(f"{name:36}{value:9.4g}  {verdict or ''}", file=sys.stderr)
 
     @contextmanager
     def attempt(self, name: str) -> Iterator[None]:

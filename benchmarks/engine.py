@@ -57,7 +57,8 @@ def watch_memory(bench: Bench) -> None:
     with watching(checkout, "t") as watch:
         for number in range(1, WATCHED_REBUILDS + 1):
             new.write_text("x" * number)
-            watch.rebuild(new, checkout.folder / "data", {"custom"})
+            new.replace(checkout.folder / "data")
+            watch.rebuild({"custom"})
             if (checkout.folder / "build/t/n").read_text() != str(number):
                 raise BenchError(f"rebuild {number} was stale")
             if number in (WARM_AFTER, WATCHED_REBUILDS):

@@ -21,10 +21,9 @@ def small(bench: Bench) -> None:
     checkout = bench.checkout("small", "built")
     names = " ".join(f"net{number}" for number in range(SMALL_EXPORTS))
     two_at_once = f"echo {names} | xargs -n 1 -P 2 python export_one.py"
-    for number in range(bench.rounds):
+    for _ in range(bench.rounds):
         bench.record("small/modelmake", checkout.cold())
-        if number < bench.peer_rounds:
-            bench.record("small/scripts", run(checkout.folder, "sh", "-c", two_at_once))
+        bench.record("small/scripts", run(checkout.folder, "sh", "-c", two_at_once))
 
 
 def latency(bench: Bench) -> None:

@@ -3,6 +3,7 @@
 A round takes all tools through each scenario in turn, and each scenario starts where the last one ended.
 """
 
+import os
 import shutil
 from collections import Counter
 from collections.abc import Callable
@@ -11,11 +12,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.bench import Bench
-from benchmarks.harness import BenchError, run
+from benchmarks.harness import BenchError, Checkout, run
 from benchmarks.judge import Judge
+from benchmarks.results import Verdict
 from benchmarks.sources import WEIGHTS, lay_out, retrain
 from benchmarks.tools import TOOLS, programs_of
+from benchmarks.watching import watching
+from benchmarks.weights import RELINK
 
+TARGETS = ("converted", "int8")
+WORST_FIRST: tuple[Verdict, ...] = ("wrong", "stale", "right")
 # A scenario that can be repeated is, until a tool has had this many turns or seconds in the round.
 TURNS, SECONDS = 7, 5
 
@@ -42,9 +48,10 @@ class Sources:
         if new.percent != old.percent:
             edit_head(folder, "return scores,", "return 100 * scores,")
         if new.retrained != old.retrained:
-            (folder / WEIGHTS).unlink()
             weights = self._retrained if new.retrained else self._checkpoint / "model.safetensors"
-            shutil.copyfile(weights, folder / WEIGHTS)
+            shutil.copyfile(weights, copy := folder.parent / "new.safetensors")
+            os.sync()
+            copy.replace(folder / WEIGHTS)
 
 
 def edit_head(folder: Path, old: str, new: str) -> None:
@@ -88,6 +95,15 @@ class Desk:
             shutil.copyfile(old / name, self.folder / name)
         shutil.rmtree(old)
 
+    @property
+    def outputs(self) -> list[Path]:
+        tool = TOOLS[self.tool]
+        return [self.folder / name for name in (tool.converted, tool.int8) if name]
+
+    def verdict(self, judge: Judge) -> Verdict:
+        verdicts = {judge(path, self.state, int8=path == self.outputs[-1]) for path in self.outputs}
+        return next(verdict for verdict in WORST_FIRST if verdict in verdicts)
+
     def _move(self, state: State) -> None:
         self.sources.change(self.folder, self.state, state)
         self.state = state
@@ -115,26 +131,15 @@ def same_as_cold(tool: str, scenario: str) -> bool:
     return scenario != "cold" and (tool == "script" or (scenario == "clone" and not TOOLS[tool].remembers))
 
 
-def takes_part(bench: Bench, tool: str, scenario: str, number: int) -> bool:
-    # doit is the fastest peer in these two, so the ratios rest on it.
-    every_round = tool == "modelmake" or (tool == "doit" and scenario in ("cold", "no-op"))
-    return (every_round or number < bench.peer_rounds) and not same_as_cold(tool, scenario)
-
-
 def take_turn(bench: Bench, judge: Judge, desk: Desk, scenario: str) -> float:
-    tool = TOOLS[desk.tool]
     SCENARIOS[scenario].prepare(desk)
-    ran = tool.build(desk.programs, desk.folder)
-    outputs = [desk.folder / name for name in (tool.converted, tool.int8) if name]
-    verdicts = {judge(path, desk.state, int8=path == outputs[-1]) for path in outputs}
-    bench.record(
-        f"{scenario}/{desk.tool}", ran, next(v for v in ("wrong", "stale", "right") if v in verdicts)
-    )
+    ran = TOOLS[desk.tool].build(desk.programs, desk.folder)
+    bench.record(f"{scenario}/{desk.tool}", ran, desk.verdict(judge))
     if desk.tool == "modelmake" and scenario in ("back", "clone"):
         copies = bench.scratch / "copies"
         copies.mkdir()
         bench.record(
-            f"{scenario}/cp", run(desk.folder, "cp", "-R", *(path.parent for path in outputs), copies)
+            f"{scenario}/cp", run(desk.folder, "cp", "-R", *(path.parent for path in desk.outputs), copies)
         )
         shutil.rmtree(copies)
     return ran.seconds
@@ -149,6 +154,29 @@ def play(bench: Bench, judge: Judge, desks: list[Desk], scenario: str) -> None:
                     spent[desk.tool] += take_turn(bench, judge, desk, scenario)
 
 
+def check_quickly(bench: Bench, judge: Judge, desk: Desk) -> None:
+    desk.state = State(percent=True)
+    desk.start_cold()
+    checkout, arguments = Checkout(desk.folder, desk.folder.parent / "cache"), (*TARGETS, "--verify", "quick")
+    checkout.compile("build", *arguments)
+    desk.switch_weights()
+    bench.record("weights/quick", checkout.build(*arguments, expect=RELINK), desk.verdict(judge))
+
+
+def watch_edits(bench: Bench, judge: Judge, desk: Desk, *, has_own_file: bool) -> None:
+    desk.state = State()
+    desk.start_cold()
+    if has_own_file:
+        rules, own = desk.folder / "rules/main.py", f'"own_file.py:resnet", weights="{WEIGHTS}"'
+        rules.write_text(rules.read_text().replace('"./checkpoint"', own))
+    name = "watch-own-file" if has_own_file else "watch"
+    with watching(Checkout(desk.folder, desk.folder.parent / "cache"), *TARGETS) as watch:
+        for scenario, expect in (("head", frozenset({"trace"})), ("weights", RELINK)):
+            os.sync()
+            SCENARIOS[scenario].prepare(desk)
+            bench.note(f"{scenario}/{name}", watch.rebuild(expect), desk.verdict(judge))
+
+
 def measure(bench: Bench) -> None:
     home, sources, programs = bench.scratch / "pipeline", Sources(bench), {}
     for tool in bench.tools:
@@ -161,5 +189,10 @@ def measure(bench: Bench) -> None:
         if number % 2:
             desks.reverse()
         for scenario in SCENARIOS:
-            play(bench, judge, [d for d in desks if takes_part(bench, d.tool, scenario, number)], scenario)
+            play(bench, judge, [desk for desk in desks if not same_as_cold(desk.tool, scenario)], scenario)
+        for desk in (desk for desk in desks if desk.tool == "modelmake"):
+            with bench.attempt("pipeline/quick and watch"):
+                check_quickly(bench, judge, desk)
+                watch_edits(bench, judge, desk, has_own_file=False)
+                watch_edits(bench, judge, desk, has_own_file=True)
     shutil.rmtree(home)

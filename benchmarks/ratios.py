@@ -1,4 +1,4 @@
-"""The ratios that modelmake is held to."""
+"""The figures that are given as ratios, each with its two sides."""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
@@ -13,121 +13,88 @@ class Ratio(NamedTuple):
     ours: tuple[str, ...]
     peer: str
     theirs: tuple[str, ...]
-    faster: float | None = None
-    """Theirs over ours must be at least this."""
-    at_most: float | None = None
-    """Or ours over theirs must be at most this."""
+    is_speedup: bool = False
+    """Whether the ratio is theirs over ours, and not ours over theirs."""
     our_figure: Callable[..., float] = float
     their_figure: Callable[..., float] = float
     unit: Literal["seconds", "bytes", ""] = "seconds"
 
 
-def _no_op(tool: str, title: str, faster: float) -> Ratio:
-    return Ratio("no-op", ("no-op/modelmake",), title, (f"no-op/{tool}",), faster)
-
-
-def _new_weights(model: str, title: str, *targets: float | None) -> list[Ratio]:
-    ways = {"full": "full verification", "quick": "`--verify quick`", "watch": "under `watch`"}
-    return [
-        Ratio(
-            f"{title}, new weights, {way}", (f"{model}/{name}",), "the script", (f"{model}/script",), target
-        )
-        for (name, way), target in zip(ways.items(), targets, strict=True)
-    ]
+def _beside_script(scenario: str, ours: str, script: str) -> Ratio:
+    return Ratio(scenario, (ours,), "the script", (script,), is_speedup=True)
 
 
 def _restore(scenario: str, title: str) -> Ratio:
-    theirs = ("no-op/modelmake", f"{scenario}/cp")
     return Ratio(
         title,
         (f"{scenario}/modelmake",),
         "a no-op and 3 `cp` of the outputs",
-        theirs,
-        at_most=1,
+        ("no-op/modelmake", f"{scenario}/cp"),
         their_figure=lambda no_op, copy: no_op + 3 * copy,
     )
 
 
-def _latency(model: str, title: str) -> Ratio:
-    ours, theirs = (f"latency-{model}/modelmake",), (f"latency-{model}/stock",)
-    return Ratio(f"{title}, latency in ONNX Runtime", ours, "the stock export", theirs, at_most=1.03)
+def _latency(title: str, name: str, peer: str) -> Ratio:
+    return Ratio(f"{title}, latency", (f"latency-{name}/modelmake",), peer, (f"latency-{name}/stock",))
 
 
-def _beside(title: str, name: str, peer: str, at_most: float) -> Ratio:
-    ours, theirs = (f"latency-{name}/modelmake",), (f"latency-{name}/stock",)
-    return Ratio(f"{title}, latency", ours, peer, theirs, at_most=at_most)
-
-
-def _decoder(title: str, name: str, theirs: str | None = None, **target: Any) -> Ratio:
+def _decoder(title: str, name: str, theirs: str | None = None, **form: Any) -> Ratio:
     sides = (f"decoder-{name}/modelmake",), (f"decoder-{theirs or name}/builder",)
-    return Ratio(f"SmolLM2 in int4, {title}", sides[0], "onnxruntime-genai's builder", sides[1], **target)
+    return Ratio(f"SmolLM2 in int4, {title}", sides[0], "onnxruntime-genai's builder", sides[1], **form)
 
 
 RATIOS = [
-    _no_op("doit", "doit", 1),
-    _no_op("dvc", "DVC", 5),
-    _no_op("olive", "Olive", 30),
-    *_new_weights("resnet", "ResNet-50", 2.5, 15, 8),
-    *_new_weights("minilm", "MiniLM", None, None, None),
-    Ratio(
-        "MiniLM's five files, new weights, full verification",
-        ("family/full",),
-        "the script",
-        ("family/script",),
-        4,
+    *(
+        _beside_script(f"the pipeline, {title}", name, "cold/script")
+        for name, title in {
+            "weights/quick": "new weights, `--verify quick`",
+            "weights/watch": "new weights, under `watch`",
+            "weights/watch-own-file": "the same, if the model's own file imports transformers",
+            "head/watch": "a head edit, under `watch`",
+        }.items()
     ),
+    _restore("back", "the pipeline, a branch and back"),
+    _restore("clone", "the pipeline, a fresh clone"),
+    _beside_script("MiniLM, new weights", "minilm/full", "minilm/script"),
+    _beside_script("MiniLM, new weights, `--verify quick`", "minilm/quick", "minilm/script"),
+    _beside_script("MiniLM, new weights, under `watch`", "minilm/watch", "minilm/script"),
+    _beside_script("MiniLM's five files, new weights", "family/full", "family/script"),
+    _beside_script("MiniLM's five files, new weights, `--verify quick`", "family/quick", "family/script"),
+    Ratio("four of those files, cold", ("first-build/now",), "the first release", ("first-build/release",)),
     Ratio(
-        "MiniLM's five files, new weights, `--verify quick`",
-        ("family/quick",),
-        "the script",
-        ("family/script",),
-        15,
+        "12 small exports, cold",
+        ("small/modelmake",),
+        "a script each, two at once",
+        ("small/scripts",),
+        is_speedup=True,
     ),
-    Ratio(
-        "cold, four of those files",
-        ("first-build/now",),
-        "the first release",
-        ("first-build/release",),
-        at_most=1.3,
-    ),
-    Ratio("cold, the whole pipeline", ("cold/modelmake",), "doit", ("cold/doit",), 1.5),
-    Ratio("cold, the whole pipeline", ("cold/modelmake",), "DVC", ("cold/dvc",), 1.5),
-    Ratio(
-        "cold, 12 small exports", ("small/modelmake",), "a script each, two at once", ("small/scripts",), 4
-    ),
-    _restore("back", "a branch and back"),
-    _restore("clone", "a fresh clone"),
     Ratio(
         "hashing 3 GiB",
         ("hashing/touched", "hashing/no-op"),
         "`cat`",
         ("hashing/cat",),
-        at_most=1.5,
         our_figure=lambda touched, no_op: touched - no_op,
     ),
-    _latency("resnet", "ResNet-50"),
-    _latency("minilm", "MiniLM"),
-    _beside('MiniLM with `runtime="onnxruntime"`', "fused", "the hub's file, fused", 1.05),
-    _beside("the same in `int8-dynamic`", "fused-int8", "that file, quantized", 1.1),
+    _latency("ResNet-50", "resnet", "the stock export"),
+    _latency("MiniLM", "minilm", "the stock export"),
+    _latency('MiniLM with `runtime="onnxruntime"`', "fused", "the hub's file, fused"),
+    _latency("the same in `int8-dynamic`", "fused-int8", "that file, quantized"),
     *(
-        _beside(f"{title}, refitted {kind}", f"{model}-{suffix}", "a plain conversion", 1.05)
+        _latency(f"{title}, refitted {kind}", f"{model}-{suffix}", "a plain conversion")
         for model, title in (("resnet", "ResNet-50"), ("minilm", "MiniLM"))
         for suffix, kind in (("tflite", "TFLite"), ("pte", "ExecuTorch"))
     ),
-    _decoder("first build, fully verified", "first", at_most=4),
-    _decoder("new weights, `--verify quick`", "new", "first", faster=3),
-    *(_decoder(f"a token after {length}", f"token-{length}", faster=0.85) for length in (32, 512)),
-    _decoder("size", "size", at_most=1.05, unit="bytes"),
-    _decoder("perplexity", "perplexity", at_most=1.05, unit=""),
+    _decoder("first build, fully verified", "first"),
+    _decoder("new weights, `--verify quick`", "new", "first", is_speedup=True),
+    *(_decoder(f"a token after {length}", f"token-{length}", is_speedup=True) for length in (32, 512)),
+    _decoder("size", "size", unit="bytes"),
+    _decoder("perplexity", "perplexity", unit=""),
     Ratio(
         f"memory of `watch` after {WATCHED_REBUILDS} rebuilds",
         (f"watch-memory/{WATCHED_REBUILDS}",),
         f"after {WARM_AFTER}",
         (f"watch-memory/{WARM_AFTER}",),
-        at_most=1.05,
         unit="bytes",
     ),
-    Ratio(
-        "cold export of ResNet-50", ("tracking/on",), "with no reads tracked", ("tracking/off",), at_most=1.05
-    ),
+    Ratio("ResNet-50's export, cold", ("tracking/on",), "with no reads tracked", ("tracking/off",)),
 ]

@@ -75,23 +75,18 @@ def ratio_row(ratio: Ratio, results: Results) -> list[str]:
             f", {megabytes(max(side[0].peaks))}" if side[0].peaks else ""
         )
 
-    if ratio.at_most:
-        reached, target = f"{ours / theirs:.3f}× as much", f"at most {ratio.at_most:g}×"
-        met = "yes" if ours <= ratio.at_most * theirs else "**no**"
-    else:
-        reached, target = f"{theirs / ours:.2f}× as fast", f"{ratio.faster:g}×" if ratio.faster else ""
-        met = "" if not ratio.faster else "yes" if theirs >= ratio.faster * ours else "**no**"
+    reached = f"{theirs / ours:.3g}× as fast" if ratio.is_speedup else f"{ours / theirs:.2f}× as much"
     if len({series.run for side in sides for series in side}) > 1:
         reached += ", in two runs"
     if faults := [fault(series) for series in sides[0] if fault(series)]:
-        met = f"**no: {faults[0]}**"
+        reached += f", **{faults[0]}**"
     scenario = ratio.scenario + mark(results, sides[0][0])
-    return [scenario, shown(ours, sides[0]), ratio.peer, shown(theirs, sides[1]), reached, target, met]
+    return [scenario, shown(ours, sides[0]), ratio.peer, shown(theirs, sides[1]), reached]
 
 
 def ratios(results: Results) -> str:
     measured = [ratio for ratio in RATIOS if {*ratio.ours, *ratio.theirs} <= results.series.keys()]
-    header = ["scenario", "modelmake", "against", "which takes", "ratio", "target", "met"]
+    header = ["scenario", "modelmake", "against", "which takes", "ratio"]
     text = table(header, [ratio_row(ratio, results) for ratio in measured])
     if measured and len(measured) < len(RATIOS):
         text += f"\n\n{len(RATIOS) - len(measured)} more have not been measured."

@@ -1,7 +1,6 @@
 """A running `compile watch`, and the time from an edit to its report."""
 
 import json
-import os
 import queue
 import subprocess
 import sys
@@ -42,10 +41,9 @@ class Watch:
             raise BenchError(f"compile watch failed:\n{line or ''}{self._log.read_text()}")
         return report
 
-    def rebuild(self, new: Path, path: Path, expect: Set[str]) -> float:
-        """The seconds from `new` being renamed to `path` until a build that did some work is reported."""
+    def rebuild(self, expect: Set[str]) -> float:
+        """The seconds from now, just after an edit, until a build that did some work is reported."""
         start = time.perf_counter()
-        os.replace(new, path)
         while not kinds_run(report := self.next_build()):
             pass
         seconds = time.perf_counter() - start
@@ -65,12 +63,12 @@ class Watch:
 
 
 @contextmanager
-def watching(checkout: Checkout, target: str) -> Iterator[Watch]:
+def watching(checkout: Checkout, *targets: str) -> Iterator[Watch]:
     """It is entered once the first build is done."""
     log = checkout.folder.with_suffix(".log")
     with log.open("w") as errors:
         process = subprocess.Popen(
-            [PROGRAMS / "compile", "watch", target, "--json"],
+            [PROGRAMS / "compile", "watch", *targets, "--json"],
             cwd=checkout.folder,
             env=environment(MODELMAKE_CACHE_DIR=str(checkout.store)),
             stdin=subprocess.DEVNULL,

@@ -65,15 +65,14 @@ def test_the_page_is_written_from_the_saved_results(tmp_path):
     results = Results(tmp_path / "results.json")
     for tool, seconds, judged in (("modelmake", 2, "right"), ("doit", 8, "right"), ("dvc", 2.5, "stale")):
         results.add(f"cold/{tool}", seconds, 10**8, judged)
+    results.add("small/modelmake", 2, 10**8)
+    results.add("small/scripts", 8, 10**8)
     page = shutil.copy(REPOSITORY / "docs/benchmarks.md", tmp_path / "benchmarks.md")
     report.write(Results(tmp_path / "results.json"), page)
 
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in page.read_text().splitlines()]
     assert ["cold", "2 s (once), 100 MB", "8 s (once), 100 MB", "2.5 s (once), 100 MB, **stale**"] in rows
-    assert [row[-3:] for row in rows if row[:1] == ["cold, the whole pipeline"]] == [
-        ["4.00× as fast", "1.5×", "yes"],
-        ["1.25× as fast", "1.5×", "**no**"],
-    ]
+    assert ["12 small exports, cold", "2 s (once), 100 MB", "4× as fast"] in [r[:2] + r[-1:] for r in rows]
     assert "2.5 s, stale" in page.with_suffix(".svg").read_text()
 
 
