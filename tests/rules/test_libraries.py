@@ -53,5 +53,7 @@ def test_a_tokenizer_is_checked_in_each_rule_and_loaded_with_its_library(project
     ran = json.loads(project.compile("run", "whole", "--input", "text=text.npy", "--json").stdout)
     assert ran["outputs"]["y"]["shape"] == [4, 32]
 
+    # This process has the library mapped, and would crash later if the file were written in place.
+    (project / "ops.so").unlink()
     project.write("ops.so", b"not a library")
     assert "cannot load ops.so as a library" in project.failure("fast")
