@@ -19,7 +19,7 @@ def project(project):
     np.savez(project / "samples.npz", image=IMAGES)
     project.rules("""
         net = onnx_file("net", "net.onnx", samples="samples.npz", gates=[Metric("accuracy", "held-out.npz")])
-        engine("vino", net, backend="openvino")
+        engine("vino", net, backend="openvino", tags=["intel"])
     """)
     return project
 
@@ -57,6 +57,11 @@ def test_one_target_is_set_beside_what_it_replaced(project):
 
 def test_any_mix_of_targets_files_and_folders(project):
     project.build()
+    assert [model["name"] for model in compared(project, "net.onnx", "--tag", "intel")] == [
+        "net.onnx",
+        "vino",
+    ]
+    assert "leaves no target" in project.compile("compare", "net", "--exclude", "n*", status=2).stderr
     shutil.copytree(project / "build/net", project / "copy")
     model = classifier(batch=4)
     model.graph.initializer[1].raw_data = (weights()[1] + 0.5).tobytes()

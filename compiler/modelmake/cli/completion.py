@@ -112,7 +112,7 @@ def targets_argument(command: Callable[..., T]) -> Callable[..., T]:
 target_argument = click.argument("target", shell_complete=_names)
 artifact_argument = click.argument("target", metavar="TARGET|FILE", shell_complete=_names_or_files)
 artifacts_argument = click.argument(
-    "targets", nargs=-1, required=True, metavar="TARGET|FILE...", shell_complete=_names_or_files
+    "targets", nargs=-1, metavar="TARGET|FILE...", shell_complete=_names_or_files
 )
 
 

@@ -9,13 +9,15 @@ from tempfile import TemporaryDirectory
 import click
 
 from modelmake.cli import terminal
-from modelmake.cli.completion import artifacts_argument
+from modelmake.cli.completion import artifacts_argument, selection_options
 from modelmake.core.base.errors import UsageError
 from modelmake.core.graph.results import SCHEMA
+from modelmake.workspace.selection import Selection
 
 
 @click.command("compare", epilog="Example: compile compare net net-int8 released/model.tflite --latency")
 @artifacts_argument
+@selection_options
 @click.option("--latency", is_flag=True, help="Also time the models, in turns.")
 @click.option(
     "--threads",
@@ -42,7 +44,7 @@ from modelmake.core.graph.results import SCHEMA
 @click.pass_obj
 def command(
     folder: Path,
-    targets: tuple[str, ...],
+    targets: Selection,
     latency: bool,
     threads: int,
     shapes: tuple[str, ...],
@@ -50,6 +52,8 @@ def command(
     as_json: bool,
 ) -> None:
     """Set models side by side, or a target beside its last version."""
+    if not targets:
+        raise click.UsageError("Name the models to compare.")
     from modelmake.cli.compare.sides import Sides
     from modelmake.cli.compare.table import show
     from modelmake.stages.compare import compare

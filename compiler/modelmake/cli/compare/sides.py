@@ -28,6 +28,7 @@ from modelmake.stages.compare import Side
 from modelmake.stages.measure.loading import first_model, unpacked
 from modelmake.stages.samples import Sample, stored_samples
 from modelmake.workspace.fetch import local_file
+from modelmake.workspace.selection import Selection
 from modelmake.workspace.workspace import Workspace
 
 _MOST_SAMPLES = 32
@@ -42,8 +43,9 @@ class Sides:
         self._targets: list[str] = []
         self._verdicts: list[Verdict] = []
 
-    def named(self, names: Sequence[str]) -> list[Side]:
+    def named(self, selection: Selection) -> list[Side]:
         """The models, in order. One target alone comes after the version that it replaced."""
+        names = self._narrowed(selection) if selection.tags or selection.excluded else selection.patterns
         sides = [self._target(name) if self._is_target(name) else self._file(name) for name in names]
         if len(sides) > 1:
             return [self._with_baseline_figures(side) for side in sides]
@@ -78,6 +80,15 @@ class Sides:
     @cached_property
     def _outputs(self) -> OutputFolders:
         return OutputFolders(self._workspace.context, self.job.store, self._index)
+
+    def _narrowed(self, selection: Selection) -> Sequence[str]:
+        """The files that are named, and then the targets that `--tag` and `--exclude` leave."""
+        files = [name for name in selection.patterns if is_remote(name) or Path(name).exists()]
+        patterns = tuple(name for name in selection.patterns if name not in files)
+        targets = self._workspace.targets.names(replace(selection, patterns=patterns))
+        if not targets:
+            raise UsageError("--exclude leaves no target to compare.")
+        return [*files, *(f"//{name}" for name in targets)]
 
     def _is_target(self, name: str) -> bool:
         if is_remote(name) or Path(name).is_file():
