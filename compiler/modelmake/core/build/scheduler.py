@@ -1,5 +1,6 @@
 """The scheduler: a build as a graph of doit tasks, and the running of that graph for `compile build`."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -12,14 +13,6 @@ from modelmake.core.graph.target import TargetNode
 # A task holds its thread while it waits for a lock or for its turn, so doit gets more than there are jobs.
 _SPARE_THREADS = 8
 _SECONDS_TO_STOP = 1.0
-_DOIT_CONFIG = {
-    "backend": "sqlite3",
-    "dep_file": ":memory:",
-    "reporter": "zero",
-    "verbosity": 0,
-    "continue": True,
-    "par_type": "thread",
-}
 
 TASK_META = {"maker": "modelmake"}
 """What tells our tasks from the user's own."""
@@ -91,8 +84,11 @@ def _schedule(build: Build, targets: Sequence[TargetNode]) -> None:
         executor.priorities.warm_likely(actions, checks, lookup)
 
     # Only now, so that the fork servers import meanwhile.
-    from doit.cmd_base import ModuleTaskLoader
-    from doit.doit_cmd import DoitMain
+    from doit.control import TaskControl
+    from doit.dependency import Dependency, SqliteDB
+    from doit.loader import generate_tasks
+    from doit.reporter import ZeroReporter
+    from doit.runner import MThreadRunner
 
     def run_action(action: Action) -> bool:
         try:
@@ -100,17 +96,20 @@ def _schedule(build: Build, targets: Sequence[TargetNode]) -> None:
         finally:
             executor.priorities.done(action, build.lookup)
 
-    def task_all() -> Iterator[dict[str, Any]]:
-        yield from task_graph(build, actions, targets, run_action, build.finish, finish_sources=True)
-
-    config = _DOIT_CONFIG | {"num_process": executor.jobs + _SPARE_THREADS}
-    doit = DoitMain(ModuleTaskLoader({"task_all": task_all, "DOIT_CONFIG": config}), config_filenames=())
+    graph = task_graph(build, actions, targets, run_action, build.finish, finish_sources=True)
+    control = TaskControl(generate_tasks("all", graph))
+    control.process(None)
     # Waiting on the thread itself would not do: an interrupted `join` takes the thread for finished.
     done = threading.Event()
 
     def run_doit() -> None:
         try:
-            doit.run(["run"])
+            # doit's command would first search every installed package for plugins.
+            states, reporter = Dependency(SqliteDB, ":memory:"), ZeroReporter(sys.stdout, {})
+            runner = MThreadRunner(
+                states, reporter, continue_=True, num_process=executor.jobs + _SPARE_THREADS
+            )
+            runner.run_all(control.task_dispatcher())
         finally:
             done.set()
 

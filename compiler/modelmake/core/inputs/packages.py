@@ -66,11 +66,12 @@ class Packages:
                 return f"{version} ({hash_json(sorted(_recorded_files(folder)))[:16]})"
         return version
 
+    @cached_property
     def owners(self) -> dict[str, list[str]]:
         """The packages that install files under each top-level module name."""
         owners: dict[str, list[str]] = {}
         for name, folder in self.folders.items():
-            tops = _head(folder, "top_level.txt", -1).split() or _recorded_files(folder)
+            tops = _head(folder, "top_level.txt", -1).split() or _recorded_tops(folder)
             for top in {re.split(r"[/.,]", line, maxsplit=1)[0] for line in tops}:
                 owners.setdefault(top, []).append(name)
         return owners
@@ -80,6 +81,12 @@ def _recorded_files(folder: str) -> list[str]:
     """The lines of RECORD, each a path and its hash, less those that differ between two installs."""
     lines = _head(folder, "RECORD", -1).splitlines()
     return [line for line in lines if not re.search(r"^\.\./|\.dist-info/|__pycache__/", line)]
+
+
+def _recorded_tops(folder: str) -> set[str]:
+    """The first word of each path in RECORD that may be a module's."""
+    tops = {line.partition("/")[0] for line in _head(folder, "RECORD", -1).splitlines()}
+    return {top for top in tops - {"..", "__pycache__"} if not top.endswith(".dist-info")}
 
 
 def _head(folder: str, name: str, size: int = 4096) -> str:

@@ -47,5 +47,5 @@ class Snapshot:
     @cached_property
     def owners(self) -> dict[str, list[str]]:
         """`Packages.owners`, remembered in the index."""
-        text = self.index.derived("owners:", self.packages.stamp, lambda: json.dumps(self.packages.owners()))
+        text = self.index.derived("owners:", self.packages.stamp, lambda: json.dumps(self.packages.owners))
         return dict(json.loads(text))
