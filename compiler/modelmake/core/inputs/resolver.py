@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from modelmake.core.base.errors import StageError
@@ -47,7 +48,11 @@ class InputResolver(Resolver):
         if member is None:
             return self.hash_of(output)
         try:
-            return self._derived(output, f"files:{member}", lambda b: hash_bytes(b.subset(member).encode()))
+            return self._derived(
+                output,
+                f"files:{member}",
+                lambda name: hash_bytes(self.store.bundle(name).subset(member).encode()),
+            )
         except StageError as error:
             raise StageError(f'"{output.action.target}" {error}') from None
 
@@ -60,27 +65,31 @@ class InputResolver(Resolver):
 
     def read_set(self, action: Action, earlier: Mapping[str, str]) -> ReadSet:
         """The present values of an earlier run's reads. One that cannot be told yet keeps its old value."""
-        values, leaves = ReadSet(), action.leaves
+        # An action may have read thousands of members of one bundle, which is decoded once for them all.
+        values, leaves, load = ReadSet(), action.leaves, cache(self.store.bundle)
         for read in map(parse_read, earlier):
             if isinstance(read, MemberRead):
-                values[read] = self._member(leaves, *read.parts) or earlier[read]
+                values[read] = self._member(leaves, load, *read.parts) or earlier[read]
             else:
                 values[read] = read.value(self.snapshot)
         return values
 
     def data(self, output: Output) -> dict[str, Any]:
         """The `data` of a known output's bundle."""
-        return dict(json.loads(self._derived(output, "data", lambda bundle: json.dumps(bundle.data)) or "{}"))
+        text = self._derived(output, "data", lambda name: json.dumps(self.store.bundle(name).data))
+        return dict(json.loads(text or "{}"))
 
-    def _member(self, leaves: Mapping[str, object], where: str, member: str | None) -> str | None:
+    def _member(
+        self, leaves: Mapping[str, object], load: Callable[[str], Bundle], where: str, member: str | None
+    ) -> str | None:
         output = output_of(leaves.get(where))
         if output is None or member is None:
             return self.hash_of(output) if output else None
-        return self._derived(output, f"member:{member}", lambda bundle: bundle.member_hash(member))
+        return self._derived(output, f"member:{member}", lambda name: load(name).member_hash(member))
 
-    def _derived(self, output: Output, what: str, compute: Callable[[Bundle], str]) -> str | None:
-        """A value computed from an output's bundle. The index remembers it, so a no-op opens no blob."""
+    def _derived(self, output: Output, what: str, compute: Callable[[str], str]) -> str | None:
+        """A value computed from the hash of an output. The index remembers it, so a no-op opens no blob."""
         if (bundle := self.hash_of(output)) is None:
             return None
         name = f"bundle:{output.action.name}:{output.name}:{what}"
-        return self.snapshot.index.derived(name, bundle, lambda: compute(self.store.bundle(bundle)))
+        return self.snapshot.index.derived(name, bundle, lambda: compute(bundle))

@@ -27,6 +27,7 @@ from modelmake.core.inputs.reads.files import (
     RelativeRead,
     SizeRead,
 )
+from modelmake.core.tracking.folder_set import FolderSet, steps
 from modelmake.core.tracking.leftovers import Leftovers
 from modelmake.core.tracking.places import NOT_FILES, Places
 
@@ -72,20 +73,20 @@ class PathReads:
         self._written: set[str] = set()
         self._replaced: set[str] = set()
         self._made_folders: set[str] = set()
-        self._own_folders: tuple[str, ...] = ()
+        self._own_folders = FolderSet()
 
     def start_user_code(self) -> None:
         self.runs_user_code = True
 
     def own_folder(self, path: str) -> None:
         """Ignore all reads in a folder from now on, but for those through links that lead out of it."""
-        forms = {f"{form}/" for form in (os.path.normpath(path), os.path.realpath(path))}
-        self._own_folders += tuple(form for form in forms if not form.startswith(self._own_folders))
+        self._own_folders.add(os.path.normpath(path))
+        self._own_folders.add(os.path.realpath(path))
 
     def is_own(self, path: str) -> bool:
         """Whether the code has made a path, or been given it to work in."""
         path = os.path.normpath(path)
-        return path in self._replaced or f"{path}/".startswith(self._own_folders)
+        return path in self._replaced or bool(self._own_folders.holding(path))
 
     def has_made(self, folder: str) -> bool:
         return folder in self._made_folders
@@ -95,8 +96,8 @@ class PathReads:
         for _ in range(_MOST_LINKS):
             if NOT_FILES.match(f"{path}/"):
                 return None
-            steps = _steps(path if follow_last else os.path.dirname(path))
-            link = next((step for step in steps if self._is_own_step(step) and os.path.islink(step)), None)
+            own = self._own_steps(path if follow_last else os.path.dirname(path))
+            link = next(filter(os.path.islink, own), None)
             if link is None:
                 return None if self.is_own(path) else path
             path = os.path.join(os.path.dirname(link), os.readlink(link)) + path[len(link) :]
@@ -201,8 +202,9 @@ class PathReads:
             self.read(ListingRead, source)
             for name in files_under(source):
                 self.read(FileRead, f"{source}/{name}")
-        for inner in self._read_within(place) if is_folder else ():
-            self.changing(inner, False)
+        if is_folder and not self._own_folders.holding(place):
+            for inner in self._read_within(place):
+                self.changing(inner, False)
         self.changing(source, True)
         # What a folder of the user's brings along is still theirs.
         self.changing(destination, not is_folder or is_own_folder)
@@ -299,8 +301,10 @@ class PathReads:
             return None
         return None if is_within(place, f"{self._build_folder}/{STATE_FOLDER}") else source
 
-    def _is_own_step(self, path: str) -> bool:
-        return path in self._replaced or path.startswith(self._own_folders)
+    def _own_steps(self, path: str) -> Iterator[str]:
+        """The steps to a path that the code has made, or that lie inside a folder of its own."""
+        inside = len(self._own_folders.holding(path) or path)
+        return (step for step in steps(path) if len(step) > inside or step in self._replaced)
 
     def _tells_nothing(self, kind: type[PathRead], path: str, incidental: bool) -> bool:
         """Whether a look at a path, short of reading its bytes, shows only what is no input."""
@@ -310,7 +314,7 @@ class PathReads:
             return True
         if issubclass(kind, ListingRead):
             return False
-        is_above_own = any(is_within(folder, path) for folder in (self._build_folder, *self._own_folders))
+        is_above_own = is_within(self._build_folder, path) or self._own_folders.has_one_within(path)
         return path in self._made_folders or is_above_own or self.places.is_given(path)
 
 
@@ -327,11 +331,3 @@ def _is_filled_folder(path: str) -> bool:
     with suppress(OSError):
         return not os.path.islink(path) and bool(os.listdir(path))
     return False
-
-
-def _steps(path: str) -> Iterator[str]:
-    """The folders on the way to a path, from the top, and then the path."""
-    end = 0
-    while (end := path.find("/", end + 1)) > 0:
-        yield path[:end]
-    yield path

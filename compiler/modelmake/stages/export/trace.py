@@ -38,13 +38,14 @@ from modelmake.stages.torch.slot_table import slot_table, state_of
 from modelmake.stages.torch.tracing.dimensions import TracedSizes
 from modelmake.stages.torch.tracing.other_paths import with_edges, with_points
 from modelmake.stages.torch.weight_tracker import WeightTracker
-from modelmake.stages.torch_private import Registry, UnsupportedLibrary
+from modelmake.stages.torch_private import Registry, UnsupportedLibrary, in_linear_time
 
 
 def run(job: Job, args: TraceArgs) -> Outputs:
     """Gives `graph`, `slots`, `state`, `boundaries`, `exporter` and `notes`; `bare` if it is asked for."""
     tracker = WeightTracker(job, args.model.checkpoint.tensors if args.model.checkpoint else Bundle())
-    with _profile(job.log_folder / "profile.txt" if args.profile else None), tracker.installed():
+    profile = job.log_folder / "profile.txt" if args.profile else None
+    with _profile(profile), tracker.installed(), in_linear_time():
         return _trace(job, args, tracker)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -108,7 +108,7 @@ def static_nodes(graph: onnx.GraphProto, excluded: Collection[str] = ()) -> list
 def selection(nodes: Sequence[onnx.NodeProto]) -> dict[str, Any]:
     """The quantizer's keywords for quantizing just these nodes."""
     return {
-        "nodes_to_quantize": [node.name for node in nodes],
+        "nodes_to_quantize": {node.name for node in nodes},
         "op_types_to_quantize": sorted({node.op_type for node in nodes}),
         "use_external_data_format": True,
     }
@@ -130,13 +130,11 @@ def clip_bounds(
     return low, high
 
 
-def takes_channel_scales(node: onnx.NodeProto, graph: onnx.GraphProto) -> bool:
+def takes_channel_scales(node: onnx.NodeProto, matrices: Container[str]) -> bool:
     """The quantizer would give them to other weights too, and then it fails, or the kernels do."""
     if node.op_type == "ConvTranspose":
         return bool(attribute(node, "group", 1) == 1)
-    return node.op_type != "MatMul" or any(
-        tensor.name == node.input[1] and len(tensor.dims) == 2 for tensor in graph.initializer
-    )
+    return node.op_type != "MatMul" or node.input[1] in matrices
 
 
 def layer_name(node: onnx.NodeProto, layers: Layers, parts: Mapping[str, str]) -> str:

@@ -18,6 +18,11 @@ class LinearLayers:
     def __init__(self, editor: WeightEditor) -> None:
         self._editor = editor
         self._derived: dict[tuple[str, bool, float], str] = {}
+        self._shapes = {
+            v.name: shape_of(v.type)
+            for g in all_graphs(editor.model.graph)
+            for v in (*g.input, *g.value_info, *g.output)
+        }
 
     def fold_gemm_attributes(self) -> None:
         """Move each Gemm's `transB`, `alpha` and `beta` into its constant operands.
@@ -34,17 +39,12 @@ class LinearLayers:
     def put_weights_last(self, graph: GraphProto) -> None:
         """Turn `W @ x` into the transpose of `xᵀ @ Wᵀ`, where the rank of `x` is known."""
         editor, new = self._editor, Nodes(self._editor.model, self._editor.names)
-        shapes = {
-            v.name: shape_of(v.type)
-            for g in all_graphs(editor.model.graph)
-            for v in (*g.input, *g.value_info, *g.output)
-        }
         for node in graph.node:
             for body in subgraphs(node):
                 self.put_weights_last(body)
             weight, operand = node.input[:2] if node.op_type == "MatMul" and not node.domain else ("", "")
             is_first = self._is_weight(weight) and len(editor.constants[weight].dims) == 2
-            if not is_first or operand in editor.constants or not (shape := shapes.get(operand)):
+            if not is_first or operand in editor.constants or not (shape := self._shapes.get(operand)):
                 new.written.append(node)
                 continue
             node.input[:] = operand, self._scaled(weight, True, 1.0)

@@ -11,7 +11,7 @@ import onnx
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.tensors import Array
 from modelmake.stage_args.quantize import Scheme, StaticInt8Args
-from modelmake.stages.onnx.protos import attribute
+from modelmake.stages.onnx.protos import assign, attribute
 from modelmake.stages.onnx.scopes import all_graphs, subgraphs, unused_names, used_names
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph
@@ -53,6 +53,8 @@ def _quantize(
 ) -> None:
     from onnxruntime import quantization
 
+    from modelmake.stages.quantize.indexed_model import indexed_searches
+
     cache = result.with_name("ranges.json")
     graph = onnx.load(path, load_external_data=False).graph
     chosen = {node.name for node in static_nodes(graph, {*excluded, *_lost_activations(graph, path.parent)})}
@@ -66,21 +68,22 @@ def _quantize(
     quantization.save_tensors_data(
         quantization.TensorsData(quantization.CalibrationMethod.MinMax, bounds), cache
     )
-    quantization.quantize_static(
-        path,
-        result,
-        calibration_cache_path=cache,
-        activation_type=quantization.QuantType.QUInt8,
-        # The fast convolution kernels want signed weights, and seven bits of them cannot overflow.
-        weight_type=quantization.QuantType.QInt8,
-        reduce_range=scheme.portable,
-        per_channel=scheme.per_channel,
-        extra_options={
-            "OpTypesToExcludeOutputQuantization": list(FLOAT_RESULTS),
-            "TensorQuantOverrides": _weight_overrides(path, nodes, scheme),
-        },
-        **selection(nodes),
-    )
+    with indexed_searches():
+        quantization.quantize_static(
+            path,
+            result,
+            calibration_cache_path=cache,
+            activation_type=quantization.QuantType.QUInt8,
+            # The fast convolution kernels want signed weights, and seven bits of them cannot overflow.
+            weight_type=quantization.QuantType.QInt8,
+            reduce_range=scheme.portable,
+            per_channel=scheme.per_channel,
+            extra_options={
+                "OpTypesToExcludeOutputQuantization": list(FLOAT_RESULTS),
+                "TensorQuantOverrides": _weight_overrides(path, nodes, scheme),
+            },
+            **selection(nodes),
+        )
 
 
 def _lost_activations(graph: onnx.GraphProto, folder: Path) -> Iterator[str]:
@@ -104,16 +107,17 @@ def _weight_overrides(path: Path, nodes: Sequence[onnx.NodeProto], scheme: Schem
     from onnxruntime.quantization import QuantType
 
     graph = onnx.load(path, load_external_data=False).graph
+    of_two_axes = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2}
     unsigned = {"quant_type": QuantType.QUInt8, "symmetric": False, "reduce_range": False}
     signed = {"quant_type": QuantType.QInt8, "symmetric": True, "reduce_range": scheme.portable}
     matrices = unsigned if scheme.portable else signed
     overrides = {node.input[0]: [unsigned] for node in nodes if node.op_type == "Gather"}
     for node in nodes:
         if node.op_type in FLOAT_RESULTS:
-            by_channel = scheme.per_channel and takes_channel_scales(node, graph)
+            by_channel = scheme.per_channel and takes_channel_scales(node, of_two_axes)
             axis = {"axis": 0 if attribute(node, "transB") else 1} if by_channel else {}
             overrides.setdefault(node.input[1], [matrices | axis])
-        elif not takes_channel_scales(node, graph):
+        elif not takes_channel_scales(node, of_two_axes):
             overrides[node.input[1]] = [signed]
     return overrides
 
@@ -128,11 +132,14 @@ def _copy_shared_inputs(path: Path, nodes: Sequence[onnx.NodeProto]) -> dict[str
     shared -= {node.output[0] for node in nodes if node.op_type not in FLOAT_RESULTS}
     names = unused_names(graph)
     copies: dict[str, str] = {}
+    written = []
     for node in graph.node:
         if node.name in chosen and (name := node.input[0]) in shared:
-            node.input[0] = copies.setdefault(name, names.fresh(f"{name}/copy"))
-    for name, copy in copies.items():
-        first = next(index for index, node in enumerate(graph.node) if copy in node.input)
-        graph.node.insert(first, onnx.helper.make_node("Identity", [name], [copy], name=copy))
+            if name not in copies:
+                copy = copies[name] = names.fresh(f"{name}/copy")
+                written.append(onnx.helper.make_node("Identity", [name], [copy], name=copy))
+            node.input[0] = copies[name]
+        written.append(node)
+    assign(graph.node, written)
     path.write_bytes(model.SerializeToString())
     return copies

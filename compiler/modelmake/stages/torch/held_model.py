@@ -77,15 +77,14 @@ class HeldModel:
         layers = {self._unnumbered(name) for name in wanted}
         unexpected = sorted(report["unexpected_keys"] - wanted.keys())
         further = [name for name in unexpected if self._unnumbered(name) in layers]
+        lacking = wanted.keys() - entries.keys()
         ties: dict[int, dict[int, str]] = {}
         for name in sorted(loaded.keys() & wanted.keys()):
             ties.setdefault(id(wanted[name]), {})[id(loaded[name])] = name
         return Converted(
             self._prefixed(entries | dict.fromkeys(further)),
-            [name for name in unexpected if name not in further],
-            sorted(
-                entry for entry in report["mismatched_keys"] if entry[0] in wanted.keys() - entries.keys()
-            ),
+            [name for name in unexpected if self._unnumbered(name) not in layers],
+            sorted(entry for entry in report["mismatched_keys"] if entry[0] in lacking),
             [name for names in ties.values() if len(names) > 1 for name in names.values()],
         )
 

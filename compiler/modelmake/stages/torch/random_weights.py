@@ -35,7 +35,8 @@ class RandomWeights(TorchFunctionMode):
 
     def warn(self, job: Job, module: torch.nn.Module, known: Collection[str] = ()) -> None:
         """Warn of the weights that are still random, but for those in `known`, which had a warning."""
-        if left := [name for name in self.left_in(module) if name not in known]:
+        reported = set(known)
+        if left := [name for name in self.left_in(module) if name not in reported]:
             job.warn(f"nothing loads these weights, so they keep their random initial values: {listed(left)}")
 
     def left_in(self, module: torch.nn.Module) -> list[str]:

@@ -64,7 +64,8 @@ def prefix_for(job: Job, checkpoint: Checkpoint, expected: Mapping[str, Any]) ->
     if not names:
         return _common_wrappers(checkpoint.skeleton.data)
     scores = {prefix: (names[prefix], shapes[prefix]) for prefix in sorted(names)}
-    best = [prefix for prefix, score in scores.items() if score == max(scores.values())]
+    highest = max(scores.values())
+    best = [prefix for prefix, score in scores.items() if score == highest]
     if len(best) > 1 and shapes[best[0]] and not (checkpoint.is_chosen and best[0] == ""):
         choices = "".join(f'\n  weights_key="{prefix.removesuffix(".")}"' for prefix in best)
         raise StageError(f"{checkpoint.label} fits the model in {len(best)} ways. Choose one:{choices}")

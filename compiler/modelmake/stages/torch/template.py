@@ -26,6 +26,7 @@ from modelmake.stages.torch.prepare import prepare
 from modelmake.stages.torch.slot_table import slot_table, state_of
 from modelmake.stages.torch.tensors import dtype_name, registered_tensors
 from modelmake.stages.torch.weight_tracker import WeightTracker
+from modelmake.stages.torch_private import in_linear_time
 
 _DERIVED = 1
 
@@ -94,6 +95,7 @@ class TemplateWeights:
         }
 
 
+@in_linear_time()
 def convert(
     job: Job, source: TorchInput, converter: Callable[[FlatModule, TemplateWeights | None], Converted]
 ) -> Outputs:

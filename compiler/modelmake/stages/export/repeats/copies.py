@@ -1,6 +1,6 @@
 """Puts a copy of its original's nodes in the place of each repeated layer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 from onnx_ir.tensor_adapters import TorchTensor
@@ -22,12 +22,13 @@ def fill_in(model: ir.Model, flat: FlatModule, repeats: Mapping[str, Repeat], ou
     marks = {(n.op_type, n.attributes["layer"].as_string()): n for n in graph if n.domain == DOMAIN}
     # The exporter has left out the weights that nothing used.
     for name, weight in registered_tensors(flat).items():
-        if name not in graph.initializers and any(name.startswith(f"{layer}.") for layer in repeats):
+        if name not in graph.initializers and not repeats.keys().isdisjoint(_modules_above(name)):
             tensor = TorchTensor(weight, name)
             graph.register_initializer(ir.val(name, tensor.dtype, tensor.shape, const_value=tensor))
     inputs = [spec.name for spec in flat.signature.inputs]
     given = {**dict(zip(inputs, graph.inputs, strict=False)), **graph.initializers}
     results = dict(zip(outputs, graph.outputs, strict=True))
+    positions = {name: position for position, name in enumerate(outputs)}
     bodies: dict[str, list[ir.Node]] = {}
     try:
         for name, repeat in repeats.items():
@@ -41,13 +42,18 @@ def fill_in(model: ir.Model, flat: FlatModule, repeats: Mapping[str, Repeat], ou
             graph.insert_before(place, [_copy(node, values, original, name) for node in bodies[original]])
             place.replace_input_with(0, values[_operand(end)])
             for output, value in handed_on.items():
-                graph.outputs[outputs.index(output)] = values[value]
+                graph.outputs[positions[output]] = values[value]
     except KeyError as error:
         raise NotRepeatable(f"it lacks {error}") from error
     for mark in marks.values():
         mark.outputs[0].replace_all_uses_with(_operand(mark), replace_graph_outputs=True)
         graph.remove(mark, safe=True)
     model.opset_imports.pop(DOMAIN, None)
+
+
+def _modules_above(name: str) -> Iterator[str]:
+    while name := name.rpartition(".")[0]:
+        yield name
 
 
 def _operand(mark: ir.Node) -> ir.Value:

@@ -66,7 +66,7 @@ def _collected(checkpoint: Any, sift: bool) -> Contents:
         items = dict(_items(container))
         parts = {k: v for k, v in items.items() if not k.endswith(_EXTRA_STATE) and _holds_tensors(v)}
         own = {k: v for k, v in items.items() if k not in parts}
-        tensors = [k for k, v in own.items() if isinstance(v, LazyTensor)]
+        tensors = {k for k, v in own.items() if isinstance(v, LazyTensor)}
         if sift:
             parts = {k: v for k, v in parts.items() if not _is_training_state(k, v)}
             own = {k: v for k, v in own.items() if k in tensors or not _TRAINING_STATE.fullmatch(k)}

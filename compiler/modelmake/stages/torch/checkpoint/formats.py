@@ -46,7 +46,7 @@ def _read_file(job: Job, path: Path, label: str, trust_pickle: bool) -> Any:
         try:
             with ZipFile(path) as archive:
                 if all(name.endswith(".npy") for name in archive.namelist()):
-                    return _read_npz(path, archive)
+                    return _read_npz(path)
                 return torch_file.read_archive(path, archive, trust_pickle)
         except (BadZipFile, zlib.error) as error:
             raise truncated("its zip archive is incomplete") from error
@@ -114,8 +114,9 @@ def _joined(shards: Mapping[str, Any], label: str) -> Any:
     return joined
 
 
-def _read_npz(path: Path, archive: ZipFile) -> dict[str, LazyTensor]:
-    tensors = {}
+def _read_npz(path: Path) -> dict[str, LazyTensor]:
+    # Opening it parses the list of all members, so it stays open for as long as its tensors are in use.
+    archive, tensors = ZipFile(path), {}
     for member in archive.namelist():
         name = member.removesuffix(".npy")
         with archive.open(member) as file:
@@ -125,7 +126,7 @@ def _read_npz(path: Path, archive: ZipFile) -> dict[str, LazyTensor]:
                 f'holds "{name}" as pickled objects.\nSave plain arrays: np.savez(path, **arrays).'
             )
         if dtype.kind in "biufc":
-            tensors[name] = LazyTensor(dtype.name, shape, partial(_npz_chunks, path, member))
+            tensors[name] = LazyTensor(dtype.name, shape, partial(_npz_chunks, archive, member))
     return tensors
 
 
@@ -138,9 +139,9 @@ def _npy_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
         raise truncated(str(error)) from error
 
 
-def _npz_chunks(path: Path, member: str) -> Iterator[bytes]:
+def _npz_chunks(archive: ZipFile, member: str) -> Iterator[bytes]:
     try:
-        with ZipFile(path) as archive, archive.open(member) as file:
+        with archive.open(member) as file:
             shape, by_columns, dtype = _npy_header(file)
             if by_columns or not dtype.isnative:
                 array = np.frombuffer(file.read(), dtype).reshape(shape, order="F" if by_columns else "C")

@@ -202,7 +202,7 @@ def _check(
         own = {_unnumbered(model, name) for name in model.state_dict()}
         if strays := [name for name in unexpected if _unnumbered(model, name) not in own]:
             job.warn(f"{type(model).__name__} has no use for these weights: {listed(strays)}")
-        unexpected = [name for name in unexpected if name not in strays]
+        unexpected = [name for name in unexpected if _unnumbered(model, name) in own]
     if report["mismatched_keys"] or (strict and (missing or unexpected)):
         lacks_head = missing and source.task and not _in_body(model, missing)
         remedy = (

@@ -1,0 +1,36 @@
+"""`FolderSet`: folders that a path is tested against, in a time that does not grow with their number."""
+
+from collections.abc import Iterator
+
+
+class FolderSet:
+    """Folders by their absolute, normalized paths. A step may make a temporary one for each of its files."""
+
+    def __init__(self) -> None:
+        self._folders: set[str] = set()
+        self._on_the_way: set[str] = {"/"}
+
+    def add(self, folder: str) -> None:
+        if not self.holding(folder):
+            self._folders.add(folder)
+            self._on_the_way.update(steps(folder))
+
+    def holding(self, path: str) -> str | None:
+        """The outermost of the folders that is `path` or has it inside."""
+        for step in steps(path):
+            if step in self._folders:
+                return step
+            if step not in self._on_the_way:
+                break
+        return None
+
+    def has_one_within(self, path: str) -> bool:
+        return bool(self._folders) and path in self._on_the_way
+
+
+def steps(path: str) -> Iterator[str]:
+    """The folders on the way to a path, from the top, and then the path."""
+    end = 0
+    while (end := path.find("/", end + 1)) > 0:
+        yield path[:end]
+    yield path
