@@ -20,7 +20,7 @@ TORCHS_OWN := torch|fsspec|networkx|sympy|typing_extensions
 .PHONY: demo test test-fast test-models test-core test-torch lint bench
 
 demo: .venv/demo.stamp
-	$(BIN)/compile build 'digits*' 'resnet*'
+	$(BIN)/compile build 'digits*' 'resnet*' 'sentiment*'
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal

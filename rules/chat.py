@@ -1,6 +1,6 @@
-"""A small chat model in int4. `make demo` leaves it out; build it with `compile build chat-int4`."""
+"""A small chat model in int4. `make demo` leaves it out; build it with `compile build chat-device`."""
 
-from modelmake import export, quantize
+from modelmake import export, package, quantize
 
 chat = export(
     "chat",
@@ -8,4 +8,5 @@ chat = export(
     task="text-generation-with-past",
     samples="models/prose.txt",
 )
-quantize("chat-int4", chat, mode="int4", max_kl=0.5)
+int4 = quantize("chat-int4", chat, mode="int4", max_kl=0.5)
+package("chat-device", int4, format="onnxruntime-genai")
