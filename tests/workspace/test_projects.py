@@ -6,7 +6,7 @@ import pytest
 
 import modelmake
 from modelmake import UsageError
-from modelmake.api import artifact_path
+from modelmake.workspace.artifacts import find_artifact
 from tests.workspace.members import make_monorepo, member
 
 VISION, SPEECH = "services/vision", "services/speech"
@@ -149,7 +149,7 @@ def test_commands_in_a_member_touch_only_that_project(mono):
     mono.write("modelmake.lock", json.dumps({"format": 1, "pins": {"hf://other/project": "0" * 40}}))
     mono.build()
     here = mono / SPEECH
-    assert artifact_path(f"{VISION}/net", here) == mono / f"build/{VISION}/net"
+    assert find_artifact(f"{VISION}/net", here)[0] == mono / f"build/{VISION}/net"
     assert mono.compile("log", "net", cwd=here).stdout == "== custom ==\nmaking speech\n"
     mono.compile("update", cwd=here)
     assert "hf://other/project" in (mono / "modelmake.lock").read_text()

@@ -7,7 +7,6 @@ import click
 from modelmake.cli import terminal
 from modelmake.cli.completion import selection_options
 from modelmake.cli.display import Display
-from modelmake.core.graph.results import SCHEMA
 from modelmake.workspace.affected import affected, find_change
 from modelmake.workspace.selection import Selection
 from modelmake.workspace.workspace import Workspace
@@ -34,6 +33,6 @@ def command(
         found = affected(workspace, None, change, Display(verbose=False), only=targets)
     if as_json:
         reasons = {name: {"reason": reason} for name, reason in found}
-        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "targets": reasons})
+        terminal.result({"targets": reasons})
     elif found:
         terminal.say("\n".join(target.name for target in found))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from modelmake.cli import terminal
+from modelmake.core.base.units import spell_size
 
 _OF_ENGINES = ("backend", "precision", "builder", "architectures")
 
@@ -26,7 +26,7 @@ def sections(details: Mapping[str, Any]) -> dict[str, Entries]:
         "exporter": [("", details["exporter"])] if "exporter" in details else [],
         "opsets": _entries(details.get("opsets")),
         "IR version": [("", str(details["ir_version"]))] if "ir_version" in details else [],
-        "files": [(name, terminal.size(file["size"])) for name, file in files.items()],
+        "files": [(name, spell_size(file["size"])) for name, file in files.items()],
         **{key: _entries(details.get(key)) for key in ("metadata", "verification", "sources", "tools")},
     }
     return {title: entries for title, entries in found.items() if entries}

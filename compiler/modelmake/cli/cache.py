@@ -8,9 +8,8 @@ import click
 
 from modelmake.cli import terminal
 from modelmake.core.base.errors import UsageError
-from modelmake.core.base.units import parse_size
+from modelmake.core.base.units import parse_size, spell_size
 from modelmake.core.cache.gc import local_store, remote_folder
-from modelmake.core.graph.results import SCHEMA
 from modelmake.core.settings.context import store_folder
 from modelmake.core.settings.remote import RemoteSettings, remote_settings
 from modelmake.core.store.blobs import Store
@@ -43,9 +42,9 @@ def stats(folder: Path, remote: bool, as_json: bool) -> None:
     bound = None if remote else store_bound(folder)
     if as_json:
         counts = {"size": found.size, "max_size": bound, "records": found.records, "files": len(found.files)}
-        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "path": str(found.folder), **counts})
+        terminal.result({"path": str(found.folder), **counts})
         return
-    size = terminal.size(found.size) + (f" of at most {terminal.size(bound)}" if bound else "")
+    size = spell_size(found.size) + (f" of at most {spell_size(bound)}" if bound else "")
     rows = {"folder": found.folder, "size": size, "records": found.records, "files": len(found.files)}
     terminal.columns([(name, str(value)) for name, value in rows.items()])
 
@@ -73,9 +72,9 @@ def gc(folder: Path, max_size: str | None, older_than: str | None, remote: bool,
             "removed_size": collected.size,
             "size": collected.size_left,
         }
-        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "path": str(place), **counts})
+        terminal.result({"path": str(place), **counts})
     else:
-        freed, left = terminal.size(collected.size), terminal.size(collected.size_left)
+        freed, left = spell_size(collected.size), spell_size(collected.size_left)
         terminal.say(f"removed {collected.files} files ({freed}) from {place}; {left} left")
 
 
@@ -88,16 +87,12 @@ def verify(as_json: bool) -> int:
     faults = [f"{path} {fault}" for path, fault in found.faults.items()]
     if as_json:
         counts = {"blobs": found.blobs, "records": found.records}
-        terminal.document({"schema": SCHEMA, "ok": not faults, "error": None, **counts, "faults": faults})
+        terminal.result({**counts, "faults": faults}, ok=not faults)
     else:
-        verdict = (
-            f"{len(faults)} damaged and removed; builds will make them again" if faults else "all intact"
-        )
-        terminal.say(
-            "\n".join(
-                [*faults, f"{found.blobs} blobs and {found.records} records in {store.folder}: {verdict}"]
-            )
-        )
+        for fault in faults:
+            terminal.say(fault)
+        damage = f"{len(faults)} damaged and removed; builds will make them again" if faults else "all intact"
+        terminal.say(f"{found.blobs} blobs and {found.records} records in {store.folder}: {damage}")
     return 1 if faults else 0
 
 

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from modelmake.cli import terminal
 from modelmake.cli.display import checked, measured
 from modelmake.core.base.text import printable
+from modelmake.core.base.units import spell_size
 from modelmake.core.graph.results import BuildResult, TargetResult
 from modelmake.workspace.projects import project_of
 
@@ -95,7 +96,7 @@ def _xml(text: str) -> str:
 
 def _row(target: TargetResult, is_gated: bool) -> str:
     seconds = f"{target.seconds:.1f} s" if target.seconds else ""
-    size = terminal.size(target.size) if target.size else ""
+    size = spell_size(target.size) if target.size else ""
     words = [_cell(target.reason or ""), seconds, size, _cell(checked(target))]
     if is_gated:
         words.append(_cell(measured(target.gates)))

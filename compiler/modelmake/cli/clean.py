@@ -7,7 +7,6 @@ import click
 
 from modelmake.cli import terminal
 from modelmake.cli.completion import targets_argument
-from modelmake.core.graph.results import SCHEMA
 from modelmake.core.settings.options import BuildOptions
 from modelmake.workspace.projects import project_of
 from modelmake.workspace.selection import Selection
@@ -37,7 +36,7 @@ def command(folder: Path, targets: Selection, only_orphans: bool, dry_run: bool,
         remove = outputs.is_removable if dry_run else outputs.remove
         removed = [outputs.label(name) for name in names if remove(name)]
     if as_json:
-        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "removed": removed})
+        terminal.result({"removed": removed})
         return
     for label in removed:
         terminal.say(f"{'would remove' if dry_run else 'removed'} {label}")

@@ -48,7 +48,7 @@ class Display(Listener):
     @property
     def traffic(self) -> str:
         amounts = {"downloaded": self._down, "uploaded": self._up}
-        return ", ".join(f"{terminal.size(amount)} {way}" for way, amount in amounts.items() if amount)
+        return ", ".join(f"{spell_size(amount)} {way}" for way, amount in amounts.items() if amount)
 
     def conclude(self, result: BuildResult) -> None:
         for text in result.warnings:
@@ -107,7 +107,7 @@ class Lines(Display):
     def conclude(self, result: BuildResult) -> None:
         lines = []
         for target in result.targets.values():
-            details = [target.reason, terminal.size(target.size) if target.size else None, checked(target)]
+            details = [target.reason, spell_size(target.size) if target.size else None, checked(target)]
             said = "; ".join(filter(None, [*details, measured(target.gates)]))
             lines.append(f"{target.name}: {target.status}" + (f" ({said})" if said else ""))
         terminal.say("\n".join([*lines, self.tally(result)]))

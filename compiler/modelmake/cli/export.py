@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from modelmake.cli import terminal
-from modelmake.cli.build import verify_option
+from modelmake.cli.build import verbose_option, verify_option
 from modelmake.cli.display import Lines
 from modelmake.core.base.errors import ModelmakeError, UsageError
 from modelmake.core.base.hashing import hash_file
@@ -83,7 +83,7 @@ def _subcommand(
         _flag("trust-remote-code", is_flag=True, help="Run the code that comes with the model."),
         *flags,
         verify_option,
-        click.option("-v", "--verbose", is_flag=True, help="Show whole tracebacks."),
+        verbose_option,
         click.pass_obj,
     )
 

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import click
 
-from modelmake.api import states
 from modelmake.cli import terminal
 from modelmake.cli.completion import targets_argument
-from modelmake.core.graph.results import SCHEMA
+from modelmake.workspace.artifacts import states
 from modelmake.workspace.selection import Selection
 from modelmake.workspace.workspace import Workspace
 
@@ -29,6 +28,6 @@ def command(folder: Path, targets: Selection, as_json: bool) -> None:
         listed[name] = {"rule": rule.kind, "declared": rule.where, "state": state, "tags": list(rule.tags)}
         rows.append([name, rule.kind, rule.where, state, ", ".join(rule.tags)])
     if as_json:
-        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "targets": listed})
+        terminal.result({"targets": listed})
     else:
         terminal.columns(rows if any(row[-1] for row in rows) else [row[:-1] for row in rows])

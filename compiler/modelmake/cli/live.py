@@ -15,6 +15,7 @@ from rich.text import Text
 from modelmake.cli import terminal
 from modelmake.cli.display import Display, checked, measured
 from modelmake.core.base.text import printable
+from modelmake.core.base.units import spell_size
 from modelmake.core.graph.action import Action
 from modelmake.core.graph.results import ActionResult, BuildResult, TargetResult
 
@@ -46,7 +47,7 @@ def _row(target: TargetResult) -> list[Text]:
         _text(target.status, _COLOURS.get(target.status, "yellow")),
         _text(target.reason or ""),
         _text(f"{target.seconds:.1f} s" if target.seconds else ""),
-        _text(terminal.size(target.size) if target.size else ""),
+        _text(spell_size(target.size) if target.size else ""),
         _text(checked(target), "" if has_passed else "yellow"),
         _text(measured(target.gates), "" if all(g["status"] == "passed" for g in target.gates) else "yellow"),
     ]
@@ -54,13 +55,9 @@ def _row(target: TargetResult) -> list[Text]:
 
 def _table(rows: Sequence[Sequence[Text]], room: int) -> Table | None:
     """None if it cannot fit in `room` with every word whole."""
-    headings = ("target", "status", "why", "time", "size", "worst error", "metrics")
+    headings = ["target", "status", "why", "time", "size", "worst error", "metrics"]
     if not any(row[-1] for row in rows):
-        return _fitted(headings[:-1], [row[:-1] for row in rows], room)
-    return _fitted(headings, rows, room)
-
-
-def _fitted(headings: Sequence[str], rows: Sequence[Sequence[Text]], room: int) -> Table | None:
+        headings, rows = headings[:-1], [row[:-1] for row in rows]
     columns = [
         [_text(heading), *cells] for heading, cells in zip(headings, zip(*rows, strict=True), strict=True)
     ]

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from modelmake.cli import terminal
-from modelmake.cli.build import verify_option
+from modelmake.cli.build import verbose_option, verify_option
 from modelmake.cli.display import Display, checked
 from modelmake.core.base.urls import public_url
 from modelmake.core.build.manifest import read_manifest
@@ -47,7 +47,7 @@ def _subcommand(name: str) -> Callable[[Callable[..., int]], click.Command]:
     def decorate(function: Callable[..., int]) -> click.Command:
         for option in (
             click.pass_obj,
-            click.option("-v", "--verbose", is_flag=True, help="Show whole tracebacks."),
+            verbose_option,
             click.option("--exclude", multiple=True, metavar="NAME...", help="Plugins to leave out."),
             click.option("--include", multiple=True, metavar="NAME...", help="The only plugins to use."),
             click.option("--plugin-dir", required=True, metavar="DIR", help="Holds <plugin>/pattern.py."),

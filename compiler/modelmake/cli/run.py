@@ -11,7 +11,6 @@ from modelmake.cli import terminal
 from modelmake.cli.completion import artifact_argument
 from modelmake.core.base.errors import UsageError
 from modelmake.core.base.urls import public_url
-from modelmake.core.graph.results import SCHEMA
 from modelmake.rules.inputs.download import is_remote
 from modelmake.workspace.fetch import local_file
 
@@ -94,7 +93,7 @@ def command(
     if as_json:
         outputs = {name: _described(storable(array)) for name, array in results.items()}
         generated = {} if text is None else {"text": text}
-        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "outputs": outputs, **generated})
+        terminal.result({"outputs": outputs, **generated})
         return
     if text is not None:
         terminal.say(text)

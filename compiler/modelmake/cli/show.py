@@ -8,13 +8,12 @@ from typing import Any
 
 import click
 
-from modelmake.api import artifact_path
 from modelmake.cli import terminal
 from modelmake.cli.artifact_details import operators, sections
 from modelmake.cli.completion import artifact_argument
 from modelmake.core.build.manifest import manifest_of, read_manifest
-from modelmake.core.graph.results import SCHEMA
 from modelmake.rules.inputs.download import is_remote
+from modelmake.workspace.artifacts import find_artifact
 from modelmake.workspace.fetch import local_file
 
 
@@ -25,9 +24,9 @@ from modelmake.workspace.fetch import local_file
 def command(folder: Path, target: str, as_json: bool) -> None:
     """Show the details of a target's artifact, or of a model file."""
     with chdir(folder), terminal.stdout_reserved(), local_file(target) as path:
-        details = _facts(path if is_remote(target) else artifact_path(target))
+        details = _facts(path if is_remote(target) else find_artifact(target, Path())[0])
     if as_json:
-        terminal.document({"schema": SCHEMA, "ok": True, "error": None, **details})
+        terminal.result(details)
     else:
         terminal.columns(list(_rows(details)))
 

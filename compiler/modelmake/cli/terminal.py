@@ -10,11 +10,10 @@ from typing import TextIO
 import click
 
 from modelmake.core.base.text import printable
-from modelmake.core.base.units import spell_size
+from modelmake.core.graph.results import SCHEMA
 
 _NARROWEST_COLUMN = 24
 
-size = spell_size
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else."
@@ -53,6 +52,11 @@ def labelled(label: str, message: str) -> str:
 def document(value: object) -> None:
     # Python indents with a far slower encoder, which would double the time of a large no-op.
     say(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+
+def result(fields: Mapping[str, object], *, ok: bool = True) -> None:
+    """Print the `--json` document of a command that builds nothing."""
+    document({"schema": SCHEMA, "ok": ok, "error": None, **fields})
 
 
 def columns(rows: Sequence[Sequence[str]], colours: Mapping[str, str] | None = None) -> None:

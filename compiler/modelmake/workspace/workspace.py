@@ -12,6 +12,7 @@ from modelmake.core.build.build import Build
 from modelmake.core.graph.events import Listener
 from modelmake.core.graph.target import TargetNode
 from modelmake.core.inputs.module_paths import base_path
+from modelmake.core.inputs.outputs import STATE_FOLDER
 from modelmake.core.settings.context import Context, store_folder
 from modelmake.core.settings.options import BuildOptions
 from modelmake.core.settings.remote import remote_settings
@@ -36,7 +37,7 @@ class Workspace:
         self.settings = settings = find_settings(start)
         self.root = settings.root
         self.targets = Targets(find_projects(settings, start))
-        self.lock_file = LockFile(self.root, settings.build_folder / ".modelmake", locked=locked)
+        self.lock_file = LockFile(self.root, settings.build_folder / STATE_FOLDER, locked=locked)
         self.context = Context(
             self.root,
             settings.build_folder,

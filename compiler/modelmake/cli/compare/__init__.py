@@ -11,7 +11,6 @@ import click
 from modelmake.cli import terminal
 from modelmake.cli.completion import artifacts_argument, selection_options
 from modelmake.core.base.errors import UsageError
-from modelmake.core.graph.results import SCHEMA
 from modelmake.workspace.selection import Selection
 
 
@@ -67,7 +66,7 @@ def command(
         chosen = cache(lambda: given or ([] if sizes else found.samples()))
         models = compare(found.job, sides, samples=chosen, shapes=sizes, threads=threads if latency else None)
     if as_json:
-        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "models": models})
+        terminal.result({"models": models})
     else:
         show(models)
     for model in models:

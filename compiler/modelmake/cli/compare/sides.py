@@ -10,7 +10,6 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-from modelmake.api import find_artifact, names_target, states
 from modelmake.core.base.errors import DamageError, ModelmakeError, UsageError
 from modelmake.core.base.hashing import hash_file
 from modelmake.core.build.manifest import MANIFEST, manifest_of, read_manifest
@@ -27,6 +26,7 @@ from modelmake.runtime import model_file
 from modelmake.stages.compare import Side
 from modelmake.stages.measure.loading import first_model, unpacked
 from modelmake.stages.samples import Sample, stored_samples
+from modelmake.workspace.artifacts import find_artifact, names_target, states
 from modelmake.workspace.fetch import local_file
 from modelmake.workspace.selection import Selection
 from modelmake.workspace.workspace import Workspace
@@ -55,18 +55,21 @@ class Sides:
 
     def samples(self) -> list[Sample]:
         """An even choice among the real inputs of the first target that was checked on some."""
-        last = LastResults(self._index, remember=False) if self._targets else None
         for name in self._targets:
-            check = self._workspace.targets.nodes[name].checks.get("full")
-            for where, output in check.action.leaves.items() if check else ():
-                is_data = where.endswith(("samples", "calibration"))
-                if last and is_data and isinstance(output, Output) and (result := last.last(output.action)):
-                    # They may be on the remote only.
-                    with suppress(DamageError):
-                        bundle = self.job.store.bundle(result.record.outputs[output.name])
-                        step = math.ceil(len(bundle.data["names"]) / _MOST_SAMPLES) or 1
-                        if found := list(islice(stored_samples(self.job.store, bundle), 0, None, step)):
-                            return found
+            if check := self._workspace.targets.nodes[name].checks.get("full"):
+                for where, leaf in check.action.leaves.items():
+                    is_data = where.endswith(("samples", "calibration"))
+                    if is_data and isinstance(leaf, Output) and (found := self._stored_samples(leaf)):
+                        return found
+        return []
+
+    def _stored_samples(self, output: Output) -> list[Sample]:
+        # They may be on the remote only.
+        with suppress(DamageError):
+            if result := LastResults(self._index, remember=False).last(output.action):
+                bundle = self.job.store.bundle(result.record.outputs[output.name])
+                step = math.ceil(len(bundle.data["names"]) / _MOST_SAMPLES) or 1
+                return list(islice(stored_samples(self.job.store, bundle), 0, None, step))
         return []
 
     @cached_property
@@ -103,17 +106,24 @@ class Sides:
     def _target(self, given: str) -> Side:
         path, plugins = find_artifact(given, Path())
         node = self._workspace.node(given)
-        state, folder = (
-            states(self._workspace, [f"//{node.name}"])[node.name],
-            self._outputs.folder(node.name),
-        )
+        state = states(self._workspace, [f"//{node.name}"])[node.name]
+        folder = self._outputs.folder(node.name)
         self._targets.append(node.name)
         self._verdicts += state.gates
         manifest, bundle = read_manifest(folder) or {}, None
         with suppress(DamageError):
             bundle = self.job.store.bundle(self._outputs.published(node.name)[0] or "")
         path = model_file(self._model_in(folder, path, manifest))
-        return Side(node.name, path, state.size or 0, True, manifest, state.metrics, bundle, plugins)
+        return Side(
+            node.name,
+            path,
+            state.size or 0,
+            is_whole=True,
+            manifest=manifest,
+            metrics=state.metrics,
+            bundle=bundle,
+            plugins=plugins,
+        )
 
     def _previous(self, present: Side) -> Side:
         _, previous = self._outputs.published(present.name)
@@ -130,9 +140,14 @@ class Sides:
                 f'the earlier version of "{present.name}" is no longer in the store.\nName a second model.'
             ) from None
         path = model_file(path if self._workspace.targets.nodes[present.name].is_model else folder)
-        metrics = manifest.get("metrics", {})
-        return Side(
-            f"{present.name} (before)", path, bundle.size, True, manifest, metrics, bundle, present.plugins
+        return replace(
+            present,
+            name=f"{present.name} (before)",
+            path=path,
+            size=bundle.size,
+            manifest=manifest,
+            metrics=manifest.get("metrics", {}),
+            bundle=bundle,
         )
 
     def _file(self, name: str) -> Side:
@@ -143,30 +158,20 @@ class Sides:
         first = given / next(iter(listed)) if is_folder and listed and "parts" in manifest else given
         path = model_file(self._model_in(given, first, manifest) if is_folder else given)
         # A file that has been replaced since is not the one that the manifest describes.
-        if hash_file(first if first.is_file() else path) not in [
-            file.get("hash") for file in listed.values()
-        ]:
+        hashes = [file.get("hash") for file in listed.values()]
+        if hash_file(first if first.is_file() else path) not in hashes:
             manifest = {}
         if is_folder:
             files = [given / file for file in listed] if manifest else list(given.iterdir())
         else:
-            beside = (
-                f"{path.name}.data",
-                f"{path.name}_data",
-                f"{path.stem}.bin" if path.suffix == ".xml" else "",
-            )
-            files = [path, *(path.with_name(file) for file in beside if file)]
+            files = [path, path.with_name(f"{path.name}.data"), path.with_name(f"{path.name}_data")]
+            files += [path.with_suffix(".bin")] if path.suffix == ".xml" else []
         size = sum(file.stat().st_size for file in files if file.is_file() and file.name != MANIFEST)
         # Of a package's variants, only the first was measured.
         metrics = manifest.get("metrics", {}) if is_folder or "client" not in manifest else {}
-        return Side(
-            name,
-            path,
-            size,
-            is_folder,
-            manifest if is_folder or len(manifest.get("parts", ())) < 2 else {},
-            metrics,
-        )
+        if not is_folder and len(manifest.get("parts", ())) > 1:
+            manifest = {}
+        return Side(name=name, path=path, size=size, is_whole=is_folder, manifest=manifest, metrics=metrics)
 
     def _model_in(self, folder: Path, first: Path, manifest: Mapping[str, Any]) -> Path:
         if manifest.get("archive"):

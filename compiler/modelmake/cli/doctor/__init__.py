@@ -8,7 +8,6 @@ import click
 
 from modelmake.cli import terminal
 from modelmake.cli.doctor.finding import Finding
-from modelmake.core.graph.results import SCHEMA
 
 _COLOURS = {"ok": "green", "absent": "bright_black", "warning": "yellow", "fault": "red"}
 
@@ -41,7 +40,7 @@ def command(folder: Path, as_json: bool) -> int:
     counts = Counter(finding.status for findings in found.values() for finding in findings)
     if as_json:
         listed = [{"group": group, **f._asdict()} for group, findings in found.items() for f in findings]
-        terminal.document({"schema": SCHEMA, "ok": not counts["fault"], "error": None, "checks": listed})
+        terminal.result({"checks": listed}, ok=not counts["fault"])
     else:
         terminal.say(
             ", ".join(f"{counts[s] or 'no'} {s}{'s' * (counts[s] != 1)}" for s in ("fault", "warning"))

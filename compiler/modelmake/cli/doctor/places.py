@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from modelmake.cli import terminal
 from modelmake.cli.doctor.finding import Finding
 from modelmake.core.base.errors import UsageError
 from modelmake.core.base.hashing import hash_bytes
 from modelmake.core.base.locks import locked
+from modelmake.core.base.units import spell_size
 from modelmake.core.remote.client import RemoteClient, UnavailableError, path_of
 from modelmake.core.settings.context import store_folder
 from modelmake.core.settings.remote import RemoteSettings, remote_settings
@@ -56,9 +56,9 @@ def store() -> Iterator[Finding]:
         free = shutil.disk_usage(_nearest(folder)).free
         if free < _LITTLE_SPACE:
             remedy = "Free some with `compile cache gc --max-size`, or point MODELMAKE_CACHE_DIR elsewhere."
-            yield Finding("space", "warning", f"only {terminal.size(free)} free", remedy)
+            yield Finding("space", "warning", f"only {spell_size(free)} free", remedy)
         else:
-            yield Finding("space", "ok", f"{terminal.size(free)} free")
+            yield Finding("space", "ok", f"{spell_size(free)} free")
 
 
 def remote() -> Iterator[Finding]:

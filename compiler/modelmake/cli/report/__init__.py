@@ -10,7 +10,6 @@ from modelmake.cli.report import page
 from modelmake.cli.report.data import page_data
 from modelmake.core.base.errors import UsageError
 from modelmake.core.base.paths import workspace_path
-from modelmake.core.graph.results import SCHEMA
 from modelmake.core.store.blobs import Store
 from modelmake.workspace.selection import Selection
 from modelmake.workspace.workspace import Workspace
@@ -43,7 +42,7 @@ def command(folder: Path, targets: Selection, output: Path | None, show: bool, a
     except OSError as error:
         raise UsageError(f"cannot write {label}: {error.strerror}.\nGive --output another path.") from None
     if as_json:
-        terminal.document({"schema": SCHEMA, "ok": True, "error": None, "path": label})
+        terminal.result({"path": label})
     else:
         terminal.say(f"wrote {label}")
     if show:

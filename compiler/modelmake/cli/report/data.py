@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
-from modelmake.api import states
 from modelmake.cli import terminal
 from modelmake.cli.artifact_details import operators, sections
 from modelmake.cli.display import measured, verdict
@@ -27,6 +26,7 @@ from modelmake.core.inputs.resolution import Resolution
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.store.index import Index
+from modelmake.workspace.artifacts import states
 from modelmake.workspace.last_build import LastBuild, Step, load
 from modelmake.workspace.projects import project_of
 from modelmake.workspace.selection import Selection
