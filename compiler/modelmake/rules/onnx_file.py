@@ -53,7 +53,7 @@ def onnx_file(
         source_label(rule, reference)
 
     def plan() -> Artifact:
-        is_compared = reference is not None and rule.flag("verify", options.get("verify"), default=True)
+        is_compared = reference is not None and rule.is_verified
         model = import_file(rule, "location", location, digest, has_reference=is_compared)
         graph = model.graph
         if bounds:

@@ -3,15 +3,23 @@
 from collections.abc import Sequence
 from typing import Unpack, get_args
 
-from modelmake.core.graph.action import File, Label, Machine, Memory, Output, actions_for, optional_arg
+from modelmake.core.graph.action import Label, Machine, Memory, Output, actions_for, optional_arg
 from modelmake.core.settings.options import Level
 from modelmake.rules.actions.companions import with_companions
 from modelmake.rules.actions.link import weight_tables
 from modelmake.rules.base import preload
 from modelmake.rules.base.keyword_checker import as_list
 from modelmake.rules.base.models import OnnxModel
-from modelmake.rules.base.rule import Artifact, Data, Rule, RuleOptions, Source, Target, is_location
-from modelmake.rules.inputs.data import data_input
+from modelmake.rules.base.rule import (
+    Artifact,
+    Data,
+    Rule,
+    RuleOptions,
+    Source,
+    Target,
+    is_target,
+)
+from modelmake.rules.inputs.libraries import plugin_inputs
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.inputs.samples import own_samples
 from modelmake.rules.keywords.gates import Gates
@@ -68,7 +76,7 @@ def package(
     if archive is not None:
         rule.choice("archive", archive, get_args(Archive))
     rule.expect("external_data", external_data, bool, "True or False")
-    is_checked = rule.flag("verify", options.get("verify"), default=True)
+    is_checked = rule.is_verified
 
     def plan() -> Artifact:
         planned = [_planned(rule, source, format) for source in listed]
@@ -89,7 +97,7 @@ def package(
 
 def _planned(rule: Rule, source: Source, format: Format) -> Artifact:
     """The outputs of a source. Unless it has `onnx`, it is an engine."""
-    if not isinstance(source, Target | str) or (isinstance(source, str) and is_location(source)):
+    if not is_target(source):
         model = onnx_source(rule, source)
         return Artifact(with_companions(rule, model.linked, model.inherited.companions), onnx=model)
     artifact = rule.artifact(source)
@@ -139,12 +147,11 @@ def _onnx(model: OnnxModel) -> OnnxUnderTest:
 def _engine(rule: Rule, artifact: Artifact) -> EngineUnderTest:
     if artifact.plugins:
         rule.warn("its engine needs plugins, which are not in the package. Have Triton load them")
-    plugins = [File(p) if isinstance(p, str) else data_input(rule, "plugins", p) for p in artifact.plugins]
     return EngineUnderTest(
         model=artifact.files.arg,
         processor=Machine("processor").arg,
         limits=QualityLimits(),
-        plugins=[plugin.arg for plugin in plugins],
+        plugins=plugin_inputs(rule, artifact),
         package=next(filter(rule.is_installed, TENSORRT_PACKAGES), TENSORRT_PACKAGES[0]),
         gpu=Machine("gpu").arg,
     )

@@ -5,7 +5,7 @@ from typing import Literal, Unpack, get_args
 
 from modelmake.rules.actions.quantization import narrow, quantized_artifact
 from modelmake.rules.actions.verify import QualityGate
-from modelmake.rules.base.keyword_checker import as_list
+from modelmake.rules.base.keyword_checker import as_unordered_list
 from modelmake.rules.base.rule import Artifact, Data, Rule, Source, Target
 from modelmake.rules.inputs.onnx_source import onnx_source, source_label
 from modelmake.rules.inputs.samples import CalibrationOptions, calibration_input, own_samples
@@ -85,10 +85,10 @@ def quantize(
     rule.choice("calibration_method", calibration_method, get_args(CalibrationMethod))
     _check_scheme(rule, scheme, calibration_method)
     is_searched = rule.flag("auto_exclude", auto_exclude, default=False)
-    patterns = list(exclude) if isinstance(exclude, set) else as_list(exclude)
+    patterns = as_unordered_list(exclude)
     if not all(isinstance(pattern, str) for pattern in patterns):
         raise rule.error(f"exclude must be a list of names, not {exclude!r}.")
-    excluded = sorted(map(str, patterns))
+    excluded = sorted(patterns)
 
     def plan() -> Artifact:
         model = onnx_source(rule, source)

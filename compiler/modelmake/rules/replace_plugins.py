@@ -10,7 +10,7 @@ from modelmake.rules.actions.link import weight_tables
 from modelmake.rules.actions.onnx_artifact import onnx_artifact
 from modelmake.rules.actions.verify import model_reference
 from modelmake.rules.base import preload
-from modelmake.rules.base.keyword_checker import as_list
+from modelmake.rules.base.keyword_checker import as_list, as_unordered_list
 from modelmake.rules.base.models import OnnxModel, Weights
 from modelmake.rules.base.rule import Artifact, Data, Rule, RuleOptions, Source, Target
 from modelmake.rules.inputs.data import data_input, data_label
@@ -146,9 +146,9 @@ def _consulted(table: Weights) -> WeightTable:
 
 
 def _names(rule: Rule, keyword: str, names: PluginNames) -> list[str] | None:
-    listed = [names] if isinstance(names, str) else names
-    if listed is None:
+    if names is None:
         return None
-    if not isinstance(listed, list | tuple | set) or not all(isinstance(name, str) for name in listed):
+    listed = as_unordered_list(names)
+    if not all(isinstance(name, str) for name in listed):
         raise rule.error(f"{keyword} must be a list of the names of plugins, not {names!r}.")
     return sorted(set(listed))

@@ -73,7 +73,7 @@ def transform(
         if expected:
             compared = FunctionReference(model=model.linked.arg, graph=graph.arg, function=expected.arg)
             inherited = replace(inherited, without_plugins=None, is_quantized_since=False)
-        if not rule.flag("verify", options.get("verify"), default=True):
+        if not rule.is_verified:
             rule.unverified[rule.name] = None
         tables = (*kept, Weights(action["slots"]))
         return onnx_artifact(rule, graph, tables, ReferenceInput(compared), inherited=inherited)

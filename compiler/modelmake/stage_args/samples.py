@@ -14,6 +14,8 @@ IMAGE_SUFFIXES = (
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt")
 VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm", "*.tiktoken")
 """The files, as globs, of which a tokenizer needs one."""
+PROCESSORS = "*processor_config.json"
+"""The files, as a glob, that configure an image processor or a feature extractor."""
 INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "nearest")
 
 

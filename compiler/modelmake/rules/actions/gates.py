@@ -40,8 +40,10 @@ def declare_gates(rule: Rule, artifact: Artifact) -> tuple[Gate, ...]:
     for name, gate in _named(rule):
         if isinstance(gate, Metric):
             gates.append(_metric(rule, name, gate, own))
+        elif isinstance(gate, Size):
+            gates.append(_size(rule, gate, own))
         else:
-            gates.append(_size(rule, gate, own) if isinstance(gate, Size) else _latency(rule, gate, own))
+            gates.append(_latency(rule, gate, own))
     return tuple(gates)
 
 
@@ -54,15 +56,12 @@ def gates_for_trials(rule: Rule, source: OnnxModel) -> list[MetricGate]:
     for name, gate in _named(rule):
         if isinstance(gate, Metric) and (gate.at_least, gate.at_most, gate.max_drop) != (None, None, None):
             baseline = _baseline(rule, gate.baseline, own) if gate.max_drop is not None else None
-            gates.append(
-                MetricGate(
-                    limits=metric_limits(
-                        rule, gate, name, _data_name(rule, gate), baseline.name if baseline else ""
-                    ),
-                    measuring=_metric_args(rule, gate, own, own),
-                    baseline=_figure(rule, gate, baseline, own).arg if baseline else None,
-                )
+            limits = metric_limits(
+                rule, gate, name, _data_name(rule, gate), baseline.name if baseline else ""
             )
+            measuring = _metric_args(rule, gate, own, own)
+            figure = _figure(rule, gate, baseline, own).arg if baseline else None
+            gates.append(MetricGate(limits=limits, measuring=measuring, baseline=figure))
     return gates
 
 
@@ -125,7 +124,7 @@ def _metric(rule: Rule, name: str, gate: Metric, own: Side) -> Gate:
 
 
 def _data_name(rule: Rule, gate: Metric) -> str:
-    """It goes into the manifest, which has no absolute path."""
+    """The name of a metric's data for the manifest, which holds no absolute path."""
     labels = (data_label(rule, "the data of Metric", entry) for entry in as_list(gate.data))
     return ", ".join(f".../{os.path.basename(label)}" if os.path.isabs(label) else label for label in labels)
 
@@ -196,15 +195,13 @@ def _size(rule: Rule, gate: Size, own: Side) -> Gate:
 
 
 def _latency(rule: Rule, gate: Latency, own: Side) -> Gate:
-    baseline: Side | None = _baseline(rule, gate.baseline, own)
-    assert baseline
+    baseline = _baseline(rule, gate.baseline, own)
     limits = latency_limits(rule, gate, baseline.name)
     is_compared = gate.min_speedup is not None or gate.baseline is not None
     # A check runs the parts of a merge unoptimized, so their time would say nothing.
-    if rule.kind == "merge" and isinstance(baseline.model, ReferenceModel):
-        if is_compared:
-            raise rule.error("a merge has no one source to time it against.\nGive Latency a baseline.")
-        baseline = None
+    can_time_baseline = not (rule.kind == "merge" and isinstance(baseline.model, ReferenceModel))
+    if is_compared and not can_time_baseline:
+        raise rule.error("a merge has no one source to time it against.\nGive Latency a baseline.")
     threads = rule.positive("threads", rule.expect("threads", gate.threads, int, "a count"))
 
     def timed(against: Side | None) -> Output:
@@ -224,6 +221,6 @@ def _latency(rule: Rule, gate: Latency, own: Side) -> Gate:
         repr(limits),
         {"figure": timed(baseline if is_compared else None)},
         limits.judge,
-        explaining={"baseline": timed(baseline)} if baseline and not is_compared else {},
+        explaining={"baseline": timed(baseline)} if can_time_baseline and not is_compared else {},
         remedy="The time is kept for this machine. If that was busy, build the target with --force.",
     )

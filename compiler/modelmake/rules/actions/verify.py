@@ -77,7 +77,7 @@ def checks(
     )
     called = ReferenceModel(reference=reference.arg, signature=getattr(artifact, "interface", artifact.model))
     rule.reference = rule.reference or CalledSource(called, reference.preload)
-    if not rule.flag("verify", rule.options.get("verify"), default=True):
+    if not rule.is_verified:
         return {}
     quick = QuickCheckArgs(
         artifact=artifact, samples=full.samples, inherited=inherited, calibration=full.calibration

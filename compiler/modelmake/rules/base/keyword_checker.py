@@ -18,6 +18,11 @@ def as_list(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
+def as_unordered_list(value: object) -> list[Any]:
+    """`as_list` for a keyword whose order does not matter, which may therefore be a set."""
+    return list(value) if isinstance(value, set | frozenset) else as_list(value)
+
+
 class KeywordChecker(ABC):
     """The checks that a `Rule` offers. Each returns the value, or raises an error that names the keyword."""
 

@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from pathlib import Path
 from types import CodeType
-from typing import Any, Protocol, TypeAlias, TypedDict
+from typing import Any, Protocol, TypeAlias, TypedDict, TypeGuard
 
 from modelmake.core.base.errors import UsageError, suggest
 from modelmake.core.base.frozen import frozen
@@ -18,7 +18,7 @@ from modelmake.core.base.paths import is_plain, workspace_path
 from modelmake.core.graph.action import Action, Code, Glob, Memory, Output, StageArgs
 from modelmake.core.inputs.module_paths import BASE, Locator
 from modelmake.core.settings.options import Level
-from modelmake.rules.base.keyword_checker import KeywordChecker, as_list
+from modelmake.rules.base.keyword_checker import KeywordChecker, as_list, as_unordered_list
 from modelmake.rules.base.models import CalledSource, Library, OnnxModel, TorchModel
 from modelmake.rules.base.preload import known_packages
 from modelmake.stage_args.wrappers import UnverifiedSourceArgs, WithLibrariesArgs
@@ -138,6 +138,11 @@ def is_location(text: str) -> bool:
     return not text.startswith("//") and ("/" in text or text.lower().endswith(_MODEL_SUFFIXES))
 
 
+def is_target(source: object) -> TypeGuard[Target | str]:
+    """Whether a source is a target or a target's name."""
+    return isinstance(source, Target) or (isinstance(source, str) and not is_location(source))
+
+
 class Rule(KeywordChecker):
     """One call of a rule function. It checks the keywords, and collects the actions that are declared.
 
@@ -186,6 +191,11 @@ class Rule(KeywordChecker):
     @property
     def title(self) -> str:
         return f'{self.kind} "{self.name}" ({self.where})'
+
+    @property
+    def is_verified(self) -> bool:
+        """The keyword `verify`."""
+        return self.flag("verify", self.options.get("verify"), default=True)
 
     @property
     def source_rule(self) -> "Rule | None":
@@ -270,7 +280,7 @@ class Rule(KeywordChecker):
 
         Unlike `artifact`, it does not make this target wait for that one's ONNX model or its check.
         """
-        if isinstance(source, Target) or (isinstance(source, str) and not is_location(source)):
+        if is_target(source):
             artifact = self.scope.registry.artifact(source, self, checked=False)
             self.unverified |= dict.fromkeys(artifact.unverified)
             return artifact.torch
@@ -333,7 +343,7 @@ class Rule(KeywordChecker):
             raise self.error("that name reads as the location of a model. Leave out the extension.")
 
     def _checked_tags(self, tags: object) -> tuple[str, ...]:
-        names = list(tags) if isinstance(tags, set | frozenset) else as_list(tags)
+        names = as_unordered_list(tags)
         for tag in names:
             if not isinstance(tag, str) or not tag.strip():
                 raise self.error(f'tags must be a list of names such as ["mobile"], but it has {tag!r}.')

@@ -72,11 +72,8 @@ class EngineBuilder:
         graph, weights, kept, reference = model.graph, model.weights, None, model_reference(model.runnable)
         if self.precision == "fp16":
             folded = fold(rule, model, "fp16")
-            graph, weights, kept = (
-                folded.model.graph,
-                folded.model.weights,
-                analyze_float16(rule, model, folded),
-            )
+            graph, weights = folded.model.graph, folded.model.weights
+            kept = analyze_float16(rule, model, folded)
             reference = _float16_reference(model, folded, kept)
         args = OpenVinoArgs(
             graph=model.graph.arg,

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from modelmake.core.base.errors import suggest
+from modelmake.rules.base.keyword_checker import as_list
 from modelmake.rules.base.rule import Rule
 from modelmake.rules.inputs.torch_source import FLOATS
 from modelmake.rules.keywords.ranges import checked_ranges
@@ -43,7 +44,7 @@ class CallParser:
 
     def names(self, keyword: str, names: Sequence[str] | str | None) -> list[str]:
         self._rule.expect(keyword, names, (list, tuple, str), "a list of names")
-        listed = [names] if isinstance(names, str) else list(names or ())
+        listed = as_list(names)
         for position, name in enumerate(listed):
             if not isinstance(name, str) or not name:
                 raise self._rule.error(f"{keyword} must be a list of names, but has {name!r}.")

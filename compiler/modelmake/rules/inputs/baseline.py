@@ -9,17 +9,27 @@ from typing import Any
 from modelmake.core.base.frozen import frozen
 from modelmake.core.graph.action import File, Machine, Output, actions_for, optional_arg
 from modelmake.rules.base import preload
-from modelmake.rules.base.rule import Artifact, Rule, Source, Target, TargetFile, TargetPart, is_location
+from modelmake.rules.base.rule import (
+    Artifact,
+    Rule,
+    Source,
+    Target,
+    TargetFile,
+    TargetPart,
+    is_location,
+    is_target,
+)
 from modelmake.rules.inputs.data import data_input
 from modelmake.rules.inputs.download import file_name, is_remote
-from modelmake.rules.inputs.onnx_source import onnx_source, source_label
+from modelmake.rules.inputs.libraries import plugin_inputs
+from modelmake.rules.inputs.onnx_source import KERAS_SUFFIXES, onnx_source, source_label
 from modelmake.rules.inputs.samples import inherited_options, pretrained_files
 from modelmake.stage_args.engines import TensorRtArgs
 from modelmake.stage_args.measure import NAME_KEYS, NATIVE_SUFFIXES, FileModel, MeasuredModel, StoredModel
-from modelmake.stage_args.samples import VOCABULARIES
+from modelmake.stage_args.samples import PROCESSORS, VOCABULARIES
 
-_CHECKPOINTS = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".safetensors", ".keras", ".h5", ".hdf5")
-_PREPROCESSORS = ("*processor_config.json", *VOCABULARIES)
+_CHECKPOINTS = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".safetensors", *KERAS_SUFFIXES)
+_PREPROCESSORS = (PROCESSORS, *VOCABULARIES)
 _COMPANIONS = (
     "config.json",
     "generation_config.json",
@@ -49,12 +59,11 @@ class Side:
 
 def side_of(rule: Rule, owner: Rule, artifact: Artifact) -> Side:
     """The model of the rule `owner`. Every rule describes it alike, so that its figures are shared."""
-    plugins = [File(p) if isinstance(p, str) else data_input(rule, "plugins", p) for p in artifact.plugins]
     last_two = (artifact.files.action, *artifact.files.action.upstream)
     model = StoredModel(
         files=artifact.files.arg,
         graph=artifact.onnx.graph.arg if artifact.onnx else None,
-        plugins=[plugin.arg for plugin in plugins],
+        plugins=plugin_inputs(rule, artifact),
         gpu=Machine("gpu").arg if any(isinstance(action.args, TensorRtArgs) for action in last_two) else None,
     )
     # ExecuTorch's runtime imports torch, as its check has just done.
@@ -72,13 +81,13 @@ def named_baseline(rule: Rule, baseline: Source, own: Side, *, checked: bool = T
         is_path = baseline.lower().endswith((*NATIVE_SUFFIXES, *_CHECKPOINTS)) or _local(rule, baseline)
         baseline = f"./{baseline}" if is_path else baseline
     name = source_label(rule, baseline)
-    if isinstance(baseline, Target) or (isinstance(baseline, str) and not is_location(baseline)):
+    if is_target(baseline):
         if rule.named(baseline) is rule:
             return own
         artifact = rule.scope.registry.artifact(baseline, rule, checked=checked)
         if artifact.is_model and (owner := rule.named(baseline)):
             return side_of(rule, owner, artifact)
-    elif not isinstance(baseline, TargetPart):
+    elif not isinstance(baseline, Target | TargetPart):
         if file_name(name).lower().endswith(_CHECKPOINTS):
             raise rule.error(
                 f"the baseline {name} is no file that modelmake.load runs.\n"
@@ -129,9 +138,7 @@ def _local(rule: Rule, location: Source) -> Path | None:
 def default_baseline(rule: Rule, own: Side) -> Side:
     """The target's source: a target or a file if it is one, and otherwise as its check calls it."""
     source = rule.source
-    is_file = isinstance(source, TargetFile | os.PathLike) or (
-        isinstance(source, str) and is_location(source)
-    )
+    is_file = isinstance(source, str | os.PathLike | TargetFile) and not is_target(source)
     is_framework = is_file and rule.kind == "tflite" and ".onnx" not in source_label(rule, source).lower()
     if source is not None and not is_framework:
         # A converter that starts from PyTorch does not wait for the check of the ONNX export.

@@ -81,15 +81,15 @@ def hub_commit(rule: Rule, repository: str, revision: str | None, *, doubt: str 
     return rule.action("download", args, preload=preload.ONNX)["pin"]
 
 
-def with_remote_code(rule: Rule, sorting: Action, label: str) -> Output:
+def with_remote_code(rule: Rule, files: Action, label: str) -> Output:
     """Declare the download of the code that a model takes from other repositories. Returns its architecture.
 
-    `sorting` is the model's `architecture` action, and `label` names the model in the lock file.
+    `files` is the model's `architecture` action, and `label` names the model in the lock file.
     """
     pinned = Pin(code_pins.PREFIX + (f".../{os.path.basename(label)}" if os.path.isabs(label) else label))
-    pinning = HubCodePinArgs(repositories=sorting["repositories"].arg, pinned=pinned.arg)
+    pinning = HubCodePinArgs(repositories=files["repositories"].arg, pinned=pinned.arg)
     commits = rule.action("download", pinning, preload=preload.ONNX)["pin"]
-    args = HubCodeArgs(architecture=sorting["architecture"].arg, commits=commits.arg)
+    args = HubCodeArgs(architecture=files["architecture"].arg, commits=commits.arg)
     return rule.action("download", args, preload=preload.ONNX)["architecture"]
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from modelmake.core.graph.action import File
 from modelmake.rules.base.keyword_checker import as_list
 from modelmake.rules.base.models import Inherited, Library
-from modelmake.rules.base.rule import Data, Rule, TargetFile
+from modelmake.rules.base.rule import Artifact, Data, Rule, TargetFile
 from modelmake.rules.inputs.data import data_input, data_label
 from modelmake.rules.inputs.download import is_remote
 
@@ -25,6 +26,12 @@ def with_libraries(rule: Rule, inherited: Inherited, files: Sequence[Data]) -> I
     added = [data_input(rule, "libraries", file) for file in files]
     rule.libraries |= dict.fromkeys(added)
     return replace(inherited, libraries=tuple(dict.fromkeys([*inherited.libraries, *added])))
+
+
+def plugin_inputs(rule: Rule, artifact: Artifact) -> list[Path]:
+    """The plugins of an artifact, as a stage that loads it takes them. Call it from `plan`."""
+    files = (File(p) if isinstance(p, str) else data_input(rule, "plugins", p) for p in artifact.plugins)
+    return [file.arg for file in files]
 
 
 def library_locations(rule: Rule, libraries: Iterable[Library]) -> tuple[str | TargetFile, ...]:

@@ -6,17 +6,28 @@ from dataclasses import replace
 from modelmake.core.graph.action import Extracted, File, Label, Memory, Output, optional_arg
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import OnnxModel, Weights
-from modelmake.rules.base.rule import Data, Rule, Source, Target, TargetFile, TargetPart, is_location
+from modelmake.rules.base.rule import (
+    Data,
+    Rule,
+    Source,
+    Target,
+    TargetFile,
+    TargetPart,
+    is_location,
+    is_target,
+)
 from modelmake.rules.inputs.data import data_input, data_label, warn_if_from_step
 from modelmake.rules.inputs.download import download, file_name, is_remote
 from modelmake.stage_args.onnx import MODEL_FILE, ImportArgs, LinkArgs, PartArgs, WeightTable
+
+KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 
 
 def onnx_source(rule: Rule, source: Source) -> OnnxModel:
     """The ONNX model that `source` names. A file is imported by a new action. Call it from `plan`."""
     if isinstance(source, TargetPart):
         return _part(rule, source)
-    if isinstance(source, Target) or (isinstance(source, str) and not is_location(source)):
+    if is_target(source):
         artifact = rule.artifact(source)
         if artifact.onnx:
             rule.libraries |= dict.fromkeys(artifact.onnx.inherited.libraries)
@@ -26,6 +37,7 @@ def onnx_source(rule: Rule, source: Source) -> OnnxModel:
         label = f"{source_label(rule, source)}/{MODEL_FILE}"
         warn_if_from_step(rule, path := Extracted(artifact.files, MODEL_FILE))
         return _import(rule, path, label, None)
+    assert not isinstance(source, Target)
     return import_file(rule, "the source", source)
 
 
@@ -50,7 +62,7 @@ def import_file(
     A step's file brings a warning, unless it `has_reference` to be compared with.
     """
     label = data_label(rule, keyword, location)
-    if file_name(label).lower().endswith((".keras", ".h5", ".hdf5")):
+    if file_name(label).lower().endswith(KERAS_SUFFIXES):
         raise rule.error(f"{label} is a Keras model, and this rule takes ONNX.")
     if is_remote(location):
         return _import(rule, download(rule, keyword, location, is_onnx=True, sha256=sha256), label, sha256)

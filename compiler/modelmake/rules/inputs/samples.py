@@ -80,10 +80,8 @@ def _has_rows(rule: Rule, entry: object) -> bool:
     return any(path.is_dir() or path.name.lower().endswith(_ROWS) for path in found)
 
 
-def samples_input(rule: Rule, keyword: str, value: Any, reading: Reading | None = None) -> Output | None:
+def samples_input(rule: Rule, keyword: str, value: Any, reading: Reading | None = None) -> Output:
     """Declare the action that reads samples. Texts and images need a `reading`. Call it from `plan`."""
-    if value is None:
-        return None
     sources = sample_sources(rule, keyword, value, takes_datasets=reading is not None)
     args = SamplesArgs(sources=sources, reading=reading)
     memory = Memory(500 << 20) if reading else Memory()
@@ -110,7 +108,7 @@ def calibration_input(
 ) -> Output | None:
     """Declare the action that reads calibration data. The last three arguments are as for `reading_for`."""
     if value is None:
-        for keyword in ("num_calibration_samples", "calibration_split", "calibration_dataset_config_name"):
+        for keyword in CalibrationOptions.__annotations__:
             if rule.options.get(keyword) is not None:
                 raise rule.error(f"{keyword} says how to read calibration, which is not given.")
         return None

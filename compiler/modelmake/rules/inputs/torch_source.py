@@ -178,9 +178,9 @@ class TorchSource:
         # The weights of a task with a cache wait until the config has shown that it can work.
         waiting = weights if is_cached and is_remote(weights) and is_repository(weights) else None
         path = None if self.weights is None or waiting else self._checkpoint_input(keyword, weights)
-        sorting = self._sort(folder, label, adapter, path)
+        files = self._split_files(folder, label, adapter, path)
         architecture = (
-            with_remote_code(rule, sorting, label) if self.trust_remote_code else sorting["architecture"]
+            with_remote_code(rule, files, label) if self.trust_remote_code else files["architecture"]
         )
         config, passed = self._config(), None
         if waiting:
@@ -192,7 +192,7 @@ class TorchSource:
             path or folder,
             data_label(rule, keyword, weights),
             after=passed,
-            modules=sorting["modules"] if self.task == EMBEDDING_TASK else None,
+            modules=files["modules"] if self.task == EMBEDDING_TASK else None,
         )
         source = PretrainedSource(
             architecture=architecture.arg,
@@ -205,17 +205,17 @@ class TorchSource:
             checkpoint=checkpoint,
         )
         return TorchModel(
-            source, call, preload.TRANSFORMERS, companions={"": sorting["published"]}, tensors=tensors
+            source, call, preload.TRANSFORMERS, companions={"": files["published"]}, tensors=tensors
         )
 
-    def _sort(
+    def _split_files(
         self,
         folder: File | Extracted,
         label: str,
         adapter: LoraAdapter | None,
         weights: File | Extracted | None,
     ) -> Action:
-        """Declare the action that sorts a model's files."""
+        """Declare the action that separates the files that shape a model's graph from its companions."""
         args = ArchitectureArgs(
             folder=_without_copy(folder),
             label=Label(label).arg,

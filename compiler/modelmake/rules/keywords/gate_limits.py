@@ -68,9 +68,8 @@ def _bound(rule: Rule, gate: Metric, keyword: str) -> float | None:
 
 
 def _number(rule: Rule, keyword: str, value: float | str | None, example: str) -> float | None:
-    if rule.expect(keyword, value, (int, float), example) is not None and not math.isfinite(
-        float(value or 0)
-    ):
+    rule.expect(keyword, value, (int, float), example)
+    if value is not None and not math.isfinite(float(value)):
         raise rule.error(f"{keyword} must be {example}, not {value!r}.")
     return None if value is None else float(value)
 

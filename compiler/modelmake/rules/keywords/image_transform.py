@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from modelmake.core.base.errors import suggest
+from modelmake.rules.base.keyword_checker import as_list
 from modelmake.rules.base.rule import Rule
 from modelmake.stage_args.samples import INTERPOLATIONS, ImageTransform
 
@@ -37,7 +38,7 @@ def image_transform(rule: Rule, given: object) -> ImageTransform | None:
 def _size(rule: Rule, given: Mapping[str, Any], key: str) -> list[int]:
     if (value := given.get(key)) is None:
         return []
-    sizes = list(value) if isinstance(value, list | tuple) else [value]
+    sizes = as_list(value)
     if len(sizes) not in (1, 2) or not all(type(size) is int and 0 < size <= 1 << 14 for size in sizes):
         raise rule.error(f'the "{key}" of preprocessor must be a size or [height, width], not {value!r}.')
     return sizes
@@ -45,7 +46,7 @@ def _size(rule: Rule, given: Mapping[str, Any], key: str) -> list[int]:
 
 def _numbers(rule: Rule, given: Mapping[str, Any], key: str, default: float) -> list[float]:
     value = given.get(key, default)
-    numbers = list(value) if isinstance(value, list | tuple) else [value]
+    numbers = as_list(value)
     if not numbers or not all(type(number) in (int, float) for number in numbers):
         raise rule.error(f'the "{key}" of preprocessor must be a number for each channel, not {value!r}.')
     return [float(number) for number in numbers]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from modelmake.rules.base.keyword_checker import as_list
+from modelmake.rules.base.keyword_checker import as_unordered_list
 from modelmake.rules.base.rule import Rule
 from modelmake.stage_args.verify import QualityLimits
 
@@ -39,7 +39,7 @@ def _limit(rule: Rule, keyword: str, value: float | None, *, lowest: int, exampl
 def _judged_outputs(rule: Rule, judge: str | Sequence[str] | None) -> list[str] | None:
     if judge is None:
         return None
-    patterns = list(judge) if isinstance(judge, set) else as_list(judge)
+    patterns = as_unordered_list(judge)
     if not patterns or not all(isinstance(pattern, str) and pattern for pattern in patterns):
         raise rule.error(
             f'judge must be the name of an output, a glob, or a list of them, such as ["logits"], '

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from modelmake.core.base.errors import suggest
+from modelmake.rules.base.keyword_checker import as_list
 from modelmake.rules.base.rule import Rule
 from modelmake.stage_args.merge import ChosenOutput, Link, PartValue
 
@@ -50,7 +51,7 @@ class Wiring:
         if isinstance(outputs, Mapping):
             entries = [(new or "", old) for new, old in outputs.items()]
         elif isinstance(outputs, str | list | tuple):
-            entries = [(None, old) for old in ([outputs] if isinstance(outputs, str) else outputs)]
+            entries = [(None, old) for old in as_list(outputs)]
         if not entries or not all(_is_text(old) and (new is None or _is_text(new)) for new, old in entries):
             raise self._rule.error(
                 f'outputs must be like ["net.output"] or {{"features": "net.output"}}, not {outputs!r}.'

@@ -86,15 +86,12 @@ def tflite(
     rule = Rule(tflite, name, options, TfliteOptions)
     source_label(rule, source)
     limits = checked_limits(rule, min_cosine, min_agreement, min_channel_cosine, judge, max_kl)
-    for keyword, value in (
-        ("strict_shapes", strict_shapes),
-        ("fallback_to_float", fallback_to_float),
-        ("trust_pickle", trust_pickle),
-    ):
-        rule.expect(keyword, value, bool, "True or False")
+    strict_shapes = rule.flag("strict_shapes", strict_shapes, default=True)
+    fallback_to_float = rule.flag("fallback_to_float", fallback_to_float)
+    trust_pickle = rule.flag("trust_pickle", trust_pickle)
     inputs = InputSettings(
         shapes=checked_shapes(rule, shapes),
-        strict_shapes=strict_shapes is not False,
+        strict_shapes=strict_shapes,
         layout=None if layout is None else rule.choice("layout", str(layout).lower(), ["nhwc"]),
     )
     edges = {"inputs_dtype": inputs_dtype, "outputs_dtype": outputs_dtype}
@@ -118,7 +115,7 @@ def tflite(
                 model=model.arg,
                 ranges=_calibrate(rule, converted, data).arg if data and quantize in STATIC_MODES else None,
                 mode=quantize,
-                fallback_to_float=bool(fallback_to_float),
+                fallback_to_float=fallback_to_float,
                 inputs_dtype=inputs_dtype,
                 outputs_dtype=outputs_dtype,
             )

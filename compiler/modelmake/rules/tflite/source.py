@@ -13,10 +13,18 @@ from modelmake.rules.actions.refit import refitted, torch_input, without_cache
 from modelmake.rules.actions.verify import ReferenceInput, eager_reference, model_reference
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import Companions, OnnxModel, TorchModel
-from modelmake.rules.base.rule import Data, Rule, Source, Target, TargetFile, TargetPart, is_location
+from modelmake.rules.base.rule import (
+    Data,
+    Rule,
+    Source,
+    Target,
+    TargetFile,
+    TargetPart,
+    is_target,
+)
 from modelmake.rules.inputs.data import data_input, warn_if_from_step
 from modelmake.rules.inputs.download import file_name, is_remote, is_repository
-from modelmake.rules.inputs.onnx_source import onnx_source, source_label
+from modelmake.rules.inputs.onnx_source import KERAS_SUFFIXES, onnx_source, source_label
 from modelmake.rules.inputs.torch_source import TorchSource
 from modelmake.stage_args.export import Call
 from modelmake.stage_args.tflite import (
@@ -59,15 +67,15 @@ class TfliteSource:
     def declare(self) -> Converted:
         """Declare the action that converts the source. Call it from `plan`."""
         rule, source = self.rule, self.source
-        is_target = isinstance(source, Target) or (isinstance(source, str) and not is_location(source))
-        if not is_target and not isinstance(source, Target | TargetPart) and self._is_pretrained(source):
-            return self._from_torch(self._pretrained(source))
+        location = None if isinstance(source, Target | TargetPart) or is_target(source) else source
+        if location is not None and self._is_pretrained(location):
+            return self._from_torch(self._pretrained(location))
         if self.task is not None:
             raise rule.error(
                 "task is for a model from the hub or a save_pretrained folder. "
-                + ("Give it to the export." if is_target else "Leave it out.")
+                + ("Give it to the export." if is_target(source) else "Leave it out.")
             )
-        if not is_target and not isinstance(source, Target | TargetPart) and (keras := self._keras(source)):
+        if location is not None and (keras := self._keras(location)):
             return self._from_keras(keras)
         module = rule.torch_model(source)
         # torch.export cannot take TorchScript, but the ONNX exporter can.
@@ -91,7 +99,7 @@ class TfliteSource:
             return os.path.dirname(source) or "."
         is_folder = not isinstance(source, TargetFile) and (self.rule.scope.root / label).is_dir()
         name = file_name(label)
-        return source if is_folder or name.lower().endswith((".keras", ".h5", ".hdf5")) else None
+        return source if is_folder or name.lower().endswith(KERAS_SUFFIXES) else None
 
     def _pretrained(self, source: Data) -> TorchModel:
         return TorchSource(
@@ -119,7 +127,7 @@ class TfliteSource:
         rule.require("tflite", "tensorflow")
         warn_if_from_step(rule, path := data_input(rule, "the source", data))
         label = Label(source_label(rule, data))
-        source = KerasReference(path=path.arg, label=label.arg, trust_pickle=bool(self.trust_pickle))
+        source = KerasReference(path=path.arg, label=label.arg, trust_pickle=self.trust_pickle)
         # TensorFlow starts threads, so no fork server may import it.
         action = rule.action(
             "convert",

@@ -15,7 +15,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.runtime.tensors import Array, TensorSpec
-from modelmake.stage_args.samples import VOCABULARIES, ImageTransform
+from modelmake.stage_args.samples import PROCESSORS, VOCABULARIES, ImageTransform
 from modelmake.stages.samples.arrays import Sample
 from modelmake.stages.samples.audio import read_audio
 from modelmake.stages.samples.columns import audio_column, cell, image_column, text_columns
@@ -25,7 +25,6 @@ from modelmake.stages.samples.row import Row
 
 _ROWS_INSPECTED = 32
 _TOKENS = {"input_ids", "attention_mask", "token_type_ids"}
-_PROCESSORS = "*processor_config.json"
 _SPEECH = ("input_features", "input_values")
 _LONGEST_TEXT = 512
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -140,7 +139,7 @@ class Preprocessor:
     def _recordings(self, rows: Iterable[Row]) -> Iterator[tuple[Row, Array]]:
         for head, every in _by_source(rows):
             column = audio_column(head)
-            extractor = self._loaded("AutoFeatureExtractor", "feature extractor", (_PROCESSORS,))
+            extractor = self._loaded("AutoFeatureExtractor", "feature extractor", (PROCESSORS,))
             rate, seconds = extractor.sampling_rate, getattr(extractor, "chunk_length", None)
             for row in every:
                 file, label = self._file(row, cell(row, column), "recording", "")
@@ -222,7 +221,7 @@ class Preprocessor:
         if isinstance(self._files, ImageTransform):
             return self._files
         path = self._folder / "config.json"
-        if not path.is_file() or any(self._folder.glob(_PROCESSORS)):
+        if not path.is_file() or any(self._folder.glob(PROCESSORS)):
             return None
         try:
             settings = dict(json.loads(path.read_bytes())).get("pretrained_cfg")
@@ -242,7 +241,7 @@ class Preprocessor:
     @cached_property
     def _image_processor(self) -> Any:
         # Pillow's backend needs no torchvision, and so gives the same pixels with and without it.
-        return self._loaded("AutoImageProcessor", "image processor", (_PROCESSORS,), backend="pil")
+        return self._loaded("AutoImageProcessor", "image processor", (PROCESSORS,), backend="pil")
 
     @property
     def _is_given(self) -> bool:
