@@ -26,6 +26,7 @@ __all__ = [
     "OnnxRuntimeModel",
     "Provider",
     "TensorSpec",
+    "decoder_beside",
     "load_model",
     "model_file",
 ]
@@ -56,6 +57,12 @@ def model_file(path: Path) -> Path:
     return path
 
 
+def decoder_beside(path: Path) -> Path | None:
+    """The file of the decoder that goes with an encoder's file, if there is one."""
+    decoder = path.with_name(path.name.replace(ENCODER, DECODER))
+    return decoder if decoder != path and decoder.is_file() else None
+
+
 def load_model(
     path: str | os.PathLike[str],
     *,
@@ -82,7 +89,6 @@ def load_model(
     load = partial(kind, **{keyword: options[keyword] for keyword in takes})
     if threads and kind is not TensorRtModel:
         load = partial(load, threads=threads)
-    decoder = path.with_name(path.name.replace(ENCODER, DECODER))
-    if with_parts and decoder != path and decoder.is_file():
+    if with_parts and (decoder := decoder_beside(path)):
         return ModelOfParts({ENCODER: load(path), DECODER: load(decoder)})
     return load(path)

@@ -20,6 +20,7 @@ from modelmake.runtime.tensors import (
     describe,
 )
 from modelmake.stage_args.dimensions import Relations, names_of
+from modelmake.stage_args.extras import how_to_install
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 """An execution provider's name, alone or with its options."""
@@ -35,7 +36,7 @@ def import_runtime(module: str, extra: str) -> Any:
     except (ImportError, OSError) as error:  # OSError is from a package that opens its libraries itself.
         raise MachineFault(
             f'this model needs {module}, from the extra "{extra}", which does not import: {error}.\n'
-            f'In a clone of modelmake, run: pip install ".[{extra}]"'
+            + how_to_install(extra)
         ) from None
 
 
@@ -86,8 +87,7 @@ class Model(ABC):
                 f"{self.path.name} is no language model that takes input_ids and gives logits.\n"
                 'Export it with a task such as "text-generation-with-past".'
             )
-        parts = {name: Part(part.inputs, part.run) for name, part in self.parts.items()}
-        return generate(parts, self.path, max_new_tokens, inputs)
+        return generate(decoding_parts(self), self.path, max_new_tokens, inputs)
 
     @property
     def session(self) -> Any:
@@ -152,6 +152,11 @@ class Model(ABC):
                 if not specs[name].fits(given[name].shape):
                     raise specs[name].misfit(given[name])
         return given
+
+
+def decoding_parts(model: Model) -> dict[str, Part]:
+    """A model's parts, as `Decoding` takes them."""
+    return {name: Part(part.inputs, part.run) for name, part in model.parts.items()}
 
 
 class DescribedModel(Model):

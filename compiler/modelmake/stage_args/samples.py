@@ -16,6 +16,8 @@ VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm", "*.tiktoken")
 """The files, as globs, of which a tokenizer needs one."""
 PROCESSORS = "*processor_config.json"
 """The files, as a glob, that configure an image processor or a feature extractor."""
+TOKEN_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
+"""The inputs that a tokenizer gives."""
 INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "nearest")
 
 

@@ -21,6 +21,7 @@ from modelmake.core.settings.options import Level
 from modelmake.rules.base.keyword_checker import KeywordChecker, as_list, as_unordered_list
 from modelmake.rules.base.models import CalledSource, Library, OnnxModel, TorchModel
 from modelmake.rules.base.preload import known_packages
+from modelmake.stage_args.extras import needs_extra
 from modelmake.stage_args.wrappers import UnverifiedSourceArgs, WithLibrariesArgs
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
@@ -313,10 +314,7 @@ class Rule(KeywordChecker):
     def require(self, extra: str, *modules: str) -> None:
         """Make a build of this target fail unless `modules`, which come with that extra, are installed."""
         if missing := [module for module in modules if not self.is_installed(module)]:
-            self.unmet = (
-                f'it needs {" and ".join(missing)}, from the extra "{extra}".\n'
-                f'In a clone of modelmake, run: pip install ".[{extra}]"'
-            )
+            self.unmet = needs_extra("it", " and ".join(missing), extra)
 
     def _parse_code(self, keyword: str, reference: object) -> Code:
         place, _, name = str(reference).rpartition(":")

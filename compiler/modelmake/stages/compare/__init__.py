@@ -33,32 +33,37 @@ def compare(
     entries: list[dict[str, Any]] = []
     running: dict[int, Loaded] = {}
     for number, (side, held) in enumerate(zip(sides, contents, strict=True)):
+        tensors = differences(contents[0].tensors, held.tensors)
         entry: dict[str, Any] = {
             "name": side.name,
             "format": side.format,
             "size": side.size,
             "metrics": side.metrics,
+            "inputs": side.manifest.get("inputs"),
+            "outputs": side.manifest.get("outputs"),
+            "operators": side.manifest.get("operators") or held.operators,
+            "warnings": [],
+            "changed_tensors": None if tensors is None else list(tensors),
+            "tensors": tensors,
+            "max_error": None if number else 0.0,
+            "agreement": None,
+            "latency": None,
         }
-        entry |= {key: side.manifest.get(key) for key in ("inputs", "outputs")}
-        entry |= {"operators": side.manifest.get("operators") or held.operators, "warnings": []}
-        tensors = differences(contents[0].tensors, held.tensors)
-        entry |= {"changed_tensors": None if tensors is None else list(tensors), "tensors": tensors}
-        entry |= {"max_error": None if number else 0.0, "agreement": None, "latency": None}
         entries.append(entry)
         try:
             running[number] = loaded = side.load(threads or 0)
         except CannotRunHere as error:
             entry["warnings"].append(f"it cannot run here: {error}")
             continue
-        entry["inputs"], entry["outputs"] = (
-            list(map(asdict, s)) for s in (loaded.model.inputs, loaded.model.outputs)
-        )
-    for number in list(running)[1:] if 0 in running else ():
-        job.progress(f"running {sides[number].name}")
-        try:
-            entries[number] |= agreement(running[0], running[number], samples(), shapes)
-        except (StageError, ModelError) as error:
-            entries[number]["warnings"].append(f"its outputs were not compared: {error}")
+        entry["inputs"] = list(map(asdict, loaded.model.inputs))
+        entry["outputs"] = list(map(asdict, loaded.model.outputs))
+    for number, loaded in running.items():
+        if number and 0 in running:
+            job.progress(f"running {sides[number].name}")
+            try:
+                entries[number] |= agreement(running[0], loaded, samples(), shapes)
+            except (StageError, ModelError) as error:
+                entries[number]["warnings"].append(f"its outputs were not compared: {error}")
     if threads and running:
         _time(job, [entries[number] for number in running], list(running.values()), shapes, threads)
     return entries

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from modelmake.core.base.errors import UsageError
 from modelmake.core.store.blobs import stays_inside
-from modelmake.core.store.bundle import Blob
+from modelmake.core.store.bundle import Blob, Bundle
 from modelmake.runtime.model import import_runtime
 from modelmake.runtime.tensors import Array
 from modelmake.stages.compare.side import Side
@@ -48,7 +48,7 @@ def contents_of(side: Side) -> Contents:
 
 
 def _onnx(side: Side, path: Path, operators: Counter[str]) -> Iterator[tuple[str, Tensor]]:
-    model, hashes = read_skeleton(path), _known_hashes(side)
+    model, hashes = read_skeleton(path), _known_hashes(side.bundle or Bundle())
     operators.update(count_operators(model))
     for graph in all_graphs(model.graph):
         constants = [(n.output[0], attribute(n, "value")) for n in graph.node if n.op_type == "Constant"]
@@ -98,10 +98,10 @@ def _openvino(side: Side, path: Path, operators: Counter[str]) -> Iterator[tuple
             operators[kind] += 1
 
 
-def _known_hashes(side: Side) -> dict[tuple[str, int, int], str]:
-    """The hash of each blob in a side's files, by the file's name, the offset and the size."""
+def _known_hashes(bundle: Bundle) -> dict[tuple[str, int, int], str]:
+    """The hash of each blob in a bundle's files, by the file's name, the offset and the size."""
     hashes = {}
-    for name, file in side.bundle.files.items() if side.bundle else ():
+    for name, file in bundle.files.items():
         sizes = [piece.size if isinstance(piece, Blob) else len(piece) for piece in file.pieces]
         for piece, end in zip(file.pieces, accumulate(sizes), strict=True):
             if isinstance(piece, Blob):

@@ -9,7 +9,8 @@ import numpy as np
 
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.arrays import flattened
-from modelmake.runtime.decoding import PRESENT, Decoding, Part, is_cache
+from modelmake.runtime.decoding import PRESENT, Decoding, is_cache
+from modelmake.runtime.model import decoding_parts
 from modelmake.runtime.tensors import Array, Values, describe, is_float
 from modelmake.stage_args.onnx import FixedShapes
 from modelmake.stages.compare.tensors import largest_error
@@ -93,9 +94,7 @@ def _runs(
 ) -> Iterator[tuple[Values, Values]]:
     if all(len(side.model.parts) == 1 and _has_cache(side) for side in (first, other)) and not shapes:
         for ids in _texts(first, samples):
-            expected, actual = (
-                Decoding({"model": Part(s.model.inputs, s.model.run)}, {}) for s in (first, other)
-            )
+            expected, actual = (Decoding(decoding_parts(side.model), {}) for side in (first, other))
             yield {"logits": expected.step(ids)}, {"logits": actual.step(ids)}
     elif samples and len(first.model.parts) > 1:
         for _, arrays in samples:

@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from modelmake.core.store.bundle import Bundle
-from modelmake.runtime import load_model
+from modelmake.runtime import decoder_beside, load_model
 from modelmake.runtime.decoding import DECODER, ENCODER
 from modelmake.stages.measure.loading import Loaded, described
 from modelmake.stages.onnx.slots import Graph
@@ -38,8 +38,7 @@ class Side:
     @property
     def parts(self) -> dict[str, Path]:
         """The file of each part, by the prefix of its tensors' names."""
-        decoder = self.path.with_name(self.path.name.replace(ENCODER, DECODER))
-        if self.is_whole and decoder != self.path and decoder.is_file():
+        if self.is_whole and (decoder := decoder_beside(self.path)):
             return {f"{ENCODER}/": self.path, f"{DECODER}/": decoder}
         return {"": self.path}
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from modelmake.core.base.hashing import hash_bytes
 from modelmake.runtime.tensors import Array, is_float, spell
+from modelmake.stages.verify.compare import distance
 
 _ELEMENTS_AT_ONCE = 1 << 20
 
@@ -44,13 +45,13 @@ def differences(
     if first is None or other is None:
         return None
     found: dict[str, dict[str, Any]] = {}
-    held = {name: {t.identity for t in side.values()} for name, side in (("first", first), ("other", other))}
+    in_first, in_other = ({tensor.identity for tensor in side.values()} for side in (first, other))
     for name in {**other, **first}:
         before, after = first.get(name), other.get(name)
         if before and after:
             is_same = before.identity == after.identity
         else:
-            is_same = before.identity in held["other"] if before else other[name].identity in held["first"]
+            is_same = before.identity in in_other if before else other[name].identity in in_first
         if not is_same:
             change = _largest_change(before, after) if before and after else None
             found[name] = {"first": before and str(before), "own": after and str(after), "max_change": change}
@@ -74,7 +75,4 @@ def _largest_change(before: Tensor, after: Tensor) -> float | None:
 
 def largest_error(ours: Array, theirs: Array) -> float:
     """The largest absolute difference. It is infinite where only one side is a finite number."""
-    with np.errstate(invalid="ignore"):
-        is_equal = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-        errors = np.where(is_equal, 0, np.abs(ours - theirs))
-    return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max(initial=0))
+    return float(distance(ours, theirs).max(initial=0))

@@ -8,14 +8,12 @@ import numpy as np
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.runtime.tensors import Array, Values, describe, is_float
 from modelmake.stage_args.measure import MetricArgs
-from modelmake.stages.measure.classes import Classes, label_of
+from modelmake.stages.measure.classes import OWN_FUNCTION, Classes, label_of
 from modelmake.stages.measure.examples import Example
 from modelmake.stages.measure.feeds import fitted
 from modelmake.stages.measure.loading import Loaded
 from modelmake.stages.measure.score import Score, blaming
 from modelmake.stages.verify.sizes import Dimensions
-
-_OWN_FUNCTION = 'measure with a function of your own: Metric("file.py:fn", ...)'
 
 
 def scores(loaded: Loaded, examples: Iterable[Example], args: MetricArgs) -> Iterator[Score]:
@@ -55,7 +53,7 @@ def _row(name: str, output: Array, best: int) -> Array:
     if values.size != max(output.shape, default=1) or (are_scores and values.size < 2):
         raise StageError(
             f'output "{name}" is {describe(output)} for one example, and no score for each class.\n'
-            f"Name another with output=, or {_OWN_FUNCTION}."
+            f"Name another with output=, or {OWN_FUNCTION}."
         )
     if best > 1 and values.size < best + are_scores:
         raise StageError(
@@ -114,6 +112,6 @@ def outputs_of(loaded: Loaded, examples: Iterable[Example]) -> Iterator[tuple[Ex
                 n: v for n, v in outputs.items() if isinstance(v, np.ndarray) and v.shape[:1] == (size,)
             }
             if not arrays:
-                raise StageError(f"no output has a row for each example.\nYou can {_OWN_FUNCTION}.")
+                raise StageError(f"no output has a row for each example.\nYou can {OWN_FUNCTION}.")
             for index, (example, _) in enumerate(batch):
                 yield example, {name: np.asarray(value[index]) for name, value in arrays.items()}

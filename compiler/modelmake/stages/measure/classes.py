@@ -15,6 +15,7 @@ from modelmake.stages.measure.examples import Example
 from modelmake.stages.measure.loading import Loaded
 from modelmake.stages.samples.columns import plain
 
+OWN_FUNCTION = 'measure with a function of your own: Metric("file.py:fn", ...)'
 _MOST_LISTED = 12
 
 
@@ -96,7 +97,7 @@ def label_of(example: Example, count: int | None = None) -> Any:
         if len(values) != 1 and not is_one_hot:
             raise StageError(
                 f"{example.place} has a label of {len(values)} values, and this metric takes one.\n"
-                'Correct it, or measure with a function of your own: Metric("file.py:fn", ...).'
+                f"Correct it, or {OWN_FUNCTION}."
             )
         label = values.tolist()[0] if len(values) == 1 else int(values.argmax())
     label = label.decode(errors="replace") if isinstance(label, bytes) else label

@@ -15,7 +15,7 @@ from modelmake.runtime.tensors import Array
 from modelmake.stage_args.measure import MetricArgs
 from modelmake.stages.measure.feeds import sources_of
 from modelmake.stages.measure.loading import Loaded
-from modelmake.stages.samples.columns import plain
+from modelmake.stages.samples.columns import find_column
 from modelmake.stages.samples.preprocess import Preprocessor, takes_texts
 from modelmake.stages.samples.reading import preprocessor_for
 from modelmake.stages.samples.row import Row
@@ -55,8 +55,7 @@ class Examples:
         reading = self._args.reading
         selection = Selection(reading.split, reading.config, is_for_metric=True)
         found = Sources(self._job, selection, takes_rows=True, takes_texts=takes_texts(self._inputs))
-        items = (item for source in self._args.sources for item in found.items(source))
-        for are_rows, group in groupby(items, lambda item: isinstance(item, Row)):
+        for are_rows, group in groupby(found.items(self._args.sources), lambda item: isinstance(item, Row)):
             run: Any = group
             if are_rows:
                 yield from self._of_rows(run)
@@ -79,9 +78,7 @@ class Examples:
             raise StageError(
                 f"{row.label} has no label.\nPut each image in a folder that is named after its class."
             )
-        column = (
-            key if key in row.cells else next((name for name in row.cells if plain(name) == plain(key)), None)
-        )
+        column = find_column(row.cells, key)
         if column is None:
             raise StageError(
                 f'{row.label} has no column "{key}".{suggest(key, row.cells)}\n'

@@ -8,16 +8,17 @@ import numpy as np
 
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.runtime import CannotRunHere, InputError, Model, ModelError, TensorSpec
-from modelmake.runtime.decoding import Decoding, Part, positions
+from modelmake.runtime.decoding import Decoding, positions
+from modelmake.runtime.model import decoding_parts
 from modelmake.runtime.tensors import Array, Values
 from modelmake.stage_args.onnx import FixedShapes
+from modelmake.stage_args.samples import TOKEN_INPUTS
 from modelmake.stages.measure.loading import Loaded
 from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.verify.feeds import Style, seeded
 from modelmake.stages.verify.interface import Interface
 from modelmake.stages.verify.sizes import Dimensions, Sizes
 
-_TOKENS = ("input_ids", "attention_mask", "token_type_ids")
 _STYLES = (Style(padded=False), Style(padded=False, integers="binary"), Style(padded=False, integers="zeros"))
 _MOST_GUESSES = 12
 
@@ -44,7 +45,7 @@ def fitted(inputs: Sequence[TensorSpec], arrays: Values) -> dict[str, Array]:
             array = _to_length(spec, positions(given["attention_mask"]))
         elif spec.name in given:
             array = given[spec.name]
-            array = _to_length(spec, array) if spec.name in _TOKENS else _laid_out(spec, array)
+            array = _to_length(spec, array) if spec.name in TOKEN_INPUTS else _laid_out(spec, array)
         else:
             held = ", ".join(f'"{name}"' for name in arrays) or "its label"
             raise InputError(
@@ -98,7 +99,7 @@ def call_of(model: Model, feeds: Values) -> Callable[[], Values]:
     """One call of a model. That of an encoder-decoder is its encoder and the first step of its decoder."""
     if len(model.parts) == 1:
         return lambda: model.run(feeds)
-    parts = {name: Part(part.inputs, part.run) for name, part in model.parts.items()}
+    parts = decoding_parts(model)
     first = np.zeros((len(next(iter(feeds.values()))), 1), np.int64)
     return lambda: {"logits": Decoding(parts, feeds).step(first)}
 

@@ -6,9 +6,11 @@ import numpy as np
 
 from modelmake.core.base.errors import StageError
 from modelmake.runtime import InputError
-from modelmake.runtime.decoding import ENCODER, Decoding, Part, is_cache
+from modelmake.runtime.decoding import ENCODER, Decoding, is_cache
 from modelmake.runtime.generation import folder_of, settings_in
+from modelmake.runtime.model import decoding_parts
 from modelmake.runtime.tensors import Array
+from modelmake.stage_args.extras import importing_extra
 from modelmake.stage_args.measure import MetricArgs
 from modelmake.stages.measure.classes import label_of
 from modelmake.stages.measure.examples import Example, Examples
@@ -26,7 +28,7 @@ def losses(loaded: Loaded, examples: Examples, args: MetricArgs) -> Iterator[Sco
     """The negative log-likelihood of each text. An encoder-decoder's text is its label."""
     _require_generator(loaded, args.metric)
     model = loaded.model
-    parts = {name: Part(part.inputs, part.run) for name, part in model.parts.items()}
+    parts = decoding_parts(model)
     for example in examples:
         with blaming(example):
             if ENCODER in parts:
@@ -47,12 +49,8 @@ def losses(loaded: Loaded, examples: Examples, args: MetricArgs) -> Iterator[Sco
 
 def word_errors(loaded: Loaded, examples: Examples, args: MetricArgs) -> Iterator[Score]:
     """The edits that turn what the model generates into each label, as jiwer counts them."""
-    try:
+    with importing_extra("wer", "jiwer", "hf"):
         import jiwer
-    except ImportError as error:
-        raise StageError(
-            'wer needs jiwer, from the extra "hf".\nIn a clone of modelmake, run: pip install ".[hf]"'
-        ) from error
     _require_generator(loaded, args.metric)
     model, tokenizer = loaded.model, examples.preprocessor.tokenizer
     normalized = jiwer.Compose([jiwer.ToLowerCase(), jiwer.RemovePunctuation()] if args.normalize else [])

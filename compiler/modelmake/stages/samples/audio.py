@@ -7,20 +7,16 @@ import numpy as np
 
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.tensors import Array
+from modelmake.stage_args.extras import importing_extra
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3")
 
 
 def read_audio(file: Path | bytes, label: str, rate: int) -> Array:
     """One channel, at `rate` samples a second."""
-    try:
+    with importing_extra(f"reading {label}", "soundfile and soxr", "datasets"):
         import soundfile
         import soxr
-    except ImportError as error:
-        raise StageError(
-            f'reading {label} needs soundfile and soxr, from the extra "datasets".\n'
-            'In a clone of modelmake, run: pip install ".[datasets]"'
-        ) from error
     try:
         data = io.BytesIO(file if isinstance(file, bytes) else file.read_bytes())
         channels, own_rate = soundfile.read(data, dtype="float32", always_2d=True)

@@ -1,7 +1,7 @@
 """Finds the columns that hold a model's texts, images or recordings. One is guessed only if no other fits."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +24,17 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
+def find_column(names: Collection[str], wanted: str) -> str | None:
+    """The column of that name, or else the first that differs from it only in letter case or spacing."""
+    if wanted in names:
+        return wanted
+    return next((name for name in names if plain(name) == plain(wanted)), None)
+
+
 def cell(row: Row, column: str) -> Any:
-    """The objects of a JSON Lines file need not all spell a key alike, or have it."""
-    if column in row.cells:
-        return row.cells[column]
-    return next((value for name, value in row.cells.items() if plain(name) == plain(column)), None)
+    """A row's value in a column. The objects of a JSON Lines file may each spell a key otherwise."""
+    found = find_column(row.cells, column)
+    return None if found is None else row.cells[found]
 
 
 def text_columns(rows: Sequence[Row], keys: Mapping[str, str], *, answers_questions: bool) -> list[str]:
@@ -66,13 +72,12 @@ def _names(rows: Sequence[Row]) -> list[str]:
 
 def _named(rows: Sequence[Row], keys: Mapping[str, str], keyword: str) -> str:
     names, wanted = _names(rows), keys[keyword]
-    alike = [name for name in names if plain(name) == plain(wanted)]
-    if wanted not in names and not alike:
+    if (found := find_column(names, wanted)) is None:
         raise StageError(
             f'{rows[0].source} has no column "{wanted}".{suggest(wanted, names)}\n'
             f"Set {keyword} to one of: {', '.join(names)}."
         )
-    return wanted if wanted in names else alike[0]
+    return found
 
 
 def _guessed(

@@ -10,6 +10,7 @@ from typing import Any
 from modelmake.core.base.errors import ModelmakeError, StageError, suggest
 from modelmake.core.settings.context import OFFLINE
 from modelmake.core.worker.job import Job
+from modelmake.stage_args.extras import importing_extra
 from modelmake.stage_args.samples import DatasetSamples
 from modelmake.stages.samples.row import Row
 from modelmake.stages.samples.selection import Selection
@@ -44,13 +45,8 @@ def from_folder(job: Job, path: Path, label: str, selection: Selection, *, saved
 
 @contextmanager
 def _library(job: Job, label: str, selection: Selection) -> Iterator[Any]:
-    try:
+    with importing_extra(f"reading {label}", "datasets", "datasets"):
         import datasets
-    except ImportError as error:
-        raise StageError(
-            f'reading {label} needs datasets, from the extra "datasets".\n'
-            'In a clone of modelmake, run: pip install ".[datasets]"'
-        ) from error
     datasets.disable_progress_bars()
     # The library's cache would be a hidden input.
     datasets.config.HF_DATASETS_CACHE = job.scratch / "datasets"

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """The last is filled up by repeating its items."""
+    """The items in lists of `size`. The last is filled up by repeating its items."""
     rest = iter(items)
     while batch := list(islice(rest, size)):
         yield list(islice(cycle(batch), size))
@@ -27,7 +27,7 @@ def batch_label(labels: Sequence[str]) -> str:
 
 
 class Fitter:
-    """Changes only the axes that were dynamic. Whoever runs the model refuses what still does not fit."""
+    """Cuts, pads and regroups samples along the axes that were dynamic. Other misfits stay."""
 
     def __init__(
         self, inputs: Sequence[TensorSpec], declared: Mapping[str, Any], channels_last: Collection[str]
@@ -64,11 +64,11 @@ class Fitter:
         return len(counts) == 1 and counts.isdisjoint({0, self._batch})
 
     def _fitted(self, label: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        for name in (spec.name for spec in self._inputs if spec.name not in arrays):
+        if missing := [spec.name for spec in self._inputs if spec.name not in arrays]:
             held = ", ".join(f'"{other}"' for other in arrays)
             raise StageError(
-                f'the sample {label} has no array "{name}", only {held}.'
-                f"{suggest(name, arrays.keys() - self._declared.keys())}\n"
+                f'the sample {label} has no array "{missing[0]}", only {held}.'
+                f"{suggest(missing[0], arrays.keys() - self._declared.keys())}\n"
                 "Name each array as the input that it is for."
             )
         arrays = {spec.name: self._laid_out(spec, arrays[spec.name]) for spec in self._inputs}

@@ -1,6 +1,5 @@
 """Turns texts, images and recordings into a model's inputs, with its own tokenizer or processor."""
 
-import io
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,16 +14,16 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.runtime.tensors import Array, TensorSpec
-from modelmake.stage_args.samples import PROCESSORS, VOCABULARIES, ImageTransform
+from modelmake.stage_args.extras import importing_extra
+from modelmake.stage_args.samples import PROCESSORS, TOKEN_INPUTS, VOCABULARIES, ImageTransform
 from modelmake.stages.samples.arrays import Sample
 from modelmake.stages.samples.audio import read_audio
 from modelmake.stages.samples.columns import audio_column, cell, image_column, text_columns
 from modelmake.stages.samples.fitting import batch_label, batches
-from modelmake.stages.samples.image_transform import normalized, resized_and_cropped
+from modelmake.stages.samples.images import normalized, read_image, resized_and_cropped
 from modelmake.stages.samples.row import Row
 
 _ROWS_INSPECTED = 32
-_TOKENS = {"input_ids", "attention_mask", "token_type_ids"}
 _SPEECH = ("input_features", "input_values")
 _LONGEST_TEXT = 512
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -37,10 +36,12 @@ _REMEDY = (
 
 def takes_texts(inputs: Sequence[TensorSpec]) -> bool:
     names = {spec.name for spec in inputs}
-    return "input_ids" in names and names <= _TOKENS and len(inputs[0].shape or ()) > 1
+    return "input_ids" in names and names <= TOKEN_INPUTS and len(inputs[0].shape or ()) > 1
 
 
 class Preprocessor:
+    """Makes rows into `inputs`. `files` holds the tokenizer or processor, `keys` the columns."""
+
     def __init__(
         self,
         job: Job,
@@ -173,7 +174,8 @@ class Preprocessor:
         sizes = list((spec.shape or ())[1:])
         is_last = sizes[2] in _MODES and sizes[0] not in _MODES
         channels, height, width = (sizes[2], *sizes[:2]) if is_last else sizes
-        image = self._opened(row, value, _MODES.get(channels if isinstance(channels, int) else 3, "RGB"))
+        file, label = self._file(row, value, "image", ", or set image_key to another column")
+        image = read_image(file, label, _MODES.get(channels if isinstance(channels, int) else 3, "RGB"))
         if transform := self._transform:
             image = resized_and_cropped(image, transform)
         if transform or spec.dtype == "uint8":
@@ -192,28 +194,6 @@ class Preprocessor:
             resized = (Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR) for plane in planes)
             planes = np.stack([np.asarray(plane) for plane in resized])
         return np.asarray(planes.transpose(1, 2, 0) if is_last else planes)
-
-    def _opened(self, row: Row, value: Any, mode: str) -> Any:
-        from PIL import Image, ImageOps, UnidentifiedImageError
-
-        value, label = self._file(row, value, "image", ", or set image_key to another column")
-        try:
-            with Image.open(io.BytesIO(value) if isinstance(value, bytes) else value) as image:
-                upright = ImageOps.exif_transpose(image)
-                # Converting would clip 16-bit values at 255.
-                if upright.mode.startswith("I;16"):
-                    upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-                return upright.convert(mode)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            unknown = isinstance(error, UnidentifiedImageError)
-            reason = (
-                "it is in no format that Pillow knows"
-                if unknown
-                else getattr(error, "strerror", None) or error
-            )
-            raise StageError(
-                f"cannot read the image {label}: {reason}.\nReplace it, or remove it."
-            ) from error
 
     @cached_property
     def _transform(self) -> ImageTransform | None:
@@ -259,13 +239,8 @@ class Preprocessor:
         if not any(any(folder.glob(pattern)) for pattern in patterns):
             owner = "the preprocessor that was given" if self._is_given else "the model"
             raise StageError(f"{owner} has no {what} to prepare this data with.\n{self._remedy}")
-        try:
+        with importing_extra(f"the {what}", "transformers", "hf"):
             import transformers
-        except ImportError as error:
-            raise StageError(
-                f'the {what} needs transformers, from the extra "hf".\n'
-                'In a clone of modelmake, run: pip install ".[hf]"'
-            ) from error
         try:
             return getattr(transformers, kind).from_pretrained(folder, trust_remote_code=False, **options)
         except (OSError, ValueError, ImportError) as error:

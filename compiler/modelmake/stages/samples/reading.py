@@ -31,8 +31,9 @@ def read_samples(job: Job, sources: Sequence[SampleSource], reading: Reading) ->
     if reading.graph and is_decoder(inputs, outputs) and any(is_cache(spec.name) for spec in inputs):
         # A text is only the prompt. The positions and the cache follow from it as the decoder runs.
         inputs = [spec for spec in inputs if spec.name in ("input_ids", "attention_mask")]
-    found = Sources(job, Selection(reading.split, reading.config), bool(described), takes_texts(inputs))
-    items: Iterable[Item] = (item for source in sources for item in found.items(source))
+    selection = Selection(reading.split, reading.config)
+    found = Sources(job, selection, takes_rows=bool(described), takes_texts=takes_texts(inputs))
+    items = found.items(sources)
     if reading.count is not None:
         items = _chosen(items, reading.count, job.scratch)
     preprocessor = preprocessor_for(job, reading, inputs, outputs)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,18 +30,21 @@ _FOLDER_TABLES = tuple(suffix for suffix in TABLE_SUFFIXES if suffix not in (".j
 
 @dataclass(frozen=True)
 class Sources:
+    """Reads sources for one model. Without `takes_rows`, only arrays are accepted."""
+
     job: Job
     selection: Selection
     takes_rows: bool
     takes_texts: bool
 
-    def items(self, source: SampleSource) -> Iterator[Item]:
-        is_empty = True
-        for item in self._items(source):
-            is_empty = False
-            yield item
-        if is_empty:
-            raise StageError(f"{source.label or 'the glob'} gives no samples. At least one is needed.")
+    def items(self, sources: Iterable[SampleSource]) -> Iterator[Item]:
+        for source in sources:
+            is_empty = True
+            for item in self._items(source):
+                is_empty = False
+                yield item
+            if is_empty:
+                raise StageError(f"{source.label or 'the glob'} gives no samples. At least one is needed.")
 
     def _items(self, source: SampleSource) -> Iterator[Item]:
         if isinstance(source, DatasetSamples):
@@ -152,9 +155,7 @@ def _held_out(names: Sequence[str], label: str) -> Sequence[str]:
     pattern = re.compile(word.format("|".join(("train", *HELD_OUT))), re.IGNORECASE)
     splits = {name: found[1].lower() if (found := pattern.search(name)) else "" for name in names}
     present = set(splits.values())
-    if "train" not in present and ("" in present or len(present) == 1):
-        return names
-    if present == {"train"}:
+    if len(present) == 1 or ("train" not in present and "" in present):
         return names
     if (split := next((split for split in HELD_OUT if split in present), None)) is None:
         other = next(name for name in names if not splits[name])
@@ -181,5 +182,6 @@ def _class_folders(names: Sequence[str], selection: Selection) -> dict[str, str]
 def _in_class(items: Iterator[Item], name: str, classes: Sequence[str]) -> Iterator[Item]:
     """Label an image by its folder. The rows of a table have their own labels."""
     for item in items:
-        is_image = isinstance(item, Row) and item.beside is None
-        yield replace(item, target=name, classes=classes) if isinstance(item, Row) and is_image else item
+        if isinstance(item, Row) and item.beside is None:
+            item = replace(item, target=name, classes=classes)
+        yield item

@@ -16,6 +16,7 @@ from charset_normalizer.utils import identify_sig_or_bom
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
+from modelmake.stage_args.extras import importing_extra
 from modelmake.stages.file_checks.placeholders import refuse_lfs_pointer, refuse_web_page
 from modelmake.stages.samples.row import Row
 
@@ -115,13 +116,8 @@ def _plain(lines: Iterator[str], label: str) -> _Rows:
 
 def _parquet(path: Path, label: str, classes: dict[str, list[str]]) -> _Rows:
     """The rows of a Parquet file. If `datasets` wrote it, `classes` gets the names of its labels."""
-    try:
+    with importing_extra(f"reading {label}", "pyarrow", "datasets"):
         from pyarrow import ArrowException, parquet
-    except ImportError as error:
-        raise StageError(
-            f'reading {label} needs pyarrow, from the extra "datasets".\n'
-            'In a clone of modelmake, run: pip install ".[datasets]"'
-        ) from error
     try:
         with path.open("rb") as file:
             table = parquet.ParquetFile(file)

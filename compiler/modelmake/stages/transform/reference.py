@@ -10,7 +10,8 @@ import numpy as np
 from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
-from modelmake.runtime import InputError, Model, ModelError, TensorSpec
+from modelmake.runtime import InputError, ModelError, TensorSpec
+from modelmake.runtime.model import DescribedModel
 from modelmake.runtime.tensors import Values, is_float
 from modelmake.stage_args.transform import FunctionReference, PairedReference
 from modelmake.stages.onnx.parts import split
@@ -72,7 +73,7 @@ class Function(ModelReference):
     def __init__(self, job: Job, args: FunctionReference) -> None:
         self._label = args.function
         self._artifact = _signature(job, args.graph, args.model)
-        self._source = Signature.described(args.model.data)
+        self._source = args.model.data
         self._function = load_function(args.function, "run_source", (s.name for s in self._artifact.inputs))
         super().__init__(job, args)
 
@@ -109,24 +110,12 @@ class Function(ModelReference):
         return {spec.name: _as_output(spec, result) for spec, result in zip(outputs, results, strict=True)}
 
 
-class _Source(Model):
+class _Source(DescribedModel):
     """`run_source`, which is called as a model from `modelmake.load` is."""
 
-    def __init__(self, signature: Signature, run: Runner) -> None:
-        self._signature = signature
+    def __init__(self, described: Mapping[str, Any], run: Runner) -> None:
+        super().__init__(Path("run_source"), {side: described[side] for side in ("inputs", "outputs")})
         self._run = run
-
-    @property
-    def inputs(self) -> list[TensorSpec]:
-        return list(self._signature.inputs)
-
-    @property
-    def outputs(self) -> list[TensorSpec]:
-        return list(self._signature.outputs)
-
-    @property
-    def metadata(self) -> dict[str, str]:
-        return {}
 
     def run(self, feeds: Values) -> dict[str, Any]:
         return dict(self._run(feeds))

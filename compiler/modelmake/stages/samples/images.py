@@ -1,5 +1,7 @@
-"""Resizes, crops and normalizes an image, as torchvision and timm do for evaluation."""
+"""Reads an image. Resizes, crops and normalizes it, as torchvision and timm do for evaluation."""
 
+import io
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,24 @@ import numpy as np
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.tensors import Array
 from modelmake.stage_args.samples import ImageTransform
+
+
+def read_image(file: Path | bytes, label: str, mode: str) -> Any:
+    """The image, upright and in one of Pillow's modes."""
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
+    try:
+        with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
+            upright = ImageOps.exif_transpose(image)
+            # Converting would clip 16-bit values at 255.
+            if upright.mode.startswith("I;16"):
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            return upright.convert(mode)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        reason = getattr(error, "strerror", None) or error
+        if isinstance(error, UnidentifiedImageError):
+            reason = "it is in no format that Pillow knows"
+        raise StageError(f"cannot read the image {label}: {reason}.\nReplace it, or remove it.") from error
 
 
 def resized_and_cropped(image: Any, transform: ImageTransform) -> Any:
