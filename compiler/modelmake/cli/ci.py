@@ -1,13 +1,12 @@
 """A build's result in the forms that CI systems show: JUnit XML, and a Markdown summary for GitHub."""
 
 import re
-from collections import Counter
 from html import escape
 from pathlib import Path
 from xml.etree import ElementTree
 
 from modelmake.cli import terminal
-from modelmake.cli.display import checked, measured
+from modelmake.cli.display import checked, counted, measured
 from modelmake.core.base.text import printable
 from modelmake.core.base.units import spell_size
 from modelmake.core.graph.results import BuildResult, TargetResult
@@ -56,8 +55,7 @@ def write_junit(result: BuildResult, path: Path) -> None:
 
 def append_summary(result: BuildResult, path: Path) -> None:
     targets = sorted(result.targets.values(), key=lambda target: _ORDER.index(target.status))
-    counts = Counter(target.status for target in targets)
-    tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no targets"
+    tally = counted(targets)
     if warnings := result.warnings:
         tally += f"; {len(warnings)} warning{'s' if len(warnings) > 1 else ''}"
     lines = ["", f"### modelmake: {'passed' if result.ok else 'failed'} ({tally})", ""]

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from modelmake.cli import terminal
@@ -62,8 +62,7 @@ class Display(Listener):
             terminal.error(result.error)
 
     def tally(self, result: BuildResult) -> str:
-        counts = Counter(target.status for target in result.targets.values())
-        statuses = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no targets"
+        statuses = counted(result.targets.values())
         traffic = f" ({self.traffic})" if self.traffic else ""
         return f"{statuses} in {time.monotonic() - self._start:.1f} s{traffic}"
 
@@ -112,6 +111,12 @@ class Lines(Display):
             lines.append(f"{target.name}: {target.status}" + (f" ({said})" if said else ""))
         terminal.say("\n".join([*lines, self.tally(result)]))
         super().conclude(result)
+
+
+def counted(targets: Iterable[TargetResult]) -> str:
+    """How many targets have each status, as in "2 built, 1 fresh"."""
+    counts = Counter(target.status for target in targets)
+    return ", ".join(f"{count} {status}" for status, count in counts.items()) or "no targets"
 
 
 def checked(target: TargetResult) -> str:
