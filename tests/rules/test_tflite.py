@@ -27,6 +27,7 @@ def stages(project, source):
         ),
         *((source, "keras") for source in ('"a.keras"', '"A.H5"', '"./saved"', '"hf://a/b/c.keras@v1"')),
         ('made.file("saved/saved_model.pb")', "keras"),
+        ('made.file("old.hdf5")', "keras"),
         *((source, "onnx") for source in ('"both"', '"script"', '"a.onnx"', '"hf://a/b/c.onnx"', "made")),
     ],
 )

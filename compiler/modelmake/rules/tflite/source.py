@@ -85,7 +85,7 @@ class TfliteSource:
 
     def _is_pretrained(self, source: Data) -> bool:
         if isinstance(source, TargetFile):
-            return not source.name.lower().endswith((".onnx", ".keras", ".h5", _SAVED_MODEL))
+            return not source.name.lower().endswith((".onnx", *KERAS_SUFFIXES, _SAVED_MODEL))
         if is_remote(source):
             return is_repository(source) and not source.startswith(_KORNIA)
         path = self.rule.scope.root / self.rule.path("the source", source)
