@@ -1,7 +1,7 @@
 import pytest
 
 from modelmake import UsageError
-from modelmake.core.graph.action import actions_for
+from modelmake.core.graph.action import Pin, actions_for
 from modelmake.workspace.workspace import Workspace
 
 
@@ -78,4 +78,5 @@ def test_a_name_is_a_pinned_data_set_unless_it_reads_as_a_path(project, calibrat
     project.write("data/a.csv", "")
     project.rules(f'tflite("mobile", "net.onnx", quantize="int8", calibration="{calibration}")')
     actions = actions_for([Workspace(project.root).node("mobile").files])
-    assert [a.leaves["pinned"].location for a in actions if "pinned" in a.leaves] == ([pin] if pin else [])
+    pins = [leaf.location for action in actions for leaf in action.leaves.values() if isinstance(leaf, Pin)]
+    assert pins == ([pin] if pin else [])
