@@ -9,6 +9,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from modelmake.core.base.errors import UsageError, suggest
+from modelmake.core.base.extras import how_to_install
 from modelmake.core.base.long_lists import with_short_lists
 from modelmake.runtime.decoding import Part, is_decoder
 from modelmake.runtime.errors import InputError, MachineFault, NotOnnx, OutOfRange
@@ -20,7 +21,6 @@ from modelmake.runtime.tensors import (
     describe,
 )
 from modelmake.stage_args.dimensions import Relations, names_of
-from modelmake.stage_args.extras import how_to_install
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 """An execution provider's name, alone or with its options."""

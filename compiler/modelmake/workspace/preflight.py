@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from modelmake.core.base.errors import UsageError, suggest
+from modelmake.core.base.extras import needs_extra
 from modelmake.core.build.build import Build
 from modelmake.core.build.manifest import read_manifest
 from modelmake.core.graph.action import Action, Code, Config, File, Glob, Label, Pin, Program, actions_for
@@ -48,7 +49,7 @@ def check_remote(context: Context, options: BuildOptions) -> None:
     if cluster and not re.fullmatch(r"((tcp|tls)://)?[^/]+:\d+", cluster):
         raise UsageError(f'--cluster must be like tcp://HOST:PORT, not "{cluster}".')
     if cluster and not find_spec("distributed"):
-        raise UsageError('--cluster needs Dask.\nRun `pip install "modelmake[dask]"`.')
+        raise UsageError(needs_extra("--cluster", "Dask", "dask"))
 
 
 def _check_input(action: Action, leaf: object, snapshot: Snapshot) -> None:

@@ -16,6 +16,7 @@ from packaging.version import InvalidVersion, Version
 
 from modelmake.cli.doctor import tested
 from modelmake.cli.doctor.finding import Finding, Status
+from modelmake.core.base.extras import how_to_install
 from modelmake.core.base.version import __version__
 from modelmake.core.inputs import machine
 from modelmake.core.settings.context import worker_environment
@@ -60,8 +61,7 @@ def extras() -> Iterator[Finding]:
         elif not needed:
             yield Finding(extra, "absent", f"not for {platform.system()}")
         elif missing:
-            remedy = f'If you need it, run in a clone of modelmake: pip install ".[{extra}]"'
-            yield Finding(extra, "absent", f"lacks {', '.join(missing)}", remedy)
+            yield Finding(extra, "absent", f"lacks {', '.join(missing)}", how_to_install(extra))
         elif wrong := [f for r in needed if (f := _package(r, "warning")).status != "ok"]:
             yield from (f._replace(name=extra, detail=f"{f.name} {f.detail}") for f in wrong)
         elif limits := [limit for r in needed if (limit := _torch_limit(extra, r.name))]:

@@ -13,6 +13,7 @@ from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import TypeVar
 
+from modelmake.core.base.extras import how_to_install
 from modelmake.core.remote.backends.interface import Backend, BackendError
 from modelmake.core.settings.remote import RemoteSettings
 
@@ -144,7 +145,7 @@ class RemoteClient:
         try:
             from modelmake.core.remote.backends.s3 import S3Backend
         except ImportError as error:
-            raise BackendError('it needs botocore. Run `pip install "modelmake[s3]"`') from error
+            raise BackendError(f"it needs botocore. {how_to_install('s3')}") from error
         return S3Backend(self._settings)
 
 

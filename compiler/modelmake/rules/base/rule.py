@@ -13,6 +13,7 @@ from types import CodeType
 from typing import Any, Protocol, TypeAlias, TypedDict, TypeGuard
 
 from modelmake.core.base.errors import UsageError, suggest
+from modelmake.core.base.extras import needs_extra
 from modelmake.core.base.frozen import frozen
 from modelmake.core.base.paths import is_plain, workspace_path
 from modelmake.core.graph.action import Action, Code, Glob, Memory, Output, StageArgs
@@ -21,7 +22,6 @@ from modelmake.core.settings.options import Level
 from modelmake.rules.base.keyword_checker import KeywordChecker, as_list, as_unordered_list
 from modelmake.rules.base.models import CalledSource, Library, OnnxModel, TorchModel
 from modelmake.rules.base.preload import known_packages
-from modelmake.stage_args.extras import needs_extra
 from modelmake.stage_args.wrappers import UnverifiedSourceArgs, WithLibrariesArgs
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")

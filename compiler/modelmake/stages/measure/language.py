@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from modelmake.core.base.errors import StageError
+from modelmake.core.base.extras import importing_extra
 from modelmake.runtime import InputError
 from modelmake.runtime.decoding import ENCODER, Decoding, is_cache
 from modelmake.runtime.generation import folder_of, settings_in
 from modelmake.runtime.model import decoding_parts
 from modelmake.runtime.tensors import Array
-from modelmake.stage_args.extras import importing_extra
 from modelmake.stage_args.measure import MetricArgs
 from modelmake.stages.measure.classes import label_of
 from modelmake.stages.measure.examples import Example, Examples

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from modelmake.core.base.errors import StageError
+from modelmake.core.base.extras import importing_extra
 from modelmake.runtime.tensors import Array
-from modelmake.stage_args.extras import importing_extra
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3")
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from modelmake.core.base.errors import ModelmakeError, StageError, suggest
+from modelmake.core.base.extras import importing_extra
 from modelmake.core.settings.context import OFFLINE
 from modelmake.core.worker.job import Job
-from modelmake.stage_args.extras import importing_extra
 from modelmake.stage_args.samples import DatasetSamples
 from modelmake.stages.samples.row import Row
 from modelmake.stages.samples.selection import Selection

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from modelmake.core.base.errors import StageError
+from modelmake.core.base.extras import importing_extra
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.runtime.tensors import Array, TensorSpec
-from modelmake.stage_args.extras import importing_extra
 from modelmake.stage_args.samples import PROCESSORS, TOKEN_INPUTS, VOCABULARIES, ImageTransform
 from modelmake.stages.samples.arrays import Sample
 from modelmake.stages.samples.audio import read_audio

@@ -15,8 +15,8 @@ from charset_normalizer import from_bytes
 from charset_normalizer.utils import identify_sig_or_bom
 
 from modelmake.core.base.errors import StageError
+from modelmake.core.base.extras import importing_extra
 from modelmake.core.worker.job import Job
-from modelmake.stage_args.extras import importing_extra
 from modelmake.stages.file_checks.placeholders import refuse_lfs_pointer, refuse_web_page
 from modelmake.stages.samples.row import Row
 

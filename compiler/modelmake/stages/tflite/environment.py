@@ -10,6 +10,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from modelmake.core.base.errors import ModelmakeError
+from modelmake.core.base.extras import needs_extra
 from modelmake.core.base.hashing import hash_file
 from modelmake.core.base.locks import locked
 
@@ -33,10 +34,7 @@ def python() -> Path:
 def install() -> None:
     """Make the environment, unless another process has done so meanwhile."""
     if find_spec("uv") is None:
-        raise ModelmakeError(
-            'onnx2tf is installed with uv, from the extra "tflite".\n'
-            'In a clone of modelmake, run: pip install ".[tflite]"'
-        )
+        raise ModelmakeError(needs_extra("installing onnx2tf", "uv", "tflite"))
     folder = python().parent.parent
     partial = folder.with_name(f"{folder.name}.partial")
     home().mkdir(parents=True, exist_ok=True)

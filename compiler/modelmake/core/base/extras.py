@@ -7,7 +7,7 @@ from modelmake.core.base.errors import StageError
 
 
 def how_to_install(extra: str) -> str:
-    return f'In a clone of modelmake, run: pip install ".[{extra}]"'
+    return f'Install it from modelmake\'s clone or wheel: pip install "path/to/modelmake[{extra}]"'
 
 
 def needs_extra(who: str, packages: str, extra: str) -> str:
