@@ -48,6 +48,8 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     fault: str | None = None
     """Why its outputs must not be cached."""
+    is_preloaded: bool = True
+    """False if one of the modules that it was to start with did not load."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ class Pool:
         cancelled: threading.Event,
     ) -> Outcome:
         """Run a request in a new worker. `tell` is given the stage's "progress" and "notice" messages."""
-        message = encode_request(request)
+        message, wanted = encode_request(request), preload
         while True:
             with self._lock:
                 channel, status = _fork(server := self._server(preload), FORK_WORKER)
@@ -131,6 +133,7 @@ class Pool:
             if monitor.is_unusable:
                 preload = preload[:-1]
             elif not monitor.is_outdated:
+                outcome.is_preloaded = preload == wanted
                 return outcome
 
     def close(self) -> None:
