@@ -43,7 +43,7 @@ def optimize(
 
     def optimized(model: OnnxModel) -> tuple[Output, tuple[Weights, ...]]:
         args = OptimizeArgs(graph=model.graph.arg, table=len(model.weights), shapes=fixed, runtime=runtime)
-        action = rule.action("optimize", args, preload=preload.ONNX, memory=Memory(300 << 20))
+        action = rule.action("optimize", args, preload=preload.FOLDING, memory=Memory(300 << 20))
         return action["graph"], derive(rule, action["recipes"], model.weights)
 
     def plan() -> Artifact:

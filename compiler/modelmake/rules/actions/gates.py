@@ -20,7 +20,7 @@ from modelmake.rules.inputs.baseline import (
 )
 from modelmake.rules.inputs.data import data_label
 from modelmake.rules.inputs.libraries import library_locations
-from modelmake.rules.inputs.samples import pretrained_files, reading_for, sample_sources
+from modelmake.rules.inputs.samples import preload_for_data, pretrained_files, reading_for, sample_sources
 from modelmake.rules.keywords.gate_limits import latency_limits, metric_limits, size_limits
 from modelmake.rules.keywords.gates import Latency, Metric, Size
 from modelmake.rules.keywords.shapes import checked_shapes
@@ -110,7 +110,8 @@ def _metric(rule: Rule, name: str, gate: Metric, own: Side) -> Gate:
     if gate.name in METRICS:
         measuring = _metric_args(rule, gate, own, own)
         args = NewlyWrongArgs(measuring=measuring, figure=figure.arg, baseline=theirs.arg)
-        saving = rule.action("verify", args, preload=own.preload, memory=_MEMORY, gives_report=False)
+        modules = preload_for_data(rule, gate.data, own.files, own.preload)
+        saving = rule.action("verify", args, preload=modules, memory=_MEMORY, gives_report=False)
         evidence = saving["samples"]
     return Gate(
         "metric",
@@ -131,7 +132,8 @@ def _data_name(rule: Rule, gate: Metric) -> str:
 
 def _figure(rule: Rule, gate: Metric, side: Side, own: Side) -> Output:
     args = _metric_args(rule, gate, side, own)
-    return rule.action("measure", args, preload=side.preload, memory=_MEMORY)["figure"]
+    modules = preload_for_data(rule, gate.data, side.files or own.files, side.preload)
+    return rule.action("measure", args, preload=modules, memory=_MEMORY)["figure"]
 
 
 def _metric_args(rule: Rule, gate: Metric, side: Side, own: Side) -> MetricArgs:

@@ -180,4 +180,5 @@ def _reference(model: OnnxModel, folded: Folded) -> ReferenceInput:
 
 
 def _graph_action(rule: Rule, kind: str, args: StageArgs) -> Action:
-    return rule.action(kind, args, preload=preload.ONNX, memory=Memory(300 << 20))
+    modules = preload.FOLDING if isinstance(args, FoldArgs) else preload.ONNX
+    return rule.action(kind, args, preload=modules, memory=Memory(300 << 20))

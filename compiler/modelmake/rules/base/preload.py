@@ -4,6 +4,7 @@ CUSTOM = ("modelmake.stages.custom",)
 NUMPY = ("modelmake.stages.torch.checkpoint.stage",)
 # This imports what nearly every ONNX stage needs, but for onnxruntime, which starts threads.
 ONNX = (*NUMPY, "modelmake.stages.verify.full")
+FOLDING = (*ONNX, "modelmake.stages.quantize.fold")
 TORCH = (*ONNX, "modelmake.stages.torch.reference")
 TRANSFORMERS = (*TORCH, "transformers.modeling_utils", "modelmake.stages.torch.pretrained.model")
 
@@ -25,6 +26,7 @@ LIBRARIES = {
     **{module: name for name, module in _SLOW.items()},
     NUMPY[-1]: "numpy",
     ONNX[-1]: "onnx",
+    FOLDING[-1]: "onnxscript",
     TORCH[-1]: "torch",
     TRANSFORMERS[-1]: "transformers",
     "modelmake.stages.export.trace": "the ONNX exporter",

@@ -16,7 +16,7 @@ from modelmake.rules.inputs.data import data_input, data_label, target_as_path
 from modelmake.rules.inputs.download import file_name, hub_commit, hub_snapshot, is_remote, is_repository
 from modelmake.rules.inputs.hub_location import HubLocation, parse_hub
 from modelmake.rules.keywords.image_transform import image_transform
-from modelmake.stage_args.export import CACHED_TASKS, ArchitectureArgs
+from modelmake.stage_args.export import ArchitectureArgs
 from modelmake.stage_args.samples import (
     IMAGE_SUFFIXES,
     TABLE_SUFFIXES,
@@ -85,15 +85,15 @@ def samples_input(rule: Rule, keyword: str, value: Any, reading: Reading | None 
     sources = sample_sources(rule, keyword, value, takes_datasets=reading is not None)
     args = SamplesArgs(sources=sources, reading=reading)
     memory = Memory(500 << 20) if reading else Memory()
-    # A model with a cache is checked with transformers, so its tokenizer need not import that anew.
     source = output_of(reading.preprocessor) if reading else None
-    is_cached = (
-        source
-        and isinstance(source.action.args, ArchitectureArgs)
-        and source.action.args.task in CACHED_TASKS
-    )
-    modules = preload.TRANSFORMERS if is_cached else preload.ONNX
+    modules = preload_for_data(rule, value, source, preload.ONNX)
     return rule.action("samples", args, preload=modules, memory=memory)["samples"]
+
+
+def preload_for_data(rule: Rule, data: Any, model: Output | None, least: tuple[str, ...]) -> tuple[str, ...]:
+    """The preload of an action that reads `data` for `model`, whose tokenizer may need transformers."""
+    is_prepared = model and pretrained_files(model) and any(_has_rows(rule, entry) for entry in as_list(data))
+    return preload.TRANSFORMERS if is_prepared and least == preload.ONNX else least
 
 
 def sample_sources(rule: Rule, keyword: str, value: Any, *, takes_datasets: bool) -> list[SampleSource]:

@@ -6,6 +6,8 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any, Protocol
 
+import numpy.ma  # noqa: F401  (numpy would import it in each check, and this way a fork server does)
+
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError
