@@ -5,6 +5,7 @@ BIN := .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 CORE_PACKAGES := click doit platformdirs pyyaml rich urllib3 watchfiles xxhash \
 	botocore hypothesis jinja2 obstore omegaconf onnx onnx-graphsurgeon onnx-ir onnxruntime pytest pytest-xdist safetensors
+CORE_TESTS := tests/core tests/workspace
 FAST_TESTS := $(addprefix tests/,core/test_build.py core/test_config.py core/test_tracking.py \
 	rules/test_custom.py rules/test_export.py rules/test_merge.py \
 	runtime stages/onnx/split stages/plugins stages/verify)
@@ -17,12 +18,14 @@ TORCH_ENV = .tools/torch-$(TORCH)
 # Each release of torch has its own limits for these.
 TORCHS_OWN := torch|fsspec|networkx|sympy|typing_extensions
 
-.PHONY: demo test test-fast test-models test-core test-torch lint bench
+.PHONY: demo test pytest test-fast test-models test-core test-torch lint bench
 
 demo: .venv/demo.stamp
 	$(BIN)/compile build 'digits*' 'resnet*' 'sentiment*'
 
-test: lint
+test: lint pytest
+
+pytest: .venv/dev.stamp
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # A part of each layer, in under a minute.
@@ -37,7 +40,7 @@ test-core:
 	$(PYTHON) -m venv --clear .tools/core
 	.tools/core/bin/pip install --quiet --constraint constraints.txt $(CORE_PACKAGES)
 	.tools/core/bin/pip install --quiet --no-deps --editable .
-	.tools/core/bin/pytest --numprocesses 2 --dist worksteal -m "not slow" tests/core tests/workspace
+	.tools/core/bin/pytest --numprocesses 2 --dist worksteal -m "not slow" $(CORE_TESTS)
 
 # The export tests on another release of torch: make test-torch TORCH=2.9.1.
 # With OLDEST=1, each other dependency is the oldest that pyproject.toml allows.
@@ -49,7 +52,7 @@ test-torch:
 	$(TORCH_ENV)/bin/uv pip install --quiet --python $(TORCH_ENV) --editable ".[hf]" torch==$(TORCH) \
 		$(if $(OLDEST),--resolution lowest-direct,--constraint $(TORCH_ENV)/constraints.txt) \
 		$$(grep -E '^(kornia|pytest|pytest-xdist)==' constraints.txt)
-	$(TORCH_ENV)/bin/pytest $(TORCH_TESTS) -k "not resnet-50"
+	$(TORCH_ENV)/bin/pytest $(TORCH_TESTS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

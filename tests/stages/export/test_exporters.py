@@ -1,5 +1,7 @@
 """TorchScript's exporter stands in where the first one refuses, and what its trace freezes is found."""
 
+from importlib.metadata import version
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ pytestmark = pytest.mark.slow
 MODELS = """
     import torch
     from torch import nn
+    from torch.jit._script import script  # torch 2.16 has it only here.
     from torch.nn.utils import rnn
 
     class Recurrent(nn.Module):
@@ -145,11 +148,11 @@ MODELS = """
         y = x[x > -1000]
         return x * 2 if y.shape[0] == 0 else x + 1
 
-    @torch.jit.script
+    @script
     def largest(x):
         return x.max()
 
-    @torch.jit.script
+    @script
     def stacked(x):
         rows = torch.zeros(0, 4)
         for n in range(x.shape[0]):
@@ -289,6 +292,10 @@ def test_the_first_error_leads_when_the_second_exporters_model_is_wrong(built):
     ],
 )
 def test_a_frozen_value_that_no_case_changes_is_inconclusive(built, name, reason):
+    if name == "looked_up" and version("torch").startswith("2.9."):
+        # Its exporter cannot trace this at all.
+        assert "unhashable type" in built[1][name]["error"]
+        return
     verification = built[1][name]["verification"]
     assert verification["status"] == "inconclusive"
     assert reason in verification["reason"]

@@ -212,7 +212,7 @@ def full_set(*values):
     ("repository", "outputs", "companion"),
     [
         ("sentence-transformers/all-MiniLM-L6-v2", ["last_hidden_state", "pooler_output"], "tokenizer.json"),
-        ("microsoft/resnet-50", ["logits"], "preprocessor_config.json"),
+        full_set("microsoft/resnet-50", ["logits"], "preprocessor_config.json"),
         full_set("distilbert/distilbert-base-uncased-finetuned-sst-2-english", ["logits"], "vocab.txt"),
         full_set("dslim/bert-base-NER", ["logits"], "vocab.txt"),
         full_set("facebook/dinov2-small", ["last_hidden_state", "pooler_output"], "preprocessor_config.json"),
