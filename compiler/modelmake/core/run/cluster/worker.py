@@ -119,7 +119,7 @@ def _is_machine_fault(outcome: Outcome, timeout: float | None) -> bool:
     """Whether the stage was killed, or its libraries did not load. The read set would not show that."""
     if outcome.outputs is not None or (timeout and outcome.seconds > timeout):
         return False
-    return outcome.traceback is None or not outcome.is_preloaded
+    return outcome.traceback is None or not outcome.is_preloaded or not outcome.reported.modules
 
 
 @contextmanager
