@@ -71,8 +71,10 @@ def matching_files(root: Path, pattern: str) -> list[str]:
     matches = [pattern] if (root / pattern).exists() else glob(pattern, root_dir=root, recursive=True)
     files: set[str] = set()
     for match in matches:
-        if (root / match).is_dir():
-            files.update(os.path.join(match, name) for name in files_under(root / match))
-        elif (root / match).is_file() and "__pycache__/" not in match:
-            files.add(match)
+        path = root / match
+        if path.is_file():
+            if "__pycache__/" not in match:
+                files.add(match)
+        elif path.is_dir():
+            files.update(os.path.join(match, name) for name in files_under(path))
     return sorted(name.removeprefix("./") for name in files)

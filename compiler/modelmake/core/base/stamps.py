@@ -1,6 +1,7 @@
 """File stamps: a file's size, times and inode, taken so that any later write changes them."""
 
 import os
+import stat
 import time
 from collections.abc import Container
 
@@ -64,6 +65,13 @@ def folder_stamps(folder: str) -> dict[str, str]:
         is_recent = abs(time.time_ns() - status.st_mtime_ns) < tick(status)
         stamps[prefix] = backdated_stamp(parent) if is_recent else stamp_of(status)
         for name in (*inner, *names):
-            path = f"{parent}/{name}"
-            stamps[f"{prefix}/{name}"] = "" if os.path.islink(path) else stamp(path)
+            stamps[f"{prefix}/{name}"] = _stamp_unless_link(f"{parent}/{name}")
     return stamps
+
+
+def _stamp_unless_link(path: str) -> str:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return ""
+    return "" if stat.S_ISLNK(status.st_mode) else stamp_of(status)

@@ -34,7 +34,7 @@ def known_failure(gates: Sequence[Gate], lookup: CacheLookup) -> tuple[Verdict, 
 
 
 def failure(verdicts: Sequence[Verdict]) -> str | None:
-    """What the failed gates say, a line for each."""
+    """The summaries of the failed gates, a line for each, or None if none has failed."""
     return "\n".join(verdict["summary"] for verdict in verdicts if verdict["status"] == "failed") or None
 
 
@@ -70,7 +70,8 @@ def reject(target: TargetNode, failed: Sequence[Gate], rebuilder: Rebuilder, loo
             is_explained = False
             lines.append(f"Its baseline could not be measured: {str(error).splitlines()[0]}")
         lines.insert(number - 1, _judge(gate, lookup, is_explained=is_explained)["summary"])
-        if evidence := gate.evidence if is_explained and gate.evidence else gate.figures.get("figure"):
+        evidence = gate.evidence if is_explained and gate.evidence else gate.figures.get("figure")
+        if evidence:
             kept["rejected/samples" + (f"-{number}" if len(failed) > 1 else "")] = evidence
     has_samples = False
     for name, output in kept.items():

@@ -83,10 +83,3 @@ def manifest_of(file: Path) -> dict[str, Any]:
         if file.relative_to(folder).as_posix() in manifest.get("files", ()):
             return manifest
     return {}
-
-
-def is_damaged_manifest(folder: Path) -> bool:
-    """Whether a manifest that cannot be parsed still starts as ours do."""
-    with suppress(OSError):
-        return f'"made_by": "{_MAKER}"'.encode() in (folder / MANIFEST).read_bytes()[:64]
-    return False

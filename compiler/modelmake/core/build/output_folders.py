@@ -14,8 +14,9 @@ from modelmake.core.base.locks import locked
 from modelmake.core.base.paths import entries_under, files_under, workspace_path
 from modelmake.core.base.scratch import Scratch, remove
 from modelmake.core.base.stamps import backdated_stamp, settled_stamp, stamp
-from modelmake.core.build.manifest import MANIFEST, is_damaged_manifest, read_manifest
+from modelmake.core.build.manifest import MANIFEST, read_manifest
 from modelmake.core.graph.target import TargetNode
+from modelmake.core.inputs.outputs import has_own_manifest
 from modelmake.core.settings.context import Context
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.index import Index
@@ -74,7 +75,7 @@ class OutputFolders:
             # It is read back, since some file systems keep no executable bit.
             layout = _layout(staged)
             (staged / MANIFEST).write_bytes(text := manifest(files))
-            stamps = {name: backdated_stamp(staged / name) for name in (*hashes, MANIFEST)}
+            stamps = {name: backdated_stamp(f"{staged}/{name}") for name in (*hashes, MANIFEST)}
             with self._exclusive():
                 previous = self._replaced(target, bundle)
                 self._make_way(target)
@@ -130,7 +131,7 @@ class OutputFolders:
             return manifest.get("target") == target
         # With the manifest lost, it is ours if it holds all that we put there, or nothing else.
         if not isinstance(entry := self._index.output(target), dict):
-            return is_damaged_manifest(folder)
+            return has_own_manifest(folder)
         present, written = set(files_under(folder, skip=())) - {MANIFEST}, set(entry["files"])
         return present <= written or present >= written
 
@@ -139,7 +140,7 @@ class OutputFolders:
         folder = self.folder(target)
         if not self.is_ours(target):
             return False
-        if read_manifest(folder) or is_damaged_manifest(folder):
+        if read_manifest(folder) or has_own_manifest(folder):
             return True
         written, present = self._index.output(target)["files"], set(files_under(folder, skip=())) - {MANIFEST}
         return bool(present) and all(
@@ -173,7 +174,7 @@ class OutputFolders:
         self._scratch.close()
 
     def _replaced(self, target: str, bundle: str) -> dict[str, Any] | None:
-        """What `published` is to give as the earlier artifact, once `bundle` is in the target's folder."""
+        """The bundle and the manifest that become the previous ones, once `bundle` is in the folder."""
         present, previous = self.published(target)
         if present in (None, bundle):
             return previous
@@ -207,7 +208,7 @@ class OutputFolders:
             )
 
     def _hash(self, target: str, name: str) -> str | None:
-        path, memo = self.folder(target) / name, f"output:{target}/{name}"
+        path, memo = f"{self._context.build_folder}/{target}/{name}", f"output:{target}/{name}"
         try:
             known = self._index.memo(memo, stamp(path))
             return known or self._index.derived(memo, settled_stamp(path), lambda: hash_file(path))

@@ -15,7 +15,7 @@ _SPARE_THREADS = 8
 _SECONDS_TO_STOP = 1.0
 
 TASK_META = {"maker": "modelmake"}
-"""What tells our tasks from the user's own."""
+"""The `meta` of our doit tasks, which tells them from the user's own."""
 
 
 def task_graph(

@@ -88,7 +88,7 @@ class Statuses:
         return self._with_gates(self.for_manifest(target, lookup, files), target, lookup, are_local=True)
 
     def for_manifest(self, target: TargetNode, lookup: CacheLookup, files: Files | None) -> TargetResult:
-        """The part of that status which is the same on every machine."""
+        """A fresh target's status as its manifest gives it, which is the same on every machine."""
         status = TargetResult(
             target.name,
             "fresh",

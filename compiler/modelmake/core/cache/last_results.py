@@ -11,7 +11,10 @@ from modelmake.core.store.records import Record, record_name
 
 
 class LastResults:
-    """With `remember=False` nothing is saved, so that a dry run does not change the next build's reasons."""
+    """The last result of each action, kept in the index.
+
+    With `remember=False` nothing is saved, so that a dry run does not change the next build's reasons.
+    """
 
     def __init__(self, index: Index, *, remember: bool) -> None:
         self._index = index
@@ -42,7 +45,8 @@ class LastResults:
             record = Record(outputs, notes, seconds=float(seconds), warnings=warnings)
             inputs = {where: InputValue(*fields) for where, fields in inputs.items()}
             if (read_set := self._index.read_set(identity)) is not None:
-                return Resolution(key, inputs, read_set, record, tuple(causes), peak, optional.get("fault"))
+                fault = optional.get("fault")
+                return Resolution(key, inputs, read_set, record, tuple(causes), peak_memory=peak, fault=fault)
         return None
 
 

@@ -54,6 +54,10 @@ class CacheLookup:
         """The hash of an output whose action has been resolved."""
         return self.resolved[output.action].record.outputs[output.name]
 
+    def is_ready(self, action: Action) -> bool:
+        """Whether the actions upstream of this one are resolved."""
+        return all(source in self.resolved for source in action.upstream)
+
     def find(self, outputs: Sequence[Output]) -> bool:
         """Look up `outputs` and all upstream of them, and tell whether every one was a hit."""
         for action in actions_for(outputs, self.resolved):
@@ -80,7 +84,8 @@ class CacheLookup:
                 read_set = self.resolver.read_set(action, earlier)
                 if (record := cache.get(key, read_set)) is None:
                     continue
-                found = Resolution(key, inputs, read_set, record, (), last.peak_memory if last else 0)
+                peak = last.peak_memory if last else 0
+                found = Resolution(key, inputs, read_set, record, causes=(), peak_memory=peak)
                 if self.is_usable(found):
                     if self._session and cache is not self._records:
                         self._session.note_shared(action, found)
@@ -100,7 +105,7 @@ class CacheLookup:
         self._fetch(self.resolved[output.action], self.known(output), member, self.store.has)
 
     def is_usable(self, resolution: Resolution) -> bool:
-        """With `check_blobs`, whether all of a result is in the store and intact, or can be downloaded."""
+        """Whether a result can be used. With `check_blobs`, all of it must be intact, or be downloaded."""
         if not self.check_blobs:
             return True
         with suppress(DamageError):
@@ -116,7 +121,7 @@ class CacheLookup:
             yield from cache.read_sets(key_of(action, inputs))
 
     def causes(self, action: Action, inputs: InputValues) -> tuple[str, ...]:
-        """What has changed since the action's last result. It is empty if nothing is known to have."""
+        """The changes since the action's last result, in words. It is empty if none is known."""
         if action in self.forced:
             return ("--force",)
         comparison = Comparison(action, self.store, self.changes_of)
@@ -154,7 +159,7 @@ class CacheLookup:
     def _try(self, action: Action) -> None:
         # An error is met again, and repaired or reported, when the action's turn comes.
         with suppress(ModelmakeError, OSError):
-            if all(source in self.resolved for source in action.upstream):
+            if self.is_ready(action):
                 self.look_up(action, self.resolver.inputs(action))
 
     def _caches(self, action: Action) -> Iterator["Records | RemoteCache"]:

@@ -64,7 +64,7 @@ class NoopCache:
         self._checked = checked
         self._require_verified = options.require_verified
         remote = lookup.snapshot.context.remote
-        # Any change to modelmake voids an entry, since it may plan or write a manifest in another way.
+        # Any change to modelmake invalidates an entry, since it may plan or write a manifest in another way.
         self._release = ModelmakeRead.of().value(lookup.snapshot)
         # An entry must not keep its results from being uploaded to a new remote.
         self._settings = [self._release, remote.destination if remote else ""]

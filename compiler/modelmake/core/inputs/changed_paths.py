@@ -6,6 +6,7 @@ Symbolic links are followed. In doubt, a path counts as altering.
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from modelmake.core.base.errors import UsageError
@@ -29,16 +30,17 @@ class ChangedPaths:
         self._appeared = appeared
         self.paths = appeared | dict.fromkeys(place for path in edited for place in self._spellings(path))
         self._entries: dict[str, dict[str, str]] = {}
+        has_other_file = cache(lambda folder: _has_other_file(folder, appeared))
         for path in appeared:
             for entry in _upward(path):
                 folder, name = os.path.split(entry)
                 names = self._entries.setdefault(folder, {})
-                if name in names or (entry != path and _has_other_file(entry, appeared)):
+                if name in names or (entry != path and has_other_file(entry)):
                     break
                 names[name] = path
 
     def earlier(self, path: str) -> bytes | None:
-        """What a changed file held before. None if that is not known, as in this base class."""
+        """The earlier content of a changed file. None if that is not known, as in this base class."""
         return None
 
     def alters(self, path: str, parse: Callable[[bytes], object], *, may_be_absent: bool = False) -> bool:

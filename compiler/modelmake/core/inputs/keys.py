@@ -11,7 +11,7 @@ from modelmake.core.inputs.reads.environment import MachineRead, PinRead
 from modelmake.core.inputs.reads.files import ConfigRead, FileRead
 
 ENGINE_CONTRACT = 1
-"""The version of how any stage is called and its reads are recorded. Raising it voids every record."""
+"""The version of how any stage is called and its reads are recorded. Raising it makes every record miss."""
 
 
 class InputValue(NamedTuple):

@@ -77,6 +77,12 @@ def is_user_file(filename: str) -> bool:
     return filename.startswith("/") and not is_installed(filename)
 
 
+def places_of(spec: machinery.ModuleSpec) -> list[str]:
+    """A module's file, or the folders of a namespace package."""
+    places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
+    return [place for place in places if place]
+
+
 class Locator:
     """Finds modules as the import system would, without importing them."""
 
@@ -91,8 +97,7 @@ class Locator:
         spec = self.find(name, search)
         if spec is None:
             return MISSING
-        places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
-        own = [workspace_path(self._root, place) for place in places if place and not is_installed(place)]
+        own = [workspace_path(self._root, place) for place in places_of(spec) if not is_installed(place)]
         return ", ".join(own) or INSTALLED
 
     def find(self, name: str, search: Sequence[str]) -> machinery.ModuleSpec | None:
@@ -102,10 +107,11 @@ class Locator:
             return spec
         portions: list[str] = []
         for entry in search:
-            for spec in self._in_base(name) if entry == BASE else [self._in(entry, name)]:
-                if spec and spec.loader:
+            specs = self._in_base(name) if entry == BASE else [self._in(entry, name)]
+            for spec in filter(None, specs):
+                if spec.loader:
                     return spec
-                portions += [p for p in (spec and spec.submodule_search_locations) or () if p not in portions]
+                portions += [p for p in spec.submodule_search_locations or () if p not in portions]
         if portions:
             spec = machinery.ModuleSpec(name, None)
             spec.submodule_search_locations = portions

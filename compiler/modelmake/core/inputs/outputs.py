@@ -3,6 +3,8 @@
 import os
 from contextlib import suppress
 
+from modelmake.core.base.hashing import StrPath
+
 STATE_FOLDER = ".modelmake"
 _MANIFEST_START = b'"made_by": "modelmake"'
 
@@ -18,11 +20,19 @@ def is_output(build_folder: str, path: str) -> bool:
 
 def is_output_folder(path: str) -> bool:
     """Whether a path is our state folder, a target's folder, or a project's folder with only those in it."""
-    if os.path.basename(path) == STATE_FOLDER:
+    if os.path.basename(path) == STATE_FOLDER or has_own_manifest(path):
         return True
-    with suppress(OSError), open(f"{path}/manifest.json", "rb") as manifest:
+    if os.path.islink(path):
+        return False
+    # This is asked for each file that a step looks at, so a large folder must not be listed whole.
+    with suppress(OSError), os.scandir(path) as entries:
+        answers = (is_output_folder(entry.path) for entry in entries)
+        return next(answers, False) and all(answers)
+    return False
+
+
+def has_own_manifest(folder: StrPath) -> bool:
+    """Whether a folder has a manifest that starts as ours do. The rest of it may be damaged."""
+    with suppress(OSError), open(f"{folder}/manifest.json", "rb") as manifest:
         return _MANIFEST_START in manifest.read(64)
-    with suppress(OSError):
-        names = [] if os.path.islink(path) else os.listdir(path)
-        return bool(names) and all(is_output_folder(f"{path}/{name}") for name in names)
     return False

@@ -20,7 +20,7 @@ from modelmake.core.store.records import ReadSet
 
 
 class InputResolver(Resolver):
-    """Takes values from a snapshot, and from `hash_of`, which gives None for an output that is not known."""
+    """The resolver of real values, from a snapshot and from `hash_of`, which is None for unknown outputs."""
 
     def __init__(self, snapshot: Snapshot, store: Store, hash_of: Callable[[Output], str | None]) -> None:
         self.snapshot = snapshot

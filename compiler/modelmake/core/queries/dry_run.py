@@ -49,8 +49,7 @@ def dry_run(build: Build, *, inspect: bool = False, after_fault: bool = False) -
     build.lookup.find(needs)
     for action in actions:
         lookup = build.lookup
-        is_ready = all(source in lookup.resolved for source in action.upstream)
-        if inspect and action.inspects and is_ready and lookup.last_results.last(action):
+        if inspect and action.inspects and lookup.is_ready(action) and lookup.last_results.last(action):
             build.run_action(action)
             build.lookup.find(needs)
     lookup, statuses, plans = build.lookup, build.statuses, {}
@@ -77,7 +76,8 @@ def _plan(lookup: CacheLookup, action: Action) -> ActionPlan:
     try:
         causes = lookup.causes(action, inputs := lookup.resolver.inputs(action))
         mismatch = [] if waits_for else lookup.remote_mismatch(action, inputs)
-        causes += tuple(f"against the remote cache's entry, {c}" for c in mismatch if c not in causes)
+        local = set(causes)
+        causes += tuple(f"against the remote cache's entry, {c}" for c in mismatch if c not in local)
     except (ModelmakeError, OSError) as error:
         causes = (str(error).splitlines()[0],)
     if not (causes or waits_for):

@@ -37,6 +37,10 @@ class Pack(NamedTuple):
     parts: tuple[RemotePart, ...]
     blobs: tuple[Blob, ...]
 
+    def __hash__(self) -> int:
+        # A pack is looked up once for each of its blobs, and may have thousands.
+        return hash(self.parts)
+
 
 @dataclass(frozen=True)
 class PackedBundles:

@@ -1,5 +1,6 @@
 """Moves blobs between the store and the remote: only the missing ones, in parallel, in parts."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -79,11 +80,11 @@ class Transfers:
                 own = islice(contents, len(pack.parts))
                 with suppress(DamageError):
                     self._store_pack(pack, map(_required, own))
-                deque(own, maxlen=0)
+                deque(own, maxlen=0)  # Skip the parts after a damaged one.
 
     def send(self, names: Iterable[str]) -> PackedBundles:
         """Upload the blobs of these bundles that the remote lacks. DamageError if the store lacks one."""
-        bundles = {name: self._store.read(StoredFile((Blob(name, 0),))) for name in names}
+        bundles = {name: self._store.read_blob(name) for name in names}
         packs: dict[Pack, None] = {}
         for bundle in map(Bundle.decode, bundles.values()):
             pieces = (piece for file in bundle.files.values() for piece in file.pieces)
@@ -132,7 +133,7 @@ class Transfers:
     def _send(self, groups: Sequence[Sequence[Blob]]) -> Iterator[Pack]:
         parts = self._map(self.put, (data for blobs in groups for data in self._cut(blobs)))
         for blobs in groups:
-            count = max(1, -(-sum(blob.size for blob in blobs) // PART_SIZE))
+            count = max(1, math.ceil(sum(blob.size for blob in blobs) / PART_SIZE))
             pack = Pack(tuple(islice(parts, count)), tuple(blobs))
             self._packs.update(dict.fromkeys(blobs, pack))
             yield pack

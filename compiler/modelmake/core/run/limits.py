@@ -87,5 +87,5 @@ class JobLimits:
             return not (self._running or self._expected or self._beside or self._is_importing())
         ahead = sum(priority > self._waiting[work] for priority, _ in self._expected.values())
         fits = not self._running or sum(self._running) + memory <= self._memory
-        places = self.jobs - (self.jobs > 1 and self._is_importing())
-        return fits and len(self._running) + ahead < places
+        slots = self.jobs - 1 if self.jobs > 1 and self._is_importing() else self.jobs
+        return fits and len(self._running) + ahead < slots

@@ -34,7 +34,7 @@ class Priorities:
             for source in action.upstream:
                 self._consumers[source].append(action)
         ordered = sorted(actions, key=self.priority, reverse=True)
-        for action in [action for action in ordered if _is_ready(action, lookup)][: self._limits.jobs]:
+        for action in [action for action in ordered if lookup.is_ready(action)][: self._limits.jobs]:
             self._limits.expect(action, self.priority(action))
         return ordered
 
@@ -45,7 +45,7 @@ class Priorities:
     def warm_likely(self, actions: Sequence[Action], checks: Container[Action], lookup: CacheLookup) -> None:
         """Start the fork servers of the actions that are likely to run, since imports take seconds."""
         new = {action for action in actions if not lookup.last_results.last(action)}
-        likely = [a for a in actions if a in new or a in checks or _is_ready(a, lookup)]
+        likely = [a for a in actions if a in new or a in checks or lookup.is_ready(a)]
         self.warm(likely, checks, lookup.snapshot.context.root)
 
     def warm(self, actions: Sequence[Action], checks: Container[Action], root: Path) -> None:
@@ -84,10 +84,6 @@ class Priorities:
 
 def _own_preload(action: Action, root: Path) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*action.preload, *user_preload(action, root)]))
-
-
-def _is_ready(action: Action, lookup: CacheLookup) -> bool:
-    return all(source in lookup.resolved for source in action.upstream)
 
 
 def _wider(preload: tuple[str, ...], others: Iterable[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:

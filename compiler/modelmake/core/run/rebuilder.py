@@ -139,7 +139,10 @@ class Rebuilder:
         steady = {read: value for read, value in resolution.read_set.items() if read not in self_changed}
         if resolution.key != key_of(action, inputs) or lookup.resolver.read_set(action, steady) != steady:
             return False
-        return lookup.is_usable(resolution) and bool(lookup.accept(action, resolution, ran=True))
+        if not lookup.is_usable(resolution):
+            return False
+        lookup.accept(action, resolution, ran=True)
+        return True
 
     def _run(self, lookup: CacheLookup, action: Action, inputs: InputValues, executor: "Executor") -> None:
         from modelmake.core.run.input_changes import after_run, changed_inputs
@@ -168,9 +171,17 @@ class Rebuilder:
         if self._add_pins(action, outcome.outputs):
             inputs = lookup.resolver.inputs(action)
         notes = dict(sorted(outcome.reported.notes.items()))
-        record = Record(outcome.outputs, notes, outcome.lazy, outcome.seconds, bounded(outcome.warnings))
+        record = Record(
+            outcome.outputs,
+            notes,
+            lazy=outcome.lazy,
+            seconds=outcome.seconds,
+            warnings=bounded(outcome.warnings),
+        )
         key = key_of(action, inputs)
-        resolution = Resolution(key, inputs, read_set, record, causes, outcome.peak_memory, outcome.fault)
+        resolution = Resolution(
+            key, inputs, read_set, record, causes, peak_memory=outcome.peak_memory, fault=outcome.fault
+        )
         self._store_result(action, resolution)
         self._runs[action] = (resolution, outcome.reported.self_changed)
         lookup.forced.discard(action)

@@ -26,6 +26,8 @@ class RemoteHealth:
 
 @frozen
 class RemoteSettings:
+    """The address of a remote cache, its credentials and its mode."""
+
     scheme: str
     """One of "file", "http", "https" and "s3"."""
     address: str = field(repr=False)
@@ -45,8 +47,10 @@ class RemoteSettings:
     @property
     def destination(self) -> str:
         """A hash of where results are uploaded to, and of the key that signs them. It is "" in read mode."""
-        if not (self.writable and self.key):
-            return hash_json(self.label) if self.writable else ""
+        if not self.writable:
+            return ""
+        if not self.key:
+            return hash_json(self.label)
         from hashlib import sha256
 
         return hash_json([self.label, sha256(os.fsencode(self.key)).hexdigest()])

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 from xxhash import xxh3_128
 
@@ -40,7 +41,7 @@ class Store:
         view = memoryview(data)
         blob = Blob(hash_bytes(view), view.nbytes)
         if not self._reuse(blob.hash):
-            self.write(self.path("blobs", blob.hash), view)
+            self.write(self._blob_path(blob.hash), view)
         return StoredFile((blob,))
 
     def put_chunks(self, chunks: Iterable[bytes]) -> StoredFile:
@@ -57,8 +58,10 @@ class Store:
         """Store a stream without first checking whether the store has it."""
         with self._temporary_file() as temporary:
             blob = _write_hashing(temporary, chunks, 0o666)
-            if not self._reuse(blob.hash):
-                _move(temporary, self.path("blobs", blob.hash))
+            if self._reuse(blob.hash):
+                _discard(temporary)
+            else:
+                _move(temporary, self._blob_path(blob.hash))
                 self.added += blob.size + _BLOCK
         return StoredFile((blob,))
 
@@ -73,11 +76,15 @@ class Store:
 
     def count_as_added(self, bundles: Iterable[str]) -> None:
         """Add to `added` the outputs that a worker has stored."""
-        for bundle in map(self.bundle, bundles):
-            self.added += len(bundle.encode()) + _BLOCK + sum(blob.size + _BLOCK for blob in bundle.blobs())
+        for encoded in map(self.read_blob, bundles):
+            sizes = [len(encoded), *(blob.size for blob in Bundle.decode(encoded).blobs())]
+            self.added += sum(sizes) + len(sizes) * _BLOCK
 
     def bundle(self, name: str) -> Bundle:
-        return Bundle.decode(b"".join(self._blob_chunks(name)))
+        return Bundle.decode(self.read_blob(name))
+
+    def read_blob(self, name: str) -> bytes:
+        return b"".join(self._blob_chunks(name))
 
     def chunks(self, file: StoredFile) -> Iterator[bytes]:
         """Yield a file's bytes. DamageError is raised after the last chunk of a blob, so read to the end."""
@@ -105,49 +112,58 @@ class Store:
         for name, file in files.items():
             if not stays_inside(name):
                 raise StageError(f'refusing to write "{name}": a stored file must stay inside its folder')
-            path = folder / name
             if name.endswith("/"):
-                path.mkdir(parents=True, exist_ok=True)
-                continue
-            path.parent.mkdir(parents=True, exist_ok=True)
-            hashes[name] = _write_hashing(path, self.chunks(file), 0o777 if file.executable else 0o666).hash
+                (folder / name).mkdir(parents=True, exist_ok=True)
+            else:
+                mode = 0o777 if file.executable else 0o666
+                hashes[name] = _write_hashing(f"{folder}/{name}", self.chunks(file), mode).hash
         return hashes
 
     def has(self, name: str) -> bool:
-        return self.path("blobs", name).exists()
+        return os.path.exists(self._blob_path(name))
 
     def is_intact(self, name: str) -> bool:
         try:
-            return hash_file(self.path("blobs", name)) == name
+            return hash_file(self._blob_path(name)) == name
         except OSError:
             return False
 
-    def write(self, path: Path, data: Buffer) -> None:
+    def write(self, path: StrPath, data: Buffer) -> None:
         """Write a file atomically."""
         with self._temporary_file() as temporary:
-            temporary.write_bytes(data)
+            with _create(temporary, 0o666) as file:
+                size = file.write(data)
             _move(temporary, path)
-        self.added += len(data) + _BLOCK
+        self.added += size + _BLOCK
+
+    def _blob_path(self, name: str) -> str:
+        """A blob's path as a `str`, since making a `Path` takes longer than writing a small file."""
+        return f"{self.root}/blobs/{name[:2]}/{name}"
 
     def _reuse(self, name: str) -> bool:
         """Whether the store has a blob. It is touched, so that garbage collection waits for its record."""
-        touch(self.path("blobs", name))
+        try:
+            os.utime(self._blob_path(name))
+        except FileNotFoundError:
+            return False
+        except OSError:
+            pass  # It may be another user's, and still be readable.
         return self.is_intact(name)
 
     @contextmanager
-    def _temporary_file(self) -> Iterator[Path]:
-        self.temporary.mkdir(parents=True, exist_ok=True)
-        path = self.temporary / os.urandom(12).hex()
+    def _temporary_file(self) -> Iterator[str]:
+        """A path for a file that the block writes and moves away. If the block fails, it is removed."""
+        path = f"{self.temporary}/{os.urandom(12).hex()}"
         try:
             yield path
-        finally:
-            with suppress(OSError):
-                path.unlink()
+        except BaseException:
+            _discard(path)
+            raise
 
     def _blob_chunks(self, name: str) -> Iterator[bytes]:
         hasher = xxh3_128()
         try:
-            for chunk in read_chunks(self.path("blobs", name)):
+            for chunk in read_chunks(self._blob_path(name)):
                 hasher.update(chunk)
                 yield chunk
         except OSError as error:
@@ -156,7 +172,7 @@ class Store:
             raise self._damage(name)
 
     def _damage(self, name: str) -> DamageError:
-        path = self.path("blobs", name)
+        path = self._blob_path(name)
         return DamageError(f"{path} is missing or damaged.\nRun `compile cache verify`, and check the disk.")
 
 
@@ -171,18 +187,36 @@ def touch(path: Path) -> None:
         os.utime(path)
 
 
-def _write_hashing(path: Path, chunks: Iterable[bytes], mode: int) -> Blob:
+def _create(path: str, mode: int) -> BinaryIO:
+    """Open a file for writing. Its folder is made only on need, since a worker's system calls are slow."""
+
+    def opener(name: str, flags: int) -> int:
+        try:
+            return os.open(name, flags, mode)
+        except FileNotFoundError:
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            return os.open(name, flags, mode)
+
+    return open(path, "wb", opener=opener)
+
+
+def _write_hashing(path: str, chunks: Iterable[bytes], mode: int) -> Blob:
     hasher = xxh3_128()
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+    with _create(path, mode) as file:
         for chunk in chunks:
             hasher.update(chunk)
             file.write(chunk)
         return Blob(hasher.hexdigest(), file.tell())
 
 
-def _move(source: Path, destination: Path) -> None:
+def _move(source: str, destination: StrPath) -> None:
     try:
-        source.replace(destination)
+        os.replace(source, destination)
     except FileNotFoundError:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        source.replace(destination)
+        Path(destination).parent.mkdir(parents=True, exist_ok=True)
+        os.replace(source, destination)
+
+
+def _discard(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)

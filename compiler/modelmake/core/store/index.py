@@ -24,7 +24,7 @@ _AT_ONCE = 200
 
 
 class Index:
-    """Changes are kept in memory until `flush`. With `create=False`, a missing index is not made."""
+    """An open index, whose changes stay in memory until `flush`. Without `create`, none is made on disk."""
 
     def __init__(self, folder: Path, *, create: bool = True) -> None:
         self._path = folder / "index-1.sqlite"
@@ -33,7 +33,8 @@ class Index:
         self._unsaved: list[tuple[str, Sequence[Any]]] = []
         self._read_sets: dict[str, dict[str, str] | None] = {}
         self._read_sets_changed = False
-        self._database = ((create or self._path.exists()) and self._open()) or _connect(":memory:")
+        on_disk = self._open() if create or self._path.exists() else None
+        self._database = on_disk or _connect(":memory:")
 
     def memo(self, name: str, stamp: str) -> str | None:
         """The value that was remembered under `name`, if that was with the same `stamp`."""
@@ -65,7 +66,7 @@ class Index:
         return self._read_sets[identity]
 
     def save_action(self, target: str, name: str, document: object, read_set: object) -> None:
-        """Save an action's last result, which voids its target's no-op entry."""
+        """Save an action's last result, and delete its target's no-op entry."""
         self._change("delete from noop where name = ?", target)
         self._save_with_read_set("actions", name, document, read_set)
 

@@ -14,7 +14,6 @@ from modelmake.core.base.errors import DamageError
 from modelmake.core.base.frozen import frozen
 from modelmake.core.base.hashing import encode, hash_json
 from modelmake.core.store.blobs import FORMAT, Store, touch
-from modelmake.core.store.bundle import Blob, StoredFile
 
 ReadSet: TypeAlias = dict[str, str]
 """The reads of one run of an action, each with its value."""
@@ -61,9 +60,9 @@ class Records:
 
     def read_sets(self, key: str) -> Iterator[ReadSet]:
         """The read sets of the runs with this key, latest first."""
-        for _, blob in load_entry(self._store, "reads", key) or ():
+        for _, (blob, _size) in load_entry(self._store, "reads", key) or ():
             with suppress(DamageError):
-                yield json.loads(self._store.read(StoredFile((Blob(*blob),))))
+                yield json.loads(self._store.read_blob(blob))
 
     def get(self, key: str, read_set: ReadSet) -> Record | None:
         name = record_name(key, read_set)

@@ -60,12 +60,15 @@ class ChildImports:
         self._searched.add((thread, path))
 
     def opening_standard_zip(self, thread: int, path: str) -> None:
-        """importlib.metadata lists each entry of sys.path in turn, and nothing else lists this one."""
+        """Discount the listings that came just before an `open` of the standard library's zip file.
+
+        importlib.metadata lists each entry of sys.path in turn, and nothing else lists this one.
+        """
         if _STANDARD_ZIP.search(path):
             back = 1
-            while (folder := self._last(thread, "open", back)) and self._last(
-                thread, "stat", back + 1
-            ) == folder:
+            while folder := self._last(thread, "open", back):
+                if self._last(thread, "stat", back + 1) != folder:
+                    break
                 self._other_listings[os.path.realpath(folder)] -= 1
                 back += 2
 

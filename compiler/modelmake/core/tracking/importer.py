@@ -22,7 +22,15 @@ from typing import Any
 from modelmake.core.base.errors import StageError, suggest
 from modelmake.core.base.paths import workspace_path
 from modelmake.core.base.text import git_accident
-from modelmake.core.inputs.module_paths import BASE, INSTALLED, Locator, base_path, is_installed, is_user_file
+from modelmake.core.inputs.module_paths import (
+    BASE,
+    INSTALLED,
+    Locator,
+    base_path,
+    is_installed,
+    is_user_file,
+    places_of,
+)
 
 _ALIAS = "_modelmake_"
 _NOT_UTF_8 = "it has null bytes, as UTF-16 text does, and Python refuses those.\nSave the file as UTF-8."
@@ -42,7 +50,7 @@ class ImportWatcher:
 
 
 class Imports:
-    """What one script has imported of the user's code, and where from."""
+    """The user's modules that one script has imported, and the folders that it searched."""
 
     def __init__(self) -> None:
         self.modules: dict[str, ModuleType] = {}
@@ -250,7 +258,8 @@ class Importer:
             return compile(source, path, "exec", dont_inherit=True)
         except (SyntaxError, ValueError):
             text = source.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-            if problem := _NOT_UTF_8 if "\0" in text else git_accident(text):
+            problem = _NOT_UTF_8 if "\0" in text else git_accident(text)
+            if problem:
                 raise StageError(f"{workspace_path(self._root, path)}: {problem}") from None
             raise
 
@@ -276,8 +285,7 @@ def _respec(name: str, origin: str | None, locations: Sequence[str] | None) -> M
 
 
 def _is_users_spec(spec: ModuleSpec) -> bool:
-    places = [spec.origin] if spec.has_location else spec.submodule_search_locations or ()
-    return any(place and is_user_file(place) for place in places)
+    return any(map(is_user_file, places_of(spec)))
 
 
 def _is_users(module: ModuleType) -> bool:

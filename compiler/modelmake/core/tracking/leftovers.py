@@ -1,4 +1,4 @@
-"""What a step leaves behind, outside `out`.
+"""The files and folders that a step leaves behind, outside `out`.
 
 `cp`, a linker and a library with a cache all look for a file before they make it. The next build finds the
 file, and would take that for a change. So the result also holds while the file is just as the step left it.
@@ -29,12 +29,12 @@ class Leftovers:
         self._names[folder].add(name)
 
     def as_left(self, path: str) -> dict[Read, str]:
-        """If the step made `path`, the reads and values that stand for a look at it. Ask at its end."""
+        """The reads and values that replace a read of `path`, if the step made it. Ask at the step's end."""
         folder, name = os.path.split(path)
         return dict.fromkeys(self._tree(path), "") if name in self._names.get(folder, ()) else {}
 
     def listing(self, read: Read, path: str, value: str | None) -> dict[Read, str]:
-        """Likewise for the listing of a folder, if all that has changed in it is what the step made."""
+        """The reads and values that replace a folder's listing, if the step made all that is new there."""
         names = sorted(name for name in self._names.get(path, ()) if os.path.lexists(f"{path}/{name}"))
         rest = RestListingRead.of_parts(read, names)
         if not names or not value or rest.observe_at(path) != value:
@@ -42,13 +42,17 @@ class Leftovers:
         return {rest: value} | {left: "" for name in names for left in self._tree(f"{path}/{name}")}
 
     def _tree(self, path: str) -> Iterator[Read]:
-        kind: type[PathRead] = (
-            LinkRead if os.path.islink(path) else ListingRead if os.path.isdir(path) else FileRead
-        )
+        """The reads that stand for a path and all below it, as they are now."""
+        kind: type[PathRead] = FileRead
+        if os.path.islink(path):
+            kind = LinkRead
+        elif os.path.isdir(path):
+            kind = ListingRead
         if path not in self._reads:
             read = kind.of(workspace_path(self._root, path))
             self._reads[path] = LeftoverRead.of_parts(read, read.observe_at(path))
         yield self._reads[path]
-        with suppress(OSError):
-            for name in set(os.listdir(path) if kind is ListingRead else ()) - {"__pycache__"}:
-                yield from self._tree(f"{path}/{name}")
+        if kind is ListingRead:
+            with suppress(OSError):
+                for name in set(os.listdir(path)) - {"__pycache__"}:
+                    yield from self._tree(f"{path}/{name}")

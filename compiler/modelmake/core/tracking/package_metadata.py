@@ -37,7 +37,7 @@ def opened(tracker: Tracker, path: str) -> None:
         tracker.note(MetadataRead.of_parts(name_of(found[1]), os.path.normpath(found[2])))
     elif _is_for_user():
         # A library asks mostly for versions, so the package counts as if it had been imported.
-        tracker.note(PackageRead.of(canonical(name_of(found[1]))))
+        tracker.note(PackageRead.of(name_of(found[1])))
 
 
 def _wrap_search(module: ModuleType) -> None:

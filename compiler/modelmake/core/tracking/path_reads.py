@@ -27,8 +27,8 @@ from modelmake.core.inputs.reads.files import (
     RelativeRead,
     SizeRead,
 )
-from modelmake.core.tracking.folder_set import FolderSet, steps
 from modelmake.core.tracking.leftovers import Leftovers
+from modelmake.core.tracking.path_sets import FolderSet, PathTree, steps
 from modelmake.core.tracking.places import NOT_FILES, Places
 
 _MOST_LINKS = 40
@@ -62,6 +62,7 @@ class PathReads:
         self._send = send
         self._reads: dict[Read, str] = {}
         """Each read that has been reported, with its path."""
+        self._read_paths = PathTree()
         self._tentative: set[Read] = set()
         self._incidental: dict[Read, str | None] = {}
         """Those made outside the workspace and only incidentally, with their stamps."""
@@ -153,6 +154,7 @@ class PathReads:
         """Report a read of `path` as it is given, unless that has been done."""
         if read not in self._reads:
             self._reads[read] = path
+            self._read_paths.add(path)
             self._send("read", read, value, stamp, why)
             if os.path.isabs(read.name):
                 self._send("read", self._companion(read), None, None, "")
@@ -186,7 +188,7 @@ class PathReads:
     def removing_tree(self, path: str) -> None:
         """Report that a folder is removed with all in it. Whatever is there later is the code's own."""
         if not (os.path.isfile(path) or os.path.islink(path) or self.is_own(path)):
-            for inner in {place := os.path.normpath(path), *self._read_within(place)}:
+            for inner in {place := os.path.normpath(path), *self._read_paths.within(place)}:
                 self.changing(inner, True)
             self.own_folder(place)
 
@@ -203,7 +205,7 @@ class PathReads:
             for name in files_under(source):
                 self.read(FileRead, f"{source}/{name}")
         if is_folder and not self._own_folders.holding(place):
-            for inner in self._read_within(place):
+            for inner in self._read_paths.within(place):
                 self.changing(inner, False)
         self.changing(source, True)
         # What a folder of the user's brings along is still theirs.
@@ -247,13 +249,14 @@ class PathReads:
             path = self._reads[read]
             if path in self._written and self.places.is_state(path) and stamp(path) != taken:
                 self._forget(read)
-        for read, path in list(self._reads.items()) if self._written else ():
-            self._settle(read, path)
+        if self._written:
+            for read, path in list(self._reads.items()):
+                self._settle(read, path)
         for path in filter(os.path.lexists, self._sought & self._written):
             self._note_own_work(self._leftovers.as_left(path), path)
 
     def _settle(self, read: Read, path: str) -> None:
-        """Keep a look at what the step went on to write from having the step run again."""
+        """Replace or drop a read of a path that the step then wrote, so that it causes no second run."""
         is_for_folder = isinstance(read, ExistsRead) and path in self._made_folders
         if isinstance(read, ModuleListingRead):
             if any(is_within(file, path) for file in self._written if file.endswith((".py", ".so", "-info"))):
@@ -272,9 +275,6 @@ class PathReads:
             self.note(read, path, value)
             self._send("changing", read, None)
 
-    def _read_within(self, folder: str) -> set[str]:
-        return {path for path in self._reads.values() if is_within(path, folder)}
-
     def _changing(self, read: Read) -> None:
         # What a program looked for and then made, away from the workspace, is its cache or a temporary file.
         if read in self._incidental and not self._incidental[read] and not isinstance(read, ListingRead):
@@ -284,7 +284,8 @@ class PathReads:
             self._send("changing", read, content)
 
     def _forget(self, read: Read) -> None:
-        if self._reads.pop(read, None):
+        if path := self._reads.pop(read, None):
+            self._read_paths.remove(path)
             self._tentative.discard(read)
             self._incidental.pop(read, None)
             self._by_tools.pop(read, None)

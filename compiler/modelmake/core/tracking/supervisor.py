@@ -16,10 +16,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from modelmake.core.base.orphans import adopt_orphans
 from modelmake.core.settings.context import TRACKER
 from modelmake.core.tracking import seccomp
-
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 class RefusedError(Exception):
@@ -45,7 +44,7 @@ def supervise(code: bytes, look: Callable[[seccomp.Call], int | None]) -> None:
             os._exit(1)
     parents.close()
     # The worker collects what its subprocesses leave behind, and a fork does not inherit that.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()
     with childs:
         if childs.recv(1) != b"y":
             raise RefusedError("a process may not look into its own children here")

@@ -16,8 +16,8 @@ import threading
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
+from modelmake.core.base.orphans import adopt_orphans, end_orphans
 from modelmake.core.inputs.packages import installed
-from modelmake.core.worker.orphans import adopt_orphans, end_orphans
 from modelmake.core.worker.own_code import OwnCode
 from modelmake.core.worker.preloaded import Preloaded
 from modelmake.core.worker.protocol import FORK_SERVER, encode_message, receive_request

@@ -123,9 +123,11 @@ class OwnProcesses:
         return next(iter(self._failed.values()), None) if self._known.isdisjoint(self._failed) else None
 
     def _note_ends(self) -> None:
-        """Let go of those that have ended well, since each holds two descriptors."""
+        """Note which processes have failed, and drop the others that have ended: each holds descriptors."""
         # A forked child has a copy of this object, and must not take its siblings' statuses.
-        for process in list(self._unended) if os.getpid() == self._pid else ():
+        if os.getpid() != self._pid:
+            return
+        for process in list(self._unended):
             with suppress(ValueError):  # It was closed without having started.
                 if (code := self._status(process)) is None:
                     continue

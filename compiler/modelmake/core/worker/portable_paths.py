@@ -15,7 +15,8 @@ def portable(text: str, request: WorkRequest) -> str:
     for folder in (request.scratch.parent, request.log_folder, request.store_folder):
         text = _replace(rf"{re.escape(str(folder))}/(?:\S*/)?", ".../", text)
     for value in request.values.values():
-        for path in value if isinstance(value, list) else [value]:
+        paths = value if isinstance(value, list) else [value]
+        for path in paths:
             if isinstance(path, Path) and not path.is_relative_to(request.root):
                 from_project = os.path.relpath(path.parent, request.root / request.project)
                 for parent in (str(path.parent), from_project):

@@ -13,7 +13,7 @@ CLOCK_SKEW = 300
 
 
 class Item(NamedTuple):
-    """Something that is kept or dropped whole: a file, and those that it needs, which others may share."""
+    """A file and those that it needs, which are kept or removed together. Items may share files."""
 
     path: Path
     used: float

@@ -20,7 +20,7 @@ from modelmake.core.store.index import Index
 
 
 class Use(NamedTuple):
-    """One note: its file, dated at its build's last start, whether that is running, and its records."""
+    """The records that a build uses, and whether it is running. The file is dated at its last start."""
 
     path: Path
     status: os.stat_result

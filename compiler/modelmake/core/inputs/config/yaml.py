@@ -90,8 +90,10 @@ def _scan(text: str) -> str:
                     lines[number] = rest
                 elif "|" in rest or ">" in rest:  # A block may start here, and its tabs are text.
                     break
-            if text == (text := "".join(lines)):
+            untabbed = "".join(lines)
+            if untabbed == text:
                 raise
+            text = untabbed
 
 
 def _check_limits(text: str) -> None:

@@ -110,7 +110,10 @@ class ImportRead(Read):
     def affected_by(self, changes: ChangedPaths) -> Iterator[str]:
         """The new or deleted files that could make the import find something else."""
         module, search = self.parts
-        for folder in (folder for entry in search for folder in (base_path() if entry == BASE else [entry])):
+        folders: list[str] = []
+        for entry in search:
+            folders += base_path() if entry == BASE else [entry]
+        for folder in folders:
             for parent, stem in ((folder, module), (f"{folder}/{module}", "__init__")):
                 for name, path in changes.entries(parent).items():
                     is_module = name.startswith(f"{stem}.") and name.endswith((".py", ".pyc", ".so"))

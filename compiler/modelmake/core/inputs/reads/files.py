@@ -44,8 +44,9 @@ class PathRead(Read):
         return "file"
 
     def describe_change(self, old: str, new: str) -> str:
-        verb = "was added" if old == MISSING else "was removed" if new == MISSING else "changed"
-        return f"{self.name} {verb}"
+        if old == MISSING:
+            return f"{self.name} was added"
+        return f"{self.name} was removed" if new == MISSING else f"{self.name} changed"
 
     def affected_by(self, changes: ChangedPaths) -> Iterable[str]:
         return changes.at(self.name)
@@ -99,7 +100,7 @@ class ListingRead(PathRead):
         """Its value at `path`, were these entries not there."""
         with os.scandir(path) as entries:
             kept = [entry for entry in entries if entry.name not in names and self._has(entry)]
-        return hash_json(sorted((e.name, e.is_dir(), e.is_file(), *["link"] * e.is_symlink()) for e in kept))
+        return hash_json(sorted(map(_listed, kept)))
 
     def _has(self, entry: "os.DirEntry[str]") -> bool:
         return entry.name != "__pycache__"
@@ -109,6 +110,12 @@ class ListingRead(PathRead):
 
     def affected_by(self, changes: ChangedPaths) -> Iterable[str]:
         return [*changes.at(self.name), *changes.entries(self.name).values()]
+
+
+def _listed(entry: "os.DirEntry[str]") -> tuple[str | bool, ...]:
+    """An entry as it counts in the hash of a listing."""
+    fields = (entry.name, entry.is_dir(), entry.is_file())
+    return (*fields, "link") if entry.is_symlink() else fields
 
 
 class BuildListingRead(ListingRead):

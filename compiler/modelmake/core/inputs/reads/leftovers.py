@@ -29,7 +29,10 @@ class _AboutPath(Read):
 
 
 class LeftoverRead(_AboutPath):
-    """Its parts are a read and a value. It is "" while the path is missing, or the read has that value."""
+    """Whether a path differs from how the step left it.
+
+    Its parts are a read and a value. It is "" while the path is missing, or the read has that value.
+    """
 
     kind = "leftover"
 

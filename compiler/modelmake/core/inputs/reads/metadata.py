@@ -53,7 +53,8 @@ class EntryPointsRead(PathlessRead):
                         yield group, line
 
     def describe_change(self, old: str, new: str) -> str:
-        return f"the installed entry points{self.name and ' of '}{self.name} changed"
+        group = f" of {self.name}" if self.name else ""
+        return f"the installed entry points{group} changed"
 
     def is_harmless(self, root: str) -> bool:
         return True
