@@ -4,6 +4,7 @@ Where the trace itself needs it, the public exporter takes over.
 """
 
 import ast
+import pkgutil
 import re
 import sys
 from pathlib import Path
@@ -106,7 +107,8 @@ def hide(monkeypatch):
                 return replacement
             return getattr(object() if name == hidden else owner, name, *default)
 
-        monkeypatch.setattr(torch_private, "getattr", look_up, raising=False)
+        for module in pkgutil.iter_modules(torch_private.__path__):
+            monkeypatch.setattr(getattr(torch_private, module.name), "getattr", look_up, raising=False)
 
     return hide
 
@@ -354,13 +356,14 @@ def private_names(source):
 
 
 def test_no_other_module_uses_a_private_name():
-    own = Path(torch_private.__file__)
-    assert {"_log_guard", "torch.utils._pytree", "_C"} <= set(private_names(own.read_text()))
+    own = Path(torch_private.__file__).parent
+    used = {name for path in own.glob("*.py") for name in private_names(path.read_text())}
+    assert {"_log_guard", "torch.utils._pytree", "_C"} <= used
     found, checked = {}, 0
     for path in own.parents[1].rglob("*.py"):
         source = path.read_text()
         uses_torch = re.search(r"^ *(import|from) (torch|transformers|onnxscript)\b", source, re.MULTILINE)
-        if path == own or not (uses_torch or "torch_private" in source):
+        if path.parent == own or not (uses_torch or "torch_private" in source):
             continue
         checked += 1
         names = set(private_names(source)) - OTHERS
