@@ -13,11 +13,11 @@ from modelmake.stage_args.adapter import MergeAdapterArgs
 from modelmake.stages.onnx.slots import Graph, Slot, slot_of, slot_tensor
 from modelmake.stages.recipes.stored import Result
 from modelmake.stages.recipes.writer import Recipes
+from modelmake.stages.torch.adapter import OTHER_BASE
 from modelmake.stages.torch.adapter.contents import Change
 
 # The tables of weights: the trace's comes first.
 _ADAPTER, _MERGED = 1, 2
-_OTHER_BASE = "Export the model that the adapter was trained on."
 
 
 def run(job: Job, args: MergeAdapterArgs) -> Outputs:
@@ -32,7 +32,7 @@ def run(job: Job, args: MergeAdapterArgs) -> Outputs:
         if name not in state:
             raise StageError(
                 f'{args.label} changes "{name}", which the model does not have.{suggest(name, state)}\n'
-                f"{_OTHER_BASE}"
+                f"{OTHER_BASE}"
             )
         if tied := state[name]["tied"]:
             raise StageError(
@@ -65,14 +65,12 @@ class _Merger:
             self._require(name, dims, list(saved.dims))
             (weight,) = self.recipes.step("convert", [saved], result)
         if "up" in change:
-            up, transposed = (
-                self._slot(change["up"]),
-                change["is_table"] or (is_transposed and "down" in change),
-            )
+            up = self._slot(change["up"])
+            transposed = change["is_table"] or (is_transposed and "down" in change)
             down = self._slot(change["down"]) if "down" in change else numpy_helper.from_array(np.ones(1))
-            product = (
-                [up.dims[0], *down.dims[1:]] if math.prod(up.dims[1:]) == down.dims[0] else list(up.dims)
-            )
+            product = list(up.dims)
+            if math.prod(up.dims[1:]) == down.dims[0]:
+                product = [up.dims[0], *down.dims[1:]]
             self._require(name, dims, product[::-1] if transposed else product)
             # A node's own attribute would hold the factor in float32.
             factor = numpy_helper.from_array(np.array(change["factor"], np.float64))
@@ -90,5 +88,5 @@ class _Merger:
         if given != dims:
             raise StageError(
                 f'{self._label} cannot be merged into "{name}": that has the shape {dims}, and the adapter '
-                f"gives {given}.\n{_OTHER_BASE} A convolution with groups cannot be merged."
+                f"gives {given}.\n{OTHER_BASE} A convolution with groups cannot be merged."
             )

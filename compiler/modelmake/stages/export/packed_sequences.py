@@ -4,7 +4,7 @@ ONNX has none. The exporter gives the lengths to the recurrent layer, and drops 
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import onnx
@@ -27,15 +27,15 @@ class WithLastSteps(FlatModule):
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         steps: list[Any] = []
-        layers = (layer for layer in self.modules() if isinstance(layer, torch.nn.RNNBase))
-        hooks = [
-            layer.register_forward_hook(lambda _, args, result: steps.append(result[0])) for layer in layers
-        ]
-        try:
+
+        def note(layer: torch.nn.Module, args: Any, result: Any) -> None:
+            steps.append(result[0])
+
+        with ExitStack() as hooks:
+            for layer in self.modules():
+                if isinstance(layer, torch.nn.RNNBase):
+                    hooks.enter_context(layer.register_forward_hook(note))
             outputs = super().forward(*tensors)
-        finally:
-            for hook in hooks:
-                hook.remove()
         # The layers of one stack share their batch sizes, and only its last one may go unused.
         last = {id(packed.batch_sizes): packed for packed in steps if isinstance(packed, PackedSequence)}
         return (*outputs, *(pad_packed_sequence(packed)[0] for packed in last.values()))

@@ -12,7 +12,7 @@ from modelmake.stage_args.export import DeclaredInput, SampleSignatureArgs
 
 
 def run(job: Job, args: SampleSignatureArgs) -> Outputs:
-    """An axis whose size varies is dynamic. Axes that vary together are one dimension."""
+    """Gives `signature`. An axis whose size varies is dynamic, and axes that vary together are one."""
     samples = args.samples
     shapes = defaultdict(list)
     dtypes: dict[str, str] = {}
@@ -20,13 +20,12 @@ def run(job: Job, args: SampleSignatureArgs) -> Outputs:
         index, _, name = member.partition("/")
         array = np.load(BytesIO(job.store.read(file)))
         shapes[name].append(array.shape)
-        if dtypes.setdefault(name, array.dtype.name) != array.dtype.name or array.ndim != len(
-            shapes[name][0]
-        ):
+        dtype, first = dtypes.setdefault(name, array.dtype.name), shapes[name][0]
+        if array.dtype.name != dtype or array.ndim != len(first):
             sample = samples.data["names"][int(index)]
             raise StageError(
                 f'"{name}" is {array.dtype}{list(array.shape)} in {sample}, '
-                f"and {dtypes[name]}{list(shapes[name][0])} before.\n"
+                f"and {dtype}{list(first)} before.\n"
                 "Give it one dtype and one rank in all samples."
             )
     names: dict[tuple[int, ...], str] = {}

@@ -55,15 +55,17 @@ def lift_weights(model: ir.Model, module: torch.nn.Module, tracker: WeightTracke
 def name_values(
     model: ir.Model, weights: Sequence[Weight], inputs: Sequence[str], outputs: Sequence[str]
 ) -> None:
-    """The interface gets its names exactly. Whatever else has one of them makes way."""
+    """Name the inputs, the outputs and the weights. Any other value with one of those names is renamed."""
     graph = model.graph
+    seen: set[ir.Value] = set()
     for position, value in enumerate(graph.outputs):
         # An output needs a value of its own to carry its name.
-        if value.producer() is None or value in graph.outputs[:position]:
+        if value.producer() is None or value in seen:
             node = ir.node("Identity", [value])
             graph.append(node)
             node.outputs[0].type, node.outputs[0].shape = value.type, value.shape
             graph.outputs[position] = node.outputs[0]
+        seen.add(value)
     for function in (
         passes.RemoveUnusedNodesPass,
         passes.RemoveUnusedFunctionsPass,
@@ -108,9 +110,11 @@ def to_proto(model: ir.Model, weights: Sequence[Weight], as_inputs: Sequence[Wei
 
 
 def drop_unused(model: ir.Model, weights: Sequence[Weight]) -> list[Weight]:
-    for weight in weights:
-        if not weight.value.uses():
-            model.graph.inputs.remove(weight.value)
+    """Remove the inputs of the weights that no node reads, and return the other weights."""
+    if unused := {weight.value for weight in weights if not weight.value.uses()}:
+        kept = [value for value in model.graph.inputs if value not in unused]
+        model.graph.inputs.clear()
+        model.graph.inputs.extend(kept)
     return [weight for weight in weights if weight.value.uses()]
 
 

@@ -2,11 +2,12 @@
 
 import copy
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 import onnx
@@ -18,6 +19,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from modelmake.core.base.errors import DamageError, ModelmakeError, StageError
 from modelmake.stage_args.dimensions import size_of
+from modelmake.stages.export.capture import Watched
 from modelmake.stages.export.packed_sequences import WithLastSteps, exact_unpacking
 from modelmake.stages.export.size_arithmetic import round_sizes_exactly
 from modelmake.stages.torch import failures
@@ -103,8 +105,8 @@ def _export(flat: FlatModule, opset: int, path: Path, refusal: StageError | None
     if refusal:
         _refuse_own_values(frozen.doubts, refusal)
     fixed = frozen.fixed(sizes.examples)
-    guesses = {name for name, dimension in signature.dimensions.items() if dimension.is_guess}
-    if refuted := guesses & {*fixed, *sizes.constrained()}.union(*(d.dimensions for d in frozen.doubts)):
+    constrained = {*fixed, *sizes.constrained()}.union(*(doubt.dimensions for doubt in frozen.doubts))
+    if refuted := signature.guesses() & constrained:
         for name in refuted:
             signature.fix(name, sizes.examples[name])
         return _export(flat, opset, path, refusal)
@@ -152,7 +154,8 @@ def _refuse_fixed(
         for doubt in reversed(doubts)
         if doubt.kind == "number" and (doubt.conversion.is_loop or (refusal and doubt.is_own))
     }
-    for name, line in lines.items():
+    if lines:
+        name, line = next(iter(lines.items()))
         raise sizes.fixed_error(name, sizes.examples[name], line)
 
 
@@ -160,23 +163,17 @@ class _Stop(BaseException):
     """Ends an export once the model has run."""
 
 
-class _Watched(FlatModule):
-    def __init__(self, flat: FlatModule, call: Callable[[Sequence[torch.Tensor]], None]) -> None:
-        super().__init__(flat.model, flat.method, flat.signature, flat.dtype)
-        self._call = call
-
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        self._call(tensors)
-        raise _Stop
-
-
 def _watch(flat: FlatModule, opset: int, path: Path, sizes: TracedSizes) -> Run:
     """Run a copy of the model inside the exporter, since its code may ask whether it is being exported."""
     flat, runs, symbols = _copy(flat), [], sizes.symbols()
     shapes = [[sympy.sympify(size_of(dim, symbols)) for dim in spec.dims] for spec in flat.signature.inputs]
+
+    def run_and_stop(tensors: Sequence[torch.Tensor]) -> NoReturn:
+        runs.append(watched_call(flat, tensors, shapes))
+        raise _Stop
+
     with suppress(_Stop):
-        watched = _Watched(flat, lambda tensors: runs.append(watched_call(flat, tensors, shapes)))
-        _run_exporter(watched, sizes, opset, path)
+        _run_exporter(Watched(flat, run_and_stop), sizes, opset, path)
     return runs[0]
 
 
@@ -186,9 +183,8 @@ def _copy(flat: FlatModule) -> FlatModule:
         flat = copy.deepcopy(flat)
     for layer in flat.modules():
         # The fused operator has no translation. With its observer off, it does what its base class does.
-        if type(layer).__name__ == "FusedMovingAvgObsFakeQuantize" and not layer.get_buffer(
-            "observer_enabled"
-        ):
+        is_fused = type(layer).__name__ == "FusedMovingAvgObsFakeQuantize"
+        if is_fused and not layer.get_buffer("observer_enabled"):
             layer.forward = super(type(layer), layer).forward  # type: ignore[misc]
     return flat
 
@@ -241,7 +237,7 @@ def _converted(flat: FlatModule, sizes: TracedSizes, opset: int, path: Path) -> 
 
 
 def _forget_sizes_in_loops(model: ir.Model) -> None:
-    """The exporter declares the sizes of a loop's first step, though a tensor may grow with each."""
+    """Clear the sizes in loops. The exporter declares the first step's, though a tensor may grow."""
     for loop in ir.traversal.RecursiveGraphIterator(model.graph):
         if loop.op_type == "Loop":
             body = loop.attributes["body"].as_graph()

@@ -117,10 +117,12 @@ def _by_dynamo(
         model, output_names, sizes = _export(job, flat, tracker, args, repeats, doubts)
     except NotRepeatable as error:
         print(f"Every layer is traced, since the graph of the distinct ones is of no use: {error}")
-        model, output_names, sizes = _export(job, flat, tracker, args, repeats := {}, doubts)
+        repeats = {}
+        model, output_names, sizes = _export(job, flat, tracker, args, repeats, doubts)
     except UnsupportedLibrary as error:
         public_exporter.announce(job, tracker, error)
-        model, output_names, sizes = _export(job, flat, tracker, args, repeats := {}, doubts, is_public=True)
+        repeats = {}
+        model, output_names, sizes = _export(job, flat, tracker, args, repeats, doubts, is_public=True)
     if repeats:
         print(f"{len(repeats)} layers repeat another, and were not traced.")
     return model, output_names, sizes, repeats
@@ -228,10 +230,10 @@ def _export(
             examples = accepted
             continue
         fixed = sizes.fixed(value.shape or () for value in model.graph.inputs)
-        guesses = {name for name, dimension in signature.dimensions.items() if dimension.is_guess}
-        if not (refuted := guesses & (fixed.keys() | sizes.constrained())):
-            for name, size in fixed.items():
-                raise sizes.fixed_error(name, size)
+        if not (refuted := signature.guesses() & (fixed.keys() | sizes.constrained())):
+            if fixed:
+                name = next(iter(fixed))
+                raise sizes.fixed_error(name, fixed[name])
             InlinePass()(model)
             if repeats:
                 fill_in(model, flat, repeats, capture.output_names)

@@ -19,15 +19,16 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 
 
 def parameters(method: Callable[..., Any]) -> inspect.Signature:
+    """The parameters of a Python or TorchScript function, without `self`."""
     schema = getattr(method, "schema", None)
     if not isinstance(schema, torch.FunctionSchema):
         return inspect.signature(method)
+    arguments = schema.arguments[1:] if isinstance(method, torch.ScriptMethod) else schema.arguments
+    kind, required = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
     return inspect.Signature(
         [
-            inspect.Parameter(
-                a.name, _POSITIONAL[1], default=None if a.has_default_value() else inspect.Parameter.empty
-            )
-            for a in schema.arguments[isinstance(method, torch.ScriptMethod) :]
+            inspect.Parameter(a.name, kind, default=None if a.has_default_value() else required)
+            for a in arguments
         ]
     )
 
@@ -108,14 +109,15 @@ def positional_names(method: Callable[..., Any], count: int) -> list[str]:
 
 
 def _nested(declared: Sequence[DeclaredInput], depth: int) -> Any:
+    """The lists and dicts that hold the inputs at their places, from the key at `depth` on."""
     if declared and len(declared[0]["place"]) == depth:
         (leaf,) = declared
         return leaf["dtype"] and Input(spelled(leaf["place"]), leaf["dtype"], leaf["dims"])
-    keys = dict.fromkeys(leaf["place"][depth] for leaf in declared)
-    parts = {
-        key: _nested([leaf for leaf in declared if leaf["place"][depth] == key], depth + 1) for key in keys
-    }
-    return list(parts.values()) if any(isinstance(key, int) for key in keys) else parts
+    groups: dict[Any, list[DeclaredInput]] = {}
+    for leaf in declared:
+        groups.setdefault(leaf["place"][depth], []).append(leaf)
+    parts = {key: _nested(group, depth + 1) for key, group in groups.items()}
+    return list(parts.values()) if any(isinstance(key, int) for key in parts) else parts
 
 
 def _annotation(method: Callable[..., Any], name: str) -> Any:
@@ -136,7 +138,7 @@ def _is_container(method: Callable[..., Any], name: str) -> bool:
 
 
 def _as_annotated(method: Callable[..., Any], name: str, value: Any) -> Any:
-    """A rules file can only write a dict where the method wants a dataclass, a named tuple or a list."""
+    """Turn a rules file's dict into the dataclass, named tuple or list that the parameter `name` wants."""
     kind = _annotation(method, name)
     if not isinstance(value, dict) or not isinstance(kind, type):
         return value

@@ -32,9 +32,11 @@ def _apply_shape(signature: Signature, value: Any, shape: Any, where: str) -> No
         for axis, dim in entries:
             _apply_dim(signature, value, axis, dim, where)
         return
-    parts = value if isinstance(value, Mapping) else vars(value) if dataclasses.is_dataclass(value) else None
-    in_order = list(value if parts is None else parts.values())
-    by_key = dict(enumerate(in_order)) | dict(parts or {})
+    if dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
+        value = vars(value)
+    by_name = dict(value) if isinstance(value, Mapping) else {}
+    in_order = list(value.values() if isinstance(value, Mapping) else value)
+    by_key = dict(enumerate(in_order)) | by_name
     for key, entry in entries:
         if key in by_key:
             _apply_shape(signature, by_key[key], entry, f"{where}[{key!r}]")
@@ -57,7 +59,9 @@ def _apply_dim(signature: Signature, spec: Input, axis: Any, dim: Any, where: st
     limits = {"low": getattr(root, "min", None), "high": getattr(root, "max", None)}
     bounds = {end: size for end, size in limits.items() if isinstance(size, int) and size > 0}
     name = dim if isinstance(dim, str) else getattr(dim, "__name__", None)
-    formula = dim.get("formula") if isinstance(dim, Mapping) else None if root is dim else name
+    formula = None if root is dim else name
+    if isinstance(dim, Mapping):
+        formula = dim.get("formula")
     if formula:
         signature.derive(spec, axis, formula, **bounds)
         return

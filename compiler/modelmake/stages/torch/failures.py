@@ -79,14 +79,12 @@ def explained(
         if table
         else f'with custom_translation_table="file.py:TABLE", where TABLE = {entry} and'
     )
+    supply = "Supply"
+    if writes:
+        supply = "ONNX has no out-arguments, so use a form of it that returns its results. Then supply"
     return StageError(
         f"the operator {name} {problem}{_schema(operator)}{at(called) if is_own_choice else between(lines)}\n"
-        + (
-            "ONNX has no out-arguments, so use a form of it that returns its results. Then supply"
-            if writes
-            else "Supply"
-        )
-        + f" a translation {how} "
+        f"{supply} a translation {how} "
         f"the function is written with onnxscript.{' Or use other operators.' if is_own_choice else ''}"
     )
 
@@ -174,6 +172,5 @@ def _schema(operator: Any) -> str:
     if schema is None:
         return ""
     written = [arg.name for arg in schema.arguments if arg.alias_info and arg.alias_info.is_write]
-    return f"\n  schema: {schema}" + (
-        f"\n  out-arguments, which it writes to: {', '.join(written)}" if written else ""
-    )
+    outs = f"\n  out-arguments, which it writes to: {', '.join(written)}" if written else ""
+    return f"\n  schema: {schema}{outs}"

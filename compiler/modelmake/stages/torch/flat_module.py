@@ -63,12 +63,14 @@ def _as_tensor(place: Place, leaf: Any) -> torch.Tensor:
 
 
 def _named(found: dict[Place, torch.Tensor], signature: Signature) -> list[tuple[str, torch.Tensor]]:
-    """Names that the model uses itself pick those outputs. Other names are given out in order."""
+    """The outputs with their names. The model's own names pick outputs, and others are given in order."""
     own = ["output" if len(found) == 1 and place in ((), (0,)) else _own_name(place) for place in found]
     tensors, names = list(found.values()), signature.output_names
-    if names and set(names) <= set(own):
-        rest = [] if signature.names_all_outputs else [name for name in own if name not in names]
-        return [(name, tensors[own.index(name)]) for name in [*names, *rest]]
+    places, wanted = list(found), set(names)
+    positions = {name: position for position, name in reversed(list(enumerate(own)))}
+    if names and wanted <= positions.keys():
+        rest = [] if signature.names_all_outputs else [name for name in own if name not in wanted]
+        return [(name, tensors[positions[name]]) for name in [*names, *rest]]
     if len(names) > len(own) or (signature.names_all_outputs and len(names) < len(own)):
         hint = "".join(suggest(name, own) for name in names if name not in own and len(own) > 1)
         raise StageError(
@@ -76,7 +78,7 @@ def _named(found: dict[Place, torch.Tensor], signature: Signature) -> list[tuple
             f"({', '.join(own)}).{hint}\nName them all in order, or pick some by the names shown."
         )
     for position, name in enumerate(names):
-        if name in own and own.index(name) != position and isinstance(list(found)[own.index(name)][0], str):
+        if positions.get(name, position) != position and isinstance(places[positions[name]][0], str):
             raise StageError(
                 f'the output named "{name}" would be the model\'s "{own[position]}".\n'
                 f"Use only the model's own names, or follow their order: {', '.join(own)}."

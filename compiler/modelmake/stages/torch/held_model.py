@@ -35,7 +35,9 @@ class HeldModel:
         """The wrapper's transformers model, unless `names` are those of a checkpoint of the whole wrapper."""
         found = [cls(path, module) for path, module in wrapper.named_modules() if is_pretrained(module)]
         held = max(found, key=lambda one: len(one.weight_ids()), default=None)
-        if held is None or not held.path or any(not one.weight_ids() <= held.weight_ids() for one in found):
+        if held is None or not held.path:
+            return None
+        if set().union(*(one.weight_ids() for one in found)) != held.weight_ids():
             return None
         tails = {name[dot.end() :] for name in names for dot in re.finditer(r"^|\.", name)}
         matches = tails & wrapper.state_dict(keep_vars=True).keys()
@@ -74,16 +76,16 @@ class HeldModel:
             tracker.pass_over(dict(state))
         # The wrapper may have replaced a layer, which the second model then knows nothing of.
         entries = {name: value for name, value in (dict(state) | loaded).items() if name in wanted}
-        layers = {self._unnumbered(name) for name in wanted}
+        layers = {unnumbered(self.model, name) for name in wanted}
         unexpected = sorted(report["unexpected_keys"] - wanted.keys())
-        further = [name for name in unexpected if self._unnumbered(name) in layers]
+        further = [name for name in unexpected if unnumbered(self.model, name) in layers]
         lacking = wanted.keys() - entries.keys()
         ties: dict[int, dict[int, str]] = {}
         for name in sorted(loaded.keys() & wanted.keys()):
             ties.setdefault(id(wanted[name]), {})[id(loaded[name])] = name
         return Converted(
             self._prefixed(entries | dict.fromkeys(further)),
-            [name for name in unexpected if self._unnumbered(name) not in layers],
+            [name for name in unexpected if unnumbered(self.model, name) not in layers],
             sorted(entry for entry in report["mismatched_keys"] if entry[0] in lacking),
             [name for names in ties.values() if len(names) > 1 for name in names.values()],
         )
@@ -99,5 +101,7 @@ class HeldModel:
     def _prefixed(self, state: Mapping[str, Any]) -> dict[str, Any]:
         return {f"{self.path}.{name}": value for name, value in state.items()}
 
-    def _unnumbered(self, name: str) -> str:
-        return re.sub(r"\d+", "", name.removeprefix(f"{self.model.base_model_prefix}."))
+
+def unnumbered(model: Any, name: str) -> str:
+    """A weight's name without the body's prefix and without numbers, which is the same in every layer."""
+    return re.sub(r"\d+", "", name.removeprefix(f"{model.base_model_prefix}."))

@@ -67,7 +67,9 @@ def model_line(innermost_first: Iterable[Line]) -> Line | None:
     """The innermost line of the user's code, or else of the library that the model comes from."""
     lines = model_lines(innermost_first)
     if not lines or lines[-1].library:
-        del lines[next((n + 1 for n, line in enumerate(lines) if line.library != "torch"), 0) :]
+        # No line is the user's, so the innermost one outside torch stands for the model.
+        end = next((n + 1 for n, line in enumerate(lines) if line.library != "torch"), 0)
+        lines = lines[:end]
     return lines[-1]._replace(calls=tuple(lines[:-1])) if lines else None
 
 

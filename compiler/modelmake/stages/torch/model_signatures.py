@@ -32,7 +32,7 @@ def is_pretrained(module: torch.nn.Module) -> bool:
 
 
 def of_program(program: torch.export.ExportedProgram, method: Callable[..., Any]) -> Signature:
-    """A saved program knows its shapes and their ranges, but has lost the names of its dimensions."""
+    """The signature of a saved program, which has shapes and ranges but no names for its dimensions."""
     placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
     given = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
     values = [arg.value if hasattr(arg, "value") else placeholders[arg.name].meta["val"] for arg in given]

@@ -23,6 +23,9 @@ from modelmake.stages.torch.signature import Dynamic, Input, Signature
 from modelmake.stages.torch.tensors import torch_dtype
 from modelmake.stages.torch.weight_tracker import WeightTracker, watched
 
+# The size of a plain axis, that of an image's side, and whether each dimension gets a size of its own.
+_EXAMPLE_SIZES = ((8, 64, True), (16, 224, False), (3, 4, True), (2, 2, False), (1024, 32, False))
+
 
 def prepare(job: Job, source: ModelSource, call: Call, tracker: WeightTracker | None = None) -> FlatModule:
     """Load a model, and wrap it so that it takes and gives flat lists of tensors."""
@@ -39,9 +42,9 @@ def prepare(job: Job, source: ModelSource, call: Call, tracker: WeightTracker | 
     method = _method(module, call.method)
     # A module may describe itself by the values of its weights.
     with watched(tracker):
-        signature = _of_task(module, source, call) or _signature(
-            job, module, program, method, call, source.dtype
-        )
+        signature = _of_task(module, source, call)
+        if signature is None:
+            signature = _signature(job, module, program, method, call, source.dtype)
         metadata = dict(getattr(module, "ADDITIONAL_METADATA", ()))
         signature.metadata |= {str(key): str(value) for key, value in metadata.items()}
     _apply_options(signature, method, call)
@@ -71,13 +74,15 @@ def example_sizes(signature: Signature) -> Iterator[dict[str, int]]:
     plain_names = {dim for spec in signature.inputs for dim in spec.dims} & signature.dimensions.keys()
     hidden = dict(solving_order(formulas, map(str, plain_names)))
     tried = []
-    for plain, image, apart in ((8, 64, 1), (16, 224, 0), (3, 4, 1), (2, 2, 0), (1024, 32, 0)):
+    for plain, image, apart in _EXAMPLE_SIZES:
         sizes: dict[str, int] = {}
         for name, dimension in signature.dimensions.items():
             axis = hidden.get(name, name)
-            size, step = (
-                (2, 1) if axis in leading else (image, image // 2) if axis in spatial else (plain, plain // 2)
-            )
+            if axis in leading:
+                size, step = 2, 1
+            else:
+                size = image if axis in spatial else plain
+                step = size // 2
             if name in hidden:
                 factor, _ = coefficients(axis, name, dict.fromkeys(signature.dimensions, 1))
                 size, step = max(size // max(factor, 1), 2), 1
@@ -169,14 +174,12 @@ def _of_samples(method: Callable[..., Any], sampled: Mapping[str, Any], call: Ca
     passed = leaves((signature.args, signature.kwargs))
     by_position = any(isinstance(leaf, Input) and place[-1] != leaf.name for place, leaf in passed)
     if by_position and len(inputs) > 1 and not is_ordered:
+        remedy = "Give their order with input_names=."
+        if call.input_names:
+            remedy = "Name each of them in input_names."
         raise StageError(
             f"the samples' arrays ({', '.join(inputs)}) are not named as the arguments of {call.method}"
-            f"({', '.join(parameters(method).parameters)}).\n"
-            + (
-                "Name each of them in input_names."
-                if call.input_names
-                else "Give their order with input_names=."
-            )
+            f"({', '.join(parameters(method).parameters)}).\n{remedy}"
         )
     for name, size in sampled["examples"].items():
         signature.dimensions[name].example = size
@@ -184,15 +187,14 @@ def _of_samples(method: Callable[..., Any], sampled: Mapping[str, Any], call: Ca
 
 
 def _redeclared(signature: Signature, declared: Sequence[DeclaredInput] | None) -> Signature:
-    """A program's arguments are settled, so `inputs` only names them and their dimensions."""
+    """A program's signature with the names that `inputs` gives to its arguments and their dimensions."""
     if declared is None:
         return signature
     given = {spelled(entry["place"]): entry for entry in declared if entry["dtype"]}
     own = [spec.name for spec in signature.inputs]
     names = own if set(own) == given.keys() else list(given)
-    if [(given[n]["dtype"], len(given[n]["dims"])) for n in names] != [
-        (s.dtype, len(s.dims)) for s in signature.inputs
-    ]:
+    kinds = [(given[name]["dtype"], len(given[name]["dims"])) for name in names]
+    if kinds != [(spec.dtype, len(spec.dims)) for spec in signature.inputs]:
         takes = ", ".join(map(str, signature.inputs))
         raise StageError(f"inputs does not fit the exported program, which takes {takes}.\nLeave inputs out.")
     dimensions = {}
@@ -248,9 +250,9 @@ def _apply_options(signature: Signature, method: Callable[..., Any], call: Call)
             )
         dimension = signature.dimensions[name]
         dimension.low, dimension.high, dimension.is_guess = low, high, False
-        dimension.example = dimension.example and min(
-            max(dimension.example, low or 0), high or max(dimension.example, low or 0)
-        )
+        if dimension.example:
+            example = max(dimension.example, low or 0)
+            dimension.example = min(example, high or example)
     for name, size in call.examples.items():
         if size == 0 and name in signature.dimensions:
             signature.dimensions[name].low = 0

@@ -6,6 +6,7 @@ But a tensor that was read from a file looks the same, and so does one whose arr
 
 import gc
 import sys
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator
 from traceback import walk_stack
 from typing import Any
@@ -21,11 +22,14 @@ def unshared(storages: Collection[torch.UntypedStorage]) -> list[torch.UntypedSt
     if not storages:
         return []
     gc.collect()
-    owners, starts, ends = np.array(list(_spans()), np.uint64).reshape(-1, 3).T
+    spans = set(_spans())
+    starts, ends = sorted(start for _, start, _ in spans), sorted(end for _, _, end in spans)
 
     def is_shared(storage: torch.UntypedStorage) -> bool:
-        owner, start, end = _storage_span(storage)
-        return bool(((starts < end) & (start < ends) & (owners != owner)).any())
+        _, start, end = own = _storage_span(storage)
+        # The spans that start before its end, less those that are over by its start.
+        overlapping = bisect_left(starts, end) - bisect_right(ends, start)
+        return overlapping > (1 if own in spans else 0)
 
     return [storage for storage in storages if not is_shared(storage)]
 

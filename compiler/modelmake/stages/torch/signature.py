@@ -58,7 +58,13 @@ class Signature:
 
     def names_in(self, dim: int | str) -> list[str]:
         """The dynamic dimensions that an axis depends on. A label such as "batch-size" is one name."""
-        return [] if isinstance(dim, int) else [dim] if dim in self.dimensions else names_of(dim)
+        if isinstance(dim, int):
+            return []
+        return [dim] if dim in self.dimensions else names_of(dim)
+
+    def guesses(self) -> set[str]:
+        """The dynamic dimensions that nobody declared."""
+        return {name for name, dimension in self.dimensions.items() if dimension.is_guess}
 
     def relations(self) -> Relations:
         return Relations({spec.name: spec.dims for spec in self.inputs}, self.dimensions)

@@ -157,7 +157,7 @@ def _load(module: torch.nn.Module, state: Mapping[str, Any], strict: bool) -> An
 def _explained(
     label: str, message: str, given: Mapping[str, list[int] | None], expected: Mapping[str, Any]
 ) -> StageError:
-    """Torch's own lists are used, since a module's hooks may rename or forgive entries."""
+    """The error for torch's `message`. Its lists are used, since hooks may rename or forgive entries."""
     missing, unexpected = (
         re.findall(r'"([^"]+)"', "".join(re.findall(rf"{kind} key\(s\) in state_dict:.*", message)))
         for kind in ("Missing", "Unexpected")
@@ -201,7 +201,7 @@ def _for_held(
 
 
 def _fill_tied(state: dict[str, Any], expected: Mapping[str, Any]) -> None:
-    """A weight that the model has under several names may be stored under any one of them."""
+    """Add to `state` the other names of each tied weight, which may be stored under any one of them."""
     ties = defaultdict(list)
     for name, value in expected.items():
         if isinstance(value, torch.Tensor) and _shape(value) is not None and value.layout == torch.strided:
@@ -212,7 +212,7 @@ def _fill_tied(state: dict[str, Any], expected: Mapping[str, Any]) -> None:
 
 
 def _may_read_versions(model: torch.nn.Module) -> bool:
-    """Torch's own modules load without them, and many checkpoints of one model differ in having them."""
+    """Whether loading may read the modules' versions, which only some checkpoints of one model have."""
     return any(map(torch_private.has_own_loading_code, model.modules()))
 
 

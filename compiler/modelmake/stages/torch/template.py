@@ -117,9 +117,11 @@ def convert(
                 why = str(error) if isinstance(error, NoTemplate) else failures.summary(error)
         del flat, weights
         tracker.read_in_trace.clear()
-        tracker.read_all(why := f"no template can be made: {why}")
-        for bundle in (adapter.config, adapter.tensors) if adapter else ():
-            job.consult(bundle, why=why)
+        why = f"no template can be made: {why}"
+        tracker.read_all(why)
+        if adapter:
+            job.consult(adapter.config, why=why)
+            job.consult(adapter.tensors, why=why)
     flat = prepare(job, model.replace(adapter=adapter), source.call)
     converted = converter(flat, None)
     if source.as_template:

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from modelmake.stages import torch_private
 from modelmake.stages.torch.dry_run import without_values
 from modelmake.stages.torch.flat_module import FlatModule
+from modelmake.stages.torch.tensors import registered_tensors
 
 _IN_PLACE = re.compile(r"[^_].*_|__(i(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor)|setitem|set)__")
 _INDEX = re.compile(r"layer_?(idx|id|index|num|number)")
@@ -53,11 +54,12 @@ def find_repeats(flat: FlatModule, sizes: Mapping[str, int]) -> dict[str, Repeat
             layers = _Recorder(empty).run(sizes)
         originals: list[_Layer] = []
         repeats = {}
-        for layer in (layer for layer in layers if layer.is_separate):
+        for layer in layers:
+            if not layer.is_separate:
+                continue
             if original := next((other for other in originals if other.steps == layer.steps), None):
-                repeats[layer.name] = Repeat(
-                    original.name, {original.own[k]: v for k, v in layer.own.items()}
-                )
+                names = {original.own[shared]: name for shared, name in layer.own.items()}
+                repeats[layer.name] = Repeat(original.name, names)
             else:
                 originals.append(layer)
     except Exception as error:  # The model is any code. The trace will say what is wrong with it.
@@ -82,10 +84,7 @@ class _Recorder(TorchFunctionMode):
         self._makers: dict[int, tuple[_Layer | None, int, torch.Tensor]] = {}
         """For each tensor, the layer that made it and its number there. It is held, to keep its id."""
         self._inputs: dict[int, str] = {}
-        weights = [
-            *flat.named_parameters(remove_duplicate=False),
-            *flat.named_buffers(remove_duplicate=False),
-        ]
+        weights = registered_tensors(flat).items()
         uses = Counter(id(tensor) for _, tensor in weights)
         self._weights = {id(tensor): name for name, tensor in weights if uses[id(tensor)] == 1}
 
@@ -117,14 +116,11 @@ class _Recorder(TorchFunctionMode):
             layer.steps.append((func, operands, list(kwargs or ())))
             if _IN_PLACE.fullmatch(getattr(func, "__name__", "")) and operands[0][0] != "made":
                 layer.is_separate = False
-        for leaf in torch_private.tree_leaves(result):
+        for place, leaf in enumerate(torch_private.tree_leaves(result)):
             if isinstance(leaf, torch.Tensor):
-                self._makers.setdefault(id(leaf), (layer, self._count(leaf, result), leaf))
+                number = (len(layer.steps) << 16) + place if layer else 0
+                self._makers.setdefault(id(leaf), (layer, number, leaf))
         return result
-
-    def _count(self, leaf: torch.Tensor, result: Any) -> int:
-        place = next(n for n, other in enumerate(torch_private.tree_leaves(result)) if other is leaf)
-        return (len(self._current.steps) << 16) + place if self._current else 0
 
     def _described(self, value: Any) -> tuple[Any, ...]:
         """An operand, in words that are the same in every layer that has its counterpart."""

@@ -36,7 +36,7 @@ def angle(x: Value) -> Value:
 
 
 def complex_angle(pairs: Value) -> Value:
-    """The exporter holds a complex number as a last axis of two."""
+    """The angle of a complex number, which the exporter holds as a last axis of two."""
     real, imaginary = (typed(op.Gather(pairs, constant(n, INT64), axis=-1), pairs.dtype) for n in (0, 1))
     return atan2(imaginary, real)
 

@@ -32,7 +32,7 @@ def isfinite(x: Value) -> Value | None:
 
 @corrections.of(aten.relu.default)
 def relu(x: Value) -> Value | None:
-    """ONNX Runtime has no kernel for int64."""
+    """ReLU of int64, for which ONNX Runtime has no kernel."""
     if x.dtype != INT64:
         return None
     zero = constant(0, INT64)
@@ -41,7 +41,7 @@ def relu(x: Value) -> Value | None:
 
 @corrections.of(aten.hardtanh.default)
 def hardtanh(x: Value, min_val: float = -1, max_val: float = 1) -> Value | None:
-    """Torch's translation takes the bounds through float32."""
+    """A clamp of integers. Torch's translation takes the bounds through float32."""
     if x.dtype.is_floating_point():
         return None
     return op.Clip(x, constant(int(min_val), x.dtype), constant(int(max_val), x.dtype))

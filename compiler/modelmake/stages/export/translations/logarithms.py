@@ -51,7 +51,7 @@ def logaddexp2(x: Value, y: Value) -> Value:
 
 @corrections.of(aten.logcumsumexp.default)
 def logcumsumexp(x: Value, dim: int) -> Value:
-    """No one offset suits a whole row: the values before a large one would vanish beside it."""
+    """A scan with `logaddexp`. With one offset for a row, the values before a large one would vanish."""
     return in_floats(lambda x: scan(x, dim, _logaddexp), x)
 
 

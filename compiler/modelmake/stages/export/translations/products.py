@@ -42,6 +42,6 @@ def _running_integers(x: Value, axis: int) -> Value:
 
 
 def _multiply_floats(x: Value, y: Value) -> Value:
-    """0 times infinity is 0 here: a part of a row may overflow, though the whole has a factor of 0."""
+    """A product in which 0 times infinity is 0: a part of a row may overflow, though another is 0."""
     product = x * y
     return op.Where(op.And(op.IsNaN(product), op.Not(op.IsNaN(x + y))), constant(0, x.dtype), product)

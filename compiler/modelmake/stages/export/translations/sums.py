@@ -52,7 +52,7 @@ def primitive_sum(x: Value, dims: Sequence[int] | None, output_dtype: int | None
 def mean(
     x: Value, dim: Sequence[int] | None, keepdim: bool = False, dtype: int | None = None
 ) -> Value | None:
-    """Torch's translation casts to `dtype` only afterwards, which truncates a mean of integers."""
+    """A mean of integers. Torch's translation casts to `dtype` only afterwards, which truncates it."""
     if x.dtype.is_floating_point() or not x.shape:
         return None
     return op.ReduceMean(cast(x, accumulated_type(x, dtype)), dim or None, keepdims=keepdim)

@@ -109,9 +109,8 @@ def _changes(config: Mapping[str, Any], shapes: Mapping[str, Any], label: str) -
             continue
         change = changes.setdefault(f"{match['module']}.{match['part'] or 'weight'}", {})
         change["down" if "A" in (match["matrix"], match["table"]) else "up"] = key
-        rank, alpha = (
-            _setting(config, match["module"], *keys) for keys in (("r", "rank"), ("lora_alpha", "alpha"))
-        )
+        rank = _setting(config, match["module"], "r", "rank")
+        alpha = _setting(config, match["module"], "lora_alpha", "alpha")
         change["factor"] = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
         change["is_table"] = bool(match["table"])
         if "down" in change and shapes[change["down"]][0] != rank:

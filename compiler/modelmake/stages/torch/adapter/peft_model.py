@@ -6,6 +6,7 @@ import torch
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import Adapter
+from modelmake.stages.torch.adapter import OTHER_BASE
 from modelmake.stages.torch.tensors import from_store
 
 
@@ -23,13 +24,11 @@ def adapted(job: Job, module: torch.nn.Module, adapter: Adapter) -> torch.nn.Mod
         unused = peft.set_peft_model_state_dict(model, state).unexpected_keys
     except (ValueError, RuntimeError, KeyError) as error:
         raise StageError(
-            f"PEFT cannot load {adapter.label} into {type(module).__name__}: {error}\n"
-            "Export the model that the adapter was trained on."
+            f"PEFT cannot load {adapter.label} into {type(module).__name__}: {error}\n{OTHER_BASE}"
         ) from error
     if unused:
         raise StageError(
-            f'{adapter.label} has "{unused[0]}", which fits nothing in {type(module).__name__}.\n'
-            "Export the model that the adapter was trained on."
+            f'{adapter.label} has "{unused[0]}", which fits nothing in {type(module).__name__}.\n{OTHER_BASE}'
         )
     model.eval()
     result: torch.nn.Module = model.merge_and_unload() if adapter.is_merged else model.get_base_model()

@@ -106,11 +106,7 @@ def _tensors(value: Any) -> Iterator[LazyTensor]:
 
 
 def _items(value: Any) -> Iterator[tuple[str, Any]]:
-    pairs = (
-        value.items()
-        if isinstance(value, Mapping)
-        else enumerate(value)
-        if type(value) in (list, tuple)
-        else ()
-    )
-    return ((str(key), item) for key, item in pairs)
+    if isinstance(value, Mapping):
+        yield from ((str(key), item) for key, item in value.items())
+    elif type(value) in (list, tuple):
+        yield from ((str(index), item) for index, item in enumerate(value))

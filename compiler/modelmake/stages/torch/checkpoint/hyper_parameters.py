@@ -84,7 +84,7 @@ def _encoded(value: Any) -> Any:
 
 
 def _holds_a_module(value: Any) -> bool:
-    """A trusted checkpoint gives a module as its state dict, which is empty for an activation."""
+    """Whether a value holds a module, which a trusted checkpoint gives as a state dict that may be empty."""
     if isinstance(value, Mapping):
         return bool(getattr(value, "_metadata", None)) or any(map(_holds_a_module, value.values()))
     return isinstance(value, list | tuple) and any(map(_holds_a_module, value))

@@ -1,4 +1,4 @@
-"""The `checkpoint` stage.
+"""The `checkpoint` stage: reads a checkpoint, and stores each of its tensors on its own.
 
 `tensors` has the format that `stages/onnx/slots.py` describes. `skeleton` has all else that loading needs:
 each entry of the state dict, encoded with its tensors' dtypes and shapes but not their values. `versions` has
@@ -55,14 +55,10 @@ def read_checkpoint(
     except RecursionError as error:
         raise StageError(f"{label} is nested without end.\nSave the model's state_dict().") from error
     if with_nan:
+        hint = " If the model does not load those tensors, choose its own part with weights_key=."
         raise StageError(
             f"{label} has NaN in {len(with_nan)} of its {len(tensors)} tensors: {listed(with_nan)}.\n"
-            "Training probably diverged. Use an earlier checkpoint."
-            + (
-                ""
-                if key
-                else " If the model does not load those tensors, choose its own part with weights_key=."
-            )
+            f"Training probably diverged. Use an earlier checkpoint.{'' if key else hint}"
         )
     types = {name: {"dtype": tensor.dtype, "shape": list(tensor.shape)} for name, tensor in tensors.items()}
     return {

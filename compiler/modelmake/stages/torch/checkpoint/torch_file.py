@@ -174,7 +174,7 @@ class _Storage:
 
 
 class _Reader(pickle.Unpickler):
-    """Imports nothing that the file names: each unknown class or function becomes an inert stand-in."""
+    """An unpickler that imports nothing. Each unknown class or function becomes an inert stand-in."""
 
     def __init__(self, path: Path, archive: ZipFile, folder: str) -> None:
         self._path, self._archive, self._folder = path, archive, folder

@@ -8,6 +8,7 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.export import EMBEDDING_TASK, BestTaskArgs
 from modelmake.stages.torch.adapter import ADAPTER_CONFIG
+from modelmake.stages.torch.pretrained import saved_class_name
 from modelmake.stages.torch.pretrained.files import CONFIG, is_timm_classifier
 from modelmake.stages.torch.pretrained.folder import Folder
 from modelmake.stages.torch.pretrained.sentences.pipeline import embeds_sentences
@@ -30,7 +31,7 @@ def _stored(job: Job, files: Bundle | Mapping[str, Path]) -> Bundle:
 
 
 def _best(job: Job, given: Folder, base: Folder) -> str | None:
-    """`base` is `given`, unless that is an adapter."""
+    """The task, or None for the default. `base` is `given`, unless that is an adapter."""
     adapter_type = given.parsed(ADAPTER_CONFIG).get("task_type")
     if embeds_sentences(given) or (embeds_sentences(base) and adapter_type in (None, "FEATURE_EXTRACTION")):
         return EMBEDDING_TASK
@@ -39,7 +40,7 @@ def _best(job: Job, given: Folder, base: Folder) -> str | None:
     config = base.parsed(CONFIG)
     if is_timm_classifier(config):
         return "image-classification"
-    saved = (config.get("architectures") or [""])[0]
+    saved = saved_class_name(config)
     # transformers takes seconds to import, so it is asked only about a model that may generate.
     if adapter_type not in _KEEPS_HEAD or (
         "For" in saved and not saved.endswith(_GENERATING) and not config.get("is_encoder_decoder")

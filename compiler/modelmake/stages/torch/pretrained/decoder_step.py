@@ -37,8 +37,9 @@ def both_parts(model: Any, /, **inputs: torch.Tensor) -> Tensors:
 
 def accepted(model: Any, inputs: Tensors) -> Tensors:
     """The tokens and their mask, and their positions if the model takes those, as it would in `generate`."""
-    takes_positions = "position_ids" in inspect.signature(model.forward).parameters
-    names = ["input_ids", "attention_mask", *["position_ids"] * takes_positions]
+    names = ["input_ids", "attention_mask"]
+    if "position_ids" in inspect.signature(model.forward).parameters:
+        names.append("position_ids")
     return {name: inputs[name] for name in names if name in inputs}
 
 
@@ -72,10 +73,8 @@ def _step_after_encoder(model: Any, inputs: Tensors) -> Tensors:
     own, cross = _cache(inputs, ".decoder", _Layer), _cache(inputs, ".encoder", _CrossLayer)
     cache = EncoderDecoderCache(own, cross)
     cache.is_updated = dict.fromkeys(cache.is_updated, False)
-    known, length = (
-        next(layer.keys for layer in cross.layers if layer.is_initialized).shape[2],
-        hidden.shape[1],
-    )
+    known = next(layer.keys for layer in cross.layers if layer.is_initialized).shape[2]
+    length = hidden.shape[1]
     for layer in cross.layers:
         layer.lacking = length - known
     # Keys are projected only for the positions that the cache lacks: all of them, and from then on none. One

@@ -13,7 +13,7 @@ from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.export import AUTO_CLASSES, EMBEDDING_TASK, ArchitectureArgs
 from modelmake.stages.torch.adapter import ADAPTER_CONFIG
-from modelmake.stages.torch.pretrained import auto_map
+from modelmake.stages.torch.pretrained import auto_map, saved_class_name
 from modelmake.stages.torch.pretrained.folder import Folder, json_object
 from modelmake.stages.torch.pretrained.sentences.layout import MODULES
 from modelmake.stages.torch.pretrained.sentences.pipeline import (
@@ -74,11 +74,9 @@ def run(job: Job, args: ArchitectureArgs) -> Outputs:
     repositories = auto_map.repositories(config) if args.trust_remote_code else []
     if not (code or repositories):
         config = _essential(config)
-    image_size = (
-        _image_size(json_object(job.store.read(files[_PROCESSOR]), f"{label}/{_PROCESSOR}"))
-        if _PROCESSOR in files
-        else None
-    )
+    image_size = None
+    if _PROCESSOR in files:
+        image_size = _image_size(json_object(job.store.read(files[_PROCESSOR]), f"{label}/{_PROCESSOR}"))
     if args.task == "image-classification" and is_timm_classifier(config):
         image_size = config["pretrained_cfg"].get("input_size", [])[1:] or image_size
     stored = job.store.put(json.dumps(config, sort_keys=True).encode())
@@ -140,23 +138,21 @@ def _for_adapter(config: dict[str, Any], adapter: Mapping[str, Any]) -> dict[str
     """A config with the class and the number of labels that an adapter was trained with."""
     if adapter["class"]:
         config = config | {"architectures": [adapter["class"]]}
-    if (count := adapter["labels"]) and count != (
-        len(config.get("id2label") or ()) or config.get("num_labels", 2)
-    ):
-        labels = {str(number): f"LABEL_{number}" for number in range(count)}
-        config = {key: value for key, value in config.items() if key not in ("label2id", "num_labels")} | {
-            "id2label": labels
-        }
+    count, before = adapter["labels"], len(config.get("id2label") or ()) or config.get("num_labels", 2)
+    if count and count != before:
+        config = {key: value for key, value in config.items() if key not in ("label2id", "num_labels")}
+        config["id2label"] = {str(number): f"LABEL_{number}" for number in range(count)}
     return config
 
 
 def _adapter_needs(config: Mapping[str, Any], adapter: Mapping[str, Any]) -> dict[str, Any]:
     """What loading must do for an adapter. It is mostly nothing, and the base model's trace then serves."""
     needs = {key: adapter[key] for key in ("task", "supplied", "untied") if adapter[key]}
-    saved = (config.get("architectures") or [""])[0].replace("LMHeadModel", "ForCausalLM")
+    saved = saved_class_name(config).replace("LMHeadModel", "ForCausalLM")
     if task := needs.get("task"):
         head = AUTO_CLASSES[task].removeprefix("AutoModel")
-        if saved.endswith(head) if head else "For" not in saved:
+        has_that_head = saved.endswith(head) if head else "For" not in saved
+        if has_that_head:
             del needs["task"]
     return needs
 

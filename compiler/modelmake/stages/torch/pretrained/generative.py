@@ -45,16 +45,14 @@ _POSITIONS = (
 )
 _WINDOWS = ("sliding_window", "attention_chunk_size", "window_size", "keep_window_size")
 _OF_THE_INTERFACE = (
-    *(
-        "inputs",
-        "method",
-        "kwargs",
-        "input_names",
-        "outputs",
-        "output_names",
-        "dynamic_axes",
-        "dynamic_shapes",
-    ),
+    "inputs",
+    "method",
+    "kwargs",
+    "input_names",
+    "outputs",
+    "output_names",
+    "dynamic_axes",
+    "dynamic_shapes",
 )
 _TOKENS = 3
 
@@ -90,7 +88,7 @@ def generative_signature(model: Any, source: PretrainedSource, call: Call) -> Si
 
 
 def _default_task(model: Any, source: PretrainedSource) -> str | None:
-    """An encoder-decoder generates, unless the rule says what its decoder is given."""
+    """The task with a cache for an encoder-decoder, unless the rule says what its decoder is given."""
     generates = model.config.is_encoder_decoder and model.can_generate()
     if not generates or is_called_by_rule(source, type(model), model.config):
         return None
@@ -149,11 +147,10 @@ def _of_encoder_decoder(model: Any, task: str) -> Signature:
     for part, specs in ((ENCODER, encoder), (DECODER, decoder)):
         for spec in specs:
             spec.name = f"{part}/{spec.name}"
-    longest = (
-        hidden.shape[1]
-        if task == _SPEECH
-        else _setting(getattr(model.get_encoder(), "config", model.config), _POSITIONS)
-    )
+    if task == _SPEECH:
+        longest = hidden.shape[1]
+    else:
+        longest = _setting(getattr(model.get_encoder(), "config", model.config), _POSITIONS)
     dimensions[ENCODER_LENGTH] = Dynamic(min(11, longest or 11), None, longest)
     dimensions[PAST_ENCODER_LENGTH] = Dynamic(4, 0, longest)
     signature = Signature((), {s.name: s for s in (*encoder, *decoder)}, dimensions, function=both_parts)

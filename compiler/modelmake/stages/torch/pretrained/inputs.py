@@ -10,9 +10,8 @@ from modelmake.stages.torch.signature import Dynamic, Input, Signature
 def signature_of(model: Any) -> Signature | None:
     if hasattr(model, HEAD):
         return _of_text_model(model)
-    if model.config.is_encoder_decoder and not type(model).__name__.endswith(
-        ("Classification", "EncoderModel")
-    ):
+    takes_one_text = type(model).__name__.endswith(("Classification", "EncoderModel"))
+    if model.config.is_encoder_decoder and not takes_one_text:
         return None
     describe = {"input_ids": _of_text_model, "pixel_values": _of_image_model}.get(model.main_input_name)
     return describe(model) if describe else None
@@ -25,8 +24,9 @@ def _of_text_model(model: Any) -> Signature:
         dimensions["num_choices"] = Dynamic(3)
     longest = _longest_sequence(model)
     dimensions["sequence_length"] = Dynamic(min(16, longest or 16), None, longest)
-    has_segments = getattr(config, "type_vocab_size", 0) > 1
-    wanted = {"input_ids", "attention_mask", *["token_type_ids"] * has_segments}
+    wanted = {"input_ids", "attention_mask"}
+    if getattr(config, "type_vocab_size", 0) > 1:
+        wanted.add("token_type_ids")
     inputs: dict[str, Any] = {
         name: Input(name, "int64", list(dimensions)) for name in parameters if name in wanted
     }
@@ -44,7 +44,7 @@ def _longest_sequence(model: Any) -> int | None:
 
 
 def _of_image_model(model: Any) -> Signature:
-    """Height and width are dynamic where the model turns out to take any."""
+    """The signature of an image model. Height and width are dynamic if it turns out to take any."""
     config = model.config
     own = getattr(config, "image_size", None) or 224
     sizes = getattr(config, "example_image_size", None) or (

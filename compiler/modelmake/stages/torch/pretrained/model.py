@@ -14,6 +14,7 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import CACHED_TASKS, EMBEDDING_TASK, Checkpoint, PretrainedSource
 from modelmake.stages import torch_private
+from modelmake.stages.torch.held_model import unnumbered
 from modelmake.stages.torch.messages import listed
 from modelmake.stages.torch.pretrained.classes import Architecture, is_called_by_rule
 from modelmake.stages.torch.pretrained.sentences import head
@@ -41,7 +42,7 @@ def load_pretrained(
     transformers.utils.logging.disable_progress_bar()
     architecture = Architecture(job, source.architecture, source.config, source.trust_remote_code)
     config = architecture.config
-    config.example_image_size = source.architecture.data["image_size"]
+    config.example_image_size = needs["image_size"]
 
     def load(kind: Any) -> tuple[Any, dict[str, Any]]:
         prefix, dtype = _prefix(job, kind, config, checkpoint), source.dtype or "float32"
@@ -104,7 +105,7 @@ def load_pretrained(
 
 
 def _attention(kind: Any, task: str | None) -> dict[str, str]:
-    """Encoders like T5's take a view of their attention's result, which must be eager to trace."""
+    """The attention to load with. Encoders like T5's take a view of its result, and trace only if eager."""
     is_such = task == EMBEDDING_TASK and kind.__name__.endswith("EncoderModel")
     return {"attn_implementation": "eager"} if is_such else {}
 
@@ -148,16 +149,14 @@ def _warn_of_dropped_head(job: Job, architecture: Architecture, model: Any, unus
 
 
 def _prefix(job: Job, kind: Any, config: Any, checkpoint: Checkpoint) -> str:
-    """transformers adds and drops the body's own prefix itself, but knows no trainer's wrappers."""
-    body = f"{kind.base_model_prefix}."
-    if body != "model." and any(name.startswith(body) for name in checkpoint.skeleton.data):
+    """The prefix that a trainer has put before the names. transformers itself handles only the body's."""
+    body, names = f"{kind.base_model_prefix}.", checkpoint.skeleton.data
+    if body != "model." and any(name.startswith(body) for name in names):
         return ""
     with torch.device("meta"):
         expected = kind(config).state_dict()
     tops = {name.removeprefix(part).partition(".")[0] for name in expected for part in ("", body)}
-    if any(
-        name.partition(".")[0] in tops and not name.startswith(body * 2) for name in checkpoint.skeleton.data
-    ):
+    if any(name.partition(".")[0] in tops and not name.startswith(body * 2) for name in names):
         return ""
     return prefix_for(job, checkpoint, expected)
 
@@ -184,14 +183,10 @@ def _in_body(model: Any, names: Collection[str]) -> list[str]:
     return [name for name in names if name.startswith((f"{model.base_model_prefix}.", *parts))]
 
 
-def _unnumbered(model: Any, name: str) -> str:
-    return re.sub(r"\d+", "", name.removeprefix(f"{model.base_model_prefix}."))
-
-
 def _check(
     job: Job, model: Any, report: dict[str, Any], checkpoint: Checkpoint, source: PretrainedSource
 ) -> None:
-    """transformers itself only logs these, and fills the gaps at random."""
+    """Refuse a checkpoint that does not fit. transformers only logs that, and fills the gaps at random."""
     strict, missing = checkpoint.strict, sorted(report["missing_keys"])
     unexpected = sorted(name for name in report["unexpected_keys"] if not _LEFT_OVER.search(name))
     if source.task or source.has_own_weights:
@@ -199,10 +194,10 @@ def _check(
         unexpected = _in_body(model, unexpected)
     if source.has_own_weights:
         # Published checkpoints carry all sorts of strays. Only more layers mean that the config is wrong.
-        own = {_unnumbered(model, name) for name in model.state_dict()}
-        if strays := [name for name in unexpected if _unnumbered(model, name) not in own]:
+        own = {unnumbered(model, name) for name in model.state_dict()}
+        if strays := [name for name in unexpected if unnumbered(model, name) not in own]:
             job.warn(f"{type(model).__name__} has no use for these weights: {listed(strays)}")
-        unexpected = [name for name in unexpected if _unnumbered(model, name) in own]
+        unexpected = [name for name in unexpected if unnumbered(model, name) in own]
     if report["mismatched_keys"] or (strict and (missing or unexpected)):
         lacks_head = missing and source.task and not _in_body(model, missing)
         remedy = (

@@ -152,9 +152,8 @@ class _Functions(TorchFunctionMode):
 
         def identity(tensor: torch.Tensor) -> int:
             frame = sys._getframe(1)
-            if Line(frame.f_code.co_filename, 0).library not in (None, "torch") or is_user_file(
-                frame.f_code.co_filename
-            ):
+            file = frame.f_code.co_filename
+            if Line(file, 0).library not in (None, "torch") or is_user_file(file):
                 with torch_private.without_function_modes():
                     if not tensor.dim() and (dependence := self._dependences.of(tensor)).sizes:
                         self._note(frame, dependence)
@@ -174,9 +173,8 @@ class _Functions(TorchFunctionMode):
         self, frame: FrameType, dependence: Dependence, outcome: bool | None = None, is_loop: bool = False
     ) -> Conversion | None:
         code = frame.f_code
-        if dependence == CONSTANT or code.co_filename.startswith(
-            _RECURRENT if dependence.on_values else _LAYERS
-        ):
+        harmless = _RECURRENT if dependence.on_values else _LAYERS
+        if dependence == CONSTANT or code.co_filename.startswith(harmless):
             return None
         line = Line(code.co_filename, frame.f_lineno, code.co_qualname)
         conversion = Conversion(line, dependence, outcome, only_validates(frame), is_loop)
@@ -189,7 +187,7 @@ class _Functions(TorchFunctionMode):
             self._indices.append((_place(frame), operands[0], conversion))
 
     def _forget_indices(self, frame: FrameType, operands: list[torch.Tensor]) -> None:
-        """Torch calls `__index__` to check the type of an argument, which the tracer then follows."""
+        """Drop the calls of `__index__` with which torch checked arguments that the tracer then follows."""
         for place, tensor, conversion in self._indices:
             if place == _place(frame) and any(tensor is operand for operand in operands):
                 self._run.conversions[:] = [c for c in self._run.conversions if c is not conversion]
@@ -233,7 +231,7 @@ class _Functions(TorchFunctionMode):
 
 
 class _OtherThread(TorchFunctionMode):
-    """The tracer follows only its own thread, so all that another one computes is frozen."""
+    """Notes all that another thread computes as frozen, since the tracer follows only its own."""
 
     def __init__(self, functions: _Functions) -> None:
         self._functions = functions
@@ -258,7 +256,7 @@ def _is_list(value: object) -> bool:
 
 
 def _refuse_huge_result(overload: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-    """Two long axes may meet, as in attention. The operator is tried on shapes alone to see that."""
+    """Raise `TooLarge` where two long axes meet, as in attention. The operator is tried on shapes alone."""
     long = [tensor for tensor in tensors_of((args, kwargs)) if max(tensor.shape, default=0) > _LONG_AXIS]
     if len(long) < 2:
         return

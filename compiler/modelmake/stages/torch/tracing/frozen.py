@@ -69,7 +69,7 @@ class FrozenValues:
         self.too_costly: list[str] = []
         """The sizes beyond a branch at which the model could not be run."""
 
-    def examine(self, sizes: TracedSizes) -> Run:
+    def examine(self, sizes: TracedSizes) -> None:
         """Run at the examples of `sizes`, add the guards to it, and keep the doubts."""
         point = sizes.examples
         run = self._runs[frozenset(point.items())] = self._trace(sizes)
@@ -78,7 +78,6 @@ class FrozenValues:
                 self.doubts.append(Doubt(conversion, "value"))
             elif not conversion.only_validates:
                 self._examine_sizes(conversion, run, sizes)
-        return run
 
     def refuses(self, _: FlatModule, sizes: TracedSizes) -> bool:
         """Examine the model beyond one of its branches, and tell whether it fails there."""
@@ -90,9 +89,7 @@ class FrozenValues:
             self.too_costly.append(spelled(dict(sizes.examples)))
         except ModelmakeError:
             raise
-        except (
-            Exception
-        ) as error:  # The model is any code. The check finds out if it fails in eager mode too.
+        except Exception as error:  # The model is any code. The check sees if it fails in eager mode too.
             print(f"At {dict(sizes.examples)}, the model cannot be traced: {type(error).__name__}: {error}")
         return False
 
@@ -131,7 +128,9 @@ class FrozenValues:
             self.doubts.append(Doubt(conversion, kind, frozenset(names)))
             return
         condition = sympy.Ne(formula, 0) if isinstance(formula, sympy.Expr) else formula
-        if (condition := condition if conversion.outcome else ~condition).free_symbols:
+        if not conversion.outcome:
+            condition = ~condition
+        if condition.free_symbols:
             sizes.guards.append(Guard(condition, conversion.line, is_branch=True))
 
     def _fit(self, symbol: Any, size: int, sizes: TracedSizes) -> tuple[set[str], Any]:

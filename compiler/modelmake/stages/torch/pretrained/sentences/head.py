@@ -8,10 +8,9 @@ import torch
 from torch import nn
 
 from modelmake.core.base.errors import StageError
-from modelmake.stages.torch.pretrained.sentences.layout import HEAD
+from modelmake.stages.torch.pretrained.sentences.layout import EMBEDDING, HEAD, TOKENS
 
 Features = dict[str, Any]
-_EMBEDDING, _TOKENS = "sentence_embedding", "token_embeddings"
 
 
 def head_of(modules: Sequence[Mapping[str, Any]]) -> nn.Sequential:
@@ -35,11 +34,11 @@ def _embed(encoder: nn.Module, args: tuple[Any, ...], kwargs: Mapping[str, Any],
     given = dict(zip(inspect.signature(encoder.forward).parameters, args, strict=False)) | dict(kwargs)
     mask = given.get("attention_mask")
     features = {
-        _TOKENS: hidden,
+        TOKENS: hidden,
         "is_token": torch.ones_like(hidden[..., 0], dtype=torch.bool) if mask is None else mask != 0,
         "layers": output.get("hidden_states"),
     }
-    return {"last_hidden_state": hidden, _EMBEDDING: encoder.get_submodule(HEAD)(features)[_EMBEDDING]}
+    return {"last_hidden_state": hidden, EMBEDDING: encoder.get_submodule(HEAD)(features)[EMBEDDING]}
 
 
 class Pooling(nn.Module):
@@ -48,11 +47,11 @@ class Pooling(nn.Module):
         self.modes = list(modes)
 
     def forward(self, features: Features) -> Features:
-        tokens = features[_TOKENS]
+        tokens = features[TOKENS]
         # The sum of a long text overflows in half precision.
         wide = tokens.to(torch.promote_types(tokens.dtype, torch.float32))
         pooled = [_pooled(mode, wide, features["is_token"].unsqueeze(-1)) for mode in self.modes]
-        return features | {_EMBEDDING: torch.cat(pooled, dim=-1).to(tokens.dtype)}
+        return features | {EMBEDDING: torch.cat(pooled, dim=-1).to(tokens.dtype)}
 
 
 def _pooled(mode: str, tokens: torch.Tensor, is_token: torch.Tensor) -> torch.Tensor:
@@ -124,7 +123,7 @@ class LayerNorm(nn.Module):
         self.norm = nn.LayerNorm(size)
 
     def forward(self, features: Features) -> Features:
-        return features | {_EMBEDDING: self.norm(features[_EMBEDDING])}
+        return features | {EMBEDDING: self.norm(features[EMBEDDING])}
 
 
 class WeightedLayerPooling(nn.Module):
@@ -139,7 +138,7 @@ class WeightedLayerPooling(nn.Module):
         if features["layers"] is None:
             return features
         layers = torch.stack(features["layers"][self.first :], dim=-1)
-        return features | {_TOKENS: (layers * self.layer_weights).sum(dim=-1) / self.layer_weights.sum()}
+        return features | {TOKENS: (layers * self.layer_weights).sum(dim=-1) / self.layer_weights.sum()}
 
 
 class Truncate(nn.Module):
@@ -148,7 +147,7 @@ class Truncate(nn.Module):
         self.size = size
 
     def forward(self, features: Features) -> Features:
-        return features | {_EMBEDDING: features[_EMBEDDING][:, : self.size]}
+        return features | {EMBEDDING: features[EMBEDDING][:, : self.size]}
 
 
 _KINDS: dict[str, type[nn.Module]] = {

@@ -12,6 +12,8 @@ SETTINGS = "config_sentence_transformers.json"
 ENCODER_SETTINGS = re.compile(r"sentence_[\w-]+_config\.json")
 HEAD = "sentence_modules"
 """The encoder's attribute that holds the modules after it, and so the prefix of their weights."""
+EMBEDDING, TOKENS = "sentence_embedding", "token_embeddings"
+"""The names under which the modules pass on their results."""
 
 _LIBRARY = "sentence_transformers."
 

@@ -8,17 +8,19 @@ from typing import Any
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import StoredFile
 from modelmake.stages.torch.checkpoint import USUAL_NAMES
+from modelmake.stages.torch.pretrained import saved_class_name
 from modelmake.stages.torch.pretrained.folder import Folder
 from modelmake.stages.torch.pretrained.sentences.layout import (
+    EMBEDDING,
     ENCODER_SETTINGS,
     MODULES,
     SETTINGS,
+    TOKENS,
     Module,
     listed_modules,
 )
 
 _OWN_TYPE = "SentenceTransformer"
-_EMBEDDING, _TOKENS = "sentence_embedding", "token_embeddings"
 # Releases before 6 had a flag for each mode, and joined them in this order.
 _POOLING_FLAGS = {
     "cls": "cls_token",
@@ -66,7 +68,7 @@ def encoder_folder(folder: Folder) -> Folder:
 def read_pipeline(folder: Folder, config: Mapping[str, Any]) -> Pipeline:
     """The pipeline that `folder` describes, for an encoder with that `config`."""
     if MODULES not in folder.names:
-        saved = (config.get("architectures") or [""])[0]
+        saved = saved_class_name(config)
         is_causal = saved.endswith("ForCausalLM") and config.get("is_causal", True)
         return Pipeline([{"kind": "Pooling", "modes": ["lasttoken" if is_causal else "mean"]}])
     encoder, *rest = _modules(folder)
@@ -103,30 +105,28 @@ def _modules(folder: Folder) -> list[Module]:
 def _read_encoder(pipeline: Pipeline, folder: Folder) -> None:
     name = next(filter(ENCODER_SETTINGS.fullmatch, folder.names), "")
     settings = folder.parsed(name)
-    model, tokenizer, config = (
-        {
-            key: value
-            for key, value in (settings.get(old) or settings.get(new) or {}).items()
-            if key != "trust_remote_code"
-        }
-        for old, new in (
-            ("model_args", "model_kwargs"),
-            ("tokenizer_args", "processor_kwargs"),
-            ("config_args", "config_kwargs"),
-        )
-    )
+
+    def arguments(old_name: str, new_name: str) -> dict[str, Any]:
+        saved = settings.get(old_name) or settings.get(new_name) or {}
+        return {key: value for key, value in saved.items() if key != "trust_remote_code"}
+
+    model = arguments("model_args", "model_kwargs")
+    tokenizer = arguments("tokenizer_args", "processor_kwargs")
+    config = arguments("config_args", "config_kwargs")
     modalities = settings.get("modality_config") or {}
     text = modalities.get("message", modalities.get("text", {}))
     usual = {
         "transformer_task": "feature-extraction",
-        "module_output_name": _TOKENS,
+        "module_output_name": TOKENS,
         "tokenizer_name_or_path": None,
         "method": "forward",
         "method_output_name": "last_hidden_state",
     }
     given = settings | text
     unusual = {key: given[key] for key in usual if given.get(key, usual[key]) != usual[key]}
-    for key, value in (unusual | {key: model[key] for key in model if key not in _LOADING}).items():
+    unusual |= {key: model[key] for key in model if key not in _LOADING}
+    if unusual:
+        key, value = next(iter(unusual.items()))
         raise StageError(f"{folder.label}/{name} has {key}={value!r}, which cannot be followed.\n{_REMEDY}")
     processing = settings.get("processing_kwargs") or {}
     options = {**processing.get("common", {}), **processing.get("text", {})}
@@ -166,7 +166,7 @@ def _read_module(pipeline: Pipeline, module: Module, outer: Folder) -> None:
 
 
 def _arguments(kind: str, settings: Mapping[str, Any], label: str) -> dict[str, Any]:
-    reads = settings.get("module_input_name", _EMBEDDING)
+    reads = settings.get("module_input_name", EMBEDDING)
     names = {"reads": reads, "writes": settings.get("module_output_name") or reads}
     match kind:
         case "Pooling":
@@ -201,13 +201,13 @@ def _pooling_modes(settings: Mapping[str, Any], label: str) -> list[str]:
 
 
 def _require_order(pipeline: Pipeline, label: str) -> None:
-    """Each module must find what it reads, and one must make the embedding."""
-    made = {_TOKENS}
+    """Refuse a pipeline in which a module lacks what it reads, or none makes the embedding."""
+    made = {TOKENS}
     for module in pipeline.modules:
-        reads = module.get("reads", _EMBEDDING if module["kind"] == "LayerNorm" else _TOKENS)
+        reads = module.get("reads", EMBEDDING if module["kind"] == "LayerNorm" else TOKENS)
         if reads not in made:
             raise StageError(f'{label}: its {module["kind"]} reads "{reads}", which nothing made.\n{_REMEDY}')
-        made.add(_EMBEDDING if module["kind"] == "Pooling" else module.get("writes", _TOKENS))
+        made.add(EMBEDDING if module["kind"] == "Pooling" else module.get("writes", TOKENS))
     if not any(module["kind"] == "Pooling" for module in pipeline.modules):
         raise StageError(f"{label} has no Pooling module, so it gives no sentence embedding.\n{_REMEDY}")
 
@@ -215,7 +215,7 @@ def _require_order(pipeline: Pipeline, label: str) -> None:
 def _read_prompts(
     pipeline: Pipeline, settings: Mapping[str, Any], folder: Folder, modules: list[Module]
 ) -> None:
-    """A prompt is text for the caller to add. The graph cannot know where it ends."""
+    """Warn of a prompt, which the caller must add. Refuse one that the pooling would have to skip."""
     prompts = settings.get("prompts") or {}
     default = prompts.get(settings.get("default_prompt_name"))
     poolings = [folder.subfolder(module.folder) for module in modules if module.kind == "Pooling"]

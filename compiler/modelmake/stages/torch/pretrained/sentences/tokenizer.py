@@ -34,9 +34,9 @@ def as_encode_uses(
     if pipeline.is_lower_case:
         settings, tokenizer = _lower_casing(job, files, settings, label)
     if length:
-        settings |= {"model_max_length": length} | (
-            {"max_length": length} if "max_length" in settings else {}
-        )
+        settings["model_max_length"] = length
+        if "max_length" in settings:
+            settings["max_length"] = length
     if tokenizer:
         _set_lengths(tokenizer, settings, length)
     written = {_SETTINGS: (settings, 2), _TOKENIZER: (tokenizer, None)}
@@ -57,7 +57,7 @@ def _longest(settings: Mapping[str, Any], config: Mapping[str, Any]) -> int | No
 
 
 def _set_lengths(tokenizer: dict[str, Any], settings: Mapping[str, Any], length: int | None) -> None:
-    """tokenizer.json keeps the lengths of its last use in training, and the tokenizers library obeys them."""
+    """Set how a tokenizer.json cuts and pads. As saved, it has the lengths of its last use in training."""
     before = (tokenizer.get("truncation") or {}).get("direction", "Right")
     cut = {
         "strategy": "LongestFirst",
