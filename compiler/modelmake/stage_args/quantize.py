@@ -124,7 +124,7 @@ class UnquantizedReference(StoredReference):
     """The names of the merged parts, by position."""
 
 
-class QuantizedCheckArgs(FullCheckArgs):
+class QuantizedOnnxCheckArgs(FullCheckArgs):
     """Holds a quantized ONNX model to its limits, and checks that it has only been rounded."""
 
     stage = "modelmake.stages.quantize.verify:run"
@@ -132,7 +132,7 @@ class QuantizedCheckArgs(FullCheckArgs):
     reference: UnquantizedReference
 
 
-class WeightOnlyCheckArgs(QuantizedCheckArgs):
+class WeightOnlyCheckArgs(QuantizedOnnxCheckArgs):
     """Holds a weight-only model to its limits, and compares it with its source on rounded weights."""
 
     stage = "modelmake.stages.quantize.verify:run_weight_only"

@@ -24,7 +24,7 @@ from modelmake.stage_args.quantize import (
     FoldArgs,
     NarrowArgs,
     QuantizeArgs,
-    QuantizedCheckArgs,
+    QuantizedOnnxCheckArgs,
     QuantizeMode,
     Scheme,
     StaticInt8Args,
@@ -110,7 +110,7 @@ def quantized_artifact(rule: Rule, model: OnnxModel, narrowed: Narrowed, gate: Q
         extras=narrowed.kept,
         gate=gate,
         under_test=lambda linked: _under_test(linked, graph, scheme),
-        full_check=WeightOnlyCheckArgs if scheme.mode in WEIGHT_BITS else QuantizedCheckArgs,
+        full_check=WeightOnlyCheckArgs if scheme.mode in WEIGHT_BITS else QuantizedOnnxCheckArgs,
     )
 
 

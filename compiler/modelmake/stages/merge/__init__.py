@@ -7,13 +7,14 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.merge import MergeArgs
 from modelmake.stages.merge.connections import Connections
 from modelmake.stages.merge.functions import join_functions
-from modelmake.stages.merge.join import drop_unused, join_graphs
+from modelmake.stages.merge.join import join_graphs
 from modelmake.stages.merge.versions import common_opsets
 from modelmake.stages.merge.wiring import Part, wire
 from modelmake.stages.onnx.origins import load_origins, result_of, with_origins
 from modelmake.stages.onnx.parts import require_one_part
 from modelmake.stages.onnx.scopes import all_nodes
 from modelmake.stages.onnx.slots import Graph
+from modelmake.stages.onnx.unused import drop_unused
 
 
 def run(job: Job, args: MergeArgs) -> Outputs:

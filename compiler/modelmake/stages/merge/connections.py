@@ -1,7 +1,6 @@
 """Checks that the two ends of each connection fit, and gives the composite's values their types."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
@@ -10,7 +9,8 @@ import onnx
 from modelmake.core.base.errors import StageError
 from modelmake.stages.merge.sizes import CompositeSizes, Size, Symbol, is_name
 from modelmake.stages.merge.wiring import Port, Wiring
-from modelmake.stages.onnx.scopes import all_graphs
+from modelmake.stages.onnx.protos import with_inferred_shapes
+from modelmake.stages.onnx.scopes import all_graphs, declared_values
 from modelmake.stages.onnx.slots import Dimension, Graph
 
 
@@ -83,9 +83,7 @@ class Connections:
                     value.type,
                     [self._sizes.number(size) or name for size, name in zip(shape, own, strict=True)],
                 )
-        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-            probe = onnx.shape_inference.infer_shapes(probe, data_prop=True)
-        return _ends(part, probe.graph)
+        return _ends(part, (with_inferred_shapes(probe) or probe).graph)
 
     def _connect(self, given: _End, taken: _End) -> None:
         names = [f"{self._labels[end.port.part]}.{end.port.name}" for end in (given, taken)]
@@ -168,7 +166,7 @@ def _sharpen(declared: _End, inferred: _End | None, trusted: set[Size]) -> _End:
 def _ends(part: int, graph: onnx.GraphProto) -> dict[str, _End]:
     stored = [onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in graph.initializer]
     ends = {}
-    for value in (*stored, *graph.value_info, *graph.output, *graph.input):
+    for value in (*stored, *declared_values(graph)):
         tensor = _tensor(value.type)
         shape = (
             [_size(part, dimension) for dimension in tensor.shape.dim] if tensor.HasField("shape") else None
@@ -204,7 +202,7 @@ def _dtype(kind: onnx.TypeProto) -> str:
 
 def _dimensions(main: onnx.GraphProto) -> Iterator[onnx.TensorShapeProto.Dimension]:
     for graph in all_graphs(main):
-        for value in (*graph.input, *graph.output, *graph.value_info):
+        for value in declared_values(graph):
             yield from _tensor(value.type).shape.dim
 
 

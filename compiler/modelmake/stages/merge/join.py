@@ -1,12 +1,13 @@
 """Copies the parts' graphs into one, with every name made unique and every connection made by name."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import onnx
 
 from modelmake.stages.merge.wiring import Port, Wiring
-from modelmake.stages.onnx.protos import assign, keep
-from modelmake.stages.onnx.scopes import Names, all_nodes, defined_names, rename_values, used_names
+from modelmake.stages.onnx.protos import assign
+from modelmake.stages.onnx.scopes import Names, all_nodes, defined_names, rename_values
 from modelmake.stages.onnx.slots import Slot, slot_of
 
 
@@ -23,10 +24,13 @@ def join_graphs(
     for name, port in wiring.outputs.items():
         names.setdefault(wiring.origin(port), name)
     weights: dict[tuple[Slot, int, tuple[int, ...]], str] = {}
+    # An input of the composite that feeds just one input can keep that one's default value.
+    uses = Counter(source for feed in wiring.feeds for source in feed.values() if isinstance(source, str))
+    only_used_once: set[Port | str] = {name for name, count in uses.items() if count == 1}
     for part in wiring.order:
         graph, prefix = graphs[part], prefixes[part]
         own = {name: names[wiring.origin(source)] for name, source in wiring.feeds[part].items()}
-        replaced = {name for name, source in wiring.feeds[part].items() if not _is_only_use(wiring, source)}
+        replaced = {name for name, source in wiring.feeds[part].items() if source not in only_used_once}
         for tensor in graph.initializer:
             if slot := slot_of(tensor):
                 slot = Slot(tables[part][slot.table], slot.name)
@@ -66,21 +70,3 @@ def join_graphs(
             joined.node.append(onnx.helper.make_node("Identity", [source], [name]))
     inner = {value.name: value for value in joined.value_info if value.name not in wiring.outputs}
     assign(joined.value_info, inner.values())
-
-
-def drop_unused(graph: onnx.GraphProto) -> None:
-    """Remove the nodes and weights that no output needs. The inputs stay."""
-    needed = {value.name for value in (*graph.output, *graph.input)}
-    for index in reversed(range(len(graph.node))):
-        if needed.isdisjoint(graph.node[index].output):
-            del graph.node[index]
-        else:
-            needed |= used_names(graph.node[index])
-    for entries in (graph.initializer, graph.value_info):
-        keep(entries, lambda entry: entry.name in needed)
-    keep(graph.sparse_initializer, lambda tensor: tensor.values.name in needed)
-
-
-def _is_only_use(wiring: Wiring, source: Port | str) -> bool:
-    """Whether an input of the composite feeds just one input, which can then keep its default value."""
-    return isinstance(source, str) and sum(list(feed.values()).count(source) for feed in wiring.feeds) == 1

@@ -100,7 +100,8 @@ def wire(
     outputs: list[tuple[str | None, Port]]
     if chosen is None:
         every = [Port(index, name) for index, part in enumerate(parts) for name in part.outputs]
-        outputs = [(None, port) for port in every if port not in sources.values()]
+        connected = set(sources.values())
+        outputs = [(None, port) for port in every if port not in connected]
     else:
         outputs = [(new, _find(parts, sources, *reference)) for new, reference in chosen]
 

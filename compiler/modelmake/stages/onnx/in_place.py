@@ -15,8 +15,8 @@ from google.protobuf.message import DecodeError
 from modelmake.core.store.blobs import stays_inside
 from modelmake.core.store.bundle import Blob, Bundle, StoredFile
 from modelmake.core.worker.job import Job
-from modelmake.stages.onnx.protos import CONTRIBUTED, attribute, keep, use_contributed
-from modelmake.stages.onnx.scopes import used_names
+from modelmake.stages.onnx.protos import attribute, keep, transpose_weight
+from modelmake.stages.onnx.scopes import graph_reads
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.split.wire import ITSELF, read_skeleton
 
@@ -27,7 +27,7 @@ _Holes = dict[tuple[str, int, int], Blob]
 
 
 def in_place(job: Job, model: Bundle) -> Path:
-    """A model file that is fit only for ONNX Runtime: its data files are hard links, which onnx refuses."""
+    """Write a model file for ONNX Runtime only: its data files are hard links, which onnx refuses."""
     name, folder = next(iter(model.files)), Path(tempfile.mkdtemp(dir=job.scratch))
     if not all(stays_inside(file) and "/" not in file for file in model.files):
         return extract(job, model)
@@ -47,7 +47,10 @@ def in_place(job: Job, model: Bundle) -> Path:
 
 
 def _write_with_holes(job: Job, stored: StoredFile, path: Path, location: str) -> _Holes:
-    """The first and the last piece of the model's own file hold the graph, and are always written."""
+    """Write a sparse file that lacks the large blobs, and return their places.
+
+    The first and the last piece of the model's own file hold the graph, and are always written.
+    """
     holes = {}
     with path.open("wb") as file:
         for number, piece in enumerate(stored.pieces, 1):
@@ -61,7 +64,7 @@ def _write_with_holes(job: Job, stored: StoredFile, path: Path, location: str) -
 
 
 def _point_at_blobs(job: Job, path: Path, holes: _Holes) -> bool:
-    """False unless every hole is exactly a tensor of the main graph."""
+    """Point the tensors in the holes at the store's blobs. False unless each hole is exactly one tensor."""
     model, filled = read_skeleton(path), set()
     with path.open("rb") as file:
         for tensor in model.graph.initializer:
@@ -104,8 +107,7 @@ def _fuse_transposes(model: onnx.ModelProto) -> None:
         return
     for node in graph.node:
         if (node.op_type, node.domain) == ("MatMul", "") and node.input[1] in transposes:
-            node.op_type, node.domain, node.input[1] = "FusedMatMul", CONTRIBUTED, transposes[node.input[1]]
-            node.attribute.append(onnx.helper.make_attribute("transB", 1))
-            use_contributed(model)
-    unused = transposes.keys() - {value.name for value in graph.output}.union(*map(used_names, graph.node))
+            node.input[1] = transposes[node.input[1]]
+            transpose_weight(model, node)
+    unused = transposes.keys() - graph_reads(graph)
     keep(graph.node, lambda node: unused.isdisjoint(node.output))

@@ -84,7 +84,7 @@ def _description(model: onnx.ModelProto) -> dict[str, object]:
 
 
 def _brief(value: str | bytes) -> str:
-    """Metadata can hold a whole vocabulary. protobuf gives bytes for a string that is not UTF-8."""
+    """Shorten an entry of the metadata. protobuf gives bytes for a string that is not UTF-8."""
     text = value.decode(errors="replace") if isinstance(value, bytes) else value
     return text if len(text) <= _LONGEST_METADATA else f"{text[:_LONGEST_METADATA]}…"
 

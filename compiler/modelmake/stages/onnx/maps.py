@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx
 
-from modelmake.stages.onnx.scopes import all_graphs, model_nodes
+from modelmake.stages.onnx.scopes import all_graphs, declared_values, model_nodes
 
 _ML, _HIDDEN = "ai.onnx.ml", "modelmake.maps"
 _ON_MAPS = ("ZipMap", "DictVectorizer", "CastMap")
@@ -40,7 +40,7 @@ def restore_maps(model: onnx.ModelProto) -> None:
 def _inner_types(model: onnx.ModelProto) -> Iterator[onnx.TypeProto]:
     """The type of each value, or of the elements of a sequence or an optional."""
     for graph in all_graphs(model.graph):
-        for value in (*graph.input, *graph.output, *graph.value_info):
+        for value in declared_values(graph):
             kind = value.type
             while (field := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
                 kind = getattr(kind, field).elem_type

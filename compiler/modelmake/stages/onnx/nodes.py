@@ -1,4 +1,4 @@
-"""Writes the few nodes that quantization adds to a model, in the model's own opset."""
+"""Writes the few nodes that a stage adds to a model, in the model's own opset."""
 
 from typing import Any
 
@@ -13,6 +13,8 @@ _AXES_ARE_AN_INPUT = 18
 
 
 class Nodes:
+    """A list of nodes that is being written. Each new value gets a name from `names`."""
+
     def __init__(self, model: onnx.ModelProto, names: Names) -> None:
         self.written: list[onnx.NodeProto] = []
         self._opset = standard_opset(model) or 0

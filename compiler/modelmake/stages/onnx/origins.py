@@ -98,7 +98,7 @@ def result_of(node: onnx.NodeProto) -> str:
 
 
 def _own_names(graph: onnx.GraphProto) -> Origins:
-    """A node's weights include those that reach it through nodes which optimizing would fold."""
+    """Each node's origin in `graph` itself. Its weights include those that reach it through constants."""
     constants = {t.name: (t.name,) if t.dims and t.data_type in _FLOATS else () for t in graph.initializer}
     origins = {}
     for node in all_nodes(graph.node):

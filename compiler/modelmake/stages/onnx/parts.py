@@ -14,7 +14,8 @@ import onnx
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.stages.onnx.protos import keep
-from modelmake.stages.onnx.scopes import all_graphs, used_names
+from modelmake.stages.onnx.scopes import all_graphs, declared_values
+from modelmake.stages.onnx.unused import drop_unused_nodes
 
 PARTS = "modelmake.parts"
 """The entry of the metadata that lists the parts, with commas between them."""
@@ -61,11 +62,7 @@ def _part(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     graph = part.graph
     keep(part.metadata_props, lambda entry: entry.key != PARTS)
     keep(graph.output, lambda value: value.name.startswith(prefix))
-    needed = {value.name for value in graph.output}
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(used_names(node))
-    keep(graph.node, lambda node: not needed.isdisjoint(node.output))
+    needed = drop_unused_nodes(graph)
     keep(graph.initializer, lambda tensor: tensor.name in needed)
     keep(graph.value_info, lambda value: value.name in needed)
     keep(graph.input, lambda value: value.name in needed or value.name.startswith(prefix))
@@ -84,7 +81,7 @@ def _part(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
 
 def _rename(main: onnx.GraphProto, names: Mapping[str, str]) -> None:
     for graph in all_graphs(main):
-        for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        for value in (*declared_values(graph), *graph.initializer):
             value.name = names.get(value.name, value.name)
         for node in graph.node:
             node.input[:] = [names.get(name, name) for name in node.input]

@@ -46,6 +46,22 @@ def use_contributed(model: onnx.ModelProto) -> None:
         model.opset_import.add(domain=CONTRIBUTED, version=1)
 
 
+def transpose_weight(model: onnx.ModelProto, product: onnx.NodeProto) -> None:
+    """Make a MatMul or a Gemm multiply by the transpose of its second input."""
+    product.attribute.append(helper.make_attribute("transB", 1))
+    if product.op_type == "MatMul":
+        product.op_type, product.domain = "FusedMatMul", CONTRIBUTED
+        use_contributed(model)
+
+
+def add_output(node: onnx.NodeProto, name: str) -> None:
+    """Give an If, a Loop or a Scan an output for a value that its subgraphs now return last."""
+    node.output.append(name)
+    for entry in node.attribute:
+        if entry.name in ("scan_output_axes", "scan_output_directions"):
+            entry.ints.append(0)
+
+
 def local_functions(model: onnx.ModelProto) -> dict[FunctionId, onnx.FunctionProto]:
     return {(function.domain, function.name, function.overload): function for function in model.functions}
 
@@ -107,6 +123,15 @@ def shape_of(kind: onnx.TypeProto) -> list[int | str | None] | None:
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None
         for d in kind.tensor_type.shape.dim
     ]
+
+
+def with_inferred_shapes(model: onnx.ModelProto, *, data_prop: bool = True) -> onnx.ModelProto | None:
+    """A copy of `model` with the shapes that onnx can infer, or None if inference fails."""
+    try:
+        return onnx.shape_inference.infer_shapes(model, data_prop=data_prop)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        print(f"Its shapes cannot be inferred: {error}")
+        return None
 
 
 def drop_stored_inputs(model: onnx.ModelProto) -> None:

@@ -40,6 +40,30 @@ def all_graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
     return [graph, *(inner for node in all_nodes(graph.node) for inner in subgraphs(node))]
 
 
+def declared_values(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """A graph's `value_info`, outputs and inputs. Of two entries for one value, the later one counts."""
+    return [*graph.value_info, *graph.output, *graph.input]
+
+
+def all_initializers(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """The initializers of a graph and of its subgraphs, by name."""
+    return {tensor.name: tensor for part in all_graphs(graph) for tensor in part.initializer}
+
+
+def producers_of(nodes: Iterable[onnx.NodeProto]) -> dict[str, onnx.NodeProto]:
+    """The node that gives each value."""
+    return {name: node for node in nodes for name in node.output if name}
+
+
+def readers_of(nodes: Iterable[onnx.NodeProto]) -> dict[str, list[onnx.NodeProto]]:
+    """The nodes that have each value as an input, each node once."""
+    readers: dict[str, list[onnx.NodeProto]] = {}
+    for node in nodes:
+        for name in dict.fromkeys(filter(None, node.input)):
+            readers.setdefault(name, []).append(node)
+    return readers
+
+
 def stored_names(graph: onnx.GraphProto) -> list[str]:
     """The names of the initializers, dense and sparse."""
     return [t.name for t in graph.initializer] + [t.values.name for t in graph.sparse_initializer]
@@ -55,16 +79,20 @@ def used_names(node: onnx.NodeProto) -> set[str]:
     """The node's inputs, and the outer values that its subgraphs read."""
     used = set(node.input)
     for graph in subgraphs(node):
-        inner = {value.name for value in graph.output}.union(*map(used_names, graph.node))
-        used |= inner.difference(defined_names(graph))
+        used |= graph_reads(graph).difference(defined_names(graph))
     return used - {""}
+
+
+def graph_reads(graph: onnx.GraphProto) -> set[str]:
+    """The values that a graph returns, or that its nodes read."""
+    return {value.name for value in graph.output}.union(*map(used_names, graph.node)) - {""}
 
 
 def rename_values(
     graph: onnx.GraphProto, names: Mapping[str, str], local: Callable[[str], str] = str
 ) -> None:
     """Rename by `names`. A value that a subgraph defines is another value, and is named by `local`."""
-    for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+    for value in (*declared_values(graph), *graph.initializer):
         value.name = names.get(value.name, value.name)
     for sparse in graph.sparse_initializer:
         sparse.values.name = names.get(sparse.values.name, sparse.values.name)

@@ -39,7 +39,7 @@ def _may_fold(node: ir.Node) -> bool | None:
 
 
 def simplify(model: ir.Model) -> None:
-    """The weights must be inputs without values, or they would be folded and merged by value."""
+    """Tidy `model` in place. Its weights must be inputs, or they would be folded and merged by value."""
     for _ in range(2):
         optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_may_fold)
         rewriter.RewritePass(_EXACT_RULES)(model)

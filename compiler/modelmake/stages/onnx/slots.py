@@ -117,7 +117,7 @@ def signature(model: onnx.ModelProto) -> dict[str, list[dict[str, Any]]]:
 
 
 def _describe(value: onnx.ValueInfoProto) -> dict[str, Any]:
-    """A dimension is a number, a name or None. What is not a tensor has its kind as dtype: "sequence"."""
+    """A value's entry in a signature. What is not a tensor has its kind as dtype: "sequence"."""
     tensor = value.type.tensor_type
     if not tensor.elem_type:
         kind = (value.type.WhichOneof("value") or "unknown").removesuffix("_type")

@@ -11,8 +11,9 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from modelmake.stages.onnx.nodes import Nodes
 from modelmake.stages.onnx.protos import CONTRIBUTED, assign, attribute, shape_of, use_contributed
-from modelmake.stages.onnx.scopes import used_names
+from modelmake.stages.onnx.scopes import declared_values, producers_of
 from modelmake.stages.onnx.slots import slot_of
+from modelmake.stages.onnx.unused import drop_unused_nodes
 from modelmake.stages.recipes.editor import WeightEditor
 
 _SWAP_HEADS = [0, 2, 1, 3]
@@ -40,7 +41,7 @@ class _Attention(NamedTuple):
 
 
 def fuse_attention(editor: WeightEditor) -> None:
-    """Fuse those of the main graph."""
+    """Fuse each attention of the main graph."""
     graph, finder, writer = editor.model.graph, _Finder(editor), _Writer(editor)
     for node in graph.node:
         is_last = node.op_type == "Transpose" and attribute(node, "perm") == _SWAP_HEADS
@@ -48,20 +49,15 @@ def fuse_attention(editor: WeightEditor) -> None:
             writer.write(found, finder, node.output[0])
         else:
             writer.new.written.append(node)
-    needed, nodes = {value.name for value in graph.output}, []
-    for node in reversed(writer.new.written):
-        if needed.intersection(node.output):
-            needed |= used_names(node)
-            nodes.append(node)
-    assign(graph.node, reversed(nodes))
+    assign(graph.node, writer.new.written)
+    drop_unused_nodes(graph)
 
 
 class _Finder:
     def __init__(self, editor: WeightEditor) -> None:
         graph, self._constants = editor.model.graph, editor.constants
-        self._producers = {name: node for node in graph.node if not node.domain for name in node.output}
-        values = (*graph.input, *graph.value_info, *graph.output)
-        self._types = {value.name: value.type for value in values}
+        self._producers = producers_of(node for node in graph.node if not node.domain)
+        self._types = {value.name: value.type for value in declared_values(graph)}
 
     def shape(self, name: str) -> list[int | str | None]:
         if name in self._constants:

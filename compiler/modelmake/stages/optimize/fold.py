@@ -4,7 +4,7 @@ import onnx
 
 from modelmake.stages.onnx.origins import result_of
 from modelmake.stages.onnx.protos import FREE_INITIALIZERS, drop_stored_inputs
-from modelmake.stages.onnx.scopes import Names, all_nodes, defined_names, rename_values
+from modelmake.stages.onnx.scopes import Names, all_nodes, defined_names, producers_of, rename_values
 from modelmake.stages.optimize.batch_norm import fuse_batch_norms
 from modelmake.stages.optimize.constants import fold_constants
 from modelmake.stages.optimize.weights import fold_weights
@@ -41,7 +41,7 @@ def original_nodes(
     folded: onnx.GraphProto, source: onnx.GraphProto
 ) -> list[tuple[onnx.NodeProto, onnx.NodeProto | None]]:
     """Each node of `folded` with its node in `source`, or with None if it is new."""
-    producers = {name: node for node in all_nodes(source.node) for name in node.output if name}
+    producers = producers_of(all_nodes(source.node))
     pairs = []
     for node in all_nodes(folded.node):
         # A fused node gives the value that the last of its parts gave.

@@ -7,6 +7,7 @@ import onnx
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.onnx import OptimizeArgs
 from modelmake.stages.onnx.origins import load_origins, result_of, with_origins
+from modelmake.stages.onnx.scopes import declared_values
 from modelmake.stages.onnx.shapes import Dims, fix_shapes, sized
 from modelmake.stages.onnx.slots import Dimension, Graph
 from modelmake.stages.optimize.attention import fuse_attention
@@ -49,7 +50,7 @@ def _fix_shapes(
         for dim, size in zip(dims, fixed[name], strict=True):
             if isinstance(size, int):
                 dim.dim_value = size
-    for value in (*graph.input, *graph.output, *graph.value_info):
+    for value in declared_values(graph):
         for dim in value.type.tensor_type.shape.dim:
             size = sized(dim.dim_param or None, sizes, dimensions)
             if isinstance(size, int):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import onnx
 
 from modelmake.stages.onnx.protos import constant_tensor
-from modelmake.stages.onnx.scopes import defined_names, used_names
+from modelmake.stages.onnx.scopes import declared_values, defined_names, used_names
 
 
 class Place(NamedTuple):
@@ -35,7 +35,7 @@ class GraphIndex:
         self.nodes = list(graph.node)
         self.uses = [sorted(used_names(node)) for node in self.nodes]
         self.defined = set(defined_names(graph))
-        self.types = {value.name: value for value in (*graph.value_info, *graph.output, *graph.input)}
+        self.types = {value.name: value for value in declared_values(graph)}
         self.constants = {tensor.name: tensor for tensor in graph.initializer}
         """The initializers, and what Constant nodes give."""
         self.hoisted = set(hoisted)

@@ -36,7 +36,9 @@ def make_patch(plugin: Plugin, region: Region, values: Names, node_names: Names)
     else:
         node = plugin.node(region.instance)
         patch = Patch(plugin, region, [node], [node])
-    for node in patch.nodes if patch else ():
+    if patch is None:
+        return None
+    for node in patch.nodes:
         node.name = node_names.fresh(node.name or node.op_type)
     return patch
 

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 import onnx
 
 from modelmake.core.base.errors import StageError
-from modelmake.stages.onnx.protos import FREE_INITIALIZERS, assign, keep
+from modelmake.stages.onnx.protos import FREE_INITIALIZERS, assign, keep, with_inferred_shapes
 from modelmake.stages.onnx.scopes import Names, all_graphs, used_names
 from modelmake.stages.onnx.split.order import sort_nodes
 from modelmake.stages.plugins.graph_index import GraphIndex
@@ -38,9 +38,7 @@ def _declare_outputs(
     model: onnx.ModelProto, scopes: Sequence[GraphIndex], patches: dict[GraphIndex, list[Patch]]
 ) -> None:
     """Record the types of the plugins' outputs now. Inference cannot find them once the plugins are in."""
-    try:
-        inferred = onnx.shape_inference.infer_shapes(model)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+    if (inferred := with_inferred_shapes(model, data_prop=False)) is None:
         return
     dimensions = {d.dim_param for s in scopes for v in s.types.values() for d in v.type.tensor_type.shape.dim}
     for scope, graph in zip(scopes, _graphs(inferred.graph), strict=True):

@@ -50,12 +50,14 @@ def run(job: Job, args: AutoExcludeArgs) -> Outputs:
     graph = Graph.load(job.store, quantizing.graph).model.graph
     given = left_in_float32(graph, quantizing)
     layers = {node.name: node for node in weighted_nodes(graph, quantizing.scheme.mode, given)}
-    excluded = [] if len(layers) < 2 or trials.passes([]) else _fewest(trials, trials.ranked(list(layers)))
+    excluded: list[str] = []
+    if len(layers) > 1 and not trials.passes([]):
+        excluded = _fewest(trials, trials.ranked(list(layers)))
     names = sorted(
         {layer_name(layers[name], quantizing.layers.data, quantizing.parts or {}) for name in excluded}
     )
-    kept = (quantizing.kept if isinstance(quantizing, NarrowArgs) else None) or Bundle()
-    listed = Bundle(data={**kept.data, AUTO_EXCLUDED: names})
+    kept = quantizing.kept.data if isinstance(quantizing, NarrowArgs) and quantizing.kept else {}
+    listed = Bundle(data={**kept, AUTO_EXCLUDED: names})
     return {"nodes": Bundle(data={"names": sorted(excluded)}), "layers": listed}
 
 
@@ -64,7 +66,8 @@ def _fewest(trials: "_Trials", ranked: list[str]) -> list[str]:
     failing, passing = 0, len(ranked) - 1
     untried = len(ranked)
     while not trials.passes(ranked[:passing]):
-        if not trials.missed or not (untried := untried - 1):
+        untried -= 1
+        if not trials.missed or not untried:
             raise StageError(
                 "auto_exclude: the limits are missed even if only the layer that loses least is quantized"
                 f"{': ' if trials.missed else ''}{trials.missed}.\n"
@@ -75,7 +78,10 @@ def _fewest(trials: "_Trials", ranked: list[str]) -> list[str]:
         ranked = [ranked[-1], *ranked[:-1]]
     while passing - failing > 1:
         middle = (failing + passing) // 2
-        failing, passing = (failing, middle) if trials.passes(ranked[:middle]) else (middle, passing)
+        if trials.passes(ranked[:middle]):
+            passing = middle
+        else:
+            failing = middle
     excluded = ranked[:passing]
     for name in reversed(ranked[: passing - 1]):
         if trials.passes(fewer := [other for other in excluded if other != name]):
@@ -84,6 +90,8 @@ def _fewest(trials: "_Trials", ranked: list[str]) -> list[str]:
 
 
 class _Trials:
+    """Quantizes the model with different layers left in float32, and checks each result."""
+
     def __init__(self, job: Job, args: AutoExcludeArgs) -> None:
         self._job, self._args = job, args
         self.missed = ""
@@ -104,9 +112,9 @@ class _Trials:
                 return False
             for gate in self._args.gates:
                 trial = gate.measuring.replace(model=gate.measuring.model.replace(files=model, graph=graph))
-                figures = dict(metric.run(job, trial)) | (
-                    {"baseline": gate.baseline} if gate.baseline else {}
-                )
+                figures = dict(metric.run(job, trial))
+                if gate.baseline:
+                    figures["baseline"] = gate.baseline
                 if (verdict := gate.limits.judge(figures))["status"] == "failed":
                     print(f"with {len(excluded)} layers in float32: {verdict['summary']}")
                     self.missed = verdict["summary"]

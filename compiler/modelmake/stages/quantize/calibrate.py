@@ -14,9 +14,10 @@ from modelmake.stages.onnx.nodes import Nodes
 from modelmake.stages.onnx.scopes import Names, unused_names
 from modelmake.stages.onnx.sessions import extract, open_copy
 from modelmake.stages.onnx.slots import Graph
-from modelmake.stages.quantize.calibration_runs import REMEDY, calibration_runs
+from modelmake.stages.quantize.calibration_runs import calibration_runs
 from modelmake.stages.quantize.layers import static_nodes
 from modelmake.stages.quantize.percentiles import Percentiles
+from modelmake.stages.verify.feeds import SAMPLE_REMEDY
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 
 _REDUCTIONS = ("ReduceMin", "ReduceMax")
@@ -26,13 +27,14 @@ def run(job: Job, args: CalibrateArgs) -> Outputs:
     path = extract(job, args.model)
     proto = onnx.load(path, load_external_data=False)
     stored = {tensor.name for tensor in proto.graph.initializer}
-    touched = (
-        name
-        for node in static_nodes(proto.graph)
-        for name in (*(() if node.op_type == "Gather" else node.input), node.output[0])
-    )
+    nodes = static_nodes(proto.graph)
+    touched: list[str] = []
+    for node in nodes:
+        if node.op_type != "Gather":
+            touched += node.input
+        touched.append(node.output[0])
     tensors = [name for name in dict.fromkeys(touched) if name and name not in stored]
-    multiplied = {node.input[0] for node in static_nodes(proto.graph) if node.op_type == "MatMul"}
+    multiplied = {node.input[0] for node in nodes if node.op_type == "MatMul"}
     names = unused_names(proto.graph)
     results = {name: _reduce(proto, name, names, by_channel=name in multiplied) for name in tensors}
     histograms = {name: Percentiles() for name in tensors if args.method == "percentile"}
@@ -51,7 +53,9 @@ def run(job: Job, args: CalibrateArgs) -> Outputs:
             seen = bounds[name]
             bounds[name] = np.stack([np.minimum(seen[0], values[low]), np.maximum(seen[1], values[high])])
             if not np.isfinite(bounds[name]).all():
-                raise StageError(f'on the calibration sample {label}, "{name}" is NaN or infinite.\n{REMEDY}')
+                raise StageError(
+                    f'on the calibration sample {label}, "{name}" is NaN or infinite.\n{SAMPLE_REMEDY}'
+                )
         for name, histogram in histograms.items():
             histogram.add(values[name])
     bounds |= {name: bounds[name].clip(*histogram.bounds()) for name, histogram in histograms.items()}

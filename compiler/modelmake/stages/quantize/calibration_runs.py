@@ -10,11 +10,9 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.runtime.errors import ModelError
 from modelmake.runtime.tensors import Values
-from modelmake.stages.verify.feeds import Samples
+from modelmake.stages.verify.feeds import SAMPLE_REMEDY, Samples
 from modelmake.stages.verify.generation.loop import is_looped, looped_runs
 from modelmake.stages.verify.interface import Interface, Runner
-
-REMEDY = "Correct that sample, or leave it out."
 
 
 def calibration_runs(
@@ -32,11 +30,11 @@ def calibration_runs(
         job.progress(f"sample {number} of {len(samples.data['names'])}")
         for name, array in feeds.items():
             if array.dtype.kind == "f" and np.isnan(array).any():
-                raise StageError(f'"{name}" in the calibration sample {label} holds NaN.\n{REMEDY}')
+                raise StageError(f'"{name}" in the calibration sample {label} holds NaN.\n{SAMPLE_REMEDY}')
         try:
             values = run(feeds)
         except ModelError as error:
             raise StageError(
-                f"the model cannot run on the calibration sample {label}:\n  {error}\n{REMEDY}"
+                f"the model cannot run on the calibration sample {label}:\n  {error}\n{SAMPLE_REMEDY}"
             ) from error
         yield label, values

@@ -1,4 +1,4 @@
-"""Parts a folded graph's layers into those that a rule quantizes, and those that it leaves."""
+"""Divides a folded graph's layers into those that a rule quantizes, and those that it leaves."""
 
 from collections.abc import Collection
 
@@ -13,8 +13,10 @@ _WANTED = {"fp16": "no float32 layer", "int4": "no embedding or plain x @ W with
 
 def left_in_float32(graph: onnx.GraphProto, args: QuantizeArgs) -> set[str]:
     """The names of the nodes that `exclude` and `auto_exclude` leave as they are."""
-    found = args.also_excluded.data["names"] if args.also_excluded else ()
-    return excluded_nodes(graph, args.layers.data, args.exclude, args.parts).union(found)
+    excluded = excluded_nodes(graph, args.layers.data, args.exclude, args.parts)
+    if args.also_excluded:
+        excluded.update(args.also_excluded.data["names"])
+    return excluded
 
 
 def chosen_layers(graph: onnx.GraphProto, args: QuantizeArgs, excluded: Collection[str]) -> set[str]:

@@ -15,6 +15,7 @@ from modelmake.stages.onnx.scopes import (
     all_graphs,
     all_nodes,
     defined_names,
+    producers_of,
     rename_values,
     unused_names,
 )
@@ -50,7 +51,7 @@ def run(job: Job, args: FoldArgs) -> Outputs:
 
 
 def _free_derived_names(graph: onnx.GraphProto) -> None:
-    """The scale of "x" is to be called "x_scale", so no value of the model may keep that name."""
+    """Rename the values whose names the quantizer will need, such as "x_scale" for the scale of "x"."""
     values = dict.fromkeys(name for part in all_graphs(graph) for name in defined_names(part))
     inputs, names = [value.name for value in graph.input], unused_names(graph)
     edges = {*inputs, *(value.name for value in graph.output)}
@@ -70,7 +71,7 @@ def _free_derived_names(graph: onnx.GraphProto) -> None:
 
 def _name_nodes(folded: onnx.GraphProto, source: onnx.GraphProto, origins: Origins) -> dict[str, Any]:
     """Give each node a name of its own, its name in `source` if it had one. Return the `Layers`."""
-    producers = {name: node for node in all_nodes(source.node) for name in node.output}
+    producers = producers_of(all_nodes(source.node))
     weights = {tensor.name for tensor in source.initializer if tensor.dims}
 
     def upstream(name: str) -> str:

@@ -14,7 +14,7 @@ from onnx import ModelProto, NodeProto, TensorProto
 from onnxruntime.quantization import onnx_model, quant_utils
 
 from modelmake.stages.onnx.protos import keep
-from modelmake.stages.onnx.scopes import used_names
+from modelmake.stages.onnx.scopes import graph_reads
 
 
 @contextmanager
@@ -94,7 +94,7 @@ class _IndexedModel(onnx_model.ONNXModel):  # type: ignore[misc]
 
     def clean_initializers(self) -> Any:
         graph = self.graph()
-        needed = {value.name for value in graph.output}.union(*map(used_names, graph.node))
+        needed = graph_reads(graph)
         needed -= {name for node in graph.node for name in node.output}
         # One that is also an input is left to ONNX Runtime, which removes both.
         needed |= {value.name for value in graph.input}

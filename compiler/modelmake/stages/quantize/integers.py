@@ -85,7 +85,7 @@ class IntegerWeights:
     def _results(
         self, name: str, kind: int, values: Sequence[int], scale: Sequence[int], zero_point: Sequence[int]
     ) -> list[Result]:
-        """They have the names that ONNX Runtime's quantizer would give them."""
+        """A weight's integers, scale and zero point, named as ONNX Runtime's quantizer would name them."""
         stem = copy_name(name, self._editor.names) if name in self._named else name
         self._named.add(name)
         return [

@@ -73,7 +73,10 @@ def _channel_loss(actual: Array, expected: Array, axis: int) -> float:
 
 
 def _without_padding(feeds: Values, name: str, actual: Array, expected: Array) -> tuple[Array, Array]:
-    """Inside a model, tokens also come flattened with the batch, or after the heads of an attention."""
+    """Both sides without their padded tokens.
+
+    Inside a model, tokens also come flattened with the batch, or after the heads of an attention.
+    """
     layouts = [(actual, expected)]
     if expected.ndim == 4:
         layouts.append((actual.swapaxes(1, 2), expected.swapaxes(1, 2)))

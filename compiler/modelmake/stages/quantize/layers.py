@@ -131,7 +131,7 @@ def clip_bounds(
 
 
 def takes_channel_scales(node: onnx.NodeProto, matrices: Container[str]) -> bool:
-    """The quantizer would give them to other weights too, and then it fails, or the kernels do."""
+    """Whether a node's weight may have a scale for each channel. The quantizer does not check that."""
     if node.op_type == "ConvTranspose":
         return bool(attribute(node, "group", 1) == 1)
     return node.op_type != "MatMul" or node.input[1] in matrices
@@ -148,6 +148,8 @@ def excluded_nodes(
     graph: onnx.GraphProto, layers: Layers, patterns: Sequence[str], parts: Mapping[str, str] | None = None
 ) -> set[str]:
     """The names of the nodes that `patterns` match. `parts` names a merge's parts by their positions."""
+    if not patterns:
+        return set()
     aliases = {node.name: _aliases(node, layers, parts or {}) for node in all_nodes(graph.node)}
     excluded: set[str] = set()
     for pattern in patterns:
@@ -163,12 +165,14 @@ def excluded_nodes(
                 "Name a node, an operator, a weight or a module, or use a glob."
             )
         is_in_part = any(pattern.startswith(f"{part}:") for part in (parts or {}).values())
-        excluded |= matched | (_sharing_weights(graph, matched) if is_in_part else set())
+        excluded |= matched
+        if is_in_part:
+            excluded |= _sharing_weights(graph, matched)
     return excluded
 
 
 def _sharing_weights(graph: onnx.GraphProto, names: Collection[str]) -> set[str]:
-    """A part that comes twice has each weight once, and would else have it in two types."""
+    """The layers that share a weight with those in `names`, as do those of a part that is merged twice."""
     nodes = weighted_nodes(graph, "int8")
     weights = {node.name: node.input[0 if node.op_type == "Gather" else 1] for node in nodes}
     kept = {weight for name, weight in weights.items() if name in names}

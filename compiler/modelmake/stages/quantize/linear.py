@@ -7,7 +7,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from modelmake.stages.onnx.nodes import Nodes
 from modelmake.stages.onnx.protos import assign, attribute, keep, shape_of
-from modelmake.stages.onnx.scopes import all_graphs, all_nodes, subgraphs
+from modelmake.stages.onnx.scopes import all_graphs, all_nodes, declared_values, subgraphs
 from modelmake.stages.recipes.editor import WeightEditor
 from modelmake.stages.recipes.stored import Result
 
@@ -19,9 +19,7 @@ class LinearLayers:
         self._editor = editor
         self._derived: dict[tuple[str, bool, float], str] = {}
         self._shapes = {
-            v.name: shape_of(v.type)
-            for g in all_graphs(editor.model.graph)
-            for v in (*g.input, *g.value_info, *g.output)
+            v.name: shape_of(v.type) for g in all_graphs(editor.model.graph) for v in declared_values(g)
         }
 
     def fold_gemm_attributes(self) -> None:
@@ -30,8 +28,10 @@ class LinearLayers:
         ONNX Runtime's quantizer drops `beta`, and its integer kernel applies `alpha` to the bias too.
         """
         for node in all_nodes(self._editor.model.graph.node):
+            if node.op_type != "Gemm":
+                continue
             for place, factor, flag in ((1, "alpha", "transB"), (2, "beta", "")):
-                if node.op_type == "Gemm" and self._is_weight(name := "".join(node.input[place : place + 1])):
+                if place < len(node.input) and self._is_weight(name := node.input[place]):
                     is_transposed = bool(attribute(node, flag))
                     node.input[place] = self._scaled(name, is_transposed, attribute(node, factor, 1.0))
                     keep(node.attribute, lambda entry, gone=(factor, flag): entry.name not in gone)

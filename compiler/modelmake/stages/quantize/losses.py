@@ -9,6 +9,7 @@ from modelmake.core.worker.job import Job
 from modelmake.runtime.tensors import Values, is_float
 from modelmake.stage_args.quantize import UnquantizedReference
 from modelmake.stage_args.verify import OnnxReference
+from modelmake.stages.onnx.scopes import producers_of
 from modelmake.stages.onnx.sessions import extract, open_copy
 from modelmake.stages.quantize.layer_loss import Loss, layer_loss, worst_layers
 from modelmake.stages.quantize.layers import FLOAT_RESULTS, Layer, layer_name
@@ -25,7 +26,7 @@ class UnquantizedModel(ModelReference):
         self._parts = args.parts
 
     def locate(self, feeds: Values, model_path: Path) -> str | None:
-        """Give each layer the source's own values as inputs, so that what it loses is its own doing."""
+        """List the layers that lose most. Each gets the source's values as inputs, so its loss is its own."""
         path = extract(self._job, self._folded)
         source, quantized = (onnx.load(file, load_external_data=False) for file in (path, model_path))
         counterparts = _counterparts(source.graph, quantized.graph)
@@ -74,7 +75,7 @@ class UnquantizedModel(ModelReference):
 
 def _counterparts(source: onnx.GraphProto, quantized: onnx.GraphProto) -> dict[str, str]:
     """For each value of the source that the quantized model also computes, its name there."""
-    producers = {name: node for node in quantized.node for name in node.output}
+    producers = producers_of(quantized.node)
     dequantized = {node.output[0]: node for node in quantized.node if node.op_type == "DequantizeLinear"}
     # A layer that gives integers is to blame for their rounding. Any other rounding is its reader's.
     on_integers = {

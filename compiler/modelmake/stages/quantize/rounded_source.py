@@ -11,11 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto
 
 from modelmake.runtime.tensors import Array, Values
-from modelmake.stages.onnx.protos import CONTRIBUTED, attribute, keep, mapped_tensor, use_contributed
-from modelmake.stages.onnx.scopes import all_nodes, unused_names
+from modelmake.stages.onnx.protos import (
+    attribute,
+    keep,
+    mapped_tensor,
+    transpose_weight,
+)
+from modelmake.stages.onnx.scopes import all_nodes, producers_of, unused_names
 from modelmake.stages.onnx.sessions import open_model
 from modelmake.stages.quantize.unrounded.weights import require_close
 from modelmake.stages.verify.noise import Jitter
@@ -104,7 +109,7 @@ def _write(source: Path, quantized: Path) -> Path:
         original = mapped_tensor(originals[name := node.input[place]], source.parent)
         if node.op_type in ("MatMul", "Gemm"):
             original = original.T
-            _take_transposed(model, node)
+            transpose_weight(model, node)
         tensor = graph.initializer.add(name=names.fresh(f"{name}/rounded"), dims=original.shape)
         tensor.data_type, tensor.data_location = TensorProto.FLOAT, TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=(location := f"rounded-{len(graph.initializer)}"))
@@ -120,13 +125,6 @@ def _write(source: Path, quantized: Path) -> Path:
     return path
 
 
-def _take_transposed(model: onnx.ModelProto, product: NodeProto) -> None:
-    product.attribute.append(helper.make_attribute("transB", 1))
-    if product.op_type == "MatMul":
-        product.op_type, product.domain = "FusedMatMul", CONTRIBUTED
-        use_contributed(model)
-
-
 class _Weights:
     """The rounded weights of a quantized model."""
 
@@ -134,7 +132,7 @@ class _Weights:
         graph, self._folder = onnx.load(path, load_external_data=False).graph, path.parent
         self._tensors: dict[str, TensorProto] = {tensor.name: tensor for tensor in graph.initializer}
         self._nodes = {node.name: node for node in all_nodes(graph.node)}
-        self._producers = {name: node for node in all_nodes(graph.node) for name in node.output}
+        self._producers = producers_of(all_nodes(graph.node))
 
     def of(self, layer: NodeProto) -> _Rounded | None:
         """The weight of a layer of the source, if that layer has been quantized."""

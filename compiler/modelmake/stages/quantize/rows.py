@@ -12,15 +12,13 @@ from onnx import helper
 
 from modelmake.stages.onnx.nodes import Nodes
 from modelmake.stages.onnx.protos import assign
-from modelmake.stages.onnx.scopes import Names
+from modelmake.stages.onnx.scopes import Names, declared_values
 
 
 def scale_rows(model: onnx.ModelProto, chosen: Collection[str], names: Names) -> None:
     """Rewrite the MatMul nodes named in `chosen` whose input may be a batch of sequences."""
     graph = model.graph
-    ranks = {
-        v.name: len(v.type.tensor_type.shape.dim) for v in (*graph.input, *graph.value_info, *graph.output)
-    }
+    ranks = {v.name: len(v.type.tensor_type.shape.dim) for v in declared_values(graph)}
     matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2}
     new = Nodes(model, names)
     nodes = new.written

@@ -37,14 +37,14 @@ def run(job: Job, args: StaticInt8Args) -> Outputs:
     path, result = extract(job, args.model), job.scratch / "result.onnx"
     _quantize(path, result, excluded, args.scheme, stored_ranges(job.store, args.ranges))
     narrowed, slots = split(job.store, result)
-    if _count_bytes(narrowed.model.graph) <= _count_bytes(source.model.graph):
+    if _count_8_bit_tensors(narrowed.model.graph) <= _count_8_bit_tensors(source.model.graph):
         raise nothing_to_quantize(source.model.graph, args)
     # The quantizer leaves notes of its own there.
     onnx.helper.set_model_props(narrowed.model, {p.key: p.value for p in source.model.metadata_props})
     return {"graph": replace(narrowed, dimensions=source.dimensions).save(job.store), "slots": slots}
 
 
-def _count_bytes(graph: onnx.GraphProto) -> int:
+def _count_8_bit_tensors(graph: onnx.GraphProto) -> int:
     return sum(t.data_type in (t.UINT8, t.INT8) for part in all_graphs(graph) for t in part.initializer)
 
 
@@ -103,7 +103,10 @@ def _lost_activations(graph: onnx.GraphProto, folder: Path) -> Iterator[str]:
 
 
 def _weight_overrides(path: Path, nodes: Sequence[onnx.NodeProto], scheme: Scheme) -> dict[str, Any]:
-    """Matrices keep all eight bits, which a transformer needs. Unsigned, they cannot overflow either."""
+    """The quantizer's settings for single weights.
+
+    Matrices keep all eight bits, which a transformer needs. Unsigned, they cannot overflow either.
+    """
     from onnxruntime.quantization import QuantType
 
     graph = onnx.load(path, load_external_data=False).graph
@@ -123,7 +126,10 @@ def _weight_overrides(path: Path, nodes: Sequence[onnx.NodeProto], scheme: Schem
 
 
 def _copy_shared_inputs(path: Path, nodes: Sequence[onnx.NodeProto]) -> dict[str, str]:
-    """The quantizer rounds a value for all who read it, so `nodes` get a copy of one that others read too."""
+    """Give `nodes` a copy of each input that others read too, and return the copies' names by input.
+
+    The quantizer rounds a value for all its readers.
+    """
     model = onnx.load(path, load_external_data=False)
     graph, chosen = model.graph, {node.name for node in nodes}
     others = [node for node in graph.node if node.name not in chosen]

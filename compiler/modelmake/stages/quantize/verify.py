@@ -11,7 +11,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError
 from modelmake.runtime.tensors import Values
-from modelmake.stage_args.quantize import QuantizedCheckArgs, WeightOnlyCheckArgs
+from modelmake.stage_args.quantize import QuantizedOnnxCheckArgs, WeightOnlyCheckArgs
 from modelmake.stages.onnx.generative import is_generative
 from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.parts import files_of, split
@@ -41,7 +41,7 @@ _ROUNDED_CASES = 4
 _REMEDY = "That is a fault of the conversion, and no loss of precision. Leave the layer out with exclude=."
 
 
-def run(job: Job, args: QuantizedCheckArgs) -> Outputs:
+def run(job: Job, args: QuantizedOnnxCheckArgs) -> Outputs:
     return full.run(job, args, second_check=partial(_check_only_rounding, job, args))
 
 
@@ -51,14 +51,17 @@ def run_weight_only(job: Job, args: WeightOnlyCheckArgs) -> Outputs:
 
 def _check_on_rounded_weights(
     job: Job,
-    args: QuantizedCheckArgs,
+    args: QuantizedOnnxCheckArgs,
     source: UnquantizedModel,
     cases: Sequence[Case],
     part: str,
     *,
     limits: Limits,
 ) -> Report:
-    """No limit tells what 4 bits lose from what a fault does. So this holds however low the limits are."""
+    """Compare a weight-only model with its source on the same rounded weights.
+
+    No limit tells what 4 bits lose from what a fault does. So this holds however low the limits are.
+    """
     job.progress("comparing with the source on rounded weights")
     folded, path = _folded(job, args, part), in_place(job, files_of(args.artifact.model, part))
     _compute_in_float(path)
@@ -79,7 +82,7 @@ def _check_on_rounded_weights(
 
 def _check_only_rounding(
     job: Job,
-    args: QuantizedCheckArgs,
+    args: QuantizedOnnxCheckArgs,
     source: UnquantizedModel,
     cases: Sequence[Case],
     part: str,
@@ -108,7 +111,7 @@ def _check_only_rounding(
     return {"max_error_unrounded": report["max_error"]}
 
 
-def _folded(job: Job, args: QuantizedCheckArgs, part: str) -> Path:
+def _folded(job: Job, args: QuantizedOnnxCheckArgs, part: str) -> Path:
     """One part of the folded source, which holds them all in one file."""
     path = in_place(job, args.reference.folded)
     if len(args.artifact.model.data.get("parts", ())) > 1:

@@ -10,7 +10,7 @@ from modelmake.core.base.hashing import hash_bytes
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
 from modelmake.stages.onnx.protos import attribute, standard_opset
-from modelmake.stages.onnx.scopes import Names
+from modelmake.stages.onnx.scopes import Names, producers_of
 from modelmake.stages.onnx.slots import Slot, slot_of, slot_tensor
 from modelmake.stages.recipes.stored import DOMAIN, Result, StoredRecipes
 
@@ -36,7 +36,7 @@ class Recipes:
         stored = StoredRecipes.load(store, bundle)
         recipes = cls(stored.table, stored.opset)
         recipes._nodes, recipes._sources = list(stored.nodes), dict(stored.sources)
-        recipes._producers = {name: node for node in stored.nodes for name in node.output}
+        recipes._producers = producers_of(stored.nodes)
         recipes._results = dict(stored.results)
         recipes._locations = Names(recipes._producers)
         return recipes

@@ -23,6 +23,8 @@ _SIZES_TO_TRY = (*range(17), *(1 << exponent for exponent in range(5, 21)))
 
 
 class BranchCases:
+    """Searches for inputs that take a branch, and notes why there are none for some."""
+
     def __init__(self, branches: Branches, cases: Cases, interface: Interface) -> None:
         self._branches = branches
         self._cases = cases

@@ -12,7 +12,7 @@ from modelmake.runtime.errors import CannotRunHere
 from modelmake.runtime.tensors import Array, Values, describe, is_float
 from modelmake.stages.verify import feeds as arrays
 from modelmake.stages.verify.cost import Cost
-from modelmake.stages.verify.feeds import Samples, Style
+from modelmake.stages.verify.feeds import SAMPLE_REMEDY, Samples, Style
 from modelmake.stages.verify.interface import Interface, Runner
 from modelmake.stages.verify.reference import FunctionError
 from modelmake.stages.verify.sizes import Dimensions, Sizes, spelled
@@ -31,6 +31,8 @@ _FALLBACK_STYLES = (
 
 @dataclass(frozen=True)
 class Case:
+    """One set of inputs for a check, with what the source gives for them."""
+
     feeds: dict[str, Array]
     expected: Values
     """The source's outputs."""
@@ -164,16 +166,15 @@ class Cases:
                 inputs, error = self._refusals[-1]
                 raise StageError(
                     f"{self._who} cannot run on the sample {label} ({inputs}):\n  {_reason(error)}\n"
-                    "Correct that sample, or leave it out."
+                    f"{SAMPLE_REMEDY}"
                 ) from error
             sizes = self._dimensions.measure({name: array.shape for name, array in feeds.items()})
             yield self._noted(Case(feeds, expected, sizes, sample=label, is_real=True))
 
     def _first_seeded(self) -> Case:
         for sizes, style in product(self._dimensions.examples(), _FALLBACK_STYLES):
-            if (not self._accepted or self._cost.can_be_made(sizes)) and (
-                case := self._attempt(sizes, style, None)
-            ):
+            may_try = not self._accepted or self._cost.can_be_made(sizes)
+            if may_try and (case := self._attempt(sizes, style, None)):
                 return case
         if self._only_defined:
             self._only_defined = False
@@ -288,7 +289,7 @@ class Cases:
         return case
 
     def _key(self, sizes: Sizes, style: Style | None) -> object:
-        """Equal for two cases that would have the same values."""
+        """A key that is equal for two cases that would have the same values."""
         dtypes = [spec.dtype for spec in self._interface.inputs]
         if style and not any(map(is_float, dtypes)):
             style = replace(style, floats="signed")

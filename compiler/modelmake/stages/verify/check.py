@@ -35,7 +35,7 @@ _RANDOM = "is random, so only its dtype and shape were compared; give the noise 
 
 
 def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judge) -> dict[str, Any]:
-    """Return the report, or raise `Mismatch`."""
+    """Compare an artifact with its source on all cases. Return the report, or raise `Mismatch`."""
     run_source = guarded(source) if isinstance(source, ModelReference) else source
     cases = Cases(run_source, subject.interface, samples, "the source", only_defined=subject.is_native)
     coverage = Coverage(subject.branches, cases, subject.interface) if subject.branches else None

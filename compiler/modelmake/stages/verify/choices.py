@@ -69,9 +69,10 @@ class Agreement:
         repeats = np.diff(np.take_along_axis(ours, order, 1), axis=1, prepend=-1) == 0
         np.put_along_axis(valid, order, np.take_along_axis(valid, order, 1) & ~repeats, 1)
         differing = regrets[valid & (regrets > 0)]
-        if differing.size and not (self._wrong or self._regrets):
-            self.case = case
-        self._regrets += [differing] if differing.size else []
+        if differing.size:
+            if not (self._wrong or self._regrets):
+                self.case = case
+            self._regrets.append(differing)
         self.add(case, int(np.count_nonzero(~valid)), ours.size if total is None else total)
         masked = np.ma.masked_array(scores, ~compare.ordinary(scores, scores))
         leads = np.abs(masked[np.arange(len(scores)), theirs[:, 0]] - masked.mean(1)).filled(0)

@@ -63,7 +63,7 @@ def rounding(expected: Array, precision: str | None) -> Rounding:
 
 
 def smallest_step(expected: Array, precision: str | None) -> float:
-    """Below 6e-5, float16 has a fixed step."""
+    """The least error that is always allowed. Below 6e-5, float16 has a fixed step."""
     return 2.0**-23 if "float16" in (expected.real.dtype.name, precision) else 2.0**-126
 
 
@@ -147,7 +147,7 @@ def ordinary(actual: Array, expected: Array) -> Array:
 
 
 def cosine(actual: Array, expected: Array) -> float:
-    """Over the elements that the source gives as ordinary numbers. It is 0 if the artifact does not."""
+    """The cosine similarity over the `ordinary` elements. It is 0 if the artifact's are not finite."""
     ours, theirs = (np.asarray(array, np.float64).ravel() for array in (actual, expected))
     counted = ordinary(ours, theirs)
     ours, theirs = ours[counted], theirs[counted]
@@ -162,5 +162,5 @@ def rounded(number: float, digits: int = 2) -> float:
 
 
 def floored(number: float, decimals: int) -> float:
-    """Never rounded up, so that a figure does not seem to meet a bound that it misses."""
+    """Round a figure down, so that it does not seem to meet a bound that it misses."""
     return float(np.floor(round(number * 10**decimals, 3)) / 10**decimals) + 0.0  # Never -0.0.

@@ -18,6 +18,8 @@ _MOST_REPEATS = 64
 
 
 class Cost:
+    """The estimated cost of running a model, by the sizes of its dynamic dimensions."""
+
     def __init__(self, interface: Interface) -> None:
         self._interface = interface
         self._dimensions = Dimensions(interface)

@@ -14,6 +14,8 @@ _MOST_CASES = 4
 
 
 class Coverage:
+    """The branches that the cases of one check have taken, and those whose values were compared."""
+
     def __init__(self, branches: Branches, cases: Cases, interface: Interface) -> None:
         self._branches = branches
         self._search = BranchCases(branches, cases, interface)

@@ -23,7 +23,7 @@ _EXTREME_SHARE = 1e-2
 # The most that an approximated function, such as Sigmoid, is off.
 _KERNEL_ERROR = 1e-5
 # An output is lost in noise if this share of a channel's values are off by that share of its range.
-_DROWNED_VALUES, _DROWNING_ERROR = 1 / 3, 0.05
+_NOISY_VALUES, _NOISY_ERROR = 1 / 3, 0.05
 # On inputs this much larger, a denormal float32 from an exponential has become zero.
 _PAST_DENORMALS = 1.25
 
@@ -35,7 +35,7 @@ class _Output:
     case: Case
     """The first case that it was compared on."""
     channels: OutputChannels = field(default_factory=lambda: OutputChannels(with_moments=False))
-    drowned: dict[Channels, Array] = field(default_factory=dict)
+    noisy: dict[Channels, Array] = field(default_factory=dict)
     """For each channel, how many values had only noise to excuse a large error."""
     max_error: float | None = None
 
@@ -86,12 +86,13 @@ class ExactJudge(Judge):
             raise self._unsteady
         for name, output in self._outputs.items():
             self._refuse_collapse(name, output)
-            self._doubt_drowned(name, output)
+            self._doubt_noisy(name, output)
         errors = {name: o.max_error for name, o in self._outputs.items() if o.max_error is not None}
         worst = compare.rounded(max(errors.values(), default=0.0))
+        without_error = "ties differ" if self._excused else "exact"
         report = {
             "status": "passed",
-            "summary": f"{worst:.1e}" if worst else "exact" if not self._excused else "ties differ",
+            "summary": f"{worst:.1e}" if worst else without_error,
             "max_error": worst,
             "errors": {name: compare.rounded(error) for name, error in errors.items()},
         }
@@ -106,13 +107,12 @@ class ExactJudge(Judge):
         error = compare.distance(actual, expected)
         if compare.is_inexact(expected):
             worst = float(error.max(initial=0, where=np.isfinite(error)))
-        elif expected.dtype == np.uint8 and (self._tolerance.atol or 0) >= 1:
-            # Pixels are measures. Wider integers are labels, which no tolerance meant for floats may excuse.
+        elif self._are_pixels(expected):
             error = np.asarray(np.abs(compare.widened(actual) - compare.widened(expected)))
         if error.any():
             allowed = self._allowed(expected, error, traits, channels)
             excused = self._require(case, name, actual, expected, error, allowed, traits, channels)
-            self._note_drowned(output, expected, np.where(excused, error, 0), traits, channels)
+            self._count_noisy(output, expected, np.where(excused, error, 0), traits, channels)
         if compare.is_inexact(expected):
             output.max_error = max(output.max_error or 0.0, worst)
 
@@ -158,20 +158,23 @@ class ExactJudge(Judge):
                 return np.asarray(~np.isfinite(compare.widened(result)))
         return np.zeros((), bool)
 
+    def _are_pixels(self, expected: Array) -> bool:
+        """Whether `atol` applies to these integers. Wider ones are labels, which no tolerance may excuse."""
+        return expected.dtype == np.uint8 and (self._tolerance.atol or 0) >= 1
+
     def _allowed(self, expected: Array, error: Array, traits: Traits, channels: list[Channels]) -> Array:
         """The error that each element may have."""
         if not compare.is_inexact(expected):
-            is_measure = expected.dtype == np.uint8 and (self._tolerance.atol or 0) >= 1
-            return self._tolerance.allowed(expected, None) if is_measure else np.zeros(())
+            return self._tolerance.allowed(expected, None) if self._are_pixels(expected) else np.zeros(())
         allowed = self._tolerance.allowed(expected, traits.precision)
         if not self._tolerance.is_default:
             return allowed
         if channels:
             allowed = np.minimum(allowed, _allowed_by_channel(expected, error, traits, channels))
-        if (error > allowed).any() and (
-            more := compare.allowed_in_probabilities(expected, traits)
-        ) is not None:
-            allowed = allowed + more
+        if (error > allowed).any():
+            more = compare.allowed_in_probabilities(expected, traits)
+            if more is not None:
+                allowed = allowed + more
         return np.asarray(allowed)
 
     def _require(
@@ -208,7 +211,7 @@ class ExactJudge(Judge):
             raise _mismatch(case, name, actual, expected, np.where(wrong, error, 0), allowed, channels)
         return noisy
 
-    def _note_drowned(
+    def _count_noisy(
         self, output: _Output, expected: Array, error: Array, traits: Traits, found: list[Channels]
     ) -> None:
         """Count in each channel the large errors that only noise excuses. `error` is 0 for all others."""
@@ -222,15 +225,15 @@ class ExactJudge(Judge):
             large = error > 0
             if compare.is_inexact(expected):
                 extent = channels.layout.spread(_extent(channels, traits), error.shape)
-                large = error > _DROWNING_ERROR * extent
+                large = error > _NOISY_ERROR * extent
             counts = channels.layout.grouped(np.asarray(large)).sum((0, 2))
-            output.drowned[channels] = output.drowned.get(channels, 0) + counts
+            output.noisy[channels] = output.noisy.get(channels, 0) + counts
 
-    def _doubt_drowned(self, name: str, output: _Output) -> None:
+    def _doubt_noisy(self, name: str, output: _Output) -> None:
         """Add a doubt if noise has excused so much of a channel that a fault would not show."""
-        for channels, counts in output.drowned.items():
+        for channels, counts in output.noisy.items():
             enough = (channels.count >= ENOUGH_VALUES) | (channels is output.channels.whole)
-            if (lost := np.flatnonzero((counts > _DROWNED_VALUES * channels.count) & enough)).size:
+            if (lost := np.flatnonzero((counts > _NOISY_VALUES * channels.count) & enough)).size:
                 self.doubts.append(
                     f"{channels.layout.name(lost[0], name)} differs, but rounding alone moves it as far "
                     "in the source; give `samples` on which the source is stable, or `atol`"

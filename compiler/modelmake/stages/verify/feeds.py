@@ -20,6 +20,7 @@ from modelmake.stages.verify.interface import Interface, Shapes
 from modelmake.stages.verify.sizes import Dimensions
 
 SAMPLE_LIMIT = 4 << 30
+SAMPLE_REMEDY = "Correct that sample, or leave it out."
 _MOST_BATCHES = 256
 
 _LENGTH = r"(\b|_)len(s|gths?)?(\b|_)"
@@ -163,12 +164,10 @@ def _mask(spec: TensorSpec, shape: tuple[int, ...], style: Style, past: int) -> 
         # A decoder's padding is on the left, in its past, and never hides a new token.
         kept = np.ones(shape, bool)
         kept[..., :past] = _kept((*shape[:-1], past + 1), style.padded, keep_whole=keep_whole)[..., :0:-1]
+    elif shape:
+        kept = _kept(shape, style.padded, keep_whole=keep_whole)
     else:
-        kept = (
-            _kept(shape, style.padded, keep_whole=keep_whole)
-            if shape
-            else np.array(style.padded or keep_whole)
-        )
+        kept = np.array(style.padded or keep_whole)
     if keep_whole:
         return kept
     return kept ^ (("pad" in spec.name.lower()) != style.inverted)
@@ -176,8 +175,6 @@ def _mask(spec: TensorSpec, shape: tuple[int, ...], style: Style, past: int) -> 
 
 def _kept(shape: tuple[int, ...], padded: bool, *, keep_whole: bool) -> Array:
     """True up to each row's length. Padding on the left would leave a causal model nothing to attend to."""
-    if not shape:
-        return np.array(True)
     lengths = _lengths(math.prod(shape[:-1]), shape[-1], padded, keep_whole=keep_whole)
     return np.asarray(np.arange(shape[-1]) < lengths[:, None]).reshape(shape)
 
@@ -268,10 +265,13 @@ class Samples:
 
     def _in_batches(self, interface: Interface) -> Iterator[Sample]:
         """The samples. An inherited one is split into batches if it has more rows than the model takes."""
+        if not self.inherited:
+            yield from stored_samples(self.store, self.bundle)
+            return
         bounded = Dimensions(interface).bounded
         for label, arrays in stored_samples(self.store, self.bundle):
             taken = {}
-            for spec in interface.inputs if self.inherited else ():
+            for spec in interface.inputs:
                 if spec.shape and spec.name in arrays and len(spec.shape) == arrays[spec.name].ndim:
                     rows, size = len(arrays[spec.name]), spec.shape[0]
                     most = size if isinstance(size, int) else bounded(spec.dimension_names()[0], rows)
@@ -309,5 +309,5 @@ class Samples:
             if not spec.fits(feeds[spec.name].shape):
                 raise spec.misfit(feeds[spec.name])
         if fault := dimensions.fault({name: array.shape for name, array in feeds.items()}):
-            raise InputError(f"{fault}\nCorrect that sample, or leave it out.")
+            raise InputError(f"{fault}\n{SAMPLE_REMEDY}")
         return feeds

@@ -31,6 +31,12 @@ class Mismatch(StageError):
         self.output = ""
 
 
+def without_real_data(report: dict[str, Any]) -> dict[str, Any]:
+    """The report on a lossy artifact, for a check that had no samples."""
+    reason = "there is no real data, so its figures are from seeded inputs; give `samples`"
+    return report | {"status": "quality not checked", "reason": reason}
+
+
 def values_at(at: tuple[Any, ...], actual: Array, expected: Array) -> str:
     """The line of a mismatch that shows one element of both sides."""
     place = f"at [{','.join(map(str, at))}] " if at else ""

@@ -53,7 +53,7 @@ class NativeArtifact(ArtifactUnderTest):
         )
         run, prober, branches = self.runner(model), None, None
         if self._analysis and (origin := self._origin):
-            prober = _BorrowedProber(run, self._job, origin, self._analysis)
+            prober = _OriginProber(run, self._job, origin, self._analysis)
             branches = Branches(prober.path) if has_branches(self._analysis.graph.model) else None
         known_traits = self._analysis.traits() if self._analysis else {}
         traits = {
@@ -73,8 +73,8 @@ class NativeArtifact(ArtifactUnderTest):
         return load_model(self.path)
 
 
-class _BorrowedProber:
-    """An engine cannot be looked into. So its origin is probed, and what moves there is moved here too."""
+class _OriginProber:
+    """The `Prober` of an engine. It probes the ONNX model behind it, and moves its results alike."""
 
     def __init__(self, run: Runner, job: Job, origin: Bundle, analysis: GraphAnalysis) -> None:
         self._run = run

@@ -12,16 +12,19 @@ from onnx.inliner import inline_local_functions
 
 from modelmake.runtime.tensors import Values
 from modelmake.stages.onnx.nodes import Nodes
-from modelmake.stages.onnx.protos import assign, constant_tensor, keep
+from modelmake.stages.onnx.protos import add_output, assign, constant_tensor
 from modelmake.stages.onnx.scopes import (
     all_graphs,
+    all_initializers,
     all_nodes,
     model_nodes,
+    producers_of,
     subgraphs,
     unused_names,
     used_names,
 )
 from modelmake.stages.onnx.sessions import Opener, open_copy, open_model
+from modelmake.stages.onnx.unused import drop_unused
 from modelmake.stages.verify.crashes import guarded
 from modelmake.stages.verify.formulas import Formula, call, negate
 from modelmake.stages.verify.interface import Runner
@@ -37,6 +40,8 @@ _SHAPING = {**SIZING, **dict.fromkeys(FILTERING, (0, 1)), "Slice": (1, 2, 4), "S
 
 @dataclass(frozen=True, eq=False)
 class Branch:
+    """The then branch or the else branch of an If node."""
+
     label: str
     parent: "Branch | None"
     """The branch that it lies in."""
@@ -69,14 +74,15 @@ class Branches:
         self._original.CopyFrom(model)
         self._path, self._opener = path, opener
         self._names = unused_names(model.graph)
-        graphs = all_graphs(model.graph)
-        self._producers = {name: node for graph in graphs for node in graph.node for name in node.output}
-        self._stored = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
+        self._producers = producers_of(node for graph in all_graphs(model.graph) for node in graph.node)
+        self._stored = all_initializers(model.graph)
+        self._inputs = {value.name for value in model.graph.input} - self._stored.keys()
         self._count = 2 * sum(node.op_type == "If" for node in all_nodes(model.graph.node))
         self.all: list[Branch] = []
         self._flags = self._add_flags(model.graph, None)
         assign(model.graph.output, model.graph.output[-1:])
-        _drop_unused(model.graph)
+        # With its optimizations off, ONNX Runtime would run every node.
+        drop_unused(model.graph)
         self._run: Runner | None = None
 
     def taken(self, feeds: Values) -> set[Branch]:
@@ -115,13 +121,10 @@ class Branches:
             else:
                 # A loop gives a row for each step, and may have no steps.
                 self._add_flags(next(subgraphs(node)), inside)
-                for listed in node.attribute:
-                    if listed.name in ("scan_output_axes", "scan_output_directions"):
-                        listed.ints.append(0)
                 rows = nodes.add("Reshape", result, np.array([-1, self._count]))
                 rows = nodes.add("Concat", rows, np.zeros((1, self._count), np.float32), axis=0)
                 terms.append(nodes.reduce("ReduceMax", rows, 0, keepdims=0))
-            node.output.append(result)
+            add_output(node, result)
         total = nodes.add("Sum", *terms)
         first = helper.make_node("Constant", [], [start], value=numpy_helper.from_array(own))
         graph.node.extend([first, *nodes.written])
@@ -129,31 +132,31 @@ class Branches:
         return total
 
     def _described(self, node: NodeProto, side: str, parent: Branch | None) -> Branch:
-        inputs = {value.name for value in self._model.graph.input} - self._stored.keys()
-        by_value = self._upstream(node.input[0], stop_at=("Shape", "Size"))
-        for earlier in filter(None, map(self._producers.get, self._upstream(node.input[0], stop_at=()))):
-            for position, name in enumerate(earlier.input):
-                if name and position in _SHAPING.get(earlier.op_type, ()):
-                    by_value += self._upstream(name, stop_at=("Shape", "Size"))
-        deciding = inputs & set(by_value)
+        starts = [node.input[0]]
+        for earlier in filter(None, map(self._producers.get, self._upstream(starts, stop_at=()))):
+            places = _SHAPING.get(earlier.op_type, ())
+            starts += (name for place, name in enumerate(earlier.input) if name and place in places)
+        by_value = self._upstream(starts, stop_at=("Shape", "Size"))
+        leaves = {name for name in by_value if name not in self._producers and name not in self._stored}
         # A value of a loop's body comes from its inputs, which may be anything.
-        if set(by_value) - self._producers.keys() - self._stored.keys() - inputs:
-            deciding = inputs
+        deciding = leaves if leaves <= self._inputs else self._inputs
         comparing = [n for name in by_value if (n := self._producers.get(name)) and n.op_type in _COMPARING]
         constants = (number for n in comparing for name in n.input for number in self._numbers(name))
         label = f'the {side} branch of If "{node.name or node.output[0]}"'
         numbers = tuple(dict.fromkeys(constants))
         return Branch(label, parent, frozenset(deciding), numbers, node.input[0], is_then=side == "then")
 
-    def _upstream(self, name: str, stop_at: tuple[str, ...]) -> list[str]:
-        """A value's name, and the names of all that it is computed from, nearest first."""
-        found, seen = [name], {name}
-        for name in found:
-            if (node := self._producers.get(name)) and node.op_type not in stop_at:
-                new = sorted(used_names(node) - seen)
-                found += new
-                seen.update(new)
-        return found
+    def _upstream(self, starts: Sequence[str], stop_at: tuple[str, ...]) -> list[str]:
+        """Each of `starts` and the values that it is computed from, nearest first. None comes twice."""
+        found: dict[str, None] = {}
+        for start in starts:
+            pending = [start]
+            for name in pending:
+                if name not in found:
+                    found[name] = None
+                    if (node := self._producers.get(name)) and node.op_type not in stop_at:
+                        pending += sorted(used_names(node))
+        return list(found)
 
     def _numbers(self, name: str) -> Iterator[float]:
         while (node := self._producers.get(name)) and node.op_type in _PASSING:
@@ -163,17 +166,3 @@ class Branches:
             return
         if math.prod(tensor.dims) <= _MOST_CONSTANTS:
             yield from filter(math.isfinite, numpy_helper.to_array(tensor).ravel().tolist())
-
-
-def _drop_unused(graph: GraphProto) -> None:
-    """Remove the nodes that no output needs. With its optimizations off, ONNX Runtime would run them."""
-    needed, nodes = {value.name for value in graph.output}, []
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            nodes.append(node)
-            needed |= used_names(node)
-    assign(graph.node, reversed(nodes))
-    keep(
-        graph.initializer,
-        lambda tensor: tensor.name in needed or tensor.name in {v.name for v in graph.input},
-    )

@@ -10,8 +10,14 @@ import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from modelmake.runtime.tensors import Array
-from modelmake.stages.onnx.protos import attribute, constant_tensor, shape_of
-from modelmake.stages.onnx.scopes import all_graphs
+from modelmake.stages.onnx.protos import attribute, constant_tensor, shape_of, with_inferred_shapes
+from modelmake.stages.onnx.scopes import (
+    all_graphs,
+    all_initializers,
+    all_nodes,
+    declared_values,
+    producers_of,
+)
 from modelmake.stages.verify import formulas
 from modelmake.stages.verify.formulas import Call, Formula, call
 
@@ -52,18 +58,15 @@ class Conditions:
 
     def __init__(self, model: onnx.ModelProto, inputs: Mapping[str, Sequence[Formula]]) -> None:
         self._inputs = inputs
-        try:
-            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-            print(f"Its shapes cannot be inferred: {error}")
+        model = with_inferred_shapes(model) or model
         graphs = all_graphs(model.graph)
-        self._producers = {name: node for g in graphs for node in g.node for name in node.output}
-        self._stored = {tensor.name: tensor for g in graphs for tensor in g.initializer}
+        self._producers = producers_of(all_nodes(model.graph.node))
+        self._stored = all_initializers(model.graph)
         # Sibling subgraphs may each have a value of the same name.
         counts = Counter(name for g in graphs for node in g.node for name in node.output)
         counts.update(tensor.name for g in graphs for tensor in g.initializer)
         self._ambiguous = {name for name, count in counts.items() if name and count > 1}
-        self._types = {v.name: v.type for g in graphs for v in (*g.input, *g.output, *g.value_info)}
+        self._types = {v.name: v.type for g in graphs for v in declared_values(g)}
         self._named_sizes = {
             declared: size
             for name, sizes in inputs.items()

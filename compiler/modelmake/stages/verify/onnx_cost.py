@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import onnx
 
-from modelmake.stages.onnx.protos import attribute, shape_of
-from modelmake.stages.onnx.scopes import all_graphs, all_nodes
+from modelmake.stages.onnx.protos import attribute, shape_of, with_inferred_shapes
+from modelmake.stages.onnx.scopes import all_graphs, all_nodes, declared_values
 from modelmake.stages.verify.interface import CostEstimate, Shapes
 from modelmake.stages.verify.sizes import evaluate
 
@@ -61,14 +61,11 @@ def _inferred(model: onnx.ModelProto, shapes: Shapes) -> Shapes:
             for dim in value.type.tensor_type.shape.dim:
                 if dim.dim_param and (number := _number(dim.dim_param, sizes)) is not None:
                     dim.dim_value = number
-    try:
-        sized = onnx.shape_inference.infer_shapes(sized, data_prop=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        print(f"Its shapes at {shapes} cannot be inferred: {error}")
+    sized = with_inferred_shapes(sized) or sized
     known: Shapes = {}
     for graph in all_graphs(sized.graph):
         known |= {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
-        for value in (*graph.input, *graph.value_info, *graph.output):
+        for value in declared_values(graph):
             shape = shape_of(value.type)
             numbers = tuple(size for size in shape or () if isinstance(size, int))
             if shape is not None and len(numbers) == len(shape):

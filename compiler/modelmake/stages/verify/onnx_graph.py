@@ -9,7 +9,7 @@ from onnx import NodeProto, TensorProto, numpy_helper
 
 from modelmake.runtime.tensors import TensorSpec, epsilon
 from modelmake.stages.onnx.protos import FunctionId, attribute, callee, local_functions
-from modelmake.stages.onnx.scopes import all_nodes, subgraphs
+from modelmake.stages.onnx.scopes import all_nodes, producers_of, readers_of, subgraphs
 from modelmake.stages.onnx.slots import Graph, signature
 from modelmake.stages.verify.interface import Interface, Traits
 from modelmake.stages.verify.onnx_cost import estimate_cost
@@ -73,7 +73,7 @@ def output_shape(output: TensorSpec, inputs: Sequence[TensorSpec]) -> tuple[int 
     )
 
 
-class _Lazy(Mapping[str, Traits]):
+class _LazyTraits(Mapping[str, Traits]):
     """Traits that are found when they are asked for. A decoder has many outputs, and one that is judged."""
 
     def __init__(self, finders: Mapping[str, Callable[[], Traits]]) -> None:
@@ -97,12 +97,9 @@ class GraphAnalysis:
         self._main = main = graph.model.graph
         self._functions = local_functions(graph.model)
         self._constants = {tensor.name: tensor for tensor in main.initializer}
-        self._producers: dict[str, NodeProto] = {}
-        self._consumers: dict[str, list[NodeProto]] = {}
-        for node in all_nodes(main.node):
-            self._producers.update(dict.fromkeys(filter(None, node.output), node))
-            for name in node.input:
-                self._consumers.setdefault(name, []).append(node)
+        nodes = list(all_nodes(main.node))
+        self._producers, self._readers = producers_of(nodes), readers_of(nodes)
+        for node in nodes:
             if node.op_type == "Constant" and (value := attribute(node, "value")) is not None:
                 self._constants[node.output[0]] = value
             self._constants.update((t.name, t) for body in subgraphs(node) for t in body.initializer)
@@ -123,7 +120,8 @@ class GraphAnalysis:
         sides = signature(self.graph.model)
         inputs = [TensorSpec.described(entry) for entry in sides["inputs"]]
         outputs = map(TensorSpec.described, sides["outputs"])
-        return _Lazy({s.name: cache(partial(self._traits, s.name, output_shape(s, inputs))) for s in outputs})
+        finders = {s.name: cache(partial(self._traits, s.name, output_shape(s, inputs))) for s in outputs}
+        return _LazyTraits(finders)
 
     def ranking(self, output: str) -> NodeProto | None:
         """The TopK, ArgMax or ArgMin whose indices `output` is."""
@@ -142,7 +140,7 @@ class GraphAnalysis:
         types |= {value.type.tensor_type.elem_type for value in self._main.input if value.name in leaves}
         for name in leaves & self._constants.keys():
             # A weight that is only stored narrow, and cast before use, costs no precision.
-            if any(user.op_type != "Cast" for user in self._consumers.get(name, ())):
+            if any(user.op_type != "Cast" for user in self._readers.get(name, ())):
                 types.add(self._constants[name].data_type)
         _, direct = self._origin(output, {"Identity", "Cast"})
         top_k = direct if direct and direct.op_type == "TopK" else None
@@ -214,7 +212,8 @@ class GraphAnalysis:
         return any(node.op_type in _SELECTING for node in self._producers.values())
 
     def _origin(self, name: str, through: set[str]) -> tuple[str, NodeProto | None]:
-        for _ in self._producers:
+        """The value that `name` comes from by way of the operators `through`, and the node that gives it."""
+        for _ in range(len(self._producers)):  # The bound is for an invalid graph, which may have a cycle.
             node = self._producers.get(name)
             if node is None or node.op_type not in through:
                 break
@@ -246,7 +245,7 @@ class GraphAnalysis:
             if name in seen:
                 continue
             seen.add(name)
-            for node in self._consumers.get(name, ()):
+            for node in self._readers.get(name, ()):
                 position, operator = list(node.input).index(name), node.op_type
                 if operator in ("Gather", "GatherElements", "GatherND") and position == 1:
                     if shape := self._weight_shape(node.input[0]):
@@ -264,7 +263,7 @@ class GraphAnalysis:
     def _implied_sizes(self, spec: TensorSpec) -> Iterator[tuple[int, int]]:
         names = [spec.name]
         for name in names:
-            for node in self._consumers.get(name, ()):
+            for node in self._readers.get(name, ()):
                 if node.op_type in ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear"):
                     names += [result for result in node.output if result not in names]
                 elif (

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from modelmake.runtime.errors import ModelError
 from modelmake.runtime.tensors import Values, epsilon
+from modelmake.stages.onnx.nodes import Nodes
 from modelmake.stages.onnx.protos import assign, standard_opset
-from modelmake.stages.onnx.scopes import all_graphs, subgraphs
+from modelmake.stages.onnx.scopes import all_graphs, unused_names
 from modelmake.stages.onnx.sessions import Opener, Session, open_copy, open_model
 from modelmake.stages.verify.noise import PAIRS
 from modelmake.stages.verify.onnx_graph import RANKING, GraphAnalysis, ranked_axis
@@ -27,6 +27,8 @@ _APPROXIMATED = {"Sigmoid": 1, "Gelu": 4, "Tanh": 6, "Erf": 6}
 
 
 class OnnxProber:
+    """The `Prober` of an ONNX model."""
+
     def __init__(self, path: Path, analysis: GraphAnalysis, opener: Opener = open_model) -> None:
         self._path = path
         self._opener = opener
@@ -69,72 +71,54 @@ class OnnxProber:
         graph = model.graph
         graph.input.append(helper.make_tensor_value_info(_FREQUENCY, TensorProto.DOUBLE, []))
         graph.input.append(helper.make_tensor_value_info(_KERNEL_ERROR, TensorProto.FLOAT, []))
+        names = unused_names(graph)
+        # Inner graphs come first, since rewriting a graph copies its nodes, and the graphs in them.
         if {traits.precision for traits in self._analysis.traits().values()} <= {"float32", None}:
             for part in reversed(all_graphs(graph)):
-                assign(part.node, [new for node in part.node for new in _with_kernel_error(node)])
+                _add_kernel_errors(part, Nodes(model, names))
         if (standard_opset(model) or 0) >= 11:
-            _break_ties(graph)
+            for part in reversed(all_graphs(graph)):
+                _break_ties(part, Nodes(model, names))
         return open_copy(model, self._path, opener=self._opener)
 
 
-class _Chain:
-    """Makes nodes, and names their results."""
-
-    def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
-        self.nodes: list[NodeProto] = []
-
-    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        result = f"{self._prefix}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [result], **attributes))
-        return result
-
-    def constant(self, value: Any) -> str:
-        return self.add("Constant", value=numpy_helper.from_array(np.array(value)))
-
-
-def _with_kernel_error(node: NodeProto) -> list[NodeProto]:
-    if node.op_type not in _APPROXIMATED:
-        return [node]
-    result = node.output[0]
-    chain = _Chain(f"{_OWN}{result}/")
-    plain = node.output[0] = f"{_OWN}{result}"
-    error = chain.add("Mul", _KERNEL_ERROR, chain.constant(np.float32(_APPROXIMATED[node.op_type])))
-    if node.op_type != "Sigmoid":
-        error = chain.add("Mul", error, node.input[0] if node.op_type == "Gelu" else plain)
-    return [node, *chain.nodes, helper.make_node("Add", [plain, error], [result])]
-
-
-def _break_ties(graph: onnx.GraphProto) -> None:
-    """Make each ranking choose among equal scores as the input `_FREQUENCY` says."""
-    nodes: list[NodeProto] = []
+def _add_kernel_errors(graph: onnx.GraphProto, new: Nodes) -> None:
+    """Move the result of each approximated function by as much as the input `_KERNEL_ERROR` says."""
     for node in graph.node:
-        for body in subgraphs(node):
-            _break_ties(body)
+        new.written.append(node)
+        if node.op_type in _APPROXIMATED:
+            result = node.output[0]
+            plain = node.output[0] = f"{_OWN}{result}"
+            error = new.add("Mul", _KERNEL_ERROR, np.array(_APPROXIMATED[node.op_type], np.float32))
+            if node.op_type != "Sigmoid":
+                error = new.add("Mul", error, node.input[0] if node.op_type == "Gelu" else plain)
+            new.written.append(helper.make_node("Add", [plain, error], [result]))
+    assign(graph.node, new.written)
+
+
+def _break_ties(graph: onnx.GraphProto, new: Nodes) -> None:
+    """Make each ranking choose among equal scores as the input `_FREQUENCY` says."""
+    for node in graph.node:
         if node.op_type not in RANKING or not node.output[-1]:
-            nodes.append(node)
+            new.written.append(node)
             continue
-        scores, indices = node.input[0], node.output[-1]
-        axis = ranked_axis(node)
-        nodes += _shaken(scores, axis, f"{_OWN}{indices}/")
-        node.input[0] = nodes[-1].output[0]
-        nodes.append(node)
+        scores, indices, axis = node.input[0], node.output[-1], ranked_axis(node)
+        node.input[0] = _perturbed(new, scores, axis)
+        new.written.append(node)
         if node.op_type == "TopK":
             values, node.output[0] = node.output[0], f"{_OWN}{indices}/values"
             if values:
-                nodes.append(helper.make_node("GatherElements", [scores, indices], [values], axis=axis))
-    assign(graph.node, nodes)
+                new.written.append(helper.make_node("GatherElements", [scores, indices], [values], axis=axis))
+    assign(graph.node, new.written)
 
 
-def _shaken(scores: str, axis: int, prefix: str) -> list[NodeProto]:
-    """Nodes that move `scores`, as float64, by far less than the gap between two float32 values."""
-    chain = _Chain(prefix)
-    add, constant = chain.add, chain.constant
-    finite = add(
-        "Max", add("Min", add("Cast", scores, to=TensorProto.DOUBLE), constant(1e300)), constant(-1e300)
-    )
-    amplitude = add("Add", add("Mul", add("Abs", finite), constant(1e-12)), constant(1e-200))
+def _perturbed(new: Nodes, scores: str, axis: int) -> str:
+    """`scores` as float64, moved by far less than the gap between two float32 values."""
+    add = new.add
+    wide = add("Cast", scores, to=TensorProto.DOUBLE)
+    finite = add("Max", add("Min", wide, np.array(1e300)), np.array(-1e300))
+    amplitude = add("Add", add("Mul", add("Abs", finite), np.array(1e-12)), np.array(1e-200))
     # A sine of the position looks random, and reverses every tie when its frequency changes sign.
-    positions = add("CumSum", add("Expand", constant(1.0), add("Shape", finite)), constant(axis))
-    add("Add", finite, add("Mul", amplitude, add("Sin", add("Mul", positions, _FREQUENCY))))
-    return chain.nodes
+    ones = add("Expand", new.constant(scores, np.array(1.0)), add("Shape", finite))
+    positions = add("CumSum", ones, np.array(axis))
+    return add("Add", finite, add("Mul", amplitude, add("Sin", add("Mul", positions, _FREQUENCY))))

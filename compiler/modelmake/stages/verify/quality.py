@@ -16,7 +16,7 @@ from modelmake.stages.verify.classifiers import Evidence
 from modelmake.stages.verify.compare import Tolerance, floored
 from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.interface import Traits
-from modelmake.stages.verify.judge import LOSS_REMEDY, Judge, Mismatch, values_at
+from modelmake.stages.verify.judge import LOSS_REMEDY, Judge, Mismatch, values_at, without_real_data
 from modelmake.stages.verify.limits import Limits, Loss, Miss
 from modelmake.stages.verify.padding import real_tokens
 from modelmake.stages.verify.subject import Ranking
@@ -63,7 +63,7 @@ class QualityJudge(Judge):
         """The first few cases that were held to the limits."""
 
     def counts(self, case: Case) -> bool:
-        """A resized or altered sample only shows that the shapes are right, and the values finite."""
+        """Whether the case is held to the limits. A resized or altered sample need only be finite."""
         return case.is_real == self._has_samples and not case.is_altered
 
     def covers(self, output: str) -> bool:
@@ -86,7 +86,7 @@ class QualityJudge(Judge):
             self._judge_choices(case, name, actual, expected, traits, kept)
 
     def excuses_shape(self, case: Case, name: str, actual: Array, expected: Array, traits: Traits) -> bool:
-        """A detector may keep more or fewer boxes. The difference counts as choices that differ."""
+        """Allow another shape if it depends on values, and count the difference as choices that differ."""
         if traits.selects and self.counts(case) and self.covers(_output_of(name, case)):
             sizes = (actual.size, expected.size)
             self._output(case, name, expected, traits).agreement.add(
@@ -106,17 +106,13 @@ class QualityJudge(Judge):
         if misses:
             # Misses that no keyword can allow come first.
             raise self._failure(sorted(misses, key=lambda miss: miss.keyword is not None))
+        has_choices = any(output.has_choices for output in self._outputs.values())
         if not self._outputs:
             self.doubts.append(_NOTHING_JUDGED)
-        elif self._limits.min_agreement is not None and not any(
-            output.has_choices for output in self._outputs.values()
-        ):
+        elif self._limits.min_agreement is not None and not has_choices:
             self.doubts.append(_NO_CHOICES)
         report: dict[str, Any] = {"status": "passed", "min_cosine": self._limits.min_cosine} | self._figures()
-        if not self._has_samples:
-            reason = "there is no real data, so its figures are from seeded inputs; give `samples`"
-            return report | {"status": "quality not checked", "reason": reason}
-        return report
+        return report if self._has_samples else without_real_data(report)
 
     def _output(self, case: Case, name: str, expected: Array, traits: Traits) -> Loss:
         if name not in self._outputs:
@@ -178,9 +174,8 @@ class QualityJudge(Judge):
             output.channels.add(case, actual, expected, traits)
         ranking = None
         if expected.dtype.kind in "iu":
-            ranking = (
-                self._ranker.ranked(name, case.feeds) if self._ranker and traits.follows_indices else None
-            )
+            if self._ranker and traits.follows_indices:
+                ranking = self._ranker.ranked(name, case.feeds)
             ranking = ranking or choices.ranking_among(flattened(case.expected), expected)
         if ranking and ranking.indices.size == expected.size:
             theirs = expected.reshape(ranking.indices.shape)

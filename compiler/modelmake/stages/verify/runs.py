@@ -81,7 +81,7 @@ class Runs:
 
 
 def _are_plain(values: Values) -> bool:
-    """Whether values can be kept. A decoder's are not, since a source is run in other steps."""
+    """Whether values can be cached. A decoder's are not, since a source is run in other steps."""
     return all(
         isinstance(v, np.ndarray) and v.dtype.kind in "biuf" and v.dtype.isbuiltin == 1 and not is_cache(name)
         for name, v in values.items()

@@ -184,9 +184,10 @@ class Dimensions:
         for index in range(max(map(len, known.values()), default=0)):
             edge = {name: self.bounded(name, at[index]) for name, at in known.items() if index < len(at)}
             moved = {name: size for name, size in edge.items() if size != self._declared(name).example}
-            alone = (
-                sizes for name in moved if len(moved) == 1 for sizes in self.resized(name, edge[name], base)
-            )
+            alone: list[Sizes] = []
+            if len(moved) == 1:
+                ((name, size),) = moved.items()
+                alone += self.resized(name, size, base)
             yield [base | edge, *alone, self.unbatched(base | edge) | moved]
 
     def resized(self, name: str, size: int, base: Sizes) -> Iterator[Sizes]:

@@ -11,11 +11,9 @@ from modelmake.stages.verify.check import with_doubts
 
 
 def with_trace_notes(reference: Reference, compare: Callable[[], Report]) -> Report:
-    notes = (
-        reference.trace_notes.data if isinstance(reference, EagerReference) and reference.trace_notes else {}
-    )
-    if not notes:
+    if not (isinstance(reference, EagerReference) and reference.trace_notes and reference.trace_notes.data):
         return compare()
+    notes = reference.trace_notes.data
     try:
         report = compare()
         if report["status"] == "inconclusive":

@@ -15,8 +15,7 @@ def run(job: Job, args: UnverifiedSourceArgs) -> Outputs:
     if report["status"] == "passed" and report["level"] == "full":
         summary = "same as its file" if args.is_own_file else report["summary"]
         if args.unverified:
-            summary += (
-                f", but {' and '.join(args.unverified)} {'are' if args.unverified[1:] else 'is'} unverified"
-            )
+            verb = "are" if len(args.unverified) > 1 else "is"
+            summary += f", but {' and '.join(args.unverified)} {verb} unverified"
         report["summary"] = summary
     return {**outputs, "report": Bundle(outputs["report"].files, report)}

@@ -13,11 +13,11 @@ from onnx.helper import make_tensor_type_proto
 from onnx.numpy_helper import from_array, to_array
 
 from modelmake.runtime.tensors import Array
-from modelmake.stages.onnx.opset.graphs import graph_reads, replace_nodes
+from modelmake.stages.onnx.opset.graphs import replace_nodes
 from modelmake.stages.onnx.opset.inference import without_sizes
 from modelmake.stages.onnx.opset.schemas import Blocked, attribute_value, schema_at, type_text, variables
 from modelmake.stages.onnx.protos import STANDARD, constant_tensor
-from modelmake.stages.onnx.scopes import Names, subgraphs
+from modelmake.stages.onnx.scopes import Names, declared_values, graph_reads, subgraphs
 
 # Axes, pads and shapes are short. Leaving the rest unread keeps the time independent of the weights.
 _SHORT = 256
@@ -60,7 +60,7 @@ class GraphBuilder:
             self._origins[tensor.name] = tensor
         # An initializer that is also an input is only a default.
         self._origins.update(dict.fromkeys(value.name for value in annotated.input))
-        self.types.update(_typed((*annotated.value_info, *annotated.output, *annotated.input)))
+        self.types.update(_typed(declared_values(annotated)))
 
     def learn(self, annotated: onnx.GraphProto) -> None:
         """Take the types of the new values in an expansion."""

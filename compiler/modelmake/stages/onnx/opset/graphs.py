@@ -15,10 +15,6 @@ def set_standard_opset(owner: onnx.ModelProto | onnx.FunctionProto, opset: int) 
             entry.version = opset
 
 
-def graph_reads(graph: onnx.GraphProto) -> set[str]:
-    return {value.name for value in graph.output}.union(*map(used_names, graph.node)) - {""}
-
-
 def rename(nodes: Iterable[onnx.NodeProto], new_name: Callable[[str], str]) -> None:
     for node in all_nodes(nodes):
         node.input[:] = [name and new_name(name) for name in node.input]

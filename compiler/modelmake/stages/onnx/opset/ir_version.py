@@ -6,7 +6,7 @@ import onnx
 
 from modelmake.core.base.errors import StageError
 from modelmake.stages.onnx.protos import FREE_INITIALIZERS, STANDARD, drop_stored_inputs
-from modelmake.stages.onnx.scopes import all_graphs
+from modelmake.stages.onnx.scopes import all_graphs, declared_values
 
 # Element types are numbered in the order of their arrival: the last of each IR version.
 _LAST_TYPE = {
@@ -85,7 +85,7 @@ def _graph_needs(graph: onnx.GraphProto, element_types: set[int]) -> Iterator[Ne
         yield 6, "sparse initializers"
     element_types.update(tensor.data_type for tensor in graph.initializer)
     element_types.update(tensor.values.data_type for tensor in graph.sparse_initializer)
-    for value in (*graph.input, *graph.output, *graph.value_info):
+    for value in declared_values(graph):
         yield from _type_needs(value.type, element_types)
     for node in graph.node:
         for attribute in node.attribute:

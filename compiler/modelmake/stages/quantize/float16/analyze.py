@@ -13,7 +13,6 @@ from modelmake.runtime.tensors import Values
 from modelmake.stage_args.quantize import AnalyzeFloat16Args
 from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.slots import Graph
-from modelmake.stages.quantize.calibration_runs import REMEDY
 from modelmake.stages.quantize.float16.channels import OutputChannels
 from modelmake.stages.quantize.float16.choose import float32_nodes
 from modelmake.stages.quantize.float16.divisors import magnified
@@ -21,7 +20,7 @@ from modelmake.stages.quantize.float16.flow import Flow
 from modelmake.stages.quantize.float16.magnitudes import Meter
 from modelmake.stages.samples import Sample
 from modelmake.stages.verify.cases import Cases, has_nan
-from modelmake.stages.verify.feeds import Samples, Style, seeded
+from modelmake.stages.verify.feeds import SAMPLE_REMEDY, Samples, Style, seeded
 from modelmake.stages.verify.generation.loop import is_looped, looped_runs
 from modelmake.stages.verify.interface import Interface
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
@@ -49,10 +48,10 @@ def run(job: Job, args: AnalyzeFloat16Args) -> Outputs:
         runs: Iterable[Values]
         if real and is_looped(graph.model, interface, real):
             runs = (results for *_, results in looped_runs(graph.model, interface, real, meter.run))
+        elif real:
+            runs = _sample_runs(job, meter, real.fitted(interface))
         else:
-            runs = (
-                _sample_runs(job, meter, real.fitted(interface)) if real else _seeded_runs(meter, interface)
-            )
+            runs = _seeded_runs(meter, interface)
         for results in runs:
             meter.note(results)
             channels.note(results)
@@ -95,7 +94,9 @@ def _sample_runs(job: Job, meter: Meter, samples: Iterable[Sample]) -> Iterable[
         except CannotRunHere:
             raise
         except ModelError as error:
-            raise StageError(f"the model cannot run on the sample {label}:\n  {error}\n{REMEDY}") from error
+            raise StageError(
+                f"the model cannot run on the sample {label}:\n  {error}\n{SAMPLE_REMEDY}"
+            ) from error
 
 
 def _seeded_runs(meter: Meter, interface: Interface) -> Iterable[Values]:

@@ -66,7 +66,7 @@ def _is_uneven(constant: Array) -> bool:
     return any(((peaks > 0) & (peaks * _UNEVEN < peaks.max())).any() for peaks in along)
 
 
-def with_origins(flow: Flow, name: str) -> Iterator[str]:
+def small_channel_path(flow: Flow, name: str) -> Iterator[str]:
     """A value, and those before it that have its small channel too. It stops where two paths meet."""
     yield name
     while (producer := flow.producers.get(name)) and producer.op_type in _CHANNEL_BY_CHANNEL:

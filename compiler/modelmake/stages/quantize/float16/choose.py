@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from onnx import NodeProto
 
-from modelmake.stages.quantize.float16.channels import scaled_up, with_origins
+from modelmake.stages.quantize.float16.channels import scaled_up, small_channel_path
 from modelmake.stages.quantize.float16.divisors import COMPARING, near_zero
 from modelmake.stages.quantize.float16.extremes import Extremes
 from modelmake.stages.quantize.float16.flow import Flow
@@ -35,14 +35,15 @@ _BOUNDED = {"Softmax", "Sigmoid", "Tanh", "Erf", "Sin", "Cos", "Log", "LayerNorm
 def float32_nodes(
     flow: Flow, seen: Mapping[str, Magnitude], unreached: Collection[str], vanishing: Collection[str]
 ) -> dict[str, str]:
-    """The reason for each, by node name.
+    """The nodes that must stay in float32, by name, each with its reason.
 
     `seen` is empty if the model could not be run. `unreached` has the values of branches that no run took,
     and `vanishing` the outputs that have a tiny channel.
     """
     extremes = Extremes(flow, seen)
     wide = dict.fromkeys(_from_sizes(flow), _SIZES)
-    uneven = {name for last in (*vanishing, *scaled_up(flow, extremes)) for name in with_origins(flow, last)}
+    ends = {*vanishing, *scaled_up(flow, extremes)}
+    uneven = {name for end in ends for name in small_channel_path(flow, end)}
     wide |= dict.fromkeys(near_zero(flow, extremes, seen, uneven), _TOO_SMALL)
     wide |= {name: _TOO_SMALL for name, magnitude in seen.items() if magnitude.lowest_peak < LOW}
     large = {name for name, magnitude in seen.items() if magnitude.largest > HIGH}

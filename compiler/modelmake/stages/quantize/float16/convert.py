@@ -4,6 +4,7 @@ Every value keeps its name, in the type of the node that gives it. A reader that
 Cast, so there is none between two nodes of one type. The inputs and outputs of each graph keep their types.
 """
 
+from collections import ChainMap
 from collections.abc import Collection
 
 import onnx
@@ -35,7 +36,7 @@ def to_float16(
     narrow = {name: places for name, places in able.items() if name not in kept}
     for name in _moves_between(flow, narrow):
         del narrow[name]
-    _Converter(flow, recipes, narrow, {*excluded, *kept}).convert(model.graph, {})
+    _Converter(flow, recipes, narrow, {*excluded, *kept}).convert(model.graph, ChainMap())
     return len(able), len(narrow)
 
 
@@ -100,12 +101,12 @@ class _Converter:
         free |= {node.output[0] for node in flow.nodes if node.op_type == "Cast" and node.name not in fixed}
         self._halves |= {name for name in free - self._edges if self._is_read_as_float16(name)}
 
-    def convert(self, graph: GraphProto, outer: dict[str, str]) -> None:
+    def convert(self, graph: GraphProto, outer: ChainMap[str, str]) -> None:
         """Convert one graph in place.
 
         `outer` has, for values of the enclosing graphs, the name under which they have the other type.
         """
-        twins, nodes = dict(outer), list[NodeProto]()
+        twins, nodes = outer.new_child(), list[NodeProto]()
         for tensor in graph.initializer:
             if tensor.name in self._halves:
                 half = Result(tensor.name, TensorProto.FLOAT16, tensor.dims)

@@ -33,6 +33,8 @@ class Span(NamedTuple):
 
 
 class Extremes:
+    """The values that constants can make too `large` or too `small` for float16."""
+
     def __init__(self, flow: Flow, seen: Mapping[str, Magnitude]) -> None:
         self.spans = {name: _span(flow.array(name)) for name in flow.constants if flow.is_float32(name)}
         self.large: set[str] = set()

@@ -9,8 +9,19 @@ import onnx
 from onnx import NodeProto, TensorProto
 
 from modelmake.runtime.tensors import Array
-from modelmake.stages.onnx.protos import attribute, constant_tensor, shape_of
-from modelmake.stages.onnx.scopes import Names, all_graphs, all_nodes, defined_names, rename_values, subgraphs
+from modelmake.stages.onnx.protos import attribute, constant_tensor, read_tensor, shape_of
+from modelmake.stages.onnx.scopes import (
+    Names,
+    all_graphs,
+    all_initializers,
+    all_nodes,
+    declared_values,
+    defined_names,
+    producers_of,
+    readers_of,
+    rename_values,
+    subgraphs,
+)
 
 MOVING = frozenset(
     """Compress Concat DepthToSpace Dropout Expand Flatten Gather GatherElements GatherND Identity Pad Reshape
@@ -35,8 +46,9 @@ class Parameter(NamedTuple):
 
 
 class Flow:
-    """Renames the values that two subgraphs both define, so that a name means one value.
+    """An index of a model's values, with those of its subgraphs.
 
+    It renames the values that two subgraphs both define, so that a name means one value.
     `folder` has the model's external data. A slot graph has none, and its weights cannot be read.
     """
 
@@ -44,20 +56,19 @@ class Flow:
         rename_values(model.graph, {}, Names(defined_names(model.graph)).fresh)
         self.model = model
         self.nodes = list(all_nodes(model.graph.node))
-        self.producers = {name: node for node in self.nodes for name in node.output if name}
-        self.readers: dict[str, list[NodeProto]] = {}
-        self.constants: dict[str, TensorProto] = {}
+        self.producers = producers_of(self.nodes)
+        self.readers = readers_of(self.nodes)
+        self.constants = all_initializers(model.graph)
         self.types: dict[str, int] = {}
         """Element types. That of a sequence, a map or an optional is 0."""
         self.shapes: dict[str, Sequence[int | str | None] | None] = {}
         self._folder = folder
         self._opsets = {entry.domain: entry.version for entry in model.opset_import}
         for graph in all_graphs(model.graph):
-            for value in (*graph.value_info, *graph.input, *graph.output):
+            for value in declared_values(graph):
                 if value.type.tensor_type.elem_type or value.type.WhichOneof("value") in _CONTAINERS:
                     self.types[value.name] = value.type.tensor_type.elem_type
                     self.shapes[value.name] = shape_of(value.type)
-            self.constants.update((tensor.name, tensor) for tensor in graph.initializer)
         for node in self.nodes:
             if node.op_type == "Constant" and (tensor := constant_tensor(node)):
                 self.constants[node.output[0]] = tensor
@@ -68,9 +79,6 @@ class Flow:
             known = len(self.types)
             for node in self.nodes:
                 self._infer_types(node)
-        for node in self.nodes:
-            for name in dict.fromkeys(filter(None, node.input)):
-                self.readers.setdefault(name, []).append(node)
 
     def is_float32(self, name: str) -> bool:
         return self.types.get(name) == TensorProto.FLOAT
@@ -80,9 +88,7 @@ class Flow:
 
     def array(self, name: str) -> Array:
         """A constant's values."""
-        copy = TensorProto()
-        copy.CopyFrom(self.constants[name])  # Reading external data leaves it in the tensor.
-        return onnx.numpy_helper.to_array(copy, str(self._folder))
+        return read_tensor(self.constants[name], self._folder)
 
     def parameters(self, node: NodeProto) -> tuple[list[Parameter], list[Parameter]] | None:
         """A node's inputs and its outputs, or None for an unknown operator."""
@@ -92,7 +98,7 @@ class Flow:
         return list(_bound(node.input, schema[0])), list(_bound(node.output, schema[1]))
 
     def _infer_types(self, node: NodeProto) -> None:
-        """onnx's inference stops at a plugin. The weights of later nodes still tell their types."""
+        """Infer a node's unknown types from its known ones. onnx's own inference stops at a plugin."""
         if node.op_type == "Cast":
             self.types.setdefault(node.output[0], attribute(node, "to"))
         elif not any(subgraphs(node)) and (sides := self.parameters(node)):
@@ -110,7 +116,7 @@ _Formal = tuple[str, frozenset[str]]
 
 
 def _bound(names: Sequence[str], formals: Sequence[_Formal]) -> Iterator[Parameter]:
-    """The last formal parameter may take any number of values."""
+    """Pair each value with its formal parameter. The last of those may take any number of values."""
     for index, name in enumerate(names):
         yield Parameter(name, *(formals[min(index, len(formals) - 1)] if formals else ("", frozenset())))
 

@@ -20,7 +20,7 @@ class EngineSource(UnquantizedModel):
         self._kept = args.kept
 
     def locate(self, feeds: Values, model_path: Path) -> str | None:
-        """An engine cannot be looked into, so the ONNX model with the same float16 nodes stands in for it."""
+        """Find the layers that lose most in an ONNX model with the engine's float16 nodes."""
         path = extract(self._job, self._folded)
         model, stand_in = onnx.load(path), path.with_name("float16.onnx")
         # With all its values at hand, no recipe is written.

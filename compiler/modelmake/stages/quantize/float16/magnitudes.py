@@ -11,7 +11,7 @@ from onnx import GraphProto, NodeProto, TensorProto
 
 from modelmake.runtime.tensors import Values
 from modelmake.stages.onnx.nodes import Nodes
-from modelmake.stages.onnx.protos import attribute
+from modelmake.stages.onnx.protos import add_output, attribute
 from modelmake.stages.onnx.scopes import defined_names, subgraphs, unused_names
 from modelmake.stages.onnx.sessions import open_copy
 from modelmake.stages.quantize.float16.flow import Flow
@@ -108,10 +108,7 @@ class Meter:
             body.node.extend(inner.written)
             body.output.append(onnx.helper.make_tensor_value_info(spread, TensorProto.FLOAT, places.shape))
         result = self._names.fresh(f"{node.output[0]}/figures")
-        node.output.append(result)
-        for entry in node.attribute:
-            if entry.name in ("scan_output_axes", "scan_output_directions"):
-                entry.ints.append(0)
+        add_output(node, result)
         # A loop gives a row for each step, and may take no step.
         steps = nodes.add("Reshape", result, np.array([-1, len(columns) + 1], np.int64))
         steps = nodes.add("Concat", steps, np.full((1, len(columns) + 1), _UNREACHED, np.float32), axis=0)

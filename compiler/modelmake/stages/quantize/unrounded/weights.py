@@ -14,7 +14,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.tensors import Array
 from modelmake.stages.onnx.protos import attribute, mapped_tensor, read_tensor, store_beside
-from modelmake.stages.onnx.scopes import all_graphs, all_nodes
+from modelmake.stages.onnx.scopes import all_initializers, all_nodes, producers_of, readers_of
 from modelmake.stages.quantize.layers import INTEGERS, SCALE, WITH_BIAS, ZERO_POINT
 from modelmake.stages.quantize.outliers import SHRUNK
 from modelmake.stages.quantize.sharing import copied_from
@@ -63,10 +63,10 @@ class _Grid(NamedTuple):
 
 def restore_weights(source: GraphProto, quantized: GraphProto, files: Files) -> None:
     """Give the initializers of `quantized` the values of `source`, in float32."""
-    stored = _initializers(source)
+    stored = all_initializers(source)
     originals = {name: tensor for name, tensor in stored.items() if tensor.data_type == tensor.FLOAT}
     integers = _IntegerWeights(source, quantized, files)
-    for tensor in _initializers(quantized).values():
+    for tensor in all_initializers(quantized).values():
         if (name := copied_from(tensor.name)) in originals:
             actual, original = files.stored(tensor), files.original(originals[name])
             require_close(name, actual, original.astype(actual.dtype), np.zeros(()))
@@ -76,26 +76,18 @@ def restore_weights(source: GraphProto, quantized: GraphProto, files: Files) -> 
             integers.restore(tensor, name, files.original(originals[name]))
 
 
-def _initializers(graph: GraphProto) -> dict[str, TensorProto]:
-    """Those of the subgraphs too. In a folded model no two have the same name."""
-    return {tensor.name: tensor for part in all_graphs(graph) for tensor in part.initializer}
-
-
 class _IntegerWeights:
     """Finds what each tensor of integers stands for, from the nodes that read it."""
 
     def __init__(self, source: GraphProto, quantized: GraphProto, files: Files) -> None:
         self._graph, self._files = quantized, files
-        self._tensors = _initializers(quantized)
+        self._tensors = all_initializers(quantized)
         self._originals = {node.name: node for node in source.node}
-        self._producers = {name: node for node in quantized.node for name in node.output}
+        self._producers = producers_of(quantized.node)
         self._scale_names = {
             n.output[0]: n.input[1] for n in quantized.node if n.op_type == "DequantizeLinear"
         }
-        self._readers: dict[str, list[NodeProto]] = defaultdict(list)
-        for node in all_nodes(quantized.node):
-            for name in set(node.input):
-                self._readers[name].append(node)
+        self._readers = defaultdict(list, readers_of(all_nodes(quantized.node)))
 
     def name_in_source(self, tensor: TensorProto) -> str:
         if not tensor.name.endswith(INTEGERS) or not self._readers[tensor.name]:
@@ -118,14 +110,14 @@ class _IntegerWeights:
             allowed = np.abs(scale) + _ARITHMETIC * np.abs(expected)
             require_close(name, (integers - zero_point) * scale, expected, allowed)
             if reader.op_type in _SCALED_BY_READER:
-                self._hand_over(reader, tensor.name, weight)
+                self._replace_input(reader, tensor.name, weight)
             else:
                 # A later node scales this reader's result, and stays.
                 unscaled = weight / scale
         if unscaled is not None:
             self._files.store(tensor, unscaled)
 
-    def _hand_over(self, reader: NodeProto, name: str, weight: Array) -> None:
+    def _replace_input(self, reader: NodeProto, name: str, weight: Array) -> None:
         """Have `reader` take the float `weight` in place of the tensor `name`."""
         own = f"{name}/float32"
         if own not in self._tensors:

@@ -18,7 +18,7 @@ from modelmake.stages.verify.cases import Case
 from modelmake.stages.verify.check import compare_on
 from modelmake.stages.verify.compare import Tolerance
 from modelmake.stages.verify.exact import ExactJudge
-from modelmake.stages.verify.feeds import Samples
+from modelmake.stages.verify.feeds import SAMPLE_REMEDY, Samples
 from modelmake.stages.verify.generation.divergence import DivergenceJudge
 from modelmake.stages.verify.generation.model import Generator, parts_of
 from modelmake.stages.verify.generation.stepwise import Stepwise, Uncached, recording
@@ -31,10 +31,11 @@ from modelmake.stages.verify.subject import Subject
 _EXACT, _LOSSY = (32, 96), (512, 2048)
 _MOST_ENCODED = 16
 _COMPARED = ("last_hidden_state", "logits")
+_NO_VALUES = 'output "logits" was NaN or infinite in every case; check the weights and the config'
 
 
 class GenerationCheck:
-    """An artifact's parts and its source's, loaded."""
+    """Compares the parts of an artifact that generates with its source, on whole texts."""
 
     def __init__(self, job: Job, args: FullCheckArgs, generator: Generator) -> None:
         self._job, self._args = job, args
@@ -66,18 +67,12 @@ class GenerationCheck:
             raise StageError("\n".join(filter(None, lines))) from mismatch
         report |= {"data": "samples" if samples else "seeded", "cases": len(seen)}
         report |= {"steps": sum(len(t.steps) for t in seen), "longest": max(sum(t.steps) for t in seen)}
-        doubts = (
-            judge.doubts
-            + other_doubts
-            + [
-                f"a text of {length} tokens is too costly to run; narrow `ranges` to the sizes that you need"
-                for length in self._texts.too_costly
-            ]
-        )
-        if not self._has_values:
-            doubts.insert(
-                0, 'output "logits" was NaN or infinite in every case; check the weights and the config'
-            )
+        doubts = [] if self._has_values else [_NO_VALUES]
+        doubts += [*judge.doubts, *other_doubts]
+        doubts += [
+            f"a text of {length} tokens is too costly to run; narrow `ranges` to the sizes that you need"
+            for length in self._texts.too_costly
+        ]
         if doubts and report["status"] == "passed":
             summary = doubts[0].partition(";")[0]
             report |= {"status": "inconclusive", "reason": ". ".join(doubts), "summary": summary}
@@ -144,8 +139,10 @@ class GenerationCheck:
     def _cases(self, source: Runner, samples: Samples | None, seen: list[Text]) -> Iterator[Case]:
         for text in self._texts.seeded(with_long=self._args.limits is None):
             yield self._case(source, text, seen, is_real=False)
+        if samples is None:
+            return
         compared = 0
-        real = self._texts.real(samples, self._source_parts or parts_of(self._subjects)) if samples else ()
+        real = self._texts.real(samples, self._source_parts or parts_of(self._subjects))
         for count, text in enumerate(real, 1):
             yield self._case(source, text, seen, is_real=True)
             compared += int(text.mask[:, -self._last :].sum())
@@ -160,9 +157,7 @@ class GenerationCheck:
         except (DamageError, StageError, CannotRunHere):
             raise
         except Exception as error:  # The source is any code, and refuses in its own way.
-            remedy = (
-                "Correct that sample, or leave it out." if is_real else "Narrow `ranges` to what it takes."
-            )
+            remedy = SAMPLE_REMEDY if is_real else "Narrow `ranges` to what it takes."
             raise StageError(
                 f"the source cannot run on {label}:\n  {type(error).__name__}: {error}\n{remedy}"
             ) from error

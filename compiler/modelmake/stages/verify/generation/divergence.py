@@ -10,7 +10,7 @@ from modelmake.stages.verify.compare import Tolerance, floored, rounded
 from modelmake.stages.verify.exact import ExactJudge
 from modelmake.stages.verify.generation.texts import Text
 from modelmake.stages.verify.interface import Traits
-from modelmake.stages.verify.judge import LOSS_REMEDY, Judge, Mismatch
+from modelmake.stages.verify.judge import LOSS_REMEDY, Judge, Mismatch, without_real_data
 
 _ROWS_AT_ONCE = 16
 
@@ -67,10 +67,7 @@ class DivergenceJudge(Judge):
             "agreement": floored(self._agreeing / len(each), 4),
             "tokens": len(each),
         }
-        if self._has_samples:
-            return report
-        reason = "there is no real data, so its figures are from seeded inputs; give `samples`"
-        return report | {"status": "quality not checked", "reason": reason}
+        return report if self._has_samples else without_real_data(report)
 
 
 def divergence(source: Array, other: Array) -> Array:

@@ -39,7 +39,7 @@ class Text:
     encoder: Values
 
     def feeds(self) -> dict[str, Array]:
-        """As arrays, for a judge to vary and for a rejected artifact's folder."""
+        """The text as arrays, for a judge to vary and for a rejected artifact's folder."""
         side = "decoder_" if self.encoder else ""
         own = {
             f"{side}input_ids": self.ids,
@@ -76,10 +76,10 @@ class Texts:
         self.fit_one_step = step is None or step >= (self._most or np.inf)
         """Whether the decoder would also take each text whole."""
         self.too_costly: list[int] = []
-        """The lengths at which the model may change its ways, and that are too costly to run."""
+        """The lengths at which the model may take another branch, and that are too costly to run."""
 
     def shortest(self) -> Text:
-        """The least that takes every path through a decoder: padding, and tokens after a past."""
+        """The shortest text that takes every path through a decoder: padding, and tokens after a past."""
         return self._seeded("rows with padding", 2, [4, 2], is_padded=True)
 
     def unpadded(self) -> Text:
@@ -189,9 +189,10 @@ class Texts:
         mask = np.ones_like(ids)
         if self._takes_padding:
             mask = (np.arange(ids.shape[1]) >= np.minimum(padding, steps[0] - 1)).astype(np.int64)
+        if self._encoder is None:
+            return Text(f"seeded: {what}", ids, mask, steps, {})
         encoder: dict[str, Array] = {}
-        for spec in self._encoder.inputs if self._encoder else ():
-            assert self._encoder
+        for spec in self._encoder.inputs:
             axes = range(1, len(spec.shape or ()))
             shape = (rows, *(_size(self._encoder, spec, axis, encoder_length) for axis in axes))
             if spec.name == "input_ids":
