@@ -9,6 +9,8 @@ from pathlib import Path
 
 import onnx
 
+from modelmake.stages.onnx.protos import keep
+from modelmake.stages.onnx.scopes import graph_reads
 from modelmake.stages.quantize.layers import is_quantized
 from modelmake.stages.quantize.unrounded.operators import compute_in_float32
 from modelmake.stages.quantize.unrounded.weights import Files, restore_weights
@@ -26,6 +28,9 @@ def write_unrounded(source: Path, quantized: Path) -> Path | None:
     files = Files(source.parent, quantized.parent)
     restore_weights(original.graph, model.graph, files)
     compute_in_float32(original.graph, model, files)
+    # ONNX Runtime would remove the replaced tensors itself, with a search of all the others for each.
+    needed = graph_reads(model.graph) | {value.name for value in model.graph.input}
+    keep(model.graph.initializer, lambda tensor: tensor.name in needed)
     path = quantized.with_name("unrounded.onnx")
     path.write_bytes(model.SerializeToString())
     return path
