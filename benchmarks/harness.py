@@ -47,7 +47,7 @@ class BenchError(Exception):
 class Ran(NamedTuple):
     seconds: float
     peak: int
-    output: str
+    output: str = ""
 
 
 def environment(**variables: str) -> dict[str, str]:

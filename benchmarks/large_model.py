@@ -1,6 +1,6 @@
 """What `merge` and `convert` cost on a large model, and how much of the store six targets over it take.
 
-python -m benchmarks.large_model [--gib 3]
+python -m benchmarks.large_model [--gib 3] [--rounds 3] [--no-peer]
 
 The peer is onnx's own tools, which need the weights in memory, five times over. The run needs four times
 the model's size on disk.
@@ -11,7 +11,8 @@ import multiprocessing
 import os
 import shutil
 import tempfile
-import time
+from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -21,6 +22,8 @@ import onnx.version_converter
 from onnx.helper import make_node
 
 from benchmarks.actions import action_costs, own_peak
+from benchmarks.harness import Ran
+from benchmarks.tables import cost, megabytes, table
 
 WIDTH = 1024
 TARGETS = ("net", "pipeline", "opset17", "opset13", "renamed", "twice")
@@ -73,8 +76,17 @@ def write_project(folder: Path, layers: int) -> None:
     (folder / "rules/main.py").write_text(RULES)
 
 
-def peer(folder: Path, kind: str) -> tuple[float, int, str]:
-    start, outcome = time.perf_counter(), ""
+def stages(folder: Path, store: Path) -> Iterator[tuple[str, Ran]]:
+    """The cost of each target's graph stage, from an empty store."""
+    shutil.rmtree(store, ignore_errors=True)
+    for target in TARGETS:
+        for kind, seconds, peak in action_costs(folder, target):
+            if kind in ("merge", "convert"):
+                yield f"`{kind}`, for {target}", Ran(seconds, peak)
+        shutil.rmtree(folder / "build" / target)
+
+
+def peer(folder: Path, kind: str) -> str:
     net = onnx.load(folder / "net.onnx")
     try:
         if kind == "merge":
@@ -84,35 +96,34 @@ def peer(folder: Path, kind: str) -> tuple[float, int, str]:
         else:
             onnx.version_converter.convert_version(net, 21)
     except Exception as error:
-        outcome = f", then fails with {type(error).__name__}"
-    return time.perf_counter() - start, own_peak(), outcome
+        return f"fails with {type(error).__name__}, at {megabytes(own_peak())}"
+    return f"works, in {megabytes(own_peak())}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gib", type=float, default=3.0, help="the size of the weights")
-    layers = round(parser.parse_args().gib * 256)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-peer", action="store_true", help="leave onnx's own tools out")
+    options = parser.parse_args()
+    layers = round(options.gib * 256)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary).resolve()
         os.environ["MODELMAKE_CACHE_DIR"] = str(store := folder / "store")
         write_project(folder, layers)
         size = (folder / "net.data").stat().st_size
-        print(f"{size / 2**30:.2f} GiB of weights, {3 * layers} nodes")
-        ours: dict[str, tuple[float, int]] = {}
-        for target in TARGETS:
-            for kind, seconds, peak in action_costs(folder, target):
-                print(f"  {target:9}{kind:8}{seconds:7.2f} s{peak / 1e6:7.0f} MB")
-                ours.setdefault(kind, (seconds, peak))
-            shutil.rmtree(folder / "build" / target)
+        runs: defaultdict[str, list[Ran]] = defaultdict(list)
+        for _ in range(options.rounds):
+            for title, ran in stages(folder, store):
+                runs[title].append(ran)
+        header = [f"{size / 2**30:.2f} GiB, {3 * layers:,} nodes", "takes"]
+        print(table(header, [[title, cost(found)] for title, found in runs.items()]))
         stored = sum(path.stat().st_blocks * 512 for path in store.rglob("*"))
         print(f"the store holds {stored / size:.3f} times the weights, for {len(TARGETS)} targets")
-        for kind, tool in (("merge", "onnx.compose"), ("convert", "onnx.version_converter (to 21)")):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                seconds, peak, outcome = fresh.submit(peer, folder, kind).result()
-            print(
-                f"{tool}: {seconds:.2f} s and {peak / 1e6:.0f} MB{outcome}; "
-                f"{seconds / ours[kind][0]:.1f} and {peak / ours[kind][1]:.1f} times our {kind}"
-            )
+        if not options.no_peer:
+            for kind, tool in (("merge", "onnx.compose"), ("convert", "onnx.version_converter, to 21,")):
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                    print(tool, fresh.submit(peer, folder, kind).result())
 
 
 if __name__ == "__main__":

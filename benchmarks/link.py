@@ -1,21 +1,19 @@
 """What it costs to link a large exported model, beside `cp` of its weights.
 
-python -m benchmarks.link [--gib 3]
+python -m benchmarks.link [--gib 3] [--rounds 3]
 
-Each time is that of a whole unverified build, up to the files being in place. The run needs five times the
-model's size on disk, and twice its size in memory for the first trace.
+Each time is that of a whole unverified build, up to the files being in place. Three rounds need seven
+times the model's size on disk, and the first trace twice its size in memory.
 """
 
 import argparse
 import json
 import os
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-from benchmarks.actions import action_costs, own_peak
-from benchmarks.harness import run
+from benchmarks.harness import Checkout, Ran, run
+from benchmarks.tables import cost, table, times_as_long
 
 WIDTH = 4096
 LAYER_BYTES = 4 * WIDTH * WIDTH
@@ -52,48 +50,34 @@ def write_weights(path: Path, layers: int) -> None:
             file.writelines([row] * WIDTH)
 
 
-def timed_build(folder: Path) -> tuple[float, dict[str, int]]:
-    """The seconds, and the peak memory of each action that ran."""
-    os.sync()
-    start = time.perf_counter()
-    peaks = {cost.kind: cost.peak for cost in action_costs(folder, "net")}
-    return time.perf_counter() - start, peaks
-
-
-def timed_copy(path: Path) -> float:
-    seconds = run(path.parent, "cp", path, copy := path.with_name("copy")).seconds
+def timed_copy(path: Path) -> Ran:
+    ran = run(path.parent, "cp", path, copy := path.with_name("copy"))
     copy.unlink()
-    return seconds
+    return ran
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gib", type=float, default=3.0, help="the size of the weights")
-    layers = max(1, round(parser.parse_args().gib * 2**30 / LAYER_BYTES))
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    layers = max(1, round(options.gib * 2**30 / LAYER_BYTES))
+    copies, linked, read = [], [], []
     with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary).resolve()
-        os.environ["MODELMAKE_CACHE_DIR"] = str(folder / "store")
-        weights, rules = folder / "net.safetensors", folder / "rules/main.py"
-        rules.parent.mkdir()
-        (folder / "net.py").write_text(MODEL)
-        rules.write_text(RULES.format(layers=layers, width=WIDTH, note="first"))
-        write_weights(weights, layers)
-        timed_build(folder)
-
-        def measure(title: str, expected: set[str]) -> None:
-            copy = timed_copy(weights)
-            seconds, peaks = timed_build(folder)
-            if peaks.keys() != expected:
-                sys.exit(f"expected {sorted(expected)} to run, but {sorted(peaks)} ran")
-            peaks["the build itself"] = own_peak()
-            memory = ", ".join(f"{kind} {peak / 1e6:.0f} MB" for kind, peak in peaks.items())
-            print(f"{title}: {seconds:.2f} s, {seconds / copy:.1f} times cp ({copy:.2f} s); peaks: {memory}")
-
-        print(f"{weights.stat().st_size / 2**30:.2f} GiB of weights")
-        rules.write_text(RULES.format(layers=layers, width=WIDTH, note="second"))
-        measure("link and write", {"link"})
-        write_weights(weights, layers)
-        measure("read a new checkpoint, link and write", {"checkpoint", "link"})
+        checkout = Checkout(Path(temporary, "project").resolve(), Path(temporary, "store").resolve())
+        checkout.write("net.py", MODEL)
+        checkout.write("rules/main.py", RULES.format(layers=layers, width=WIDTH, note="first"))
+        write_weights(weights := checkout.folder / "net.safetensors", layers)
+        checkout.cold("--verify", "off")
+        for number in range(options.rounds):
+            copies.append(timed_copy(weights))
+            checkout.write("rules/main.py", RULES.format(layers=layers, width=WIDTH, note=number))
+            linked.append(checkout.build("--verify", "off", expect={"link"}))
+            write_weights(weights, layers)
+            read.append(checkout.build("--verify", "off", expect={"checkpoint", "link"}))
+    steps = {"`cp`": copies, "link and write": linked, "read a new checkpoint, link and write": read}
+    rows = [[title, cost(runs), f"{times_as_long(runs, copies):.1f}×"] for title, runs in steps.items()]
+    print(table([f"{options.gib:g} GiB of weights", "takes", "against `cp`"], rows))
 
 
 if __name__ == "__main__":

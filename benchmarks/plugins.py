@@ -1,15 +1,17 @@
 """What replacing plugin instances costs, beside `polygraphy plugin replace`.
 
-python -m benchmarks.plugins [--instances 1000] [--mib 1024] [--no-peer]
+python -m benchmarks.plugins [--instances 1000] [--mib 1024] [--peer-instances 200] [--rounds 3]
 
 The graph has ten nodes for each instance. Both tools get the same config and run as whole commands, ours
-with an empty store. Polygraphy needs minutes at the default size.
+with an empty store. Polygraphy needs minutes for 1,000 instances.
 """
 
 import argparse
 import os
 import sys
 import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +19,9 @@ import onnx
 from onnx.helper import make_node
 
 from benchmarks.actions import action_costs
-from benchmarks.harness import run
+from benchmarks.harness import Ran, run
 from benchmarks.large_model import WIDTH, save
+from benchmarks.tables import cost, table
 
 PATTERN = """
 def get_plugin_metadata():
@@ -38,6 +41,7 @@ def get_matching_subgraphs(graph):
 RULES = (
     'from modelmake import replace_plugins\nreplace_plugins("fused", "model.onnx", plugin_dir="plugins")\n'
 )
+COMMANDS = (("compile", "--verify off"), ("compile", "--verify full"), ("polygraphy", "-o peer.onnx"))
 
 
 def write_project(folder: Path, instances: int, mib: int = 0) -> Path:
@@ -63,48 +67,56 @@ def write_project(folder: Path, instances: int, mib: int = 0) -> Path:
     return folder
 
 
-def stage(folder: Path) -> tuple[float, int]:
-    """The seconds and the peak memory of matching and replacing."""
-    return next((seconds, peak) for kind, seconds, peak in action_costs(folder, "fused") if kind == "plugins")
+def stage(folder: Path) -> Ran:
+    """The cost of matching and replacing."""
+    with tempfile.TemporaryDirectory() as store:
+        os.environ["MODELMAKE_CACHE_DIR"] = store
+        costs = action_costs(folder, "fused")
+    return next(Ran(seconds, peak) for kind, seconds, peak in costs if kind == "plugins")
 
 
-def command(folder: Path, program: str, verb: str, *options: str) -> float:
+def command(folder: Path, program: str, verb: str, *options: str) -> Ran:
     argv = [program, "plugin", verb, "model.onnx", "--plugin-dir", "plugins", *options]
     with tempfile.TemporaryDirectory() as store:
-        return run(folder, *argv, MODELMAKE_CACHE_DIR=store).seconds
+        return run(folder, *argv, MODELMAKE_CACHE_DIR=store)
 
 
 def wiring(path: Path) -> list[tuple[str, ...]]:
     return sorted((node.op_type, *node.input, *node.output) for node in onnx.load(path).graph.node)
 
 
+def in_rounds(jobs: Mapping[str, Callable[[], Ran]], rounds: int) -> list[list[str]]:
+    runs = [[job() for job in jobs.values()] for _ in range(rounds)]
+    return [[title, cost(found)] for title, found in zip(jobs, zip(*runs, strict=True), strict=True)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--instances", type=int, default=1000)
     parser.add_argument("--mib", type=int, default=1024, help="the weights of the largest model, below 2048")
-    parser.add_argument("--no-peer", action="store_true", help="leave Polygraphy out")
+    parser.add_argument("--peer-instances", type=int, default=200, help="those of the whole commands")
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     instances = options.instances
     with tempfile.TemporaryDirectory() as temporary:
-        root = Path(temporary).resolve()
-        os.environ["MODELMAKE_CACHE_DIR"] = str(root / "store")
-        print("the stage, matching included:")
+        root, stages = Path(temporary).resolve(), {}
         for count, mib in ((instances, 0), (2 * instances, 0), (4 * instances, 0), (instances, options.mib)):
-            seconds, peak = stage(write_project(root / f"{count}-{mib}", count, mib))
-            print(f"  {10 * count:7,} nodes,{mib:5} MiB of weights{seconds:7.2f} s{peak / 1e6:6.0f} MB")
+            title = f"{10 * count:,} nodes" + (f", and {mib:,} MiB of weights" if mib else "")
+            stages[title] = partial(stage, write_project(root / f"{count}-{mib}", count, mib))
+        print(table(["the stage, matching included", "takes"], in_rounds(stages, options.rounds)), end="\n\n")
 
-        folder = root / f"{instances}-0"
+        folder = write_project(root / "commands", options.peer_instances)
         command(folder, "compile", "match")
-        print(f"replacing {instances:,} instances among {10 * instances:,} nodes:")
-        ours = {level: command(folder, "compile", "replace", "--verify", level) for level in ("off", "full")}
-        for level, seconds in ours.items():
-            print(f"  compile plugin replace --verify {level:5}{seconds:7.2f} s")
-        if not options.no_peer:
-            peer = command(folder, "polygraphy", "replace", "-o", "peer.onnx")
-            if wiring(folder / "peer.onnx") != wiring(folder / "replaced.onnx"):
-                sys.exit("the two tools made different graphs")
-            ratios = " and ".join(f"{peer / seconds:.0f}" for seconds in ours.values())
-            print(f"  polygraphy plugin replace{peer:19.2f} s, {ratios} times ours")
+        commands = {
+            f"`{program} plugin replace {flags}`": partial(
+                command, folder, program, "replace", *flags.split()
+            )
+            for program, flags in COMMANDS
+        }
+        rows = in_rounds(commands, options.rounds)
+        if wiring(folder / "peer.onnx") != wiring(folder / "replaced.onnx"):
+            sys.exit("the two tools made different graphs")
+        print(table([f"{10 * options.peer_instances:,} nodes", "takes"], rows))
 
 
 if __name__ == "__main__":

@@ -8,15 +8,15 @@ It needs nginx. Times are those of whole commands, and bytes are counted by the 
 import argparse
 import json
 import shutil
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 
 from safetensors.numpy import load_file, save_file
 
-from benchmarks.harness import Checkout, kinds_run
+from benchmarks.harness import Checkout, Ran, kinds_run
 from benchmarks.sources import WEIGHTS, lay_out, pretrained
+from benchmarks.tables import cost, times_as_long
 from tests.servers import nginx
 
 
@@ -34,16 +34,15 @@ class Team:
             shutil.rmtree(folder / old, ignore_errors=True)
         shutil.copytree(folder / "resnet", folder / machine, ignore=shutil.ignore_patterns("build"))
 
-    def build(self, machine: str, *, restores: bool) -> tuple[float, int]:
-        """Its seconds, and its peak memory."""
+    def build(self, machine: str, *, restores: bool) -> Ran:
         self._log.write_text("")
         checkout = Checkout(self._folder / machine, self._folder / f"{machine}-store")
         arguments = ("build", "converted", "--json", "--require-remote")
-        seconds, peak, output = checkout.compile(*arguments, **self._variables)
-        ran = kinds_run(json.loads(output))
+        built = checkout.compile(*arguments, **self._variables)
+        ran = kinds_run(json.loads(built.output))
         if bool(ran) == restores:
             sys.exit(f"on {machine}, {ran or 'nothing'} ran")
-        return seconds, peak
+        return built
 
     def traffic(self, title: str, model_size: int) -> None:
         """Of the last build."""
@@ -67,15 +66,11 @@ def measure(folder: Path, team: Team, rounds: int) -> None:
 
     colds, restores = [], []
     for _ in range(rounds):
-        colds.append(Checkout(folder / "resnet", folder / "store").cold("converted").seconds)
+        colds.append(Checkout(folder / "resnet", folder / "store").cold("converted"))
         team.clone("runner")
         restores.append(team.build("runner", restores=True))
     team.traffic("restore in a fresh clone", size)
-    restore, cold = statistics.median(s for s, _ in restores), statistics.median(colds)
-    print(
-        f"a restore takes {restore:.2f} s and a cold build {cold:.2f} s: {cold / restore:.1f} times as fast"
-    )
-    print(f"a restore's peak memory is {max(peak for _, peak in restores) / 1e6:.0f} MB")
+    print(f"a restore: {cost(restores)}; a cold build: {cost(colds)}: {times_as_long(colds, restores):.1f}×")
 
     fine_tune(folder / "author" / WEIGHTS)
     team.build("author", restores=False)

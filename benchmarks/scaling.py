@@ -150,7 +150,7 @@ def with_actions(ran: Ran) -> Iterator[tuple[str, Ran]]:
         for action in target["actions"]:
             if action["status"] == "ran":
                 spent[action["kind"]] += action["seconds"]
-    return ((kind, Ran(total, 0, "")) for kind, total in spent.items())
+    return ((kind, Ran(total, 0)) for kind, total in spent.items())
 
 
 def row(title: str, runs: Mapping[int, Sequence[Ran]]) -> list[str]:

@@ -1,7 +1,9 @@
 """The results as Markdown tables."""
 
 from collections.abc import Iterable, Sequence
+from statistics import median
 
+from benchmarks.harness import Ran
 from benchmarks.pipeline import SCENARIOS, same_as_cold
 from benchmarks.ratios import RATIOS, Ratio
 from benchmarks.results import Results, Series
@@ -18,9 +20,20 @@ def megabytes(value: float) -> str:
     return f"{value / 1e6:,.0f} MB"
 
 
-def spread(series: Series) -> str:
-    count, reach = len(series.values), (max(series.values) - min(series.values)) / 2
-    return "once" if count == 1 else f"±{reach / series.median:.0%} of {count}"
+def timed(samples: Sequence[float]) -> str:
+    """The median time, half the range of the samples, and their number."""
+    middle, reach = median(samples), (max(samples) - min(samples)) / 2
+    spread = "once" if len(samples) == 1 else f"±{reach / middle:.0%} of {len(samples)}"
+    return f"{seconds(middle)} ({spread})"
+
+
+def cost(runs: Sequence[Ran]) -> str:
+    """The time of some runs, and their highest peak of memory."""
+    return f"{timed([ran.seconds for ran in runs])}, {megabytes(max(ran.peak for ran in runs))}"
+
+
+def times_as_long(runs: Sequence[Ran], others: Sequence[Ran]) -> float:
+    return median(ran.seconds for ran in runs) / median(ran.seconds for ran in others)
 
 
 def fault(series: Series) -> str | None:
@@ -48,7 +61,7 @@ def pipeline(results: Results) -> str:
             return "as cold"
         if not (series := results.series.get(f"{scenario}/{tool}")):
             return "not run"
-        figures = f"{seconds(series.median)} ({spread(series)}), {megabytes(max(series.peaks))}"
+        figures = f"{timed(series.values)}, {megabytes(max(series.peaks))}"
         figures += mark(results, series)
         return f"{figures}, **{fault(series)}**" if fault(series) else figures
 
@@ -71,9 +84,7 @@ def ratio_row(ratio: Ratio, results: Results) -> list[str]:
             return megabytes(value) if ratio.unit else f"{value:.4g}"
         if len(side) > 1:
             return seconds(value)
-        return f"{seconds(value)} ({spread(side[0])})" + (
-            f", {megabytes(max(side[0].peaks))}" if side[0].peaks else ""
-        )
+        return timed(side[0].values) + (f", {megabytes(max(side[0].peaks))}" if side[0].peaks else "")
 
     reached = f"{theirs / ours:.3g}× as fast" if ratio.is_speedup else f"{ours / theirs:.2f}× as much"
     if len({series.run for side in sides for series in side}) > 1:
@@ -96,9 +107,7 @@ def ratios(results: Results) -> str:
 def trivial(results: Results) -> str:
     if not (series := results.series.get("trivial/action")):
         return NOT_MEASURED
-    return (
-        f"A trivial `custom` action costs {seconds(series.median)} ({spread(series)}).{mark(results, series)}"
-    )
+    return f"A trivial `custom` action costs {timed(series.values)}.{mark(results, series)}"
 
 
 def machine(results: Results) -> str:
