@@ -62,8 +62,11 @@ def own_samples(rule: Rule, graph: Output | None) -> Output | None:
     return rule.samples
 
 
-def _has_rows(rule: Rule, entry: object) -> bool:
-    """Whether an entry of `samples` names texts or images. Arrays are read with no regard to the model."""
+def _has_rows(rule: Rule, entry: object, arrays: str = "**/*.npz") -> bool:
+    """Whether an entry of `samples` names texts or images. Arrays are read with no regard to the model.
+
+    A folder holds arrays if the pattern `arrays` matches something in it.
+    """
     if isinstance(entry, str) and "/" in entry and _dataset(rule, entry):
         return True
     if not isinstance(entry, str | os.PathLike | TargetFile) or _is_function(entry):
@@ -75,7 +78,7 @@ def _has_rows(rule: Rule, entry: object) -> bool:
         return file_name(label).lower().endswith(_ROWS)
     path = rule.scope.root / label
     found = [path] if path.exists() else [rule.scope.root / name for name in _matches(rule, label)]
-    if any(next(folder.rglob("*.npz"), None) for folder in found if folder.is_dir()):
+    if any(next(folder.glob(arrays), None) for folder in found if folder.is_dir()):
         return False
     return any(path.is_dir() or path.name.lower().endswith(_ROWS) for path in found)
 
@@ -92,8 +95,10 @@ def samples_input(rule: Rule, keyword: str, value: Any, reading: Reading | None 
 
 def preload_for_data(rule: Rule, data: Any, model: Output | None, least: tuple[str, ...]) -> tuple[str, ...]:
     """The preload of an action that reads `data` for `model`, whose tokenizer may need transformers."""
-    is_prepared = model and pretrained_files(model) and any(_has_rows(rule, entry) for entry in as_list(data))
-    return preload.TRANSFORMERS if is_prepared and least == preload.ONNX else least
+    if least != preload.ONNX or not (model and pretrained_files(model)):
+        return least
+    # A wrong guess costs only an import, so a folder of many images is not walked.
+    return preload.TRANSFORMERS if any(_has_rows(rule, entry, "*.npz") for entry in as_list(data)) else least
 
 
 def sample_sources(rule: Rule, keyword: str, value: Any, *, takes_datasets: bool) -> list[SampleSource]:
