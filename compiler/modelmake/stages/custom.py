@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from functools import cache
 from pathlib import Path
 
 from modelmake.core.base.errors import StageError
@@ -64,6 +65,7 @@ def _out(job: Job) -> Path:
 
 def _collect(job: Job, out: Path, if_empty: str) -> Outputs:
     files = {}
+    is_behind_link = cache(lambda folder: os.path.realpath(folder) != folder)
     for name in entries_under(out):
         if name.partition("/")[0].lower() == MANIFEST:
             raise StageError(
@@ -73,8 +75,11 @@ def _collect(job: Job, out: Path, if_empty: str) -> Outputs:
             files[name] = EMPTY_FOLDER
             continue
         # Outputs are plain files, so a link is stored as what it points to, which makes that an input.
-        path = (out / name).resolve()
-        stored = job.store.put_file(path if path.is_relative_to(out) else job.sibling(path, path.name))
+        path = f"{out}/{name}"
+        if os.path.islink(path) or is_behind_link(os.path.dirname(path)):
+            real = Path(path).resolve()
+            path = str(real if real.is_relative_to(out) else job.sibling(real, real.name))
+        stored = job.store.put_file(path)
         files[name] = stored._replace(executable=bool(os.stat(path).st_mode & 0o100))
     if not files:
         raise StageError(if_empty)
