@@ -53,7 +53,9 @@ class _Transport(httpx.BaseTransport):  # type: ignore[misc]
         if is_look_up:
             seconds = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT)
             request.extensions["timeout"] = httpx.Timeout(seconds).as_dict()
-        for pause in PAUSES if is_look_up or request.method == "GET" else ():
+        elif request.method != "GET":
+            return self._send(request)
+        for pause in PAUSES:
             asked = 0.0
             with suppress(*_BROKEN if is_look_up else ()):
                 response = self._send(request)

@@ -20,6 +20,11 @@ def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
+def shareable_path(path: str) -> str:
+    """A path as a shared file may hold it: of an absolute one, only the last name."""
+    return f".../{os.path.basename(path)}" if os.path.isabs(path) else path
+
+
 def workspace_path(root: Path, path: StrPath) -> str:
     """Spell `path` relative to the workspace if it is inside, so that another clone spells it the same.
 

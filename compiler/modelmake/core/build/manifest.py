@@ -4,12 +4,12 @@ It is the same for every build of the same inputs, so it has no time, no user an
 """
 
 import json
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from modelmake.core.base.paths import shareable_path
 from modelmake.core.base.toposort import toposort
 from modelmake.core.base.version import __version__
 from modelmake.core.cache.lookup import CacheLookup
@@ -53,9 +53,7 @@ def render(
         "files": files,
         "sources": {
             "targets": [source.name for source in target.sources],
-            "files": sorted(
-                {f".../{os.path.basename(path)}" if os.path.isabs(path) else path for path in paths}
-            ),
+            "files": sorted(set(map(shareable_path, paths))),
             "downloads": dict(sorted(downloads.items())),
         },
         "tools": dict(sorted(tools.items())),

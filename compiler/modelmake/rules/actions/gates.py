@@ -1,10 +1,10 @@
 """Declares the actions that measure a model for its gates."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 
 from modelmake.core.base.errors import suggest
+from modelmake.core.base.paths import shareable_path
 from modelmake.core.graph.action import Machine, Memory, Output, optional_arg
 from modelmake.core.graph.gate import Gate
 from modelmake.rules.base.keyword_checker import as_list
@@ -127,7 +127,7 @@ def _metric(rule: Rule, name: str, gate: Metric, own: Side) -> Gate:
 def _data_name(rule: Rule, gate: Metric) -> str:
     """The name of a metric's data for the manifest, which holds no absolute path."""
     labels = (data_label(rule, "the data of Metric", entry) for entry in as_list(gate.data))
-    return ", ".join(f".../{os.path.basename(label)}" if os.path.isabs(label) else label for label in labels)
+    return ", ".join(map(shareable_path, labels))
 
 
 def _figure(rule: Rule, gate: Metric, side: Side, own: Side) -> Output:

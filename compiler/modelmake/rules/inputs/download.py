@@ -1,9 +1,9 @@
 """Declares the downloads behind URLs and `hf://` locations, each pinned in the lock file."""
 
-import os
 import re
 from typing import TypeGuard
 
+from modelmake.core.base.paths import shareable_path
 from modelmake.core.base.urls import public_url
 from modelmake.core.graph.action import Action, Extracted, Label, Output, Pin, StageArgs
 from modelmake.core.settings import code_pins
@@ -86,7 +86,7 @@ def with_remote_code(rule: Rule, files: Action, label: str) -> Output:
 
     `files` is the model's `architecture` action, and `label` names the model in the lock file.
     """
-    pinned = Pin(code_pins.PREFIX + (f".../{os.path.basename(label)}" if os.path.isabs(label) else label))
+    pinned = Pin(code_pins.PREFIX + shareable_path(label))
     pinning = HubCodePinArgs(repositories=files["repositories"].arg, pinned=pinned.arg)
     commits = rule.action("download", pinning, preload=preload.ONNX)["pin"]
     args = HubCodeArgs(architecture=files["architecture"].arg, commits=commits.arg)

@@ -25,10 +25,10 @@ def store_download(
     if not name.lower().endswith((".html", ".htm", ".xml", ".svg", ".md")):
         refuse_web_page(path, label)
     files = {name: store.put_file(path)}
-    for shard in shards(path, label) if name.lower().endswith(".index.json") else ():
-        files |= store_download(
-            store, sibling(shard), shard, f'"{shard}" of {label}', sibling, is_onnx=False
-        ).files
+    if name.lower().endswith(".index.json"):
+        for shard in shards(path, label):
+            part = f'"{shard}" of {label}'
+            files |= store_download(store, sibling(shard), shard, part, sibling, is_onnx=False).files
     return Bundle(files)
 
 
