@@ -56,7 +56,7 @@ def test_a_model_that_has_been_a_source_is_still_compared_with_its_own(check):
         check(model, dense(2, width=512))
 
 
-def test_the_scores_behind_a_choice_are_kept_from_the_sources_own_check(check, monkeypatch):
+def test_the_scores_behind_a_choice_come_from_the_one_run_of_the_source(check, monkeypatch):
     weight = floats(512, 512)
 
     def classifier(opset):
@@ -66,9 +66,11 @@ def test_the_scores_behind_a_choice_are_kept_from_the_sources_own_check(check, m
     probes, open_copy = [], onnx_probe.open_copy
     monkeypatch.setattr(onnx_probe, "open_copy", lambda *a: probes.append(a) or open_copy(*a))
     alone, _ = check(classifier(16), classifier(17), limits=QualityLimits())
-    assert len(probes) == 1
     check(classifier(18), classifier(17))
     assert check(classifier(16), classifier(18), limits=QualityLimits()) == (alone, 0)
+    assert not probes
+    monkeypatch.setattr(runs, "WORTH_KEEPING", 1 << 30)
+    assert check(classifier(16), classifier(17), limits=QualityLimits()) == (alone, 2)
     assert len(probes) == 1
 
 

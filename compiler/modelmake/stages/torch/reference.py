@@ -16,13 +16,17 @@ from modelmake.stage_args.export import EagerReference
 from modelmake.stages.onnx.generative import TASK
 from modelmake.stages.torch.locate import first_divergence
 from modelmake.stages.torch.prepare import prepare
-from modelmake.stages.torch.tensors import dtype_name, from_array, registered_tensors, to_array
+from modelmake.stages.torch.tensors import dtype_name, from_array, is_dense, registered_tensors, to_array
 from modelmake.stages.verify.noise import Jitter
+from modelmake.stages.verify.threads import side_threads
 
 
 class EagerModel:
     def __init__(self, job: Job, args: EagerReference) -> None:
         self._flat = prepare(job, args.model, args.call)
+        tensors = set(filter(is_dense, registered_tensors(self._flat).values()))
+        if threads := side_threads(sum(tensor.nbytes for tensor in tensors)):
+            torch.set_num_threads(threads)
         # TorchScript's exporter does not say which module a node comes from.
         self._boundaries = None if args.trace_notes and args.trace_notes.data else args.boundaries
 

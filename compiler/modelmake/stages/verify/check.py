@@ -1,6 +1,7 @@
 """Compares an artifact with its source on a series of cases. Both are callables, of any format."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from modelmake.core.base.errors import StageError
 from modelmake.runtime.arrays import flattened, tensors_in
 from modelmake.runtime.errors import CannotRunHere, ModelError
-from modelmake.runtime.tensors import Array, describe
+from modelmake.runtime.tensors import Array, Values, describe
 from modelmake.stages.verify.branch_quality import meets_limits
 from modelmake.stages.verify.cases import Case, Cases, has_nan
 from modelmake.stages.verify.compare import distance, is_inexact
@@ -19,6 +20,7 @@ from modelmake.stages.verify.crashes import CrashError, guarded
 from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.interface import Runner, Traits
 from modelmake.stages.verify.judge import UNSTEADY_SOURCE, Judge, Mismatch
+from modelmake.stages.verify.overlap import overlapped
 from modelmake.stages.verify.reference import ModelReference
 from modelmake.stages.verify.sizes import spelled
 from modelmake.stages.verify.subject import Subject
@@ -33,6 +35,8 @@ _UNDEFINED = "was NaN or infinite in every case; give `samples` for which it is 
 _RESHAPED = "never had the source's shape, so its values were not compared; give more `samples`"
 _RANDOM = "is random, so only its dtype and shape were compared; give the noise as an input"
 
+_Started = tuple[Case, Future[Values] | None]
+
 
 def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judge) -> dict[str, Any]:
     """Compare an artifact with its source on all cases. Return the report, or raise `Mismatch`."""
@@ -43,10 +47,10 @@ def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judg
     unused_judge = _copied(judge, source, subject) if coverage else judge
     real: list[Case] = []
     first, count = None, 0
-    for case in _all_cases(cases, coverage, judge):
+    for case, outcome in _all_cases(cases, coverage, judge, comparison):
         first, count = first or case, count + 1
         try:
-            comparison.compare(case)
+            comparison.compare(case, outcome)
         except Mismatch as mismatch:
             if (substitute := _within_domain(subject, cases, mismatch)) is None:
                 mismatch.remedy = _remedy(mismatch, first)
@@ -92,16 +96,19 @@ def _copied(judge: Judge, source: Runner, subject: Subject) -> Judge:
     return deepcopy(judge, {id(model): model for model in (source, subject.prober)})
 
 
-def _all_cases(cases: Cases, coverage: Coverage | None, judge: Judge) -> Iterator[Case]:
+def _all_cases(
+    cases: Cases, coverage: Coverage | None, judge: Judge, comparison: "_Comparison"
+) -> Iterator[_Started]:
     base = None
-    for case in cases:
+    for case, outcome in comparison.started(iter(cases)):
         base = base or case
-        yield case
+        yield case, outcome
     assert base
     if coverage:
-        yield from coverage.reaching(base)
+        # Which cases are still needed depends on the branches that the last one took.
+        yield from ((case, None) for case in coverage.reaching(base))
     if judge.takes_extremes:
-        yield from cases.extremes(base)
+        yield from comparison.started(cases.extremes(base))
 
 
 def _remedy(mismatch: Mismatch, first: Case) -> str:
@@ -184,9 +191,15 @@ class _Comparison:
             elif name not in self._compared and not traits.random and 0 not in (traits.shape or ()):
                 yield f'output "{name}" {self._passed_over.get(name, _EMPTY)}'
 
-    def compare(self, case: Case) -> None:
+    def started(self, cases: Iterator[Case]) -> Iterator[_Started]:
+        """The cases, each with the artifact's outcome if that can run beside the source."""
+        if self._subject.may_overlap:
+            return overlapped(cases, self._run)
+        return ((case, None) for case in cases)
+
+    def compare(self, case: Case, outcome: Future[Values] | None = None) -> None:
         try:
-            actual = self._run(case.feeds)
+            actual = outcome.result() if outcome else self._run(case.feeds)
         except CannotRunHere:
             raise
         except CrashError as error:

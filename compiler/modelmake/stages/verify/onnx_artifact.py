@@ -5,31 +5,28 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
 from modelmake.runtime import CannotRunHere
 from modelmake.runtime.tensors import Values
 from modelmake.stage_args.verify import OnnxUnderTest
 from modelmake.stages.onnx.in_place import in_place
-from modelmake.stages.onnx.sessions import Session, open_copy, open_model
+from modelmake.stages.onnx.sessions import Session, open_model
 from modelmake.stages.onnx.slots import Graph, checker_fault
 from modelmake.stages.verify.artifact import ArtifactUnderTest
 from modelmake.stages.verify.onnx_branches import Branches, has_branches
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.onnx_probe import OnnxProber
-from modelmake.stages.verify.runs import Runs
+from modelmake.stages.verify.runs import RankingSession, Runs
 from modelmake.stages.verify.subject import Subject
-
-_LARGE = 128 << 20
+from modelmake.stages.verify.threads import LARGE, side_threads
 
 
 class OnnxArtifact(ArtifactUnderTest):
     def __init__(self, job: Job, args: OnnxUnderTest) -> None:
         super().__init__(job, args.model)
         self._graph = Graph.load(job.store, args.graph)
-        self._may_overflow, self._is_large = args.may_overflow, args.model.size >= _LARGE
+        self._may_overflow, self._is_large = args.may_overflow, args.model.size >= LARGE
 
     def open(self, *, as_deployed: bool = False) -> Subject:
         """Check the graph, and load it."""
@@ -55,26 +52,25 @@ class OnnxArtifact(ArtifactUnderTest):
                 )
         prober = OnnxProber(path, analysis, self.load)
         branches = Branches(path, self.load) if has_branches(self._graph.model) else None
-        return Subject(model.run, interface, analysis.traits(), prober, branches)
+        return Subject(
+            model.run, interface, analysis.traits(), prober, branches, may_overlap=not self._is_large
+        )
 
     def load(self, path: Path, *, as_deployed: bool = False) -> Session:
         """Open the artifact, or an altered copy of it."""
         opener = partial(
-            open_model, as_deployed=as_deployed, may_overflow=self._may_overflow, is_large=self._is_large
+            open_model,
+            as_deployed=as_deployed,
+            may_overflow=self._may_overflow,
+            is_large=self._is_large,
+            threads=side_threads(self._model.size),
         )
         runs = Runs(self._job, self._model)
         # Results are shared only if they are the ones that `ModelReference` would get from this model.
         if as_deployed or self._may_overflow or not runs.has_room() or path != self._runnable:
             return opener(path)
-        ranked = self._analysis.ranked_values()
-        model = onnx.load(path, load_external_data=False) if ranked else None
-        return _SharingSession(
-            open_copy(model, path, ranked, opener) if model else opener(path),
-            [value.name for value in self._graph.model.graph.output],
-            ranked,
-            runs,
-            Runs(self._job, self._model, of_rankings=True),
-        )
+        rankings = Runs(self._job, self._model, of_rankings=True)
+        return _SharingSession(RankingSession(path, self._analysis.ranked_values(), opener, rankings), runs)
 
     @cached_property
     def _analysis(self) -> GraphAnalysis:
@@ -90,16 +86,7 @@ class _SharingSession:
     """A session whose results are shared with the checks of what is made from its model."""
 
     session: Session
-    outputs: list[str]
-    ranked: list[str]
     runs: Runs
-    rankings: Runs
 
     def run(self, feeds: Values) -> dict[str, Any]:
-        return dict(self.runs.once(self._run, feeds))
-
-    def _run(self, feeds: Values) -> Values:
-        values = self.session.run(feeds)
-        if self.ranked:
-            self.rankings.keep(feeds, {name: values[name] for name in self.ranked})
-        return {name: values[name] for name in self.outputs}
+        return dict(self.runs.once(self.session.run, feeds))

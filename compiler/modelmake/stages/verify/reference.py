@@ -17,8 +17,9 @@ from modelmake.stages.verify.noise import Jitter
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.onnx_jitter import JitteredModel
 from modelmake.stages.verify.onnx_probe import OnnxProber
-from modelmake.stages.verify.runs import Runs
+from modelmake.stages.verify.runs import RankingSession, Runs
 from modelmake.stages.verify.subject import Ranking
+from modelmake.stages.verify.threads import side_threads
 
 
 class FunctionError(ModelError):
@@ -31,7 +32,7 @@ class ModelReference:
     def __init__(self, job: Job, args: OnnxReference) -> None:
         self._job = job
         self._model = args.model
-        self._libraries = args.libraries
+        self._open = partial(open_model, libraries=args.libraries, threads=side_threads(args.model.size))
         self._runs = None if args.libraries else Runs(job, args.model)
         self._rankings = self._runs and Runs(job, args.model, of_rankings=True)
         self._session = None if self._runs and self._runs.exist() else self._load()
@@ -51,12 +52,15 @@ class ModelReference:
 
     @cached_property
     def _jittered(self) -> JitteredModel:
-        return JitteredModel(self._path, partial(open_model, libraries=self._libraries))
+        return JitteredModel(self._path, self._open)
+
+    @cached_property
+    def _analysis(self) -> GraphAnalysis:
+        return GraphAnalysis(Graph(onnx.load(self._path, load_external_data=False)))
 
     @cached_property
     def _prober(self) -> OnnxProber:
-        analysis = GraphAnalysis(Graph(onnx.load(self._path, load_external_data=False)))
-        return OnnxProber(self._path, analysis, partial(open_model, libraries=self._libraries))
+        return OnnxProber(self._path, self._analysis, self._open)
 
     def _run(self, feeds: Values) -> Values:
         self._session = self._session or self._load()
@@ -65,7 +69,9 @@ class ModelReference:
     def _load(self) -> Session:
         path = self._path
         try:
-            return open_model(path, libraries=self._libraries)
+            if self._rankings and self._rankings.has_room():
+                return RankingSession(path, self._analysis.ranked_values(), self._open, self._rankings)
+            return self._open(path)
         except ModelError as error:
             # The artifact's file has the same name.
             reason = str(error).replace(f"cannot load {path.name}", "cannot load its source", 1)

@@ -4,20 +4,26 @@ The cache lasts for one build. A miss computes the same outputs, so the cache is
 """
 
 import os
+import threading
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnx
 
 from modelmake.core.base.hashing import hash_bytes, hash_json
 from modelmake.core.base.locks import locked
 from modelmake.core.store.bundle import Bundle
-from modelmake.core.worker.job import Job, thread_share
+from modelmake.core.worker.job import Job
 from modelmake.runtime.arrays import load_arrays, save_arrays
 from modelmake.runtime.decoding import is_cache
 from modelmake.runtime.tensors import Values
 from modelmake.stages.onnx.libraries import libraries_in_use
+from modelmake.stages.onnx.sessions import Opener, open_copy
 from modelmake.stages.verify.interface import Runner
+from modelmake.stages.verify.threads import side_threads
 
 # A smaller model runs faster than its inputs are hashed.
 WORTH_KEEPING = 16 << 20
@@ -31,7 +37,9 @@ class Runs:
 
     def __init__(self, job: Job, model: Bundle, *, of_rankings: bool = False) -> None:
         self._job = job
-        self._folder = job.shared / hash_json([hash_bytes(model.encode()), thread_share(), of_rankings])
+        self._folder = job.shared / hash_json(
+            [hash_bytes(model.encode()), side_threads(model.size), of_rankings]
+        )
         # With libraries, the same bytes may compute something else for another target.
         self._room = model.size if model.size >= WORTH_KEEPING and not libraries_in_use() else 0
         self._asked: set[Path] = set()
@@ -61,7 +69,7 @@ class Runs:
         self._room = max(self._room - sum(array.nbytes for array in results.values()), 0)
         if self._room:
             with suppress(OSError):
-                save_arrays(unfinished := self._job.scratch / "run.npz", results)
+                save_arrays(unfinished := self._job.scratch / f"{threading.get_ident()}.npz", results)
                 self._folder.mkdir(parents=True, exist_ok=True)
                 os.replace(unfinished, self._path(feeds))
 
@@ -78,6 +86,26 @@ class Runs:
             (name, a.dtype.str, a.shape, hash_bytes(a.tobytes())) for name, a in sorted(feeds.items())
         ]
         return self._folder / hash_json(fingerprint)
+
+
+class RankingSession:
+    """A session that also computes the values `ranked`, and keeps them in `rankings` for a later check."""
+
+    def __init__(self, path: Path, ranked: Sequence[str], opener: Opener, rankings: Runs) -> None:
+        self._ranked, self._rankings = ranked, rankings
+        self._added: set[str] = set()
+        if ranked:
+            model = onnx.load(path, load_external_data=False)
+            self._added = set(ranked) - {value.name for value in model.graph.output}
+            self._session = open_copy(model, path, ranked, opener)
+        else:
+            self._session = opener(path)
+
+    def run(self, feeds: Values) -> dict[str, Any]:
+        values = self._session.run(feeds)
+        if self._ranked:
+            self._rankings.keep(feeds, {name: values[name] for name in self._ranked})
+        return {name: value for name, value in values.items() if name not in self._added}
 
 
 def _are_plain(values: Values) -> bool:

@@ -40,5 +40,7 @@ class Subject:
     prober: Prober | None = None
     branches: Branches | None = None
     """The branches of the artifact's If nodes, if it has any."""
+    may_overlap: bool = False
+    """Whether it may run in another thread while its source is running."""
     is_native: bool = False
     """Whether the artifact runs in another runtime than its source does."""
