@@ -41,8 +41,11 @@ def hash_json(value: object) -> str:
     return hash_bytes(encode(value))
 
 
-def read_chunks(path: StrPath, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
-    """Yield a file's bytes, or `size` of them from `offset`. A short file yields fewer."""
+def read_chunks(path: StrPath | int, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
+    """Yield a file's bytes, or `size` of them from `offset`. A short file yields fewer.
+
+    A descriptor that is given in place of a path is closed.
+    """
     with open(path, "rb", buffering=0) as file:
         file.seek(offset)
         while chunk := file.read(CHUNK if size is None else min(CHUNK, size)):
@@ -51,7 +54,7 @@ def read_chunks(path: StrPath, offset: int = 0, size: int | None = None) -> Iter
                 size -= len(chunk)
 
 
-def hash_file(path: StrPath) -> str:
+def hash_file(path: StrPath | int) -> str:
     hasher = xxh3_128()
     for chunk in read_chunks(path):
         hasher.update(chunk)

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from modelmake.core.base.hashing import StrPath
 
+UNHELD = -0x6D6E
+"""A `dir_fd` with which a worker's system call is not held for tracking. An absolute path ignores it."""
+
 _PLAIN = re.compile(r"[^/.~\0][^/\0]*(?:/[^/.\0][^/\0]*)*")
 
 

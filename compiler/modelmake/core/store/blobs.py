@@ -11,6 +11,7 @@ from xxhash import xxh3_128
 
 from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.base.hashing import Buffer, StrPath, hash_bytes, hash_file, read_chunks
+from modelmake.core.base.paths import UNHELD
 from modelmake.core.store.bundle import Blob, Bundle, StoredFile
 
 FORMAT = 1
@@ -22,12 +23,15 @@ _BLOCK = 4096
 
 
 class Store:
-    """The store in `<folder>/v<FORMAT>`. Files are written in `temporary`, and then renamed into place."""
+    """The store in `<folder>/v<FORMAT>`. Files are written in `temporary`, and then renamed into place.
+
+    The store's own files are no reads of an action, so they are opened as `UNHELD`.
+    """
 
     def __init__(self, folder: Path, temporary: Path | None = None) -> None:
         self.folder = folder
-        self.root = folder / f"v{FORMAT}"
-        self.temporary = temporary or self.root / "tmp"
+        self.root = folder.absolute() / f"v{FORMAT}"
+        self.temporary = temporary.absolute() if temporary else self.root / "tmp"
         self.added = 0
         """An upper estimate of the disk space that this object, and the workers of its build, have filled."""
 
@@ -57,7 +61,7 @@ class Store:
     def put_stream(self, chunks: Iterable[bytes]) -> StoredFile:
         """Store a stream without first checking whether the store has it."""
         with self._temporary_file() as temporary:
-            blob = _write_hashing(temporary, chunks, 0o666)
+            blob = _write_hashing(_create(temporary, 0o666, UNHELD), chunks)
             if self._reuse(blob.hash):
                 _discard(temporary)
             else:
@@ -115,8 +119,8 @@ class Store:
             if name.endswith("/"):
                 (folder / name).mkdir(parents=True, exist_ok=True)
             else:
-                mode = 0o777 if file.executable else 0o666
-                hashes[name] = _write_hashing(f"{folder}/{name}", self.chunks(file), mode).hash
+                copy = _create(f"{folder}/{name}", 0o777 if file.executable else 0o666)
+                hashes[name] = _write_hashing(copy, self.chunks(file)).hash
         return hashes
 
     def has(self, name: str) -> bool:
@@ -124,14 +128,14 @@ class Store:
 
     def is_intact(self, name: str) -> bool:
         try:
-            return hash_file(self._blob_path(name)) == name
+            return hash_file(self._open_blob(name)) == name
         except OSError:
             return False
 
     def write(self, path: StrPath, data: Buffer) -> None:
         """Write a file atomically."""
         with self._temporary_file() as temporary:
-            with _create(temporary, 0o666) as file:
+            with _create(temporary, 0o666, UNHELD) as file:
                 size = file.write(data)
             _move(temporary, path)
         self.added += size + _BLOCK
@@ -140,10 +144,13 @@ class Store:
         """A blob's path as a `str`, since making a `Path` takes longer than writing a small file."""
         return f"{self.root}/blobs/{name[:2]}/{name}"
 
+    def _open_blob(self, name: str) -> int:
+        return os.open(self._blob_path(name), os.O_RDONLY, dir_fd=UNHELD)
+
     def _reuse(self, name: str) -> bool:
         """Whether the store has a blob. It is touched, so that garbage collection waits for its record."""
         try:
-            os.utime(self._blob_path(name))
+            os.utime(self._blob_path(name), dir_fd=UNHELD)
         except FileNotFoundError:
             return False
         except OSError:
@@ -163,7 +170,7 @@ class Store:
     def _blob_chunks(self, name: str) -> Iterator[bytes]:
         hasher = xxh3_128()
         try:
-            for chunk in read_chunks(self._blob_path(name)):
+            for chunk in read_chunks(self._open_blob(name)):
                 hasher.update(chunk)
                 yield chunk
         except OSError as error:
@@ -187,22 +194,21 @@ def touch(path: Path) -> None:
         os.utime(path)
 
 
-def _create(path: str, mode: int) -> BinaryIO:
+def _create(path: str, mode: int, dir_fd: int | None = None) -> BinaryIO:
     """Open a file for writing. Its folder is made only on need, since a worker's system calls are slow."""
-
-    def opener(name: str, flags: int) -> int:
-        try:
-            return os.open(name, flags, mode)
-        except FileNotFoundError:
-            Path(name).parent.mkdir(parents=True, exist_ok=True)
-            return os.open(name, flags, mode)
-
-    return open(path, "wb", opener=opener)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    try:
+        descriptor = os.open(path, flags, mode, dir_fd=dir_fd)
+    except FileNotFoundError:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, flags, mode, dir_fd=dir_fd)
+    return open(descriptor, "wb")
 
 
-def _write_hashing(path: str, chunks: Iterable[bytes], mode: int) -> Blob:
+def _write_hashing(file: BinaryIO, chunks: Iterable[bytes]) -> Blob:
+    """Write the chunks, and close the file."""
     hasher = xxh3_128()
-    with _create(path, mode) as file:
+    with file:
         for chunk in chunks:
             hasher.update(chunk)
             file.write(chunk)
@@ -211,7 +217,7 @@ def _write_hashing(path: str, chunks: Iterable[bytes], mode: int) -> Blob:
 
 def _move(source: str, destination: StrPath) -> None:
     try:
-        os.replace(source, destination)
+        os.replace(source, destination, src_dir_fd=UNHELD)
     except FileNotFoundError:
         Path(destination).parent.mkdir(parents=True, exist_ok=True)
         os.replace(source, destination)

@@ -13,13 +13,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from modelmake.core.base.paths import UNHELD
 from modelmake.core.inputs.module_paths import is_installed, is_site_path, is_user_file, site_folders
 from modelmake.core.inputs.reads.environment import EnvironmentRead, VariableRead
 from modelmake.core.inputs.reads.files import ExistsRead, FileRead, LinkRead, ListingRead, PathRead, SizeRead
 from modelmake.core.tracking import package_metadata
 from modelmake.core.tracking.callers import Caller, find_caller, user_reads_environment
 from modelmake.core.tracking.path_reads import PathReads, Reader, read_by_open
-from modelmake.core.tracking.syscalls import UNHELD
 from modelmake.core.tracking.tracker import Tracker
 
 _AUDITED = ("open", "os.", "ctypes.dlopen", "shutil.rmtree", "sqlite3.", "tempfile.")

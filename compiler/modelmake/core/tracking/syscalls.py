@@ -6,6 +6,7 @@ import signal
 import sys
 from typing import Any, NamedTuple
 
+from modelmake.core.base.paths import UNHELD
 from modelmake.core.tracking import seccomp
 from modelmake.core.tracking.seccomp import Call, Unless
 
@@ -16,8 +17,6 @@ _AT_FDCWD = -100
 # No descriptor has this number, so a call with it can carry a message from the worker to its listener.
 _MESSAGE = -0x6D6D
 _MESSAGE_CALL = "faccessat"
-UNHELD = -0x6D6E
-"""With this as its `dir_fd`, which the kernel ignores for an absolute path, a query is not held."""
 
 _UNHELD = Unless(0, "equal", UNHELD)
 _THROUGH_PROC = re.compile(r"/(?:proc/self/cwd|(?:proc/self|dev)/fd/(\d+))/(?=.)")
@@ -39,7 +38,7 @@ class Syscall(NamedTuple):
 
 SYSCALLS = {
     "open": Syscall(2, None, "open", "pn"),
-    "openat": Syscall(257, 56, "open", "dpn"),
+    "openat": Syscall(257, 56, "open", "dpn", (_UNHELD,)),
     "openat2": Syscall(437, 437, "open", "dph"),
     "execve": Syscall(59, 221, "execute", "p"),
     "execveat": Syscall(322, 281, "execute", "dp"),
@@ -57,7 +56,16 @@ SYSCALLS = {
     "getdents64": Syscall(217, 61, "list", "f"),
     "chdir": Syscall(80, 49, "enter", "p"),
     "truncate": Syscall(76, 45, "write", "p"),
-    "utimensat": Syscall(280, 88, "write", "dp", (Unless(1, "equal", 0),)),
+    "utimensat": Syscall(
+        280,
+        88,
+        "write",
+        "dp",
+        (
+            _UNHELD,
+            Unless(1, "equal", 0),
+        ),
+    ),
     "chmod": Syscall(90, None, "touch", "p"),
     "fchmodat": Syscall(268, 53, "touch", "dp"),
     "fchmodat2": Syscall(452, 452, "touch", "dp"),
@@ -72,7 +80,7 @@ SYSCALLS = {
     "unlink": Syscall(87, None, "replace", "p"),
     "unlinkat": Syscall(263, 35, "replace", "dp"),
     "rename": Syscall(82, None, "rename", "pp"),
-    "renameat": Syscall(264, 38, "rename", "dpdp"),
+    "renameat": Syscall(264, 38, "rename", "dpdp", (_UNHELD,)),
     "renameat2": Syscall(316, 276, "rename", "dpdpn"),
     "link": Syscall(86, None, "link", "pp"),
     "linkat": Syscall(265, 37, "link", "dpdp"),

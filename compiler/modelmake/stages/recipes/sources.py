@@ -9,6 +9,7 @@ from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Blob
 from modelmake.runtime.tensors import Array
 from modelmake.stage_args.onnx import WeightTable
+from modelmake.stages.onnx.in_place import MAPPED_FROM
 from modelmake.stages.onnx.link import slot_value
 from modelmake.stages.onnx.slots import Slot
 
@@ -24,8 +25,8 @@ def slot_hash(weights: Sequence[WeightTable], slot: Slot) -> list[object]:
 
 
 def slot_array(store: Store, weights: Sequence[WeightTable], slot: Slot, tensor: TensorProto) -> Array:
-    """A slot's value, with the type and the shape of `tensor`. It is mapped from the store."""
+    """A slot's value, with the type and the shape of `tensor`. A large one is mapped from the store."""
     value, dtype = slot_value(store, weights, slot), helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    is_one_blob = value.size and [type(piece) for piece in value.pieces] == [Blob]
-    raw = np.memmap(str(store.checked_path(value)), mode="r") if is_one_blob else store.read(value)
+    is_mapped = value.size >= MAPPED_FROM and [type(piece) for piece in value.pieces] == [Blob]
+    raw = np.memmap(str(store.checked_path(value)), mode="r") if is_mapped else store.read(value)
     return np.frombuffer(raw, dtype).reshape(tuple(tensor.dims))

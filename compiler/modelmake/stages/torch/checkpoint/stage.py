@@ -18,7 +18,7 @@ from modelmake.stage_args.export import CheckpointArgs
 from modelmake.stages.torch.checkpoint import VERSIONS, formats, hyper_parameters, twin_member
 from modelmake.stages.torch.checkpoint.contents import weights_in
 from modelmake.stages.torch.checkpoint.encoding import encode
-from modelmake.stages.torch.checkpoint.tensor import LazyTensor, Unreadable, truncated
+from modelmake.stages.torch.checkpoint.tensor import LazyTensor, Unreadable, opened, truncated
 from modelmake.stages.torch.messages import listed
 from modelmake.stages.torch.pretrained.sentences.layout import MODULES, listed_modules
 
@@ -54,6 +54,8 @@ def read_checkpoint(
         raise StageError(f"{label} {error}") from error
     except RecursionError as error:
         raise StageError(f"{label} is nested without end.\nSave the model's state_dict().") from error
+    finally:
+        opened.cache_clear()
     if with_nan:
         hint = " If the model does not load those tensors, choose its own part with weights_key=."
         raise StageError(

@@ -1,15 +1,17 @@
 """A tensor of a checkpoint that is not read yet."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 from pathlib import Path
+from typing import BinaryIO
 
 import ml_dtypes  # noqa: F401  (teaches numpy the names of bfloat16 and its kin)
 import numpy as np
 
-from modelmake.core.base.hashing import CHUNK, read_chunks
+from modelmake.core.base.hashing import CHUNK
 
 
 class Unreadable(Exception):
@@ -32,7 +34,19 @@ class LazyTensor:
     @classmethod
     def in_file(cls, path: Path, offset: int, dtype: str, shape: Iterable[int]) -> "LazyTensor":
         shape = tuple(shape)
-        return cls(dtype, shape, partial(read_chunks, path, offset, prod(shape) * np.dtype(dtype).itemsize))
+        return cls(dtype, shape, partial(read_range, path, offset, prod(shape) * np.dtype(dtype).itemsize))
+
+
+def read_range(path: Path, offset: int, size: int) -> Iterator[bytes]:
+    """Yield `size` of a file's bytes from `offset`. A short file yields fewer."""
+    for start in range(offset, offset + size, CHUNK):
+        yield os.pread(opened(path).fileno(), min(CHUNK, offset + size - start), start)
+
+
+@lru_cache(maxsize=1)
+def opened(path: Path) -> BinaryIO:
+    """The file that is being read. It is kept, since a tracked `open` costs more than a small tensor does."""
+    return path.open("rb", buffering=0)
 
 
 def array_chunks(array: np.ndarray) -> Iterator[bytes]:

@@ -17,8 +17,13 @@ from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
 import numpy as np
 
-from modelmake.core.base.hashing import read_chunks
-from modelmake.stages.torch.checkpoint.tensor import LazyTensor, Unreadable, array_chunks, truncated
+from modelmake.stages.torch.checkpoint.tensor import (
+    LazyTensor,
+    Unreadable,
+    array_chunks,
+    read_range,
+    truncated,
+)
 
 _STORAGES = {
     "Float": "float32",
@@ -125,14 +130,13 @@ def _member(path: Path, archive: ZipFile, name: str) -> bytes:
     # After `set_crc32_options(False)` torch writes 0 for each checksum, which zipfile takes for damage.
     if entry.CRC or entry.compress_type != ZIP_STORED:
         return archive.read(entry)
-    return b"".join(read_chunks(path, _start(path, entry), entry.file_size))
+    return b"".join(read_range(path, _start(path, entry), entry.file_size))
 
 
 def _start(path: Path, entry: ZipInfo) -> int:
-    with path.open("rb") as file:
-        # A zip entry's own header has 30 bytes, and ends with the lengths of two fields that follow.
-        file.seek(entry.header_offset + 26)
-        return entry.header_offset + 30 + int(sum(struct.unpack("<HH", file.read(4))))
+    # A zip entry's own header has 30 bytes, and ends with the lengths of two fields that follow.
+    (lengths,) = read_range(path, entry.header_offset + 26, 4)
+    return entry.header_offset + 30 + int(sum(struct.unpack("<HH", lengths)))
 
 
 def _needs_trust(names: str) -> Unreadable:
