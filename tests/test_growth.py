@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
+import pytest
 
 from modelmake.core.graph.action import Action, Consulted, StageArgs
 from modelmake.core.inputs.reads.files import ExistsRead
@@ -18,14 +19,17 @@ from modelmake.stage_args.export import CheckpointArgs
 from modelmake.stage_args.quantize import Scheme
 from modelmake.stages.quantize import indexed_model, static
 from modelmake.stages.torch.checkpoint import stage
+from modelmake.stages.torch_private import in_linear_time
 from tests.stages.onnx.small_models import floats, parse
 
 
-def lines_run(work):
+def lines_run(work, within=""):
     count = 0
 
-    def trace(*_):
+    def trace(frame, *_):
         nonlocal count
+        if within not in frame.f_code.co_filename:
+            return None
         count += 1
         return trace
 
@@ -118,3 +122,17 @@ def test_the_index_does_not_change_what_the_quantizer_writes(tmp_path, monkeypat
     indexed = quantized(tmp_path / "indexed", 3)
     monkeypatch.setattr(indexed_model, "indexed_searches", nullcontext)
     assert indexed == quantized(tmp_path / "plain", 3)
+
+
+@pytest.mark.slow
+def test_weights_of_an_exported_program():
+    import torch
+
+    model = torch.nn.Sequential(*(torch.nn.Linear(1, 1) for _ in range(3)))
+    program = torch.export.export(model, (torch.ones(1),))
+
+    def listings(context):
+        with context():
+            return lines_run(lambda: program.run_decompositions({}), within="graph_signature.py")
+
+    assert listings(in_linear_time) < 0.9 * listings(nullcontext)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, partialmethod
 from typing import Any
+from unittest.mock import patch
 
 import litert_torch
 import torch
+from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from modelmake.core.base.errors import ModelmakeError, StageError
@@ -120,6 +122,8 @@ def _can_be_input(tensor: torch.Tensor, weights: TemplateWeights) -> bool:
     return False
 
 
+# Every size is fixed, so guards on sizes say nothing. Torch would try each of them on each input's name.
+@patch.object(ExportedProgram, "module", partialmethod(ExportedProgram.module, check_guards=False))
 def _convert(module: torch.nn.Module, examples: tuple[torch.Tensor, ...]) -> Any:
     try:
         return litert_torch.convert(module, examples, enable_x64=True).model_content()
@@ -135,7 +139,7 @@ def _without_assertions(
     module: torch.nn.Module, examples: tuple[torch.Tensor, ...]
 ) -> torch.nn.Module | None:
     """TFLite cannot assert, and litert-torch fails on the `item()` that XLM's assertions read."""
-    traced = torch.export.export(module, examples).module(check_guards=False)
+    traced = torch.export.export(module, examples).module()
     assertions = [node for node in traced.graph.nodes if torch_private.is_assertion(node.target)]
     for node in assertions:
         traced.graph.erase_node(node)

@@ -19,12 +19,12 @@ from modelmake.stages.torch_private.exporter import (
     DISTRIBUTION_CHECKS,
     export_to_onnx,
     for_exporting,
-    in_linear_time,
     is_missing_translation,
     node_being_translated,
     preload_exporter,
     was_traced_by_dynamo,
 )
+from modelmake.stages.torch_private.linear_time import in_linear_time
 from modelmake.stages.torch_private.litert import litert_weights_from
 from modelmake.stages.torch_private.lookup import UnsupportedLibrary
 from modelmake.stages.torch_private.modules import (

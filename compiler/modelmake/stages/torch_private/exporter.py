@@ -1,10 +1,9 @@
 """Runs torch's ONNX exporter, works around its faults, and reads its errors."""
 
 import importlib
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial, partialmethod
+from functools import cache, partialmethod
 from inspect import signature
 from traceback import walk_tb
 from typing import Any
@@ -75,36 +74,6 @@ def for_exporting() -> Iterator[None]:
             unguarded = partialmethod(program.module, check_guards=False)
             stack.enter_context(patch.object(program, "module", unguarded))
         yield
-
-
-@contextmanager
-def in_linear_time() -> Iterator[None]:
-    """A context in which `torch.export` lists a program's weights once, and not again for each of them."""
-    from unittest.mock import patch
-
-    name = "_populate_param_buffer_metadata_to_new_gm"
-
-    def populate(plain: Any, metadata: Any, module: Any, graph_signature: Any) -> Any:
-        return plain(metadata, module, _Remembering(graph_signature))
-
-    with ExitStack() as stack:
-        for user in ("torch.export._trace", "torch.export.exported_program"):
-            with suppress(UnsupportedLibrary):
-                plain = find(user, name, TRACING)
-                if list(signature(plain).parameters) == ["params_buffers_to_node_meta", "gm", "new_sig"]:
-                    stack.enter_context(patch.object(sys.modules[user], name, partial(populate, plain)))
-        yield
-
-
-class _Remembering:
-    """A view of an object that does not change, which computes each of its properties once."""
-
-    def __init__(self, owner: object) -> None:
-        self._owner = owner
-
-    def __getattr__(self, name: str) -> Any:
-        setattr(self, name, value := getattr(self._owner, name))
-        return value
 
 
 def was_traced_by_dynamo(program: object) -> bool:
