@@ -2,12 +2,14 @@
 
 import os
 import re
+import stat
 import subprocess
 from functools import cache
 from pathlib import Path
 
 from modelmake.core.base.errors import StageError
-from modelmake.core.base.paths import entries_under
+from modelmake.core.base.hashing import read_chunks
+from modelmake.core.base.paths import UNHELD, entries_under
 from modelmake.core.build.manifest import MANIFEST
 from modelmake.core.store.bundle import EMPTY_FOLDER, Bundle
 from modelmake.core.worker.error_messages import killed_by
@@ -74,13 +76,16 @@ def _collect(job: Job, out: Path, if_empty: str) -> Outputs:
         if name.endswith("/"):
             files[name] = EMPTY_FOLDER
             continue
-        # Outputs are plain files, so a link is stored as what it points to, which makes that an input.
         path = f"{out}/{name}"
-        if os.path.islink(path) or is_behind_link(os.path.dirname(path)):
+        mode = os.lstat(path, dir_fd=UNHELD).st_mode
+        if stat.S_ISLNK(mode) or is_behind_link(os.path.dirname(path)):
+            # Outputs are plain files, so a link is stored as what it points to, which makes that an input.
             real = Path(path).resolve()
-            path = str(real if real.is_relative_to(out) else job.sibling(real, real.name))
-        stored = job.store.put_file(path)
-        files[name] = stored._replace(executable=bool(os.stat(path).st_mode & 0o100))
+            stored = job.store.put_file(real if real.is_relative_to(out) else job.sibling(real, real.name))
+            mode = os.stat(real).st_mode
+        else:
+            stored = job.store.put_chunks(read_chunks(os.open(path, os.O_RDONLY, dir_fd=UNHELD)))
+        files[name] = stored._replace(executable=bool(mode & stat.S_IXUSR))
     if not files:
         raise StageError(if_empty)
     return {"files": Bundle(files)}
