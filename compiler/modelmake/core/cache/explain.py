@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
 
@@ -59,11 +60,18 @@ class Comparison:
     def _output(self, output: Output, old: str, new: str) -> list[str]:
         if output.unit:
             with suppress(DamageError):
-                before, after = self._store.bundle(old), self._store.bundle(new)
-                names = dict.fromkeys([*after.files, *before.files])
-                if changed := sum(before.member(name) != after.member(name) for name in names):
-                    return [f"{output.label}: {changed} of {len(names)} {output.unit} changed"]
+                changed, total = _changed_members(self._store, old, new)
+                if changed:
+                    return [f"{output.label}: {changed} of {total} {output.unit} changed"]
         return list(self._causes_of(output.action)) or [f"{output.label or output.action.target} changed"]
+
+
+@lru_cache(maxsize=32)
+def _changed_members(store: Store, old: str, new: str) -> tuple[int, int]:
+    """How many members of two bundles differ, and of how many. Each consumer of an output asks the same."""
+    before, after = store.bundle(old), store.bundle(new)
+    names = {*after.files, *before.files}
+    return sum(before.member(name) != after.member(name) for name in names), len(names)
 
 
 def _input(where: str, old: InputValue | None, new: InputValue | None) -> Iterator[str]:

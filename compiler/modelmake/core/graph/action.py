@@ -7,7 +7,7 @@ the stage receives for it. Paths are relative to the workspace, or absolute for 
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast, dataclass_transform
 
@@ -214,16 +214,12 @@ class Action:
         return f"{self.target}:{self.label}"
 
     @property
-    def leaves(self) -> dict[str, Any]:
+    def leaves(self) -> Mapping[str, Any]:
         """Its inputs, and the plain data between them, by where they stand: "weights.0.tensors".
 
-        They are found anew each time. Keeping them would cost a large no-op a tenth more memory.
+        Only those of recent actions are kept. Keeping all would cost a large no-op a tenth more memory.
         """
-        leaves: dict[str, Any] = {}
-        _add_leaves(leaves, "", self.args)
-        for glob in self.depends:
-            leaves[f"depends:{glob.pattern}"] = glob
-        return leaves
+        return _leaves(self)
 
     @cached_property
     def upstream(self) -> tuple["Action", ...]:
@@ -259,6 +255,15 @@ def substitute(value: Any, values: Mapping[str, Any], where: str = "") -> Any:
     if isinstance(value, StageArgs):
         return type(value)(**rebuilt)
     return rebuilt if isinstance(value, Mapping) else list(rebuilt.values())
+
+
+@lru_cache(maxsize=128)
+def _leaves(action: Action) -> Mapping[str, Any]:
+    leaves: dict[str, Any] = {}
+    _add_leaves(leaves, "", action.args)
+    for glob in action.depends:
+        leaves[f"depends:{glob.pattern}"] = glob
+    return leaves
 
 
 def _add_leaves(leaves: dict[str, Any], where: str, value: Any) -> None:
