@@ -1,10 +1,14 @@
+import os
 import threading
+import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from modelmake.runtime.errors import CannotRunHere
 from modelmake.runtime.tensors import TensorSpec
+from modelmake.stages.onnx.slots import Dimension
 from modelmake.stages.verify.check import check
 from modelmake.stages.verify.compare import Tolerance
 from modelmake.stages.verify.exact import ExactJudge
@@ -68,6 +72,32 @@ def test_a_mismatch_is_not_hidden_by_a_source_that_cannot_run_the_next_case():
         checked(lambda feeds: {"y": -feeds["x"]}, source)
     with pytest.raises(CannotRunHere):
         checked(doubled, source)
+
+
+def test_an_empty_input_runs_with_nothing_beside_it(tmp_path):
+    def side(feeds):
+        (marker := tmp_path / f"{os.getpid()}-{threading.get_ident()}").touch()
+        time.sleep(0.02)
+        if not feeds["x"].size:
+            empty.append(len(list(tmp_path.glob(f"{os.getpid()}-*"))))
+        marker.unlink()
+        return doubled(feeds)
+
+    empty, interface = [], replace(INTERFACE, dimensions={"batch": Dimension(2, 0, 9)})
+    check(
+        Subject(side, interface, may_overlap=True), side, None, ExactJudge(Tolerance(None, None), side, None)
+    )
+    assert empty == [1, 1]
+
+
+def test_a_source_may_reuse_the_list_that_it_returns():
+    kept = []
+
+    def source(feeds):
+        kept[:] = [2 * feeds["x"]]
+        return {"y": kept}
+
+    assert checked(lambda feeds: {"y": [2 * feeds["x"]]}, source)["status"] == "passed"
 
 
 @pytest.mark.parametrize(("given", "small", "large"), [("1", 1, 1), ("2", 1, 2), ("7", 4, 7), ("", 0, 0)])

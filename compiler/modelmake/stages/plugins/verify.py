@@ -29,6 +29,7 @@ from modelmake.stages.verify.artifact import Report
 from modelmake.stages.verify.onnx_artifact import OnnxArtifact
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.subject import Subject
+from modelmake.stages.verify.threads import side_threads
 
 KERNEL, REFERENCE, WIRING = "kernel", "reference", "wiring only"
 
@@ -41,7 +42,8 @@ class PluginArtifact(OnnxArtifact):
         self._source = Graph.load(job.store, args.source)
         self._plugins = load_record(job.store, args.record)
         self._weights = args.weights
-        self._open_plainly = partial(open_model, libraries=args.libraries)
+        self._threads = side_threads(args.model.size)
+        self._open_plainly = partial(open_model, libraries=args.libraries, threads=self._threads)
         self._methods: dict[str, str] = {}
         self._kernels: dict[str, Kernel] = {}
 
@@ -71,7 +73,9 @@ class PluginArtifact(OnnxArtifact):
         self._methods = {plugin.name: self._choose(plugin) for plugin in self._plugins}
         # A plugin node hides how its outputs are computed, and which inputs index a table.
         analysis = GraphAnalysis(self._source)
-        return replace(super().open(), interface=analysis.interface(), traits=analysis.traits())
+        # A plugin's `reference()` is the user's code, which may not expect another thread.
+        subject = replace(super().open(), may_overlap=not self._kernels)
+        return replace(subject, interface=analysis.interface(), traits=analysis.traits())
 
     def load(self, path: Path, *, as_deployed: bool = False) -> Session:
         if all(method == KERNEL for method in self._methods.values()):
@@ -82,7 +86,7 @@ class PluginArtifact(OnnxArtifact):
             tensor.CopyFrom(filled(self._job.store, self._weights, tensor))
         if self._kernels:
             # Each session has its own threads, and there is one between any two kernels.
-            threads = 1 if len(self._kernels) > _MOST_THREADED else 0
+            threads = 1 if len(self._kernels) > _MOST_THREADED else self._threads
             return Interpreter(model, path, self._kernels, partial(self._open_plainly, threads=threads))
         return open_copy(model, path, opener=self._open_plainly)
 

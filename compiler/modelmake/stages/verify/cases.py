@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -277,7 +278,8 @@ class Cases:
             self._refusals[1:] = [(_inputs(feeds), error)]
             return None
         return {
-            name: np.array(v) if isinstance(v, np.ndarray | np.generic) else v for name, v in results.items()
+            name: np.array(v) if isinstance(v, np.ndarray | np.generic) else deepcopy(v)
+            for name, v in results.items()
         }
 
     def _noted(self, case: Case) -> Case:

@@ -20,7 +20,7 @@ from modelmake.stages.verify.crashes import CrashError, guarded
 from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.interface import Runner, Traits
 from modelmake.stages.verify.judge import UNSTEADY_SOURCE, Judge, Mismatch
-from modelmake.stages.verify.overlap import overlapped
+from modelmake.stages.verify.overlap import Overlap, Started
 from modelmake.stages.verify.reference import ModelReference
 from modelmake.stages.verify.sizes import spelled
 from modelmake.stages.verify.subject import Subject
@@ -35,19 +35,20 @@ _UNDEFINED = "was NaN or infinite in every case; give `samples` for which it is 
 _RESHAPED = "never had the source's shape, so its values were not compared; give more `samples`"
 _RANDOM = "is random, so only its dtype and shape were compared; give the noise as an input"
 
-_Started = tuple[Case, Future[Values] | None]
-
 
 def check(subject: Subject, source: Runner, samples: Samples | None, judge: Judge) -> dict[str, Any]:
     """Compare an artifact with its source on all cases. Return the report, or raise `Mismatch`."""
     run_source = guarded(source) if isinstance(source, ModelReference) else source
-    cases = Cases(run_source, subject.interface, samples, "the source", only_defined=subject.is_native)
+    overlap = Overlap(subject.run, run_source, is_on=subject.may_overlap)
+    cases = Cases(
+        overlap.run_source, subject.interface, samples, "the source", only_defined=subject.is_native
+    )
     coverage = Coverage(subject.branches, cases, subject.interface) if subject.branches else None
     comparison = _Comparison(subject, source, judge)
     unused_judge = _copied(judge, source, subject) if coverage else judge
     real: list[Case] = []
     first, count = None, 0
-    for case, outcome in _all_cases(cases, coverage, judge, comparison):
+    for case, outcome in _all_cases(cases, coverage, judge, overlap):
         first, count = first or case, count + 1
         try:
             comparison.compare(case, outcome)
@@ -96,11 +97,9 @@ def _copied(judge: Judge, source: Runner, subject: Subject) -> Judge:
     return deepcopy(judge, {id(model): model for model in (source, subject.prober)})
 
 
-def _all_cases(
-    cases: Cases, coverage: Coverage | None, judge: Judge, comparison: "_Comparison"
-) -> Iterator[_Started]:
+def _all_cases(cases: Cases, coverage: Coverage | None, judge: Judge, overlap: Overlap) -> Iterator[Started]:
     base = None
-    for case, outcome in comparison.started(iter(cases)):
+    for case, outcome in overlap.started(iter(cases)):
         base = base or case
         yield case, outcome
     assert base
@@ -108,7 +107,7 @@ def _all_cases(
         # Which cases are still needed depends on the branches that the last one took.
         yield from ((case, None) for case in coverage.reaching(base))
     if judge.takes_extremes:
-        yield from comparison.started(cases.extremes(base))
+        yield from overlap.started(cases.extremes(base))
 
 
 def _remedy(mismatch: Mismatch, first: Case) -> str:
@@ -190,12 +189,6 @@ class _Comparison:
                 yield f'output "{name}" {_RANDOM}'
             elif name not in self._compared and not traits.random and 0 not in (traits.shape or ()):
                 yield f'output "{name}" {self._passed_over.get(name, _EMPTY)}'
-
-    def started(self, cases: Iterator[Case]) -> Iterator[_Started]:
-        """The cases, each with the artifact's outcome if that can run beside the source."""
-        if self._subject.may_overlap:
-            return overlapped(cases, self._run)
-        return ((case, None) for case in cases)
 
     def compare(self, case: Case, outcome: Future[Values] | None = None) -> None:
         try:

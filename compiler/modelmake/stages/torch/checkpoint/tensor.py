@@ -39,8 +39,10 @@ class LazyTensor:
 
 def read_range(path: Path, offset: int, size: int) -> Iterator[bytes]:
     """Yield `size` of a file's bytes from `offset`. A short file yields fewer."""
-    for start in range(offset, offset + size, CHUNK):
-        yield os.pread(opened(path).fileno(), min(CHUNK, offset + size - start), start)
+    end = offset + size
+    while chunk := os.pread(opened(path).fileno(), min(CHUNK, end - offset), offset):
+        offset += len(chunk)
+        yield chunk
 
 
 @lru_cache(maxsize=1)

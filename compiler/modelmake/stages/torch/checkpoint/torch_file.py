@@ -135,7 +135,7 @@ def _member(path: Path, archive: ZipFile, name: str) -> bytes:
 
 def _start(path: Path, entry: ZipInfo) -> int:
     # A zip entry's own header has 30 bytes, and ends with the lengths of two fields that follow.
-    (lengths,) = read_range(path, entry.header_offset + 26, 4)
+    lengths = b"".join(read_range(path, entry.header_offset + 26, 4))
     return entry.header_offset + 30 + int(sum(struct.unpack("<HH", lengths)))
 
 
