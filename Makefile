@@ -84,7 +84,9 @@ $(BIN)/python:
 	$(INSTALL) ".[hf]" scikit-learn
 	touch $@
 
+# pip would compile on one core, and the libraries' own tests too. A few of their files are not valid Python.
 .venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[dev,dask,executorch,hf,openvino,peft,s3,tensorrt,tflite]"
+	$(INSTALL) ".[dev,dask,executorch,hf,openvino,peft,s3,tensorrt,tflite]" --no-compile
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
 	$(BIN)/python -m compileall -q compiler
 	touch $@ .venv/demo.stamp
