@@ -78,7 +78,8 @@ def write_project(folder: Path, layers: int) -> None:
 
 def stages(folder: Path, store: Path) -> Iterator[tuple[str, Ran]]:
     """The cost of each target's graph stage, from an empty store."""
-    shutil.rmtree(store, ignore_errors=True)
+    for earlier in (store, folder / "build"):
+        shutil.rmtree(earlier, ignore_errors=True)
     for target in TARGETS:
         for kind, seconds, peak in action_costs(folder, target):
             if kind in ("merge", "convert"):

@@ -8,6 +8,7 @@ with an empty store. Polygraphy needs minutes for 1,000 instances.
 
 import argparse
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
@@ -72,6 +73,7 @@ def stage(folder: Path) -> Ran:
     with tempfile.TemporaryDirectory() as store:
         os.environ["MODELMAKE_CACHE_DIR"] = store
         costs = action_costs(folder, "fused")
+    shutil.rmtree(folder / "build")
     return next(Ran(seconds, peak) for kind, seconds, peak in costs if kind == "plugins")
 
 
