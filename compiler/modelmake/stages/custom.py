@@ -67,7 +67,12 @@ def _out(job: Job) -> Path:
 
 def _collect(job: Job, out: Path, if_empty: str) -> Outputs:
     files = {}
-    is_behind_link = cache(lambda folder: os.path.realpath(folder) != folder)
+
+    @cache
+    def is_behind_link(folder: str) -> bool:
+        is_link = stat.S_ISLNK(os.lstat(folder, dir_fd=UNHELD).st_mode)
+        return is_link or (folder != str(out) and is_behind_link(os.path.dirname(folder)))
+
     for name in entries_under(out):
         if name.partition("/")[0].lower() == MANIFEST:
             raise StageError(

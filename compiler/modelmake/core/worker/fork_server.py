@@ -11,7 +11,6 @@ import os
 import select
 import signal
 import socket
-import sys
 import threading
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
@@ -125,16 +124,15 @@ class Server:
 
     def _reap(self) -> None:
         while self._children:
-            pid, status, usage = os.wait4(-1, os.WNOHANG)
+            pid, status = os.waitpid(-1, os.WNOHANG)
             if not pid:
                 return
             if pid in self._children:
                 self._kill(pid)
                 self._killed.remove(pid)
                 end_orphans(self._children)
-                peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
                 with self._children.pop(pid).status as report, suppress(OSError):
-                    report.sendall(encode_message("exit", os.waitstatus_to_exitcode(status), peak))
+                    report.sendall(encode_message("exit", os.waitstatus_to_exitcode(status)))
 
     def _end(self) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -52,18 +52,32 @@ class Outcome:
     """False if one of the modules that it was to start with did not load."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Server:
     control: socket.socket
     status: socket.socket | None
+    spare: tuple[socket.socket, ...] = ()
+    """The sockets of a worker that was forked ahead, and waits for its request."""
 
     def is_alive(self) -> bool:
         return not _ready([self.control], 0, select.POLLHUP)
 
+    def take_worker(self) -> tuple[socket.socket, ...]:
+        """The channel and the status socket of a worker that has no request yet."""
+        worker, self.spare = self.spare, ()
+        # A worker says nothing before its request, so this one has been killed.
+        if worker and _ready([worker[0]], 0):
+            _close(*worker)
+            worker = ()
+        return worker or _fork(self, FORK_WORKER)
+
+    def fork_spare(self) -> None:
+        """Have the next action's worker forked while this one's runs."""
+        with suppress(OSError):
+            self.spare = self.spare or _fork(self, FORK_WORKER)
+
     def close(self) -> None:
-        self.control.close()
-        if self.status:
-            self.status.close()
+        _close(self.control, self.status, *self.spare)
 
 
 class Pool:
@@ -116,10 +130,12 @@ class Pool:
         message, wanted = encode_request(request), preload
         while True:
             with self._lock:
-                channel, status = _fork(server := self._server(preload), FORK_WORKER)
+                channel, status = (server := self._server(preload)).take_worker()
                 self._running += 1
             # Sending blocks until the server has finished importing, and waiting must stay cancellable.
             threading.Thread(target=_send, args=(channel, message), daemon=True).start()
+            with self._lock:
+                server.fork_spare()
             with channel, status:
                 monitor = _WorkerMonitor(channel, status, tell)
                 outcome = monitor.follow(timeout, cancelled)
@@ -199,6 +215,11 @@ def _fork(server: _Server, kind: bytes) -> tuple[socket.socket, socket.socket]:
     return channel, status
 
 
+def _close(*sockets: socket.socket | None) -> None:
+    for connection in filter(None, sockets):
+        connection.close()
+
+
 def _send(channel: socket.socket, message: bytes) -> None:
     with suppress(OSError):
         channel.sendall(message)
@@ -213,7 +234,7 @@ def _ready(sockets: list[socket.socket], seconds: float, event: int = select.POL
 
 
 class _WorkerMonitor:
-    """Collects one worker's messages until it ends, and enforces its timeout."""
+    """Collects one worker's messages until it has outputs or ends, and enforces its timeout."""
 
     def __init__(
         self, channel: socket.socket, status: socket.socket, tell: Callable[[str, str], None]
@@ -232,7 +253,8 @@ class _WorkerMonitor:
 
     def follow(self, timeout: float | None, cancelled: threading.Event) -> Outcome:
         outcome, stopped = self._outcome, None
-        while self._status in self._unfinished and not cancelled.is_set():
+        # Nothing follows the outputs, and a large process takes a while to end.
+        while self._status in self._unfinished and outcome.outputs is None and not cancelled.is_set():
             for message in self._messages(_POLL_SECONDS):
                 self._take(*message)
             if timeout and self._started and not stopped and time.monotonic() - self._started > timeout:
@@ -268,7 +290,7 @@ class _WorkerMonitor:
             case "pid":
                 (self._pid,) = values
             case "exit":
-                self._exit, outcome.peak_memory = values
+                (self._exit,) = values
             case "outdated":
                 self.is_outdated = True
             case "unusable":
@@ -283,7 +305,7 @@ class _WorkerMonitor:
             case "fault":
                 (outcome.fault,) = values
             case "outputs":
-                (outcome.outputs,) = values
+                outcome.outputs, outcome.peak_memory = values
             case "error" | "damage":
                 outcome.error, outcome.traceback = values
                 outcome.damaged = kind == "damage"

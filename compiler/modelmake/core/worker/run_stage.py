@@ -3,6 +3,7 @@
 import faulthandler
 import importlib
 import os
+import resource
 import socket
 import sys
 import threading
@@ -113,7 +114,7 @@ def work(connection: socket.socket, request: WorkRequest, preloaded: Preloaded, 
     outcome: tuple[object, ...]
     try:
         _enter(request, preloaded)
-        outcome = ("outputs", _call_stage(channel, request, preloaded, own_code))
+        outcome = ("outputs", _call_stage(channel, request, preloaded, own_code), _peak_memory())
     except BaseException as error:
         trace = "".join(traceback.format_exception(error))
         damaged = isinstance(error, DamageError)
@@ -124,6 +125,12 @@ def work(connection: socket.socket, request: WorkRequest, preloaded: Preloaded, 
         with suppress(OSError, ValueError, AttributeError):
             stream.flush()
     channel.send(*outcome)
+
+
+def _peak_memory() -> int:
+    """The most bytes that this process has held, or one of the children that it has waited for."""
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return peak if sys.platform == "darwin" else peak << 10
 
 
 def _enter(request: WorkRequest, preloaded: Preloaded) -> None:
