@@ -4,7 +4,8 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 CORE_PACKAGES := click doit platformdirs pyyaml rich urllib3 watchfiles xxhash \
-	botocore hypothesis jinja2 obstore omegaconf onnx onnx-graphsurgeon onnx-ir onnxruntime pytest pytest-xdist safetensors
+	botocore hypothesis jinja2 obstore omegaconf onnx onnx-graphsurgeon onnx-ir onnxruntime \
+	psutil pytest pytest-xdist safetensors
 CORE_TESTS := tests/core tests/workspace
 FAST_TESTS := $(addprefix tests/,core/test_build.py core/test_config.py core/test_tracking.py \
 	rules/test_custom.py rules/test_export.py rules/test_merge.py \

@@ -1,9 +1,11 @@
+import itertools
 import os
 import signal
 import socket
 import threading
 from contextlib import closing, suppress
 
+import psutil
 import pytest
 
 from modelmake.core.graph.action import StageArgs
@@ -72,6 +74,37 @@ def test_a_warm_server_never_runs_code_that_has_been_replaced(tmp_path, monkeypa
     with closing(Pool()) as pool:
         assert "version 1" in install_and_run("1")
         assert "version 22" in install_and_run("22")
+
+
+@pytest.fixture
+def run_large_stage(tmp_path, monkeypatch):
+    """Run a stage that takes 200 MB, in a pool of its own."""
+    (site := tmp_path / "site-packages").mkdir()
+    (site / "team.py").write_text("def run(job, args): return {} if b'x' * 200_000_000 else None")
+    monkeypatch.setattr("modelmake.core.worker.pool.base_path", lambda: (*base_path(), str(site)))
+    numbers = itertools.count()
+
+    def run():
+        places = [tmp_path / str(next(numbers)) / name for name in ("store", "scratch", "log", "build")]
+        request = WorkRequest("team:run", StageArgs(), {}, tmp_path, ".", {}, *places, None)
+        return pool.run(request, (), None, print, threading.Event())
+
+    with closing(Pool()) as pool:
+        yield pool, run
+
+
+def test_a_worker_reports_its_peak_memory(run_large_stage):
+    assert 200e6 < run_large_stage[1]().peak_memory < 300e6
+
+
+def test_a_spare_worker_that_was_killed_fails_no_action(run_large_stage):
+    pool, run = run_large_stage
+    assert run().outputs == {}
+    server = psutil.Process(pool._roots[0].pid)
+    wait_for(lambda: len(server.children()) == 1)
+    server.children()[0].kill()
+    wait_for(lambda: not server.children())
+    assert run().outputs == {}
 
 
 @pytest.mark.parametrize("then", [signal.SIGCONT, signal.SIGKILL])

@@ -8,7 +8,10 @@ from pathlib import Path
 from modelmake.core.base.hashing import StrPath
 
 UNHELD = -0x6D6E
-"""A `dir_fd` with which a worker's system call is not held for tracking. An absolute path ignores it."""
+"""A `dir_fd` that lets a worker's system call pass the seccomp filter, which holds the others for tracking.
+
+It is for calls that are no reads, or have been reported. It is no descriptor, so the path must be absolute.
+"""
 
 _PLAIN = re.compile(r"[^/.~\0][^/\0]*(?:/[^/.\0][^/\0]*)*")
 

@@ -158,6 +158,8 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
             tracker.report(PathReads.removing_tree, full)
         case "ctypes.dlopen" if (full := _absolute(args[0])) and is_site_path(os.path.normpath(full)):
             _used_if_installed(tracker, full)
+        case "os.rename" | "os.utime" if UNHELD in args[2:]:
+            pass
         case _ if not tracker.uses_kernel:
             _audit_without_kernel(tracker, event, args)
 
