@@ -5,6 +5,8 @@ import onnx
 import pytest
 
 from modelmake import UsageError
+from modelmake.stages.onnx.slots import Graph
+from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from tests.stages.onnx.classifier import operators, set_up
 from tests.stages.onnx.small_models import floats, parse, run
 from tests.stages.quantize.test_unrounded import DAMAGING
@@ -67,6 +69,14 @@ def test_a_tied_table_is_stored_once_and_computes_as_rounded_weights_do(
     assert report["status"] == "passed"
     assert report["max_error_rounded_source"] < 1e-4 < report["max_error"]
     assert report["size"] < (bits + 6) / 32 * report["source_size"]
+
+
+@pytest.mark.parametrize("mode", ["int4", "int8-weights", "int8-dynamic"])
+def test_seeded_tokens_come_from_the_whole_of_a_quantized_table(project, mode):
+    tied(project)
+    project.rules(f'quantize("small", "net.onnx", mode="{mode}")')
+    project.build()
+    assert GraphAnalysis(Graph(onnx.load(project.path("small")))).interface().index_limits == {"ids": 100}
 
 
 @pytest.mark.parametrize("symmetric", [False, True])

@@ -250,6 +250,10 @@ class GraphAnalysis:
                 if operator in ("Gather", "GatherElements", "GatherND") and position == 1:
                     if shape := self._weight_shape(node.input[0]):
                         limits.append(shape[attribute(node, "axis", 0)] - offset)
+                elif operator == "GatherBlockQuantized" and position == 1:
+                    # The table is packed, but its scales have a row for each of its own.
+                    if shape := self._weight_shape(node.input[2]):
+                        limits.append(shape[attribute(node, "gather_axis", 0)] - offset)
                 elif operator == "OneHot" and position == 0:
                     limits.append(int(self._scalar(node.input[1]) or 0) - offset)
                 elif operator == "Add" and (addend := self._scalar(node.input[1 - position])) is not None:
