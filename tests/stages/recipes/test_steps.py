@@ -9,7 +9,10 @@ from onnxruntime.quantization.matmul_nbits_quantizer import (
     DefaultWeightOnlyQuantizer,
 )
 
-from modelmake.stages.recipes import steps
+from modelmake.core.store.bundle import Bundle
+from modelmake.stage_args.onnx import WeightTable
+from modelmake.stages.onnx.slots import Slot
+from modelmake.stages.recipes import sources, steps
 from tests.stages.onnx.small_models import floats
 
 
@@ -47,7 +50,7 @@ def test_bytes_are_those_of_onnx_runtimes_quantizer(signed, symmetric):
 
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("symmetric", [False, True])
-@pytest.mark.parametrize(("rows", "block_size"), [(64, 32), (75, 32), (5, 16)])
+@pytest.mark.parametrize(("rows", "block_size"), [(64, 32), (96, 32), (512, 16), (75, 32), (5, 16)])
 def test_blocks_are_those_of_onnx_runtimes_quantizer(bits, symmetric, rows, block_size):
     matrix = awkward(rows, 13)
     config = DefaultWeightOnlyQuantConfig(block_size=block_size, is_symmetric=symmetric, bits=bits)
@@ -58,3 +61,15 @@ def test_blocks_are_those_of_onnx_runtimes_quantizer(bits, symmetric, rows, bloc
             steps.round_to_blocks(given, transposed=transposed, **settings), expected, strict=True
         ):
             np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize("most_in_memory", [0, 1 << 20])
+def test_a_source_is_cast_alike_in_memory_and_by_way_of_the_store(job, monkeypatch, most_in_memory):
+    monkeypatch.setattr(sources, "_CAST_IN_MEMORY", most_in_memory)
+    saved = floats(200, 100).astype("bfloat16")
+    tensors = Bundle({"w": job.store.put(saved.tobytes())}, {"w": {"dtype": "bfloat16"}})
+    table = WeightTable(slots=Bundle(data={"w": {"tensor": "w", "casts": ["float32"]}}), tensors=tensors)
+    like = onnx.TensorProto(data_type=onnx.TensorProto.FLOAT, dims=saved.shape)
+    array = sources.slot_array(job.store, [table], Slot(0, "w"), like)
+    np.testing.assert_array_equal(array, saved.astype(np.float32), strict=True)
+    assert len(job.store.entries("blobs")) == (1 if most_in_memory else 2)

@@ -12,6 +12,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Blob, Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
+from modelmake.runtime.tensors import Array
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
 from modelmake.stages.onnx.parts import split, with_parts
 from modelmake.stages.onnx.scopes import count_operators
@@ -91,14 +92,30 @@ def _brief(value: str | bytes) -> str:
 
 def slot_value(store: Store, weights: Sequence[WeightTable], slot: Slot) -> StoredFile:
     """The raw bytes of a slot."""
+    value, dtypes = slot_source(weights, slot)
+    return store.put_chunks(_cast_chunks(store, value, dtypes)) if dtypes else value
+
+
+def slot_source(weights: Sequence[WeightTable], slot: Slot) -> tuple[StoredFile, list[str]]:
+    """The stored tensor that a slot comes from. If it has to be cast, also its dtype and the later ones."""
     table = weights[slot.table]
     if slot.name in table.slots.files:
-        return table.slots.files[slot.name]
+        return table.slots.files[slot.name], []
     assert table.tensors
     source = table.slots.data[slot.name]
-    value = table.tensors.files[source["tensor"]]
     dtypes = [table.tensors.data[source["tensor"]]["dtype"], *source["casts"]]
-    return value if len(set(dtypes)) == 1 else store.put_chunks(_cast(store, value, dtypes))
+    return table.tensors.files[source["tensor"]], dtypes if len(set(dtypes)) > 1 else []
+
+
+def cast(raw: bytes, dtypes: Sequence[str]) -> Array:
+    """Values of the first of `dtypes`, cast to each of the others in turn."""
+    values = np.frombuffer(raw, dtypes[0])
+    with np.errstate(over="ignore", invalid="ignore"):
+        for dtype in dtypes[1:]:
+            # torch reaches the narrow floats by way of float32, and so rounds twice.
+            narrow = "float" in dtype and np.dtype(dtype).itemsize < 4
+            values = (values.astype(np.float32) if narrow else values).astype(dtype)
+    return values
 
 
 def filled(store: Store, weights: Sequence[WeightTable], tensor: onnx.TensorProto) -> onnx.TensorProto:
@@ -109,16 +126,10 @@ def filled(store: Store, weights: Sequence[WeightTable], tensor: onnx.TensorProt
     return deepcopy(tensor)
 
 
-def _cast(store: Store, value: StoredFile, dtypes: Sequence[str]) -> Iterator[bytes]:
+def _cast_chunks(store: Store, value: StoredFile, dtypes: Sequence[str]) -> Iterator[bytes]:
     with store.checked_path(value).open("rb") as file:
         while raw := file.read(_CAST_ELEMENTS * np.dtype(dtypes[0]).itemsize):
-            values = np.frombuffer(raw, dtypes[0])
-            with np.errstate(over="ignore", invalid="ignore"):
-                for dtype in dtypes[1:]:
-                    # torch reaches the narrow floats by way of float32, and so rounds twice.
-                    narrow = "float" in dtype and np.dtype(dtype).itemsize < 4
-                    values = (values.astype(np.float32) if narrow else values).astype(dtype)
-            yield values.tobytes()
+            yield cast(raw, dtypes).tobytes()
 
 
 def _move_to_data_file(model: onnx.ModelProto, values: Mapping[Slot, StoredFile], name: str) -> Pieces:

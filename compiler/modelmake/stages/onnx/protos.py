@@ -102,7 +102,9 @@ def mapped_tensor(tensor: onnx.TensorProto, folder: Path) -> np.ndarray:
         external_data_helper.ExternalDataInfo(tensor),
         helper.tensor_dtype_to_np_dtype(tensor.data_type),
     )
-    return np.asarray(np.memmap(folder / place.location, dtype, "r", place.offset or 0, tuple(tensor.dims)))
+    # Given a `Path`, numpy would resolve it, with a system call for each folder on the way.
+    path = str(folder / place.location)
+    return np.asarray(np.memmap(path, dtype, "r", place.offset or 0, tuple(tensor.dims)))
 
 
 def store_beside(tensor: onnx.TensorProto, value: np.ndarray, file: Path) -> None:

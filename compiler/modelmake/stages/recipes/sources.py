@@ -10,8 +10,11 @@ from modelmake.core.store.bundle import Blob
 from modelmake.runtime.tensors import Array
 from modelmake.stage_args.onnx import WeightTable
 from modelmake.stages.onnx.in_place import MAPPED_FROM
-from modelmake.stages.onnx.link import slot_value
+from modelmake.stages.onnx.link import cast, slot_source, slot_value
 from modelmake.stages.onnx.slots import Slot
+
+# A larger tensor is cast by way of the store, and so takes no memory of its own.
+_CAST_IN_MEMORY = 8 << 20
 
 
 def slot_hash(weights: Sequence[WeightTable], slot: Slot) -> list[object]:
@@ -26,6 +29,9 @@ def slot_hash(weights: Sequence[WeightTable], slot: Slot) -> list[object]:
 
 def slot_array(store: Store, weights: Sequence[WeightTable], slot: Slot, tensor: TensorProto) -> Array:
     """A slot's value, with the type and the shape of `tensor`. A large one is mapped from the store."""
+    source, dtypes = slot_source(weights, slot)
+    if dtypes and source.size <= _CAST_IN_MEMORY:
+        return cast(store.read(source), dtypes).reshape(tuple(tensor.dims))
     value, dtype = slot_value(store, weights, slot), helper.tensor_dtype_to_np_dtype(tensor.data_type)
     is_mapped = value.size >= MAPPED_FROM and [type(piece) for piece in value.pieces] == [Blob]
     raw = np.memmap(str(store.checked_path(value)), mode="r") if is_mapped else store.read(value)

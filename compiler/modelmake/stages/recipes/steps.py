@@ -135,19 +135,17 @@ def round_to_blocks(
     scales = np.zeros((outputs, blocks), np.float32)
     zero_points = np.zeros((outputs, -(-blocks // per_byte)), np.uint8)
     routine = getattr(native, f"quantize_matmul_{bits}bits")
-    for rows in pieces(by_output):
-        piece = np.zeros((blocks * block_size, len(scales[rows])), np.float32)
-        piece[:inputs] = by_output[rows].T
-        routine(
-            packed[rows],
-            piece,
-            scales[rows],
-            zero_points[rows],
-            block_size,
-            piece.shape[1],
-            inputs,
-            symmetric,
-        )
+    # The routine starts threads in each call, so it is given more at a time.
+    for rows in pieces(by_output, 8 * _PIECE):
+        if inputs % (block_size * per_byte):
+            piece, length = np.zeros((blocks * block_size, len(scales[rows])), np.float32), inputs
+            piece[:inputs] = by_output[rows].T
+        else:
+            # Rows that fill their last byte of zero points can be laid end to end, which needs no transpose.
+            piece = np.ascontiguousarray(by_output[rows], np.float32).reshape(-1, 1)
+            length = len(piece)
+        results = scales[rows], zero_points[rows]
+        routine(packed[rows], piece, *results, block_size, piece.shape[1], length, symmetric)
     return packed, scales, zero_points
 
 
@@ -161,9 +159,9 @@ def _wide(array: Array) -> Array:
     return array if array.itemsize >= 4 else array.astype(np.float32)
 
 
-def pieces(array: Array) -> Iterator[slice]:
+def pieces(array: Array, size: int | None = None) -> Iterator[slice]:
     """The rows of an array, in runs of a bounded size."""
-    rows = max(1, _PIECE * len(array) // max(array.size, 1))
+    rows = max(1, (size or _PIECE) * len(array) // max(array.size, 1))
     return (slice(start, start + rows) for start in range(0, len(array), rows))
 
 

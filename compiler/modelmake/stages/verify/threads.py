@@ -1,6 +1,8 @@
-"""The threads of a check. Its two sides run at the same time, on half of the action's threads each.
+"""The threads of a check. Each side of a small model's check gets half of the action's.
 
 Threads that share one small operator lose a third of their time in waking each other, and two models do not.
+An ONNX artifact runs beside its source. Other formats take turns with it, but the source keeps its share,
+since its results depend on that and are shared between checks.
 """
 
 from modelmake.core.worker.job import thread_share
