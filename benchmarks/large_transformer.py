@@ -1,6 +1,6 @@
 """The private memory that exporting a large transformers model takes, with `int4` and full verification.
 
-python -m benchmarks.large_transformer [--gib 4] [--dtype bfloat16]
+python -m benchmarks.large_transformer [--gib 4] [--dtype bfloat16] [--rounds 3]
 
 Private memory is what the system cannot drop and read again: the anonymous pages of the whole process tree,
 with those that several share counted once. It needs Linux, and five times the model's size on disk.
@@ -9,7 +9,9 @@ with those that several share counted once. It needs Linux, and five times the m
 import argparse
 import json
 import re
+import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -21,7 +23,8 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from benchmarks.harness import PROGRAMS, BenchError, environment
+from benchmarks.harness import PROGRAMS, BenchError, Ran, environment
+from benchmarks.tables import cost
 
 WIDTH, INNER, WORDS = 2048, 5632, 32000
 RULES = """
@@ -62,7 +65,10 @@ def private_memory(root: psutil.Process) -> Iterator[int]:
             yield int(found[1]) << 10 if found else 0
 
 
-def build(folder: Path, target: str) -> None:
+def build(folder: Path, target: str) -> Ran:
+    """A cold build, with the peak of its private memory."""
+    for old in ("store", "build"):
+        shutil.rmtree(folder / old, ignore_errors=True)
     start, peak, variables = time.perf_counter(), 0, environment(MODELMAKE_CACHE_DIR=str(folder / "store"))
     with (folder / "report.json").open("w") as report:
         process = psutil.Popen(
@@ -80,7 +86,9 @@ def build(folder: Path, target: str) -> None:
     if process.returncode:
         raise BenchError("\n".join(result["error"] or "" for result in results.values()))
     status = json.loads((folder / "build" / target / "manifest.json").read_text())["verification"]["status"]
-    print(f"{target:6}{time.perf_counter() - start:6.0f} s{peak / 1e6:7.0f} MB  {status}")
+    seconds = time.perf_counter() - start
+    print(f"{target:6}{seconds:6.0f} s{peak / 1e6:7.0f} MB  {status}", file=sys.stderr)
+    return Ran(seconds, peak)
 
 
 def main() -> None:
@@ -89,14 +97,15 @@ def main() -> None:
     parser.add_argument(
         "--dtype", choices=["float32", "bfloat16"], default="float32", help="the checkpoint's"
     )
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary).resolve()
         size = write_checkpoint(folder / "checkpoint", options.gib, getattr(torch, options.dtype))
         (folder / "rules").mkdir()
         (folder / "rules/main.py").write_text(RULES)
-        print(f"{size / 2**30:.2f} GiB of weights")
-        build(folder, "int4")
+        runs = [build(folder, "int4") for _ in range(options.rounds)]
+        print(f"{size / 2**30:.2f} GiB of weights: {cost(runs)}")
 
 
 if __name__ == "__main__":

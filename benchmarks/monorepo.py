@@ -102,10 +102,10 @@ def built(command: Command) -> Command:
     return command
 
 
-def compare(title: str, ours: Command, other: Command, goal: str, runs: int) -> None:
+def compare(title: str, ours: Command, other: Command, runs: int) -> None:
     """The runs alternate, so that a busy moment weighs on both sides."""
     pairs = [(ours.run(), other.run()) for _ in range(runs)]
-    print(f"{title} ({goal})")
+    print(title)
     for field, unit in (("seconds", "s"), ("megabytes", "MB")):
         first, second = (
             statistics.median(getattr(c, field) for c in side) for side in zip(*pairs, strict=True)
@@ -124,18 +124,15 @@ def main() -> None:
         parent = (arguments.folder or Path(temporary)).resolve()
         small, single, tenth, whole = (workspace(parent, n) for n in (6, PER_PROJECT, count // 10, count))
         one = ("compile", "build", "services/p0/t9")
-        compare("6 targets, against doit", small, plain_doit(parent, 6), "goal: 1× in time", runs)
-        compare(
-            f"{count:,} targets, against doit", whole, plain_doit(parent, count), "goal: 1× in time", runs
-        )
+        compare("6 targets, against doit", small, plain_doit(parent, 6), runs)
+        compare(f"{count:,} targets, against doit", whole, plain_doit(parent, count), runs)
         compare(
             f"one target of {count:,}, against a workspace of one project",
             Command(whole.folder, one),
             Command(single.folder, one),
-            "goal: 1.5×",
             runs,
         )
-        compare(f"{count:,} targets, against {count // 10:,}", whole, tenth, "linear: under 10×", runs)
+        compare(f"{count:,} targets, against {count // 10:,}", whole, tenth, runs)
 
 
 if __name__ == "__main__":
