@@ -30,6 +30,7 @@ from modelmake.core.worker.fork_server import main
 main({descriptor}, at_boot, own_code)
 """
 _POLL_SECONDS = 0.1
+_SMALL_WORKER = 128 << 20
 
 
 @dataclass
@@ -210,6 +211,9 @@ def _fork(server: _Server, kind: bytes) -> tuple[socket.socket, socket.socket]:
         socket.send_fds(
             server.control, [kind], [their_channel.fileno(), their_status.fileno(), their_receipt]
         )
+    except OSError:
+        _close(channel, status)
+        raise
     finally:
         os.close(their_receipt)
     return channel, status
@@ -234,7 +238,7 @@ def _ready(sockets: list[socket.socket], seconds: float, event: int = select.POL
 
 
 class _WorkerMonitor:
-    """Collects one worker's messages until it has outputs or ends, and enforces its timeout."""
+    """Collects one worker's messages until it is done, and enforces its timeout."""
 
     def __init__(
         self, channel: socket.socket, status: socket.socket, tell: Callable[[str, str], None]
@@ -253,8 +257,7 @@ class _WorkerMonitor:
 
     def follow(self, timeout: float | None, cancelled: threading.Event) -> Outcome:
         outcome, stopped = self._outcome, None
-        # Nothing follows the outputs, and a large process takes a while to end.
-        while self._status in self._unfinished and outcome.outputs is None and not cancelled.is_set():
+        while not (self._is_done() or cancelled.is_set()):
             for message in self._messages(_POLL_SECONDS):
                 self._take(*message)
             if timeout and self._started and not stopped and time.monotonic() - self._started > timeout:
@@ -272,6 +275,11 @@ class _WorkerMonitor:
             outcome.error = stopped or _exit_message(self._exit)
         outcome.seconds = time.monotonic() - self._started if self._started else 0.0
         return outcome
+
+    def _is_done(self) -> bool:
+        """Nothing follows the outputs. But the next action may need a large worker's memory, or its GPU."""
+        has_outputs, is_small = self._outcome.outputs is not None, self._outcome.peak_memory < _SMALL_WORKER
+        return (has_outputs and is_small) or self._status not in self._unfinished
 
     def _messages(self, seconds: float) -> Iterator[list[Any]]:
         for connection in _ready(list(self._unfinished), seconds):
