@@ -6,6 +6,7 @@ import pytest
 
 from modelmake import UsageError
 from modelmake.stages.onnx.slots import Graph
+from modelmake.stages.verify.classifiers import Evidence, guess_classes
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from tests.stages.onnx.classifier import operators, set_up
 from tests.stages.onnx.small_models import floats, parse, run
@@ -71,12 +72,25 @@ def test_a_tied_table_is_stored_once_and_computes_as_rounded_weights_do(
     assert report["size"] < (bits + 6) / 32 * report["source_size"]
 
 
+HEADS = """g (int64[b,s] ids, float[b,8,width] x) => (float[b,s,64] e, float[b,4,10] y, float[b,10] out) {
+    e = Gather(table, ids)\n h = MatMul(x, w)
+    best, places = TopK<axis=1>(h, four)\n y = MatMul(best, first)
+    mean = ReduceMean<keepdims=0>(h, one)\n out = MatMul(mean, second) }"""
+
+
 @pytest.mark.parametrize("mode", ["int4", "int8-weights", "int8-dynamic"])
-def test_seeded_tokens_come_from_the_whole_of_a_quantized_table(project, mode):
-    tied(project)
+def test_a_quantized_model_is_checked_on_the_inputs_and_by_the_rules_of_its_source(project, mode):
+    weights = {name: floats(64, 10, seed=seed) for seed, name in enumerate(("first", "second"))}
+    weights |= {"table": floats(100, 64), "w": floats(96, 64), "four": np.array([4]), "one": np.array([1])}
+    project.write("net.onnx", parse(HEADS, **weights).SerializeToString())
     project.rules(f'quantize("small", "net.onnx", mode="{mode}")')
     project.build()
-    assert GraphAnalysis(Graph(onnx.load(project.path("small")))).interface().index_limits == {"ids": 100}
+    assert "MatMul" not in project.manifest("small")["operators"]
+    analysis = GraphAnalysis(Graph(onnx.load(project.path("small"))))
+    assert analysis.interface().index_limits == {"ids": 100}
+    assert analysis.interface().implied_sizes == {("x", 2): 96}
+    assert not analysis.traits()["y"].is_reordered
+    assert guess_classes("out", floats(2, 10), analysis.traits()["out"]).evidence == Evidence.LIKELY
 
 
 @pytest.mark.parametrize("symmetric", [False, True])

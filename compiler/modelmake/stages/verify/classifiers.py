@@ -20,7 +20,7 @@ _PLAIN_WORDS = re.compile(
     r"|fc|linear|dense|gemm|matmul|addmm|add|mul|identity|sequential|(stateful)?partitionedcall"
 )
 _SOFTMAX = ("Softmax", "LogSoftmax")
-_LINEAR = (None, "Gemm", "MatMul", "Add", "Mul")
+_LINEAR = (None, "Gemm", "MatMul", "MatMulNBits", "Add", "Mul")
 # Values that all have one sign and reach this are measures in some unit, and not logits.
 _LARGE = 10
 # Rounding in the layers and in the output adds up to an error of this many steps.

@@ -83,7 +83,7 @@ def _terms(node: onnx.NodeProto, operands: list[tuple[int, ...] | None]) -> int:
     first, second = [*operands, None, None][:2]
     if node.op_type in ("Conv", "ConvInteger", "ConvTranspose") and second:
         return math.prod(second[1:])
-    if node.op_type in ("MatMul", "MatMulInteger", "Gemm") and first:
+    if node.op_type in ("MatMul", "MatMulInteger", "MatMulNBits", "Gemm") and first:
         return first[-1]
     if node.op_type in ("LSTM", "GRU", "RNN") and second:
         return second[1] + second[2]

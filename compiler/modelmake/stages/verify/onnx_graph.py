@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
 
 from onnx import NodeProto, TensorProto, numpy_helper
@@ -19,7 +19,9 @@ RANKING = ("TopK", "ArgMax", "ArgMin")
 _RESHAPING = {"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "CastLike"}
 # Operators that give some of the elements of their first input.
 _MOVING = _RESHAPING | {"Transpose", "Expand", "Tile", "Slice", "Split", "Gather", "GatherElements", "Pad"}
-_MIXING = ("MatMul", "Gemm", "Conv", "MatMulInteger", "ConvInteger")
+_MIXING = ("MatMul", "Gemm", "Conv", "MatMulInteger", "ConvInteger", "MatMulNBits")
+# Operators that give a value of the same shape, on its way to a layer.
+_SCALING = ("Identity", "Cast", "Div", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _RANDOM = {
     "RandomNormal",
     "RandomUniform",
@@ -109,7 +111,7 @@ class GraphAnalysis:
         inputs = [TensorSpec.described(entry) for entry in described]
         limits = {s.name: limit for s in inputs if "int" in s.dtype and (limit := self._index_limit(s.name))}
         implied = {(s.name, axis): size for s in inputs if s.shape for axis, size in self._implied_sizes(s)}
-        # Counted as float32, so that a quantized model is given the same cases as its source.
+        # Counted as float32, so that a model in 8 or 16 bits is given the same cases as its source.
         weight_bytes = sum(4 * math.prod(tensor.dims) for tensor in self._main.initializer)
         deciding = cache(self._deciding_size)
         moderate = frozenset(s.name for s in inputs if s.name in deciding(as_integers="int" in s.dtype))
@@ -155,7 +157,7 @@ class GraphAnalysis:
             selects=bool(operators & _SELECTING),
             picks_rows=bool(operators & FILTERING) and None in (shape or (None,)),
             follows_indices=any(n.op_type in RANKING and n.output[-1] in leaves for n in nodes),
-            is_reordered=any(node.op_type == "TopK" for node in self._ancestry(output, _MIXING)[0]),
+            is_reordered=any(node.op_type == "TopK" for node in self._ancestry(output, self._mixes)[0]),
             is_ranked=top_k is not None,
             unordered_axis=ranked_axis(top_k) if top_k and not attribute(top_k, "sorted", 1) else None,
         )
@@ -183,7 +185,16 @@ class GraphAnalysis:
             return self._scalar(node.input[2]) != 0 and self._scalar(node.input[1]) != 0
         return node.op_type in _RANDOM
 
-    def _ancestry(self, output: str, up_to: Collection[str] = ()) -> tuple[list[NodeProto], set[str]]:
+    def _mixes(self, node: NodeProto) -> bool:
+        """Whether a node is a layer, or works out the scale of a quantized layer's input."""
+        if node.op_type == "ReduceMax":
+            source = self._producers.get(node.input[0])
+            return source is not None and source.op_type == "Abs"
+        return node.op_type in (*_MIXING, "DynamicQuantizeLinear")
+
+    def _ancestry(
+        self, output: str, up_to: Callable[[NodeProto], bool] | None = None
+    ) -> tuple[list[NodeProto], set[str]]:
         """The nodes that the values of `output` depend on, and the names of all that they read."""
         nodes: list[NodeProto] = []
         called: set[FunctionId] = set()
@@ -194,7 +205,7 @@ class GraphAnalysis:
                 continue
             seen.add(name)
             node = self._producers.get(name)
-            if node is None or node.op_type in up_to:
+            if node is None or (up_to and up_to(node)):
                 continue
             if node.op_type in ("Shape", "Size") and not self._may_be_selected:
                 continue
@@ -268,16 +279,16 @@ class GraphAnalysis:
         names = [spec.name]
         for name in names:
             for node in self._readers.get(name, ()):
-                if node.op_type in ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear"):
-                    names += [result for result in node.output if result not in names]
-                elif (
-                    len(node.input) > 1
-                    and node.input[0] == name
-                    and (shape := self._weight_shape(node.input[1]))
-                ):
-                    if node.op_type == "Conv":
+                if node.input[:1] != [name]:
+                    continue
+                if node.op_type in _SCALING:
+                    names += [result for result in node.output[:1] if result not in names]
+                elif node.op_type == "MatMulNBits":
+                    yield len(spec.shape or ()) - 1, attribute(node, "K")
+                elif len(node.input) > 1 and (shape := self._weight_shape(node.input[1])):
+                    if node.op_type in ("Conv", "ConvInteger"):
                         yield 1, shape[1] * attribute(node, "group", 1)
-                    elif node.op_type == "MatMul":
+                    elif node.op_type in ("MatMul", "MatMulInteger"):
                         yield len(spec.shape or ()) - 1, shape[max(len(shape) - 2, 0)]
                     elif node.op_type == "Gemm" and not attribute(node, "transA", 0):
                         yield 1, shape[attribute(node, "transB", 0)]
