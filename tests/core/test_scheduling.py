@@ -78,7 +78,7 @@ def test_a_warm_server_never_runs_code_that_has_been_replaced(tmp_path, monkeypa
 
 @pytest.fixture
 def run_large_stage(tmp_path, monkeypatch):
-    """Run a stage that takes 200 MB, in a pool of its own."""
+    """A pool, and a function that runs a stage of 200 MB in it."""
     (site := tmp_path / "site-packages").mkdir()
     (site / "team.py").write_text("def run(job, args): return {} if b'x' * 200_000_000 else None")
     monkeypatch.setattr("modelmake.core.worker.pool.base_path", lambda: (*base_path(), str(site)))
@@ -94,7 +94,8 @@ def run_large_stage(tmp_path, monkeypatch):
 
 
 def test_a_worker_reports_its_peak_memory(run_large_stage):
-    assert 200e6 < run_large_stage[1]().peak_memory < 300e6
+    _, run = run_large_stage
+    assert 200e6 < run().peak_memory < 300e6
 
 
 def test_a_spare_worker_that_was_killed_fails_no_action(run_large_stage):

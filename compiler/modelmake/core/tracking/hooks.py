@@ -159,7 +159,7 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         case "ctypes.dlopen" if (full := _absolute(args[0])) and is_site_path(os.path.normpath(full)):
             _used_if_installed(tracker, full)
         case "os.rename" | "os.utime" if UNHELD in args[2:]:
-            pass
+            pass  # These are the store's own calls, on files that are no inputs.
         case _ if not tracker.uses_kernel:
             _audit_without_kernel(tracker, event, args)
 

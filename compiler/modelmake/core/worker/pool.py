@@ -30,7 +30,7 @@ from modelmake.core.worker.fork_server import main
 main({descriptor}, at_boot, own_code)
 """
 _POLL_SECONDS = 0.1
-_SMALL_WORKER = 128 << 20
+_SMALL_WORKER_BYTES = 128 << 20
 
 
 @dataclass
@@ -66,7 +66,7 @@ class _Server:
     def take_worker(self) -> tuple[socket.socket, ...]:
         """The channel and the status socket of a worker that has no request yet."""
         worker, self.spare = self.spare, ()
-        # A worker says nothing before its request, so this one has been killed.
+        # A worker sends nothing before its request, so a readable channel means that it was killed.
         if worker and _ready([worker[0]], 0):
             _close(*worker)
             worker = ()
@@ -277,9 +277,12 @@ class _WorkerMonitor:
         return outcome
 
     def _is_done(self) -> bool:
-        """Nothing follows the outputs. But the next action may need a large worker's memory, or its GPU."""
-        has_outputs, is_small = self._outcome.outputs is not None, self._outcome.peak_memory < _SMALL_WORKER
-        return (has_outputs and is_small) or self._status not in self._unfinished
+        """Whether the worker has ended, or is small and has sent its outputs, which are its last message.
+
+        A large one is waited for, since the next action may need its memory or its GPU.
+        """
+        is_small = self._outcome.peak_memory < _SMALL_WORKER_BYTES
+        return (self._outcome.outputs is not None and is_small) or self._status not in self._unfinished
 
     def _messages(self, seconds: float) -> Iterator[list[Any]]:
         for connection in _ready(list(self._unfinished), seconds):

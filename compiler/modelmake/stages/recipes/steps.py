@@ -160,7 +160,7 @@ def _wide(array: Array) -> Array:
 
 
 def pieces(array: Array, size: int | None = None) -> Iterator[slice]:
-    """The rows of an array, in runs of a bounded size."""
+    """The rows of an array, in runs of about `size` values."""
     rows = max(1, (size or _PIECE) * len(array) // max(array.size, 1))
     return (slice(start, start + rows) for start in range(0, len(array), rows))
 

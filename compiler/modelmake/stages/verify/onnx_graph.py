@@ -20,8 +20,8 @@ _RESHAPING = {"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", 
 # Operators that give some of the elements of their first input.
 _MOVING = _RESHAPING | {"Transpose", "Expand", "Tile", "Slice", "Split", "Gather", "GatherElements", "Pad"}
 _MIXING = ("MatMul", "Gemm", "Conv", "MatMulInteger", "ConvInteger", "MatMulNBits")
-# Operators that give a value of the same shape, on its way to a layer.
-_SCALING = ("Identity", "Cast", "Div", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+# Operators that an input may pass on its way to a layer, and that leave its shape as it is.
+_SHAPE_KEEPING = {"Identity", "Cast", "Div", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 _RANDOM = {
     "RandomNormal",
     "RandomUniform",
@@ -187,7 +187,7 @@ class GraphAnalysis:
 
     def _mixes(self, node: NodeProto) -> bool:
         """Whether a node is a layer, or works out the scale of a quantized layer's input."""
-        if node.op_type == "ReduceMax":
+        if node.op_type == "ReduceMax":  # A row's scale is its largest magnitude.
             source = self._producers.get(node.input[0])
             return source is not None and source.op_type == "Abs"
         return node.op_type in (*_MIXING, "DynamicQuantizeLinear")
@@ -281,7 +281,7 @@ class GraphAnalysis:
             for node in self._readers.get(name, ()):
                 if node.input[:1] != [name]:
                     continue
-                if node.op_type in _SCALING:
+                if node.op_type in _SHAPE_KEEPING:
                     names += [result for result in node.output[:1] if result not in names]
                 elif node.op_type == "MatMulNBits":
                     yield len(spec.shape or ()) - 1, attribute(node, "K")
