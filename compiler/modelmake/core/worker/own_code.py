@@ -70,7 +70,8 @@ class OwnCode:
             level: int = 0,
         ) -> ModuleType:
             package = globals.get("__package__") if level and globals else None
-            if _is_ours(package or name):
+            # A trace runs a quarter of a million import statements, so the first test is a quick one.
+            if _PACKAGE in (package or name) and _is_ours(package or name):
                 importer = globals.get("__name__") if globals else None
                 module = resolve_name("." * level + name, package)
                 self._note(str(importer) if _is_ours(importer) else _OUTSIDE, module, fromlist or ())
