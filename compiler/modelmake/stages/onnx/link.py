@@ -1,19 +1,17 @@
 """Joins a slot graph with its weights. The result refers to the stored tensors, and copies none."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import TypeAlias, TypeVar
 
-import ml_dtypes  # noqa: F401  (teaches numpy the names of bfloat16 and its kin)
-import numpy as np
 import onnx
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Blob, Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.runtime.tensors import Array
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
+from modelmake.stages.onnx.casts import stored_cast
 from modelmake.stages.onnx.parts import split, with_parts
 from modelmake.stages.onnx.scopes import count_operators
 from modelmake.stages.onnx.slots import Graph, Slot, signature, slot_of
@@ -24,7 +22,6 @@ _PROTOBUF_LIMIT = (1 << 31) - 1
 _EMBEDDED_BELOW = 1024
 # Runtimes map a tensor straight from the file only if it starts on a page.
 _PAGE = 4096
-_CAST_ELEMENTS = 1 << 20
 _LONGEST_METADATA = 1000
 
 Pieces: TypeAlias = list[Blob | bytes]
@@ -93,7 +90,7 @@ def _brief(value: str | bytes) -> str:
 def slot_value(store: Store, weights: Sequence[WeightTable], slot: Slot) -> StoredFile:
     """The raw bytes of a slot."""
     value, dtypes = slot_source(weights, slot)
-    return store.put_chunks(_cast_chunks(store, value, dtypes)) if dtypes else value
+    return stored_cast(store, value, dtypes) if dtypes else value
 
 
 def slot_source(weights: Sequence[WeightTable], slot: Slot) -> tuple[StoredFile, list[str]]:
@@ -107,29 +104,12 @@ def slot_source(weights: Sequence[WeightTable], slot: Slot) -> tuple[StoredFile,
     return table.tensors.files[source["tensor"]], dtypes if len(set(dtypes)) > 1 else []
 
 
-def cast(raw: bytes, dtypes: Sequence[str]) -> Array:
-    """Values of the first of `dtypes`, cast to each of the others in turn."""
-    values = np.frombuffer(raw, dtypes[0])
-    with np.errstate(over="ignore", invalid="ignore"):
-        for dtype in dtypes[1:]:
-            # torch reaches the narrow floats by way of float32, and so rounds twice.
-            narrow = "float" in dtype and np.dtype(dtype).itemsize < 4
-            values = (values.astype(np.float32) if narrow else values).astype(dtype)
-    return values
-
-
 def filled(store: Store, weights: Sequence[WeightTable], tensor: onnx.TensorProto) -> onnx.TensorProto:
     """A copy of `tensor` that holds its values, also if it is a slot."""
     if slot := slot_of(tensor):
         raw = store.read(slot_value(store, weights, slot))
         return onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
     return deepcopy(tensor)
-
-
-def _cast_chunks(store: Store, value: StoredFile, dtypes: Sequence[str]) -> Iterator[bytes]:
-    with store.checked_path(value).open("rb") as file:
-        while raw := file.read(_CAST_ELEMENTS * np.dtype(dtypes[0]).itemsize):
-            yield cast(raw, dtypes).tobytes()
 
 
 def _move_to_data_file(model: onnx.ModelProto, values: Mapping[Slot, StoredFile], name: str) -> Pieces:

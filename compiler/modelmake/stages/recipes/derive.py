@@ -1,14 +1,12 @@
 """The second half of `derive`: it computes the tensors that the store lacks, each by itself.
 
-The results of each step have a record of their own, which any action with the same recipe finds, and which
-garbage collection treats like any other.
+The results of each step have a record of their own, which any action with the same recipe finds.
 """
 
 import importlib
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 from onnx import NodeProto, TensorProto, numpy_helper
@@ -16,13 +14,12 @@ from onnx import NodeProto, TensorProto, numpy_helper
 from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.base.hashing import hash_file, hash_json
 from modelmake.core.run.resources import processors
-from modelmake.core.store.blobs import touch
 from modelmake.core.store.bundle import Bundle, StoredFile
-from modelmake.core.store.records import Record, Records
+from modelmake.core.store.memo import recall, remember
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime.tensors import Array
 from modelmake.stage_args.recipes import DeriveArgs
-from modelmake.stages.onnx import link
+from modelmake.stages.onnx import casts, link
 from modelmake.stages.onnx.slots import Slot, slot_of
 from modelmake.stages.recipes import evaluate, sources, steps
 from modelmake.stages.recipes.stored import StoredRecipes
@@ -50,10 +47,9 @@ class _Derivation:
     def __init__(self, job: Job, args: DeriveArgs, recipes: StoredRecipes) -> None:
         self.computed = 0
         self._job, self._args, self._recipes = job, args, recipes
-        self._records = Records(job.store)
         self._lock = threading.Lock()
         # All that a value depends on besides its recipe. The imports are reads of this action, on a hit too.
-        code = [Path(__file__), *(Path(str(module.__file__)) for module in (evaluate, link, sources, steps))]
+        code = [__file__, *(str(module.__file__) for module in (casts, evaluate, link, sources, steps))]
         self._code = [hash_file(path) for path in code]
         libraries = {*_LIBRARIES, *_step_libraries(recipes.nodes)}
         self._versions = {name: importlib.import_module(name).__version__ for name in libraries}
@@ -68,22 +64,11 @@ class _Derivation:
                 [self._versions[name] for name in (*_LIBRARIES, *_step_libraries(nodes))],
             ]
         )
-        if self._job.is_forced or not (bundle := self._recall(key)):
-            bundle = Bundle({str(place): file for place, file in enumerate(self._compute(nodes, names))})
-            self._records.put(key, {}, Record({"tensors": self._job.store.put_bundle(bundle)}, {}))
+        if self._job.is_forced or not (files := recall(self._job.store, key)):
+            remember(self._job.store, key, files := self._compute(nodes, names))
             with self._lock:
                 self.computed += len(names)
-        return list(bundle.files.values())
-
-    def _recall(self, key: str) -> Bundle | None:
-        record = self._records.get(key, {})
-        if record is None or not self._records.is_complete(record):
-            return None
-        bundle = self._job.store.bundle(record.outputs["tensors"])
-        for blob in bundle.blobs():
-            # Garbage collection then waits for this action's own record.
-            touch(self._job.store.path("blobs", blob.hash))
-        return bundle
+        return files
 
     def _compute(self, nodes: Sequence[NodeProto], names: Sequence[str]) -> list[StoredFile]:
         given = self._recipes.sources

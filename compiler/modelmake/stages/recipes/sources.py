@@ -9,8 +9,9 @@ from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Blob
 from modelmake.runtime.tensors import Array
 from modelmake.stage_args.onnx import WeightTable
+from modelmake.stages.onnx.casts import cast
 from modelmake.stages.onnx.in_place import MAPPED_FROM
-from modelmake.stages.onnx.link import cast, slot_source, slot_value
+from modelmake.stages.onnx.link import slot_source, slot_value
 from modelmake.stages.onnx.slots import Slot
 
 # A larger tensor is cast by way of the store, and so takes no memory of its own.

@@ -11,11 +11,12 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import Checkpoint
 from modelmake.stages import torch_private
+from modelmake.stages.onnx.casts import stored_cast
 from modelmake.stages.torch.checkpoint import VERSIONS, encoding
 from modelmake.stages.torch.checkpoint.contents import below
 from modelmake.stages.torch.held_model import HeldModel
 from modelmake.stages.torch.messages import listed
-from modelmake.stages.torch.tensors import from_store, widened
+from modelmake.stages.torch.tensors import from_store, is_worth_widening
 from modelmake.stages.torch.weight_tracker import WeightTracker, watched
 from modelmake.stages.torch_private import COMPILED_PREFIX
 
@@ -38,11 +39,13 @@ def read_state(
     def decode(encoded: Mapping[str, Any]) -> Any:
         if "tensor" not in encoded:
             return encoding.decode(encoded, decode)
-        name = encoded["tensor"]
-        stored = from_store(job.store, checkpoint.tensors.files[name], encoded["dtype"], encoded["shape"])
-        tensor = widened(job.store, stored) if in_float32 else stored
+        name, dtype = encoded["tensor"], encoded["dtype"]
+        file = checkpoint.tensors.files[name]
+        if is_widened := in_float32 and is_worth_widening(file, dtype):
+            file, dtype = stored_cast(job.store, file, [dtype, "float32"]), "float32"
+        tensor = from_store(job.store, file, dtype, encoded["shape"])
         if tracker:
-            tracker.track(name, tensor, () if tensor is stored else ("float32",))
+            tracker.track(name, tensor, ("float32",) if is_widened else ())
         elif not is_whole:
             job.consult(checkpoint.tensors, name)
         return tensor

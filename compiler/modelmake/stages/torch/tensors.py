@@ -62,12 +62,9 @@ def from_store(store: Store, file: StoredFile, dtype: str, shape: Sequence[int])
     return torch.empty(0, dtype=torch_dtype(dtype)).set_(storage).view(tuple(shape))
 
 
-def widened(store: Store, tensor: torch.Tensor) -> torch.Tensor:
-    """A large tensor of 16-bit floats in float32, mapped from the store. Any other is returned as it is."""
-    if tensor.dtype not in (torch.float16, torch.bfloat16) or tensor.nbytes < _MAPPED_FROM:
-        return tensor
-    parts = (raw_bytes(part.float()).tobytes() for part in torch.split(tensor.flatten(), _MAPPED_FROM))
-    return from_store(store, store.put_chunks(parts), "float32", tensor.shape)
+def is_worth_widening(file: StoredFile, dtype: str) -> bool:
+    """Whether a tensor has 16-bit floats, and so many that they had better be cast in the store."""
+    return dtype in ("float16", "bfloat16") and file.size >= _MAPPED_FROM // 2
 
 
 def _from_bytes(raw: bytes, dtype: str, shape: Sequence[int]) -> torch.Tensor:
