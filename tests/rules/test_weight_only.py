@@ -93,6 +93,13 @@ def test_a_quantized_model_is_checked_on_the_inputs_and_by_the_rules_of_its_sour
     assert guess_classes("out", floats(2, 10), analysis.traits()["out"]).evidence == Evidence.LIKELY
 
 
+def test_a_rounded_output_is_told_by_the_layer_that_computes_it():
+    text = """g (float[b,64] x) => (float[b,10] out) {
+        scores = MatMul(x, w)\n q = QuantizeLinear(scores, step)\n out = DequantizeLinear(q, step) }"""
+    analysis = GraphAnalysis(Graph(parse(text, w=floats(64, 10), step=np.array(0.1, np.float32))))
+    assert guess_classes("out", floats(2, 10), analysis.traits()["out"]).evidence == Evidence.LIKELY
+
+
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_convolutions_and_gemms_are_taken_and_a_layer_can_be_excluded(project, symmetric):
     set_up(project, opset=11)

@@ -47,7 +47,7 @@ class Traits:
     precision: str | None = None
     """The narrowest float type on the way to it."""
     last_operator: str | None = None
-    """The operator that computes the output, leaving out those that only move its elements."""
+    """The operator that computes the output, leaving out those that only move or round its elements."""
     random: bool = False
     drops_nan: bool = False
     """An operator on the way, such as Relu, may or may not pass a NaN on."""

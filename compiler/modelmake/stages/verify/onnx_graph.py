@@ -19,6 +19,8 @@ RANKING = ("TopK", "ArgMax", "ArgMin")
 _RESHAPING = {"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "CastLike"}
 # Operators that give some of the elements of their first input.
 _MOVING = _RESHAPING | {"Transpose", "Expand", "Tile", "Slice", "Split", "Gather", "GatherElements", "Pad"}
+# Operators that do the same in a quantized model, but for rounding.
+_ROUNDING = {"QuantizeLinear", "DequantizeLinear", "GatherBlockQuantized"}
 _MIXING = ("MatMul", "Gemm", "Conv", "MatMulInteger", "ConvInteger", "MatMulNBits")
 # Operators that an input may pass on its way to a layer, and that leave its shape as it is.
 _SHAPE_KEEPING = {"Identity", "Cast", "Div", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
@@ -146,7 +148,7 @@ class GraphAnalysis:
                 types.add(self._constants[name].data_type)
         _, direct = self._origin(output, {"Identity", "Cast"})
         top_k = direct if direct and direct.op_type == "TopK" else None
-        _, last = self._origin(output, _MOVING)
+        _, last = self._origin(output, _MOVING | _ROUNDING)
         return Traits(
             shape=shape,
             last_operator=last.op_type if last else None,
