@@ -29,6 +29,8 @@ own_code = OwnCode()
 from modelmake.core.worker.fork_server import main
 main({descriptor}, at_boot, own_code)
 """
+# glibc reaches these limits by itself only late. Until then each array of some megabytes gets new pages.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 _POLL_SECONDS = 0.1
 _SMALL_WORKER_BYTES = 128 << 20
 
@@ -188,7 +190,7 @@ class Pool:
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 # A fixed hash seed gives sets one order. A session of its own keeps Ctrl-C for us to handle.
-                env={**self._environment(), "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"},
+                env={**_MALLOC, **self._environment(), "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"},
                 start_new_session=True,
                 cwd="/",
             )
