@@ -21,7 +21,7 @@ from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.split.wire import ITSELF, read_skeleton
 
 MAPPED_FROM = 1 << 16
-_LARGE_WEIGHT = 1 << 20
+_LARGE_WEIGHT = 1 << 16
 
 _Holes = dict[tuple[str, int, int], Blob]
 

@@ -33,14 +33,14 @@ def open_model(
     *,
     as_deployed: bool = False,
     may_overflow: bool = False,
-    is_large: bool = False,
+    prepacks: bool = False,
     libraries: Sequence[Path] = (),
     threads: int = 0,
 ) -> OnnxRuntimeModel:
     """A session for a few runs. It runs the graph as written, unless `as_deployed` asks for fused kernels.
 
-    With `may_overflow`, a processor without VNNI gives the results of one that has it, more slowly. A model
-    that `is_large` is never copied into the layout that the kernels like best.
+    With `may_overflow`, a processor without VNNI gives the results of one that has it, more slowly. With
+    `prepacks`, the weights are copied into the layout that the kernels like best, which takes memory.
     """
     import onnxruntime
 
@@ -55,7 +55,7 @@ def open_model(
         options.add_session_config_entry("session.x64quantprecision", "1")
     if not as_deployed:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    if is_large or not as_deployed:
+    if not prepacks:
         options.add_session_config_entry("session.disable_prepacking", "1")
     return OnnxRuntimeModel(path, session_options=options, plugins=libraries_in_use(libraries))
 

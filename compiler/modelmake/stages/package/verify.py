@@ -34,6 +34,7 @@ from modelmake.stages.verify.feeds import Samples
 from modelmake.stages.verify.judge import Mismatch, values_at
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.subject import Subject
+from modelmake.stages.verify.threads import LARGE
 
 _MOST_CASES = 16
 _WORST_FIRST = ("not run", "inconclusive")
@@ -45,7 +46,8 @@ class _OnnxPart(ArtifactUnderTest):
         self._analysis = analysis
 
     def open(self, *, as_deployed: bool = False) -> Subject:
-        return Subject(open_model(self.path).run, self._analysis.interface(), self._analysis.traits())
+        model = open_model(self.path, prepacks=self.needs_prepacking and self._model.size < LARGE)
+        return Subject(model.run, self._analysis.interface(), self._analysis.traits())
 
 
 def run(job: Job, args: PackageCheckArgs) -> Outputs:

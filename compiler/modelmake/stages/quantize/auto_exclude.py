@@ -142,7 +142,8 @@ class _Trials:
             with self._quiet_job() as job:
                 model, _ = self._quantized(job, set(layers) - {layer}, in_parts=False)
                 actual = map(
-                    open_model(in_place(job, model), as_deployed=True, may_overflow=True).run, inputs
+                    open_model(in_place(job, model), as_deployed=True, may_overflow=True, prepacks=True).run,
+                    inputs,
                 )
                 losses[layer] = sum(map(_loss, inputs, actual, expected))
         return sorted(layers, key=lambda layer: -losses[layer])

@@ -5,6 +5,7 @@ gives. Nothing of the quantizer runs, so its faults are not repeated.
 """
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto
 
+from modelmake.core.worker.job import thread_share
 from modelmake.runtime.tensors import Array, Values
 from modelmake.stages.onnx.protos import (
     attribute,
@@ -29,6 +31,7 @@ from modelmake.stages.verify.onnx_jitter import JitteredModel
 # Where two integers are nearly as close, float32 arithmetic may choose either.
 _SLACK = 1 + 1e-3
 _PIECE = 1 << 17
+_PRODUCTS = ("MatMul", "Gemm")
 
 
 class RoundedSource:
@@ -70,17 +73,18 @@ class _Rounded(NamedTuple):
 
     def _checked(self, name: str, rows: slice, original: Array) -> Array:
         length, width = original.shape
-        blocks = np.pad(original, ((0, 0), (0, -width % self.block_size))).reshape(
-            length, -1, self.block_size
-        )
+        padded = np.pad(original, ((0, 0), (0, gap))) if (gap := -width % self.block_size) else original
+        blocks = padded.reshape(length, -1, self.block_size)
         is_signed, count = self.integers.dtype == np.int8, blocks.shape[1]
         top = 1 << self.bits - 1
-        zero_points = (
+        rounded = self._unpacked(self.integers[rows]).reshape(blocks.shape)
+        rounded -= (
             top if self.zero_points is None else self._unpacked(self.zero_points[rows])[:, :count, None]
         )
-        centred = self._unpacked(self.integers[rows]).reshape(blocks.shape) - zero_points
-        rounded = centred * self.scales[rows].reshape(length, count, 1)
-        low, high = (end(2, keepdims=True, initial=0) for end in (blocks.min, blocks.max))
+        rounded *= self.scales[rows].reshape(length, count, 1)
+        # numpy is slow along a short last axis.
+        by_place = np.ascontiguousarray(blocks.transpose(2, 0, 1))
+        low, high = (end(0, initial=0)[..., None] for end in (by_place.min, by_place.max))
         if is_signed or self.zero_points is None:
             step = np.maximum(-low, high) / (top - is_signed)
             # There is one step fewer on one side, so the largest values there are clipped.
@@ -90,39 +94,55 @@ class _Rounded(NamedTuple):
         allowed = np.broadcast_to(allowed * _SLACK + 2 * top * np.finfo(np.float32).tiny, blocks.shape)
         rounded, allowed = (part.reshape(length, -1)[:, :width] for part in (rounded, allowed))
         require_close(name, rounded, original, allowed, first_row=rows.start)
-        return np.asarray(rounded)
+        return rounded
 
     def _unpacked(self, packed: Array) -> Array:
         """The integers of each row, as floats. Of two in a byte, the first has the lower bits."""
-        parts = [packed] if self.bits == 8 else [packed & 15, packed >> 4]
-        return np.stack(parts, axis=-1).reshape(len(packed), -1).astype(np.float32)
+        if self.bits == 4:
+            wide = packed.astype("<u2")
+            packed = ((wide | wide << 4) & 0x0F0F).view(np.uint8)
+        return packed.reshape(len(packed), -1).astype(np.float32)
 
 
 def _write(source: Path, quantized: Path) -> Path:
     model, weights = onnx.load(source, load_external_data=False), _Weights(quantized)
     graph, names = model.graph, unused_names(model.graph)
     originals = {tensor.name: tensor for tensor in graph.initializer}
-    for node in all_nodes(graph.node):
+
+    def save(number: int, node: NodeProto) -> tuple[int, ...] | None:
+        """Write a layer's rounded weight, if it has one, and return its shape."""
         if (rounded := weights.of(node)) is None:
-            continue
-        place = int(node.op_type != "Gather")
-        original = mapped_tensor(originals[name := node.input[place]], source.parent)
-        if node.op_type in ("MatMul", "Gemm"):
-            original = original.T
-            transpose_weight(model, node)
-        tensor = graph.initializer.add(name=names.fresh(f"{name}/rounded"), dims=original.shape)
-        tensor.data_type, tensor.data_location = TensorProto.FLOAT, TensorProto.EXTERNAL
-        tensor.external_data.add(key="location", value=(location := f"rounded-{len(graph.initializer)}"))
-        with source.with_name(location).open("wb") as file:
+            return None
+        original = mapped_tensor(originals[name := node.input[_weight_place(node)]], source.parent)
+        original = original.T if node.op_type in _PRODUCTS else original
+        with source.with_name(f"rounded-{number}").open("wb") as file:
             file.writelines(
                 piece.tobytes() for piece in rounded.pieces(name, original.reshape(len(original), -1))
             )
+        return original.shape
+
+    nodes = list(all_nodes(graph.node))
+    with ThreadPoolExecutor(thread_share() or 1) as pool:
+        shapes = list(pool.map(save, range(len(nodes)), nodes))
+    for number, (node, shape) in enumerate(zip(nodes, shapes, strict=True)):
+        if shape is None:
+            continue
+        place = _weight_place(node)
+        tensor = graph.initializer.add(name=names.fresh(f"{node.input[place]}/rounded"), dims=shape)
+        tensor.data_type, tensor.data_location = TensorProto.FLOAT, TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=f"rounded-{number}")
         node.input[place] = tensor.name
-    used = {name for node in all_nodes(graph.node) for name in node.input} | {v.name for v in graph.output}
+        if node.op_type in _PRODUCTS:
+            transpose_weight(model, node)
+    used = {name for node in nodes for name in node.input} | {value.name for value in graph.output}
     keep(graph.initializer, lambda tensor: tensor.name in used)
     path = source.with_name("rounded.onnx")
     path.write_bytes(model.SerializeToString())
     return path
+
+
+def _weight_place(layer: NodeProto) -> int:
+    return int(layer.op_type != "Gather")
 
 
 class _Weights:

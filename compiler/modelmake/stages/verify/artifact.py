@@ -35,6 +35,11 @@ class ArtifactUnderTest(ABC):
     def path(self) -> Path:
         return extract(self._job, self._model)
 
+    @property
+    def needs_prepacking(self) -> bool:
+        """Whether it has an operator that otherwise turns its weights into floats in each run."""
+        return "com.microsoft::MatMulNBits" in self.described.get("operators", ())
+
     @abstractmethod
     def open(self, *, as_deployed: bool = False) -> Subject:
         """Load the artifact, or raise `CannotRunHere`."""

@@ -62,7 +62,7 @@ class OnnxArtifact(ArtifactUnderTest):
             open_model,
             as_deployed=as_deployed,
             may_overflow=self._may_overflow,
-            is_large=self._is_large,
+            prepacks=as_deployed and not self._is_large,
             threads=side_threads(self._model.size),
         )
         runs = Runs(self._job, self._model)

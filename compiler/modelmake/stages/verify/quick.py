@@ -11,16 +11,14 @@ from modelmake.stages.verify.generation.stepwise import Stepwise
 
 def run(job: Job, args: QuickCheckArgs) -> Outputs:
     artifact = load_candidate(job, args.artifact)
-    # Unless its weights are packed for the kernel, this operator turns them into floats in each run.
-    as_deployed = "com.microsoft::MatMulNBits" in artifact.described.get("operators", ())
     real = Samples.first(job.store, args.samples, args.calibration, inherited=args.inherited)
 
     def run_once() -> Report:
         if generator := Generator.of(job, args.artifact, artifact, real, has_max_kl=False):
-            subjects = generator.open(as_deployed=as_deployed)
+            subjects = generator.open(as_deployed=artifact.needs_prepacking)
             Stepwise(parts_of(subjects), last=1)(generator.texts(subjects).shortest().feeds())
         else:
-            subject = artifact.open(as_deployed=as_deployed)
+            subject = artifact.open(as_deployed=artifact.needs_prepacking)
             Cases(subject.run, subject.interface, real, "the artifact").one()
         return {"status": "passed", "summary": "runs"}
 

@@ -178,7 +178,9 @@ def require_close(name: str, actual: Array, expected: Array, allowed: Array, *, 
     if actual.shape != expected.shape:
         raise NotARounding(f'the weight "{name}" has another shape than the source\'s')
     with np.errstate(invalid="ignore"):
-        wrong = ~((actual == expected) | np.isnan(expected) | (np.abs(actual - expected) <= allowed))
+        if (is_close := np.abs(actual - expected) <= allowed).all():
+            return
+        wrong = ~(is_close | (actual == expected) | np.isnan(expected))
     if wrong.any():
         at = np.unravel_index(np.argmax(wrong), wrong.shape)
         rows = f", in its rows from {first_row} on" if first_row else ""
