@@ -8,7 +8,7 @@ import pytest
 
 from modelmake.core.graph.action import Action, Code, StageArgs
 from modelmake.core.inputs.module_paths import base_path
-from modelmake.core.run.leading_imports import user_preload
+from modelmake.core.run.leading_imports import leading_packages
 from modelmake.core.worker.pool import Pool
 from modelmake.core.worker.protocol import WorkRequest
 from modelmake.stage_args.custom import CustomArgs
@@ -19,7 +19,8 @@ NET = Code("models/net.py:Net", "models/net.py")
 
 def preload(project, *codes):
     args = CustomArgs(function=codes[0].arg, inputs={}, params={"others": codes[1:]})
-    return user_preload(Action("trace", "", args, "net", "trace", known_packages=KNOWN), project.root)
+    names = leading_packages(Action("trace", "", args, "net", "trace", known_packages=KNOWN), project.root)
+    return tuple(module for name, module in KNOWN.items() if module and name in names)
 
 
 @pytest.mark.parametrize(

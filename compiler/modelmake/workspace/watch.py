@@ -68,7 +68,7 @@ class Watch:
                 checks = {check for node in build.targets if (check := node.checks.get(self._options.verify))}
                 needed = actions_for([*(node.files for node in build.statuses.asked), *checks])
                 actions_checking = {check.action for check in checks}
-                build.executor().priorities.warm(needed, actions_checking, self._context.root)
+                build.executor().priorities.warm(needed, actions_checking, build.lookup)
                 return result
 
     def wait(self) -> Collection[str]:

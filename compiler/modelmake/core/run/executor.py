@@ -96,6 +96,7 @@ class Executor:
     @contextmanager
     def turn(self, action: Action, lookup: CacheLookup) -> Iterator[None]:
         """Wait until the action may start, and count it as running meanwhile."""
+        self.priorities.ready(action, lookup)
         # While its fork server is importing, an action leaves its place to those that can start.
         with self.limits.beside():
             preload = self.priorities.preload(action, lookup.snapshot.context.root)
@@ -123,6 +124,8 @@ class Executor:
             # Given one file of an output, a stage may turn out to need the files beside it.
             for output, _ in taken:
                 lookup.fetch(output)
+            outcome = self.run_here(action, lookup.resolver, is_forced=action in lookup.forced)
+        elif outcome.traceback and self.priorities.drop_later_imports(action, lookup.snapshot.context.root):
             outcome = self.run_here(action, lookup.resolver, is_forced=action in lookup.forced)
         self.priorities.ran(action, lookup, failed=outcome.outputs is None)
         return outcome

@@ -1,7 +1,7 @@
 """Finds the installed packages that the user's code imports before it does anything else.
 
-The code can have set nothing up for those, so a fork server may import them ahead of it. They are found in
-the source and not in an earlier run's reads, so that a clean build imports the same as any other.
+The code can have set nothing up for those, so a fork server may import them ahead of any action. They are
+found in the source and not in an earlier run's reads, so that a clean build imports the same as any other.
 """
 
 import ast
@@ -21,17 +21,16 @@ _OTHER_WORK = ""
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign, ast.Expr, ast.Pass)
 
 
-def user_preload(action: Action, root: Path) -> tuple[str, ...]:
-    """The modules to preload for the action's user code. Of several files, any may be loaded first."""
+def leading_packages(action: Action, root: Path) -> set[str]:
+    """The known packages that an action's code begins with. Of several files, any may be loaded first."""
     if not action.known_packages:
-        return ()
+        return set()
     found = [
         set(takewhile(action.known_packages.__contains__, _Imports(root, action.project).of(leaf)))
         for leaf in action.leaves.values()
         if isinstance(leaf, Code)
     ]
-    shared = set.intersection(*found) if found else ()
-    return tuple(module for name, module in action.known_packages.items() if module and name in shared)
+    return set.intersection(*found) if found else set()
 
 
 class _Imports:

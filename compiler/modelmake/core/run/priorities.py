@@ -7,7 +7,9 @@ from pathlib import Path
 
 from modelmake.core.cache.lookup import CacheLookup
 from modelmake.core.graph.action import Action
-from modelmake.core.run.leading_imports import user_preload
+from modelmake.core.inputs.reads import Read
+from modelmake.core.run.later_imports import later_packages, traced_reads
+from modelmake.core.run.leading_imports import leading_packages
 from modelmake.core.run.limits import JobLimits
 from modelmake.core.worker.pool import Pool
 
@@ -24,6 +26,8 @@ class Priorities:
         self._consumers: defaultdict[Action, list[Action]] = defaultdict(list)
         self._seconds: dict[Action, float] = {}
         self._borrowed: dict[tuple[Action, tuple[str, ...]], tuple[str, ...]] = {}
+        self._traced: dict[Action, list[Read]] = {}
+        """For each check, the reads that tell what its user code imports."""
 
     def order(self, actions: Sequence[Action], lookup: CacheLookup) -> list[Action]:
         """Sort the actions that have to run, given in topological order, with the most urgent first."""
@@ -46,11 +50,12 @@ class Priorities:
         """Start the fork servers of the actions that are likely to run, since imports take seconds."""
         new = {action for action in actions if not lookup.last_results.last(action)}
         likely = [a for a in actions if a in new or a in checks or lookup.is_ready(a)]
-        self.warm(likely, checks, lookup.snapshot.context.root)
+        self.warm(likely, checks, lookup)
 
-    def warm(self, actions: Sequence[Action], checks: Container[Action], root: Path) -> None:
+    def warm(self, actions: Sequence[Action], checks: Container[Action], lookup: CacheLookup) -> None:
         """Start the actions' fork servers. A check may use a larger one: no manifest lists its reads."""
-        own = {action: _own_preload(action, root) for action in actions}
+        self._traced |= {action: traced_reads(action, lookup) for action in actions if action in checks}
+        own = {action: self._own_preload(action, lookup.snapshot.context.root) for action in actions}
         preloads = dict.fromkeys([*self._pool.preloads, *own.values()])
         for action, preload in own.items():
             if action in checks:
@@ -60,8 +65,19 @@ class Priorities:
 
     def preload(self, action: Action, root: Path) -> tuple[str, ...]:
         """The modules of the fork server that runs an action, for the user's code as it is now."""
-        own = _own_preload(action, root)
+        own = self._own_preload(action, root)
         return self._borrowed.get((action, own), own)
+
+    def ready(self, action: Action, lookup: CacheLookup) -> None:
+        """Note that an action's inputs are all known, so that a check goes by this build's trace."""
+        if action in self._traced:
+            self._traced[action] = traced_reads(action, lookup)
+
+    def drop_later_imports(self, action: Action, root: Path) -> bool:
+        """Leave a check to import by itself what its code does not begin with. False if it did so anyway."""
+        before = self._own_preload(action, root)
+        self._traced.pop(action, None)
+        return self._own_preload(action, root) != before
 
     def ran(self, action: Action, lookup: CacheLookup, *, failed: bool) -> None:
         """Reserve an action's slot for its consumers or, if it failed, until the build decides to go on."""
@@ -81,9 +97,11 @@ class Priorities:
             if all(source is action or source in lookup.resolved for source in consumer.upstream):
                 self._limits.expect(consumer, self.priority(consumer))
 
-
-def _own_preload(action: Action, root: Path) -> tuple[str, ...]:
-    return tuple(dict.fromkeys([*action.preload, *user_preload(action, root)]))
+    def _own_preload(self, action: Action, root: Path) -> tuple[str, ...]:
+        modules = {name: module for name, module in action.known_packages.items() if module}
+        names = leading_packages(action, root)
+        names |= later_packages(self._traced.get(action, ()), modules.keys() - names, root)
+        return tuple(dict.fromkeys([*action.preload, *(modules[name] for name in modules if name in names)]))
 
 
 def _wider(preload: tuple[str, ...], others: Iterable[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
