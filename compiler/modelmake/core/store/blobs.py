@@ -1,16 +1,17 @@
 """The content-addressed store: blobs are written atomically, and checked against their hashes when read."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
 from xxhash import xxh3_128
 
 from modelmake.core.base.errors import DamageError, StageError
-from modelmake.core.base.hashing import Buffer, StrPath, hash_bytes, hash_file, read_chunks
+from modelmake.core.base.hashing import CHUNK, Buffer, StrPath, hash_bytes, hash_file, read_chunks
 from modelmake.core.base.paths import UNHELD
 from modelmake.core.store.bundle import Blob, Bundle, StoredFile
 
@@ -20,6 +21,7 @@ FORMAT = 1
 _HELD_IN_MEMORY = 16 << 20
 # The most that a file takes on the usual file systems beyond its size.
 _BLOCK = 4096
+_READ_AHEAD = 256
 
 
 class Store:
@@ -113,7 +115,10 @@ class Store:
         """Copy files and empty folders out into `folder`, and return the hash of each file."""
         hashes = {}
         folder.mkdir(parents=True, exist_ok=True)
-        for name, file in files.items():
+        ahead = iter(files.values())
+        for number, (name, file) in enumerate(files.items()):
+            if number % _READ_AHEAD == 0 and len(files) > _READ_AHEAD:
+                self._read_ahead(islice(ahead, _READ_AHEAD))
             if not stays_inside(name):
                 raise StageError(f'refusing to write "{name}": a stored file must stay inside its folder')
             if name.endswith("/"):
@@ -146,6 +151,13 @@ class Store:
 
     def _open_blob(self, name: str) -> int:
         return os.open(self._blob_path(name), os.O_RDONLY, dir_fd=UNHELD)
+
+    def _read_ahead(self, files: Iterable[StoredFile]) -> None:
+        """Ask the disk for the start of all these files at once. One by one, each would be waited for."""
+        if sys.platform == "linux":
+            for blob in (piece for file in files for piece in file.pieces[:1] if isinstance(piece, Blob)):
+                with suppress(OSError), open(self._open_blob(blob.hash), "rb", buffering=0) as file:
+                    os.posix_fadvise(file.fileno(), 0, CHUNK, os.POSIX_FADV_WILLNEED)
 
     def _reuse(self, name: str) -> bool:
         """Whether the store has a blob. It is touched, so that garbage collection waits for its record."""
