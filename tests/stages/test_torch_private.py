@@ -374,3 +374,14 @@ def test_no_other_module_uses_a_private_name():
             found[path.name] = names
     assert checked > 30
     assert found == {}
+
+
+def test_the_registry_is_torchs_own_though_no_source_is_parsed_for_it():
+    def entries(registry):
+        return {
+            operator: [(entry.onnx_function, entry.is_complex, str(entry.signature)) for entry in found]
+            for operator, found in registry.functions.items()
+        }
+
+    ours = torch_private.Registry.standard(20).native
+    assert entries(ours) == entries(type(ours).from_torchlib(20))

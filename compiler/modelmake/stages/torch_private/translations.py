@@ -1,7 +1,8 @@
 """The exporter's table of translations, and the classes that a translation builds nodes with."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from copy import copy
 from typing import Any
 
@@ -29,7 +30,7 @@ class Registry:
         kind = find(f"{EXPORTER}._registration", "ONNXRegistry", _TRANSLATING)
         # The registry warns of each optional library that is not installed.
         logging.getLogger(kind.__module__).setLevel(logging.ERROR)
-        with calling("ONNXRegistry.from_torchlib", _TRANSLATING):
+        with calling("ONNXRegistry.from_torchlib", _TRANSLATING), _parsing_on_need():
             return cls(attribute(kind, "from_torchlib", _TRANSLATING)(opset))
 
     def copy(self) -> "Registry":
@@ -80,6 +81,26 @@ class Registry:
     def _check_registered(self, operator: object, function: object, name: str) -> None:
         if not any(entry.onnx_function is function for entry in self._entries(operator)):
             raise unsupported("torch", name, _TRANSLATING, "ignores")
+
+
+@contextmanager
+def _parsing_on_need() -> Iterator[None]:
+    """To list its functions, onnxscript parses the source of each, and takes only the domain from it."""
+    from unittest.mock import patch
+
+    from onnxscript import TracedOnnxFunction
+
+    parse = vars(TracedOnnxFunction).get("function_ir")
+
+    class Unparsed:
+        def __init__(self, function: Any) -> None:
+            self._function, self.domain = function, function.opset.domain
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(parse.__get__(self._function), name)
+
+    with patch.object(TracedOnnxFunction, "function_ir", property(Unparsed)) if parse else nullcontext():
+        yield
 
 
 def symbolic_tensor(opset: object, **fields: Any) -> Any:
