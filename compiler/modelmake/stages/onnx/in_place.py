@@ -21,7 +21,7 @@ from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.split.wire import ITSELF, read_skeleton
 
 MAPPED_FROM = 1 << 16
-_LARGE_WEIGHT = 1 << 16
+_LARGE_WEIGHT = 1 << 20
 
 _Holes = dict[tuple[str, int, int], Blob]
 
@@ -89,21 +89,22 @@ def _point_at_blobs(job: Job, path: Path, holes: _Holes) -> bool:
 
 
 def _fuse_transposes(model: onnx.ModelProto) -> None:
-    """Have each product read a large transposed weight as it lies. Every run would otherwise copy it."""
+    """If a transposed weight is large, have each product read its own as it lies, which saves a copy a run.
+
+    That rounds a single row otherwise, so a model of small weights is left as it is written.
+    """
     graph = model.graph
-    large = {
-        t.name
-        for t in graph.initializer
-        if t.data_type == t.FLOAT and len(t.dims) == 2 and math.prod(t.dims) >= _LARGE_WEIGHT
+    sizes = {
+        t.name: math.prod(t.dims) for t in graph.initializer if t.data_type == t.FLOAT and len(t.dims) == 2
     }
     transposes = {
         node.output[0]: node.input[0]
         for node in graph.node
         if (node.op_type, node.domain) == ("Transpose", "")
-        and node.input[0] in large
+        and node.input[0] in sizes
         and attribute(node, "perm", [1, 0]) == [1, 0]
     }
-    if not transposes:
+    if all(sizes[weight] < _LARGE_WEIGHT for weight in transposes.values()):
         return
     for node in graph.node:
         if (node.op_type, node.domain) == ("MatMul", "") and node.input[1] in transposes:
