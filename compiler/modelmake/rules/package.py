@@ -134,7 +134,7 @@ def _checks(rule: Rule, files: Output, planned: Sequence[Artifact]) -> dict[Leve
                 level=level, package=files.arg, sources=sources, samples=samples, inherited=not own
             ),
             preload=preload.ONNX,
-            memory=Memory(500 << 20, per_input_byte=1.0),
+            memory=Memory(300 << 20, per_input_byte=1.0),
         )["report"]
         for level in _LEVELS
     }
