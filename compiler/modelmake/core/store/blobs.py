@@ -46,7 +46,7 @@ class Store:
     def put(self, data: Buffer) -> StoredFile:
         view = memoryview(data)
         blob = Blob(hash_bytes(view), view.nbytes)
-        if not self._reuse(blob.hash):
+        if not self.reuse(blob.hash):
             self.write(self._blob_path(blob.hash), view)
         return StoredFile((blob,))
 
@@ -64,7 +64,7 @@ class Store:
         """Store a stream without first checking whether the store has it."""
         with self._temporary_file() as temporary:
             blob = _write_hashing(_create(temporary, 0o666, UNHELD), chunks)
-            if self._reuse(blob.hash):
+            if self.reuse(blob.hash):
                 _discard(temporary)
             else:
                 _move(temporary, self._blob_path(blob.hash))
@@ -159,7 +159,7 @@ class Store:
                 with suppress(OSError), open(self._open_blob(blob.hash), "rb", buffering=0) as file:
                     os.posix_fadvise(file.fileno(), 0, CHUNK, os.POSIX_FADV_WILLNEED)
 
-    def _reuse(self, name: str) -> bool:
+    def reuse(self, name: str) -> bool:
         """Whether the store has a blob. It is touched, so that garbage collection waits for its record."""
         try:
             os.utime(self._blob_path(name), dir_fd=UNHELD)

@@ -4,8 +4,10 @@ They are records like those of actions, so garbage collection treats them alike.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 
-from modelmake.core.store.blobs import Store, touch
+from modelmake.core.base.errors import DamageError
+from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.store.records import Record, Records
 
@@ -14,15 +16,12 @@ _OUTPUT = "tensors"
 
 def recall(store: Store, key: str) -> list[StoredFile] | None:
     """The files that were remembered under `key`, if they are all still intact."""
-    records = Records(store)
-    record = records.get(key, {})
-    if record is None or not records.is_complete(record):
-        return None
-    bundle = store.bundle(record.outputs[_OUTPUT])
-    for blob in bundle.blobs():
-        # Garbage collection then waits for the action's own record.
-        touch(store.path("blobs", blob.hash))
-    return list(bundle.files.values())
+    if record := Records(store).get(key, {}):
+        with suppress(DamageError):
+            bundle = store.bundle(record.outputs[_OUTPUT])
+            if all(store.reuse(blob.hash) for blob in bundle.blobs()):
+                return list(bundle.files.values())
+    return None
 
 
 def remember(store: Store, key: str, files: Sequence[StoredFile]) -> None:

@@ -28,7 +28,10 @@ def cast(raw: bytes, dtypes: Sequence[str]) -> Array:
 
 
 def stored_cast(store: Store, tensor: StoredFile, dtypes: Sequence[str]) -> StoredFile:
-    """`cast` from the store to the store. A trace, a link and a check all ask for the same ones."""
+    """`cast` from the store to the store. A trace, a link and a check all ask for the same ones.
+
+    A cast depends on nothing that is not in its key, so `--force` does not repeat it.
+    """
     step = _AT_A_TIME * np.dtype(dtypes[0]).itemsize
     if tensor.size <= step:
         return store.put(cast(store.read(tensor), dtypes).tobytes())
