@@ -67,6 +67,8 @@ def test_a_check_that_fails_with_those_imports_runs_without_them(project):
         "from dotenv import load_dotenv",
         "import sys\nsys.path.insert(0, 'vendored')",
         "from sys import modules",
+        "import sys as system\nsystem.path.append('vendored')",
+        "from os import *\nenviron['A'] = '1'",
         "import torch.nn.functional as F\ndel F.scaled_dot_product_attention",
         "import torch.nn\ntorch.nn.LayerNorm = None",
         "from torch import nn\nsetattr(nn, 'LayerNorm', None)",

@@ -19,6 +19,18 @@ def parse_python(source: str | bytes, mode: str) -> Any:
     return ast.parse(source, mode=mode)
 
 
+def parse_module(source: bytes) -> Any:
+    """A file's syntax tree, with no warning about it, or None if Python would refuse it."""
+    import warnings
+
+    with (
+        suppress(SyntaxError, ValueError, RecursionError, MemoryError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        return parse_python(source, "exec")
+    return None
+
+
 def _type_comments(source: bytes) -> bytes:
     """The `# type:` comments, from which TorchScript takes signatures, each with its function's name."""
     if b"type:" not in source:
@@ -36,10 +48,8 @@ def _type_comments(source: bytes) -> bytes:
 def syntax_hash(source: bytes) -> str:
     """A hash that is the same for two sources that differ only in layout and in comments, but for types."""
     import ast
-    import warnings
 
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return hash_bytes(ast.dump(parse_python(source, "exec")).encode() + _type_comments(source))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return hash_bytes(source)
+    with suppress(ValueError, RecursionError, MemoryError):
+        if tree := parse_module(source):
+            return hash_bytes(ast.dump(tree).encode() + _type_comments(source))
+    return hash_bytes(source)

@@ -125,7 +125,7 @@ class Executor:
             for output, _ in taken:
                 lookup.fetch(output)
             outcome = self.run_here(action, lookup.resolver, is_forced=action in lookup.forced)
-        elif outcome.traceback and self.priorities.drop_later_imports(action, lookup.snapshot.context.root):
+        if outcome.outputs is None and not outcome.damaged and self.priorities.drop_later_imports(action):
             outcome = self.run_here(action, lookup.resolver, is_forced=action in lookup.forced)
         self.priorities.ran(action, lookup, failed=outcome.outputs is None)
         return outcome

@@ -6,11 +6,10 @@ check that fails this way runs again without them.
 """
 
 import ast
-import warnings
-from collections.abc import Collection
-from functools import lru_cache
+from collections.abc import Iterator
 from pathlib import Path
 
+from modelmake.core.base.stamps import settled_stamp, stamp
 from modelmake.core.base.toposort import toposort
 from modelmake.core.cache.lookup import CacheLookup
 from modelmake.core.graph.action import Action, Code
@@ -18,49 +17,55 @@ from modelmake.core.inputs.module_paths import INSTALLED
 from modelmake.core.inputs.reads import Read, parse_read
 from modelmake.core.inputs.reads.code import ImportRead
 from modelmake.core.inputs.reads.files import ModuleRead
-from modelmake.core.inputs.syntax import parse_python
+from modelmake.core.inputs.snapshot import Snapshot
+from modelmake.core.inputs.syntax import parse_module
+from modelmake.core.run.leading_imports import leading_packages
 
 _SETTING_UP = frozenset(
-    {"dotenv", "exec", "mock", "putenv", "unsetenv", "set_default_device", "set_default_dtype"}
+    {"addsitedir", "chdir", "dotenv", "exec", "mock", "putenv", "unsetenv"}
+    | {"set_default_device", "set_default_dtype", "set_default_tensor_type"}
 )
 _OF_THE_IMPORT_SYSTEM = frozenset({"meta_path", "modules", "path"})
 
 
-def traced_reads(check: Action, lookup: CacheLookup) -> list[Read]:
-    """The modules and imports of the upstream actions that load all of the check's code.
+def later_packages(check: Action, lookup: CacheLookup) -> set[str]:
+    """The known packages that a check's code imports and does not begin with, if none may be set up."""
+    reads, snapshot = dict(_traced_reads(check, lookup)), lookup.snapshot
+    imported = (read.parts[0] for read in reads if type(read) is ImportRead and reads[read] == INSTALLED)
+    if names := set(filter(check.known_packages.get, imported)):
+        names -= leading_packages(check, snapshot.context.root)
+    modules = (snapshot.context.root / read.name for read in reads if type(read) is ModuleRead)
+    return names if names and not any(_file_may_set_up(path, snapshot) for path in modules) else set()
+
+
+def _traced_reads(check: Action, lookup: CacheLookup) -> Iterator[tuple[Read, str]]:
+    """The reads of the upstream actions that load all of a check's code, with their values.
 
     One that has yet to be looked up gives those of its last run.
     """
-    if not (check.known_packages and (code := _code_of(check))):
-        return []
-    upstream = toposort(check.upstream, lambda action: action.upstream)
-    results = (lookup.resolved.get(a) or lookup.last_results.last(a) for a in upstream if code <= _code_of(a))
-    return [
-        read
-        for result in filter(None, results)
-        for text, value in result.read_set.items()
-        if type(read := parse_read(text)) is ModuleRead or (type(read) is ImportRead and value == INSTALLED)
-    ]
+    if check.known_packages and (code := _code_of(check)):
+        for action in toposort(check.upstream, lambda action: action.upstream):
+            if code <= _code_of(action) and (
+                result := lookup.resolved.get(action) or lookup.last_results.last(action)
+            ):
+                yield from ((parse_read(text), value) for text, value in result.read_set.items())
 
 
-def later_packages(reads: Collection[Read], wanted: Collection[str], root: Path) -> set[str]:
-    """Those of the `wanted` packages that `reads` import, or none if their modules may set an import up."""
-    imported = {read.parts[0] for read in reads if isinstance(read, ImportRead)}.intersection(wanted)
-    sources = ((root / read.name).read_bytes() for read in reads if isinstance(read, ModuleRead))
+def _file_may_set_up(path: Path, snapshot: Snapshot) -> bool:
+    """The index keeps the answer, since a large model's modules take seconds to parse."""
     try:
-        return imported if imported and not any(map(may_set_up, sources)) else set()
+        stamps = settled_stamp(path) + stamp(__file__)
+        answer = snapshot.index.derived(f"sets-up:{path}", stamps, lambda: str(may_set_up(path.read_bytes())))
     except OSError:
-        return set()
+        return True
+    return answer != str(False)
 
 
-@lru_cache(maxsize=1024)
 def may_set_up(source: bytes) -> bool:
     """Whether a module has code that changes the environment, the import system or another module."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = list(ast.walk(parse_python(source, "exec")))
-    except (SyntaxError, ValueError, RecursionError):
+    if (tree := parse_module(source)) is None:
         return True
+    nodes = list(ast.walk(tree))
     imported = {(n.asname or n.name).partition(".")[0] for n in nodes if isinstance(n, ast.alias)}
     words: set[str] = set()
     only_read: set[ast.AST] = set()
@@ -78,7 +83,9 @@ def may_set_up(source: bytes) -> bool:
                 only_read.add(value)
             case ast.Attribute(attr="environ") | ast.Name("environ") if node not in only_read:
                 return True
-            case ast.ImportFrom("sys") | ast.alias("environ", asname=str()):
+            case ast.ImportFrom("sys") | ast.ImportFrom("os", [ast.alias("*")]):
+                return True
+            case ast.alias("environ" | "sys", asname=str()):
                 return True
             case ast.Attribute(attr=name) | ast.Name(name) | ast.alias(name) | ast.ImportFrom(str(name)):
                 words.update(name.split("."))

@@ -7,14 +7,13 @@ found in the source and not in an earlier run's reads, so that a clean build imp
 import ast
 import os
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
 from modelmake.core.graph.action import Action, Code
 from modelmake.core.inputs.module_paths import BASE, INSTALLED, Locator
-from modelmake.core.inputs.syntax import parse_python
+from modelmake.core.inputs.syntax import parse_module
 
 _OTHER_WORK = ""
 """Stands among the names of packages for a statement that may change what a later import does."""
@@ -77,12 +76,13 @@ class _Imports:
             return
         self._seen.add(path)
         try:
-            with warnings.catch_warnings(action="ignore"):
-                statements = parse_python(Path(path).read_bytes(), "exec").body
-        except (OSError, SyntaxError, ValueError, RecursionError):
+            tree = parse_module(Path(path).read_bytes())
+        except OSError:
+            tree = None
+        if tree is None:
             yield _OTHER_WORK
             return
-        for statement in statements:
+        for statement in tree.body:
             match statement:
                 case ast.Import(names):
                     for alias in names:

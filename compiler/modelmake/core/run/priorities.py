@@ -7,8 +7,7 @@ from pathlib import Path
 
 from modelmake.core.cache.lookup import CacheLookup
 from modelmake.core.graph.action import Action
-from modelmake.core.inputs.reads import Read
-from modelmake.core.run.later_imports import later_packages, traced_reads
+from modelmake.core.run.later_imports import later_packages
 from modelmake.core.run.leading_imports import leading_packages
 from modelmake.core.run.limits import JobLimits
 from modelmake.core.worker.pool import Pool
@@ -26,8 +25,8 @@ class Priorities:
         self._consumers: defaultdict[Action, list[Action]] = defaultdict(list)
         self._seconds: dict[Action, float] = {}
         self._borrowed: dict[tuple[Action, tuple[str, ...]], tuple[str, ...]] = {}
-        self._traced: dict[Action, list[Read]] = {}
-        """For each check, the reads that tell what its user code imports."""
+        self._later: dict[Action, set[str]] = {}
+        """For each check, the packages to preload besides those that its code begins with."""
 
     def order(self, actions: Sequence[Action], lookup: CacheLookup) -> list[Action]:
         """Sort the actions that have to run, given in topological order, with the most urgent first."""
@@ -54,7 +53,7 @@ class Priorities:
 
     def warm(self, actions: Sequence[Action], checks: Container[Action], lookup: CacheLookup) -> None:
         """Start the actions' fork servers. A check may use a larger one: no manifest lists its reads."""
-        self._traced |= {action: traced_reads(action, lookup) for action in actions if action in checks}
+        self._later |= {action: later_packages(action, lookup) for action in actions if action in checks}
         own = {action: self._own_preload(action, lookup.snapshot.context.root) for action in actions}
         preloads = dict.fromkeys([*self._pool.preloads, *own.values()])
         for action, preload in own.items():
@@ -70,14 +69,12 @@ class Priorities:
 
     def ready(self, action: Action, lookup: CacheLookup) -> None:
         """Note that an action's inputs are all known, so that a check goes by this build's trace."""
-        if action in self._traced:
-            self._traced[action] = traced_reads(action, lookup)
+        if action in self._later:
+            self._later[action] = later_packages(action, lookup)
 
-    def drop_later_imports(self, action: Action, root: Path) -> bool:
+    def drop_later_imports(self, action: Action) -> bool:
         """Leave a check to import by itself what its code does not begin with. False if it did so anyway."""
-        before = self._own_preload(action, root)
-        self._traced.pop(action, None)
-        return self._own_preload(action, root) != before
+        return bool(self._later.pop(action, None))
 
     def ran(self, action: Action, lookup: CacheLookup, *, failed: bool) -> None:
         """Reserve an action's slot for its consumers or, if it failed, until the build decides to go on."""
@@ -98,10 +95,9 @@ class Priorities:
                 self._limits.expect(consumer, self.priority(consumer))
 
     def _own_preload(self, action: Action, root: Path) -> tuple[str, ...]:
-        modules = {name: module for name, module in action.known_packages.items() if module}
-        names = leading_packages(action, root)
-        names |= later_packages(self._traced.get(action, ()), modules.keys() - names, root)
-        return tuple(dict.fromkeys([*action.preload, *(modules[name] for name in modules if name in names)]))
+        names = leading_packages(action, root).union(self._later.get(action, ()))
+        modules = (module for name, module in action.known_packages.items() if module and name in names)
+        return tuple(dict.fromkeys([*action.preload, *modules]))
 
 
 def _wider(preload: tuple[str, ...], others: Iterable[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:

@@ -124,7 +124,7 @@ class KernelReads:
         ):
             # A new folder would make each Python process list the folder above it again.
             error = errno.EACCES
-        elif operation == "readlink" and self._paths.leads_to_own_folder(path):
+        elif operation == "readlink" and self._paths.leads_to_own_folder(path) and not os.path.islink(path):
             pass  # Resolving a path asks this of each folder on its way, and a check resolves hundreds.
         elif judged != place:
             self._other(thread, operation, path, *more)
