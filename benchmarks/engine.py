@@ -51,8 +51,13 @@ def hashing(bench: Bench) -> None:
 
 
 def watch_memory(bench: Bench) -> None:
+    for number in range(bench.rounds):
+        _watch_once(bench, f"watch-memory-{number}")
+
+
+def _watch_once(bench: Bench, name: str) -> None:
     rules = 'custom("t", "steps.py:size", inputs={"data": custom("s", "steps.py:sly").file("n")})'
-    checkout = cheap_project(bench, "watch-memory", rules)
+    checkout = cheap_project(bench, name, rules)
     new = bench.scratch / "new-data"
     with watching(checkout, "t") as watch:
         for number in range(1, WATCHED_REBUILDS + 1):

@@ -9,6 +9,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from modelmake.core.cache.last_results import LastResults
 from modelmake.core.store.index import Index
 from modelmake.workspace.workspace import Workspace
 
+ROUNDS = 3
 SIDE, CLASSES = 64, 10
 LIMITS = (0.8, 1.25, 1.0)
 # Works for a random while, and rests for another.
@@ -129,10 +131,10 @@ def memory(folder: Path, rows: int) -> Iterator[str]:
         ("a folder of classes", ""),
         ("a table of paths", ".csv"),
     ):
-        peaks = []
-        for count in (rows, 10 * rows):
-            build(folder, f'Metric("accuracy", "./{count}{suffix}")')
-            peaks.append(peak_memory(folder))
+        peaks = [0, 0]
+        for _, (place, count) in product(range(ROUNDS), enumerate((rows, 10 * rows))):
+            build(folder, f'Metric("accuracy", "./{count}{suffix}")', "--force")
+            peaks[place] = max(peaks[place], peak_memory(folder))
         yield f"| {title} | {peaks[0] / 1e6:.0f} MB | {peaks[1] / 1e6:.0f} MB | {peaks[1] / peaks[0]:.2f} |"
 
 

@@ -7,6 +7,7 @@ import argparse
 import os
 import random
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.actions import action_costs
@@ -45,17 +46,20 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         checkout = Checkout(Path(temporary, "project").resolve(), Path(temporary, "store").resolve())
         write_project(checkout, arguments.samples, arguments.length)
+        os.environ["MODELMAKE_CACHE_DIR"] = str(checkout.store)
         first, second = [], []
+        peaks: defaultdict[str, list[int]] = defaultdict(list)
         for _ in range(arguments.rounds):
             # The cheaper mode goes first, so that the order does not flatter the ratio.
             first.append(checkout.cold("fp16", kind="verify"))
             second.append(checkout.build("int8-dynamic", expect={"verify"}))
+            for count in arguments.samples:
+                for kind, _, peak in action_costs(checkout.folder, f"calibrated-{count}"):
+                    if kind in ("samples", "calibrate"):
+                        peaks[f"{kind} on {count:,} samples"].append(peak)
         print(f"first mode {cost(first)}; second mode {cost(second)}: {times_as_long(second, first):.2f}×")
-        os.environ["MODELMAKE_CACHE_DIR"] = str(checkout.store)
-        for count in arguments.samples:
-            for kind, _, peak in action_costs(checkout.folder, f"calibrated-{count}"):
-                if kind in ("samples", "calibrate"):
-                    print(f"{kind} on {count:,} samples: {megabytes(peak)}")
+        for title, found in peaks.items():
+            print(f"{title}: at most {megabytes(max(found))} in {len(found)} runs")
 
 
 if __name__ == "__main__":
