@@ -1,6 +1,7 @@
 """Real exports: the wrong ones are caught, and the right ones are not refused."""
 
 import pytest
+import torch
 
 MODELS = """
     import torch
@@ -44,3 +45,13 @@ def test_only_the_wrong_exports_fail(project):
     assert "x: float32[1,20]" in targets["batch"]["error"]
     assert "differs from the source" in targets["mask"]["error"]
     assert 'output "small" differs' in targets["small"]["error"]
+
+
+def test_a_check_does_not_depend_on_files_named_after_the_slots(project):
+    project.write("net.py", "import torch\ndef net(): return torch.nn.Linear(64, 64)")
+    torch.save(torch.nn.Linear(64, 64).state_dict(), project / "net.pt")
+    project.rules('export("net", model="net.py:net", weights="net.pt", inputs={"x": "float32[b,64]"})')
+    project.build()
+    (project / "#0").mkdir()
+    (project / "#0/weight").touch()
+    assert project.build().ran() == []

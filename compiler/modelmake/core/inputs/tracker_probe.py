@@ -10,7 +10,7 @@ from modelmake.core.settings.context import TRACKER
 _PROBE = """
 from modelmake.core.tracking import supervisor, syscalls
 try:
-    supervisor.supervise(syscalls.FILTER, lambda call: None)
+    supervisor.supervise(syscalls.FILTER, lambda call: None, lambda: None)
     open("/dev/null").close()
 except supervisor.RefusedError as error:
     print(error)

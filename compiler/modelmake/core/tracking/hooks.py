@@ -22,7 +22,12 @@ from modelmake.core.tracking.callers import Caller, find_caller, user_reads_envi
 from modelmake.core.tracking.path_reads import PathReads, Reader, read_by_open
 from modelmake.core.tracking.tracker import Tracker
 
-_AUDITED = ("open", "os.", "ctypes.dlopen", "shutil.rmtree", "sqlite3.", "tempfile.")
+# A trace raises hundreds of thousands of other events, so they are told apart by one look-up.
+_AUDITED = frozenset(
+    {"open", "ctypes.dlopen", "shutil.rmtree", "sqlite3.connect", "tempfile.mkdtemp"}
+    | {"os.listdir", "os.scandir", "os.mkdir", "os.rmdir", "os.remove", "os.rename"}
+    | {"os.link", "os.symlink", "os.chmod", "os.utime"}
+)
 # What the standard library's functions that call `stat` want to know from it.
 _ASKS_EXISTENCE = frozenset(
     {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "samefile", "copystat", "select_exists"}
@@ -145,7 +150,7 @@ def _may_want_times(tracker: Tracker, caller: Caller) -> bool:
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if not event.startswith(_AUDITED) or (tracker := Tracker.listening()) is None:
+    if event not in _AUDITED or (tracker := Tracker.listening()) is None:
         return
     match event:
         case "open":

@@ -56,7 +56,7 @@ class KernelReads:
 
     def start(self) -> None:
         """Go on as the worker, under a listener. It raises RefusedError if the kernel will not have that."""
-        supervise(syscalls.FILTER, self._look)
+        supervise(syscalls.FILTER, self._look, partial(self._send, "ended"))
 
     @staticmethod
     def tell(*message: object) -> None:

@@ -25,10 +25,10 @@ class RefusedError(Exception):
     """The kernel will not report this process's calls. The message says why."""
 
 
-def supervise(code: bytes, look: Callable[[seccomp.Call], int | None]) -> None:
+def supervise(code: bytes, look: Callable[[seccomp.Call], int | None], ended: Callable[[], None]) -> None:
     """Go on in a child process, under the filter `code`. Each call that it holds goes to `look` in this one.
 
-    `look` returns None to let the call go on, or else its error number.
+    `look` returns None to let the call go on, or else its error number. `ended` is called when the child has.
     """
     if os.environ.get(TRACKER) == "hooks":
         raise RefusedError(f"{TRACKER} is set to hooks")
@@ -39,7 +39,10 @@ def supervise(code: bytes, look: Callable[[seccomp.Call], int | None]) -> None:
     if child := os.fork():
         try:
             childs.close()
-            _exit_as(_listen(child, _accept(parents, child, ctypes.addressof(sample)), look))
+            status = _listen(child, _accept(parents, child, ctypes.addressof(sample)), look)
+            with suppress(OSError):
+                ended()
+            _exit_as(status)
         finally:
             os._exit(1)
     parents.close()

@@ -252,6 +252,8 @@ class _WorkerMonitor:
         self._pid: int | None = None
         self._started: float | None = None
         self._exit: int | None = None
+        self._has_ended = False
+        """Whether its listener has said so, which then takes a while to end itself."""
         self.is_outdated = False
         """Whether the worker did nothing, because code that its server had imported has been replaced."""
         self.is_unusable = False
@@ -283,8 +285,8 @@ class _WorkerMonitor:
 
         A large one is waited for, since the next action may need its memory or its GPU.
         """
-        is_small = self._outcome.peak_memory < _SMALL_WORKER_BYTES
-        return (self._outcome.outputs is not None and is_small) or self._status not in self._unfinished
+        holds_little = self._has_ended or self._outcome.peak_memory < _SMALL_WORKER_BYTES
+        return (self._outcome.outputs is not None and holds_little) or self._status not in self._unfinished
 
     def _messages(self, seconds: float) -> Iterator[list[Any]]:
         for connection in _ready(list(self._unfinished), seconds):
@@ -304,6 +306,8 @@ class _WorkerMonitor:
                 (self._pid,) = values
             case "exit":
                 (self._exit,) = values
+            case "ended":
+                self._has_ended = True
             case "outdated":
                 self.is_outdated = True
             case "unusable":

@@ -1,7 +1,7 @@
 """The slot graph: an ONNX model whose weights are named, typed and shaped, but have no values.
 
 A slot is an initializer of the main graph whose data is external, at the location "#<table>/<name>".
-The checker and shape inference accept such a location without looking for a file. `<table>` is a
+The checker and shape inference accept such a location, though there is no such file. `<table>` is a
 position in the model's list of weight tables, and `<name>` is an entry there. The initializer's own
 name is free to change, and several initializers may share a slot.
 
@@ -13,6 +13,7 @@ Raw means as in `TensorProto.raw_data`, and dtypes are spelled as numpy and ml_d
 """
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -99,6 +100,11 @@ def dimensions_in(data: Mapping[str, Any]) -> dict[str, Dimension]:
 
 def checker_fault(model: onnx.ModelProto) -> str | None:
     """The ONNX checker's objection to a model, or None."""
+    if any(map(slot_of, model.graph.initializer)):
+        # It would ask whether each slot's location is a link, and those would all be reads of the action.
+        model = deepcopy(model)
+        for tensor in filter(slot_of, model.graph.initializer):
+            tensor.CopyFrom(onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0]))
     try:
         onnx.checker.check_model(model)
     except onnx.checker.ValidationError as error:
