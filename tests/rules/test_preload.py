@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import modelmake
+from modelmake.rules.base import preload
+from modelmake.workspace.workspace import Workspace
 
 # Setting WAS_LOADED calls nothing, so the import after it still counts as a leading one.
 NET = """
@@ -33,3 +35,14 @@ def test_only_a_leading_import_is_preloaded_and_an_earlier_build_leaves_no_trace
     assert not was_loaded("", "")
     assert "transformers" not in (project / "build/net/manifest.json").read_text()
     assert not was_loaded("os.environ['TRANSFORMERS_VERBOSITY'] = 'error'", "import transformers")
+
+
+@pytest.mark.parametrize("options", ['task="text-generation-with-past"', 'samples="prose.txt"'])
+def test_all_actions_of_a_language_model_share_one_import_of_transformers(project, options):
+    project.write("model/config.json", "{}")
+    project.write("prose.txt", "Some words.")
+    project.rules(f'export("net", model="./model", {options})')
+    preloads = [action.preload for action in Workspace(project.root).node("net").actions]
+    users = [modules for modules in preloads if preload.TRANSFORMERS[-1] in modules]
+    assert len(users) == 3
+    assert {modules[: len(preload.TRANSFORMERS)] for modules in users} == {preload.TRANSFORMERS}

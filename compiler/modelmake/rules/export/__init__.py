@@ -18,7 +18,7 @@ from modelmake.rules.inputs.samples import own_samples
 from modelmake.rules.inputs.torch_source import TorchSource
 from modelmake.rules.keywords.options import OnnxOptions
 from modelmake.rules.keywords.versions import version_in
-from modelmake.stage_args.export import EXPORTERS, Call, SampleSignatureArgs, TraceArgs
+from modelmake.stage_args.export import CACHED_TASKS, EXPORTERS, Call, SampleSignatureArgs, TraceArgs
 from modelmake.stage_args.onnx import OPSETS, ConvertArgs
 
 _DEFAULT_OPSET = 20
@@ -193,8 +193,7 @@ def export(
         trace = rule.action(
             "trace",
             args,
-            # The exporter comes first, so that models of every kind share it and its registry.
-            preload=(*preload.TORCH, _EXPORTER, *module.preload[len(preload.TORCH) :]),
+            preload=_with_exporter(module.preload, task in CACHED_TASKS or bool(options.get("samples"))),
             memory=Memory(700 << 20, per_input_byte=2.0),
         )
         graph, tables = with_adapter(rule, module, trace)
@@ -220,6 +219,15 @@ def export(
         return replace(artifact, files=files, onnx=replace(exported, graph=bare, linked=files))
 
     return rule.declare(plan)
+
+
+def _with_exporter(modules: tuple[str, ...], are_shared: bool) -> tuple[str, ...]:
+    """The preload of a trace. The exporter comes early, so that models of every kind share it.
+
+    But it comes last if the model's `modules` `are_shared` with other actions, since those take longer.
+    """
+    first = modules if are_shared else preload.TORCH
+    return (*first, _EXPORTER, *modules[len(first) :])
 
 
 def _sampled_signature(rule: Rule) -> Bundle | None:
