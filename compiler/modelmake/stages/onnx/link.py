@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from functools import partial
 from typing import TypeAlias, TypeVar
 
 import onnx
@@ -11,6 +12,7 @@ from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Blob, Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
+from modelmake.stages.copying import copy_each
 from modelmake.stages.onnx.casts import stored_cast
 from modelmake.stages.onnx.parts import split, with_parts
 from modelmake.stages.onnx.scopes import count_operators
@@ -57,7 +59,9 @@ def linked_files(
 ) -> dict[str, StoredFile]:
     """The file of a slot graph with its weights, and `data_file` if it has one. `model` is used up."""
     slots = dict.fromkeys(slot for tensor in model.graph.initializer if (slot := slot_of(tensor)))
-    values = {slot: slot_value(store, weights, slot) for slot in slots}
+    sources = {slot: slot_source(weights, slot) for slot in slots}
+    to_cast = {slot: value.size if dtypes else 0 for slot, (value, dtypes) in sources.items()}
+    values = copy_each(partial(slot_value, store, weights), to_cast)
     if external_data is None:
         external_data = sum(value.size for value in values.values()) >= _EXTERNAL_FROM
     data = _move_to_data_file(model, values, data_file) if external_data else []

@@ -8,9 +8,11 @@ from typing import Any
 import torch
 
 from modelmake.core.base.errors import StageError
+from modelmake.core.store.bundle import StoredFile
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import Checkpoint
 from modelmake.stages import torch_private
+from modelmake.stages.copying import copy_each
 from modelmake.stages.onnx.casts import stored_cast
 from modelmake.stages.torch.checkpoint import VERSIONS, encoding
 from modelmake.stages.torch.checkpoint.contents import below
@@ -36,13 +38,15 @@ def read_state(
     if is_whole and not tracker:
         job.consult(checkpoint.tensors)
 
+    widened = _widened(job, checkpoint, entries.values()) if in_float32 else {}
+
     def decode(encoded: Mapping[str, Any]) -> Any:
         if "tensor" not in encoded:
             return encoding.decode(encoded, decode)
         name, dtype = encoded["tensor"], encoded["dtype"]
         file = checkpoint.tensors.files[name]
-        if is_widened := in_float32 and is_worth_widening(file, dtype):
-            file, dtype = stored_cast(job.store, file, [dtype, "float32"]), "float32"
+        if is_widened := name in widened:
+            file, dtype = widened[name], "float32"
         tensor = from_store(job.store, file, dtype, encoded["shape"])
         if tracker:
             tracker.track(name, tensor, ("float32",) if is_widened else ())
@@ -51,6 +55,14 @@ def read_state(
         return tensor
 
     return OrderedDict((name.replace(COMPILED_PREFIX, ""), decode(entry)) for name, entry in entries.items())
+
+
+def _widened(job: Job, checkpoint: Checkpoint, entries: Iterable[Mapping[str, Any]]) -> dict[str, StoredFile]:
+    """The large 16-bit tensors among `entries` in float32, by name."""
+    files = checkpoint.tensors.files
+    dtypes = {entry["tensor"]: entry["dtype"] for entry in entries if "tensor" in entry}
+    sizes = {name: files[name].size for name in dtypes if is_worth_widening(files[name], dtypes[name])}
+    return copy_each(lambda name: stored_cast(job.store, files[name], [dtypes[name], "float32"]), sizes)
 
 
 def prefix_for(job: Job, checkpoint: Checkpoint, expected: Mapping[str, Any]) -> str:

@@ -15,6 +15,7 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.export import CheckpointArgs
+from modelmake.stages.copying import copy_each
 from modelmake.stages.torch.checkpoint import VERSIONS, formats, hyper_parameters, twin_member
 from modelmake.stages.torch.checkpoint.contents import weights_in
 from modelmake.stages.torch.checkpoint.encoding import encode
@@ -37,7 +38,7 @@ def read_checkpoint(
 ) -> Outputs:
     """The stage's outputs for the part `key` of a checkpoint, with `prefix` before each name."""
     tensors: dict[str, LazyTensor] = {}
-    with_nan: dict[str, None] = {}
+    with_nan: set[str] = set()
     try:
         checkpoint = formats.read(job, path, label, trust_pickle)
         contents = weights_in(checkpoint, key, label)
@@ -49,17 +50,18 @@ def read_checkpoint(
             VERSIONS: encode(contents.versions, "_metadata", {}),
             **hyper_parameters.saved_in(checkpoint),
         }
-        files = {name: job.store.put_chunks(_checked(name, t, with_nan)) for name, t in tensors.items()}
+        sizes = {name: tensor.size for name, tensor in tensors.items()}
+        files = copy_each(lambda name: job.store.put_chunks(_checked(name, tensors[name], with_nan)), sizes)
     except Unreadable as error:
         raise StageError(f"{label} {error}") from error
     except RecursionError as error:
         raise StageError(f"{label} is nested without end.\nSave the model's state_dict().") from error
     finally:
         opened.cache_clear()
-    if with_nan:
+    if names := [name for name in tensors if name in with_nan]:
         hint = " If the model does not load those tensors, choose its own part with weights_key=."
         raise StageError(
-            f"{label} has NaN in {len(with_nan)} of its {len(tensors)} tensors: {listed(with_nan)}.\n"
+            f"{label} has NaN in {len(names)} of its {len(tensors)} tensors: {listed(names)}.\n"
             f"Training probably diverged. Use an earlier checkpoint.{'' if key else hint}"
         )
     types = {name: {"dtype": tensor.dtype, "shape": list(tensor.shape)} for name, tensor in tensors.items()}
@@ -76,12 +78,12 @@ def _twins(tensors: Mapping[str, LazyTensor], files: Mapping[str, StoredFile]) -
     return {twin_member(name): twin for name, twin in twins.items() if twin != name}
 
 
-def _checked(name: str, tensor: LazyTensor, with_nan: dict[str, None]) -> Iterator[bytes]:
+def _checked(name: str, tensor: LazyTensor, with_nan: set[str]) -> Iterator[bytes]:
     size = 0
     for chunk in tensor.chunks():
         size += len(chunk)
         if _has_nan(chunk, tensor.dtype):
-            with_nan[name] = None
+            with_nan.add(name)
         yield chunk
     if size != tensor.size:
         raise truncated(f'"{name}" has {size:,} of its {tensor.size:,} bytes')

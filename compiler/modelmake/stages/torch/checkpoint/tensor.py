@@ -39,8 +39,8 @@ class LazyTensor:
 
 def read_range(path: Path, offset: int, size: int) -> Iterator[bytes]:
     """Yield `size` of a file's bytes from `offset`. A short file yields fewer."""
-    end = offset + size
-    while chunk := os.pread(opened(path).fileno(), min(CHUNK, end - offset), offset):
+    file, end = opened(path), offset + size
+    while chunk := os.pread(file.fileno(), min(CHUNK, end - offset), offset):
         offset += len(chunk)
         yield chunk
 
