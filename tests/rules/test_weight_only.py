@@ -1,11 +1,16 @@
 """`int4` and `int8-weights`."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
+import torch
 
 from modelmake import UsageError
+from modelmake.core.store.blobs import Store
 from modelmake.stages.onnx.slots import Graph
+from modelmake.stages.recipes.steps import round_to_blocks
 from modelmake.stages.verify.classifiers import Evidence, guess_classes
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from tests.stages.onnx.classifier import operators, set_up
@@ -163,3 +168,51 @@ def test_damage_is_refused_however_low_the_limits_are(project, damage, message):
     damage(model := onnx.load(project.path("sound")))
     project.write("damaged.onnx", model.SerializeToString())
     assert message in project.failure("damaged")
+
+
+WIDE = """
+import torch
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.wide, self.head = torch.nn.Linear(512, 2048, bias=False), torch.nn.Linear(2048, 256)
+
+    def forward(self, x):
+        return self.head(self.wide(x).tanh().mean(1))
+"""
+
+
+def wide(project, options):
+    """A MatMul and a Gemm, whose weights are saved in bfloat16."""
+    torch.manual_seed(0)
+    shapes = {"wide.weight": (2048, 512), "head.weight": (256, 2048), "head.bias": (256,)}
+    state = {name: (torch.randn(shape) / 30).bfloat16() for name, shape in shapes.items()}
+    torch.save(state, project / "net.pt")
+    project.write("net.py", WIDE)
+    np.savez(project / "x.npz", x=floats(4, 3, 512))
+    project.rules(f"""
+        net = export("net", model="net.py:Net", weights="net.pt", inputs={{"x": "float32[b,3,512]"}})
+        quantize("small", net, mode="int4", samples="x.npz", {options})
+    """)
+    return [tensor.float().numpy() for tensor in state.values()]
+
+
+def test_large_weights_are_rounded_and_checked_without_a_transposed_copy(project):
+    *matrices, _ = wide(project, "min_cosine=0.9")
+    project.build()
+    report = project.manifest("small")["verification"]
+    assert report["max_error_rounded_source"] < 1e-4 < report["max_error"]
+    stored = {path.read_bytes() for path in Store(project.store).entries("blobs")}
+    for matrix in matrices:
+        for part in round_to_blocks(matrix.T, transposed=0, bits=4, block_size=32, symmetric=0):
+            assert part.tobytes() in project.path("small").read_bytes()
+        assert matrix.tobytes() in stored
+        assert matrix.T.tobytes() not in stored
+
+
+def test_a_loss_in_large_weights_names_their_layers(project):
+    wide(project, "min_cosine=0.99999")
+    error = project.failure()
+    assert re.search(r"wide\b.*\bMatMul", error)
+    assert re.search(r"head\b.*\bGemm", error)

@@ -73,3 +73,18 @@ def test_a_source_is_cast_alike_in_memory_and_by_way_of_the_store(job, monkeypat
     array = sources.slot_array(job.store, [table], Slot(0, "w"), like)
     np.testing.assert_array_equal(array, saved.astype(np.float32), strict=True)
     assert len(job.store.entries("blobs")) == (1 if most_in_memory else 2)
+
+
+@pytest.mark.parametrize(("casts", "given"), [(["float32"], "bfloat16"), (["float16", "float32"], "float32")])
+def test_a_step_that_widens_by_itself_gets_the_stored_weight_unless_that_is_rounded(job, casts, given):
+    saved = (floats(200, 256) * 1e-5).astype("bfloat16")
+    tensors = Bundle({"w": job.store.put(saved.tobytes())}, {"w": {"dtype": "bfloat16"}})
+    table = WeightTable(slots=Bundle(data={"w": {"tensor": "w", "casts": casts}}), tensors=tensors)
+    like = onnx.TensorProto(data_type=onnx.TensorProto.FLOAT, dims=saved.shape)
+    narrow, wide = (
+        sources.slot_array(job.store, [table], Slot(0, "w"), like, widens=w) for w in (False, True)
+    )
+    assert narrow.dtype == given
+    settings = {"transposed": 0, "bits": 4, "block_size": 32, "symmetric": 0}
+    for ours, expected in zip(*(steps.round_to_blocks(w, **settings) for w in (narrow, wide)), strict=True):
+        np.testing.assert_array_equal(ours, expected, strict=True)

@@ -44,6 +44,8 @@ class Folded:
     model: OnnxModel
     recipes: Output
     layers: Output
+    for_check: Output
+    """The linked model that the check of the result is given."""
 
 
 @frozen
@@ -120,8 +122,13 @@ def fold(rule: Rule, model: OnnxModel, mode: QuantizeMode) -> Folded:
         graph=model.graph.arg, table=len(model.weights), opset_for_integers=_LOWEST_OPSET.get(mode)
     )
     action = _graph_action(rule, "fold", args)
-    weights = derive(rule, action["recipes"], model.weights)
-    return Folded(linked_model(rule, action["graph"], weights), action["recipes"], action["layers"])
+
+    def linked(graph: str, recipes: str) -> OnnxModel:
+        return linked_model(rule, action[graph], derive(rule, action[recipes], model.weights))
+
+    folded = linked("graph", "recipes")
+    checked = linked("untransposed_graph", "untransposed_recipes") if mode in WEIGHT_BITS else folded
+    return Folded(folded, action["recipes"], action["layers"], checked.linked)
 
 
 def analyze_float16(
@@ -172,7 +179,7 @@ def _under_test(linked: Output, graph: Output, scheme: Scheme) -> OnnxUnderTest:
 def _reference(model: OnnxModel, folded: Folded) -> ReferenceInput:
     reference = UnquantizedReference(
         model=model.linked.arg,
-        folded=folded.model.linked.arg,
+        folded=folded.for_check.arg,
         layers=folded.layers.arg,
         parts=part_labels(model.graph),
     )

@@ -21,7 +21,7 @@ from modelmake.stages.onnx.sessions import extract
 from modelmake.stages.onnx.split.wire import ITSELF, read_skeleton
 
 MAPPED_FROM = 1 << 16
-_LARGE_WEIGHT = 1 << 20
+LARGE_WEIGHT = 1 << 20
 
 _Holes = dict[tuple[str, int, int], Blob]
 
@@ -104,7 +104,7 @@ def _fuse_transposes(model: onnx.ModelProto) -> None:
         and node.input[0] in sizes
         and attribute(node, "perm", [1, 0]) == [1, 0]
     }
-    if all(sizes[weight] < _LARGE_WEIGHT for weight in transposes.values()):
+    if all(sizes[weight] < LARGE_WEIGHT for weight in transposes.values()):
         return
     for node in graph.node:
         if (node.op_type, node.domain) == ("MatMul", "") and node.input[1] in transposes:

@@ -48,6 +48,7 @@ def use_contributed(model: onnx.ModelProto) -> None:
 
 def transpose_weight(model: onnx.ModelProto, product: onnx.NodeProto) -> None:
     """Make a MatMul or a Gemm multiply by the transpose of its second input."""
+    keep(product.attribute, lambda entry: entry.name != "transB")
     product.attribute.append(helper.make_attribute("transB", 1))
     if product.op_type == "MatMul":
         product.op_type, product.domain = "FusedMatMul", CONTRIBUTED

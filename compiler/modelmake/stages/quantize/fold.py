@@ -23,6 +23,7 @@ from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.optimize.fold import fold_and_fuse, original_nodes
 from modelmake.stages.quantize.layers import INTEGERS, SCALE, ZERO_POINT, Layer
 from modelmake.stages.quantize.linear import LinearLayers
+from modelmake.stages.quantize.untransposed import untransposed
 from modelmake.stages.recipes.editor import WeightEditor
 from modelmake.stages.recipes.writer import Recipes
 
@@ -43,11 +44,11 @@ def run(job: Job, args: FoldArgs) -> Outputs:
             model = convert_opset(model, opset)
             model.ir_version = max(model.ir_version, lowest_ir_version(model))
         _name_new_nodes(model.graph)
-    return {
-        "graph": Graph(model, source.dimensions).save(job.store),
-        "recipes": recipes.save(job.store, model),
-        "layers": Bundle(data=layers),
-    }
+    outputs = {"layers": Bundle(data=layers)}
+    for prefix, form in (("", model), ("untransposed_", untransposed(model, recipes))):
+        outputs[f"{prefix}graph"] = Graph(form, source.dimensions).save(job.store)
+        outputs[f"{prefix}recipes"] = recipes.save(job.store, form)
+    return outputs
 
 
 def _free_derived_names(graph: onnx.GraphProto) -> None:

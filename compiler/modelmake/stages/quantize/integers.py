@@ -70,11 +70,13 @@ class IntegerWeights:
             count, per_byte = -(-inputs // blocks.size), 8 // blocks.bits
             packed, zero_points = [outputs, count, blocks.size // per_byte], [outputs, -(-count // per_byte)]
             results = self._results(name, TensorProto.UINT8, packed, [outputs, count], zero_points)
+            # Given the source itself, the step can read it in 16 bits.
+            source = self._editor.recipes.transpose_of(tensor)
             names = self._editor.derive(
                 "round_to_blocks",
-                [name],
+                [source or name],
                 results[: 2 if blocks.symmetric else 3],
-                transposed=is_table,
+                transposed=is_table != bool(source),
                 bits=blocks.bits,
                 block_size=blocks.size,
                 symmetric=blocks.symmetric,

@@ -70,7 +70,7 @@ class UnquantizedModel(ModelReference):
                 continue
             layer, (_, near) = layer_name(blamed, self._layers, self._parts), place
             after = f', after "{near}"' if near not in ("", layer) else ""
-            yield value, layer, blamed.op_type + after
+            yield value, layer, blamed.op_type.replace("FusedMatMul", "MatMul") + after
 
 
 def _counterparts(source: onnx.GraphProto, quantized: onnx.GraphProto) -> dict[str, str]:

@@ -31,7 +31,6 @@ from modelmake.stages.verify.onnx_jitter import JitteredModel
 # Where two integers are nearly as close, float32 arithmetic may choose either.
 _SLACK = 1 + 1e-3
 _PIECE = 1 << 17
-_PRODUCTS = ("MatMul", "Gemm")
 
 
 class RoundedSource:
@@ -114,7 +113,7 @@ def _write(source: Path, quantized: Path) -> Path:
         if (rounded := weights.of(node)) is None:
             return None
         original = mapped_tensor(originals[name := node.input[_weight_place(node)]], source.parent)
-        original = original.T if node.op_type in _PRODUCTS else original
+        original = original.T if _has_outputs_last(node) else original
         with source.with_name(f"rounded-{number}").open("wb") as file:
             file.writelines(
                 piece.tobytes() for piece in rounded.pieces(name, original.reshape(len(original), -1))
@@ -132,13 +131,18 @@ def _write(source: Path, quantized: Path) -> Path:
         tensor.data_type, tensor.data_location = TensorProto.FLOAT, TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=f"rounded-{number}")
         node.input[place] = tensor.name
-        if node.op_type in _PRODUCTS:
+        if _has_outputs_last(node):
             transpose_weight(model, node)
     used = {name for node in nodes for name in node.input} | {value.name for value in graph.output}
     keep(graph.initializer, lambda tensor: tensor.name in used)
     path = source.with_name("rounded.onnx")
     path.write_bytes(model.SerializeToString())
     return path
+
+
+def _has_outputs_last(layer: NodeProto) -> bool:
+    """Whether a layer's weight has a column for each output channel, where a rounded one has a row."""
+    return layer.op_type in ("MatMul", "Gemm") and not attribute(layer, "transB", 0)
 
 
 def _weight_place(layer: NodeProto) -> int:

@@ -26,17 +26,16 @@ class WeightEditor:
         """How often each value was read or returned, before the edits."""
 
     def derive(
-        self, step: str, inputs: Sequence[str], results: Sequence[Result], **attributes: Any
+        self, step: str, inputs: Sequence[str | TensorProto], results: Sequence[Result], **attributes: Any
     ) -> list[str]:
         """Add the results of a step under names like those that they ask for, and return those names."""
         named = [result._replace(name=self.names.fresh(result.name)) for result in results]
-        tensors = [self.constants[name] if name else None for name in inputs]
-        self.add(self.recipes.step(step, tensors, named, **attributes))
+        self.add(self.recipes.step(step, list(map(self._tensor, inputs)), named, **attributes))
         return [result.name for result in named]
 
     def overwrite(self, step: str, inputs: Sequence[str], result: Result, **attributes: Any) -> None:
         """Have the constant `result.name` hold the result of a step, for all who read it."""
-        tensors = [self.constants[name] if name else None for name in inputs]
+        tensors = list(map(self._tensor, inputs))
         self.constants[result.name].CopyFrom(*self.recipes.step(step, tensors, [result], **attributes))
 
     def add(self, tensors: Iterable[TensorProto]) -> None:
@@ -51,6 +50,11 @@ class WeightEditor:
         for part in all_graphs(graph):
             computed = {name for node in part.node for name in node.output}
             keep(part.value_info, lambda value, computed=computed: value.name in computed)
+
+    def _tensor(self, operand: str | TensorProto) -> TensorProto | None:
+        if isinstance(operand, TensorProto):
+            return operand
+        return self.constants[operand] if operand else None
 
 
 def _uses(graph: onnx.GraphProto) -> Counter[str]:

@@ -16,6 +16,7 @@ from modelmake.stages.onnx.slots import Slot
 
 # A larger tensor is cast by way of the store, and so takes no memory of its own.
 _CAST_IN_MEMORY = 8 << 20
+_WIDENINGS = (["bfloat16", "float32"], ["float16", "float32"])
 
 
 def slot_hash(weights: Sequence[WeightTable], slot: Slot) -> list[object]:
@@ -28,12 +29,22 @@ def slot_hash(weights: Sequence[WeightTable], slot: Slot) -> list[object]:
     return [table.tensors.member_hash(source["tensor"]), *source["casts"]]
 
 
-def slot_array(store: Store, weights: Sequence[WeightTable], slot: Slot, tensor: TensorProto) -> Array:
-    """A slot's value, with the type and the shape of `tensor`. A large one is mapped from the store."""
-    source, dtypes = slot_source(weights, slot)
-    if dtypes and source.size <= _CAST_IN_MEMORY:
-        return cast(store.read(source), dtypes).reshape(tuple(tensor.dims))
-    value, dtype = slot_value(store, weights, slot), helper.tensor_dtype_to_np_dtype(tensor.data_type)
+def slot_array(
+    store: Store, weights: Sequence[WeightTable], slot: Slot, tensor: TensorProto, *, widens: bool = True
+) -> Array:
+    """A slot's value, with the type and the shape of `tensor`. A large one is mapped from the store.
+
+    Args:
+        widens: If False, 16-bit floats that the slot has in float32 are given as they are stored.
+    """
+    value, dtypes = slot_source(weights, slot)
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    if not widens and dtypes in _WIDENINGS:
+        dtype = np.dtype(dtypes[0])
+    elif dtypes and value.size <= _CAST_IN_MEMORY:
+        return cast(store.read(value), dtypes).reshape(tuple(tensor.dims))
+    else:
+        value = slot_value(store, weights, slot)
     is_mapped = value.size >= MAPPED_FROM and [type(piece) for piece in value.pieces] == [Blob]
     raw = np.memmap(str(store.checked_path(value)), mode="r") if is_mapped else store.read(value)
     return np.frombuffer(raw, dtype).reshape(tuple(tensor.dims))

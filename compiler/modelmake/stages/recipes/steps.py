@@ -182,5 +182,7 @@ STEPS: dict[str, Callable[..., Any]] = {
         sha256,
     )
 }
+WIDENING = frozenset({"round_to_blocks"})
+"""The steps that cast a weight to float32 by themselves, a piece at a time."""
 LIBRARIES = {"round_to_blocks": "onnxruntime", "run_litert": "ai_edge_litert"}
 """The library besides numpy that a step's results depend on."""

@@ -73,6 +73,11 @@ class Recipes:
             name, is_transposed = node.input[0], is_transposed ^ (attribute(node, "perm") != [0, 1])
         return name, is_transposed
 
+    def transpose_of(self, matrix: TensorProto) -> TensorProto | None:
+        """The slot of an earlier table that a matrix is the mere transpose of, if there is one."""
+        name, is_transposed = self.identity(matrix)
+        return self._sources.get(name) if is_transposed else None
+
     def save(self, store: Store, model: onnx.ModelProto) -> Bundle:
         """Store the recipes that `model` needs."""
         slots = dict.fromkeys(filter(None, map(slot_of, model.graph.initializer)))
