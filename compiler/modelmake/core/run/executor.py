@@ -3,8 +3,10 @@
 import os
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import Any
 
 from modelmake.core.base.errors import StageError, StoppedError
@@ -58,6 +60,8 @@ class Executor:
         self._listener = listener
         self._signals = signals
         self._own_locks: dict[str, threading.Lock] = {}
+        self._used: defaultdict[Action, list[Path]] = defaultdict(list)
+        """The scratch folders of an action's runs. They are removed once it has given up its job slot."""
         self._cleanup = ExitStack()
         self._cleanup.callback(setattr, store, "temporary", store.temporary)
         self._scratch = self._cleanup.enter_context(closing(Scratch(store.root / "tmp")))
@@ -109,10 +113,15 @@ class Executor:
         last, memory = lookup.last_results.last(action), action.memory
         guess = memory.base + int(memory.per_input_byte * self._input_size(action, lookup.resolver))
         needed = max(guess, last.peak_memory if last else 0)
-        with self.limits.turn(action, self.priorities.priority(action), needed, alone=action.is_timed):
-            if action.is_timed:
-                self.wait_for_uploads()
-            yield
+        try:
+            with self.limits.turn(action, self.priorities.priority(action), needed, alone=action.is_timed):
+                if action.is_timed:
+                    self.wait_for_uploads()
+                yield
+        finally:
+            for folder in self._used.pop(action, ()):
+                with self.limits.beside():
+                    remove(folder)
 
     def run(self, action: Action, lookup: CacheLookup) -> Outcome:
         """Download what the action takes from the remote, if need be, and run it."""
@@ -158,11 +167,9 @@ class Executor:
             else:
                 self._listener.notice(f"{action.target}: {text}")
 
-        try:
-            preload = self.priorities.preload(action, context.root)
-            outcome = self.pool.run(request, preload, action.timeout, tell, self._signals.cancelled)
-        finally:
-            remove(folder)
+        self._used[action].append(folder)
+        preload = self.priorities.preload(action, context.root)
+        outcome = self.pool.run(request, preload, action.timeout, tell, self._signals.cancelled)
         if outcome.outputs is None and self._signals.cancelled.is_set():
             raise StoppedError
         if self.priorities.preload(action, context.root) != preload:

@@ -135,8 +135,7 @@ class Pool:
             with self._lock:
                 channel, status = (server := self._server(preload)).take_worker()
                 self._running += 1
-            # Sending blocks until the server has finished importing, and waiting must stay cancellable.
-            threading.Thread(target=_send, args=(channel, message), daemon=True).start()
+            _send(channel, message)
             with self._lock:
                 server.fork_spare()
             with channel, status:
@@ -227,8 +226,18 @@ def _close(*sockets: socket.socket | None) -> None:
 
 
 def _send(channel: socket.socket, message: bytes) -> None:
+    """Send without waiting. A long message is taken only once the server has finished importing."""
+
+    def send_rest() -> None:
+        with suppress(OSError):
+            channel.sendall(message)
+
+    channel.setblocking(False)
     with suppress(OSError):
-        channel.sendall(message)
+        message = message[channel.send(message) :]
+    channel.setblocking(True)
+    if message:
+        threading.Thread(target=send_rest, daemon=True).start()
 
 
 def _ready(sockets: list[socket.socket], seconds: float, event: int = select.POLLIN) -> list[socket.socket]:
