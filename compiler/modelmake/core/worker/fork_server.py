@@ -151,7 +151,8 @@ def main(descriptor: int, at_boot: frozenset[str], own_code: OwnCode) -> NoRetur
     adopt_orphans()
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
-    # By default OpenMP's idle threads spin, and take the time that the stages beside them need.
+    # By default the idle threads of OpenMP and OpenBLAS spin, and take the time that other stages need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     preloaded = Preloaded(at_boot, installed().stamp).extended()
     Server(socket.socket(fileno=descriptor), preloaded, own_code).serve()
