@@ -110,12 +110,15 @@ def mapped_tensor(tensor: onnx.TensorProto, folder: Path) -> np.ndarray:
 
 def store_beside(tensor: onnx.TensorProto, value: np.ndarray, file: Path) -> None:
     """Give a tensor a new value. A large one is appended to `file`, since a model file holds only 2 GiB."""
-    new = numpy_helper.from_array(np.asarray(value), tensor.name)
-    if value.nbytes >= _LEAST_EXTERNAL:
-        with file.open("ab") as data:
-            external_data_helper.set_external_data(new, file.name, data.tell(), data.write(new.raw_data))
-        new.ClearField("raw_data")
-    tensor.CopyFrom(new)
+    if value.nbytes < _LEAST_EXTERNAL:
+        tensor.CopyFrom(numpy_helper.from_array(np.asarray(value), tensor.name))
+        return
+    kind = helper.np_dtype_to_tensor_dtype(value.dtype)
+    tensor.CopyFrom(onnx.TensorProto(name=tensor.name, data_type=kind, dims=value.shape, raw_data=b""))
+    with file.open("ab") as data:
+        offset, length = data.tell(), data.write(np.ascontiguousarray(value).data)
+    external_data_helper.set_external_data(tensor, file.name, offset, length)
+    tensor.ClearField("raw_data")
 
 
 def shape_of(kind: onnx.TypeProto) -> list[int | str | None] | None:

@@ -18,6 +18,7 @@ from modelmake.stages.onnx.scopes import all_initializers, all_nodes, producers_
 from modelmake.stages.quantize.layers import INTEGERS, SCALE, WITH_BIAS, ZERO_POINT
 from modelmake.stages.quantize.outliers import SHRUNK
 from modelmake.stages.quantize.sharing import copied_from
+from modelmake.stages.recipes.steps import pieces
 from modelmake.stages.verify.judge import values_at
 
 # Operators that take a weight with its scale and zero point: the places of those, by the weight's.
@@ -99,21 +100,21 @@ class _IntegerWeights:
 
     def restore(self, tensor: TensorProto, name: str, original: Array) -> None:
         """Check `tensor` as each of its readers takes it, and give them `original` in its place."""
-        integers, readers = self._files.stored(tensor).astype(np.float32), self._readers[tensor.name]
-        weight = original / self._row_factors(readers[0])
+        integers, readers = self._files.stored(tensor), self._readers[tensor.name]
+        factors = self._row_factors(readers[0])
+        weight = original if factors is None else original / factors
         if layer := self._layer_of_bias(tensor):
             self._require_kernel_scale(layer, name, self._grid(tensor, readers[0]))
         unscaled = None
         for reader in readers:
-            scale, zero_point = self._grid(tensor, reader)
+            grid = self._grid(tensor, reader)
             expected = weight.swapaxes(1, 2) if reader.op_type == "DynamicQuantizeLSTM" else weight
-            allowed = np.abs(scale) + _ARITHMETIC * np.abs(expected)
-            require_close(name, (integers - zero_point) * scale, expected, allowed)
+            _require_rounding(name, integers, grid, expected)
             if reader.op_type in _SCALED_BY_READER:
                 self._replace_input(reader, tensor.name, weight)
             else:
                 # A later node scales this reader's result, and stays.
-                unscaled = weight / scale
+                unscaled = weight / grid.scale
         if unscaled is not None:
             self._files.store(tensor, unscaled)
 
@@ -161,7 +162,7 @@ class _IntegerWeights:
                 "which integer kernels take it to be"
             )
 
-    def _row_factors(self, dequantize: NodeProto) -> Array:
+    def _row_factors(self, dequantize: NodeProto) -> Array | None:
         """What `shrink_outliers` has multiplied a MatMul's input by, for each row of its weight."""
         weight = dequantize.output[0]
         for layer in self._readers[weight]:
@@ -170,13 +171,27 @@ class _IntegerWeights:
                 before = self._producers.get(before.input[0])
             if before and SHRUNK in before.name and before.name not in self._originals:
                 return self._files.stored(self._tensors[before.input[1]])[:, None]
-        return np.ones((), np.float32)
+        return None
+
+
+def _require_rounding(name: str, integers: Array, grid: _Grid, weight: Array) -> None:
+    """Raise `NotARounding` unless the integers are within a step of `weight`. It goes some rows at a time."""
+    _require_shape(name, integers, weight)
+    integers, weight, scales, zero_points = np.broadcast_arrays(*np.atleast_1d(integers, weight, *grid))
+    for rows in pieces(weight):
+        actual = (integers[rows].astype(np.float32) - zero_points[rows]) * scales[rows]
+        allowed = np.abs(scales[rows]) + _ARITHMETIC * np.abs(weight[rows])
+        require_close(name, actual, weight[rows], allowed, first_row=rows.start)
+
+
+def _require_shape(name: str, actual: Array, expected: Array) -> None:
+    if actual.shape != expected.shape:
+        raise NotARounding(f'the weight "{name}" has another shape than the source\'s')
 
 
 def require_close(name: str, actual: Array, expected: Array, allowed: Array, *, first_row: int = 0) -> None:
     """Raise `NotARounding` if a value in these rows of the weight `name` is off by more than `allowed`."""
-    if actual.shape != expected.shape:
-        raise NotARounding(f'the weight "{name}" has another shape than the source\'s')
+    _require_shape(name, actual, expected)
     with np.errstate(invalid="ignore"):
         if (is_close := np.abs(actual - expected) <= allowed).all():
             return
