@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 
 def copy_each(copy: Callable[[Key], Result], sizes: Mapping[Key, int]) -> dict[Key, Result]:
-    """`copy` of each key, in their order. `sizes` has the bytes that each call goes through."""
+    """`copy` of each key, in their order. Those whose `sizes` in bytes are small stay on this thread."""
     if not (large := [key for key, size in sizes.items() if size >= _LARGE]):
         return {key: copy(key) for key in sizes}
     pool = ThreadPoolExecutor(min(processors(), _MOST_THREADS))

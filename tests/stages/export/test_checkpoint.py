@@ -300,3 +300,25 @@ def test_a_folder_must_hold_one_whole_checkpoint(torch, state, read, tmp_path):
         torch.save(state, tmp_path / name)
     with pytest.raises(StageError, match=r"several checkpoints: best\.pt, last\.pt"):
         read(tmp_path)
+
+
+def test_large_tensors_in_turn_from_several_shards_keep_their_values_and_their_order(
+    torch, job, read, tmp_path
+):
+    state = {f"w{n:02}": torch.full((300, 300), float(n)) for n in range(24)}
+
+    def save():
+        shards = {name: f"part-{n % 3}.safetensors" for n, name in enumerate(state)}
+        for shard in set(shards.values()):
+            save_safetensors({name: state[name] for name in state if shards[name] == shard}, tmp_path / shard)
+        (index := tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+        return index
+
+    np.savez(tmp_path / "all.npz", **state)
+    for path in (save(), tmp_path / "all.npz"):
+        files = read(path)["tensors"].files
+        assert list(files) == list(state)
+        assert all(job.store.read(files[name]) == state[name].numpy().tobytes() for name in state)
+    state["w03"][-1, -1] = state["w04"][0, 0] = float("nan")
+    with pytest.raises(StageError, match="NaN in 2 of its 24 tensors: w03, w04"):
+        read(save())

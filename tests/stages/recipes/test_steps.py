@@ -82,7 +82,7 @@ def test_a_step_that_widens_by_itself_gets_the_stored_weight_unless_that_is_roun
     table = WeightTable(slots=Bundle(data={"w": {"tensor": "w", "casts": casts}}), tensors=tensors)
     like = onnx.TensorProto(data_type=onnx.TensorProto.FLOAT, dims=saved.shape)
     narrow, wide = (
-        sources.slot_array(job.store, [table], Slot(0, "w"), like, widens=w) for w in (False, True)
+        sources.slot_array(job.store, [table], Slot(0, "w"), like, as_stored=s) for s in (True, False)
     )
     assert narrow.dtype == given
     settings = {"transposed": 0, "bits": 4, "block_size": 32, "symmetric": 0}

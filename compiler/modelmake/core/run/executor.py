@@ -61,7 +61,7 @@ class Executor:
         self._signals = signals
         self._own_locks: dict[str, threading.Lock] = {}
         self._used: defaultdict[Action, list[Path]] = defaultdict(list)
-        """The scratch folders of an action's runs. They are removed once it has given up its job slot."""
+        """The scratch folders of an action's runs. A thread removes them after its turn, or `close` does."""
         self._cleanup = ExitStack()
         self._cleanup.callback(setattr, store, "temporary", store.temporary)
         self._scratch = self._cleanup.enter_context(closing(Scratch(store.root / "tmp")))
@@ -119,9 +119,8 @@ class Executor:
                     self.wait_for_uploads()
                 yield
         finally:
-            for folder in self._used.pop(action, ()):
-                with self.limits.beside():
-                    remove(folder)
+            if folders := self._used.pop(action, None):
+                threading.Thread(target=self._remove, args=(folders,), daemon=True).start()
 
     def run(self, action: Action, lookup: CacheLookup) -> Outcome:
         """Download what the action takes from the remote, if need be, and run it."""
@@ -176,6 +175,11 @@ class Executor:
             # The user's code was edited meanwhile, and may no longer begin with those imports.
             return self.run_here(action, resolver, is_forced=is_forced)
         return outcome
+
+    def _remove(self, folders: list[Path]) -> None:
+        with self.limits.beside():
+            for folder in folders:
+                remove(folder)
 
     def _input_size(self, action: Action, resolver: InputResolver) -> int:
         """The bytes that an action takes, or 0 if its needs do not grow with them."""

@@ -25,10 +25,11 @@ class RefusedError(Exception):
     """The kernel will not report this process's calls. The message says why."""
 
 
-def supervise(code: bytes, look: Callable[[seccomp.Call], int | None], ended: Callable[[], None]) -> None:
+def supervise(code: bytes, look: Callable[[seccomp.Call], int | None], on_end: Callable[[], None]) -> None:
     """Go on in a child process, under the filter `code`. Each call that it holds goes to `look` in this one.
 
-    `look` returns None to let the call go on, or else its error number. `ended` is called when the child has.
+    `look` returns None to let the call go on, or else its error number. `on_end` is called if the child
+    ends normally: one that was killed may have left a message half sent.
     """
     if os.environ.get(TRACKER) == "hooks":
         raise RefusedError(f"{TRACKER} is set to hooks")
@@ -40,8 +41,9 @@ def supervise(code: bytes, look: Callable[[seccomp.Call], int | None], ended: Ca
         try:
             childs.close()
             status = _listen(child, _accept(parents, child, ctypes.addressof(sample)), look)
-            with suppress(OSError):
-                ended()
+            if status == 0:
+                with suppress(OSError):
+                    on_end()
             _exit_as(status)
         finally:
             os._exit(1)

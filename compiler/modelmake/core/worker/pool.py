@@ -262,7 +262,7 @@ class _WorkerMonitor:
         self._started: float | None = None
         self._exit: int | None = None
         self._has_ended = False
-        """Whether its listener has said so, which then takes a while to end itself."""
+        """Whether its listener has said that the stage's process is gone."""
         self.is_outdated = False
         """Whether the worker did nothing, because code that its server had imported has been replaced."""
         self.is_unusable = False
@@ -292,7 +292,7 @@ class _WorkerMonitor:
     def _is_done(self) -> bool:
         """Whether the worker has ended, or is small and has sent its outputs, which are its last message.
 
-        A large one is waited for, since the next action may need its memory or its GPU.
+        A large one is waited for, since the next action may need its memory or its GPU. Its listener is not.
         """
         holds_little = self._has_ended or self._outcome.peak_memory < _SMALL_WORKER_BYTES
         return (self._outcome.outputs is not None and holds_little) or self._status not in self._unfinished

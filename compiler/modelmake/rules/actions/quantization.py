@@ -45,7 +45,7 @@ class Folded:
     recipes: Output
     layers: Output
     for_check: Output
-    """The linked model that the check of the result is given."""
+    """The model, linked for the check. In a weight-only mode, that takes no transposed copies of weights."""
 
 
 @frozen
@@ -160,7 +160,7 @@ def _search_exclusions(
     has_examples = any(each.measuring.metric in METRICS for each in gates)
     if not (samples := own or model.inherited.samples) and not gate.calibration and not has_examples:
         raise rule.error("auto_exclude needs real inputs to measure on.\nGive samples or calibration.")
-    unchanged = _under_test(folded.model.linked, folded.model.graph, quantizing.scheme)
+    unchanged = _under_test(folded.for_check, folded.model.graph, quantizing.scheme)
     check = full_check_args(
         rule, unchanged, _reference(model, folded), samples=samples, inherited=not own, gate=gate
     )

@@ -14,7 +14,7 @@ from modelmake.rules.actions.verify import eager_reference
 from modelmake.rules.base import preload
 from modelmake.rules.base.rule import Artifact, Data, Rule, Target
 from modelmake.rules.export.call import CallParser
-from modelmake.rules.inputs.samples import own_samples
+from modelmake.rules.inputs.samples import has_row_samples, own_samples
 from modelmake.rules.inputs.torch_source import TorchSource
 from modelmake.rules.keywords.options import OnnxOptions
 from modelmake.rules.keywords.versions import version_in
@@ -193,7 +193,7 @@ def export(
         trace = rule.action(
             "trace",
             args,
-            preload=_with_exporter(module.preload, task in CACHED_TASKS or bool(options.get("samples"))),
+            preload=_with_exporter(module.preload, task in CACHED_TASKS or has_row_samples(rule)),
             memory=Memory(700 << 20, per_input_byte=2.0),
         )
         graph, tables = with_adapter(rule, module, trace)

@@ -54,12 +54,18 @@ def own_samples(rule: Rule, graph: Output | None) -> Output | None:
     """
     given = rule.options.get("samples")
     if rule.samples is None and given is not None:
-        if not any(_has_rows(rule, entry) for entry in as_list(given)):
+        if not has_row_samples(rule):
             rule.samples = samples_input(rule, "samples", given)
         elif graph:
             reading = reading_for(rule, graph, graph=graph).replace(count=_DEFAULT_COUNT)
             rule.samples = samples_input(rule, "samples", given, reading)
     return rule.samples
+
+
+def has_row_samples(rule: Rule) -> bool:
+    """Whether the rule's own `samples` are texts or images, which a model's preprocessor has to read."""
+    given = rule.options.get("samples")
+    return given is not None and any(_has_rows(rule, entry) for entry in as_list(given))
 
 
 def _has_rows(rule: Rule, entry: object, arrays: str = "**/*.npz") -> bool:

@@ -1,9 +1,9 @@
 """The slot graph: an ONNX model whose weights are named, typed and shaped, but have no values.
 
 A slot is an initializer of the main graph whose data is external, at the location "#<table>/<name>".
-The checker and shape inference accept such a location, though there is no such file. `<table>` is a
-position in the model's list of weight tables, and `<name>` is an entry there. The initializer's own
-name is free to change, and several initializers may share a slot.
+Shape inference accepts such a location without looking for a file. `<table>` is a position in the model's
+list of weight tables, and `<name>` is an entry there. The initializer's own name is free to change, and
+several initializers may share a slot.
 
 A table is a bundle of slots. Its `files` hold the raw values that it owns. Its `data` maps each other
 slot to `{"tensor": name, "casts": [dtype, ...]}`: a tensor of the checkpoint, cast to each dtype in turn.

@@ -73,8 +73,8 @@ class _Derivation:
     def _compute(self, nodes: Sequence[NodeProto], names: Sequence[str]) -> list[StoredFile]:
         given = self._recipes.sources
         used = {name: given[name] for node in nodes for name in node.input if name in given}
-        widens = not all(node.op_type in steps.WIDENING for node in nodes)
-        arrays = {name: self._source(tensor, widens) for name, tensor in used.items()}
+        as_stored = all(node.op_type in steps.WIDENING for node in nodes)
+        arrays = {name: self._source(tensor, as_stored) for name, tensor in used.items()}
         try:
             for node in nodes:
                 inputs = [arrays[name] if name else None for name in node.input]
@@ -91,9 +91,9 @@ class _Derivation:
                 "Check that those weights fit the model."
             ) from error
 
-    def _source(self, tensor: TensorProto, widens: bool) -> Array:
+    def _source(self, tensor: TensorProto, as_stored: bool) -> Array:
         if slot := slot_of(tensor):
-            return sources.slot_array(self._job.store, self._args.weights, slot, tensor, widens=widens)
+            return sources.slot_array(self._job.store, self._args.weights, slot, tensor, as_stored=as_stored)
         return numpy_helper.to_array(tensor)
 
 

@@ -30,16 +30,16 @@ def slot_hash(weights: Sequence[WeightTable], slot: Slot) -> list[object]:
 
 
 def slot_array(
-    store: Store, weights: Sequence[WeightTable], slot: Slot, tensor: TensorProto, *, widens: bool = True
+    store: Store, weights: Sequence[WeightTable], slot: Slot, tensor: TensorProto, *, as_stored: bool = False
 ) -> Array:
     """A slot's value, with the type and the shape of `tensor`. A large one is mapped from the store.
 
     Args:
-        widens: If False, 16-bit floats that the slot has in float32 are given as they are stored.
+        as_stored: Leave in 16 bits the floats that the slot only widens to float32.
     """
     value, dtypes = slot_source(weights, slot)
     dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    if not widens and dtypes in _WIDENINGS:
+    if as_stored and dtypes in _WIDENINGS:
         dtype = np.dtype(dtypes[0])
     elif dtypes and value.size <= _CAST_IN_MEMORY:
         return cast(store.read(value), dtypes).reshape(tuple(tensor.dims))

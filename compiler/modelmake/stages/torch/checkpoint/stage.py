@@ -50,7 +50,7 @@ def read_checkpoint(
             VERSIONS: encode(contents.versions, "_metadata", {}),
             **hyper_parameters.saved_in(checkpoint),
         }
-        sizes = {name: tensor.size for name, tensor in tensors.items()}
+        sizes = {name: tensor.size if tensor.is_range else 0 for name, tensor in tensors.items()}
         files = copy_each(lambda name: job.store.put_chunks(_checked(name, tensors[name], with_nan)), sizes)
     except Unreadable as error:
         raise StageError(f"{label} {error}") from error

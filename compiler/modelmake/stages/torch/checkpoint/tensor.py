@@ -26,6 +26,8 @@ class LazyTensor:
     """Reads the bytes in row-major, little-endian order, in pieces of whole elements."""
     itemsize: int | None = None
     """The bytes in an element, for a dtype that numpy may not have."""
+    is_range: bool = False
+    """Whether its bytes are a range of a file. Any other reader is for one thread at a time."""
 
     @property
     def size(self) -> int:
@@ -34,7 +36,8 @@ class LazyTensor:
     @classmethod
     def in_file(cls, path: Path, offset: int, dtype: str, shape: Iterable[int]) -> "LazyTensor":
         shape = tuple(shape)
-        return cls(dtype, shape, partial(read_range, path, offset, prod(shape) * np.dtype(dtype).itemsize))
+        size = prod(shape) * np.dtype(dtype).itemsize
+        return cls(dtype, shape, partial(read_range, path, offset, size), is_range=True)
 
 
 def read_range(path: Path, offset: int, size: int) -> Iterator[bytes]:
