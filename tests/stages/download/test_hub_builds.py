@@ -171,6 +171,23 @@ def test_code_from_another_repository_is_pinned(project, server, hub):
     assert project.compile_json("--verify", "off", **hub).ran() == []
 
 
+def test_code_from_another_repository_cannot_be_named_past_the_lock_file(project, server, hub):
+    from safetensors.numpy import save
+
+    server.commit("acme/code", {"own.py": CODE.encode(), "constants.py": b"OFFSET = 1"})
+    classes = {"AutoConfig": "own.OwnConfig", "AutoModel": "own.OwnModel"}
+    project.write("net/config.json", json.dumps({"model_type": "own", "auto_map": classes}))
+    project.write("net/own.py", CODE)
+    project.write("net/constants.py", "OFFSET = 1")
+    project.write("net/model.safetensors", save({"fc.weight": floats(2, 2)}))
+    config = {"auto_map": {"AutoModel": "acme/code--own.OwnModel"}}
+    project.rules(
+        f'export("net", model="net", config={config}, inputs={{"x": "float32[b,2]"}}, trust_remote_code=True)'
+    )
+    assert "acme/code, which cannot be pinned" in project.compile("build", status=1, **hub).stderr
+    assert server.requests == []
+
+
 def test_another_kind_of_cache_is_refused_before_the_weights_are_downloaded(project, server, hub):
     config = json.dumps({"model_type": "rwkv", "architectures": ["RwkvForCausalLM"]}).encode()
     server.commit("acme/net", {"config.json": config, "model.safetensors": b"weights"})

@@ -15,6 +15,7 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import AUTO_CLASSES, CACHED_TASKS, EMBEDDING_TASK, PretrainedSource
 from modelmake.stages import torch_private
+from modelmake.stages.torch.pretrained import auto_map
 from modelmake.stages.torch.pretrained.cache_kinds import cache_problem
 
 
@@ -93,6 +94,11 @@ def _classes_by_config(auto: str) -> Any:
 
 
 def _config(folder: Path, overrides: Mapping[str, Any], trust_remote_code: bool) -> Any:
+    if trust_remote_code and (others := auto_map.repositories(dict(overrides))):
+        raise StageError(
+            f"the auto_map in config takes code from {others[0]}, which cannot be pinned from there.\n"
+            "Put that auto_map in the model's own config.json."
+        )
     stored, _ = transformers.PreTrainedConfig.get_config_dict(folder)
     if stored.get("model_type") not in transformers.CONFIG_MAPPING:
         if "auto_map" not in stored:
