@@ -23,7 +23,14 @@ PINNED = Path(__file__).with_name("contracts.json")
 CODE = {
     "engine": ["core/tracking/*.py", "core/worker/run_stage.py", "core/run/executor.py"],
     "custom": ["stages/custom.py", "stages/user_code/*.py", "core/worker/script_exit.py"],
-    "download": ["stages/download/*.py", "stages/file_checks/*.py", "stages/onnx/split/reader.py"],
+    "download": [
+        "stages/download/*.py",
+        "stages/file_checks/*.py",
+        "stages/onnx/split/reader.py",
+        "stages/torch/checkpoint/__init__.py",
+        "stages/torch/pretrained/auto_map.py",
+        "stages/torch/pretrained/sentences/layout.py",
+    ],
 }
 CODE_CHANGED = """\
 Users' results were made by the earlier code, and are still cache hits.

@@ -34,9 +34,12 @@ def server(project, monkeypatch):
 @pytest.mark.slow
 def test_a_sound_machine_passes_with_no_project_and_no_framework_in_the_doctors_process(project, tmp_path):
     (tmp_path / "empty").mkdir()
-    done = project.compile("doctor", cwd=tmp_path / "empty", PYTHONPROFILEIMPORTTIME="1")
+    done = project.compile(
+        "doctor", cwd=tmp_path / "empty", PYTHONPROFILEIMPORTTIME="1", MODELMAKE_TRACKER="hooks"
+    )
     assert "CPUExecutionProvider" in done.stdout
     assert "compile init" in done.stdout
+    assert "Python's hooks only, since MODELMAKE_TRACKER is set to hooks" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
     assert imported.isdisjoint({"numpy", "onnx", "onnxruntime", "torch"})

@@ -41,6 +41,16 @@ def test_other_commands_work_with_a_closed_stdout(project, command):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.parametrize("command", ["build --json", "list --json", "log a"])
+def test_a_reader_that_has_left_is_no_error(project, command):
+    project.build()
+    process = project.start(*command.split())
+    process.stdout.close()
+    with process.stderr:
+        assert "Error" not in process.stderr.read()
+    assert process.wait() == 0
+
+
 def test_a_stdout_that_cannot_be_written_is_one_error(project):
     done = in_shell(project, "list --json 1<steps.py")
     assert done.returncode == 1 and done.stderr.count("Bad file descriptor") == 1

@@ -84,6 +84,29 @@ def test_a_data_set_is_tracked_also_when_it_comes_from_its_own_cache(project, tm
     save_parquet(project.root, 2)
     assert value(project) == "2"
     assert project.build().ran() == []
+    shutil.rmtree(tmp_path / "hub")
+    clean, manifest = project.clean_build(), project.manifest("t")
+    assert project.output("t")["v"] == clean.output("t")["v"]
+    # A build with a warm cache also lists what it read there, outside the workspace.
+    manifest["sources"]["files"] = [f for f in manifest["sources"]["files"] if not f.startswith(".../")]
+    assert manifest == clean.manifest("t")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reader", ["a library", "a program"])
+def test_the_command_gives_what_a_clean_build_does_after_a_native_read(project, reader):
+    if reader == "a library":
+        define(project, "import pyarrow.parquet as p; return p.read_table('f.parquet')['n'][0]")
+    else:
+        shell(project, "cksum f.parquet")
+    outputs = []
+    for n in (1, 2):
+        save_parquet(project.root, n)
+        assert project.compile_json().statuses == {"t": "built"}
+        outputs.append(project.output("t"))
+    (clean := project.clone(share_store=False)).compile("build")
+    assert outputs[0]["v"] != outputs[1]["v"] and outputs[1] == clean.output("t")
+    assert project.compile_json().statuses == {"t": "fresh"}
 
 
 def test_a_library_that_another_links_is_tracked(project):
@@ -173,6 +196,7 @@ def test_a_source_that_make_only_examines_is_tracked(project):
     assert value(project) == "1"
     project.write("source", "2")
     assert value(project) == "2"
+    assert value(project.clone(share_store=False)) == "2"
 
 
 @pytest.mark.parametrize("away", ["moved", '"$0/moved"'])
@@ -182,6 +206,7 @@ def test_a_folder_that_a_program_moves_away_and_back_is_not_taken_for_its_own(pr
     assert value(project) == "1"
     project.write("data/n", "2")
     assert value(project) == "2"
+    assert project.output("t") == project.clean_build().output("t")
 
 
 def test_the_packages_of_another_environment_count_by_their_versions(project):
@@ -381,6 +406,7 @@ def test_a_build_inside_a_step_falls_back_on_the_hooks_and_the_outer_one_sees_it
     assert value(project) == "1"
     (inner / "n").write_text("2")
     assert value(project) == "2"
+    assert project.output("t") == project.clean_build().output("t")
 
 
 # Before `compile` starts, this makes the kernel answer seccomp with EPERM, as some sandboxes do.

@@ -21,6 +21,11 @@ def install(site, version, code, origin=None):
         (information / "direct_url.json").write_text(origin)
 
 
+def assert_as_clean(project, path):
+    (clean := project.clone(share_store=False)).compile_json(PYTHONPATH=path)
+    assert project.output("t") == clean.output("t")
+
+
 def test_a_package_is_tracked_by_its_public_version(project, tmp_path):
     site = tmp_path / "site-packages"
     define(project, "import gizmo; return gizmo.N")
@@ -133,9 +138,8 @@ def test_what_a_step_learns_of_a_package_is_tracked(project, tmp_path, body, bef
     assert project.path("t", "v").read_text() != expected
     with_files(site, after[0], **after[1])
     project.compile_json(PYTHONPATH=search(site))
-    (clean := project.clone(share_store=False)).compile_json(PYTHONPATH=search(site))
     assert project.path("t", "v").read_text() == expected
-    assert project.output("t") == clean.output("t")
+    assert_as_clean(project, search(site))
 
 
 @pytest.mark.parametrize(
@@ -154,6 +158,7 @@ def test_what_a_library_learns_of_a_package_for_a_step_is_tracked(project, tmp_p
         with_files(site, version, **files)
         project.compile_json(PYTHONPATH=f"{other}:{search(site)}")
     assert project.path("t", "v").read_text() == expected
+    assert_as_clean(project, f"{other}:{search(site)}")
 
 
 def test_a_package_whose_library_is_loaded_with_no_import_is_tracked(project, tmp_path):
@@ -165,6 +170,7 @@ def test_a_package_whose_library_is_loaded_with_no_import_is_tracked(project, tm
         subprocess.run(["cc", "-shared", "-xc", "-", "-o", library], input=source, text=True, check=True)
         project.compile_json(PYTHONPATH=search(library.parents[1]))
         assert project.path("t", "v").read_text() == n
+    assert_as_clean(project, search(library.parents[1]))
 
 
 def test_a_package_with_entry_points_of_another_group_changes_nothing(project, tmp_path):
@@ -182,6 +188,7 @@ def test_a_workspace_among_the_installed_packages_is_tracked(project, tmp_path, 
         project.write("n", text)
         project.compile_json(PYTHONPATH=search(project.root.parent))
     assert project.path("t", "v").read_text() == "2"
+    assert_as_clean(project, search(project.root.parent))
 
 
 def test_an_http_client_counts_only_if_the_users_own_code_imports_it(project, tmp_path):

@@ -399,6 +399,7 @@ def test_what_else_is_in_the_build_folder_is_tracked(project, body):
     add_files(project, "a.o", "cmake/b.o")
     add_files(clean := project.clone(share_store=False), "a.o", "cmake/b.o")
     assert (value(project), value(clean)) == ("2", "2")
+    assert project.output("t") == clean.output("t")
     assert project.build().ran() == []
 
 

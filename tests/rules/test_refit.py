@@ -4,10 +4,13 @@ import hashlib
 import re
 import runpy
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
+from modelmake import load
 from tests.stages.tflite.litert import operators
 
 pytestmark = pytest.mark.slow
@@ -102,6 +105,18 @@ def test_new_weights_are_refitted_and_give_the_bytes_of_a_clean_build(project, m
     for target, file in (("lite", "model.tflite"), ("pte", "model.pte")):
         assert project.manifest(target)["verification"]["status"] == "passed"
         assert project.output(target)[file] == clean.output(target)[file]
+
+
+def test_threads_that_share_a_loaded_model_each_get_their_own_results(project):
+    declare(project, "Vision")
+    train(project, "Vision")
+    project.build("lite", "pte", verify="quick")
+    inputs = list(np.random.default_rng(0).standard_normal((400, 1, 3, 6, 6), np.float32))
+    for target, file in (("lite", "model.tflite"), ("pte", "model.pte")):
+        model = load(project.path(target, file))
+        expected = [model(x) for x in inputs]
+        with ThreadPoolExecutor(4) as threads:
+            np.testing.assert_equal(list(threads.map(model, inputs)), expected)
 
 
 def test_a_refitted_file_has_no_more_to_compute_than_one_that_was_converted_with_its_weights(project):

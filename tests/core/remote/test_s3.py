@@ -74,6 +74,15 @@ def test_keys_and_region_come_from_a_profile(chain, bucket, profile):
     assert "profile (team) could not be found" in said and "Traceback" not in said
 
 
+def test_the_bucket_is_reached_through_the_proxy(chain, bucket):
+    with servers.Server() as proxy:
+        chain.compile("build", "--require-remote", http_proxy=proxy.url, no_proxy="", NO_PROXY="")
+    assert bucket.requests == [] and proxy.objects
+    assert all(path.startswith(f"{bucket.url}/models/ci/") for path in proxy.objects)
+    chain.compile("build", "--require-remote", http_proxy=proxy.url, no_proxy="127.0.0.1")
+    assert bucket.objects
+
+
 def test_an_sso_profile_trades_its_token_for_keys(chain, bucket, profile, tmp_path):
     def portal(request):
         if request.path.startswith("/federation/credentials"):

@@ -100,6 +100,9 @@ def test_a_second_fine_tune_is_only_linked(saved, exports, project):
     project.build()
     assert exports.interface == [*BERT_INPUTS, "logits: float32[batch_size,3]"]
     assert set(project.output("net")) == {"model.onnx", "manifest.json", "config.json", "vocab.txt"}
+    # transformers imports an HTTP client, whose version must not bring a new trace.
+    tools = project.manifest("net")["tools"]
+    assert "transformers" in tools and tools.keys().isdisjoint({"anyio", "httpx", "httpx2", "idna"})
 
     model = saved("BertForSequenceClassification", seed=1, vocab_size=200, id2label=dict(enumerate("xyz")))
     assert project.build().ran("trace") == []
