@@ -1,5 +1,7 @@
 """Real exports: the wrong ones are caught, and the right ones are not refused."""
 
+import sys
+
 import pytest
 import torch
 
@@ -55,3 +57,32 @@ def test_a_check_does_not_depend_on_files_named_after_the_slots(project):
     (project / "#0").mkdir()
     (project / "#0/weight").touch()
     assert project.build().ran() == []
+
+
+READING = """
+    import pathlib, re, subprocess, threading, torch
+
+    def filters(thread):
+        return int(re.search(r"Seccomp_filters:\\s*(\\d+)", (thread / "status").read_text())[1])
+
+    def net():
+        own, threads = filters(pathlib.Path("/proc/thread-self")), pathlib.Path("/proc/self/task").iterdir()
+        print("left out:", any(filters(thread) < own for thread in threads))
+        reader = threading.Thread(target=subprocess.run, args=[["cat", "notes"]])
+        reader.start()
+        reader.join()
+        return torch.nn.Tanh()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports reads")
+def test_a_check_leaves_a_thread_out_of_the_filter_and_still_sees_what_the_model_reads(project):
+    project.write("net.py", READING)
+    project.rules('export("net", model="net.py:net", inputs={"x": "float32[b,4]"})')
+    for text in ("old", "new"):
+        project.write("notes", text)
+        report = project.build()
+    assert report.ran() == ["net:trace", "net:verify"]
+    assert report.reason("net", "verify") == "notes changed"
+    for action, has_one in (("trace", False), ("verify", True)):
+        assert f"left out: {has_one}" in (project / f"build/.modelmake/logs/net/{action}/log.txt").read_text()

@@ -120,3 +120,7 @@ class FullCheckArgs(CheckArgs):
     @property
     def reads_only_the_store(self) -> bool:
         return self.artifact.reads_only_the_store and self.reference.reads_only_the_store
+
+    @property
+    def loads_stored_models(self) -> bool:
+        return self.artifact.reads_only_the_store or self.reference.reads_only_the_store

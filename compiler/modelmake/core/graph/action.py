@@ -42,6 +42,11 @@ class StageArgs:
         """Whether the stage runs no code but ours, on bundles. That spares it the kernel's tracking."""
         return False
 
+    @property
+    def loads_stored_models(self) -> bool:
+        """Whether it loads stored models beside the user's code. It gets an untracked thread for that."""
+        return False
+
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable")
 

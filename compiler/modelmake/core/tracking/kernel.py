@@ -54,9 +54,11 @@ class KernelReads:
         self._judged_folders: set[tuple[int, str]] = set()
         self._is_finished = self._has_failed = False
 
-    def start(self) -> None:
+    def start(self, *, with_store_thread: bool) -> None:
         """Go on as the worker, under a listener. It raises RefusedError if the kernel will not have that."""
-        supervise(syscalls.FILTER, self._look, partial(self._send, "ended"))
+        supervise(
+            syscalls.FILTER, self._look, partial(self._send, "ended"), with_store_thread=with_store_thread
+        )
 
     @staticmethod
     def tell(*message: object) -> None:
@@ -124,8 +126,6 @@ class KernelReads:
         ):
             # A new folder would make each Python process list the folder above it again.
             error = errno.EACCES
-        elif operation == "readlink" and self._paths.leads_to_own_folder(path) and not os.path.islink(path):
-            pass  # Resolving a path asks this of each folder on its way, and a check resolves hundreds.
         elif judged != place:
             self._other(thread, operation, path, *more)
         self._imports.called(thread, operation, place)

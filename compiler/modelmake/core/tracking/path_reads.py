@@ -89,10 +89,6 @@ class PathReads:
         path = os.path.normpath(path)
         return path in self._replaced or bool(self._own_folders.holding(path))
 
-    def leads_to_own_folder(self, path: str) -> bool:
-        """Whether a path is a folder of the code's own, or lies above one."""
-        return self._own_folders.has_one_within(path)
-
     def has_made(self, folder: str) -> bool:
         return folder in self._made_folders
 
@@ -319,7 +315,7 @@ class PathReads:
             return True
         if issubclass(kind, ListingRead):
             return False
-        is_above_own = is_within(self._build_folder, path) or self.leads_to_own_folder(path)
+        is_above_own = is_within(self._build_folder, path) or self._own_folders.has_one_within(path)
         return path in self._made_folders or is_above_own or self.places.is_given(path)
 
 

@@ -56,13 +56,13 @@ def filter_for(calls: Mapping[int, Sequence[Unless]]) -> bytes:
     return b"".join(struct.pack("HBBI", *step) for step in _program(calls)) if MACHINE in _MACHINES else b""
 
 
-def install(code: bytes) -> int:
-    """Put this process under a filter, and return the descriptor for its `Listener`."""
+def install(code: bytes, *, on_every_thread: bool = True) -> int:
+    """Put this process, or only this thread, under a filter. Returns the descriptor for its `Listener`."""
     instructions = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(instructions))
     _checked(_libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))))
     # TSYNC_ESRCH also makes a kernel before 5.7 refuse. Up to 5.4, it could not let a held call go on.
-    flags = _NEW_LISTENER | _SPEC_ALLOW | _TSYNC | _TSYNC_ESRCH
+    flags = _NEW_LISTENER | _SPEC_ALLOW | _TSYNC_ESRCH | (_TSYNC if on_every_thread else 0)
     with suppress(OSError):
         return system_call(_MACHINES[MACHINE][1], _SET_MODE_FILTER, flags | _WAIT_KILLABLE_RECV, program)
     return system_call(_MACHINES[MACHINE][1], _SET_MODE_FILTER, flags, program)

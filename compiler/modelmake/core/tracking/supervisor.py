@@ -18,14 +18,20 @@ from typing import NoReturn
 
 from modelmake.core.base.orphans import adopt_orphans
 from modelmake.core.settings.context import TRACKER
-from modelmake.core.tracking import seccomp
+from modelmake.core.tracking import seccomp, store_thread
 
 
 class RefusedError(Exception):
     """The kernel will not report this process's calls. The message says why."""
 
 
-def supervise(code: bytes, look: Callable[[seccomp.Call], int | None], on_end: Callable[[], None]) -> None:
+def supervise(
+    code: bytes,
+    look: Callable[[seccomp.Call], int | None],
+    on_end: Callable[[], None],
+    *,
+    with_store_thread: bool = False,
+) -> None:
     """Go on in a child process, under the filter `code`. Each call that it holds goes to `look` in this one.
 
     `look` returns None to let the call go on, or else its error number. `on_end` is called if the child
@@ -54,7 +60,9 @@ def supervise(code: bytes, look: Callable[[seccomp.Call], int | None], on_end: C
         if childs.recv(1) != b"y":
             raise RefusedError("a process may not look into its own children here")
         try:
-            descriptor = seccomp.install(code)
+            descriptor = seccomp.install(
+                code, on_every_thread=not (with_store_thread and store_thread.start())
+            )
         except OSError as error:
             if error.errno == errno.EBUSY:
                 raise RefusedError("another program, such as an outer build, is using seccomp") from None

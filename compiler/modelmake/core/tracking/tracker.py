@@ -41,6 +41,8 @@ class Tracker(ImportWatcher):
         self.importer = Importer(root, project, self)
         self.installed = InstalledReads(send)
         self.uses_kernel = False
+        self.wants_store_thread = False
+        """Whether `use_kernel` is to leave a thread for `store_thread.call` out of the filter."""
         self.counts_every_caller = False
         """Whether reads that libraries make on their own account count too. They do for rules files."""
         self.sources: set[str] = set()
@@ -64,7 +66,9 @@ class Tracker(ImportWatcher):
     def use_kernel(self) -> None:
         """Have the kernel report accesses, if it will. The caller goes on in a child process."""
         with suppress(RefusedError):
-            KernelReads(self._paths, self.installed, self._send).start()
+            KernelReads(self._paths, self.installed, self._send).start(
+                with_store_thread=self.wants_store_thread
+            )
             self.uses_kernel = True
 
     def start_user_code(self) -> None:

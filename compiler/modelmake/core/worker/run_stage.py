@@ -167,6 +167,7 @@ def _call_stage(
     job = _TrackedJob(store, request.scratch, request.log_folder, channel, tracker, request)
     values = {where: job.receive(where, value) for where, value in request.values.items()}
     args = substitute(request.args, values)
+    tracker.wants_store_thread = args.loads_stored_models
     with hooked(tracker) if args.reads_only_the_store else tracking(tracker):
         module, _, function = request.stage.partition(":")
         stage = getattr(importlib.import_module(module), function)

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import onnx
 
 from modelmake.core.store.bundle import Bundle
+from modelmake.core.tracking import store_thread
 from modelmake.core.worker.job import Job, thread_share
 from modelmake.runtime import ModelError, OnnxRuntimeModel
 from modelmake.runtime.tensors import Values
@@ -57,7 +58,10 @@ def open_model(
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if not prepacks:
         options.add_session_config_entry("session.disable_prepacking", "1")
-    return OnnxRuntimeModel(path, session_options=options, plugins=libraries_in_use(libraries))
+    # A library of custom operators is the user's code, and may read anything as it loads.
+    if plugins := libraries_in_use(libraries):
+        return OnnxRuntimeModel(path, session_options=options, plugins=plugins)
+    return store_thread.call(lambda: OnnxRuntimeModel(path, session_options=options))
 
 
 def open_copy(
