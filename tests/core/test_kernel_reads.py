@@ -468,3 +468,27 @@ def test_a_read_that_leaves_a_link_of_the_steps_own_by_its_parent_is_seen(projec
 @pytest.mark.parametrize(("path", "expected"), [("/lib64/libc.so", True), ("/librispeech/a.flac", False)])
 def test_only_the_systems_own_folders_of_libraries_count_as_the_system(tmp_path, path, expected):
     assert Places(tmp_path).is_system(path) == expected
+
+
+LEAVING_OUT = """
+import errno, os, sys, threading
+from modelmake.core.tracking import store_thread, supervisor, syscalls
+
+def look(call):
+    return errno.ENOENT if syscalls.decode(call)[1:2] == (sys.executable,) else None
+
+def is_unheld():
+    return os.path.exists(sys.executable)
+
+supervisor.supervise(syscalls.FILTER, look, lambda: None, with_store_thread=True)
+print(is_unheld(), store_thread.call(is_unheld))
+(other := threading.Thread(target=lambda: print(is_unheld()))).start()
+other.join()
+store_thread.stop()
+print(store_thread.call(is_unheld))
+"""
+
+
+def test_only_the_store_thread_is_left_out_of_the_filter_and_only_until_it_is_stopped():
+    said = subprocess.check_output([sys.executable, "-c", LEAVING_OUT], text=True)
+    assert said.split() == ["False", "True", "False", "False"]

@@ -60,23 +60,17 @@ def test_a_check_does_not_depend_on_files_named_after_the_slots(project):
 
 
 READING = """
-    import pathlib, re, subprocess, threading, torch
-
-    def filters(thread):
-        return int(re.search(r"Seccomp_filters:\\s*(\\d+)", (thread / "status").read_text())[1])
+    import subprocess, threading, torch
 
     def net():
-        own, threads = filters(pathlib.Path("/proc/thread-self")), pathlib.Path("/proc/self/task").iterdir()
-        print("left out:", any(filters(thread) < own for thread in threads))
-        reader = threading.Thread(target=subprocess.run, args=[["cat", "notes"]])
-        reader.start()
-        reader.join()
+        assert threading.active_count() == 1
+        subprocess.run(["cat", "notes"])
         return torch.nn.Tanh()
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports reads")
-def test_a_check_leaves_a_thread_out_of_the_filter_and_still_sees_what_the_model_reads(project):
+def test_no_untracked_thread_is_left_when_a_check_loads_the_users_model(project):
     project.write("net.py", READING)
     project.rules('export("net", model="net.py:net", inputs={"x": "float32[b,4]"})')
     for text in ("old", "new"):
@@ -84,5 +78,3 @@ def test_a_check_leaves_a_thread_out_of_the_filter_and_still_sees_what_the_model
         report = project.build()
     assert report.ran() == ["net:trace", "net:verify"]
     assert report.reason("net", "verify") == "notes changed"
-    for action, has_one in (("trace", False), ("verify", True)):
-        assert f"left out: {has_one}" in (project / f"build/.modelmake/logs/net/{action}/log.txt").read_text()

@@ -30,6 +30,10 @@ class UnverifiedSourceArgs(StageArgs):
     def reads_only_the_store(self) -> bool:
         return self.inner.reads_only_the_store
 
+    @property
+    def loads_stored_models(self) -> bool:
+        return self.inner.loads_stored_models
+
 
 class DatasetNameArgs(StageArgs):
     """Resolves a data set on the hub that is named as a path could be. A failure gives both readings."""

@@ -44,7 +44,7 @@ class StageArgs:
 
     @property
     def loads_stored_models(self) -> bool:
-        """Whether it loads stored models beside the user's code. It gets an untracked thread for that."""
+        """Whether it loads stored models before the user's code. It gets an untracked thread for that."""
         return False
 
     def __setattr__(self, name: str, value: object) -> NoReturn:

@@ -1,7 +1,8 @@
 """A thread of a worker that the seccomp filter leaves out, for native code that reads only stored files.
 
 ONNX Runtime makes some sixty system calls to resolve the path of each tensor that it maps, and the listener
-would hold every one. A filter belongs to a thread, and to those that it starts later.
+would hold every one. A filter belongs to a thread, and to those that it starts later. This one ends
+before any of the user's code runs, since that could patch what it calls.
 """
 
 import os
@@ -22,8 +23,12 @@ def start() -> bool:
     if len(os.listdir("/proc/self/task")) == 1:
         _started.append(thread := ThreadPoolExecutor(1))
         thread.submit(int).result()
-        os.register_at_fork(after_in_child=_started.clear)
     return bool(_started)
+
+
+def stop() -> None:
+    while _started:
+        _started.pop().shutdown()
 
 
 def call(function: Callable[[], _Result]) -> _Result:

@@ -20,6 +20,7 @@ from modelmake.core.inputs.reads import Read, files
 from modelmake.core.inputs.reads.code import ImportRead
 from modelmake.core.inputs.reads.environment import TrackerRead
 from modelmake.core.inputs.syntax import syntax_hash
+from modelmake.core.tracking import store_thread
 from modelmake.core.tracking.importer import Importer, ImportWatcher
 from modelmake.core.tracking.installed_reads import InstalledReads
 from modelmake.core.tracking.kernel import KernelReads
@@ -73,6 +74,7 @@ class Tracker(ImportWatcher):
 
     def start_user_code(self) -> None:
         """Count reads outside the workspace from now on. Until then they are only those of libraries."""
+        store_thread.stop()
         self._report_to_both(PathReads.start_user_code)
         self._send("user code")
         if not self.uses_kernel:
