@@ -10,6 +10,7 @@ import onnx
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file
 
 from benchmarks.architectures import prompts
 from benchmarks.tiny_models import VOCABULARY, tiny_model
@@ -221,6 +222,27 @@ def test_every_expert_gives_what_the_chosen_ones_do():
         expected = model(ids).logits
         with as_exported(model):
             torch.testing.assert_close(model(ids).logits, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_new_weights_for_experts_that_are_saved_apart_take_no_trace(project, dtype):
+    model = tiny_model("mixtral", intermediate_size=1024).to(dtype)
+    save(project / "model", model)
+    assert any(".experts.1." in name for name in load_file(project / "model/model.safetensors"))
+    project.rules('export("chat", model="./model", task="text-generation-with-past")')
+    project.build()
+    experts = model.model.layers[1].mlp.experts
+    with torch.no_grad():
+        experts.gate_up_proj.copy_(experts.gate_up_proj.flip(1))
+        experts.down_proj[1].neg_()
+    model.save_pretrained(project / "model")
+    assert kinds(project.build()) <= WITHOUT_CONVERTERS
+    linked = {
+        t.name: onnx.numpy_helper.to_array(t) for t in onnx.load(project.path("chat")).graph.initializer
+    }
+    for name, weight in experts.float().named_parameters("model.layers.1.mlp.experts"):
+        np.testing.assert_array_equal(linked[name], weight.detach().numpy(), strict=True)
+    assert_generates_as(model.float(), load("chat", project.root))
 
 
 @pytest.mark.models

@@ -63,6 +63,48 @@ def test_a_cast_is_replayed(exports, project, stored, dtype):
     assert linked == {name: value.tolist() for name, value in expected.items()}
 
 
+RESHAPED = """
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second, self.last = (nn.Linear(512, 512, bias=False) for _ in range(3))
+
+        def load_state_dict(self, state, strict=True):
+            halves = state.pop("both").chunk(2)
+            joined = torch.cat([state.pop("top"), state.pop("bottom")])
+            return super().load_state_dict(dict(zip(self.state_dict(), [*halves, joined])), strict)
+
+        def forward(self, x):
+            return self.last(self.first(x) * self.second(x).sigmoid())
+"""
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_split_and_a_join_are_replayed_down_a_chain(exports, project, dtype):
+    import onnx
+    import torch
+
+    exports.code(RESHAPED)
+    project.rules("""
+        inputs = {"x": "float32[n,512]"}
+        net = export("net", model="models/net.py:Net", weights="models/net.pt", inputs=inputs)
+        quantize("int4", optimize("folded", net), mode="int4", min_cosine=0.9)
+    """)
+    rows = {"both": 1024, "top": 3, "bottom": 509}
+    for _ in range(2):
+        state = {name: (torch.randn(n, 512) / 20).to(getattr(torch, dtype)) for name, n in rows.items()}
+        exports.save(state)
+        report = project.build()
+    assert {action.partition(":")[2] for action in report.ran()} == {"checkpoint", "derive", "link", "verify"}
+    linked = {t.name: onnx.numpy_helper.to_array(t) for t in exports.model.graph.initializer}
+    in_order = [linked[f"{layer}.weight"].tolist() for layer in ("first", "second", "last")]
+    assert in_order == torch.cat(list(state.values())).view(3, 512, 512).tolist()
+    clean = project.clean_build(verify="off")
+    assert all(
+        project.path(name).read_bytes() == clean.path(name).read_bytes() for name in ("folded", "int4")
+    )
+
+
 def test_only_the_reading_runs_for_new_optimizer_state(exports, project):
     import torch
 

@@ -172,6 +172,36 @@ def test_an_ordinary_model_depends_on_no_value(consulted, lines):
     assert consulted(**lines) == set()
 
 
+@pytest.mark.parametrize(
+    ("before", "expected"),
+    [
+        ("state['w'] = torch.cat([state['a'], state['b']])", ""),
+        ("state['w'] = torch.stack([state['a'], state['b']]).flatten()", ""),
+        ("state['w'], state['other'] = state['both'].chunk(2)", ""),
+        ("state['w'], state['other'] = torch.cat([state['a'], state['both'][:6]]).chunk(2)", "both"),
+        ("state['w'] = state['both'][2:6]", "both"),
+        ("state['w'], state['other'] = state['both'][::2], state['both'][1::2]", "both"),
+        ("state['w'] = torch.stack([state['a'], state['b']], 1).flatten()", "a b"),
+        ("state['w'] = torch.cat([state['a'], torch.ones(2)])", "a"),
+        ("state['w'] = torch.cat([state['a'], state['b'].double()])", "a b"),
+        ("state['w'] = torch.cat([state['a'], state['b']]) * 2", "a b"),
+        ("state['w'] = torch.cat([state['a'], state['b']]); KEPT['w'] = state['w'].numpy()", "a b"),
+        ("state['w'] = torch.cat([state['a'], state['b'], state['none']])", "a b none"),
+    ],
+    ids=[
+        *("joined", "stacked", "split", "a part is left over", "cut short", "strided", "interleaved"),
+        *("with a constant", "of two dtypes", "then computed", "then handed out", "with an empty one"),
+    ],
+)
+def test_a_split_or_a_join_counts_only_if_it_cannot_be_replayed(consulted, before, expected):
+    import torch
+
+    more = {"a": torch.rand(2), "b": torch.rand(2), "both": torch.rand(8), "none": torch.rand(0)}
+    # The tensors that are replaced stay in the state dict, or they would count as lost.
+    lines = f"state['replaced'] = state['w'], state['other']\n{before}"
+    assert consulted(before=lines, strict=False, **more) == set(expected.split())
+
+
 def test_a_tensor_that_the_model_has_no_use_for_does_not_count(consulted):
     import torch
 

@@ -1,7 +1,8 @@
-"""Casts stored tensors to other dtypes, as torch would. The store remembers the large results."""
+"""Cuts, joins and casts stored tensors, as torch would. The store remembers the large results."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -27,24 +28,64 @@ def cast(raw: bytes, dtypes: Sequence[str]) -> Array:
     return values
 
 
+class Cut(NamedTuple):
+    """The bytes from `start` to `stop` of a stored tensor."""
+
+    tensor: StoredFile
+    start: int
+    stop: int
+
+    @classmethod
+    def whole(cls, tensor: StoredFile) -> "Cut":
+        return cls(tensor, 0, tensor.size)
+
+
+class RawValue(NamedTuple):
+    """`cuts` laid end to end, and cast from the first of `dtypes` to each of the others in turn."""
+
+    cuts: Sequence[Cut]
+    dtypes: Sequence[str] = ("uint8",)
+
+    @property
+    def size(self) -> int:
+        """Its bytes before any cast."""
+        return sum(cut.stop - cut.start for cut in self.cuts)
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether it is one stored tensor as that stands."""
+        return len(self.dtypes) == 1 and list(self.cuts) == [Cut.whole(self.cuts[0].tensor)]
+
+    def chunks(self, store: Store) -> Iterator[bytes]:
+        step = _AT_A_TIME * np.dtype(self.dtypes[0]).itemsize
+        for tensor, start, stop in self.cuts:
+            if tensor.size <= step:
+                yield cast(store.read(tensor)[start:stop], self.dtypes).tobytes()
+                continue
+            with store.checked_path(tensor).open("rb") as file:
+                file.seek(start)
+                for place in range(start, stop, step):
+                    yield cast(file.read(min(step, stop - place)), self.dtypes).tobytes()
+
+    def stored(self, store: Store) -> StoredFile:
+        """The value as one blob. A trace, a link and a check all ask for the same ones.
+
+        It depends on nothing that is not in its key, so `--force` does not make it again.
+        """
+        if self.is_stored:
+            return self.cuts[0].tensor
+        if self.size <= _AT_A_TIME * np.dtype(self.dtypes[0]).itemsize:
+            return store.put(b"".join(self.chunks(store)))
+        cuts = [[tensor.pieces, start, stop] for tensor, start, stop in self.cuts]
+        key = hash_json([cuts, list(self.dtypes), _code()])
+        if not (files := recall(store, key)):
+            remember(store, key, files := [store.put_stream(self.chunks(store))])
+        return files[0]
+
+
 def stored_cast(store: Store, tensor: StoredFile, dtypes: Sequence[str]) -> StoredFile:
-    """`cast` from the store to the store. A trace, a link and a check all ask for the same ones.
-
-    A cast depends on nothing that is not in its key, so `--force` does not repeat it.
-    """
-    step = _AT_A_TIME * np.dtype(dtypes[0]).itemsize
-    if tensor.size <= step:
-        return store.put(cast(store.read(tensor), dtypes).tobytes())
-    key = hash_json([tensor.pieces, list(dtypes), _code()])
-    if not (files := recall(store, key)):
-        remember(store, key, files := [store.put_stream(_chunks(store, tensor, dtypes, step))])
-    return files[0]
-
-
-def _chunks(store: Store, tensor: StoredFile, dtypes: Sequence[str], step: int) -> Iterator[bytes]:
-    with store.checked_path(tensor).open("rb") as file:
-        while raw := file.read(step):
-            yield cast(raw, dtypes).tobytes()
+    """`cast` from the store to the store."""
+    return RawValue([Cut.whole(tensor)], dtypes).stored(store)
 
 
 @cache

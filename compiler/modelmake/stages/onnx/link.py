@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from functools import partial
 from typing import TypeAlias, TypeVar
 
 import onnx
@@ -13,10 +12,10 @@ from modelmake.core.store.bundle import Blob, Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
 from modelmake.stages.copying import copy_each
-from modelmake.stages.onnx.casts import stored_cast
+from modelmake.stages.onnx.casts import Cut, RawValue
 from modelmake.stages.onnx.parts import split, with_parts
 from modelmake.stages.onnx.scopes import count_operators
-from modelmake.stages.onnx.slots import Graph, Slot, signature, slot_of
+from modelmake.stages.onnx.slots import Graph, Slot, signature, slot_of, spans_of
 
 _EXTERNAL_FROM = 1 << 30
 _PROTOBUF_LIMIT = (1 << 31) - 1
@@ -60,8 +59,8 @@ def linked_files(
     """The file of a slot graph with its weights, and `data_file` if it has one. `model` is used up."""
     slots = dict.fromkeys(slot for tensor in model.graph.initializer if (slot := slot_of(tensor)))
     sources = {slot: slot_source(weights, slot) for slot in slots}
-    to_cast = {slot: value.size if dtypes else 0 for slot, (value, dtypes) in sources.items()}
-    values = copy_each(partial(slot_value, store, weights), to_cast)
+    to_write = {slot: 0 if source.is_stored else source.size for slot, source in sources.items()}
+    values = copy_each(lambda slot: sources[slot].stored(store), to_write)
     if external_data is None:
         external_data = sum(value.size for value in values.values()) >= _EXTERNAL_FROM
     data = _move_to_data_file(model, values, data_file) if external_data else []
@@ -93,19 +92,21 @@ def _brief(value: str | bytes) -> str:
 
 def slot_value(store: Store, weights: Sequence[WeightTable], slot: Slot) -> StoredFile:
     """The raw bytes of a slot."""
-    value, dtypes = slot_source(weights, slot)
-    return stored_cast(store, value, dtypes) if dtypes else value
+    return slot_source(weights, slot).stored(store)
 
 
-def slot_source(weights: Sequence[WeightTable], slot: Slot) -> tuple[StoredFile, list[str]]:
-    """The stored tensor that a slot comes from. If it has to be cast, also its dtype and the later ones."""
+def slot_source(weights: Sequence[WeightTable], slot: Slot) -> RawValue:
+    """How a slot's bytes follow from stored tensors."""
     table = weights[slot.table]
     if slot.name in table.slots.files:
-        return table.slots.files[slot.name], []
+        return RawValue([Cut.whole(table.slots.files[slot.name])])
     assert table.tensors
-    source = table.slots.data[slot.name]
-    dtypes = [table.tensors.data[source["tensor"]]["dtype"], *source["casts"]]
-    return table.tensors.files[source["tensor"]], dtypes if len(set(dtypes)) > 1 else []
+    entry, cuts = table.slots.data[slot.name], []
+    for name, start, stop, total in (spans := spans_of(entry)):
+        tensor = table.tensors.files[name]
+        cuts.append(Cut(tensor, tensor.size * start // total, tensor.size * stop // total))
+    dtypes = [table.tensors.data[spans[0][0]]["dtype"], *entry["casts"]]
+    return RawValue(cuts, dtypes) if len(set(dtypes)) > 1 else RawValue(cuts)
 
 
 def filled(store: Store, weights: Sequence[WeightTable], tensor: onnx.TensorProto) -> onnx.TensorProto:

@@ -7,6 +7,8 @@ several initializers may share a slot.
 
 A table is a bundle of slots. Its `files` hold the raw values that it owns. Its `data` maps each other
 slot to `{"tensor": name, "casts": [dtype, ...]}`: a tensor of the checkpoint, cast to each dtype in turn.
+One that loading has split or joined has `"spans": [[name, start, stop, total], ...]` in place of `"tensor"`.
+Each is the part of a tensor from `start / total` to `stop / total`, and they are laid end to end.
 A checkpoint is a bundle whose `files` are raw tensors, and whose `data` has each one's `dtype` and `shape`,
 among other members.
 Raw means as in `TensorProto.raw_data`, and dtypes are spelled as numpy and ml_dtypes spell them.
@@ -48,6 +50,11 @@ def slot_of(tensor: onnx.TensorProto) -> Slot | None:
             if entry.key == "location" and entry.value.startswith("#"):
                 return Slot.at(entry.value)
     return None
+
+
+def spans_of(entry: Mapping[str, Any]) -> list[list[Any]]:
+    """The spans of an entry in a table's `data`, also if it names one whole tensor."""
+    return entry.get("spans") or [[entry["tensor"], 0, 1, 1]]
 
 
 def slot_tensor(name: str, data_type: int, dims: Sequence[int], slot: Slot) -> onnx.TensorProto:

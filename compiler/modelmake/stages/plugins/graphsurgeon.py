@@ -13,7 +13,7 @@ from modelmake.core.base.errors import DamageError
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.onnx import WeightTable
 from modelmake.stages.onnx.link import filled
-from modelmake.stages.onnx.slots import slot_of
+from modelmake.stages.onnx.slots import slot_of, spans_of
 from modelmake.stages.plugins.graph_index import GraphIndex, Place
 
 _IMPORTER = onnx_importer.OnnxImporter
@@ -42,7 +42,8 @@ class ConstantReader:
             self._job.consult(table.slots, slot.name, why=self._why)
             if slot.name not in table.slots.files:
                 assert table.tensors
-                self._job.consult(table.tensors, table.slots.data[slot.name]["tensor"], why=self._why)
+                for name, *_ in spans_of(table.slots.data[slot.name]):
+                    self._job.consult(table.tensors, name, why=self._why)
         try:
             return filled(self._job.store, self._weights, tensor)
         except DamageError as error:

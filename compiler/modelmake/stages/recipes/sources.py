@@ -9,12 +9,12 @@ from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Blob
 from modelmake.runtime.tensors import Array
 from modelmake.stage_args.onnx import WeightTable
-from modelmake.stages.onnx.casts import cast
+from modelmake.stages.onnx.casts import RawValue
 from modelmake.stages.onnx.in_place import MAPPED_FROM
-from modelmake.stages.onnx.link import slot_source, slot_value
-from modelmake.stages.onnx.slots import Slot
+from modelmake.stages.onnx.link import slot_source
+from modelmake.stages.onnx.slots import Slot, spans_of
 
-# A larger tensor is cast by way of the store, and so takes no memory of its own.
+# A larger tensor is cast or joined by way of the store, and so takes no memory of its own.
 _CAST_IN_MEMORY = 8 << 20
 _WIDENINGS = (["bfloat16", "float32"], ["float16", "float32"])
 
@@ -25,8 +25,8 @@ def slot_hash(weights: Sequence[WeightTable], slot: Slot) -> list[object]:
     if slot.name in table.slots.files:
         return [table.slots.member_hash(slot.name)]
     assert table.tensors
-    source = table.slots.data[slot.name]
-    return [table.tensors.member_hash(source["tensor"]), *source["casts"]]
+    entry = table.slots.data[slot.name]
+    return [*([table.tensors.member_hash(name), *run] for name, *run in spans_of(entry)), *entry["casts"]]
 
 
 def slot_array(
@@ -37,14 +37,13 @@ def slot_array(
     Args:
         as_stored: Leave in 16 bits the floats that the slot only widens to float32.
     """
-    value, dtypes = slot_source(weights, slot)
+    source = slot_source(weights, slot)
     dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    if as_stored and dtypes in _WIDENINGS:
-        dtype = np.dtype(dtypes[0])
-    elif dtypes and value.size <= _CAST_IN_MEMORY:
-        return cast(store.read(value), dtypes).reshape(tuple(tensor.dims))
-    else:
-        value = slot_value(store, weights, slot)
+    if as_stored and source.dtypes in _WIDENINGS:
+        source, dtype = RawValue(source.cuts), np.dtype(source.dtypes[0])
+    if not source.is_stored and source.size <= _CAST_IN_MEMORY:
+        return np.frombuffer(b"".join(source.chunks(store)), dtype).reshape(tuple(tensor.dims))
+    value = source.stored(store)
     is_mapped = value.size >= MAPPED_FROM and [type(piece) for piece in value.pieces] == [Blob]
     raw = np.memmap(str(store.checked_path(value)), mode="r") if is_mapped else store.read(value)
     return np.frombuffer(raw, dtype).reshape(tuple(tensor.dims))

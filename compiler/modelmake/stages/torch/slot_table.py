@@ -27,7 +27,7 @@ def slot_table(store: Store, weights: Mapping[str, Any], tracker: WeightTracker)
         is_torchs = isinstance(tensor, torch.Tensor)
         raw = raw_bytes(tensor) if is_torchs else tensor.tobytes()
         if is_torchs and (origin := tracker.origin(tensor)):
-            entry = {name: {"tensor": origin.tensor, "casts": list(origin.casts)}}
+            entry = {name: origin.entry()}
             table = WeightTable(slots=Bundle(data=entry), tensors=tracker.tensors)
             replayed = slot_value(store, [table], Slot(0, name))
             if [getattr(piece, "hash", None) for piece in replayed.pieces] == [hash_bytes(raw)]:

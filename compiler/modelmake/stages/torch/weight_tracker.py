@@ -1,4 +1,4 @@
-"""Follows checkpoint tensors into the model, to learn which are merely copied or cast.
+"""Follows checkpoint tensors into the model, to learn which are merely copied, cast, split or joined.
 
 Such tensors can be relinked without the model. Any other use of a tensor's values is reported, and so
 puts that tensor in the trace's key. What was derived from it then needs no following.
@@ -8,9 +8,9 @@ can read, or into no weight of the model at all.
 """
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import replace
 from traceback import walk_stack
 from typing import Any
 from unittest.mock import patch
@@ -24,6 +24,7 @@ from modelmake.core.worker.job import Job
 from modelmake.stages import torch_private
 from modelmake.stages.torch.checkpoint import twin_member
 from modelmake.stages.torch.messages import running_line
+from modelmake.stages.torch.origin import Layout, Origin, Span, held_in_part, joined
 from modelmake.stages.torch.shared_memory import unshared
 from modelmake.stages.torch.tensors import dtype_name, is_dense, registered_tensors
 from modelmake.stages.torch.threads import in_new_threads
@@ -41,16 +42,7 @@ _DIRECT_READS = {
     *("tolist", "apply_", "map_", "map2_", "__reduce_ex__", "__repr__", "__format__"),
     *("tensor", "as_tensor", "asarray", "new_tensor", "tensor_split"),
 }
-
-
-@dataclass(frozen=True)
-class Origin:
-    """A value that is a checkpoint's tensor, cast to each dtype in turn."""
-
-    tensor: str
-    casts: tuple[str, ...]
-    layout: tuple[object, ...]
-    """How the value lies in its storage. A view that lies otherwise is another value."""
+_REARRANGED = "the model keeps a part of it, or rearranges it"
 
 
 class WeightTracker:
@@ -83,7 +75,8 @@ class WeightTracker:
         if self._unsupported:
             self.read_all(self._unsupported)
         else:
-            self._origins[tensor.untyped_storage()] = Origin(name, casts, _layout(tensor))
+            whole, dtype = Span(name, 0, tensor.numel(), tensor.numel()), self.tensors.data[name]["dtype"]
+            self._origins[tensor.untyped_storage()] = Origin((whole,), (dtype, *casts), Layout.of(tensor))
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -124,21 +117,20 @@ class WeightTracker:
             yield
 
     def origin(self, tensor: torch.Tensor) -> Origin | None:
-        """Where the whole of `tensor` comes from, if it is a plain copy."""
-        origin = self._source(tensor)
-        if origin and origin.layout != _layout(tensor):
-            self.read(tensor, "the model keeps a part of it, or rearranges it")
-            return None
+        """Where `tensor` comes from, if it can be put together from the checkpoint without the model."""
+        source = self._source(tensor)
+        if not (origin := source and source.of_view(tensor)):
+            self.read(tensor, _REARRANGED)
         return origin
 
     def read(self, tensor: object, why: str | None = None) -> None:
         """Note that the values of `tensor` count, if they come from the checkpoint."""
         origin = self._source(tensor)
-        if origin and origin.tensor in self._unconsulted:
+        for name in filter(self._unconsulted.__contains__, origin.tensors if origin else ()):
             if why is None:
                 line = running_line()
                 why = f"{line.place if line else 'loading'} reads its values"
-            self._consult(origin.tensor, f'the weight "{origin.tensor}": {why}')
+            self._consult(name, f'the weight "{name}": {why}')
 
     def read_all(self, why: str) -> None:
         for name in sorted(self._unconsulted):
@@ -154,7 +146,7 @@ class WeightTracker:
         """Note that loading had no use for these entries of the state dict, so they are not lost."""
         if self._is_active:
             origins = map(self._source, torch_private.tree_leaves(entries))
-            self._unused.update(origin.tensor for origin in origins if origin)
+            self._unused.update(name for origin in origins if origin for name in origin.tensors)
 
     def check_loaded(self, model: torch.nn.Module) -> None:
         """Read the tensors that were lost on their way, and those that are plain attributes too.
@@ -172,8 +164,11 @@ class WeightTracker:
                 for leaf in torch_private.tree_leaves(value):
                     if id(leaf) not in registered:
                         self.read(leaf, f"the attribute {f'{path}.{name}'.lstrip('.')} shares its memory")
-        held = {origin.tensor for origin in map(self._source, state) if origin}
-        for name in sorted(self._unconsulted - held - self._unused):
+        held = [source.of_view(tensor) or source for tensor in state if (source := self._source(tensor))]
+        for name in sorted(self._unconsulted & held_in_part(held)):
+            self._consult(name, f'the weight "{name}": {_REARRANGED}')
+        found = {name for origin in held for name in origin.tensors}
+        for name in sorted(self._unconsulted - found - self._unused):
             self._consult(name, f'the weight "{name}": loading takes it where it cannot be followed')
 
     def _consult(self, name: str, what: str) -> None:
@@ -195,6 +190,10 @@ class WeightTracker:
             result = operator(*args, **kwargs)
             self._copied(args[1], args[0])
             return result
+        if operator in (aten.cat.default, aten.stack.default):
+            result = operator(*args, **kwargs)
+            self._joined(args[0], result, args[1] if len(args) > 1 else 0)
+            return result
         if operator is not aten.equal.default or not self._are_twins(*args):
             for leaf in torch_private.tree_leaves((args, kwargs)):
                 self.read(leaf)
@@ -206,12 +205,14 @@ class WeightTracker:
         transformers ties two weights that a checkpoint has both of only if they are equal.
         """
         first, second = map(self.origin, tensors)
-        if not (first and second and (first.casts, first.layout) == (second.casts, second.layout)):
+        if not (first and second and first.is_one_tensor and second.is_one_tensor):
             return False
-        names = (first.tensor, second.tensor)
+        names = [*first.tensors, *second.tensors]
+        if (first.dtypes, first.layout) != (second.dtypes, second.layout):
+            return False
         if len({self.tensors.data.get(twin_member(name), name) for name in names}) > 1:
             return False
-        why = f'the graph depends on the weights "{first.tensor}" and "{second.tensor}" being equal'
+        why = f'the graph depends on the weights "{names[0]}" and "{names[1]}" being equal'
         for name in names:
             self._job.consult(self.tensors, twin_member(name), why=why)
         self._unused.update(names)
@@ -223,12 +224,24 @@ class WeightTracker:
             self.read(source)
         elif origin and isinstance(source, torch.Tensor) and _can_replay(source, copy):
             cast = () if copy.dtype == source.dtype else (dtype_name(copy.dtype),)
-            self._origins[copy.untyped_storage()] = Origin(origin.tensor, origin.casts + cast, _layout(copy))
-            if not self._is_private(copy):
-                self.read(copy, "it is loaded into memory that can be read in other ways, as by a numpy view")
+            self._filled(copy, replace(origin, dtypes=origin.dtypes + cast, layout=Layout.of(copy)))
         else:
             self.read(source)
             self._origins.pop(copy.untyped_storage(), None)
+
+    def _joined(self, parts: Sequence[torch.Tensor], result: torch.Tensor, axis: int) -> None:
+        """Follow `cat` or `stack`, with which transformers makes one tensor of a layer's experts."""
+        origins = [o for part in parts if (source := self._source(part)) and (o := source.of_view(part))]
+        if len(origins) == len(parts) and is_dense(result) and (origin := joined(origins, result, axis)):
+            self._filled(result, origin)
+        else:
+            for part in parts:
+                self.read(part)
+
+    def _filled(self, tensor: torch.Tensor, origin: Origin) -> None:
+        self._origins[tensor.untyped_storage()] = origin
+        if not self._is_private(tensor):
+            self.read(tensor, "it is loaded into memory that can be read in other ways, as by a numpy view")
 
     def _is_private(self, tensor: torch.Tensor) -> bool:
         """Whether a tensor's values can be read only through the functions that are watched."""
@@ -283,11 +296,6 @@ def _makes_a_copy(operator: Any, args: tuple[Any, ...]) -> bool:
 
 def _fills_storage(tensor: torch.Tensor) -> bool:
     return tensor.nbytes == tensor.untyped_storage().nbytes()
-
-
-def _layout(tensor: torch.Tensor) -> tuple[object, ...]:
-    order = tensor.numel() if tensor.is_contiguous() else (tensor.shape, tensor.stride())
-    return tensor.dtype, tensor.storage_offset(), order, tensor.is_conj(), tensor.is_neg()
 
 
 def _can_replay(source: torch.Tensor, copy: torch.Tensor) -> bool:
