@@ -202,6 +202,28 @@ def test_a_split_or_a_join_counts_only_if_it_cannot_be_replayed(consulted, befor
     assert consulted(before=lines, strict=False, **more) == set(expected.split())
 
 
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("self.w.half()", "w"),
+        ("self.w.view(2, 2).t().reshape(4)", "w"),
+        ("torch.stack([self.w, self.other]).t().contiguous()", "w other"),
+        ("self.w.float().contiguous().reshape(2, 2)", ""),
+    ],
+)
+def test_a_copy_that_passes_for_a_view_in_inference_mode_counts(consulted, value, expected):
+    after = f"with torch.inference_mode(): self.register_buffer('made', {value}, persistent=False)"
+    assert consulted(after=after) == set(expected.split())
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(1024, set()), (4096, {"table"})])
+def test_a_join_of_very_many_pieces_counts(consulted, rows, expected):
+    import torch
+
+    after = "self.register_buffer('made', torch.stack(table.unbind()))"
+    assert consulted(before="table = state.pop('table')", after=after, table=torch.rand(rows, 2)) == expected
+
+
 def test_a_tensor_that_the_model_has_no_use_for_does_not_count(consulted):
     import torch
 

@@ -8,7 +8,8 @@ several initializers may share a slot.
 A table is a bundle of slots. Its `files` hold the raw values that it owns. Its `data` maps each other
 slot to `{"tensor": name, "casts": [dtype, ...]}`: a tensor of the checkpoint, cast to each dtype in turn.
 One that loading has split or joined has `"spans": [[name, start, stop, total], ...]` in place of `"tensor"`.
-Each is the part of a tensor from `start / total` to `stop / total`, and they are laid end to end.
+Each is the part of a tensor's raw bytes from `start / total` to `stop / total`. They are laid end to end, and
+then cast.
 A checkpoint is a bundle whose `files` are raw tensors, and whose `data` has each one's `dtype` and `shape`,
 among other members.
 Raw means as in `TensorProto.raw_data`, and dtypes are spelled as numpy and ml_dtypes spell them.

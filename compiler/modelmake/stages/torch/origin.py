@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+# Enough for two tensors of each of a thousand experts. Every view of a value goes through all its spans.
+_MOST_SPANS = 2048
+
 
 class Span(NamedTuple):
     """A run of the elements of a checkpoint's tensor, which has `total` of them."""
@@ -81,7 +84,9 @@ def joined(origins: Sequence[Origin], result: torch.Tensor, axis: int) -> Origin
     A join along the columns of two matrices cuts them, and would take a span for each row.
     """
     rows, first = math.prod(result.shape[:axis]), origins[0]
-    if not rows or any((o.dtypes, o.layout.dtype) != (first.dtypes, result.dtype) for o in origins):
+    if not 0 < rows <= sum(len(origin.spans) for origin in origins) <= _MOST_SPANS:
+        return None
+    if any((o.dtypes, o.layout.dtype) != (first.dtypes, result.dtype) for o in origins):
         return None
     columns = []
     for origin in origins:

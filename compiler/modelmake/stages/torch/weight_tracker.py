@@ -177,8 +177,12 @@ class WeightTracker:
 
     def _follow(self, operator: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """Run one operator."""
-        if operator.is_view or operator.overloadpacket in _SHAPE_ONLY:
+        if operator.overloadpacket in _SHAPE_ONLY:
             return operator(*args, **kwargs)
+        if operator.is_view:
+            result = operator(*args, **kwargs)
+            self._viewed(args[0], result)
+            return result
         if _makes_a_copy(operator, args):
             copy = operator(*args, **kwargs)
             self._copied(args[0], copy)
@@ -217,6 +221,13 @@ class WeightTracker:
             self._job.consult(self.tensors, twin_member(name), why=why)
         self._unused.update(names)
         return True
+
+    def _viewed(self, source: object, result: object) -> None:
+        """In inference mode `to`, `contiguous` and `reshape` come as views, even where they make a copy."""
+        if self._source(source):
+            storage = self._storage(source)
+            if any(self._storage(view) is not storage for view in torch_private.tree_leaves(result)):
+                self.read(source)
 
     def _copied(self, source: object, copy: torch.Tensor) -> None:
         origin = self.origin(source) if isinstance(source, torch.Tensor) else None
