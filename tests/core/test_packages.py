@@ -191,6 +191,17 @@ def test_a_workspace_among_the_installed_packages_is_tracked(project, tmp_path, 
     assert_as_clean(project, search(project.root.parent))
 
 
+@pytest.mark.parametrize("tracker", ["kernel", "hooks"])
+def test_a_store_among_the_installed_packages_is_no_package(tmp_path, pool, tracker):
+    site = tmp_path / "site-packages"
+    project = Project(tmp_path / "project", site / "cache", pool)
+    define(project, "return 1")
+    variables = {"PYTHONPATH": search(site), "MODELMAKE_TRACKER": tracker}
+    assert project.compile_json(**variables).ran() == ["t:custom"]
+    (project.store / "notes.txt").write_text("anything")
+    assert project.compile_json(**variables).ran() == []
+
+
 def test_an_http_client_counts_only_if_the_users_own_code_imports_it(project, tmp_path):
     install(site := tmp_path / "site-packages", "1.0", "import urllib3")
     for body, counts in [("import gizmo", False), ("import gizmo, urllib3", True)]:

@@ -18,7 +18,7 @@ OWN_FOLDER = os.path.normpath(os.path.join(os.path.abspath(__file__), "../../.."
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _STANDARD_ZIP = os.path.join(os.path.dirname(STANDARD_LIBRARY), "python{}{}.zip".format(*sys.version_info))
 _NOT_THE_USERS = (STANDARD_LIBRARY + "/", OWN_FOLDER + "/", _STANDARD_ZIP)
-_workspaces_in_sites: tuple[str, ...] = ()
+_not_installed: tuple[str, ...] = ()
 
 _LOADERS = (
     (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
@@ -45,7 +45,7 @@ def is_site_path(path: str) -> bool:
     """Whether a path is among the packages that are installed for this Python."""
     if not has_site_folder(path):
         return False
-    return f"{path}/".startswith(site_folders()) and not f"{path}/".startswith(_workspaces_in_sites)
+    return f"{path}/".startswith(site_folders()) and not f"{path}/".startswith(_not_installed)
 
 
 @cache
@@ -55,20 +55,18 @@ def site_folders() -> tuple[str, ...]:
     return tuple({f"{form}/" for site in sites for form in (site, os.path.realpath(site))})
 
 
-def _count_as_workspace(root: Path) -> None:
-    """Have the files of a workspace be the user's, also if it lies among the installed packages."""
-    global _workspaces_in_sites
-    if is_site_path(str(root)):
-        _workspaces_in_sites += (f"{root}/",)
+def count_as_not_installed(folder: Path) -> None:
+    """Keep a workspace or a store from being taken for a package, if it lies among the installed ones."""
+    global _not_installed
+    if is_site_path(str(folder)):
+        _not_installed += (f"{folder}/",)
         is_user_file.cache_clear()
 
 
 def is_installed(path: str) -> bool:
     """Whether a path belongs to Python, to an installed package or to modelmake."""
     folder = f"{path}/"
-    return is_site_path(path) or (
-        folder.startswith(_NOT_THE_USERS) and not folder.startswith(_workspaces_in_sites)
-    )
+    return is_site_path(path) or (folder.startswith(_NOT_THE_USERS) and not folder.startswith(_not_installed))
 
 
 @cache
@@ -87,7 +85,7 @@ class Locator:
     """Finds modules as the import system would, without importing them."""
 
     def __init__(self, root: Path) -> None:
-        _count_as_workspace(root)
+        count_as_not_installed(root)
         self._root = root
         self._finders: dict[str, machinery.FileFinder] = {}
         self._base: dict[str, list[machinery.ModuleSpec | None]] = {}

@@ -15,6 +15,7 @@ from typing import Any
 
 from modelmake.core.base.errors import DamageError
 from modelmake.core.graph.action import substitute
+from modelmake.core.inputs.module_paths import count_as_not_installed
 from modelmake.core.inputs.reads.code import ModelmakeRead
 from modelmake.core.inputs.reads.files import FileRead, ModuleRead
 from modelmake.core.inputs.reads.members import MemberRead
@@ -158,6 +159,8 @@ def _call_stage(
     channel: _Channel, request: WorkRequest, preloaded: Preloaded, own_code: OwnCode
 ) -> dict[str, str]:
     store = Store(request.store_folder, request.scratch.parent)
+    count_as_not_installed(request.store_folder)
+    count_as_not_installed(request.build_folder)
     tracker = Tracker(request.root, request.project, request.build_folder, channel.send)
     for folder in (request.scratch.parent, request.log_folder, store.root):
         tracker.own_folder(folder)
