@@ -72,6 +72,7 @@ def test_a_decoder_through_every_rule(project):
         small = quantize("int4", chat, mode="int4", max_kl=2, gates=gates)
         quantize("int8", chat, mode="int8", calibration="texts.txt")
         engine("compiled", chat, backend="openvino")
+        convert("fused-old", optimize("fused", chat, runtime="onnxruntime"), opset=17)
     """)
     report = project.build()
     assert {target["verification"]["status"] for target in report.targets.values()} == {"passed"}
@@ -88,8 +89,12 @@ def test_a_decoder_through_every_rule(project):
     assert [manifest["operators"][name] for name in ("RMSNormalization", "RotaryEmbedding")] == [9, 8]
     attention = [node for node in onnx.load(project.path("chat")).graph.node if node.op_type == "Attention"]
     assert [name for node in attention for name in node.input[1:3]] == [f"present.{c}" for c in caches]
+    for target in ("fused", "int4"):
+        attention = [n for n in onnx.load(project.path(target)).graph.node if n.op_type == "Attention"]
+        assert [name for node in attention for name in node.output[1:]] == [f"present.{c}" for c in caches]
+        assert "Transpose" not in project.manifest(target)["operators"]
     assert "2 layers repeat another" in project.compile("log", "chat").stdout
-    for target in ("chat", "old", "compiled"):
+    for target in ("chat", "old", "compiled", "fused", "fused-old"):
         assert_generates_as(model, load(target, project.root))
     figures = project.manifest("int4")["verification"]
     assert figures["max_error_rounded_source"] < 1e-3 < figures["kl"] < figures["max_kl"] == 2

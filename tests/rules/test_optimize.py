@@ -139,3 +139,31 @@ def test_an_attention_is_fused_if_its_scale_is_a_weight_and_else_there_is_a_warn
     project.rules('optimize("fast", "net.onnx", runtime="onnxruntime")')
     assert len(project.build().warnings["fast"]) == 1 - fused
     assert operators(project.path("fast"))["MultiHeadAttention"] == fused
+
+
+@pytest.mark.parametrize(
+    ("settings", "extra", "fused"),
+    [("", "Neg(q)", True), ("<is_causal=1>", "Neg(q)", False), ("", "Neg(keys)", False)],
+    ids=["plain", "causal", "cache read twice"],
+)
+def test_an_attention_extends_its_own_cache_where_that_changes_nothing(project, settings, extra, fused):
+    new, old = "float[b,2,s,4]", "float[b,2,p,4]"
+    text = f"""<ir_version: 11, opset_import: ["": 23]>
+        g (float[b,4,s,4] q, {new} k, {new} v, {old} old_keys, {old} old_values)
+            => (float[b,s,16] y, float[b,2,t,4] keys, float[b,2,t,4] values, float[b,?,?,4] other)
+        <float[b,4,s,4] h, int64[3] joined = {{0, 0, 16}}> {{
+        keys = Concat<axis=2>(old_keys, k)\n values = Concat<axis=2>(old_values, v)\n other = {extra}
+        h = Attention{settings}(q, keys, values)
+        turned = Transpose<perm=[0,2,1,3]>(h)\n y = Reshape(turned, joined) }}"""
+    project.write("net.onnx", onnx.parser.parse_model(text).SerializeToString())
+    project.rules('optimize("fast", "net.onnx", runtime="onnxruntime")')
+    project.build()
+    (attention,) = (n for n in onnx.load(project.path("fast")).graph.node if n.op_type == "Attention")
+    assert attention.output[1:] == (["keys", "values"] if fused else [])
+    shapes = {"q": (2, 4, 3, 4), "k": (2, 2, 3, 4), "v": (2, 2, 3, 4)}
+    shapes |= dict.fromkeys(["old_keys", "old_values"], (2, 2, 5, 4))
+    rng = np.random.default_rng(0)
+    feeds = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    ours, theirs = (run(path, **feeds) for path in (project.path("fast"), project / "net.onnx"))
+    for name, expected in theirs.items():
+        np.testing.assert_allclose(ours[name], expected, atol=1e-6)

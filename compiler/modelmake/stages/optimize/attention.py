@@ -7,30 +7,20 @@ left as it is.
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, helper, numpy_helper
 
 from modelmake.stages.onnx.nodes import Nodes
-from modelmake.stages.onnx.protos import CONTRIBUTED, assign, attribute, shape_of, use_contributed
-from modelmake.stages.onnx.scopes import declared_values, producers_of
+from modelmake.stages.onnx.protos import CONTRIBUTED, assign, attribute, use_contributed
 from modelmake.stages.onnx.slots import slot_of
 from modelmake.stages.onnx.unused import drop_unused_nodes
+from modelmake.stages.optimize.heads import SWAP_HEADS, HeadFinder, Heads
 from modelmake.stages.recipes.editor import WeightEditor
-
-_SWAP_HEADS = [0, 2, 1, 3]
-_SWAP_LAST = [0, 1, 3, 2]
-
-
-class _Heads(NamedTuple):
-    """A value, and the order of its axes that gives `[batch, length, heads, head_size]`."""
-
-    name: str
-    order: list[int]
 
 
 class _Attention(NamedTuple):
-    query: _Heads
-    key: _Heads
-    value: _Heads
+    query: Heads
+    key: Heads
+    value: Heads
     scale: float
     mask: str
     """What is added to the scores."""
@@ -44,7 +34,7 @@ def fuse_attention(editor: WeightEditor) -> None:
     """Fuse each attention of the main graph."""
     graph, finder, writer = editor.model.graph, _Finder(editor), _Writer(editor)
     for node in graph.node:
-        is_last = node.op_type == "Transpose" and attribute(node, "perm") == _SWAP_HEADS
+        is_last = node.op_type == "Transpose" and attribute(node, "perm") == SWAP_HEADS
         if is_last and (found := finder.attention(node.input[0])):
             writer.write(found, finder, node.output[0])
         else:
@@ -53,21 +43,7 @@ def fuse_attention(editor: WeightEditor) -> None:
     drop_unused_nodes(graph)
 
 
-class _Finder:
-    def __init__(self, editor: WeightEditor) -> None:
-        graph, self._constants = editor.model.graph, editor.constants
-        self._producers = producers_of(node for node in graph.node if not node.domain)
-        self._types = {value.name: value.type for value in declared_values(graph)}
-
-    def shape(self, name: str) -> list[int | str | None]:
-        if name in self._constants:
-            return list(self._constants[name].dims)
-        return (shape_of(self._types[name]) if name in self._types else None) or []
-
-    def sizes(self, heads: _Heads) -> list[int | str | None]:
-        shape = self.shape(heads.name)
-        return [shape[axis] for axis in heads.order] if len(shape) == 4 else [None] * 4
-
+class _Finder(HeadFinder):
     def attention(self, result: str) -> _Attention | None:
         """The attention whose result, with the heads second, is `result`."""
         kept_rows = ""
@@ -88,9 +64,9 @@ class _Finder:
             return None
         (query, query_scale), (key, key_scale) = map(self._unscaled, pairs.input)
         found = _Attention(
-            self._heads(query, _SWAP_HEADS),
-            self._heads(key, [0, 3, 1, 2]),
-            self._heads(product.input[1], _SWAP_HEADS),
+            self.heads(query, SWAP_HEADS),
+            self.heads(key, [0, 3, 1, 2]),
+            self.heads(product.input[1], SWAP_HEADS),
             scale * query_scale * key_scale,
             mask,
             kept_rows,
@@ -98,15 +74,11 @@ class _Finder:
         )
         return found if self._fits(found, result) else None
 
-    def node(self, name: str, operator: str) -> NodeProto | None:
-        node = self._producers.get(name)
-        return node if node and node.op_type == operator else None
-
     def _fits(self, found: _Attention, result: str) -> bool:
         """The kernel broadcasts only the mask, and takes a scale of 0 for its default."""
         query, key, value = map(self.sizes, found[:3])
         return (
-            self._types[result].tensor_type.elem_type == TensorProto.FLOAT
+            self.is_float32(result)
             and found.scale != 0
             and query[0] is not None
             and query[0] == key[0] == value[0] == self.shape(result)[0]
@@ -134,26 +106,6 @@ class _Finder:
         tensor = node and self._constants.get(node.input[1])
         return node if tensor and len(tensor.dims) <= 4 and set(tensor.dims) <= {1} else None
 
-    def _heads(self, name: str, order: list[int]) -> _Heads:
-        """Look through the transposes that gave `name`."""
-        while True:
-            if (node := self.node(name, "Transpose")) and len(perm := attribute(node, "perm", ())) == 4:
-                name, order = node.input[0], [perm[axis] for axis in order]
-            elif source := self._swapped_in_three_axes(name):
-                name, order = source, [_SWAP_LAST[axis] for axis in order]
-            else:
-                return _Heads(name, order)
-
-    def _swapped_in_three_axes(self, name: str) -> str | None:
-        """The value whose last two axes the exporter has swapped, with the first two joined meanwhile."""
-        outer = self.node(name, "Reshape")
-        swap = outer and self.node(outer.input[0], "Transpose")
-        inner = swap and attribute(swap, "perm") == [0, 2, 1] and self.node(swap.input[0], "Reshape")
-        if not inner or len(before := self.shape(inner.input[0])) != 4 or None in before:
-            return None
-        is_swap = self.shape(name) == [before[axis] for axis in _SWAP_LAST]
-        return inner.input[0] if is_swap and self.shape(inner.output[0])[1:] == before[2:] else None
-
 
 class _Writer:
     def __init__(self, editor: WeightEditor) -> None:
@@ -164,7 +116,7 @@ class _Writer:
     def write(self, found: _Attention, finder: _Finder, result: str) -> None:
         """Write the nodes that give `result`, which is `[batch, length, heads, head_size]`."""
         new, (_, _, heads, size) = self.new, finder.sizes(found.value)
-        inputs = [self._joined(part, finder) for part in found[:3]]
+        inputs = [finder.joined(part, new) for part in found[:3]]
         if scaling := found.scaling:
             number = new.add("Reshape", scaling.input[1], np.ones(1, np.int64))
             inputs[0] = new.add(scaling.op_type, inputs[0], number)
@@ -178,23 +130,9 @@ class _Writer:
         if rows := found.kept_rows:
             if rows not in self._transposed:
                 in_four_axes = new.add("Expand", rows, np.ones(4, np.int64))
-                self._transposed[rows] = new.add("Transpose", in_four_axes, perm=_SWAP_HEADS)
+                self._transposed[rows] = new.add("Transpose", in_four_axes, perm=SWAP_HEADS)
             new.add("Mul", parted, self._transposed[rows])
         new.written[-1].output[0] = result
-
-    def _joined(self, part: _Heads, finder: _Finder) -> str:
-        """A value as `[batch, length, heads * head_size]`."""
-        name, (batch, length, heads, size) = part.name, finder.sizes(part)
-        assert isinstance(heads, int) and isinstance(size, int)
-        if part.order != sorted(part.order):
-            name = self.new.add("Transpose", name, perm=part.order)
-        elif (
-            length
-            and (node := finder.node(name, "Reshape"))
-            and finder.shape(node.input[0]) == [batch, length, heads * size]
-        ):
-            return str(node.input[0])
-        return self.new.add("Reshape", name, np.array([0, 0, heads * size], np.int64))
 
     def _mask(self, found: _Attention, finder: _Finder, query: str, key: str) -> str:
         """The mask with four axes, of which the last two have their full lengths."""

@@ -11,6 +11,7 @@ from modelmake.stages.onnx.scopes import declared_values
 from modelmake.stages.onnx.shapes import Dims, fix_shapes, sized
 from modelmake.stages.onnx.slots import Dimension, Graph
 from modelmake.stages.optimize.attention import fuse_attention
+from modelmake.stages.optimize.cached_attention import fuse_cached_attention
 from modelmake.stages.optimize.fold import fold_and_fuse, original_nodes
 from modelmake.stages.recipes.editor import WeightEditor
 from modelmake.stages.recipes.writer import Recipes
@@ -23,7 +24,8 @@ def run(job: Job, args: OptimizeArgs) -> Outputs:
     recipes = Recipes.for_model(source.model, args.table)
     model = fold_and_fuse(source.model, recipes)
     if args.runtime == "onnxruntime":
-        fuse_attention(editor := WeightEditor(model, recipes))
+        fuse_cached_attention(editor := WeightEditor(model, recipes))
+        fuse_attention(editor)
         editor.finish()
         weights = {name for node in model.graph.node if node.op_type == "Softmax" for name in node.output}
         if left := [

@@ -10,6 +10,7 @@ from modelmake.stages.onnx.generative import is_generative
 from modelmake.stages.onnx.nodes import Nodes
 from modelmake.stages.onnx.protos import CONTRIBUTED, assign, use_contributed
 from modelmake.stages.onnx.scopes import subgraphs
+from modelmake.stages.optimize.cached_attention import fuse_cached_attention
 from modelmake.stages.quantize.integers import Blocks, IntegerWeights
 from modelmake.stages.quantize.linear import split_gemms
 from modelmake.stages.recipes.editor import WeightEditor
@@ -17,6 +18,8 @@ from modelmake.stages.recipes.editor import WeightEditor
 
 def to_integer_weights(editor: WeightEditor, chosen: Collection[str], blocks: Blocks) -> None:
     """Quantize the nodes whose names are `chosen`. Each keeps its name, and its result keeps its own."""
+    if is_generative(editor.model):
+        fuse_cached_attention(editor)
     split_gemms(editor, editor.model.graph, chosen)
     _Rewriter(editor, chosen, blocks).rewrite(editor.model.graph)
 
