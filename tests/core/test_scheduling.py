@@ -3,7 +3,7 @@ import os
 import signal
 import socket
 import threading
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import psutil
 import pytest
@@ -11,9 +11,11 @@ import pytest
 from modelmake.core.graph.action import StageArgs
 from modelmake.core.inputs.module_paths import base_path
 from modelmake.core.run import executor
+from modelmake.core.run.limits import JobLimits
 from modelmake.core.worker.pool import Pool
 from modelmake.core.worker.protocol import WorkRequest
 from tests.projects import search, wait_for
+from tests.stages.onnx.small_models import dense
 
 STEP = """
     import subprocess, time
@@ -22,6 +24,15 @@ STEP = """
         subprocess.run(f"echo {name} >> order.txt", shell=True)
         time.sleep(seconds)
         (out / "version").write_text(version)
+"""
+WAIT = """
+    import os, time
+
+    def wait(out, model):
+        open("started", "w").close()
+        while not os.path.exists("go"):
+            time.sleep(0.01)
+        (out / "done").touch()
 """
 
 
@@ -51,6 +62,43 @@ def test_the_longest_known_path_starts_first(project):
 def test_threads_are_shared_out_by_the_size_of_the_model(monkeypatch, processors, megabytes, threads):
     monkeypatch.setattr(executor, "processors", lambda: processors)
     assert executor._threads(megabytes << 20) == threads
+
+
+def test_large_work_gets_half_of_the_slots_and_other_work_the_rest():
+    limits, started = JobLimits(4, 100, threading.Event(), lambda: False), threading.Event()
+
+    def third():
+        with limits.turn("third", 0, 1, is_large=True):
+            started.set()
+
+    with limits.turn("first", 0, 1, is_large=True), ExitStack() as second:
+        second.enter_context(limits.turn("second", 0, 1, is_large=True))
+        threading.Thread(target=third, daemon=True).start()
+        with limits.turn("small", 1, 1):
+            assert not started.wait(0.2)
+            second.close()
+            assert started.wait(60)
+
+
+@pytest.mark.slow
+def test_a_fork_server_ends_with_the_last_action_that_needs_it(project):
+    project.write("net.onnx", dense(0).SerializeToString())
+    project.write("steps.py", WAIT)
+    project.rules("""
+        custom("last", "steps.py:wait", inputs={"model": convert("old", "net.onnx", opset=13, verify=False)})
+    """)
+
+    def holds_onnx(process):
+        with suppress(psutil.Error):
+            return any("onnx_cpp2py" in mapped.path for mapped in process.memory_maps())
+
+    with project.start("build", "last") as build:
+        try:
+            wait_for((project / "started").exists)
+            wait_for(lambda: not any(map(holds_onnx, psutil.Process(build.pid).children(recursive=True))))
+        finally:
+            project.write("go", "")
+        assert build.wait() == 0
 
 
 @pytest.mark.parametrize("folder", ["site-packages", "editable"])

@@ -29,6 +29,7 @@ from modelmake.core.worker.pool import Outcome, Pool
 from modelmake.core.worker.protocol import StoredInput, WorkRequest
 
 _BYTES_A_THREAD = 16 << 20
+_LARGE_INPUT = 512 << 20
 _POLL_SECONDS = 0.05
 
 
@@ -53,7 +54,7 @@ class Executor:
         self.pool = pool or Pool(environment)
         memory = options.memory or available_memory()
         self.limits = JobLimits(self.jobs, memory, signals.stopped, self.pool.is_importing)
-        self.priorities = Priorities(self.limits, self.pool)
+        self.priorities = Priorities(self.limits, self.pool, owns_pool=pool is None)
         self.imports: dict[tuple[str, ...], tuple[float, float]] = {}
         """When each preload that an action had to wait for began and ended, by the monotonic clock."""
         self.wait_for_uploads: Callable[[], object] = lambda: None
@@ -111,10 +112,12 @@ class Executor:
                     pass
                 self.imports.setdefault(preload, (self.pool.started[preload], time.monotonic()))
         last, memory = lookup.last_results.last(action), action.memory
-        guess = memory.base + int(memory.per_input_byte * self._input_size(action, lookup.resolver))
-        needed = max(guess, last.peak_memory if last else 0)
+        size, priority = self._input_size(action, lookup.resolver), self.priorities.priority(action)
+        needed = max(memory.base + int(memory.per_input_byte * size), last.peak_memory if last else 0)
         try:
-            with self.limits.turn(action, self.priorities.priority(action), needed, alone=action.is_timed):
+            with self.limits.turn(
+                action, priority, needed, alone=action.is_timed, is_large=size >= _LARGE_INPUT
+            ):
                 if action.is_timed:
                     self.wait_for_uploads()
                 yield

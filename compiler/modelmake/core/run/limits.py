@@ -23,6 +23,7 @@ class JobLimits:
         self._memory = memory
         self._stopped = stopped
         self._running: list[int] = []
+        self._large = 0
         self._waiting: dict[Hashable, float] = {}
         self._expected: dict[Hashable, tuple[float, float]] = {}
         self._changed = threading.Condition()
@@ -54,37 +55,44 @@ class JobLimits:
                 self._beside -= 1
 
     @contextmanager
-    def turn(self, work: Hashable, priority: float, memory: int, *, alone: bool = False) -> Iterator[None]:
+    def turn(
+        self, work: Hashable, priority: float, memory: int, *, alone: bool = False, is_large: bool = False
+    ) -> Iterator[None]:
         """Wait for a slot and hold it. Ties go by arrival. Work that exceeds the memory runs alone.
 
-        Work that must be `alone` waits until all else that can run has done so.
+        Work that must be `alone` waits until all else that can run has done so. Work that `is_large` keeps
+        several processors busy by itself, so it gets half of the slots at most: more would only add memory.
         """
         with self._changed:
             self._expected.pop(work, None)
             self._waiting[work] = -math.inf if alone else priority
-            while not (self._stopped.is_set() or self._may_start(work, memory, alone)):
+            while not (self._stopped.is_set() or self._may_start(work, memory, alone, is_large)):
                 self._changed.wait(_SECONDS_RESERVED / 2)
             del self._waiting[work]
             self._changed.notify_all()
             if self._stopped.is_set():
                 raise StoppedError
             self._running.append(memory)
+            self._large += is_large
             self._is_taken = alone
         try:
             yield
         finally:
             with self._changed:
                 self._running.remove(memory)
+                self._large -= is_large
                 self._is_taken = False
                 self._changed.notify_all()
 
-    def _may_start(self, work: Hashable, memory: int, alone: bool) -> bool:
+    def _may_start(self, work: Hashable, memory: int, alone: bool, is_large: bool) -> bool:
         if self._is_taken or max(self._waiting, key=self._waiting.__getitem__) != work:
             return False
         now = time.monotonic()
         self._expected = {other: kept for other, kept in self._expected.items() if kept[1] > now}
         if alone:
             return not (self._running or self._expected or self._beside or self._is_importing())
+        if is_large and self._large >= max(self.jobs // 2, 1):
+            return False
         ahead = sum(priority > self._waiting[work] for priority, _ in self._expected.values())
         fits = not self._running or sum(self._running) + memory <= self._memory
         slots = self.jobs - 1 if self.jobs > 1 and self._is_importing() else self.jobs

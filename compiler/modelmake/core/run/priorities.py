@@ -1,6 +1,7 @@
 """Decides which action is the most urgent, by the critical path, and which imports can start early."""
 
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -17,11 +18,18 @@ _BYTES_A_SECOND = 150 << 20
 
 
 class Priorities:
-    """The priorities and the fork servers of one build's actions."""
+    """The priorities and the fork servers of one build's actions.
 
-    def __init__(self, limits: JobLimits, pool: Pool) -> None:
+    If the build `owns_pool`, a server ends with the last action that needs it, and gives its memory back.
+    """
+
+    def __init__(self, limits: JobLimits, pool: Pool, *, owns_pool: bool) -> None:
         self._limits = limits
         self._pool = pool
+        self._owns_pool = owns_pool
+        self._unfinished: dict[tuple[str, ...], set[Action]] = {}
+        """The actions that may still run, by the preload that they declare."""
+        self._guard = threading.Lock()
         self._consumers: defaultdict[Action, list[Action]] = defaultdict(list)
         self._seconds: dict[Action, float] = {}
         self._borrowed: dict[tuple[Action, tuple[str, ...]], tuple[str, ...]] = {}
@@ -36,6 +44,7 @@ class Priorities:
             self._seconds[action] = own + max(map(self.priority, self._consumers[action]), default=0.0)
             for source in action.upstream:
                 self._consumers[source].append(action)
+            self._unfinished.setdefault(action.preload, set()).add(action)
         ordered = sorted(actions, key=self.priority, reverse=True)
         for action in [action for action in ordered if lookup.is_ready(action)][: self._limits.jobs]:
             self._limits.expect(action, self.priority(action))
@@ -88,6 +97,11 @@ class Priorities:
         if action in lookup.resolved:
             self._expect_consumers(action, lookup)
         self._limits.forget(action)
+        with self._guard:
+            (alike := self._unfinished[action.preload]).discard(action)
+            if self._owns_pool and not alike:
+                left, root = set().union(*self._unfinished.values()), lookup.snapshot.context.root
+                self._pool.keep_only([self.preload(other, root) for other in left])
 
     def _expect_consumers(self, action: Action, lookup: CacheLookup) -> None:
         for consumer in self._consumers[action]:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -95,7 +95,8 @@ class Pool:
         self._servers: dict[tuple[str, ...], _Server] = {}
         self._retired: list[_Server] = []
         self._roots: list[subprocess.Popen[bytes]] = []
-        self._running = 0
+        self._running: list[tuple[str, ...]] = []
+        """The preload of each worker that is running."""
         self.started: dict[tuple[str, ...], float] = {}
         """When each server was started, by the monotonic clock."""
 
@@ -108,6 +109,13 @@ class Pool:
         """Start a preload's server now, for an action that is going to run."""
         with self._lock, suppress(OSError):
             self._server(preload)
+
+    def keep_only(self, preloads: Iterable[tuple[str, ...]]) -> None:
+        """End the idle servers that these preloads are not forked from. One that is needed again restarts."""
+        with self._lock:
+            needed = {kept[:end] for kept in {*preloads, *self._running} for end in range(len(kept) + 1)}
+            for preload in self._servers.keys() - needed:
+                self._servers.pop(preload).close()
 
     def is_importing(self) -> bool:
         with self._lock:
@@ -134,7 +142,7 @@ class Pool:
         while True:
             with self._lock:
                 channel, status = (server := self._server(preload)).take_worker()
-                self._running += 1
+                self._running.append(preload)
             _send(channel, message)
             with self._lock:
                 server.fork_spare()
@@ -142,7 +150,7 @@ class Pool:
                 monitor = _WorkerMonitor(channel, status, tell)
                 outcome = monitor.follow(timeout, cancelled)
             with self._lock:
-                self._running -= 1
+                self._running.remove(preload)
                 if monitor.is_outdated and self._servers.get(preload) is server:
                     self._retire()
                 # Closing a server ends its workers too.
