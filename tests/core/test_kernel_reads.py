@@ -471,7 +471,7 @@ def test_only_the_systems_own_folders_of_libraries_count_as_the_system(tmp_path,
 
 
 LEAVING_OUT = """
-import errno, os, sys, threading
+import errno, os, signal, sys, threading
 from modelmake.core.tracking import store_thread, supervisor, syscalls
 
 def look(call):
@@ -484,6 +484,10 @@ supervisor.supervise(syscalls.FILTER, look, lambda: None, with_store_thread=True
 print(is_unheld(), store_thread.call(is_unheld))
 (other := threading.Thread(target=lambda: print(is_unheld()))).start()
 other.join()
+if not os.fork():
+    signal.alarm(30)
+    os._exit(store_thread.call(is_unheld))
+print(os.wait()[1])
 store_thread.stop()
 print(store_thread.call(is_unheld))
 """
@@ -491,4 +495,4 @@ print(store_thread.call(is_unheld))
 
 def test_only_the_store_thread_is_left_out_of_the_filter_and_only_until_it_is_stopped():
     said = subprocess.check_output([sys.executable, "-c", LEAVING_OUT], text=True)
-    assert said.split() == ["False", "True", "False", "False"]
+    assert said.split() == ["False", "True", "False", "0", "False"]

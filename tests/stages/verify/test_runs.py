@@ -9,7 +9,7 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
 from modelmake.stage_args.verify import FullCheckArgs, OnnxReference, OnnxUnderTest, QualityLimits
 from modelmake.stages.onnx import link
-from modelmake.stages.verify import full, onnx_probe, reference, runs
+from modelmake.stages.verify import full, onnx_artifact, onnx_probe, reference, runs
 from tests.stages.onnx.small_models import dense, floats, import_model, parse
 
 
@@ -46,6 +46,22 @@ def test_a_source_that_has_just_been_checked_is_not_run_again(check):
     assert (loads, check(artifact, source)) == (1, (report, 0))
     with pytest.raises(StageError, match='output "output"'):
         check(dense(2, width=512), source)
+
+
+@pytest.mark.parametrize("order", [(16, 17, 18), (18, 17, 16)])
+def test_each_model_of_a_chain_is_loaded_once(check, monkeypatch, order):
+    artifacts, open_model = [], onnx_artifact.open_model
+    monkeypatch.setattr(
+        onnx_artifact, "open_model", lambda *a, **k: artifacts.append(a) or open_model(*a, **k)
+    )
+
+    def embedding(opset):
+        text = "g (int64[batch,3] ids) => (float[batch,3,8] y) { y = Gather(table, ids) }"
+        return parse(text, opset, table=floats(30000, 8))
+
+    checked = [check(embedding(opset), embedding(opset - 1)) for opset in order]
+    assert {report["status"] for report, _ in checked} == {"passed"}
+    assert len(artifacts) + sum(loads for _, loads in checked) == 4
 
 
 def test_a_model_that_has_been_a_source_is_still_compared_with_its_own(check):

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _Result = TypeVar("_Result")
 _started: "list[ThreadPoolExecutor]" = []
+# A fork has no such thread, and would wait for it for ever.
+os.register_at_fork(after_in_child=_started.clear)
 
 
 def start() -> bool:

@@ -1,14 +1,11 @@
 """Opens an ONNX artifact for a check."""
 
-from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 from modelmake.core.base.errors import StageError
 from modelmake.core.worker.job import Job
 from modelmake.runtime import CannotRunHere
-from modelmake.runtime.tensors import Values
 from modelmake.stage_args.verify import OnnxUnderTest
 from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.sessions import Session, open_model
@@ -17,7 +14,7 @@ from modelmake.stages.verify.artifact import ArtifactUnderTest
 from modelmake.stages.verify.onnx_branches import Branches, has_branches
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.onnx_probe import OnnxProber
-from modelmake.stages.verify.runs import RankingSession, Runs
+from modelmake.stages.verify.runs import RankingSession, Runs, SharedSession
 from modelmake.stages.verify.subject import Subject
 from modelmake.stages.verify.threads import LARGE, side_threads
 
@@ -70,7 +67,9 @@ class OnnxArtifact(ArtifactUnderTest):
         if as_deployed or self._may_overflow or not runs.has_room() or path != self._runnable:
             return opener(path)
         rankings = Runs(self._job, self._model, of_rankings=True)
-        return _SharingSession(RankingSession(path, self._analysis.ranked_values(), opener, rankings), runs)
+        return SharedSession(
+            runs, partial(RankingSession, path, self._analysis.ranked_values(), opener, rankings)
+        )
 
     @cached_property
     def _analysis(self) -> GraphAnalysis:
@@ -79,14 +78,3 @@ class OnnxArtifact(ArtifactUnderTest):
     @cached_property
     def _runnable(self) -> Path:
         return in_place(self._job, self._model)
-
-
-@dataclass(frozen=True)
-class _SharingSession:
-    """A session whose results are shared with the checks of what is made from its model."""
-
-    session: Session
-    runs: Runs
-
-    def run(self, feeds: Values) -> dict[str, Any]:
-        return dict(self.runs.once(self.session.run, feeds))

@@ -17,7 +17,7 @@ from modelmake.stages.verify.noise import Jitter
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.onnx_jitter import JitteredModel
 from modelmake.stages.verify.onnx_probe import OnnxProber
-from modelmake.stages.verify.runs import RankingSession, Runs
+from modelmake.stages.verify.runs import RankingSession, Runs, SharedSession
 from modelmake.stages.verify.subject import Ranking
 from modelmake.stages.verify.threads import side_threads
 
@@ -33,12 +33,11 @@ class ModelReference:
         self._job = job
         self._model = args.model
         self._open = partial(open_model, libraries=args.libraries, threads=side_threads(args.model.size))
-        self._runs = None if args.libraries else Runs(job, args.model)
-        self._rankings = self._runs and Runs(job, args.model, of_rankings=True)
-        self._session = None if self._runs and self._runs.exist() else self._load()
+        self._rankings = None if args.libraries else Runs(job, args.model, of_rankings=True)
+        self._session = self._load() if args.libraries else SharedSession(Runs(job, args.model), self._load)
 
     def __call__(self, feeds: Values) -> Values:
-        return self._runs.once(self._run, feeds) if self._runs else self._run(feeds)
+        return self._session.run(feeds)
 
     def run_jittered(self, feeds: Values, jitter: Jitter) -> Values:
         return self._jittered.run(feeds, jitter)
@@ -61,10 +60,6 @@ class ModelReference:
     @cached_property
     def _prober(self) -> OnnxProber:
         return OnnxProber(self._path, self._analysis, self._open)
-
-    def _run(self, feeds: Values) -> Values:
-        self._session = self._session or self._load()
-        return self._session.run(feeds)
 
     def _load(self) -> Session:
         path = self._path

@@ -5,7 +5,7 @@ The cache lasts for one build. A miss computes the same outputs, so the cache is
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from modelmake.runtime.arrays import load_arrays, save_arrays
 from modelmake.runtime.decoding import is_cache
 from modelmake.runtime.tensors import Values
 from modelmake.stages.onnx.libraries import libraries_in_use
-from modelmake.stages.onnx.sessions import Opener, open_copy
+from modelmake.stages.onnx.sessions import Opener, Session, open_copy
 from modelmake.stages.verify.interface import Runner
 from modelmake.stages.verify.threads import side_threads
 
@@ -86,6 +86,24 @@ class Runs:
             (name, a.dtype.str, a.shape, hash_bytes(a.tobytes())) for name, a in sorted(feeds.items())
         ]
         return self._folder / hash_json(fingerprint)
+
+
+class SharedSession:
+    """A model whose results come from the session of the first check that needed them.
+
+    It is loaded at once if no check has run it yet, and otherwise only for an input that is new.
+    """
+
+    def __init__(self, runs: Runs, load: Callable[[], Session]) -> None:
+        self._runs, self._load = runs, load
+        self._session = None if runs.exist() else load()
+
+    def run(self, feeds: Values) -> dict[str, Any]:
+        return dict(self._runs.once(self._run, feeds))
+
+    def _run(self, feeds: Values) -> Values:
+        self._session = self._session or self._load()
+        return self._session.run(feeds)
 
 
 class RankingSession:

@@ -9,6 +9,9 @@ from typing import Any
 import torch
 import transformers
 
+# Nearly every model imports these, and this way a fork server does.
+from transformers import GenerationMixin, GradientCheckpointingLayer  # noqa: F401
+
 from modelmake.core.base.errors import StageError
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.worker.job import Job
