@@ -52,6 +52,8 @@ def open_model(
     options.intra_op_num_threads = threads or thread_share()
     # A plan of memory is made for one shape, and each run here has another.
     options.enable_mem_pattern = False
+    # An arena would keep its largest run's memory from the other models of the check.
+    options.enable_cpu_mem_arena = False
     if may_overflow:
         options.add_session_config_entry("session.x64quantprecision", "1")
     if not as_deployed:

@@ -31,7 +31,7 @@ class Stepwise:
             step = slice(start, start := start + count)
             result = decoding.step(text.ids[:, step], text.mask[:, step])
             if start > length - self.last:
-                logits.append(result)
+                logits.append(result[:, -self.last :])
         return without_padding(text, np.concatenate(logits, 1)[:, -self.last :], decoding.encoded)
 
     def run_jittered(self, feeds: Values, jitter: Jitter) -> Values:
