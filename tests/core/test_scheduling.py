@@ -66,18 +66,25 @@ def test_threads_are_shared_out_by_the_size_of_the_model(monkeypatch, processors
 
 def test_large_work_gets_half_of_the_slots_and_other_work_the_rest():
     limits, started = JobLimits(4, 100, threading.Event(), lambda: False), threading.Event()
+    small_started = threading.Event()
+
+    def small():
+        with limits.turn("small", 0, 1):
+            small_started.set()
 
     def third():
-        with limits.turn("third", 0, 1, is_large=True):
+        with limits.turn("third", 1, 1, is_large=True):
             started.set()
 
     with limits.turn("first", 0, 1, is_large=True), ExitStack() as second:
         second.enter_context(limits.turn("second", 0, 1, is_large=True))
         threading.Thread(target=third, daemon=True).start()
-        with limits.turn("small", 1, 1):
-            assert not started.wait(0.2)
-            second.close()
-            assert started.wait(60)
+        assert not started.wait(0.2)
+        threading.Thread(target=small, daemon=True).start()
+        assert small_started.wait(30)
+        assert not started.is_set()
+        second.close()
+        assert started.wait(30)
 
 
 @pytest.mark.slow

@@ -143,12 +143,17 @@ def test_an_attention_is_fused_if_its_scale_is_a_weight_and_else_there_is_a_warn
 
 @pytest.mark.parametrize(
     ("settings", "extra", "fused"),
-    [("", "Neg(q)", True), ("<is_causal=1>", "Neg(q)", False), ("", "Neg(keys)", False)],
-    ids=["plain", "causal", "cache read twice"],
+    [
+        ("<scale=0.3>", "Neg(q)", True),
+        ("<is_causal=1>", "Neg(q)", False),
+        ("<left_window_size=2>", "Neg(q)", False),
+        ("", "Neg(keys)", False),
+    ],
+    ids=["plain", "causal", "window", "cache read twice"],
 )
 def test_an_attention_extends_its_own_cache_where_that_changes_nothing(project, settings, extra, fused):
     new, old = "float[b,2,s,4]", "float[b,2,p,4]"
-    text = f"""<ir_version: 11, opset_import: ["": 23]>
+    text = f"""<ir_version: 13, opset_import: ["": 25]>
         g (float[b,4,s,4] q, {new} k, {new} v, {old} old_keys, {old} old_values)
             => (float[b,s,16] y, float[b,2,t,4] keys, float[b,2,t,4] values, float[b,?,?,4] other)
         <float[b,4,s,4] h, int64[3] joined = {{0, 0, 16}}> {{

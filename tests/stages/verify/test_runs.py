@@ -10,6 +10,7 @@ from modelmake.stage_args.onnx import LinkArgs, WeightTable
 from modelmake.stage_args.verify import FullCheckArgs, OnnxReference, OnnxUnderTest, QualityLimits
 from modelmake.stages.onnx import link
 from modelmake.stages.verify import full, onnx_artifact, onnx_probe, reference, runs
+from tests.projects import search
 from tests.stages.onnx.small_models import dense, floats, import_model, parse
 
 
@@ -62,6 +63,19 @@ def test_each_model_of_a_chain_is_loaded_once(check, monkeypatch, order):
     checked = [check(embedding(opset), embedding(opset - 1)) for opset in order]
     assert {report["status"] for report, _ in checked} == {"passed"}
     assert len(artifacts) + sum(loads for _, loads in checked) == 4
+
+
+@pytest.mark.slow
+def test_a_check_that_loads_no_model_still_depends_on_onnx_runtime(project, tmp_path):
+    model = parse("g (float[1,2100] x) => (float[1,2100] y) { y = MatMul(x, w) }", 20, w=floats(2100, 2100))
+    project.write("net.onnx", model.SerializeToString())
+    # Whichever of the two checks comes second finds the results of both of its models.
+    project.rules('convert("a", "net.onnx", opset=19)\nconvert("b", "net.onnx", opset=19, atol=1e-3)')
+    assert project.compile_json("-j1").ran("verify") == ["a", "b"]
+    (newer := tmp_path / "site-packages/onnxruntime-99.0.dist-info").mkdir(parents=True)
+    (newer / "METADATA").write_text("Name: onnxruntime\nVersion: 99.0\n")
+    (newer / "top_level.txt").write_text("onnxruntime\n")
+    assert project.compile_json("-j1", PYTHONPATH=search(newer.parent)).ran("verify") == ["a", "b"]
 
 
 def test_a_model_that_has_been_a_source_is_still_compared_with_its_own(check):

@@ -23,7 +23,9 @@ class JobLimits:
         self._memory = memory
         self._stopped = stopped
         self._running: list[int] = []
-        self._large = 0
+        self._large: set[Hashable] = set()
+        """The large work that is waiting."""
+        self._large_running = 0
         self._waiting: dict[Hashable, float] = {}
         self._expected: dict[Hashable, tuple[float, float]] = {}
         self._changed = threading.Condition()
@@ -66,33 +68,36 @@ class JobLimits:
         with self._changed:
             self._expected.pop(work, None)
             self._waiting[work] = -math.inf if alone else priority
-            while not (self._stopped.is_set() or self._may_start(work, memory, alone, is_large)):
+            if is_large:
+                self._large.add(work)
+            while not (self._stopped.is_set() or self._may_start(work, memory, alone)):
                 self._changed.wait(_SECONDS_RESERVED / 2)
             del self._waiting[work]
+            self._large.discard(work)
             self._changed.notify_all()
             if self._stopped.is_set():
                 raise StoppedError
             self._running.append(memory)
-            self._large += is_large
+            self._large_running += is_large
             self._is_taken = alone
         try:
             yield
         finally:
             with self._changed:
                 self._running.remove(memory)
-                self._large -= is_large
+                self._large_running -= is_large
                 self._is_taken = False
                 self._changed.notify_all()
 
-    def _may_start(self, work: Hashable, memory: int, alone: bool, is_large: bool) -> bool:
-        if self._is_taken or max(self._waiting, key=self._waiting.__getitem__) != work:
+    def _may_start(self, work: Hashable, memory: int, alone: bool) -> bool:
+        held = self._large if self._large_running >= max(self.jobs // 2, 1) else ()
+        free = (other for other in self._waiting if other not in held)
+        if self._is_taken or max(free, key=self._waiting.__getitem__, default=None) != work:
             return False
         now = time.monotonic()
         self._expected = {other: kept for other, kept in self._expected.items() if kept[1] > now}
         if alone:
             return not (self._running or self._expected or self._beside or self._is_importing())
-        if is_large and self._large >= max(self.jobs // 2, 1):
-            return False
         ahead = sum(priority > self._waiting[work] for priority, _ in self._expected.values())
         fits = not self._running or sum(self._running) + memory <= self._memory
         slots = self.jobs - 1 if self.jobs > 1 and self._is_importing() else self.jobs

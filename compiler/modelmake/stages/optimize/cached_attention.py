@@ -15,6 +15,9 @@ from modelmake.stages.onnx.unused import drop_unused_nodes
 from modelmake.stages.optimize.heads import SWAP_HEADS, HeadFinder, Heads
 from modelmake.stages.recipes.editor import WeightEditor
 
+# A causal mask, or a window, would move once the operator knows where the past ends.
+_PLAIN = frozenset({"is_causal", "qk_matmul_output_mode", "scale", "softcap", "softmax_precision"})
+
 
 class _Layer(NamedTuple):
     attention: NodeProto
@@ -83,8 +86,8 @@ class _Finder(HeadFinder):
         batch, length, heads, size = shapes[-1]
         return (
             self.is_float32(joined)
-            # With a past, a causal mask would start after it.
             and not attribute(attention, "is_causal")
+            and all(entry.name in _PLAIN for entry in attention.attribute)
             and None not in (batch, length)
             and all(s[:2] == [batch, length] and all(isinstance(n, int) for n in s[2:]) for s in shapes)
             and isinstance(heads, int)

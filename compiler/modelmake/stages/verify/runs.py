@@ -95,6 +95,8 @@ class SharedSession:
     """
 
     def __init__(self, runs: Runs, load: Callable[[], Session]) -> None:
+        import onnxruntime  # noqa: F401  (the check depends on it, whichever process has run the model)
+
         self._runs, self._load = runs, load
         self._session = None if runs.exist() else load()
 
