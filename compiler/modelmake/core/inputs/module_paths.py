@@ -56,7 +56,7 @@ def site_folders() -> tuple[str, ...]:
 
 
 def count_as_not_installed(folder: Path) -> None:
-    """Keep a workspace or a store from being taken for a package, if it lies among the installed ones."""
+    """Keep a workspace, a store or a build folder in site-packages from being taken for a package."""
     global _not_installed
     if is_site_path(str(folder)):
         _not_installed += (f"{folder}/",)

@@ -23,8 +23,7 @@ class JobLimits:
         self._memory = memory
         self._stopped = stopped
         self._running: list[int] = []
-        self._large: set[Hashable] = set()
-        """The large work that is waiting."""
+        self._large_waiting: set[Hashable] = set()
         self._large_running = 0
         self._waiting: dict[Hashable, float] = {}
         self._expected: dict[Hashable, tuple[float, float]] = {}
@@ -62,18 +61,18 @@ class JobLimits:
     ) -> Iterator[None]:
         """Wait for a slot and hold it. Ties go by arrival. Work that exceeds the memory runs alone.
 
-        Work that must be `alone` waits until all else that can run has done so. Work that `is_large` keeps
-        several processors busy by itself, so it gets half of the slots at most: more would only add memory.
+        Work that must be `alone` waits until all else that can run has done so. Work that `is_large` gets
+        half of the slots at most, which keeps the build's memory down.
         """
         with self._changed:
             self._expected.pop(work, None)
             self._waiting[work] = -math.inf if alone else priority
             if is_large:
-                self._large.add(work)
+                self._large_waiting.add(work)
             while not (self._stopped.is_set() or self._may_start(work, memory, alone)):
                 self._changed.wait(_SECONDS_RESERVED / 2)
             del self._waiting[work]
-            self._large.discard(work)
+            self._large_waiting.discard(work)
             self._changed.notify_all()
             if self._stopped.is_set():
                 raise StoppedError
@@ -90,7 +89,7 @@ class JobLimits:
                 self._changed.notify_all()
 
     def _may_start(self, work: Hashable, memory: int, alone: bool) -> bool:
-        held = self._large if self._large_running >= max(self.jobs // 2, 1) else ()
+        held = self._large_waiting if self._large_running >= max(self.jobs // 2, 1) else ()
         free = (other for other in self._waiting if other not in held)
         if self._is_taken or max(free, key=self._waiting.__getitem__, default=None) != work:
             return False

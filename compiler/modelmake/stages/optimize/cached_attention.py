@@ -108,7 +108,7 @@ class _Writer:
         new, (attention, keys, values, rows) = self.new, layer
         query, _, _, mask = [*attention.input, ""][:4]
         inputs = [self._joined(name) for name in (query, keys.input[1], values.input[1])]
-        self._add_like(
+        self._add_for_three_axes(
             attention,
             [*inputs, mask, keys.input[0], values.input[0]],
             q_num_heads=self._finder.shape(query)[1],
@@ -128,11 +128,11 @@ class _Writer:
         rotation = finder.node(name, "RotaryEmbedding")
         if rotation and finder.shape(rotation.input[0]) == finder.shape(name):
             inputs = [self._joined(rotation.input[0]), *rotation.input[1:]]
-            return self._add_like(rotation, inputs, num_heads=finder.shape(name)[1])
+            return self._add_for_three_axes(rotation, inputs, num_heads=finder.shape(name)[1])
         heads = finder.heads(name, SWAP_HEADS)
         return finder.joined(Heads(name, SWAP_HEADS) if None in finder.sizes(heads) else heads, self.new)
 
-    def _add_like(self, node: NodeProto, inputs: list[str], **counts: object) -> str:
+    def _add_for_three_axes(self, node: NodeProto, inputs: list[str], **counts: object) -> str:
         """Write `node` for three axes, where it must be told its numbers of heads."""
         attributes = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
         return self.new.add(node.op_type, *inputs, **attributes | counts)

@@ -236,7 +236,7 @@ class Cases:
             styles.append(replace(style, floats="positive", padded=False))
             if style == Style():
                 styles.append(Style(floats="negative", integers="signed"))
-        yield from filter(None, (self._attempt(base.sizes, other, base) for other in styles))
+        yield from filter(None, (self._attempt(base.sizes, other, None) for other in styles))
 
     def _first_of(self, choices: Iterable[Sizes], base: Case) -> Iterator[Case]:
         """The case of the first choice that the source accepts, unless that has been made before."""
@@ -257,9 +257,6 @@ class Cases:
             return None
         if style:
             feeds = arrays.seeded(self._interface, shapes, style)
-            # Token ids, for one, are the same in a style that has negative integers.
-            if base and all(np.array_equal(array, base.feeds[name]) for name, array in feeds.items()):
-                return None
         else:
             assert base is not None
             feeds = arrays.stretched(self._interface, base.feeds, shapes, Style())

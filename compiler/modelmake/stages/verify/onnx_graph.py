@@ -24,7 +24,7 @@ _ROUNDING = {"QuantizeLinear", "DequantizeLinear", "GatherBlockQuantized"}
 _MIXING = ("MatMul", "Gemm", "Conv", "MatMulInteger", "ConvInteger", "MatMulNBits")
 # Operators that an input may pass on its way to a layer, and that leave its shape as it is.
 _SHAPE_KEEPING = {"Identity", "Cast", "Div", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
-_RANDOM = {
+RANDOM = {
     "RandomNormal",
     "RandomUniform",
     "RandomNormalLike",
@@ -185,7 +185,7 @@ class GraphAnalysis:
     def _is_random(self, node: NodeProto) -> bool:
         if node.op_type == "Dropout" and len(node.input) > 2 and node.input[2]:
             return self._scalar(node.input[2]) != 0 and self._scalar(node.input[1]) != 0
-        return node.op_type in _RANDOM
+        return node.op_type in RANDOM
 
     def _mixes(self, node: NodeProto) -> bool:
         """Whether a node is a layer, or works out the scale of a quantized layer's input."""

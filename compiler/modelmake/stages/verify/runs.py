@@ -23,6 +23,7 @@ from modelmake.runtime.tensors import Values
 from modelmake.stages.onnx.libraries import libraries_in_use
 from modelmake.stages.onnx.sessions import Opener, Session, open_copy
 from modelmake.stages.verify.interface import Runner
+from modelmake.stages.verify.onnx_graph import RANDOM
 from modelmake.stages.verify.threads import side_threads
 
 # A smaller model runs faster than its inputs are hashed.
@@ -42,6 +43,8 @@ class Runs:
         )
         # With libraries, the same bytes may compute something else for another target.
         self._room = model.size if model.size >= WORTH_KEEPING and not libraries_in_use() else 0
+        operators = model.data.get("operators")
+        self._may_vary = operators is None or not operators.keys().isdisjoint({*RANDOM, "Dropout"})
         self._asked: set[Path] = set()
 
     def exist(self) -> bool:
@@ -74,10 +77,11 @@ class Runs:
                 os.replace(unfinished, self._path(feeds))
 
     def recall(self, feeds: Values) -> Values | None:
-        """The cached outputs, but only once for the same feeds: a second run is meant to see if they vary."""
+        """The cached outputs. If the model may be random, only once: a second run is to see if they vary."""
         if not (self._room and _are_plain(feeds)) or (path := self._path(feeds)) in self._asked:
             return None
-        self._asked.add(path)
+        if self._may_vary:
+            self._asked.add(path)
         results = load_arrays(path, "a kept result") if path.exists() else None
         return results if isinstance(results, dict) else None
 
