@@ -73,7 +73,7 @@ def _tflite(side: Side, path: Path, operators: Counter[str]) -> Iterator[tuple[s
     import_runtime("ai_edge_litert", "tflite")
     from modelmake.stages.tflite.flatbuffer import Flatbuffer, dtype_of, shape_of
 
-    file = Flatbuffer(np.memmap(path, mode="r").data)
+    file = Flatbuffer.mapped(path)
     operators.update(
         file.kind(operator) for graph in file.model.subgraphs for operator in graph.operators or ()
     )

@@ -54,7 +54,11 @@ class Flatbuffer:
 
     @classmethod
     def load(cls, store: Store, model: Bundle) -> "Flatbuffer":
-        return cls(np.memmap(stored_path(store, model), mode="r").data)
+        return cls.mapped(stored_path(store, model))
+
+    @classmethod
+    def mapped(cls, path: Path) -> "Flatbuffer":
+        return cls(np.memmap(path, mode="r").data)
 
     def kind(self, operator: Any) -> str:
         """An operator's type, such as "CONV_2D"."""

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from modelmake.runtime.tensors import Values
 from modelmake.runtime.tflite import LiteRTModel
 from modelmake.stages.quantize.layer_loss import Loss, layer_loss, worst_layers
@@ -24,12 +22,14 @@ _MOVES = (*_CONVERSIONS, "RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS", "PAD"
 
 def locate(source: Path, quantized: Path, feeds: Values, namer: Namer, scratch: Path) -> str | None:
     """Give each operator the float model's own values as inputs, so that what it loses is its own doing."""
-    exact, narrow = _load(source), _load(quantized)
+    exact, narrow = Flatbuffer.mapped(source), Flatbuffer.mapped(quantized)
     pairs = _counterparts(exact, narrow)
     if not pairs:
         return None
     layers = _layers(exact, namer)
-    expected = _run(_load(source), feeds, scratch, exposed={_given(index): index for index in pairs})
+    expected = _run(
+        Flatbuffer.mapped(source), feeds, scratch, exposed={_given(index): index for index in pairs}
+    )
     actual = _run(narrow, {**feeds, **expected}, scratch, exposed=_cut(narrow, pairs))
     # A layer is to blame for the rounding of its result, so its readers start from the rounded one in both.
     rounded = {name: actual[name] for name in expected}
@@ -38,10 +38,6 @@ def locate(source: Path, quantized: Path, feeds: Values, namer: Namer, scratch: 
         Loss(layer_loss(feeds, "", actual[_own(index)], wanted[_own(index)]), *layers[index])
         for index in pairs
     )
-
-
-def _load(path: Path) -> Flatbuffer:
-    return Flatbuffer(np.memmap(path, mode="r").data)
 
 
 def _counterparts(exact: Flatbuffer, narrow: Flatbuffer) -> dict[int, int]:

@@ -1,5 +1,6 @@
 """Checks a TFLite model in the LiteRT interpreter, on inputs in its source's layout."""
 
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from modelmake.stage_args.tflite import FloatTfliteReference, QuantizedCheckArgs
 from modelmake.stages.onnx.origins import load_origins
 from modelmake.stages.onnx.slots import Graph
 from modelmake.stages.tflite import losses
-from modelmake.stages.tflite.flatbuffer import Flatbuffer, shape_of, stored_path
+from modelmake.stages.tflite.flatbuffer import MODEL_FILE, Flatbuffer, shape_of, stored_path
 from modelmake.stages.tflite.inputs import TO_CHANNELS_LAST
 from modelmake.stages.tflite.layer_names import OnnxLayers, traced_layer
 from modelmake.stages.verify import full
@@ -80,12 +81,18 @@ class TfliteArtifact(NativeArtifact):
     def __init__(self, job: Job, args: TfliteUnderTest) -> None:
         super().__init__(job, args.replace(model=Bundle(args.model.files, args.interface.data)))
         self._interface = args.interface
-        self._limits = _index_limits(Flatbuffer.load(job.store, args.model))
+        self._stored = stored_path(job.store, args.model)
+        self._limits = _index_limits(Flatbuffer.mapped(self._stored))
 
     def open(self, *, as_deployed: bool = False) -> Subject:
         subject = super().open()
         limits = {**self._limits, **subject.interface.index_limits}
         return replace(subject, interface=replace(subject.interface, index_limits=limits))
+
+    def load(self) -> Model:
+        """LiteRT maps the file from the store. A link gives it its name, for errors."""
+        (link := Path(tempfile.mkdtemp(dir=self._job.scratch), MODEL_FILE)).symlink_to(self._stored)
+        return LiteRTModel(link)
 
     def runner(self, model: Model) -> Runner:
         return in_source_layout(model.run, self._interface)
