@@ -6,12 +6,13 @@ NUMPY = ("modelmake.stages.torch.checkpoint.stage",)
 ONNX = (*NUMPY, "modelmake.stages.verify.full")
 FOLDING = (*ONNX, "modelmake.stages.quantize.fold")
 TORCH = (*ONNX, "modelmake.stages.torch.reference")
-TRANSFORMERS = (*TORCH, "transformers.modeling_utils", "modelmake.stages.torch.pretrained.model")
+_MODELING = "modelmake.stages.torch.pretrained.lean_import"
+TRANSFORMERS = (*TORCH, _MODELING, "modelmake.stages.torch.pretrained.model")
 
 # These start no thread as they are imported, read nothing of a project, and may be imported in any order.
 # Each comes after those that it imports itself, so that their servers are shared.
 _SLOW = {
-    "transformers": "transformers.modeling_utils",
+    "transformers": _MODELING,
     "torchvision": "torchvision",
     "timm": "timm",
     "kornia": "kornia",

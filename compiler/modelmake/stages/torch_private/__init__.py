@@ -53,6 +53,7 @@ from modelmake.stages.torch_private.pretrained import (
     classes_by_config,
     expert_steps,
     preload_checkpoint_conversions,
+    preload_models_package,
     takes_dynamic_cache,
 )
 from modelmake.stages.torch_private.sizes import (
@@ -113,6 +114,7 @@ __all__ = [
     "overloads",
     "preload_checkpoint_conversions",
     "preload_exporter",
+    "preload_models_package",
     "real_tensors",
     "registered_container",
     "replace_tensors",

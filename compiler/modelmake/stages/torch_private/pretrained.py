@@ -1,7 +1,10 @@
 """The private names of transformers."""
 
 from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from modelmake.stages.torch_private.lookup import UnsupportedLibrary, attribute, find
 
@@ -10,6 +13,21 @@ def preload_checkpoint_conversions() -> None:
     """Compile the thousand patterns that the first `from_pretrained` would, once for a fork server."""
     with suppress(UnsupportedLibrary):
         find("transformers.conversion_mapping", "get_checkpoint_conversion_mapping", "preloading")("bert")
+
+
+def preload_models_package() -> None:
+    """Import `transformers.models` without reading all its files again, as `transformers` has just done.
+
+    Both name the same folder to a cached function, but spell it otherwise.
+    """
+    utilities, name = "transformers.utils.import_utils", "create_import_structure_from_path"
+    with suppress(UnsupportedLibrary):
+        scan = find(utilities, name, "preloading")
+        folder = Path(str(import_module("transformers").__file__)).with_name("models")
+        with patch(
+            f"{utilities}.{name}", lambda path: scan(folder if path == f"{folder}/__init__.py" else path)
+        ):
+            import_module("transformers.models")
 
 
 def expert_steps(experts: Any) -> tuple[Any, Any]:
