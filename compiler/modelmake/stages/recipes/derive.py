@@ -4,16 +4,14 @@ The results of each step have a record of their own, which any action with the s
 """
 
 import importlib
-import threading
+import math
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from onnx import NodeProto, TensorProto, numpy_helper
 
 from modelmake.core.base.errors import DamageError, StageError
 from modelmake.core.base.hashing import hash_file, hash_json
-from modelmake.core.run.resources import processors
 from modelmake.core.store.bundle import Bundle, StoredFile
 from modelmake.core.store.memo import recall, remember
 from modelmake.core.worker.job import Job, Outputs
@@ -22,6 +20,7 @@ from modelmake.stage_args.recipes import DeriveArgs
 from modelmake.stages.onnx import casts, link
 from modelmake.stages.onnx.slots import Slot, slot_of
 from modelmake.stages.recipes import evaluate, sources, steps
+from modelmake.stages.recipes.processes import map_in_processes
 from modelmake.stages.recipes.stored import StoredRecipes
 
 _LIBRARIES = ("ml_dtypes", "numpy", "onnx")
@@ -32,30 +31,27 @@ def run(job: Job, args: DeriveArgs) -> Outputs:
     derivation = _Derivation(job, args, recipes)
     outputs = set(recipes.outputs)
     groups = [wanted for node in recipes.nodes if (wanted := [n for n in node.output if n in outputs])]
-    with ThreadPoolExecutor(processors()) as pool:
-        results = pool.map(derivation.values, groups)
-        values = {
-            name: file
-            for group, files in zip(groups, results, strict=True)
-            for name, file in zip(group, files, strict=True)
-        }
-    print(f"computed {derivation.computed} of {len(values)} tensors")
+    size = sum(math.prod(tensor.dims) for tensor in recipes.sources.values())
+    values: dict[str, StoredFile] = {}
+    computed = 0
+    for group, (files, is_new) in zip(groups, map_in_processes(derivation.values, groups, size), strict=True):
+        values.update(zip(group, files, strict=True))
+        computed += is_new * len(group)
+    print(f"computed {computed} of {len(values)} tensors")
     return {"slots": Bundle({Slot.at(name).name: values[name] for name in recipes.outputs})}
 
 
 class _Derivation:
     def __init__(self, job: Job, args: DeriveArgs, recipes: StoredRecipes) -> None:
-        self.computed = 0
         self._job, self._args, self._recipes = job, args, recipes
-        self._lock = threading.Lock()
         # All that a value depends on besides its recipe. The imports are reads of this action, on a hit too.
         code = [__file__, *(str(module.__file__) for module in (casts, evaluate, link, sources, steps))]
         self._code = [hash_file(path) for path in code]
         libraries = {*_LIBRARIES, *_step_libraries(recipes.nodes)}
         self._versions = {name: importlib.import_module(name).__version__ for name in libraries}
 
-    def values(self, names: Sequence[str]) -> list[StoredFile]:
-        """The stored values of some of the results of one step."""
+    def values(self, names: Sequence[str]) -> tuple[list[StoredFile], bool]:
+        """The stored values of some of the results of one step, and whether they had to be computed."""
         nodes = self._recipes.steps_for(names)
         key = hash_json(
             [
@@ -64,11 +60,10 @@ class _Derivation:
                 [self._versions[name] for name in (*_LIBRARIES, *_step_libraries(nodes))],
             ]
         )
-        if self._job.is_forced or not (files := recall(self._job.store, key)):
-            remember(self._job.store, key, files := self._compute(nodes, names))
-            with self._lock:
-                self.computed += len(names)
-        return files
+        if not self._job.is_forced and (files := recall(self._job.store, key)):
+            return files, False
+        remember(self._job.store, key, files := self._compute(nodes, names))
+        return files, True
 
     def _compute(self, nodes: Sequence[NodeProto], names: Sequence[str]) -> list[StoredFile]:
         given = self._recipes.sources

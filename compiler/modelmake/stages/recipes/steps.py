@@ -135,8 +135,7 @@ def round_to_blocks(
     scales = np.zeros((outputs, blocks), np.float32)
     zero_points = np.zeros((outputs, -(-blocks // per_byte)), np.uint8)
     routine = getattr(native, f"quantize_matmul_{bits}bits")
-    # The routine starts threads in each call, so it is given more at a time.
-    for rows in pieces(by_output, 8 * _PIECE):
+    for rows in pieces(by_output):
         if inputs % (block_size * per_byte):
             piece, length = np.zeros((blocks * block_size, len(scales[rows])), np.float32), inputs
             piece[:inputs] = by_output[rows].T
