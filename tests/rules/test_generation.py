@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from benchmarks.architectures import prompts
 from benchmarks.tiny_models import VOCABULARY, tiny_model
 from modelmake import load
+from modelmake.core.store.blobs import Store
 from modelmake.runtime import InputError
 from modelmake.stage_args.export import PretrainedSource
 from modelmake.stages.torch.pretrained.classes import is_called_by_rule
@@ -248,6 +249,23 @@ def test_new_weights_for_experts_that_are_saved_apart_take_no_trace(project, dty
     for name, weight in experts.float().named_parameters("model.layers.1.mlp.experts"):
         np.testing.assert_array_equal(linked[name], weight.detach().numpy(), strict=True)
     assert_generates_as(model.float(), load("chat", project.root))
+
+
+def test_a_quick_build_checks_new_16_bit_weights_and_never_stores_them_in_32(project):
+    model = save(project / "model", tiny_model("llama", intermediate_size=2048).bfloat16())
+    project.rules(
+        'quantize("small", export("chat", model="./model", task="text-generation-with-past"), mode="int4")'
+    )
+    project.build(verify="off")
+    weight = model.model.layers[0].mlp.up_proj.weight.detach().neg_().float().numpy().tobytes()
+    model.save_pretrained(project / "model")
+    report = project.build("small", verify="quick")
+    assert report.targets["chat"]["verification"]["status"] == "passed"
+    assert report.reason("chat", "link").startswith("model: 1 of")
+    assert all(path.read_bytes() != weight for path in Store(project.store).entries("blobs"))
+    assert kinds(project.build("chat", verify="quick")) == {"link"}
+    assert weight in project.path("chat").read_bytes()
+    assert project.output("chat") == project.clean_build("chat", verify="quick").output("chat")
 
 
 @pytest.mark.models

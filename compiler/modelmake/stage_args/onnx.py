@@ -92,3 +92,9 @@ class LinkArgs(StageArgs):
     file_name: str = MODEL_FILE
     in_parts: bool = True
     """Give each part of the model a file of its own, and not one file for them all."""
+
+
+class NarrowLinkArgs(LinkArgs):
+    """Links a model that keeps a checkpoint's large weights in 16 bits. It is run, and never published."""
+
+    stage = "modelmake.stages.onnx.link:run_narrow"

@@ -19,13 +19,16 @@ class LastResults:
     def __init__(self, index: Index, *, remember: bool) -> None:
         self._index = index
         self._remember = remember
-        self._before: dict[Action, Resolution | None] = {}
+        self._before: dict[str, Resolution | None] = {}
 
     def last(self, action: Action) -> Resolution | None:
         """The action's last result from before this build."""
-        if action not in self._before:
-            self._before[action] = self._load(action)
-        return self._before[action]
+        return self.named(action.name)
+
+    def named(self, name: str) -> Resolution | None:
+        if name not in self._before:
+            self._before[name] = self._load(name)
+        return self._before[name]
 
     def save(self, action: Action, resolution: Resolution) -> None:
         if not self._remember or resolution is self.last(action):
@@ -36,9 +39,9 @@ class LastResults:
         document = [resolution.key, *fields, resolution.peak_memory, record.seconds, optional]
         self._index.save_action(action.target, action.name, document, resolution.read_set)
 
-    def _load(self, action: Action) -> Resolution | None:
+    def _load(self, name: str) -> Resolution | None:
         with suppress(TypeError, ValueError, AttributeError):
-            document = self._index.action(action.name)
+            document = self._index.action(name)
             key, inputs, identity, outputs, notes, causes, peak, seconds, *rest = document
             optional = rest[0] if rest else {}
             warnings = tuple(optional.get("warnings", ()))

@@ -129,7 +129,8 @@ class CacheLookup:
             causes = list(comparison.inputs(last.inputs, inputs))
             old, notes = last.read_set, last.record.notes
         else:
-            causes, notes = [], {}
+            twin = self.last_results.named(action.twin) if action.twin else None
+            causes, notes = list(comparison.inputs(twin.inputs, inputs)) if twin else [], {}
             old = next(self._records.read_sets(key_of(action, inputs)), {})
         causes += comparison.read_set(old, self.resolver.read_set(action, old), notes)
         if last and last.fault and not causes:

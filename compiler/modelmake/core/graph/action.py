@@ -39,7 +39,15 @@ class StageArgs:
 
     @property
     def reads_only_the_store(self) -> bool:
-        """Whether the stage runs no code but ours, on bundles. That spares it the kernel's tracking."""
+        """Whether the stage runs no code but ours, on bundles.
+
+        That spares it the kernel's tracking, and a process of its own.
+        """
+        return False
+
+    @property
+    def is_check(self) -> bool:
+        """Whether it gives only a report. No manifest lists its reads, so more may be noted than it made."""
         return False
 
     @property
@@ -204,6 +212,8 @@ class Action:
     """Whether it only unpacks a file, so that `explain` may run it to see what changed inside."""
     is_timed: bool = False
     """Whether its result is a time. It then runs alone on this machine, and never goes to a remote."""
+    twin: str = ""
+    """The name of an action with the same inputs, whose last result explains this one's first run."""
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 

@@ -6,7 +6,7 @@ from modelmake.core.graph.action import Action, Memory, Output, StageArgs, optio
 from modelmake.rules.base import preload
 from modelmake.rules.base.models import OnnxModel, Weights
 from modelmake.rules.base.rule import Rule
-from modelmake.stage_args.onnx import LinkArgs, WeightTable
+from modelmake.stage_args.onnx import LinkArgs, NarrowLinkArgs, WeightTable
 
 
 def link(
@@ -31,6 +31,12 @@ def link(
         in_parts=in_parts,
     )
     return rule.action("link", args, preload=preload.ONNX)["model"]
+
+
+def narrow_link(rule: Rule, linked: Output) -> Output:
+    """Link the model of `linked` once more, without widening the weights of a 16-bit checkpoint."""
+    args = NarrowLinkArgs(**vars(linked.action.args))
+    return rule.action("link", args, preload=preload.ONNX, twin=linked.action.name)["model"]
 
 
 def link_without_metadata(rule: Rule, graph: Output, weights: Sequence[Weights]) -> Output:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from modelmake.core.graph.action import Output
 from modelmake.rules.actions.companions import with_companions
-from modelmake.rules.actions.link import link
+from modelmake.rules.actions.link import link, narrow_link
 from modelmake.rules.actions.verify import QualityGate, ReferenceInput, checks
 from modelmake.rules.base.models import Inherited, OnnxModel, Weights
 from modelmake.rules.base.rule import Artifact, Rule
@@ -29,6 +29,7 @@ def onnx_artifact(
     gate: QualityGate | None = None,
     under_test: Callable[[Output], ModelUnderTest] | None = None,
     full_check: type[FullCheckArgs] = FullCheckArgs,
+    may_be_narrow: bool = False,
 ) -> Artifact:
     """Declare the actions that link and verify a model.
 
@@ -37,6 +38,8 @@ def onnx_artifact(
         described: More entries for the manifest.
         under_test: Describes the linked model to the checks, if it is more than a plain ONNX model.
         full_check: The arguments of the "full" stage, for a model that has a stage of its own.
+        may_be_narrow: Its checkpoint may be large and in 16 bits. A quick check then runs on that, so that a
+            build that only quantizes the model never writes it in 32.
     """
     samples, metadata = inherited.samples, {**inherited.metadata, **_metadata(rule)}
     external_data = rule.expect("external_data", rule.options.get("external_data"), bool, "True or False")
@@ -54,10 +57,18 @@ def onnx_artifact(
     real = own or samples or (gate.calibration if gate else None)
     model = OnnxModel(graph, tuple(weights), linked, replace(inherited, samples=real, metadata=metadata))
     artifact = under_test(linked) if under_test else OnnxUnderTest(model=linked.arg, graph=graph.arg)
-    reports = checks(
-        rule, artifact, reference, samples=own or samples, inherited=not own, gate=gate, full_check=full_check
-    )
     files = with_companions(rule, linked, inherited.companions)
+    run_once = artifact.replace(model=narrow_link(rule, linked).arg) if may_be_narrow else None
+    reports = checks(
+        rule,
+        artifact,
+        reference,
+        samples=own or samples,
+        inherited=not own,
+        gate=gate,
+        full_check=full_check,
+        run_once=run_once,
+    )
     plugins = library_locations(rule, inherited.libraries)
     return Artifact(files, reports, model, is_model=True, plugins=plugins)
 

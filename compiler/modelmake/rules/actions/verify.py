@@ -65,12 +65,14 @@ def checks(
     inherited: bool,
     gate: QualityGate | None = None,
     full_check: type[FullCheckArgs] = FullCheckArgs,
+    run_once: ModelUnderTest | None = None,
 ) -> dict[Level, Output]:
     """Declare the check of each level, and return their reports. With `verify=False` there are none.
 
     Args:
         inherited: The samples come from a source target, and not from the rule's own keyword.
         full_check: The arguments of the "full" stage, for a format that has a stage of its own.
+        run_once: What the "quick" stage runs in place of `artifact`.
     """
     full = full_check_args(
         rule, artifact, reference, samples=samples, inherited=inherited, gate=gate, kind=full_check
@@ -80,7 +82,7 @@ def checks(
     if not rule.is_verified:
         return {}
     quick = QuickCheckArgs(
-        artifact=artifact, samples=full.samples, inherited=inherited, calibration=full.calibration
+        artifact=run_once or artifact, samples=full.samples, inherited=inherited, calibration=full.calibration
     )
     return {
         "full": rule.action("verify", full, preload=reference.preload, memory=_MEMORY)["report"],

@@ -243,6 +243,7 @@ class Rule(KeywordChecker):
         inspects: bool = False,
         is_timed: bool = False,
         gives_report: bool = True,
+        twin: str = "",
     ) -> Action:
         """Declare an action that calls the stage that `args` names."""
         count = 1 + [action.kind for action in self.actions].count(kind)
@@ -266,6 +267,7 @@ class Rule(KeywordChecker):
             timeout=self._timeout,
             inspects=inspects,
             is_timed=is_timed,
+            twin=twin,
         )
         self.actions.append(action)
         return action

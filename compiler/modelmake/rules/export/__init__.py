@@ -18,7 +18,14 @@ from modelmake.rules.inputs.samples import has_row_samples, own_samples
 from modelmake.rules.inputs.torch_source import TorchSource
 from modelmake.rules.keywords.options import OnnxOptions
 from modelmake.rules.keywords.versions import version_in
-from modelmake.stage_args.export import CACHED_TASKS, EXPORTERS, Call, SampleSignatureArgs, TraceArgs
+from modelmake.stage_args.export import (
+    CACHED_TASKS,
+    EXPORTERS,
+    Call,
+    PretrainedSource,
+    SampleSignatureArgs,
+    TraceArgs,
+)
 from modelmake.stage_args.onnx import OPSETS, ConvertArgs
 
 _DEFAULT_OPSET = 20
@@ -201,7 +208,13 @@ def export(
         reference = replace(reference, arg=reference.arg.replace(trace_notes=trace["notes"].arg))
         extras = module.companions.get("")
         artifact = onnx_artifact(
-            rule, converted(graph), tables, reference, extras=extras, described=trace["exporter"]
+            rule,
+            converted(graph),
+            tables,
+            reference,
+            extras=extras,
+            described=trace["exporter"],
+            may_be_narrow=isinstance(module.source, PretrainedSource),
         )
         assert artifact.onnx
         inherited = replace(artifact.onnx.inherited, companions=module.companions)

@@ -56,6 +56,11 @@ class RawValue(NamedTuple):
         """Whether it is one stored tensor as that stands."""
         return len(self.dtypes) == 1 and list(self.cuts) == [Cut.whole(self.cuts[0].tensor)]
 
+    @property
+    def only_widens(self) -> bool:
+        """Whether its one cast takes floats of 16 bits to float32."""
+        return list(self.dtypes) in (["bfloat16", "float32"], ["float16", "float32"])
+
     def chunks(self, store: Store) -> Iterator[bytes]:
         step = _AT_A_TIME * np.dtype(self.dtypes[0]).itemsize
         for tensor, start, stop in self.cuts:

@@ -94,9 +94,16 @@ def _fuse_transposes(model: onnx.ModelProto) -> None:
     That rounds a single row otherwise, so a model of small weights is left as it is written.
     """
     graph = model.graph
-    sizes = {
-        t.name: math.prod(t.dims) for t in graph.initializer if t.data_type == t.FLOAT and len(t.dims) == 2
-    }
+    matrices = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}
+    weights = {name: tensor for name, tensor in matrices.items() if tensor.data_type == tensor.FLOAT}
+    for node in graph.node:
+        if (
+            node.op_type == "Cast"
+            and node.input[0] in matrices
+            and attribute(node, "to") == onnx.TensorProto.FLOAT
+        ):
+            weights[node.output[0]] = matrices[node.input[0]]
+    sizes = {name: math.prod(tensor.dims) for name, tensor in weights.items()}
     transposes = {
         node.output[0]: node.input[0]
         for node in graph.node

@@ -10,12 +10,13 @@ from modelmake.core.base.errors import StageError
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Blob, Bundle, StoredFile
 from modelmake.core.worker.job import Job, Outputs
-from modelmake.stage_args.onnx import LinkArgs, WeightTable
+from modelmake.stage_args.onnx import LinkArgs, NarrowLinkArgs, WeightTable
 from modelmake.stages.copying import copy_each
 from modelmake.stages.onnx.casts import Cut, RawValue
 from modelmake.stages.onnx.parts import split, with_parts
 from modelmake.stages.onnx.scopes import count_operators
 from modelmake.stages.onnx.slots import Graph, Slot, signature, slot_of, spans_of
+from modelmake.stages.onnx.widening import widen_in_graph
 
 _EXTERNAL_FROM = 1 << 30
 _PROTOBUF_LIMIT = (1 << 31) - 1
@@ -29,7 +30,11 @@ Pieces: TypeAlias = list[Blob | bytes]
 Message = TypeVar("Message", onnx.ModelProto, onnx.GraphProto, onnx.TensorProto)
 
 
-def run(job: Job, args: LinkArgs) -> Outputs:
+def run_narrow(job: Job, args: NarrowLinkArgs) -> Outputs:
+    return run(job, args, widens_in_graph=True)
+
+
+def run(job: Job, args: LinkArgs, *, widens_in_graph: bool = False) -> Outputs:
     model = Graph.load(job.store, args.graph).model
     add_metadata(model, args.metadata)
     models = {args.file_name: model}
@@ -37,7 +42,15 @@ def run(job: Job, args: LinkArgs) -> Outputs:
         models = {f"{name}.onnx": part for name, part in parts.items()}
     files: dict[str, StoredFile] = {}
     for name, part in models.items():
-        files |= linked_files(job.store, part, args.weights, name, f"{name}.data", args.external_data)
+        files |= linked_files(
+            job.store,
+            part,
+            args.weights,
+            name,
+            f"{name}.data",
+            args.external_data,
+            widens_in_graph=widens_in_graph,
+        )
     described = {name: _description(part) for name, part in models.items()}
     extras, more = args.extras or Bundle(), args.described or Bundle()
     return {"model": Bundle({**files, **extras.files}, {**with_parts(described), **extras.data, **more.data})}
@@ -55,10 +68,14 @@ def linked_files(
     file_name: str,
     data_file: str,
     external_data: bool | None,
+    *,
+    widens_in_graph: bool = False,
 ) -> dict[str, StoredFile]:
     """The file of a slot graph with its weights, and `data_file` if it has one. `model` is used up."""
     slots = dict.fromkeys(slot for tensor in model.graph.initializer if (slot := slot_of(tensor)))
     sources = {slot: slot_source(weights, slot) for slot in slots}
+    if widens_in_graph:
+        widen_in_graph(model, sources)
     to_write = {slot: 0 if source.is_stored else source.size for slot, source in sources.items()}
     values = copy_each(lambda slot: sources[slot].stored(store), to_write)
     if external_data is None:

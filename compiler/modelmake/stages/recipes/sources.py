@@ -16,7 +16,6 @@ from modelmake.stages.onnx.slots import Slot, spans_of
 
 # A larger tensor is cast or joined by way of the store, and so takes no memory of its own.
 _CAST_IN_MEMORY = 8 << 20
-_WIDENINGS = (["bfloat16", "float32"], ["float16", "float32"])
 
 
 def slot_hash(weights: Sequence[WeightTable], slot: Slot) -> list[object]:
@@ -39,7 +38,7 @@ def slot_array(
     """
     source = slot_source(weights, slot)
     dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    if as_stored and source.dtypes in _WIDENINGS:
+    if as_stored and source.only_widens:
         source, dtype = RawValue(source.cuts), np.dtype(source.dtypes[0])
     if not source.is_stored and source.size <= _CAST_IN_MEMORY:
         return np.frombuffer(b"".join(source.chunks(store)), dtype).reshape(tuple(tensor.dims))
