@@ -8,10 +8,13 @@ from contextlib import ExitStack, closing, suppress
 import psutil
 import pytest
 
-from modelmake.core.graph.action import StageArgs
+from modelmake.core.graph.action import Action, StageArgs
+from modelmake.core.graph.events import Listener, Signals
 from modelmake.core.inputs.module_paths import base_path
 from modelmake.core.run import executor
 from modelmake.core.run.limits import JobLimits
+from modelmake.core.settings.options import BuildOptions
+from modelmake.core.store.blobs import Store
 from modelmake.core.worker.pool import Pool
 from modelmake.core.worker.protocol import WorkRequest
 from tests.projects import search, wait_for
@@ -196,6 +199,21 @@ def test_two_targets_with_one_action_run_it_once_and_blame_no_other_build(projec
     done = project.compile("build", "-j", "1")
     assert "elsewhere" not in done.stdout + done.stderr
     assert (project / "order.txt").read_text() == "x\n"
+
+
+def test_an_action_that_waits_for_its_twin_gives_up_its_reserved_slot(tmp_path):
+    first, twin = (Action("link", "stage:run", StageArgs(), target, "link") for target in "ab")
+
+    def wait():
+        with running.lock(twin, "key"):
+            pass
+
+    with closing(executor.Executor(Store(tmp_path), Listener(), Signals(), BuildOptions(), None)) as running:
+        running.limits.expect(twin, 1.0)
+        with running.lock(first, "key"):
+            (waiting := threading.Thread(target=wait)).start()
+            wait_for(lambda: twin not in running.limits._expected, 10)
+        waiting.join()
 
 
 @pytest.mark.slow

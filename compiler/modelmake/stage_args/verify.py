@@ -88,6 +88,8 @@ class QualityLimits(StageArgs):
 class CheckArgs(StageArgs):
     """The arguments that both levels of verification take."""
 
+    is_check = True
+
     artifact: ModelUnderTest
     samples: Bundle | None = None
     inherited: bool = False

@@ -19,6 +19,7 @@ class UnverifiedSourceArgs(StageArgs):
     """Has the report of a check say that its source is itself unverified."""
 
     stage = "modelmake.stages.verify.unverified:run"
+    is_check = True
 
     inner: StageArgs
     unverified: Sequence[str]

@@ -1,1 +1,1 @@
-"""Stages do the work of actions, each in a worker process of its own."""
+"""Stages do the work of actions, in worker processes."""

@@ -9,7 +9,7 @@ from modelmake.core.store.bundle import Bundle
 from modelmake.stage_args.onnx import LinkArgs, WeightTable
 from modelmake.stage_args.verify import FullCheckArgs, OnnxReference, OnnxUnderTest, QualityLimits
 from modelmake.stages.onnx import link
-from modelmake.stages.verify import full, onnx_artifact, onnx_probe, reference, runs
+from modelmake.stages.verify import full, onnx_artifact, onnx_probe, reference, runs, shared_session
 from tests.projects import search
 from tests.stages.onnx.small_models import dense, floats, import_model, parse
 
@@ -18,6 +18,8 @@ from tests.stages.onnx.small_models import dense, floats, import_model, parse
 def check(job, monkeypatch):
     """Compare two models. Gives the report, and how often the source was loaded."""
     monkeypatch.setattr(runs, "WORTH_KEEPING", 0)
+    # Each check has a worker of its own.
+    monkeypatch.setattr(shared_session, "LARGE", 0)
     loads, open_model = [], reference.open_model
     monkeypatch.setattr(reference, "open_model", lambda *a, **k: loads.append(a) or open_model(*a, **k))
 

@@ -11,7 +11,7 @@ from modelmake.core.graph.action import Action, actions_for
 from modelmake.core.graph.target import TargetNode
 
 # A task holds its thread while it waits for a lock or for its turn, so doit gets more than there are jobs.
-_SPARE_THREADS = 8
+_SPARE_THREADS = 32
 _SECONDS_TO_STOP = 1.0
 
 TASK_META = {"maker": "modelmake"}

@@ -25,7 +25,8 @@ from modelmake.core.run.resources import available_memory, processors
 from modelmake.core.settings.context import worker_environment
 from modelmake.core.settings.options import BuildOptions
 from modelmake.core.store.blobs import Store
-from modelmake.core.worker.pool import Outcome, Pool
+from modelmake.core.worker.monitor import Outcome
+from modelmake.core.worker.pool import Pool
 from modelmake.core.worker.protocol import StoredInput, WorkRequest
 
 _BYTES_A_THREAD = 16 << 20
@@ -66,8 +67,7 @@ class Executor:
         self._cleanup = ExitStack()
         self._cleanup.callback(setattr, store, "temporary", store.temporary)
         self._scratch = self._cleanup.enter_context(closing(Scratch(store.root / "tmp")))
-        if pool is None:
-            self._cleanup.callback(self.pool.close)
+        self._cleanup.callback(self.pool.end_idle_workers if pool else self.pool.close)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -78,6 +78,9 @@ class Executor:
         with ExitStack() as stack:
             # Two targets can have the same action. Waiting for this build's own is nothing to report.
             own = self._own_locks.setdefault(key, threading.Lock())
+            if own.locked():
+                # Its reservation would keep the slot from the very action that it waits for.
+                self.limits.forget(action)
             while not own.acquire(timeout=_POLL_SECONDS):
                 if self._signals.stopped.is_set():
                     raise StoppedError
@@ -161,7 +164,10 @@ class Executor:
             low_priority=bool(action.memory.per_input_byte) and self.pool.is_importing(),
             contract=action.args.contract,
             is_forced=is_forced,
+            shares_worker=action.args.reads_only_the_store and size < _LARGE_INPUT,
         )
+        if size >= _LARGE_INPUT:
+            self.pool.end_idle_workers()
 
         def tell(kind: str, text: str) -> None:
             if kind == "progress":

@@ -19,7 +19,7 @@ from modelmake.core.store.records import ReadSet, Record, Records, bounded
 
 if TYPE_CHECKING:
     from modelmake.core.run.executor import Executor
-    from modelmake.core.worker.pool import Outcome
+    from modelmake.core.worker.monitor import Outcome
 
 _ATTEMPTS = 4
 

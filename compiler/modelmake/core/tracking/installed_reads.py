@@ -25,12 +25,13 @@ class InstalledReads:
 
     def __init__(self, send: Callable[..., None]) -> None:
         self._send = send
-        self._names: set[str] = set()
+        self.names: set[str] = set()
+        """Those that have been sent."""
         self._own_files: set[str] = set()
 
     def imported(self, names: Iterable[str], *, by_user: bool = False) -> None:
-        if new := {name for name in names if by_user or name not in _HTTP_CLIENTS} - self._names:
-            self._names |= new
+        if new := {name for name in names if by_user or name not in _HTTP_CLIENTS} - self.names:
+            self.names |= new
             self._send("imported", sorted(new))
 
     def opened(self, path: str) -> None:
@@ -45,7 +46,7 @@ class InstalledReads:
     def is_new(self, path: str) -> bool:
         """Whether there may be something to report for an installed file."""
         top = _top(path)
-        return path.startswith(f"{OWN_FOLDER}/") or (top is not None and top not in self._names)
+        return path.startswith(f"{OWN_FOLDER}/") or (top is not None and top not in self.names)
 
     def _used(self, path: str, *, by_user: bool) -> None:
         if path.startswith(f"{OWN_FOLDER}/"):

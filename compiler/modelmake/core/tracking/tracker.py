@@ -48,6 +48,8 @@ class Tracker(ImportWatcher):
         """Whether reads that libraries make on their own account count too. They do for rules files."""
         self.sources: set[str] = set()
         """The user's modules that have been loaded."""
+        self.stored: tuple[str, ...] = ()
+        """The store's folders of blobs and records. They hold no links, so those are not looked for."""
         self._on_import: dict[str, Callable[[Any], None]] = {}
         self._send = send
         self._seen: set[Read] = set()
@@ -116,7 +118,7 @@ class Tracker(ImportWatcher):
 
     def source(self, path: str) -> str | None:
         """The path that an access to the absolute `path` gets its data from, if that can be an input."""
-        if is_installed(path):
+        if is_installed(path) or (path.startswith(self.stored) and "/../" not in path):
             return None
         if self.uses_kernel:
             # The listener follows the code's own links, as it does for native code.

@@ -54,8 +54,7 @@ class OwnCode:
 
         Those are `modules`, the ones that code outside modelmake imports from now on, and all their imports.
         """
-        self._tell = tell
-        self._used.add(_OUTSIDE)
+        self._tell, self._used = tell, {_OUTSIDE}
         for name in filter(_is_ours, modules):
             self._note(_OUTSIDE, name)
 

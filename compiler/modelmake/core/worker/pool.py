@@ -1,23 +1,21 @@
 """The worker pool, in the main process: it starts fork servers, sends requests and collects outcomes."""
 
-import json
 import os
 import select
-import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from modelmake.core.inputs.module_paths import OWN_FOLDER, base_path
+from modelmake.core.inputs.reads import parse_read
+from modelmake.core.inputs.reads.code import ModelmakeRead
 from modelmake.core.settings.context import worker_environment
-from modelmake.core.tracking.reported_reads import ReportedReads
-from modelmake.core.worker.error_messages import killed_by
+from modelmake.core.worker.monitor import Outcome, Worker, WorkerMonitor, ready
 from modelmake.core.worker.protocol import FORK_SERVER, FORK_WORKER, WorkRequest, encode_request
 
 _BOOT = """\
@@ -31,56 +29,53 @@ main({descriptor}, at_boot, own_code)
 """
 # glibc reaches these limits by itself only late. Until then each array of some megabytes gets new pages.
 _MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
-_POLL_SECONDS = 0.1
-_SMALL_WORKER_BYTES = 128 << 20
-
-
-@dataclass
-class Outcome:
-    """How a worker ended: with `outputs`, or with an `error`."""
-
-    reported: ReportedReads = field(default_factory=ReportedReads)
-    outputs: dict[str, str] | None = None
-    error: str | None = None
-    traceback: str | None = None
-    damaged: bool = False
-    peak_memory: int = 0
-    seconds: float = 0.0
-    lazy: bool = False
-    """Whether it ran on another machine, so that the blobs of its outputs are still on the remote."""
-    warnings: list[str] = field(default_factory=list)
-    fault: str | None = None
-    """Why its outputs must not be cached."""
-    is_preloaded: bool = True
-    """False if one of the modules that it was to start with did not load."""
+_MOST_IDLE = 4
 
 
 @dataclass
 class _Server:
     control: socket.socket
     status: socket.socket | None
-    spare: tuple[socket.socket, ...] = ()
-    """The sockets of a worker that was forked ahead, and waits for its request."""
+    spare: Worker | None = None
+    """A worker that was forked ahead, and waits for its first request."""
+    idle: list[Worker] = field(default_factory=list)
+    """The workers that have stayed after an action. The one that has waited longest is first."""
 
     def is_alive(self) -> bool:
-        return not _ready([self.control], 0, select.POLLHUP)
+        return not ready([self.control], 0, select.POLLHUP)
 
-    def take_worker(self) -> tuple[socket.socket, ...]:
-        """The channel and the status socket of a worker that has no request yet."""
-        worker, self.spare = self.spare, ()
-        # A worker sends nothing before its request, so a readable channel means that it was killed.
-        if worker and _ready([worker[0]], 0):
-            _close(*worker)
-            worker = ()
-        return worker or _fork(self, FORK_WORKER)
+    def take_worker(self, request: WorkRequest) -> Worker:
+        """An idle worker that suits the request, at best one that had its inputs, or else a new one."""
+        if suitable := [worker for worker in reversed(self.idle) if _suits(worker, request)]:
+            worker = max(suitable, key=lambda w: (len(w.bundles & request.bundles), bool(w.packages)))
+            self.idle.remove(worker)
+        elif self.spare:
+            worker, self.spare = self.spare, None
+        else:
+            return Worker(*_fork(self, FORK_WORKER))
+        if worker.is_alive():
+            return worker
+        worker.close()
+        return self.take_worker(request)
 
     def fork_spare(self) -> None:
         """Have the next action's worker forked while this one's runs."""
         with suppress(OSError):
-            self.spare = self.spare or _fork(self, FORK_WORKER)
+            self.spare = self.spare or Worker(*_fork(self, FORK_WORKER))
+
+    def keep(self, worker: Worker, request: WorkRequest) -> None:
+        """Keep a worker that has run `request` for a later one."""
+        worker.bundles = request.bundles
+        self.idle.append(worker)
+        self.end_idle(_MOST_IDLE)
+
+    def end_idle(self, but: int = 0) -> None:
+        """End the idle workers, `but` for some that have waited least."""
+        while len(self.idle) > but:
+            self.idle.pop(0).close()
 
     def close(self) -> None:
-        _close(self.control, self.status, *self.spare)
+        _close(self.control, self.status, self.spare, *self.idle)
 
 
 class Pool:
@@ -117,17 +112,23 @@ class Pool:
             for preload in self._servers.keys() - needed:
                 self._servers.pop(preload).close()
 
+    def end_idle_workers(self) -> None:
+        """End the workers that have stayed after an action, and so free what they hold."""
+        with self._lock:
+            for server in self._servers.values():
+                server.end_idle()
+
     def is_importing(self) -> bool:
         with self._lock:
             controls = [server.control for server in self._servers.values()]
-            return len(_ready(controls, 0)) < len(controls)
+            return len(ready(controls, 0)) < len(controls)
 
     def is_warm(self, preload: tuple[str, ...], seconds: float) -> bool:
         """Whether a preload's server finishes importing, or dies, within `seconds`."""
         with self._lock:
             control = (self._servers.get(preload) or self._server(preload)).control.dup()
         with control:
-            return bool(_ready([control], seconds))
+            return bool(ready([control], seconds))
 
     def run(
         self,
@@ -137,20 +138,33 @@ class Pool:
         tell: Callable[[str, str], None],
         cancelled: threading.Event,
     ) -> Outcome:
-        """Run a request in a new worker. `tell` is given the stage's "progress" and "notice" messages."""
-        message, wanted = encode_request(request), preload
+        """Run a request in a worker. `tell` is given the stage's "progress" and "notice" messages."""
+        wanted = preload
         while True:
             with self._lock:
-                channel, status = (server := self._server(preload)).take_worker()
+                worker = (server := self._server(preload)).take_worker(request)
                 self._running.append(preload)
-            _send(channel, message)
+            # A priority is lowered from where it stands, so only once.
+            is_lowered, worker.low_priority = worker.low_priority, request.low_priority
+            sent = replace(request, low_priority=False) if is_lowered else request
+            _send(worker.channel, encode_request(sent))
             with self._lock:
                 server.fork_spare()
-            with channel, status:
-                monitor = _WorkerMonitor(channel, status, tell)
+            monitor = WorkerMonitor(worker, tell)
+            try:
                 outcome = monitor.follow(timeout, cancelled)
+            except BaseException:
+                worker.close()
+                raise
             with self._lock:
                 self._running.remove(preload)
+                is_wanted = self._servers.get(preload) is server and (
+                    self.is_importing() or not worker.low_priority
+                )
+                if monitor.stays and is_wanted and _is_accounted_for(worker, request, outcome):
+                    server.keep(worker, request)
+                else:
+                    worker.close()
                 if monitor.is_outdated and self._servers.get(preload) is server:
                     self._retire()
                 # Closing a server ends its workers too.
@@ -205,6 +219,18 @@ class Pool:
         return _Server(ours, None)
 
 
+def _suits(worker: Worker, request: WorkRequest) -> bool:
+    """Whether a worker that has stayed may take a request. A priority that was lowered cannot be raised."""
+    is_allowed = request.args.is_check or not worker.packages
+    return request.shares_worker and is_allowed and (request.low_priority or not worker.low_priority)
+
+
+def _is_accounted_for(worker: Worker, request: WorkRequest, outcome: Outcome) -> bool:
+    """Whether all that a worker holds is known: our own code, and the packages that checks have imported."""
+    read_no_file = all(isinstance(parse_read(read), ModelmakeRead) for read in outcome.reported.values)
+    return read_no_file and (request.args.is_check or not worker.packages)
+
+
 def _fork(server: _Server, kind: bytes) -> tuple[socket.socket, socket.socket]:
     """Have a server fork a child, and return the child's channel and its status socket."""
     (channel, their_channel), (status, their_status) = socket.socketpair(), socket.socketpair()
@@ -228,7 +254,7 @@ def _fork(server: _Server, kind: bytes) -> tuple[socket.socket, socket.socket]:
     return channel, status
 
 
-def _close(*sockets: socket.socket | None) -> None:
+def _close(*sockets: socket.socket | Worker | None) -> None:
     for connection in filter(None, sockets):
         connection.close()
 
@@ -246,110 +272,3 @@ def _send(channel: socket.socket, message: bytes) -> None:
     channel.setblocking(True)
     if message:
         threading.Thread(target=send_rest, daemon=True).start()
-
-
-def _ready(sockets: list[socket.socket], seconds: float, event: int = select.POLLIN) -> list[socket.socket]:
-    poll = select.poll()
-    for connection in sockets:
-        poll.register(connection, event)
-    ready = dict(poll.poll(seconds * 1000))
-    return [connection for connection in sockets if connection.fileno() in ready]
-
-
-class _WorkerMonitor:
-    """Collects one worker's messages until it is done, and enforces its timeout."""
-
-    def __init__(
-        self, channel: socket.socket, status: socket.socket, tell: Callable[[str, str], None]
-    ) -> None:
-        self._status = status
-        self._tell = tell
-        self._unfinished = {channel: b"", status: b""}
-        self._outcome = Outcome()
-        self._pid: int | None = None
-        self._started: float | None = None
-        self._exit: int | None = None
-        self._has_ended = False
-        """Whether its listener has said that the stage's process is gone."""
-        self.is_outdated = False
-        """Whether the worker did nothing, because code that its server had imported has been replaced."""
-        self.is_unusable = False
-        """Whether it did nothing, because its server's import went wrong. The server's parent must do."""
-
-    def follow(self, timeout: float | None, cancelled: threading.Event) -> Outcome:
-        outcome, stopped = self._outcome, None
-        while not (self._is_done() or cancelled.is_set()):
-            for message in self._messages(_POLL_SECONDS):
-                self._take(*message)
-            if timeout and self._started and not stopped and time.monotonic() - self._started > timeout:
-                stopped = f"it ran longer than timeout={timeout:g} seconds, and was stopped."
-                with suppress(OSError):
-                    self._status.shutdown(socket.SHUT_WR)
-        # A process that the stage started may hold the channel open, so take only what is there.
-        while not cancelled.is_set() and _ready(list(self._unfinished), 0):
-            for message in self._messages(0):
-                self._take(*message)
-        if self._exit is None and self._pid:
-            with suppress(OSError):
-                os.killpg(self._pid, signal.SIGKILL)
-        if outcome.outputs is None and outcome.error is None:
-            outcome.error = stopped or _exit_message(self._exit)
-        outcome.seconds = time.monotonic() - self._started if self._started else 0.0
-        return outcome
-
-    def _is_done(self) -> bool:
-        """Whether the worker has ended, or is small and has sent its outputs, which are its last message.
-
-        A large one is waited for, since the next action may need its memory or its GPU. Its listener is not.
-        """
-        holds_little = self._has_ended or self._outcome.peak_memory < _SMALL_WORKER_BYTES
-        return (self._outcome.outputs is not None and holds_little) or self._status not in self._unfinished
-
-    def _messages(self, seconds: float) -> Iterator[list[Any]]:
-        for connection in _ready(list(self._unfinished), seconds):
-            try:
-                data = connection.recv(1 << 16)
-            except OSError:
-                data = b""
-            *lines, self._unfinished[connection] = (self._unfinished[connection] + data).split(b"\n")
-            yield from map(json.loads, lines)
-            if not data:
-                del self._unfinished[connection]
-
-    def _take(self, kind: str, *values: Any) -> None:
-        outcome = self._outcome
-        match kind:
-            case "pid":
-                (self._pid,) = values
-            case "exit":
-                (self._exit,) = values
-            case "ended":
-                self._has_ended = True
-            case "outdated":
-                self.is_outdated = True
-            case "unusable":
-                self.is_unusable = True
-            case "started":
-                self._started = time.monotonic()
-                self._tell("progress", "")
-            case "progress" | "notice":
-                self._tell(kind, *values)
-            case "warning":
-                outcome.warnings += values
-            case "fault":
-                (outcome.fault,) = values
-            case "outputs":
-                outcome.outputs, outcome.peak_memory = values
-            case "error" | "damage":
-                outcome.error, outcome.traceback = values
-                outcome.damaged = kind == "damage"
-            case _:
-                outcome.reported.receive(kind, *values)
-
-
-def _exit_message(code: int | None) -> str:
-    if code is None:
-        return "its fork server was killed (SIGKILL) or crashed, perhaps for lack of memory.\nBuild again."
-    if code >= 0:
-        return f"its process exited with status {code} before the stage had finished."
-    return f"its process was {killed_by(-code)}"

@@ -3,7 +3,8 @@
 A server is sent one byte, two sockets, and a pipe that it closes to acknowledge them. The child that it
 forks reads a pickled request from the first socket, the channel, and answers there in JSON lines. On the
 second the server reports the child's process id and then its exit; closing that one makes the server kill
-the child. A server writes one byte to its own socket, when it has done its imports.
+the child. A worker that says that it "stays" then reads another request. A server writes one byte to its own
+socket, when it has done its imports.
 """
 
 import json
@@ -51,6 +52,13 @@ class WorkRequest:
     contract: int | None = None
     """The stage's contract, as it is in the key."""
     is_forced: bool = False
+    shares_worker: bool = False
+    """Whether it may run in a worker that has run others like it, and leave that to the next."""
+
+    @property
+    def bundles(self) -> set[str]:
+        """The upstream outputs that it takes."""
+        return {value.bundle for value in self.values.values() if isinstance(value, StoredInput)}
 
 
 def encode_request(request: WorkRequest | str) -> bytes:

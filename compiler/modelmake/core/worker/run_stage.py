@@ -1,6 +1,7 @@
-"""What a worker does: it calls one stage with its reads tracked, and reports the outcome."""
+"""What a worker does: it calls a stage with its reads tracked, and reports the outcome."""
 
 import faulthandler
+import gc
 import importlib
 import os
 import resource
@@ -28,7 +29,7 @@ from modelmake.core.worker.job import THREADS, Job
 from modelmake.core.worker.own_code import OwnCode
 from modelmake.core.worker.portable_paths import portable
 from modelmake.core.worker.preloaded import Preloaded
-from modelmake.core.worker.protocol import LOG_FILE, StoredInput, WorkRequest, encode_message
+from modelmake.core.worker.protocol import LOG_FILE, StoredInput, WorkRequest, encode_message, receive_request
 
 
 class _Channel:
@@ -104,13 +105,22 @@ class _TrackedJob(Job):
 
 
 def work(connection: socket.socket, request: WorkRequest, preloaded: Preloaded, own_code: OwnCode) -> None:
+    """Run `request`, and those that follow it, for as long as each leaves its worker to the next."""
     channel = _Channel(connection)
+    while _run(channel, request, preloaded, own_code) and request.shares_worker:
+        # A session that only a cycle holds would keep its memory while the worker waits.
+        gc.collect()
+        request = receive_request(connection)
+
+
+def _run(channel: _Channel, request: WorkRequest, preloaded: Preloaded, own_code: OwnCode) -> bool:
+    """Run one request, and tell whether it gave outputs."""
     if preloaded.is_outdated() or own_code.is_outdated():
         channel.send("outdated")
-        return
+        return False
     if not preloaded.is_usable:
         channel.send("unusable")
-        return
+        return False
     channel.send("started")
     outcome: tuple[object, ...]
     try:
@@ -126,6 +136,7 @@ def work(connection: socket.socket, request: WorkRequest, preloaded: Preloaded, 
         with suppress(OSError, ValueError, AttributeError):
             stream.flush()
     channel.send(*outcome)
+    return outcome[0] == "outputs"
 
 
 def _peak_memory() -> int:
@@ -164,6 +175,7 @@ def _call_stage(
     tracker = Tracker(request.root, request.project, request.build_folder, channel.send)
     for folder in (request.scratch.parent, request.log_folder, store.root):
         tracker.own_folder(folder)
+    tracker.stored = tuple(f"{store.root}/{section}/" for section in ("blobs", "reads", "records"))
     tracker.note_modules(preloaded.modules)
     for file in preloaded.files:
         tracker.note_path(ModuleRead if file.endswith(".py") else FileRead, file)
@@ -181,4 +193,7 @@ def _call_stage(
             lambda path, value: tracker.note(ModelmakeRead.at(path), value),
         )
         outputs = stage(job, args)
-    return {name: store.put_bundle(bundle) for name, bundle in outputs.items()}
+    stored = {name: store.put_bundle(bundle) for name, bundle in outputs.items()}
+    if request.shares_worker:
+        channel.send("stays", *tracker.installed.names.difference(preloaded.modules))
+    return stored

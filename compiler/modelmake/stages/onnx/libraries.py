@@ -1,7 +1,7 @@
 """The libraries of custom operators that a model needs, in every session of a stage.
 
-A check opens sessions in many places: for the artifact, its source, their branches and probes. Each stage
-has a process of its own, so the libraries are set once for all of them.
+A check opens sessions in many places: for the artifact, its source, their branches and probes. A stage with
+libraries has a process of its own, so the libraries are set once for all of them.
 """
 
 from collections.abc import Sequence

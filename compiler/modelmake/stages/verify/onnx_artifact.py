@@ -14,7 +14,7 @@ from modelmake.stages.verify.artifact import ArtifactUnderTest
 from modelmake.stages.verify.onnx_branches import Branches, has_branches
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.onnx_probe import OnnxProber
-from modelmake.stages.verify.runs import RankingSession, Runs, SharedSession
+from modelmake.stages.verify.shared_session import SharedSession
 from modelmake.stages.verify.subject import Subject
 from modelmake.stages.verify.threads import LARGE, side_threads
 
@@ -62,14 +62,10 @@ class OnnxArtifact(ArtifactUnderTest):
             prepacks=as_deployed and not self._is_large,
             threads=side_threads(self._model.size),
         )
-        runs = Runs(self._job, self._model)
-        # Results are shared only if they are the ones that `ModelReference` would get from this model.
-        if as_deployed or self._may_overflow or not runs.has_room() or path != self._runnable:
+        # It is shared only if its results are the ones that `ModelReference` would get from this model.
+        if as_deployed or self._may_overflow or path != self._runnable:
             return opener(path)
-        rankings = Runs(self._job, self._model, of_rankings=True)
-        return SharedSession(
-            runs, partial(RankingSession, path, self._analysis.ranked_values(), opener, rankings)
-        )
+        return SharedSession(self._job, self._model, opener, lambda: path, lambda: self._analysis)
 
     @cached_property
     def _analysis(self) -> GraphAnalysis:

@@ -17,7 +17,7 @@ from modelmake.stages.verify.noise import Jitter
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.onnx_jitter import JitteredModel
 from modelmake.stages.verify.onnx_probe import OnnxProber
-from modelmake.stages.verify.runs import RankingSession, Runs, SharedSession
+from modelmake.stages.verify.shared_session import SharedSession
 from modelmake.stages.verify.subject import Ranking
 from modelmake.stages.verify.threads import side_threads
 
@@ -27,14 +27,18 @@ class FunctionError(ModelError):
 
 
 class ModelReference:
-    """Runs an ONNX model. Results that another check has just saved are reused, without loading it."""
+    """Runs an ONNX model. The session and the results of another check are reused, without loading it."""
 
     def __init__(self, job: Job, args: OnnxReference) -> None:
         self._job = job
         self._model = args.model
         self._open = partial(open_model, libraries=args.libraries, threads=side_threads(args.model.size))
-        self._rankings = None if args.libraries else Runs(job, args.model, of_rankings=True)
-        self._session = self._load() if args.libraries else SharedSession(Runs(job, args.model), self._load)
+        self._session: Session
+        if args.libraries:
+            self._session, self._rankings = self._load(self._path), None
+        else:
+            shared = SharedSession(job, args.model, self._load, lambda: self._path, lambda: self._analysis)
+            self._session, self._rankings = shared, shared.rankings
 
     def __call__(self, feeds: Values) -> Values:
         return self._session.run(feeds)
@@ -61,11 +65,8 @@ class ModelReference:
     def _prober(self) -> OnnxProber:
         return OnnxProber(self._path, self._analysis, self._open)
 
-    def _load(self) -> Session:
-        path = self._path
+    def _load(self, path: Path) -> Session:
         try:
-            if self._rankings and self._rankings.has_room():
-                return RankingSession(path, self._analysis.ranked_values(), self._open, self._rankings)
             return self._open(path)
         except ModelError as error:
             # The artifact's file has the same name.

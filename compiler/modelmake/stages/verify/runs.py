@@ -5,13 +5,10 @@ The cache lasts for one build. A miss computes the same outputs, so the cache is
 
 import os
 import threading
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import onnx
 
 from modelmake.core.base.hashing import hash_bytes, hash_json
 from modelmake.core.base.locks import locked
@@ -21,7 +18,6 @@ from modelmake.runtime.arrays import load_arrays, save_arrays
 from modelmake.runtime.decoding import is_cache
 from modelmake.runtime.tensors import Values
 from modelmake.stages.onnx.libraries import libraries_in_use
-from modelmake.stages.onnx.sessions import Opener, Session, open_copy
 from modelmake.stages.verify.interface import Runner
 from modelmake.stages.verify.onnx_graph import RANDOM
 from modelmake.stages.verify.threads import side_threads
@@ -38,17 +34,18 @@ class Runs:
 
     def __init__(self, job: Job, model: Bundle, *, of_rankings: bool = False) -> None:
         self._job = job
-        self._folder = job.shared / hash_json(
+        self.folder = job.shared / hash_json(
             [hash_bytes(model.encode()), side_threads(model.size), of_rankings]
         )
+        """It stands for the model, the way in which that is run, and the build."""
         # With libraries, the same bytes may compute something else for another target.
         self._room = model.size if model.size >= WORTH_KEEPING and not libraries_in_use() else 0
         operators = model.data.get("operators")
-        self._may_vary = operators is None or not operators.keys().isdisjoint({*RANDOM, "Dropout"})
+        self.may_vary = operators is None or not operators.keys().isdisjoint({*RANDOM, "Dropout"})
         self._asked: set[Path] = set()
 
     def exist(self) -> bool:
-        return self._folder.is_dir()
+        return self.folder.is_dir()
 
     def has_room(self) -> bool:
         return self._room > 0
@@ -73,14 +70,14 @@ class Runs:
         if self._room:
             with suppress(OSError):
                 save_arrays(unfinished := self._job.scratch / f"{threading.get_ident()}.npz", results)
-                self._folder.mkdir(parents=True, exist_ok=True)
+                self.folder.mkdir(parents=True, exist_ok=True)
                 os.replace(unfinished, self._path(feeds))
 
     def recall(self, feeds: Values) -> Values | None:
         """The cached outputs. If the model may be random, only once: a second run is to see if they vary."""
         if not (self._room and _are_plain(feeds)) or (path := self._path(feeds)) in self._asked:
             return None
-        if self._may_vary:
+        if self.may_vary:
             self._asked.add(path)
         results = load_arrays(path, "a kept result") if path.exists() else None
         return results if isinstance(results, dict) else None
@@ -89,47 +86,7 @@ class Runs:
         fingerprint = [
             (name, a.dtype.str, a.shape, hash_bytes(a.tobytes())) for name, a in sorted(feeds.items())
         ]
-        return self._folder / hash_json(fingerprint)
-
-
-class SharedSession:
-    """A model whose results come from the session of the first check that needed them.
-
-    It is loaded at once if no check has run it yet, and otherwise only for an input that is new.
-    """
-
-    def __init__(self, runs: Runs, load: Callable[[], Session]) -> None:
-        import onnxruntime  # noqa: F401  (the check depends on it, whichever process has run the model)
-
-        self._runs, self._load = runs, load
-        self._session = None if runs.exist() else load()
-
-    def run(self, feeds: Values) -> dict[str, Any]:
-        return dict(self._runs.once(self._run, feeds))
-
-    def _run(self, feeds: Values) -> Values:
-        self._session = self._session or self._load()
-        return self._session.run(feeds)
-
-
-class RankingSession:
-    """A session that also computes the values `ranked`, and keeps them in `rankings` for a later check."""
-
-    def __init__(self, path: Path, ranked: Sequence[str], opener: Opener, rankings: Runs) -> None:
-        self._ranked, self._rankings = ranked, rankings
-        self._added: set[str] = set()
-        if ranked:
-            model = onnx.load(path, load_external_data=False)
-            self._added = set(ranked) - {value.name for value in model.graph.output}
-            self._session = open_copy(model, path, ranked, opener)
-        else:
-            self._session = opener(path)
-
-    def run(self, feeds: Values) -> dict[str, Any]:
-        values = self._session.run(feeds)
-        if self._ranked:
-            self._rankings.keep(feeds, {name: values[name] for name in self._ranked})
-        return {name: value for name, value in values.items() if name not in self._added}
+        return self.folder / hash_json(fingerprint)
 
 
 def _are_plain(values: Values) -> bool:

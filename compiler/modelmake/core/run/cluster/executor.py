@@ -26,7 +26,7 @@ from modelmake.core.run.cluster.messages import TaskRequest, TaskResponse
 from modelmake.core.run.executor import Executor
 from modelmake.core.store.blobs import stays_inside
 from modelmake.core.tracking.reported_reads import ReportedReads
-from modelmake.core.worker.pool import Outcome
+from modelmake.core.worker.monitor import Outcome
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_WITHOUT_WORKERS = 30

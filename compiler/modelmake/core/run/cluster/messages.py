@@ -9,7 +9,7 @@ from modelmake.core.graph.events import Listener
 from modelmake.core.inputs.keys import InputValues
 from modelmake.core.remote.blob_format import PackedBundles
 from modelmake.core.store.records import ReadSet
-from modelmake.core.worker.pool import Outcome
+from modelmake.core.worker.monitor import Outcome
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,8 @@ from modelmake.core.settings.remote import remote_settings
 from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import Bundle
 from modelmake.core.store.index import Index
-from modelmake.core.worker.pool import Outcome, Pool
+from modelmake.core.worker.monitor import Outcome
+from modelmake.core.worker.pool import Pool
 
 _LARGEST_LOG_FILE = 8 << 20
 _POLL_SECONDS = 0.2
