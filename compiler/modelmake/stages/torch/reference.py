@@ -4,8 +4,8 @@ It is loaded from the checkpoint in the ordinary way, and not through the slot t
 relink is caught. It imports nothing of the exporter.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,10 @@ import torch
 from modelmake.core.worker.job import Job
 from modelmake.stage_args.export import EagerReference
 from modelmake.stages.onnx.generative import TASK
+from modelmake.stages.torch.jitter import jittered
 from modelmake.stages.torch.locate import first_divergence
 from modelmake.stages.torch.prepare import prepare
-from modelmake.stages.torch.tensors import dtype_name, from_array, is_dense, registered_tensors, to_array
+from modelmake.stages.torch.tensors import from_array, is_dense, registered_tensors, to_array
 from modelmake.stages.verify.noise import Jitter
 from modelmake.stages.verify.threads import side_threads
 
@@ -24,6 +25,7 @@ from modelmake.stages.verify.threads import side_threads
 class EagerModel:
     def __init__(self, job: Job, args: EagerReference) -> None:
         self._flat = prepare(job, args.model, args.call)
+        self._scratch = job.scratch
         tensors = set(filter(is_dense, registered_tensors(self._flat).values()))
         if threads := side_threads(sum(tensor.nbytes for tensor in tensors)):
             torch.set_num_threads(threads)
@@ -54,21 +56,9 @@ class EagerModel:
 
         return uncached(self._flat.model, ids, mask, encoder, last)
 
-    @contextmanager
-    def jittered(self, jitter: Jitter) -> Iterator[None]:
-        """Move each weight by a few steps, for the block. The weights' own memory is not written."""
-        tensors = {id(tensor): tensor for tensor in registered_tensors(self._flat).values()}.values()
-        originals = [
-            (t, t.data) for t in tensors if jitter.moves(dtype_name(t.dtype)) and t.layout == torch.strided
-        ]
-        try:
-            for tensor, original in originals:
-                for shape in jitter.weight_axes(original.shape):
-                    tensor.data = tensor.data * from_array(jitter.factors(shape, dtype_name(original.dtype)))
-            yield
-        finally:
-            for tensor, original in originals:
-                tensor.data = original
+    def jittered(self, jitter: Jitter) -> AbstractContextManager[None]:
+        """Move each weight by a few steps, for the block."""
+        return jittered(self._flat, jitter, self._scratch)
 
     def locate(self, feeds: Mapping[str, np.ndarray], model_path: Path) -> str | None:
         if self._boundaries is None:
