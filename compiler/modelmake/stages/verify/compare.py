@@ -52,8 +52,11 @@ class Tolerance:
             return np.asarray(self.atol + (self.rtol or 0) * size)
         if self.rtol is not None:
             return np.asarray(self.rtol * (size + scale(size)))
-        share = rounding(expected, precision).of_size
-        return np.asarray(share * (size + scale(size)) + smallest_step(expected, precision))
+        # In place, since a language model's logits take many megabytes.
+        size += scale(size)
+        size *= rounding(expected, precision).of_size
+        size += smallest_step(expected, precision)
+        return size
 
 
 def rounding(expected: Array, precision: str | None) -> Rounding:

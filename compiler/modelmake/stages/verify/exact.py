@@ -297,14 +297,16 @@ def _allowed_by_channel(expected: Array, error: Array, traits: Traits, found: li
     scale = compare.scale(sizes)
     # Channels that are computed together round alike, however small one of them comes out.
     shared = 4 * float(error.max(initial=0, where=(sizes >= scale / 4) & np.isfinite(error)))
-    least = np.full((), np.inf)
+    least = np.full((), np.inf, sizes.dtype)
     for channels in found:
         of_size = 2 * rounding.of_size * channels.size + shared
         of_range = rounding.of_range * _extent(channels, traits)
         floor = np.minimum(rounding.steps * scale, rounding.of_size * channels.size)
         own = np.where(channels.count > 0, np.minimum(of_size, of_range) + floor, np.inf)
         least = np.minimum(least, channels.layout.spread(own, expected.shape).astype(sizes.dtype))
-    return np.asarray(least + rounding.steps * sizes + compare.smallest_step(expected, traits.precision))
+    sizes *= rounding.steps
+    sizes += least + compare.smallest_step(expected, traits.precision)
+    return sizes
 
 
 def _extent(channels: Channels, traits: Traits) -> Array:

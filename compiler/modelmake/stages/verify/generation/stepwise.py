@@ -29,9 +29,10 @@ class Stepwise:
         decoding, logits, start = Decoding(self.parts, text.encoder), [], 0
         for count in [length] if self.at_once and length <= _LONGEST_UNCACHED else text.steps:
             step = slice(start, start := start + count)
-            result = decoding.step(text.ids[:, step], text.mask[:, step])
+            # A view would keep all of a long step's logits.
+            result = decoding.step(text.ids[:, step], text.mask[:, step])[:, -self.last :].copy()
             if start > length - self.last:
-                logits.append(result[:, -self.last :])
+                logits.append(result)
         return without_padding(text, np.concatenate(logits, 1)[:, -self.last :], decoding.encoded)
 
     def run_jittered(self, feeds: Values, jitter: Jitter) -> Values:
