@@ -21,7 +21,12 @@ from modelmake.workspace.workspace import Workspace
 PINNED = Path(__file__).with_name("contracts.json")
 # The code that decides what each gives. "engine" is `ENGINE_CONTRACT`, and the others are in stage_args/.
 CODE = {
-    "engine": ["core/tracking/*.py", "core/worker/run_stage.py", "core/run/executor.py"],
+    "engine": [
+        "core/tracking/*.py",
+        "core/worker/run_stage.py",
+        "core/run/executor.py",
+        "stages/torch/pretrained/lean_import.py",
+    ],
     "custom": ["stages/custom.py", "stages/user_code/*.py", "core/worker/script_exit.py"],
     "download": [
         "stages/download/*.py",

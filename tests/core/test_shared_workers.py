@@ -111,6 +111,22 @@ def test_a_failure_ends_the_worker_and_fails_one_action(actions, code, error):
     wait_for(lambda: not psutil.pid_exists(first))
 
 
+def test_a_timeout_that_comes_as_an_action_ends_does_not_fail_the_next(actions):
+    for _ in range(5):
+        actions.run("import time; time.sleep(0.05)", timeout=0.02)
+        assert actions.run("import time; time.sleep(0.05)").error is None
+
+
+def test_an_action_is_not_given_the_peak_memory_of_an_earlier_one(actions):
+    large, small = actions.run("b'x' * 200_000_000"), actions.run()
+    assert large.outputs == small.outputs
+    assert small.peak_memory < 200e6 < large.peak_memory
+
+
+def test_a_worker_that_has_held_much_memory_ends_before_the_build_goes_on(actions):
+    assert not psutil.pid_exists(actions.pid("b'x' * 810_000_000"))
+
+
 def test_an_idle_worker_that_was_killed_fails_no_action(actions):
     psutil.Process(first := actions.pid()).kill()
     wait_for(lambda: not psutil.pid_exists(first))

@@ -24,6 +24,14 @@ def test_much_work_is_shared_among_processes_and_keeps_its_order():
     assert len({pid for _, pid in results} - {os.getpid()}) == 2
 
 
+def test_a_system_without_semaphores_does_the_work_in_one_process(monkeypatch):
+    def refuse(*args):
+        raise OSError(38, "Function not implemented")
+
+    monkeypatch.setattr("multiprocessing.synchronize.SemLock.__init__", lambda *args, **_: refuse())
+    assert map_in_processes(lambda _: os.getpid(), range(3), MANY) == [os.getpid()] * 3
+
+
 def test_little_work_starts_no_process():
     assert map_in_processes(lambda _: os.getpid(), range(3), 1000) == [os.getpid()] * 3
 

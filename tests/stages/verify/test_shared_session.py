@@ -1,5 +1,8 @@
 """Checks along a chain use the sessions that earlier ones have loaded."""
 
+import gc
+import multiprocessing
+
 import numpy as np
 import pytest
 
@@ -81,6 +84,25 @@ def test_only_the_last_few_sessions_are_kept(source):
     assert source.loads == 4
     source(product(2))
     assert source.loads == 5
+
+
+def test_the_kept_sessions_are_bounded_in_bytes(source, monkeypatch):
+    monkeypatch.setattr(shared_session, "_MOST_BYTES", 500)
+    for seed in (1, 1, 2, 1):
+        source(product(seed))
+    assert source.loads == 3
+
+
+def test_a_fork_that_loads_a_model_does_not_hang_on_closing_an_inherited_one(source, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")
+    for seed in (1, 2, 3):
+        source(product(seed))
+    gc.collect()
+    (child := multiprocessing.get_context("fork").Process(target=source, args=(product(4),))).start()
+    child.join(20)
+    code = child.exitcode
+    child.kill()
+    assert code == 0
 
 
 def test_a_large_model_is_not_kept(source, monkeypatch):

@@ -103,7 +103,7 @@ class WorkerMonitor:
         while not cancelled.is_set() and ready(list(self._unfinished), 0):
             for message in self._messages(0):
                 self._take(*message)
-        self.stays = self.stays and outcome.outputs is not None and self._exit is None
+        self.stays = self.stays and outcome.outputs is not None and self._exit is None and not stopped
         if self._exit is None and self._worker.pid and not self.stays:
             with suppress(OSError):
                 os.killpg(self._worker.pid, signal.SIGKILL)

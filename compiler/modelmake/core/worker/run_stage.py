@@ -31,6 +31,8 @@ from modelmake.core.worker.portable_paths import portable
 from modelmake.core.worker.preloaded import Preloaded
 from modelmake.core.worker.protocol import LOG_FILE, StoredInput, WorkRequest, encode_message, receive_request
 
+_MOST_BYTES_TO_STAY = 768 << 20
+
 
 class _Channel:
     def __init__(self, connection: socket.socket) -> None:
@@ -107,14 +109,14 @@ class _TrackedJob(Job):
 def work(connection: socket.socket, request: WorkRequest, preloaded: Preloaded, own_code: OwnCode) -> None:
     """Run `request`, and those that follow it, for as long as each leaves its worker to the next."""
     channel = _Channel(connection)
-    while _run(channel, request, preloaded, own_code) and request.shares_worker:
+    while _run(channel, request, preloaded, own_code):
         # A session that only a cycle holds would keep its memory while the worker waits.
         gc.collect()
         request = receive_request(connection)
 
 
 def _run(channel: _Channel, request: WorkRequest, preloaded: Preloaded, own_code: OwnCode) -> bool:
-    """Run one request, and tell whether it gave outputs."""
+    """Run one request, and tell whether the worker stays for another."""
     if preloaded.is_outdated() or own_code.is_outdated():
         channel.send("outdated")
         return False
@@ -123,9 +125,15 @@ def _run(channel: _Channel, request: WorkRequest, preloaded: Preloaded, own_code
         return False
     channel.send("started")
     outcome: tuple[object, ...]
+    stays, earlier_peak = False, _peak_memory() if request.shares_worker else 0
     try:
         _enter(request, preloaded)
-        outcome = ("outputs", _call_stage(channel, request, preloaded, own_code), _peak_memory())
+        outputs, imported = _call_stage(channel, request, preloaded, own_code)
+        peak = _peak_memory()
+        if stays := request.shares_worker and peak < _MOST_BYTES_TO_STAY:
+            channel.send("stays", *imported.difference(preloaded.modules))
+        # Below the peak of an earlier action, this one's is not known.
+        outcome = ("outputs", outputs, peak if peak > earlier_peak else 0)
     except BaseException as error:
         trace = "".join(traceback.format_exception(error))
         damaged = isinstance(error, DamageError)
@@ -136,7 +144,7 @@ def _run(channel: _Channel, request: WorkRequest, preloaded: Preloaded, own_code
         with suppress(OSError, ValueError, AttributeError):
             stream.flush()
     channel.send(*outcome)
-    return outcome[0] == "outputs"
+    return stays
 
 
 def _peak_memory() -> int:
@@ -168,7 +176,8 @@ def _enter(request: WorkRequest, preloaded: Preloaded) -> None:
 
 def _call_stage(
     channel: _Channel, request: WorkRequest, preloaded: Preloaded, own_code: OwnCode
-) -> dict[str, str]:
+) -> tuple[dict[str, str], set[str]]:
+    """The hash of each of the stage's outputs, and the top-level modules that it is known to have used."""
     store = Store(request.store_folder, request.scratch.parent)
     count_as_not_installed(request.store_folder)
     count_as_not_installed(request.build_folder)
@@ -193,7 +202,4 @@ def _call_stage(
             lambda path, value: tracker.note(ModelmakeRead.at(path), value),
         )
         outputs = stage(job, args)
-    stored = {name: store.put_bundle(bundle) for name, bundle in outputs.items()}
-    if request.shares_worker:
-        channel.send("stays", *tracker.installed.names.difference(preloaded.modules))
-    return stored
+    return {name: store.put_bundle(bundle) for name, bundle in outputs.items()}, tracker.installed.names

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from modelmake.core.base.errors import StageError
@@ -26,19 +26,26 @@ def map_in_processes(function: Callable[[Item], Result], items: Sequence[Item], 
     """`function` of each item, on as many processors as that many `values` of weights can keep busy."""
     count = min(values // _VALUES_A_PROCESS, processors(), len(items))
     with _one_rounding_thread():
-        if count < 2:
+        if (pool := _pool(count, function)) is None:
             return list(map(function, items))
-        chunk = len(items) // (count * _CHUNKS_A_PROCESS) + 1
         try:
-            with ProcessPoolExecutor(
-                count, multiprocessing.get_context("fork"), _inherited.append, (function,)
-            ) as pool:
-                return list(pool.map(_call, items, chunksize=chunk))
+            with pool:
+                return list(pool.map(_call, items, chunksize=len(items) // (count * _CHUNKS_A_PROCESS) + 1))
         except BrokenProcessPool as error:
             raise StageError(
                 "a process that was computing weights was killed or crashed, perhaps for lack of memory.\n"
                 "Build again: the finished weights are kept."
             ) from error
+
+
+def _pool(count: int, function: Callable[[Any], Any]) -> ProcessPoolExecutor | None:
+    """None for a single process, or where the system has no semaphores, as without /dev/shm."""
+    if count > 1:
+        with suppress(OSError, NotImplementedError):
+            return ProcessPoolExecutor(
+                count, multiprocessing.get_context("fork"), _inherited.append, (function,)
+            )
+    return None
 
 
 def _call(item: object) -> Any:
