@@ -11,7 +11,7 @@ from modelmake.core.store.blobs import Store
 from modelmake.core.store.bundle import StoredFile
 from modelmake.stages import torch_private
 
-_MAPPED_FROM = 1 << 20
+_MAPPED_FROM = 1 << 18
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -1,6 +1,7 @@
 """Measures how far one output of an artifact is from the source's, and how far it may be."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -152,12 +153,14 @@ def ordinary(actual: Array, expected: Array) -> Array:
 def cosine(actual: Array, expected: Array) -> float:
     """The cosine similarity over the `ordinary` elements. It is 0 if the artifact's are not finite."""
     ours, theirs = (np.asarray(array, np.float64).ravel() for array in (actual, expected))
-    counted = ordinary(ours, theirs)
-    ours, theirs = ours[counted], theirs[counted]
+    if not (counted := ordinary(ours, theirs)).all():
+        ours, theirs = ours[counted], theirs[counted]
     if not np.isfinite(ours).all():
         return 0.0
-    norms = float(np.linalg.norm(ours) * np.linalg.norm(theirs))
-    return min(float(ours @ theirs) / norms, 1.0) if norms else float(np.array_equal(ours, theirs))
+    # `@` would wake BLAS's threads, which takes longer than the sum while other checks are running.
+    dot = partial(np.einsum, "i,i")
+    norms = float(np.sqrt(dot(ours, ours)) * np.sqrt(dot(theirs, theirs)))
+    return min(float(dot(ours, theirs)) / norms, 1.0) if norms else float(np.array_equal(ours, theirs))
 
 
 def rounded(number: float, digits: int = 2) -> float:
