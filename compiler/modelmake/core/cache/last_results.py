@@ -26,6 +26,7 @@ class LastResults:
         return self.named(action.name)
 
     def named(self, name: str) -> Resolution | None:
+        """The last result from before this build of the action with this name."""
         if name not in self._before:
             self._before[name] = self._load(name)
         return self._before[name]

@@ -38,8 +38,8 @@ def onnx_artifact(
         described: More entries for the manifest.
         under_test: Describes the linked model to the checks, if it is more than a plain ONNX model.
         full_check: The arguments of the "full" stage, for a model that has a stage of its own.
-        may_be_narrow: Its checkpoint may be large and in 16 bits. A quick check then runs on that, so that a
-            build that only quantizes the model never writes it in 32.
+        may_be_narrow: Its checkpoint may be large and in 16 bits. A quick check then runs on that, so that
+            new weights reach a quantized model without being written in 32.
     """
     samples, metadata = inherited.samples, {**inherited.metadata, **_metadata(rule)}
     external_data = rule.expect("external_data", rule.options.get("external_data"), bool, "True or False")

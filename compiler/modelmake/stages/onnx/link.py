@@ -31,6 +31,7 @@ Message = TypeVar("Message", onnx.ModelProto, onnx.GraphProto, onnx.TensorProto)
 
 
 def run_narrow(job: Job, args: NarrowLinkArgs) -> Outputs:
+    """Link a model whose large weights stay in 16 bits, for a quick check."""
     return run(job, args, widens_in_graph=True)
 
 

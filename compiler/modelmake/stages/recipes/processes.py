@@ -39,7 +39,7 @@ def map_in_processes(function: Callable[[Item], Result], items: Sequence[Item], 
 
 
 def _pool(count: int, function: Callable[[Any], Any]) -> ProcessPoolExecutor | None:
-    """None for a single process, or where the system has no semaphores, as without /dev/shm."""
+    """A pool of `count` forks, or None for one, or where the system has no semaphores (no /dev/shm)."""
     if count > 1:
         with suppress(OSError, NotImplementedError):
             return ProcessPoolExecutor(
@@ -54,7 +54,7 @@ def _call(item: object) -> Any:
 
 @contextmanager
 def _one_rounding_thread() -> Iterator[None]:
-    """The rounding would start threads in each call, which spin while they wait for a processor."""
+    """Keep ONNX Runtime's rounding to one thread. Others would spin while they wait for a processor."""
     is_ours = _ROUNDING_THREADS not in os.environ
     os.environ.setdefault(_ROUNDING_THREADS, "1")
     try:

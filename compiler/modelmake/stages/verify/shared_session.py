@@ -88,6 +88,7 @@ class SharedSession:
 
 
 def _keep(key: Path, loaded: _Loaded) -> None:
+    """Keep a session as the newest, and drop the oldest ones that exceed the bounds."""
     _kept[key] = loaded
     total = 0
     # The other side of the check may be here too, on its own thread.
