@@ -23,6 +23,7 @@ from modelmake.stages.quantize.losses import UnquantizedModel
 from modelmake.stages.quantize.rounded_source import RoundedSource
 from modelmake.stages.quantize.unrounded import write_unrounded
 from modelmake.stages.quantize.unrounded.weights import NotARounding
+from modelmake.stages.quantize.unrounded.wiring import is_source_but_for_rounding
 from modelmake.stages.verify import full
 from modelmake.stages.verify.artifact import Report
 from modelmake.stages.verify.cases import Case
@@ -90,8 +91,12 @@ def _check_only_rounding(
     limits: Limits,
 ) -> Report:
     job.progress("comparing without the rounding")
+    files = files_of(args.artifact.model, part)
+    is_dynamic = "DynamicQuantizeLinear" in args.artifact.model.data.get("operators", ())
+    if is_dynamic and is_source_but_for_rounding(source.path, in_place(job, files)):
+        return {"max_error_unrounded": 0.0}
     try:
-        path = write_unrounded(_folded(job, args, part), extract(job, files_of(args.artifact.model, part)))
+        path = write_unrounded(_folded(job, args, part), extract(job, files))
         if path is None:
             return {}
         try:

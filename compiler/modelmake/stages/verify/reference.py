@@ -35,9 +35,9 @@ class ModelReference:
         self._open = partial(open_model, libraries=args.libraries, threads=side_threads(args.model.size))
         self._session: Session
         if args.libraries:
-            self._session, self._rankings = self._load(self._path), None
+            self._session, self._rankings = self._load(self.path), None
         else:
-            shared = SharedSession(job, args.model, self._load, lambda: self._path, lambda: self._analysis)
+            shared = SharedSession(job, args.model, self._load, lambda: self.path, lambda: self._analysis)
             self._session, self._rankings = shared, shared.rankings
 
     def __call__(self, feeds: Values) -> Values:
@@ -50,20 +50,21 @@ class ModelReference:
         return self._prober.ranked(output, feeds, self._rankings)
 
     @cached_property
-    def _path(self) -> Path:
+    def path(self) -> Path:
+        """The model's file, with its tensors mapped from the store."""
         return in_place(self._job, self._model)
 
     @cached_property
     def _jittered(self) -> JitteredModel:
-        return JitteredModel(self._path, self._open)
+        return JitteredModel(self.path, self._open)
 
     @cached_property
     def _analysis(self) -> GraphAnalysis:
-        return GraphAnalysis(Graph(onnx.load(self._path, load_external_data=False)))
+        return GraphAnalysis(Graph(onnx.load(self.path, load_external_data=False)))
 
     @cached_property
     def _prober(self) -> OnnxProber:
-        return OnnxProber(self._path, self._analysis, self._open)
+        return OnnxProber(self.path, self._analysis, self._open)
 
     def _load(self, path: Path) -> Session:
         try:

@@ -55,7 +55,7 @@ class Files:
         store_beside(tensor, value, self.quantized / "unrounded.data")
 
 
-class _Grid(NamedTuple):
+class Grid(NamedTuple):
     """What an integer stands for: `(integer - zero_point) * scale`. Both broadcast against the weight."""
 
     scale: Array
@@ -109,7 +109,7 @@ class _IntegerWeights:
         for reader in readers:
             grid = self._grid(tensor, reader)
             expected = weight.swapaxes(1, 2) if reader.op_type == "DynamicQuantizeLSTM" else weight
-            _require_rounding(name, integers, grid, expected)
+            require_rounding(name, integers, grid, expected)
             if reader.op_type in _SCALED_BY_READER:
                 self._replace_input(reader, tensor.name, weight)
             else:
@@ -128,7 +128,7 @@ class _IntegerWeights:
         if reader.op_type == "DequantizeLinear":
             reader.CopyFrom(helper.make_node("Identity", [own], reader.output, reader.name))
 
-    def _grid(self, tensor: TensorProto, reader: NodeProto) -> _Grid:
+    def _grid(self, tensor: TensorProto, reader: NodeProto) -> Grid:
         stem = tensor.name.removesuffix(INTEGERS)
         names = [stem + SCALE, stem + ZERO_POINT]
         if places := _SCALED_BY_READER.get(reader.op_type, {}).get(list(reader.input).index(tensor.name)):
@@ -139,7 +139,7 @@ class _IntegerWeights:
             shape = [tensor.dims[0], 1, -1]
         elif scale.size > 1:
             shape[attribute(reader, "axis", 1) if reader.op_type == "DequantizeLinear" else -1] = -1
-        return _Grid(scale.reshape(shape), zero_point.reshape(shape))
+        return Grid(scale.reshape(shape), zero_point.reshape(shape))
 
     def _layer_of_bias(self, tensor: TensorProto) -> NodeProto | None:
         if tensor.data_type != tensor.INT32:
@@ -153,7 +153,7 @@ class _IntegerWeights:
         names = [self._scale_names.get(value, "") for value in layer.input[:2]]
         return [self._files.stored(self._tensors[name]) for name in names] if all(names) else []
 
-    def _require_kernel_scale(self, layer: NodeProto, name: str, bias: _Grid) -> None:
+    def _require_kernel_scale(self, layer: NodeProto, name: str, bias: Grid) -> None:
         """An integer kernel ignores the scale of a bias, and takes the product of the other two."""
         product = np.multiply(*self._scales(layer))
         if not np.allclose(bias.scale.ravel(), product.ravel(), rtol=_ARITHMETIC, atol=0):
@@ -174,7 +174,7 @@ class _IntegerWeights:
         return None
 
 
-def _require_rounding(name: str, integers: Array, grid: _Grid, weight: Array) -> None:
+def require_rounding(name: str, integers: Array, grid: Grid, weight: Array) -> None:
     """Raise `NotARounding` unless the integers are within a step of `weight`. It goes some rows at a time."""
     _require_shape(name, integers, weight)
     integers, weight, scales, zero_points = np.broadcast_arrays(*np.atleast_1d(integers, weight, *grid))
