@@ -65,10 +65,13 @@ class Layout:
         # An odd stride does not fall in step with lengths that are powers of two.
         outer, inner = (length // _SAMPLED_PER_AXIS | 1 for length in groups.shape[::2])
         sizes = compare.magnitude(groups[::outer, :, ::inner])
-        largest, median = sizes.max((0, 2)), np.quantile(sizes, 0.5, (0, 2), method="higher")
-        neighbour = np.maximum(np.roll(median, 1), np.roll(median, -1))
+        largest = sizes.max((0, 2))
+        # No median exceeds the largest value, so most outputs are told without sorting them.
+        if not _far_below(largest, largest).any():
+            return False
+        median = np.quantile(sizes, 0.5, (0, 2), method="higher")
         has_values = np.count_nonzero(sizes, (0, 2)) >= ENOUGH_VALUES
-        return bool((has_values & (largest < neighbour / _SCALE_JUMP)).any())
+        return bool((has_values & _far_below(largest, median)).any())
 
 
 WHOLE = Layout(axis=None, size=1)
@@ -94,6 +97,12 @@ def layouts_of(values: Array, traits: Traits, case: Case) -> list[Layout]:
     if rank - 1 in usual and (interleaved := _interleaved(values)):
         layouts.append(interleaved)
     return layouts
+
+
+def _far_below(values: Array, others: Array) -> Array:
+    """A mask of the channels whose value is far below that of a neighbour in `others`."""
+    around = np.concatenate([others[-1:], others, others[:1]])
+    return np.asarray(values < np.maximum(around[:-2], around[2:]) / _SCALE_JUMP)
 
 
 def _usual_axes(shape: tuple[int, ...]) -> set[int]:
