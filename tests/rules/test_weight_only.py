@@ -170,6 +170,23 @@ def test_damage_is_refused_however_low_the_limits_are(project, damage, message):
     assert message in project.failure("damaged")
 
 
+@pytest.mark.parametrize(("name", "operator"), [("w", "Tanh"), ("table", "Tanh"), ("", "Softsign")])
+def test_a_fault_in_folding_is_refused(project, name, operator):
+    weights = tied(project)
+    (project / "ids.npz").rename(project / "x.npz")
+    wrong = {key: value * np.float32(1.01) if key == name else value for key, value in weights.items()}
+    project.write("wrong.onnx", parse(TIED.replace("Tanh", operator), **wrong).SerializeToString())
+    project.write("damaged.onnx", b"")
+    rules = DAMAGING.format(mode="int4", limits="min_cosine=-1")
+    rules = rules.replace('"net.onnx", mode', '"wrong.onnx", min_cosine=0.9, mode').replace(
+        ', calibration="x.npz"', ""
+    )
+    project.rules(rules.replace("fold(rule, source", 'fold(rule, import_file(rule, "file", "wrong.onnx")'))
+    project.build("sound")
+    project.write("damaged.onnx", project.path("sound").read_bytes())
+    assert "before its weights are rounded" in project.failure("damaged")
+
+
 WIDE = """
 import torch
 

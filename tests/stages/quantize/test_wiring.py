@@ -8,7 +8,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from modelmake.stages.onnx.in_place import LARGE_WEIGHT
-from modelmake.stages.quantize.unrounded.wiring import is_source_but_for_rounding
+from modelmake.stages.quantize.unrounded.wiring import is_source, is_source_but_for_rounding
 from tests.stages.onnx.small_models import floats, parse
 from tests.stages.quantize.test_unrounded import DAMAGING, SOUND, B, V, W
 
@@ -39,6 +39,19 @@ def test_products_and_embeddings_need_no_run(project, opset, keywords):
     assert manifest["operators"]["DequantizeLinear"] == 1
     assert manifest["verification"]["max_error_unrounded"] == 0
     assert is_source_but_for_rounding(project / "net.onnx", project.path("small"))
+
+
+def test_a_model_is_its_source_only_with_the_same_weights_and_no_rounding(project):
+    build(project, encoder())
+    source = project / "net.onnx"
+    assert not is_source(source, project.path("small"))
+    spoil((other := encoder()).graph.initializer[1])
+    # The files are alike, and each names a data file beside itself.
+    for name, model in (("same", encoder()), ("other", other)):
+        (project / name).mkdir()
+        onnx.save(model, project / name / "m.onnx", save_as_external_data=True, location="m.data")
+    assert is_source(source, project / "same/m.onnx")
+    assert not is_source(project / "same/m.onnx", project / "other/m.onnx")
 
 
 def test_a_large_transposed_weight_needs_no_run(project):

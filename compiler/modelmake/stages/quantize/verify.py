@@ -23,7 +23,7 @@ from modelmake.stages.quantize.losses import UnquantizedModel
 from modelmake.stages.quantize.rounded_source import RoundedSource
 from modelmake.stages.quantize.unrounded import write_unrounded
 from modelmake.stages.quantize.unrounded.weights import NotARounding
-from modelmake.stages.quantize.unrounded.wiring import is_source_but_for_rounding
+from modelmake.stages.quantize.unrounded.wiring import is_source, is_source_but_for_rounding
 from modelmake.stages.verify import full
 from modelmake.stages.verify.artifact import Report
 from modelmake.stages.verify.cases import Case
@@ -36,6 +36,7 @@ from modelmake.stages.verify.limits import Limits
 from modelmake.stages.verify.onnx_graph import GraphAnalysis
 from modelmake.stages.verify.onnx_probe import OnnxProber
 from modelmake.stages.verify.subject import Subject
+from modelmake.stages.verify.threads import LARGE
 
 # Each weight is checked whole, so these runs need only show the wiring.
 _ROUNDED_CASES = 4
@@ -69,11 +70,13 @@ def _check_on_rounded_weights(
     everything, tolerance = Limits(judge=["*"]), Tolerance(args.atol, args.rtol)
     step, cases = "before its weights are rounded", cases[:_ROUNDED_CASES]
     try:
-        _compare(folded, source, everything, cases, tolerance)
+        if not is_source(source.path, folded):
+            _compare(folded, source, everything, cases, tolerance)
         step, rounded = "against its source on the same rounded weights", RoundedSource(folded, path)
         results = rounded.results([case.feeds for case in cases])
         on_rounded = [replace(case, expected=result) for case, result in zip(cases, results, strict=True)]
-        report = _compare(path, rounded, everything, on_rounded, tolerance)
+        is_small = args.artifact.model.size < LARGE
+        report = _compare(path, rounded, everything, on_rounded, tolerance, prepacks=is_small)
     except Mismatch as mismatch:
         raise StageError(f"{step}, {mismatch}\n{_REMEDY}") from mismatch
     except NotARounding as fault:
@@ -134,12 +137,18 @@ def _compute_in_float(path: Path) -> None:
 
 
 def _compare(
-    path: Path, source: Runner, limits: Limits, cases: Sequence[Case], tolerance: Tolerance
+    path: Path,
+    source: Runner,
+    limits: Limits,
+    cases: Sequence[Case],
+    tolerance: Tolerance,
+    *,
+    prepacks: bool = False,
 ) -> Report:
     def judged(outputs: Values) -> Values:
         return {name: value for name, value in outputs.items() if limits.covers(name)}
 
-    model = open_model(path)
+    model = open_model(path, prepacks=prepacks)
     analysis = GraphAnalysis(Graph(onnx.load(path, load_external_data=False)))
     prober = OnnxProber(path, analysis)
     subject = Subject(lambda feeds: judged(model.run(feeds)), analysis.interface(), analysis.traits(), prober)

@@ -7,11 +7,12 @@ all inputs, where a run shows it for some. Of a graph that has any other form, t
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx.external_data_helper import ExternalDataInfo
 
 from modelmake.core.base.hashing import hash_bytes
 from modelmake.runtime.tensors import Array
@@ -22,12 +23,12 @@ from modelmake.stages.quantize.unrounded.weights import Grid, NotARounding, requ
 
 def is_source_but_for_rounding(source: Path, quantized: Path) -> bool:
     """Whether the graphs and the weights of two linked models show that one only rounds the other."""
-    graphs = _Graph(source), _Graph(quantized)
-    if _frame(graphs[0].model) != _frame(graphs[1].model):
-        return False
-    with suppress(NotARounding):
-        return _Comparison(*graphs).holds()
-    return False
+    return _Comparison(_Graph(source), _Graph(quantized), may_round=True).finds_outputs_alike()
+
+
+def is_source(source: Path, other: Path) -> bool:
+    """Whether two linked models have the same nodes and the same weights."""
+    return _Comparison(_Graph(source), _Graph(other), may_round=False).finds_outputs_alike()
 
 
 def _frame(model: ModelProto) -> tuple[object, ...]:
@@ -93,6 +94,14 @@ class _Graph:
         _expect((value := self.constant(name, TensorProto.FLOAT)).ndim == 2)
         return value
 
+    def shares(self, name: str, other: "_Graph") -> bool:
+        """Whether both graphs map an initializer from one place, such as a blob of the store."""
+        tensor = self.tensors[name]
+        if tensor.data_location != tensor.EXTERNAL or tensor != other.tensors[name]:
+            return False
+        location = ExternalDataInfo(tensor).location
+        return (self._folder / location).samefile(other._folder / location)
+
     def stored(self, name: str) -> tuple[object, ...]:
         """An initializer, in a form that is equal only for equal values."""
         tensor = self.tensors[name]
@@ -103,41 +112,33 @@ class _Graph:
         return tensor.data_type, tensor.dims, hash_bytes(values.data)
 
 
-class _Rounding(NamedTuple):
-    integers: Array
-    grid: Grid
-    weight: Array
-
-
 class _Comparison:
     """Finds the values that both graphs compute alike. They have the same names in both."""
 
-    def __init__(self, source: _Graph, quantized: _Graph) -> None:
-        self._source, self._quantized = source, quantized
+    def __init__(self, source: _Graph, quantized: _Graph, *, may_round: bool) -> None:
+        self._source, self._quantized, self._may_round = source, quantized, may_round
         self._alike = {value.name for value in source.model.graph.input} - source.tensors.keys()
-        self._roundings: list[_Rounding] = []
 
-    def holds(self) -> bool:
+    def finds_outputs_alike(self) -> bool:
         source, quantized = self._source, self._quantized
+        if _frame(source.model) != _frame(quantized.model):
+            return False
         for name in source.tensors.keys() & quantized.tensors.keys():
             with suppress(_OtherForm):
-                _expect(source.stored(name) == quantized.stored(name))
+                _expect(source.shares(name, quantized) or source.stored(name) == quantized.stored(name))
                 self._alike.add(name)
         for node in source.model.graph.node:
-            with suppress(_OtherForm):
+            with suppress(_OtherForm, NotARounding):
                 self._match(node)
                 self._alike.update(node.output)
-        if not self._alike.issuperset(value.name for value in source.model.graph.output):
-            return False
-        for rounding in self._roundings:
-            require_rounding("", *rounding)
-        return True
+        return self._alike.issuperset(value.name for value in source.model.graph.output)
 
     def _match(self, node: NodeProto) -> None:
         result = next(filter(None, node.output), "")
         if _operation(node) == _operation(self._quantized.producers.get(result, NodeProto())):
             _expect(used_names(node) <= self._alike)
             return
+        _expect(self._may_round)
         match node.domain, node.op_type, list(node.input), _attributes(node):
             case "", "Gather", [table, indices], attributes:
                 self._lookup(result, self._source.matrix(table), indices, attributes)
@@ -196,9 +197,9 @@ class _Comparison:
     def _rounds(
         self, weight: Array, integers: str, scale: str, zero_point: str, *, shapes: list[tuple[int, ...]]
     ) -> None:
-        """Note that these tensors must be a rounding of `weight`, on a grid of one of `shapes`."""
+        """These tensors must be a rounding of `weight`, on a grid of one of `shapes`."""
         graph, kinds = self._quantized, (TensorProto.INT8, TensorProto.UINT8)
         zeros = graph.constant(zero_point, *kinds).astype(np.float32)
         grid = Grid(graph.constant(scale, TensorProto.FLOAT), zeros)
         _expect(grid.scale.shape == zeros.shape and zeros.shape in shapes and np.isfinite(grid.scale).all())
-        self._roundings.append(_Rounding(graph.constant(integers, *kinds), grid, weight))
+        require_rounding(integers, graph.constant(integers, *kinds), grid, weight)
