@@ -1,5 +1,9 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from modelmake.core.base.errors import DamageError
@@ -77,3 +81,19 @@ def test_a_large_weight_is_not_transposed_in_each_run(job):
     kinds = [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]
     assert kinds == ["FusedMatMul", "Transpose", "FusedMatMul"]
     np.testing.assert_allclose(run(path, x=x)["y"], x @ w.T @ w.T, atol=0.02)
+
+
+def test_a_small_weight_is_transposed_just_before_it_is_read(job):
+    text = """g (float[2,300] x) => (float[2,300] y) {
+        [first] s = Transpose(u)\n [one] p = MatMul(x, s)
+        [second] t = Transpose(v)\n [two] y = MatMul(p, t) }"""
+    parts = import_model(job, parse(text, u=WEIGHTS["u"], v=WEIGHTS["v"]))
+    linking = LinkArgs(graph=parts["graph"], weights=[WeightTable(slots=parts["slots"])], metadata={})
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_profiling, options.profile_file_prefix = True, str(job.scratch / "profile")
+    session = onnxruntime.InferenceSession(in_place(job, link.run(job, linking)["model"]), options)
+    session.run(None, {"x": X})
+    events = json.loads(Path(session.end_profiling()).read_text())
+    order = [event["name"].removesuffix("_kernel_time") for event in events if event["cat"] == "Node"]
+    assert order == ["first", "one", "second", "two"]

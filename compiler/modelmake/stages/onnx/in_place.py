@@ -91,7 +91,8 @@ def _point_at_blobs(job: Job, path: Path, holes: _Holes) -> bool:
 def _fuse_transposes(model: onnx.ModelProto) -> None:
     """If a transposed weight is large, have each product read its own as it lies, which saves a copy a run.
 
-    That rounds a single row otherwise, so a model of small weights is left as it is written.
+    That rounds a single row otherwise, so a model of small weights keeps its Transpose nodes. They move to
+    the front, since ONNX Runtime computes the earliest of a node's inputs last: each copy then lives briefly.
     """
     graph = model.graph
     matrices = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}
@@ -112,6 +113,8 @@ def _fuse_transposes(model: onnx.ModelProto) -> None:
         and attribute(node, "perm", [1, 0]) == [1, 0]
     }
     if all(sizes[weight] < LARGE_WEIGHT for weight in transposes.values()):
+        stored = {result for result, weight in transposes.items() if weight in matrices}
+        graph.node.sort(key=lambda node: stored.isdisjoint(node.output))
         return
     for node in graph.node:
         if (node.op_type, node.domain) == ("MatMul", "") and node.input[1] in transposes:

@@ -58,8 +58,6 @@ def open_model(
         options.add_session_config_entry("session.x64quantprecision", "1")
     if not as_deployed:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        # In the file's order. By default all weights are transposed first, and held until they are read.
-        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     if not prepacks:
         options.add_session_config_entry("session.disable_prepacking", "1")
     # A library of custom operators is the user's code, and may read anything as it loads.
