@@ -187,6 +187,19 @@ def test_a_fault_in_folding_is_refused(project, name, operator):
     assert "before its weights are rounded" in project.failure("damaged")
 
 
+@pytest.mark.parametrize("mode", ["int4", "int8-weights"])
+def test_a_source_may_have_a_layer_that_rounds_its_activations(project, mode):
+    text = """g (float[b,64] x) => (float[b,64] y) {
+        h = com.microsoft.MatMulNBits<K=64, N=64, bits=4, block_size=32, accuracy_level=4>(x, packed, scales)
+        y = MatMul(h, w) }"""
+    packed, scales, _ = round_to_blocks(floats(64, 64) / 8, transposed=0, bits=4, block_size=32, symmetric=1)
+    weights = {"packed": packed, "scales": scales, "w": floats(64, 64, seed=1) / 8}
+    project.write("net.onnx", parse(text, domains={"com.microsoft": 1}, **weights).SerializeToString())
+    project.rules(f'quantize("small", "net.onnx", mode="{mode}", min_cosine=0.9)')
+    project.build()
+    assert project.manifest("small")["verification"]["max_error_rounded_source"] < 1e-5
+
+
 WIDE = """
 import torch
 

@@ -19,9 +19,9 @@ ENCODER = """g (int64[b,6] ids) => (float[b,6,32] y, float[b,32] pooled) {
 IDS = np.random.default_rng(0).integers(0, 2000, (16, 6))
 
 
-def encoder(opset=20):
+def encoder(opset=20, text=ENCODER):
     weights = {"table": floats(2000, 32), "w": W, "v": V, "u": floats(32, 32, seed=4) / 6, "bias": B}
-    return parse(ENCODER, opset=opset, zero=np.array(0), **weights)
+    return parse(text, opset=opset, zero=np.array(0), **weights)
 
 
 def build(project, model, keywords=""):
@@ -102,6 +102,10 @@ def damaged_copies(sound):
         spoil(copy(tensor.name).initializer[at])
     copy("another output").output[0].name = "k"
     copy("a weight that can be fed").input.add(name="v_scale")
+    (twice := copy("a name twice")).initializer.insert(
+        0, next(t for t in graph.initializer if t.name == "bias")
+    )
+    spoil(twice.initializer[0])
     return copies
 
 
@@ -118,6 +122,59 @@ def test_no_damage_passes(project, opset):
     # A row is divided and multiplied by the same number, so its lower bound may be any above zero.
     harmless = ("e/Abs/ReduceMax/Max", 1, "table_scale")
     assert [place for place, model in copies.items() if passes(model)] == [harmless]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("transB=1", "transB=1, alpha=2.0"),
+        ("transB=1", "transB=1, beta=2.0"),
+        ("transB=1", "transB=1, transA=1"),
+        ("transB=1", "transB=0"),
+        ("perm=[1,0]", "perm=[0,1]"),
+        ("MatMul(e, t)", "com.microsoft.FusedMatMul<transB=1, alpha=2.0>(e, w)"),
+        ("MatMul(e, t)", "com.microsoft.FusedMatMul(e, w)"),
+        ("Abs(ids)", "Neg(ids)"),
+        ("Gather(table", "Gather<axis=1>(table"),
+    ],
+)
+def test_another_source_is_not_taken_for_its_own(project, old, new):
+    text = ENCODER.replace("e = Gather(table, ids)", "rows = Abs(ids)\n e = Gather(table, rows)")
+    build(project, encoder(text=text))
+    assert is_source_but_for_rounding(project / "net.onnx", project.path("small"))
+    onnx.save(encoder(text=text.replace(old, new)), project / "net.onnx")
+    assert not is_source_but_for_rounding(project / "net.onnx", project.path("small"))
+
+
+BRANCHING = """g (bool c, float[2] x) => (float[2] y) {
+    h = Abs(x)\n m = local.Twice(x)
+    y = If(c) <then_branch = yes () => (float[2] p) { p = Neg(h) },
+               else_branch = no () => (float[2] q) { q = Neg(m) }> }
+    <domain: "local", opset_import: ["": 18]> Twice (a) => (b) { b = Add(a, a) }"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "opset"),
+    [("Abs", "Relu", 18), ("Add", "Mul", 18), ("Neg(m)", "Neg(h)", 18), ("Abs", "Abs", 19)],
+)
+def test_branches_functions_and_opsets_count(tmp_path, old, new, opset):
+    source, other = tmp_path / "source.onnx", tmp_path / "other.onnx"
+    onnx.save(parse(BRANCHING, domains={"local": 1}), source)
+    onnx.save(parse(BRANCHING.replace(old, new), opset=opset, domains={"local": 1}), other)
+    assert is_source(source, source)
+    assert not is_source(source, other)
+
+
+def test_a_packed_tensor_in_a_data_file_is_left_to_a_run(tmp_path):
+    model = parse(
+        "g (float s) => (float[8192] y) { y = DequantizeLinear(packed, s) }", opset=21, ir_version=10
+    )
+    model.graph.initializer.append(
+        helper.make_tensor("packed", onnx.TensorProto.UINT4, [8192], bytes(4096), True)
+    )
+    for name in "ab":
+        onnx.save(deepcopy(model), tmp_path / name, save_as_external_data=True, location=f"{name}.data")
+    assert not is_source(tmp_path / "a", tmp_path / "b")
 
 
 def test_a_slightly_wrong_scale_fails_within_the_limits(project):

@@ -12,7 +12,6 @@ from modelmake.core.worker.job import Job, Outputs
 from modelmake.runtime import ModelError
 from modelmake.runtime.tensors import Values
 from modelmake.stage_args.quantize import QuantizedOnnxCheckArgs, WeightOnlyCheckArgs
-from modelmake.stages.onnx.generative import is_generative
 from modelmake.stages.onnx.in_place import in_place
 from modelmake.stages.onnx.parts import files_of, split
 from modelmake.stages.onnx.protos import keep
@@ -75,6 +74,7 @@ def _check_on_rounded_weights(
         step, rounded = "against its source on the same rounded weights", RoundedSource(folded, path)
         results = rounded.results([case.feeds for case in cases])
         on_rounded = [replace(case, expected=result) for case, result in zip(cases, results, strict=True)]
+        # Unless its weights are prepacked, which takes memory, each run turns them all into floats.
         is_small = args.artifact.model.size < LARGE
         report = _compare(path, rounded, everything, on_rounded, tolerance, prepacks=is_small)
     except Mismatch as mismatch:
@@ -130,10 +130,9 @@ def _folded(job: Job, args: QuantizedOnnxCheckArgs, part: str) -> Path:
 def _compute_in_float(path: Path) -> None:
     """Keep the kernels from rounding activations too, which would hide a fault as small as that."""
     model = onnx.load(path, load_external_data=False)
-    if is_generative(model):
-        for node in all_nodes(model.graph.node):
-            keep(node.attribute, lambda attribute: attribute.name != "accuracy_level")
-        path.write_bytes(model.SerializeToString())
+    for node in all_nodes(model.graph.node):
+        keep(node.attribute, lambda attribute: attribute.name != "accuracy_level")
+    path.write_bytes(model.SerializeToString())
 
 
 def _compare(

@@ -1,7 +1,9 @@
-"""Reads from an `int8-dynamic` graph that, without its rounding, it is its source. Nothing has to run then.
+"""Reads from a graph that it is its source, or is that but for the rounding of `int8-dynamic`.
 
 Each node of the source must be there unchanged, or as integer operators whose scales cancel. That holds for
 all inputs, where a run shows it for some. Of a graph that has any other form, this says nothing.
+
+Both models must be linked: only the main graph's initializers may then have their data in other files.
 """
 
 from collections.abc import Sequence
@@ -121,7 +123,8 @@ class _Comparison:
 
     def finds_outputs_alike(self) -> bool:
         source, quantized = self._source, self._quantized
-        if _frame(source.model) != _frame(quantized.model):
+        repeats_a_name = any(len(g.tensors) < len(g.model.graph.initializer) for g in (source, quantized))
+        if repeats_a_name or _frame(source.model) != _frame(quantized.model):
             return False
         for name in source.tensors.keys() & quantized.tensors.keys():
             with suppress(_OtherForm):
