@@ -74,8 +74,9 @@ def _check_on_rounded_weights(
         step, rounded = "against its source on the same rounded weights", RoundedSource(folded, path)
         results = rounded.results([case.feeds for case in cases])
         on_rounded = [replace(case, expected=result) for case, result in zip(cases, results, strict=True)]
-        # Unless its weights are prepacked, which takes memory, each run turns them all into floats.
-        is_small = args.artifact.model.size < LARGE
+        # Unpacked weights are all turned into floats in each run. But packed kernels sum in another order,
+        # and to measure that noise takes a copy of the source.
+        is_small = args.reference.model.size < LARGE
         report = _compare(path, rounded, everything, on_rounded, tolerance, prepacks=is_small)
     except Mismatch as mismatch:
         raise StageError(f"{step}, {mismatch}\n{_REMEDY}") from mismatch
