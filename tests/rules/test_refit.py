@@ -1,6 +1,8 @@
 """New weights reach TFLite and ExecuTorch files without their converters."""
 
 import hashlib
+import os
+import random
 import re
 import runpy
 from collections import Counter
@@ -105,6 +107,36 @@ def test_new_weights_are_refitted_and_give_the_bytes_of_a_clean_build(project, m
     for target, file in (("lite", "model.tflite"), ("pte", "model.pte")):
         assert project.manifest(target)["verification"]["status"] == "passed"
         assert project.output(target)[file] == clean.output(target)[file]
+
+
+def test_random_weights_reach_tflite_and_onnx_chains_with_the_bytes_of_a_clean_build(project):
+    seed = os.environ.get("PROPERTY_SEED", "0").replace("random", os.urandom(4).hex())
+    print(f"PROPERTY_SEED={seed}")
+    draw = random.Random(seed)
+    model, source = draw.choice(["Vision", "Text"]), draw.choice(["net", 'optimize("fast", net)'])
+    mode = draw.choice(["int8-dynamic", "int8-weights", "int4"])
+    lite_mode = draw.choice(["fp16", "int8-dynamic"])
+    rules = f'quantize("small", {source}, mode="{mode}")\ntflite("small-lite", net, quantize="{lite_mode}")'
+    declare(project, model, rules)
+    train(project, model)
+    targets = ("net", "small", "lite", "small-lite")
+    project.build(*targets, verify="quick")
+    for _ in range(2):
+        state = torch.load(project / f"{model}.pt")
+        # The head is tied to the embeddings, and so follows them.
+        names = [
+            n for n, t in state.items() if t.ndim and not n.endswith("running_var") and n != "head.weight"
+        ]
+        for name in draw.sample(names, 6):
+            old = state[name]
+            twins = [state[other] for other in names if other != name and state[other].shape == old.shape]
+            old.copy_(draw.choice([torch.zeros_like(old), torch.ones_like(old), -old, *twins]))
+        torch.save(state, project / f"{model}.pt")
+        report = project.build(*targets, verify="quick")
+        assert kinds(report) <= REFITTING | {"quantize"}
+        assert set(report.ran("quantize")) <= {"small-lite"}
+        clean = project.clean_build(*targets, verify="quick")
+        assert [project.output(name) for name in targets] == [clean.output(name) for name in targets]
 
 
 def test_threads_that_share_a_loaded_model_each_get_their_own_results(project):
