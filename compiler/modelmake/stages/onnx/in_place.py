@@ -83,16 +83,17 @@ def _point_at_blobs(job: Job, path: Path, holes: _Holes) -> bool:
                 tensor.ClearField("data_location")
                 tensor.raw_data = os.pread(file.fileno(), size, offset)
     if filled == holes.keys():
-        _fuse_transposes(model)
+        _speed_up_transposes(model)
         path.write_bytes(model.SerializeToString())
     return filled == holes.keys()
 
 
-def _fuse_transposes(model: onnx.ModelProto) -> None:
-    """If a transposed weight is large, have each product read its own as it lies, which saves a copy a run.
+def _speed_up_transposes(model: onnx.ModelProto) -> None:
+    """Cut the cost of the weights that a graph transposes in each run.
 
-    That rounds a single row otherwise, so a model of small weights keeps its Transpose nodes. They move to
-    the front, since ONNX Runtime computes the earliest of a node's inputs last: each copy then lives briefly.
+    If one is large, each product reads its weight untransposed. That changes the rounding of a single row,
+    so a model of small weights keeps its Transpose nodes. Those move to the front: ONNX Runtime computes the
+    earliest of a node's inputs last, and so makes each copy just before it is read.
     """
     graph = model.graph
     matrices = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}

@@ -66,7 +66,7 @@ class Layout:
         outer, inner = (length // _SAMPLED_PER_AXIS | 1 for length in groups.shape[::2])
         sizes = compare.magnitude(groups[::outer, :, ::inner])
         largest = sizes.max((0, 2))
-        # No median exceeds the largest value, so most outputs are told without sorting them.
+        # No median exceeds the largest value, so most outputs need no sorting.
         if not _far_below(largest, largest).any():
             return False
         median = np.quantile(sizes, 0.5, (0, 2), method="higher")

@@ -2,8 +2,8 @@
 
 Limits on the outputs cannot tell a slight fault from a sound model's loss. This can: `weights` puts back
 each weight that is a rounding of the source's, and `operators` has the graph compute in float32 as it is
-wired. Neither runs the quantizer, so its faults are not repeated. Where `wiring` can read the answer from
-the graph, there is no need to write or run that model.
+wired. Neither runs the quantizer, so its faults are not repeated. Where `wiring` finds the two graphs
+alike node by node, there is no need to write or run that model.
 """
 
 from pathlib import Path

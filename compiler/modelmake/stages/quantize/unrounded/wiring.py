@@ -1,7 +1,7 @@
-"""Reads from a graph that it is its source, or is that but for the rounding of `int8-dynamic`.
+"""Compares a model with its source node by node, allowing for the rounding of `int8-dynamic` if asked to.
 
 Each node of the source must be there unchanged, or as integer operators whose scales cancel. That holds for
-all inputs, where a run shows it for some. Of a graph that has any other form, this says nothing.
+all inputs, where a run shows it for some. A graph of any other form may still be right, and has to be run.
 
 Both models must be linked: only the main graph's initializers may then have their data in other files.
 """
@@ -18,7 +18,7 @@ from onnx.external_data_helper import ExternalDataInfo
 
 from modelmake.core.base.hashing import hash_bytes
 from modelmake.runtime.tensors import Array
-from modelmake.stages.onnx.protos import CONTRIBUTED, constant_tensor, mapped_tensor
+from modelmake.stages.onnx.protos import CONTRIBUTED, callee, constant_tensor, mapped_tensor
 from modelmake.stages.onnx.scopes import producers_of, used_names
 from modelmake.stages.quantize.unrounded.weights import Grid, NotARounding, require_rounding
 
@@ -33,8 +33,8 @@ def is_source(source: Path, other: Path) -> bool:
     return _Comparison(_Graph(source), _Graph(other), may_round=False).finds_outputs_alike()
 
 
-def _frame(model: ModelProto) -> tuple[object, ...]:
-    """All that gives a graph's nodes their meaning. ONNX Runtime's own operators have one version."""
+def _declarations(model: ModelProto) -> tuple[object, ...]:
+    """A model's inputs, outputs, functions and opsets, less ONNX Runtime's own, which has one version."""
     opsets = {entry.domain: entry.version for entry in model.opset_import if entry.domain != CONTRIBUTED}
     return model.graph.input, model.graph.output, model.functions, opsets
 
@@ -53,11 +53,11 @@ def _attributes(node: NodeProto) -> dict[str, Any]:
 
 
 def _operation(node: NodeProto) -> tuple[object, ...]:
-    return node.domain, node.op_type, node.overload, node.input, node.output, node.attribute
+    return callee(node), node.input, node.output, node.attribute
 
 
 class _Graph:
-    """A linked model. Each method raises `_OtherForm` if a value is not what it asks for."""
+    """A linked model's nodes and constants. Asking for one that is not there raises `_OtherForm`."""
 
     def __init__(self, path: Path) -> None:
         self.model, self._folder = onnx.load(path, load_external_data=False), path.parent
@@ -104,7 +104,7 @@ class _Graph:
         location = ExternalDataInfo(tensor).location
         return (self._folder / location).samefile(other._folder / location)
 
-    def stored(self, name: str) -> tuple[object, ...]:
+    def fingerprint(self, name: str) -> tuple[object, ...]:
         """An initializer, in a form that is equal only for equal values."""
         tensor = self.tensors[name]
         if tensor.data_location != tensor.EXTERNAL:
@@ -124,11 +124,13 @@ class _Comparison:
     def finds_outputs_alike(self) -> bool:
         source, quantized = self._source, self._quantized
         repeats_a_name = any(len(g.tensors) < len(g.model.graph.initializer) for g in (source, quantized))
-        if repeats_a_name or _frame(source.model) != _frame(quantized.model):
+        if repeats_a_name or _declarations(source.model) != _declarations(quantized.model):
             return False
         for name in source.tensors.keys() & quantized.tensors.keys():
             with suppress(_OtherForm):
-                _expect(source.shares(name, quantized) or source.stored(name) == quantized.stored(name))
+                _expect(
+                    source.shares(name, quantized) or source.fingerprint(name) == quantized.fingerprint(name)
+                )
                 self._alike.add(name)
         for node in source.model.graph.node:
             with suppress(_OtherForm, NotARounding):
@@ -137,6 +139,7 @@ class _Comparison:
         return self._alike.issuperset(value.name for value in source.model.graph.output)
 
     def _match(self, node: NodeProto) -> None:
+        """The other graph must compute what this node of the source does."""
         result = next(filter(None, node.output), "")
         if _operation(node) == _operation(self._quantized.producers.get(result, NodeProto())):
             _expect(used_names(node) <= self._alike)
